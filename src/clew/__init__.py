@@ -1,0 +1,35 @@
+"""Clew: a local-first memory harness for long-running LLM agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from clew.errors import ClewError, WindowTooSmall
+    from clew.ledger.observation import Observation
+    from clew.memory import Memory
+    from clew.run import Run
+    from clew.window.policy import Choice, Policy, Scene
+
+__all__ = ["Choice", "ClewError", "Memory", "Observation", "Policy", "Run", "Scene", "WindowTooSmall"]
+
+# Loaded at first use, so that a command which needs none of them starts quickly.
+_HOMES = {
+    "Choice": "window.policy",
+    "ClewError": "errors",
+    "Memory": "memory",
+    "Observation": "ledger.observation",
+    "Policy": "window.policy",
+    "Run": "run",
+    "Scene": "window.policy",
+    "WindowTooSmall": "errors",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'clew' has no attribute {name!r}")
+    return getattr(import_module(f"clew.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

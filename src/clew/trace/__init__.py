@@ -1,0 +1,1 @@
+"""What happened, kept whole: steps, their log, refs and masking."""

@@ -1,0 +1,104 @@
+"""`clew runs`, `clew show` and `clew finish`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from clew.cli.options import Json
+from clew.cli.output import console, print_json, printable, table
+from clew.memory import Memory
+from clew.trace.browsing import Overview, look_up, overview, overviews, records_of
+from clew.trace.records import Cut, Note, Record
+from clew.trace.step import Media, Reasoning, Step
+from clew.trace.store import find_store
+from clew.words import squeeze
+
+
+def runs(*, json: Json = False) -> None:
+    """List the runs in the store."""
+    store = find_store()
+    found = overviews(store)
+    if json:
+        print_json(found)
+    elif not found:
+        print(f"No runs in {store.home} yet. Record one with `clew serve`, `clew wrap` or `clew replay --keep`.")
+    else:
+        rows = [
+            [run.id, str(run.steps), str(run.cuts), _minute(run.updated), _state(run), _about(run)] for run in found
+        ]
+        headers = "Run", "Steps", "Cuts", "Last step", "State", "Task"
+        console().print(table(rows, *headers, right=("Steps", "Cuts"), wide=("Task",)))
+
+
+def show(ref: str, /, *, json: Json = False) -> None:
+    """Show a run, or open a ref.
+
+    Args:
+        ref: A run's id, or `RUN:7` for a step, `RUN:cut1` for a ledger, `RUN:note1` for a note.
+    """
+    store = find_store()
+    if ":" not in ref or store.trace_file(ref).exists():
+        _show_run(records_of(store, ref), json)
+    elif json:
+        print_json(look_up(store, ref))
+    else:
+        print(printable(_in_full(look_up(store, ref))))
+
+
+def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="--failure")] = None) -> None:
+    """Record that a run has ended, and how.
+
+    Args:
+        run: The run's id.
+        success: Whether it did what was asked, if you know.
+    """
+    records_of(find_store(), run)
+    with Memory() as memory:
+        memory.run(id=run).finish(success)
+    print(f"{run}: {_state(Overview(run, finished=True, success=success))}")
+
+
+def _show_run(records: list[Record], json: bool) -> None:
+    run = overview(records)
+    if json:
+        print_json({"run": run, "records": records})
+        return
+    rows = [[record.ref, *_in_brief(record)] for record in records if isinstance(record, Step | Note | Cut)]
+    facts = [f"{run.steps} steps", _state(run), run.model, run.parent and f"forked from {run.parent}"]
+    print(printable(f"{run.id}: {', '.join(filter(None, facts))}\n"))
+    console().print(table(rows, "Ref", "From", "Text", wide=("Text",)))
+
+
+def _in_brief(record: Step | Note | Cut) -> tuple[str, str]:
+    match record:
+        case Step():
+            return record.role, squeeze(record.full_text[:400])
+        case Note():
+            return "clew", f"brought back {', '.join(dict.fromkeys(record.cites))}"
+        case Cut():
+            return "clew", f"cut {record.tokens_before:,} tokens of history to {record.tokens_after:,}"
+
+
+def _in_full(record: Step | Note | Cut) -> str:
+    match record:
+        case Step():
+            heading = "  ".join(filter(None, [record.ref, record.role, record.name, record.time]))
+            thoughts = [f"(reasoning) {part.text}" for part in record.parts if isinstance(part, Reasoning)]
+            media = [f"({part.kind}; --json has its data)" for part in record.parts if isinstance(part, Media)]
+            return "\n\n".join([heading, *thoughts, record.full_text, *media])
+        case Note():
+            return record.text
+        case Cut():
+            return record.ledger or f"The steps before {record.first} were dropped, with no ledger."
+
+
+def _state(run: Overview) -> str:
+    return {True: "succeeded", False: "failed", None: "finished" if run.finished else "open"}[run.success]
+
+
+def _about(run: Overview) -> str:
+    return f"(fork of {run.parent}) {run.task}" if run.parent else run.task
+
+
+def _minute(time: str) -> str:
+    return time[:16].replace("T", " ")

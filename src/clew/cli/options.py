@@ -1,0 +1,18 @@
+"""Options that several commands share."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from clew.window.policy import Policy, load_policy
+
+Json = Annotated[bool, Parameter(negative="", help="Print JSON.")]
+Tokens = Parameter(validator=validators.Number(gt=0))
+PolicyName = Annotated[str, Parameter(help="`ranked`, `gated`, `ledger`, `none`, or the dotted path of your own.")]
+
+
+def policy_named(name: str) -> Policy:
+    sys.path.append(str(Path.cwd()))  # a user's policy is usually a file beside them
+    return load_policy(name)

@@ -1,0 +1,36 @@
+"""Printing. Traces hold anyone's text, so it is never taken for markup or for terminal codes."""
+
+import re
+import sys
+from typing import Any
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def console() -> Console:
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 110)
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
+
+
+def print_json(value: Any) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def table(rows: list[list[str]], *headers: str, right: tuple[str, ...] = (), wide: tuple[str, ...] = ()) -> Table:
+    """Columns in `wide` share the width that the others leave, a line to a row."""
+    columns = [
+        Column(header, justify="right" if header in right else "left", no_wrap=True, ratio=int(header in wide) or None)
+        for header in headers
+    ]
+    made = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=bool(wide))
+    for row in rows:
+        made.add_row(*map(printable, row))
+    return made

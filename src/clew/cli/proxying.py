@@ -1,0 +1,71 @@
+"""`clew serve` and `clew wrap`."""
+
+import os
+import signal
+import subprocess
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from clew.cli.options import PolicyName, Tokens, policy_named
+from clew.errors import ClewError
+from clew.memory import Memory
+from clew.proxy.app import Proxy
+from clew.proxy.server import Server
+from clew.trace.store import find_store
+
+PORT = 2539  # CLEW on a telephone's keys
+_BASE_URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs', and LiteLLM's and LangChain's
+Window = Annotated[
+    int | None, Tokens, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
+]
+
+
+def serve(*, upstream: str, port: int = PORT, window: Window = None, policy: PolicyName = "ranked") -> None:
+    """Run a proxy that gives a Chat Completions endpoint a memory.
+
+    Args:
+        upstream: The provider's base URL, such as http://127.0.0.1:11434/v1.
+        port: The port to listen on, at 127.0.0.1.
+    """
+    with Memory() as memory:
+        server = Server(Proxy(memory, upstream, window, policy_named(policy)), port)
+        print(f"Set your client's base URL to {server.url}\nRuns are kept in {find_store().runs}", flush=True)
+        server.serve()
+
+
+def wrap(
+    *command: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    upstream: str | None = None,
+    window: Window = None,
+    policy: PolicyName = "ranked",
+) -> int:
+    """Run a command with its OpenAI base URL pointed at a proxy of its own.
+
+    Args:
+        command: The command and its arguments, after `--`.
+        upstream: The provider's base URL. By default, where the command would have gone.
+    """
+    if not command:
+        raise ClewError("wrap needs a command, as in: clew wrap --window 8000 -- python agent.py")
+    upstream = upstream or next(filter(None, map(os.environ.get, _BASE_URL_VARIABLES)), "https://api.openai.com/v1")
+    with Memory() as memory:
+        server = Server(Proxy(memory, upstream, window, policy_named(policy)), 0)
+        direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+        changes = dict.fromkeys(_BASE_URL_VARIABLES, server.url) | {"NO_PROXY": direct, "no_proxy": direct}
+        with server.in_background():
+            return _run(command, os.environ | changes)
+
+
+def _run(command: tuple[str, ...], environment: dict[str, str]) -> int:
+    try:
+        child = subprocess.Popen(command, env=environment)
+    except OSError as error:
+        print(f"clew: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+        return 127
+    # The terminal sends Ctrl-C to the child as well, and the child may want to go on after it.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+    status = child.wait()
+    return status if status >= 0 else 128 - status

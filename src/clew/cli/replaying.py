@@ -1,0 +1,86 @@
+"""`clew replay`."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+from rich.console import Console
+from rich.progress import Progress
+
+from clew.cli import report
+from clew.cli.options import Json, PolicyName, Tokens, policy_named
+from clew.cli.output import print_json
+from clew.errors import ClewError
+from clew.formats.files import read_recordings
+from clew.replay import Replay
+from clew.replay import replay as replay_one
+from clew.trace.store import find_store
+
+Flag = Annotated[bool, Parameter(negative="")]
+
+
+def replay(
+    file: Path,
+    /,
+    *,
+    window: Annotated[int, Tokens] = 8000,
+    policy: PolicyName = "ranked",
+    run: str | None = None,
+    ledger: Flag = False,
+    keep: Flag = False,
+    json: Json = False,
+) -> int:
+    """Run the loop over a recorded run, and report. No model is called.
+
+    Args:
+        file: OpenAI chat messages: a list or an object with `messages`, as JSON or JSON Lines, gzipped or not.
+        window: The model's whole context, in tokens.
+        run: The id of the one run to replay, in a file of several.
+        ledger: Also print the last ledger, as the model would read it.
+        keep: Record into the store, so that `clew show` opens the refs.
+    """
+    chosen = policy_named(policy)
+    recordings = [recording for recording in read_recordings(file) if run in (None, recording.id)]
+    if not recordings:
+        raise ClewError(f"{file} has no run {run!r}; leave out --run to see their ids")
+    replays: list[Replay] = []
+    progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    with progress:
+        bar = progress.add_task("Replaying", total=sum(len(recording.messages) for recording in recordings))
+        for recording in recordings:
+            try:
+                with tempfile.TemporaryDirectory() as scratch:
+                    store = find_store(None if keep else scratch)
+                    replays.append(replay_one(recording, store, window, chosen, lambda: progress.advance(bar)))
+            except ClewError as error:
+                where = f"{file}, run {recording.id}" if len(recordings) > 1 else file
+                print(f"clew: {where}: {error}", file=sys.stderr)
+    if replays and json:
+        print_json({"window": window, "policy": policy, **_totals(replays), "runs": list(map(_as_json, replays))})
+    elif replays:
+        report.print_report(replays, window, policy, ledger=ledger, kept=keep)
+    return int(len(replays) < len(recordings))
+
+
+def _totals(replays: list[Replay]) -> dict[str, Any]:
+    return {
+        "steps": sum(one.steps for one in replays),
+        "requests": sum(len(one.sent.tokens) for one in replays),
+        "tokens_sent": sum(sum(one.sent.tokens) for one in replays),
+        "tokens_full": sum(sum(one.full.tokens) for one in replays),
+        "cost": round(sum(one.sent.cost for one in replays) / sum(one.full.cost for one in replays), 3),
+    }
+
+
+def _as_json(one: Replay) -> dict[str, Any]:
+    cuts = [cut for _, cut in one.cuts]
+    return {
+        "id": one.id,
+        "run": one.run,
+        **_totals([one]),
+        "cuts": cuts,
+        "notes": one.notes,
+        "shortened": one.shortened,
+    }

@@ -1,0 +1,176 @@
+"""OpenAI Chat Completions messages: reading one into a step, and writing Clew's changes into a copy."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from clew.errors import ClewError
+from clew.trace.history import Turn, digest
+from clew.trace.masking import mask, mask_json
+from clew.trace.records import Short
+from clew.trace.size import Size, measure, total
+from clew.trace.step import Call, Media, Part, Reasoning, Result, Step, Text
+
+Message = dict[str, Any]
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_READ_FIELDS = {"role", "content", "name", "tool_calls", "function_call", "tool_call_id", *_REASONING_FIELDS}
+_BINARY_KINDS = {"image_url", "input_audio", "file"}
+_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def as_dict(value: Any) -> Any:
+    """SDK objects, which callers append to their histories as they are, become dictionaries."""
+    return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
+
+
+def read_message(raw: Any) -> Turn:
+    message = _storable(as_dict(raw))
+    if not isinstance(message, dict):
+        raise ClewError(f"expected an object with a role and content, not {type(raw).__name__}")
+    role = message.get("role")
+    if not role or not isinstance(role, str):
+        raise ClewError('it has no "role"; give one, such as "user"')
+    role = "tool" if role == "function" else role
+    parts = list(_parts(message, role))
+    masked = tuple(map(_masked, parts))
+    name = mask(str(message["name"])) if message.get("name") else None
+    time = _time(message.get("timestamp"))
+    read = _READ_FIELDS | ({"timestamp"} if time else set())
+    extra = {field: value for field, value in message.items() if field not in read and value not in (None, [])}
+    step = Step("", role, masked, _key(role, name, masked), time, name, mask_json(extra) or None)
+    return Turn(step, total([measure(name or "", messages=1), *map(_size, parts)]))
+
+
+def tools_size(tools: Any) -> Size:
+    return measure(json.dumps(tools, ensure_ascii=False, default=str)) if tools else Size()
+
+
+def with_note(raw: Any, note: str) -> Message:
+    """A note joins a message, since many chat templates refuse an extra one between a result and the reply."""
+    message = as_dict(raw)
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return {**message, "content": f"{content}\n\n{note}"}
+    return {**message, "content": [*content, {"type": "text", "text": note}]}
+
+
+def shortened(raw: Any, short: Short) -> Message:
+    message = {field: value for field, value in as_dict(raw).items() if field not in _REASONING_FIELDS}
+    content = message.get("content")
+    if isinstance(content, list) and (media := [part for part in content if _text_of(part) is None]):
+        message["content"] = [{"type": "text", "text": short.text}, *media]
+    elif content:
+        message["content"] = short.text
+    if calls := message.get("tool_calls"):
+        message["tool_calls"] = list(map(_with_arguments, map(as_dict, calls), short.arguments))
+    return message
+
+
+def _with_arguments(call: Message, arguments: str) -> Message:
+    kind, field = ("custom", "input") if "custom" in call else ("function", "arguments")
+    return {**call, kind: {**call[kind], field: arguments}}
+
+
+def _parts(message: Message, role: str) -> Iterator[Part]:
+    for field in _REASONING_FIELDS:
+        if thought := message.get(field):
+            yield Reasoning(thought if isinstance(thought, str) else json.dumps(thought))
+    content = message.get("content")
+    if not isinstance(content, str | list | None):
+        raise ClewError(f'its "content" is {type(content).__name__}; give a string or a list of parts')
+    pieces = content if isinstance(content, list) else [content or ""]
+    for piece in pieces or [""]:
+        text = _text_of(piece)
+        if text is None:
+            yield Media(str(piece.get("type")) if isinstance(piece, dict) else "unknown", piece)
+        elif role == "tool":
+            yield Result(str(message.get("tool_call_id") or ""), text)
+        elif text:
+            yield Text(text)
+    calls = message.get("tool_calls") or []
+    if not isinstance(calls, list):
+        raise ClewError('its "tool_calls" is not a list')
+    yield from map(_call, calls)
+    if legacy := message.get("function_call"):
+        yield _call({"function": legacy})
+
+
+def _text_of(piece: Any) -> str | None:
+    text = piece.get("text") if isinstance(piece, dict) else piece
+    return text if isinstance(text, str) else None
+
+
+def _call(call: Any) -> Call:
+    function = (call.get("function") or call.get("custom")) if isinstance(call, dict) else None
+    if not isinstance(function, dict):
+        raise ClewError('one of its tool calls has no "function" with a name and arguments')
+    arguments = function.get("arguments", function.get("input")) or ""
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    return Call(str(call.get("id") or ""), str(function.get("name") or ""), arguments)
+
+
+def _masked(part: Part) -> Part:
+    match part:
+        case Text() | Reasoning():
+            return type(part)(mask(part.text))
+        case Result():
+            return Result(part.call_id, mask(part.text))
+        case Call():
+            return Call(part.id, part.name, mask(part.arguments))
+        case Media():
+            return Media(part.kind, _masked_media(part.data))
+
+
+def _masked_media(data: Any) -> Any:
+    if isinstance(data, dict) and data.get("type") in _BINARY_KINDS:
+        # Encoded bytes hold no readable secret, and masking could spoil them. An address may hold one.
+        source = data.get("image_url")
+        address = source.get("url") if isinstance(source, dict) else source
+        if not isinstance(address, str) or address.startswith("data:"):
+            return data
+    return mask_json(data)
+
+
+def _size(part: Part) -> Size:
+    match part:
+        case Call():
+            return measure(" ".join([part.name, *(f"{name} {value}" for name, value in part.values())]), messages=1)
+        case Media():
+            return Size(media=1) if part.kind in _BINARY_KINDS else measure(json.dumps(part.data))
+        case _:
+            return measure(part.text)
+
+
+def _key(role: str, name: str | None, parts: tuple[Part, ...]) -> str:
+    """Equal for a reply and for what clients make of it: trimmed, without reasoning, arguments written anew."""
+    said = "".join(part.text for part in parts if isinstance(part, Text | Result))
+    if role == "assistant" and (thinking := _THINKING.match(said)):
+        said = said[thinking.end() :]
+    calls = [(part.id, part.name, sorted(part.values())) for part in parts if isinstance(part, Call)]
+    answers = [part.call_id for part in parts if isinstance(part, Result)][:1]
+    media = [part.data for part in parts if isinstance(part, Media)]
+    speaker = name if role == "user" else None
+    return digest(json.dumps([role, speaker, said.strip(), calls, answers, media], sort_keys=True))
+
+
+def _time(timestamp: Any) -> str:
+    try:
+        return datetime.fromisoformat(timestamp).isoformat()
+    except (TypeError, ValueError):
+        return ""
+
+
+def _storable(value: Any) -> Any:
+    """Plain JSON that UTF-8 can hold. Clients that clip strings by UTF-16 units leave half characters behind."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, Mapping):
+        return {_storable(str(key)): _storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(as_dict(item)) for item in value]
+    return value if isinstance(value, int | float | None) else str(value)

@@ -1,0 +1,1 @@
+"""Typed, cited observations, drawn from steps with no language model."""

@@ -1,0 +1,66 @@
+"""Reading a tool call: what it does, and what it changes."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from clew.trace.step import Call
+from clew.words import LINE_LIMIT, clip, lines, squeeze
+
+ARGUMENTS_SHOWN = 8
+COMMANDS_READ = 40  # of one script
+
+_EDITING_TOOL = re.compile(r"edit|write|patch|create|replace|insert|delete", re.IGNORECASE)
+_PATH_ARGUMENT = re.compile(r"path|file", re.IGNORECASE)
+_SCRIPT_ARGUMENTS = {"command", "cmd", "script"}
+_COMMENTARY = {"description", "explanation", "reason", "thought"}
+_HEREDOC = re.compile(r"""<<-? ?["']?(\w+)""")
+_SHELL_WRITE = re.compile(
+    r"(?:\b(?:cat|echo|printf)\b[^|;&]*?>>?|\btee(?: -a)?) ?([\w./-]+\.\w+)|\bsed -i\b.*?['\"] ([\w./-]+\.\w+)"
+)
+_SHELL_CHANGE = re.compile(r"\b(?:install|add|export|mkdir|chmod|mv|cp|checkout|migrate|sed -i)\b")
+
+
+class Action(NamedTuple):
+    description: str  # one line
+    purpose: str  # equal for two tries at one thing, whatever was done to prepare for them
+    files: list[str]  # that it writes
+    changes: bool  # it may change what a later try finds
+
+
+def read_action(call: Call) -> Action:
+    values = [(name, value.strip()) for name, value in call.values() if name not in _COMMENTARY and value.strip()]
+    tool = f"{squeeze(call.name)}:"
+    script = " ".join(value for name, value in values if name in _SCRIPT_ARGUMENTS)
+    paths = [clip(squeeze(value), LINE_LIMIT) for name, value in values if _PATH_ARGUMENT.search(name)]
+    if paths and _EDITING_TOOL.search(call.name):
+        description = clip(" ".join([tool, *paths]), LINE_LIMIT)
+        return Action(description, description, paths, changes=True)
+    if script:
+        return _shell_action(tool, script)
+    starts = [(name, squeeze(next(lines(value)))) for name, value in values[:ARGUMENTS_SHOWN]]
+    shown = [start if i == 0 else f"{name}={start}" for i, (name, start) in enumerate(starts)]
+    description = clip(" ".join([tool, *shown]), LINE_LIMIT)
+    return Action(description, description, [], changes=False)
+
+
+def _shell_action(tool: str, script: str) -> Action:
+    """A script is known by its first and last commands; the last is the one whose failure is reported."""
+    commands = list(_commands(script)) or [clip(squeeze(script), LINE_LIMIT)]
+    first, last = commands[0], commands[-1]
+    description = f"{tool} {first}" if len(commands) == 1 else f"{tool} {first} … {clip(last, LINE_LIMIT // 2)}"
+    purpose = clip(squeeze(script), 4 * LINE_LIMIT) if _HEREDOC.search(last) else re.split("&& |; ", last)[-1]
+    read = commands[:COMMANDS_READ]
+    files = [redirected or edited for command in read for redirected, edited in _SHELL_WRITE.findall(command)]
+    return Action(description, f"{tool} {purpose}", files, bool(files) or any(map(_SHELL_CHANGE.search, read)))
+
+
+def _commands(script: str) -> Iterator[str]:
+    """The lines of a script, without comments and the bodies of its here-documents."""
+    closing = None
+    for line in map(str.strip, script.splitlines()):
+        if closing:
+            closing = None if line == closing else closing
+        elif len(line) > 1 and not line.startswith("#"):
+            yield clip(squeeze(line), LINE_LIMIT)
+            closing = opened[1] if (opened := _HEREDOC.search(line)) else None

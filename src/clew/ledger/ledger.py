@@ -1,0 +1,136 @@
+"""A run's observations, kept up step by step."""
+
+import json
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import pairwise
+
+from clew.ledger import prose
+from clew.ledger.actions import Action, read_action
+from clew.ledger.failures import Failures
+from clew.ledger.observation import Kind, Observation
+from clew.ledger.results import failure_reason
+from clew.ledger.revisions import Revisions
+from clew.ledger.uses import Uses
+from clew.ledger.voices import evidence, voice
+from clew.trace.step import Call, Result, Step
+from clew.words import lines, names, squeeze, terms
+
+# The latest of each kind are ranked at every cut. Older ones return when they bear on the work at hand.
+ASKS_KEPT = 200
+STATEMENTS_KEPT = 200
+CALLS_AWAITED = 256  # more than any one message makes
+PASTED_LENGTH = 1200  # characters; a longer ask is mostly a document, whose sentences are not the user's own word
+_LINE_NUMBER = re.compile(r"^\s*\d{1,6}(?:[\t→|:-]|\s*$)")
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.asks: deque[Observation] = deque(maxlen=ASKS_KEPT)
+        self.rules: deque[Observation] = deque(maxlen=ASKS_KEPT)  # the asks that are meant to stand
+        self.statements: defaultdict[Kind, deque[Observation]] = defaultdict(lambda: deque(maxlen=STATEMENTS_KEPT))
+        self.said_in: defaultdict[str, list[Observation]] = defaultdict(list)  # asks and statements, by ref
+        self.changed_files: dict[str, str] = {}  # the ref of each one's latest change, oldest first
+        self.failures = Failures()
+        self.revisions = Revisions()
+        self.uses = Uses()
+        self._prompt: set[str] = set()
+        self._awaited: dict[str, tuple[Observation, Action]] = {}  # by call id
+
+    def add(self, step: Step, position: int) -> None:
+        text = evidence(step.text)
+        match voice(step):
+            case "user" if text.strip() and (step.role == "user" or not self._is_system_prompt(text)):
+                self._add_ask(step, position, text)
+            case "agent":
+                self._add_reply(step, position, text)
+            case "tool":
+                self._add_result(step, position, text)
+
+    def is_superseded(self, item: Observation) -> bool:
+        """Whether a statement was revised, or a line repeats one that was."""
+        revised = self.revisions.successor
+        said = self.said_in.get(item.ref, ()) if item.kind == "excerpt" and item.action is None else ()
+        return item in revised or any(old in revised and old.overlaps(item.text) for old in said)
+
+    def _is_system_prompt(self, text: str) -> bool:
+        """The opening prompt is always in view, also when the caller rewrites it, say with the time of day."""
+        words = set(terms(text))
+        if self.asks and len(words & self._prompt) < len(words) / 2:
+            return False
+        self._prompt = words
+        return True
+
+    def _add_ask(self, step: Step, position: int, text: str) -> None:
+        said = squeeze(text)
+        ask = _prose(prose.Statement(prose.ask_kind(said), said, 1.0), step, position)
+        self.asks.append(ask)
+        self.said_in[step.ref].append(ask)
+        if ask.kind == "correction" or prose.is_rule(said):
+            self.rules.append(ask)
+        pasted = len(said) > PASTED_LENGTH
+        if not pasted:
+            for before, sentence in pairwise(["", *prose.plain_sentences(text)]):
+                self.revisions.add(ask, sentence, before)
+        self.uses.add(_excerpts(text, step, position), "said" if pasted else "called")
+
+    def _add_reply(self, step: Step, position: int, text: str) -> None:
+        words, code = prose.split_code(text)
+        said = list(prose.plain_sentences(words))
+        made = []
+        for number, statement in prose.statements(said):
+            made.append(item := _prose(statement, step, position, number))
+            self.statements[item.kind].append(item)
+            self.said_in[step.ref].append(item)
+            self.revisions.add(item, item.text, said[number - 1] if number else "")
+        self.uses.add([*made, *_excerpts(text, step, position)], "said")
+        for number, call in enumerate(step.calls or _written_calls(code)):
+            self._add_call(call, number, step, position)
+
+    def _add_call(self, call: Call, number: int, step: Step, position: int) -> None:
+        action = read_action(call)
+        text = action.description
+        item = Observation("action", text, step.ref, position, frozenset(names(text)), line=number)
+        self._awaited[call.id] = item, action
+        if len(self._awaited) > CALLS_AWAITED:
+            del self._awaited[next(iter(self._awaited))]
+        arguments = "\n".join(value for _, value in call.values())
+        self.uses.add([item, *_excerpts(arguments, step, position, item)], "called")
+
+    def _add_result(self, step: Step, position: int, text: str) -> None:
+        call_id = next((part.call_id for part in step.parts if isinstance(part, Result)), "")
+        call, action = self._awaited.pop(call_id, (None, None))
+        self.uses.add(_excerpts(text, step, position, call), "seen")
+        if call is None or action is None:
+            return
+        reason = failure_reason(text)
+        if reason is None:
+            self.failures.succeeded(call, action)
+        elif reason:  # with none, it is a search that found nothing
+            named, about = frozenset(names(reason)) | call.names, frozenset(terms(f"{call.text} {reason}"))
+            self.failures.failed(Observation("failure", reason, step.ref, position, named, about, action=call), action)
+        for file in action.files if reason is None else ():
+            self.changed_files.pop(file, None)
+            self.changed_files[file] = call.ref
+
+
+def _prose(statement: prose.Statement, step: Step, position: int, line: int = 0) -> Observation:
+    kind, text, weight = statement
+    return Observation(
+        kind, text, step.ref, position, frozenset(names(text)), frozenset(terms(text)), weight, None, line
+    )
+
+
+def _excerpts(text: str, step: Step, position: int, action: Observation | None = None) -> Iterator[Observation]:
+    for number, line in enumerate(lines(text)):
+        if found := frozenset(names(_LINE_NUMBER.sub("", line))):
+            yield Observation("excerpt", squeeze(line), step.ref, position, found, action=action, line=number)
+
+
+def _written_calls(code: str) -> list[Call]:
+    """An agent without tool calling writes its command in a fenced block."""
+    language, _, command = code.strip("`").partition("\n")
+    return (
+        [Call("", "shell", json.dumps({"command": command}))] if language.endswith(("sh", "shell", "command")) else []
+    )

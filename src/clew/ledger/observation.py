@@ -1,0 +1,26 @@
+"""One thing worth remembering from a run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["ask", "correction", "decision", "fact", "failure", "action", "excerpt"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Observation:
+    kind: Kind
+    text: str
+    ref: str
+    position: int  # of its step in the run
+    names: frozenset[str]  # the paths, symbols and ids in its text
+    terms: frozenset[str] = frozenset()  # its search terms; for prose alone
+    weight: float = 1.0  # how strongly its wording marks it as worth keeping
+    action: "Observation | None" = None  # for a failure or an excerpt, the call that it came from
+    line: int = 0  # orders the excerpts of one step
+
+    @property
+    def by_user(self) -> bool:
+        return self.kind in ("ask", "correction")
+
+    def overlaps(self, text: str) -> bool:
+        return self.text in text or text in self.text

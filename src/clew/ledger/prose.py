@@ -1,0 +1,89 @@
+"""Telling asks, corrections, decisions and facts from the talk around them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from clew.ledger.observation import Kind
+from clew.words import clip, names, sentences, terms
+
+SENTENCE_LIMIT = 320  # characters of one statement
+CORRECTION_LEAD = 120  # characters; a correction says early on that it is one
+STATEMENTS_PER_STEP = 5  # a long deliberation would otherwise flood the ledger with second thoughts
+
+
+def _cues(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{pattern})\b".replace("'", "['’]"), re.IGNORECASE)
+
+
+_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_LEAD_IN = re.compile(
+    r"^(?:THOUGHT:|[-*#>]+ |\d+[.)] |(?:wait|okay|ok|so|also|good|great|perfect|ah|hmm)[,!.] |\s)+", re.I
+)
+_RULE = _cues(r"always|never|don't|do not|must|should not|shouldn't|only|make sure|from now on|remember|avoid|prefer")
+_CORRECTION = _cues(
+    r"^no|^nope|^stop|^wait|actually|instead|wrong|not what|I meant"
+    r"|revert|undo|correction|change of plans?|scra(?:tch|p) that"
+)
+_DECISION = _cues(
+    r"decided|decision|chose|settled on|going with|us(?:e|ing) .{1,60} (?:instead of|rather than)"
+    r"|the (?:fix|plan|solution|approach) is"
+    r"|(?:I|we)(?:'ll| will| should) (?:use|go with|switch|keep|stick|drop|skip|leave|avoid|treat|change|modify|revert)"
+    r"|let's (?:use|go with|switch|keep|stick|drop)|switch(?:ed|ing) to"
+)
+_NARRATION = _cues(
+    r"let me|let's|let us|I'll|I will|I need|I should|I want|I'm going|I am going|we need|now I|next,? I|I can now"
+    r"|^(?:now )?(?:running|checking|reading|looking)"
+)
+_FINDING = _cues(
+    r"because|cause[sd]?|found|turns out|confirm(?:s|ed)|means|the (?:problem|issue|bug|reason|answer)|due to"
+    r"|only|never|requires?|must|note|finding|important|fixed"
+)
+_HEDGE = _cues(r"maybe|perhaps|might|probably|if|would|could|seems?")
+_LEANS_ON_CONTEXT = _cues(r"^(?:this|that|it|these|those|they|and|but|then|here)")
+
+
+class Statement(NamedTuple):
+    kind: Kind
+    text: str
+    weight: float
+
+
+def split_code(text: str) -> tuple[str, str]:
+    """A message's prose, and what stands in its fenced blocks."""
+    return _FENCED.sub("\n", text), "\n".join(_FENCED.findall(text))
+
+
+def ask_kind(text: str) -> Kind:
+    return "correction" if _CORRECTION.search(text[:CORRECTION_LEAD]) else "ask"
+
+
+def is_rule(text: str) -> bool:
+    """Whether the user's words are meant to hold beyond the next reply."""
+    return _RULE.search(text) is not None
+
+
+def plain_sentences(prose: str) -> Iterator[str]:
+    for sentence in sentences(prose):
+        yield _LEAD_IN.sub("", clip(sentence, SENTENCE_LIMIT))
+
+
+def statements(said: list[str]) -> list[tuple[int, Statement]]:
+    """The weightiest decisions and facts among the agent's sentences, each with its place, in the order said."""
+    found = [(i, statement) for i, sentence in enumerate(said) if (statement := _statement(sentence))]
+    return sorted(sorted(found, key=lambda pair: -pair[1].weight)[:STATEMENTS_PER_STEP])
+
+
+def _statement(sentence: str) -> Statement | None:
+    if sentence.endswith(("?", ":", ":**", "？", "：")) or sentence.startswith("|") or len(terms(sentence)) < 3:
+        return None
+    decided = _DECISION.search(sentence) is not None
+    if not decided and _NARRATION.search(sentence):
+        return None
+    weight = 1.5 if decided else 1.0
+    weight *= 1.8 if _FINDING.search(sentence) else 1
+    weight *= 1.3 if names(sentence) else 1
+    weight *= 0.5 if _HEDGE.search(sentence) else 1
+    weight *= 0.6 if _LEANS_ON_CONTEXT.search(sentence) else 1
+    weight *= 1 if sentence.rstrip("*\"')").endswith((".", "!", "。", "…")) else 0.4  # a heading, or a scrap of output
+    return Statement("decision" if decided else "fact", sentence, weight)

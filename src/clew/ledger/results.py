@@ -1,0 +1,40 @@
+"""Reading a tool's result: whether it is a failure, and why."""
+
+import re
+
+from clew.words import lines, squeeze
+
+ENDS_READ = 4000  # characters at each end of a result, where tools put their verdicts
+
+ALARM = re.compile(
+    r"error\b|exception\b"
+    r"|\b(?:fail(?:ed|ure)?|fatal|panic|denied|cannot|not found|no such|invalid|timed out|conflict)\b",
+    re.IGNORECASE,
+)
+_EXIT_CODE = re.compile(
+    r"(?:<returncode>|\breturn_?code\W{1,3}|\bexit(?:ed with)?[ _](?:code|status)\W{1,3})(-?\d{1,9})", re.IGNORECASE
+)
+_OPENS_WITH_ERROR = re.compile(r'\s*(?:<tool_use_error>|<error>|error\b|fatal:|\{\s*"error"\s*:\s*["{])', re.IGNORECASE)
+_VERDICT = re.compile(
+    r"^(?:Traceback \(most recent call last\)|panic: |FAILED\b|FAIL\b|--- FAIL|npm ERR!|fatal: |error(?:\[\w+\])?: )"
+    r"|^\S{0,80}: (?:line \d+: )?(?:\S{1,80}: )?(?:command not found|No such file or directory|Permission denied)",
+    re.MULTILINE,
+)
+_EXCEPTION = re.compile(r"^(?:E +)?[\w.]*(?:Error|Exception)\b: ")
+_WRAPPING = re.compile(r"</?(?:output\w*|returncode|tool_use_error|error|warning)>")
+
+
+def failure_reason(result: str) -> str | None:
+    """None for a success; else the line that best says what went wrong, which is empty if none does."""
+    ends = result if len(result) < 2 * ENDS_READ else f"{result[:ENDS_READ]}\n{result[-ENDS_READ:]}"
+    code = _EXIT_CODE.search(result[:200])
+    if not (int(code[1]) != 0 if code else _OPENS_WITH_ERROR.match(result) or _VERDICT.search(ends)):
+        return None
+    said = list(filter(None, (squeeze(_WRAPPING.sub("", line)) for line in lines(result) if not _is_status(line))))
+    exceptions = (line for line in reversed(said) if _EXCEPTION.match(line))
+    alarms = (line for line in said if ALARM.search(line))
+    return next(exceptions, None) or next(alarms, None) or (said[-1] if said else "")
+
+
+def _is_status(line: str) -> bool:
+    return len(line) < 40 and _EXIT_CODE.search(line) is not None

@@ -1,0 +1,1 @@
+"""The proxy: a Chat Completions endpoint with the loop inside."""

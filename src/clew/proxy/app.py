@@ -1,0 +1,61 @@
+"""Routing: chat requests go through the loop, and everything else goes past it."""
+
+import logging
+
+import httpx2
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from clew.memory import Memory
+from clew.proxy.chat import Chat
+from clew.proxy.upstream import Relay, Upstream, names_loopback, refusal
+from clew.window.policy import Policy
+
+BODY_LIMIT = 128 * 2**20  # bytes of one chat request: four times what the most generous provider takes
+_OTHER_CHAT_ROUTES = ("/responses", "/messages", "/api/chat", "/api/generate", "/completions", "generateContent")
+logger = logging.getLogger("clew")
+
+
+class Proxy:
+    """An ASGI application."""
+
+    def __init__(self, memory: Memory, upstream: str, window: int | None, policy: Policy) -> None:
+        self.upstream = Upstream(upstream)
+        self._chat = Chat(memory, self.upstream, window, policy)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await self._route(Request(scope, receive))
+        except ClientDisconnect:
+            return
+        except httpx2.HTTPError as error:
+            problem = f"no answer from {self.upstream.root} ({str(error) or type(error).__name__}); is it running?"
+            logger.warning("%s", problem)
+            response = refusal(502, "upstream_unreachable", problem)
+        await response(scope, receive, send)
+
+    async def _route(self, request: Request) -> Response:
+        # A page that points its own domain at this port would otherwise reach a local model as if it were local.
+        if not names_loopback(request.headers.get("host", "localhost")):
+            return refusal(403, "host_not_allowed", "this proxy answers to 127.0.0.1 and localhost alone")
+        path = request.scope["path"].rstrip("/")
+        if request.method == "POST" and path.endswith("/chat/completions"):
+            body = await _body(request)
+            if body is None:
+                return refusal(413, "request_too_large", f"a chat request may have {BODY_LIMIT >> 20} MiB at most")
+            return await self._chat.answer(request, body)
+        if request.method == "POST" and path.lower().endswith(tuple(map(str.lower, _OTHER_CHAT_ROUTES))):
+            logger.warning("chat on %s passes by with no memory; point the client at /v1/chat/completions", path)
+        return Relay(await self.upstream.send(request))
+
+
+async def _body(request: Request) -> bytes | None:
+    if int(request.headers.get("content-length", 0)) > BODY_LIMIT:
+        return None
+    body = bytearray()
+    async for piece in request.stream():
+        body += piece
+        if len(body) > BODY_LIMIT:
+            return None
+    return bytes(body)

@@ -1,0 +1,119 @@
+"""The provider behind the proxy, and passing traffic to and from it untouched."""
+
+import ipaddress
+import logging
+from collections.abc import AsyncIterator, Collection
+from urllib.parse import urlsplit
+
+import httpx2
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from clew.errors import ClewError
+
+CONNECT_SECONDS = 30  # there is no other limit: a local model may think for an hour, and the client has its own
+_PER_CONNECTION = {
+    b"connection",
+    b"keep-alive",
+    b"transfer-encoding",
+    b"te",
+    b"trailer",
+    b"upgrade",
+    b"host",
+    b"expect",
+}
+logger = logging.getLogger("clew")
+
+
+class Upstream:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = httpx2.URL(url)
+        except httpx2.InvalidURL:
+            parts = httpx2.URL()
+        if parts.scheme not in ("http", "https") or not parts.host or parts.userinfo:
+            raise ClewError("the upstream must be a URL like http://127.0.0.1:11434/v1, with no password in it")
+        self._query = parts.query
+        self._base = str(parts.copy_with(query=None, fragment=None)).rstrip("/")
+        self.root = self._base.removesuffix("/v1")
+        if not parts.path.strip("/"):
+            self._base += "/v1"
+        self.client = httpx2.AsyncClient(
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),
+            trust_env=not is_loopback(parts.host),
+        )
+
+    def url(self, path: str, query: bytes) -> str:
+        """`/v1` on the proxy is the upstream's base URL; other paths, like Ollama's `/api`, are beside it."""
+        in_api = path.startswith(("/v1/", "/chat/completions"))
+        url = self._base + path.removeprefix("/v1") if in_api else self.root + path
+        query = b"&".join(filter(None, [self._query, query]))
+        return f"{url}?{query.decode('latin-1')}" if query else url
+
+    async def send(self, request: Request, body: bytes | None = None) -> httpx2.Response:
+        """Forward a request. With a `body` of Clew's own, the answer is asked for in a form that Clew can read."""
+        own = {b"content-length", b"accept-encoding"} if body is not None else set()
+        headers = _end_to_end(request.headers.raw, {b"x-clew-run", *own})
+        has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
+        outgoing = httpx2.Request(
+            request.method,
+            self.url(request.scope["raw_path"].decode("latin-1"), request.scope["query_string"]),
+            headers=[*headers, (b"accept-encoding", b"identity")] if own else headers,
+            content=request.stream() if body is None and has_body else body,
+            extensions={"timeout": self.client.timeout.as_dict()},
+        )
+        return await self.client.send(outgoing, stream=True)
+
+
+class Relay(StreamingResponse):
+    """An upstream's answer on its way to the client. If either side leaves, the other is hung up on."""
+
+    def __init__(self, answer: httpx2.Response, decoded: AsyncIterator[bytes] | None = None) -> None:
+        super().__init__(decoded or answer.aiter_raw(), answer.status_code)
+        self.raw_headers = _end_to_end(answer.headers.raw, _OF_THE_BODY if decoded else ())
+        self._answer = answer
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        except httpx2.HTTPError as error:
+            # Returning with the response unfinished drops the connection, as the client would have seen without Clew.
+            logger.warning("the upstream broke off its answer: %s", str(error) or type(error).__name__)
+        finally:
+            await self._answer.aclose()
+
+
+_OF_THE_BODY = {b"content-length", b"content-encoding"}
+
+
+def whole(answer: httpx2.Response) -> Response:
+    """An answer that has been read."""
+    response = Response(answer.content, answer.status_code)
+    response.raw_headers += _end_to_end(answer.headers.raw, _OF_THE_BODY)
+    return response
+
+
+def refusal(status: int, code: str, message: str) -> Response:
+    kind = "invalid_request_error" if status < 500 else "api_error"
+    return JSONResponse({"error": {"message": f"clew: {message}", "type": kind, "param": None, "code": code}}, status)
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def names_loopback(host_header: str) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host_header}").hostname)
+    except ValueError:
+        return False
+
+
+def _end_to_end(headers: list[tuple[bytes, bytes]], dropped: Collection[bytes]) -> list[tuple[bytes, bytes]]:
+    lowered = [(name.lower(), value) for name, value in headers]
+    return [(name, value) for name, value in lowered if name not in _PER_CONNECTION and name not in dropped]

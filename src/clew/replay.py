@@ -1,0 +1,92 @@
+"""Running the loop over a recorded run, and adding up what it would have cost."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+from msgspec import Struct
+
+from clew.formats.files import Recording
+from clew.formats.openai import read_message, tools_size
+from clew.formats.reader import Reader
+from clew.memory import Memory
+from clew.trace.log import Log
+from clew.trace.records import Cut, Note, Short
+from clew.trace.step import Step
+from clew.trace.store import Store
+from clew.window.meter import Meter
+from clew.window.policy import Policy
+
+# Prices of a token under prefix caching, against the plain input price, as the large providers set them.
+CACHED_PRICE, FRESH_PRICE = 0.1, 1.25
+
+
+class Bill(Struct):
+    tokens: list[int]  # of each request
+    cost: float  # in tokens at the plain price
+
+
+class Replay(Struct):
+    id: str
+    run: str
+    steps: int
+    sent: Bill
+    full: Bill  # had the whole history been sent each time
+    cuts: list[tuple[str, Cut]]  # each with the ref of the step that brought it on
+    notes: list[Note]
+    shortened: list[str]
+
+
+def replay(recording: Recording, store: Store, window: int, policy: Policy, advance: Callable[[], None]) -> Replay:
+    """Compose a request wherever the recording has a reply, and once at its end if it stops short of one."""
+    messages, meter = recording.messages, Meter()
+    turns = Reader().read(messages).turns
+    known = {id(message): meter.tokens(turn.size) for message, turn in zip(messages, turns, strict=True)}
+
+    def tokens(message: Any) -> float:
+        return known.get(id(message)) or meter.tokens(read_message(message).size)
+
+    overhead = meter.tokens(tools_size(recording.tools))
+    sent, full = _Till(tokens, overhead), _Till(tokens, overhead)
+    roles = [turn.step.role for turn in turns]
+    with Memory(store.home) as memory, memory.run(window, policy=policy) as run:
+        for end, role in enumerate([*roles[1:], None], 1):
+            if role == "assistant" or (role is None and (roles[-1] != "assistant" or end == 1)):
+                sent.add(run.compose(messages[:end], tools=recording.tools))
+                full.add(messages[:end])
+            elif role is None:
+                run.record({"choices": [{"message": messages[-1]}]})
+            advance()
+        run.finish()
+    result, newest = Replay(recording.id, run.id, len(messages), sent.bill, full.bill, [], [], []), ""
+    for record in Log(store.trace_file(run.id)).read():
+        match record:
+            case Step():
+                newest = record.ref
+            case Cut():
+                result.cuts.append((newest, record))
+            case Note():
+                result.notes.append(record)
+            case Short():
+                result.shortened.append(record.step)
+    return result
+
+
+class _Till:
+    """Prices each request by the messages that it shares with the start of the one before."""
+
+    def __init__(self, tokens: Callable[[Any], float], overhead: float) -> None:
+        self.bill = Bill([], 0.0)
+        self._tokens = tokens
+        self._last: list[Any] = []
+        self._totals = [overhead]
+
+    def add(self, request: list[Any]) -> None:
+        shared = len(self._last)
+        if request[:shared] != self._last:
+            shared = next((i for i, pair in enumerate(zip(self._last, request, strict=False)) if pair[0] != pair[1]), 0)
+        cached = self._totals[shared] if self._last else 0
+        self._totals[shared:] = accumulate(map(self._tokens, request[shared:]), initial=self._totals[shared])
+        self._last = request
+        self.bill.tokens.append(round(self._totals[-1]))
+        self.bill.cost += CACHED_PRICE * cached + FRESH_PRICE * (self._totals[-1] - cached)

@@ -1,0 +1,171 @@
+"""The loop: write what is new, manage what it adds up to, read what the model needs."""
+
+import asyncio
+import logging
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+from clew.errors import ClewError
+from clew.formats.completions import read_completion, read_too_long
+from clew.formats.openai import read_message, tools_size
+from clew.formats.reader import Reader
+from clew.trace.history import History
+from clew.trace.records import Finish, Overflow, Usage
+from clew.trace.size import Size, total
+from clew.trace.trace import Trace, now
+from clew.trace.traces import Caller, Traces
+from clew.window.budget import RETREAT, room_for_input
+from clew.window.meter import Meter
+from clew.window.past import Past
+from clew.window.policy import Policy
+from clew.window.window import Window
+
+logger = logging.getLogger("clew")
+
+
+class Shared:
+    """What the runs of one Memory have in common."""
+
+    def __init__(self, traces: Traces) -> None:
+        self.traces = traces
+        self.reader = Reader()
+        self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
+
+    def past(self, trace: Trace) -> Past:
+        return self._pasts.get(trace) or self._pasts.setdefault(trace, Past())
+
+
+@dataclass(frozen=True)
+class _Request:
+    messages: list[Any]
+    history: History
+    overhead: Size  # tool definitions and the chat template
+    reply_tokens: int | None
+    sent: Size = Size()  # noqa: RUF009 - immutable
+
+
+class Run:
+    """One conversation with a model. Get one from `Memory.run`."""
+
+    def __init__(self, shared: Shared, caller: Caller, window: int | None, policy: Policy) -> None:
+        self._shared = shared
+        self._caller = caller
+        self._window = window
+        self._policy = policy
+        self._last: _Request | None = None
+        self._lock = threading.RLock()
+
+    @property
+    def id(self) -> str:
+        """The run that the last history went to. It changes when a history joins a stored run, or forks."""
+        trace = self._caller.current
+        return trace.saved_id if trace else self._caller.id
+
+    def compose(self, messages: Sequence[Any], *, tools: Any = None, reply_tokens: int | None = None) -> list[Any]:
+        """Record what is new in the whole history, and return the messages to send."""
+        history = self._shared.reader.read(messages)
+        return self._compose(
+            _Request(list(messages), history, total([Size(requests=1), tools_size(tools)]), reply_tokens)
+        )
+
+    async def acompose(
+        self, messages: Sequence[Any], *, tools: Any = None, reply_tokens: int | None = None
+    ) -> list[Any]:
+        """`compose` on a worker thread, so that the event loop goes on."""
+        return await asyncio.to_thread(self.compose, messages, tools=tools, reply_tokens=reply_tokens)
+
+    def record(self, response: Any) -> None:
+        """Take in the provider's answer to the last view: its reply is recorded, and its usage tunes the estimates."""
+        completion = read_completion(response)
+        with self._lock:
+            last = self._last_request()
+            history = last.history.extended([read_message(completion.reply)] if completion.reply else [])
+            with self._shared.traces.recording(history, self._caller) as trace:
+                self._caller = replace(self._caller, current=trace)
+                if completion.prompt_tokens:
+                    self._learn(trace, last.sent, completion.prompt_tokens, completion.cached_tokens)
+
+    def shrink(self, error: object) -> list[Any] | None:
+        """If the provider's error says that the last view was too long, a shorter one to retry with; else None."""
+        complaint = read_too_long(str(error))
+        if complaint is None:
+            return None
+        with self._lock:
+            last = self._last_request()
+            with self._shared.traces.recording(last.history, self._caller) as trace:
+                if complaint.tokens:
+                    self._learn(trace, last.sent, complaint.tokens, 0)
+                sent = self._meter(trace).tokens(last.sent)
+                limit = min(complaint.limit or math.inf, self._limit(trace))
+                if sent <= room_for_input(limit, last.reply_tokens):  # the figures do not explain the refusal
+                    limit = RETREAT * sent + (last.reply_tokens or 0)
+                trace.append(Overflow(self._window, int(limit), self._caller.model))
+            return self._compose(last)
+
+    def finish(self, success: bool | None = None) -> None:
+        """Record that the run has ended, and how."""
+        with self._lock:
+            trace = self._shared.traces.get(self.id)
+            with trace.writing():
+                if not trace.saved:
+                    raise ClewError(f"run {self.id} has no steps to finish; compose a history first")
+                trace.append(Finish(now(), None if success is None else bool(success)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Nothing is pending, and leaving is not finishing: the run may go on in another process."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+    def _compose(self, request: _Request) -> list[Any]:
+        with self._lock, self._shared.traces.recording(request.history, self._caller) as trace:
+            self._caller = replace(self._caller, current=trace)
+            meter = self._meter(trace)
+            room = room_for_input(self._limit(trace), request.reply_tokens) - meter.tokens(request.overhead)
+            view, size = request.messages, request.history.size
+            if meter.most(size) > room:
+                past = self._shared.past(trace)
+                layout, records = Window(
+                    view, request.history, trace, past, self._policy, meter, room, self._shared.traces.step
+                ).compose()
+                trace.append(*records)
+                view, size = layout.view(), layout.size
+            self._last = replace(request, sent=total([size, request.overhead]))
+            return list(view)
+
+    def _learn(self, trace: Trace, sent: Size, tokens: int, cached: int) -> None:
+        meter = self._meter(trace)
+        report = Usage(sent, tokens, cached, self._caller.model, meter.is_truncated(sent, tokens))
+        if report.truncated and not any(earlier.truncated for earlier in trace.usage):
+            logger.warning(
+                "run %s: the provider counted %d tokens of about %d sent, so it seems to have truncated the request; "
+                "lower the window, or raise the server's (Ollama: OLLAMA_CONTEXT_LENGTH)",
+                *(trace.id, tokens, meter.tokens(sent)),
+            )
+        trace.append(report)
+        meter.learn(report)
+
+    def _limit(self, trace: Trace) -> float:
+        """The window, or what a refusal showed it to be under these same settings."""
+        overflow = trace.overflow
+        if overflow and (overflow.window, overflow.model) == (self._window, self._caller.model):
+            return overflow.limit
+        return self._window or math.inf
+
+    def _meter(self, trace: Trace) -> Meter:
+        return self._shared.past(trace).meter(trace, self._caller.model)
+
+    def _last_request(self) -> _Request:
+        if self._last is None:
+            raise ClewError("nothing was composed yet; call compose first")
+        return self._last

@@ -1,0 +1,69 @@
+"""Reading traces for a person: what runs there are, and what a ref names."""
+
+from msgspec import Struct
+
+from clew.errors import ClewError
+from clew.trace.log import Log
+from clew.trace.records import Cut, Finish, Note, Record, Start
+from clew.trace.refs import run_of
+from clew.trace.step import Step
+from clew.trace.store import Store
+from clew.words import clip, squeeze
+
+TASK_LENGTH = 200  # characters of the first ask, to tell runs apart by
+
+
+class Overview(Struct):
+    id: str
+    steps: int = 0  # its own; a fork's earlier ones are its parent's
+    cuts: int = 0
+    task: str = ""
+    started: str = ""
+    updated: str = ""
+    model: str | None = None
+    conversation: str | None = None
+    parent: str | None = None
+    finished: bool = False
+    success: bool | None = None
+
+
+def overviews(store: Store) -> list[Overview]:
+    """Every run, oldest first."""
+    runs = (overview(list(Log(file).read())) for file in store.runs.glob("*.jsonl"))
+    return sorted((run for run in runs if run.id), key=lambda run: (run.started, run.id))
+
+
+def overview(records: list[Record]) -> Overview:
+    run = Overview("")
+    for record in records:
+        match record:
+            case Start():
+                run = Overview(record.id, model=record.model, conversation=record.conversation, parent=record.parent)
+            case Step():
+                run.steps += 1
+                run.started, run.updated = run.started or record.time, record.time
+                run.finished, run.success = False, None
+                if not run.task and record.role == "user":
+                    run.task = clip(squeeze(record.text), TASK_LENGTH)
+            case Cut():
+                run.cuts += 1
+            case Finish():
+                run.finished, run.success = True, record.success
+    return run
+
+
+def records_of(store: Store, run: str) -> list[Record]:
+    records = list(Log(store.trace_file(run)).read())
+    if not records:
+        raise ClewError(f"there is no run {run!r} in {store.home}; `clew runs` lists them")
+    return records
+
+
+def look_up(store: Store, ref: str) -> Step | Note | Cut:
+    records = records_of(store, run_of(ref) or ref)
+    for record in records:
+        if isinstance(record, Step | Note | Cut) and record.ref == ref:
+            return record
+    raise ClewError(
+        f"there is no {ref}: the run has {overview(records).steps} steps; `clew show {run_of(ref)}` lists them"
+    )

@@ -1,0 +1,105 @@
+"""A disposable index of runs, which says what few of them are worth comparing with a history."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from clew.errors import ClewError
+from clew.trace.log import first_record
+from clew.trace.store import Store
+from clew.trace.trace import Trace
+
+CANDIDATES = 4  # runs from each look-up; each may have to be read from disk
+_SCHEMA = """
+    pragma journal_mode = wal;
+    pragma synchronous = off;
+    create table if not exists runs (id text primary key, file text, size integer, conversation text, touched real);
+    create index if not exists by_conversation on runs (conversation, touched);
+    create table if not exists marks (digest text, run text, primary key (digest, run)) without rowid;
+"""
+_OF_CONVERSATION = f"(?1 is null or conversation = ?1) order by touched desc limit {CANDIDATES}"
+T = TypeVar("T")
+logger = logging.getLogger("clew")
+
+
+class Catalogue:
+    """A run is marked with the digest of each prefix of its history, and with the key of each reply."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._path = store.cache / "runs.sqlite"
+        self._lock = threading.Lock()
+        self._db: sqlite3.Connection | None = None
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def add(self, trace: Trace, newest: int) -> None:
+        """Mark the run with its `newest` steps."""
+        self._use(lambda db: _index(db, trace, newest, time.time()))
+
+    def latest(self, conversation: str | None) -> list[str]:
+        """The runs of a conversation that were written last; with None, of any."""
+        query = f"select id from runs where {_OF_CONVERSATION}"
+        return self._use(lambda db: [run for (run,) in db.execute(query, (conversation,))])
+
+    def marked(self, digests: Sequence[str], conversation: str | None) -> list[str]:
+        """The latest runs with the last of these marks that any run has."""
+        query = f"select run from marks join runs on id = run where digest = ?2 and {_OF_CONVERSATION}"
+
+        def look_up(db: sqlite3.Connection) -> list[str]:
+            found = (db.execute(query, (conversation, digest)).fetchall() for digest in reversed(digests))
+            return [run for (run,) in next(filter(None, found), [])]
+
+        return self._use(look_up)
+
+    def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        with self._lock:
+            try:
+                try:
+                    return work(self._db or self._connect())
+                except sqlite3.DatabaseError as error:
+                    if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                        raise
+                    logger.warning("%s is corrupt; rebuilding it from the traces", self._path)
+                    self._disconnect()
+                    for suffix in ("", "-wal", "-shm"):
+                        Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+                    return work(self._connect())
+            except (sqlite3.Error, OSError) as error:
+                self._disconnect()
+                raise ClewError(f"cannot use {self._path}: {error}") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        self._store.create()
+        # Two processes that switch a new file to WAL at once fail without waiting, hence the lock.
+        with self._store.lock(""):
+            self._db = db = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
+            db.executescript(_SCHEMA)
+        indexed = dict(db.execute("select file, size from runs"))
+        for file in self._store.runs.glob("*.jsonl"):
+            status = file.stat()
+            if status.st_size != indexed.get(file.name) and (start := first_record(file)):
+                trace = Trace(self._store, start.id)
+                with trace.reading():
+                    _index(db, trace, len(trace.path), status.st_mtime)
+        return db
+
+    def _disconnect(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None
+
+
+def _index(db: sqlite3.Connection, trace: Trace, newest: int, touched: float) -> None:
+    first = max(len(trace.path) - newest, 0)
+    digests = trace.chain[first:] + [step.key for step in trace.path[first:] if step.role == "assistant"]
+    row = (trace.id, trace.log.path.name, trace.log.offset, trace.start and trace.start.conversation, touched)
+    with db:
+        db.execute("replace into runs values (?, ?, ?, ?, ?)", row)
+        db.executemany("insert or ignore into marks values (?, ?)", [(digest, trace.id) for digest in digests])

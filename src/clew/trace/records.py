@@ -1,0 +1,90 @@
+"""The lines of a trace file. Their fields are the stored format: add to them, and never rename one."""
+
+from msgspec import Struct
+
+from clew.trace.size import Size
+from clew.trace.step import Step, Tagged
+
+FORMAT = 1
+
+
+class Start(Tagged, frozen=True):
+    """The first line."""
+
+    format: int
+    id: str
+    time: str
+    model: str | None = None
+    conversation: str | None = None  # the caller's own id, which forks share
+    parent: str | None = None  # for a fork, the last step that it has in common with another run
+
+
+class Rewrite(Tagged, frozen=True):
+    """The caller's history changed other than by growing."""
+
+    history: list[tuple[int, int] | str]  # what it is now: slices of what it was, and refs
+    abandoned: str | None = None  # a reply that the caller did not take up
+
+
+class Kept(Struct, frozen=True):
+    ref: str
+    kind: str
+    text: str
+    score: float
+    why: str
+
+
+class Cut(Tagged, frozen=True):
+    """From here on, the ledger stands in for the steps between the task and `first`. Earlier notes end."""
+
+    ref: str
+    first: str
+    ledger: str
+    policy: str
+    kept: list[Kept]
+    left_out: int  # observations that the policy was offered and the ledger does not show
+    tokens_before: int
+    tokens_after: int
+
+
+class Note(Tagged, frozen=True):
+    """Text that Clew adds to the end of a step, until the next cut."""
+
+    ref: str
+    step: str
+    text: str
+    cites: list[str]
+
+
+class Short(Tagged, frozen=True):
+    """What is sent in place of an oversized step, until the next cut."""
+
+    step: str
+    text: str
+    arguments: list[str]  # one for each of the step's calls
+
+
+class Usage(Tagged, frozen=True):
+    """The provider's count for a request of a known size."""
+
+    size: Size
+    tokens: int
+    cached: int = 0
+    model: str | None = None
+    truncated: bool = False  # too low to be the whole request
+
+
+class Overflow(Tagged, frozen=True):
+    """The provider refused a request that was made for `window`; `limit` is what it seems to take."""
+
+    window: int | None
+    limit: int
+    model: str | None = None
+
+
+class Finish(Tagged, frozen=True):
+    time: str
+    success: bool | None = None
+
+
+Record = Start | Step | Rewrite | Cut | Note | Short | Usage | Overflow | Finish

@@ -1,0 +1,86 @@
+"""A step: one message, in parts that no single protocol owns."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+
+class Tagged(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+    """Stored as a JSON object whose `type` is the class's name in lower case."""
+
+
+class Text(Tagged, frozen=True):
+    text: str
+
+
+class Reasoning(Tagged, frozen=True):
+    text: str
+
+
+class Call(Tagged, frozen=True):
+    id: str
+    name: str
+    arguments: str
+
+    def values(self) -> list[tuple[str, str]]:
+        """Each argument's name and text, with nesting flattened."""
+        try:
+            return list(_leaves("", json.loads(self.arguments)))
+        except (ValueError, RecursionError):
+            return [("", self.arguments)]
+
+
+class Result(Tagged, frozen=True):
+    call_id: str
+    text: str
+
+
+class Media(Tagged, frozen=True):
+    """An image, a sound, a file, or a part of a kind that Clew does not know, as it was sent."""
+
+    kind: str
+    data: Any
+
+
+Part = Text | Reasoning | Call | Result | Media
+
+
+class Step(Tagged, frozen=True):
+    ref: str
+    role: str
+    parts: tuple[Part, ...]
+    key: str  # a digest of the masked content, by which a resent message is known
+    time: str = ""
+    name: str | None = None
+    extra: dict[str, Any] | None = None  # the message's other fields
+
+    @property
+    def text(self) -> str:
+        """What was said or returned, without calls or reasoning."""
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text | Result))
+
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in self.parts if isinstance(part, Call)]
+
+    @property
+    def full_text(self) -> str:
+        """The text, followed by each call with its arguments."""
+        calls = [
+            "\n".join([f"{call.name}:", *(f"{name}: {value}" if name else value for name, value in call.values())])
+            for call in self.calls
+        ]
+        return "\n".join(filter(None, [self.text, *calls]))
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(key, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(name, item)
+    else:
+        yield name, value.encode(errors="replace").decode() if isinstance(value, str) else json.dumps(value)

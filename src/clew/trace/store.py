@@ -1,0 +1,99 @@
+"""Where a store is, and where its files go."""
+
+import hashlib
+import os
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from clew.errors import ClewError
+from clew.trace.records import FORMAT
+
+FOLDER = ".clew"
+LOCK_SECONDS = 30  # far longer than any step takes, so a holder this slow is stuck
+_IGNORED = "# Private to this machine.\n/cache/\n/local/\n/runs/\n/usage.jsonl\n/workshop/\n"
+_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+
+
+@dataclass(frozen=True)
+class Store:
+    home: Path
+    private: Path  # `home`, or its twin in the repository's main worktree
+
+    @property
+    def runs(self) -> Path:
+        return self.private / "runs"
+
+    @property
+    def cache(self) -> Path:
+        return self.private / "cache"
+
+    def trace_file(self, run: str) -> Path:
+        return self.runs / f"{_file_name(run)}.jsonl"
+
+    def lock(self, run: str) -> FileLock:
+        """A lock between processes, which dies with its holder."""
+        return FileLock(self.runs / ".locks" / _file_name(run), timeout=LOCK_SECONDS, thread_local=False)
+
+    def create(self) -> None:
+        try:
+            for folder in {self.home, self.private}:
+                folder.mkdir(parents=True, exist_ok=True)
+                _write_once(folder / ".gitignore", _IGNORED)
+            _write_once(self.home / "clew.toml", f"format = {FORMAT}\n")
+            for folder in (self.runs, self.runs / ".locks", self.cache):
+                folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise ClewError(f"cannot make a store at {self.home}: {error.strerror}; choose another folder") from error
+
+
+def find_store(path: str | os.PathLike[str] | None = None) -> Store:
+    """The store at `path`, else at $CLEW_HOME, else the nearest one. Nothing is written."""
+    home = Path(path or os.environ.get("CLEW_HOME") or _nearest(Path.cwd())).expanduser().resolve()
+    _check_format(home / "clew.toml")
+    main = _main_worktree(home.parent) if home.name == FOLDER else None
+    return Store(home, main / FOLDER if main else home)
+
+
+def _nearest(start: Path) -> Path:
+    # The search ends at a repository's root, so that a store further up never serves two projects.
+    for folder in (start, *start.parents):
+        if (folder / FOLDER).is_dir() or (folder / ".git").exists():
+            return folder / FOLDER
+    return start / FOLDER
+
+
+def _main_worktree(root: Path) -> Path | None:
+    try:
+        git = root / (root / ".git").read_text(encoding="utf-8").removeprefix("gitdir:").strip()
+        common = (git / (git / "commondir").read_text(encoding="utf-8").strip()).resolve()
+    except OSError:
+        return None
+    return common.parent if common.name == ".git" else None
+
+
+def _check_format(settings: Path) -> None:
+    if not settings.is_file():
+        return
+    try:
+        format = tomllib.loads(settings.read_text(encoding="utf-8-sig")).get("format", FORMAT)
+    except (OSError, ValueError) as error:
+        raise ClewError(f"{settings}: {error}; mend the file, or delete it") from error
+    if format != FORMAT:
+        raise ClewError(f"{settings} says format {format!r}, and this Clew reads {FORMAT}: upgrade Clew")
+
+
+def _write_once(path: Path, text: str) -> None:
+    if not path.exists():
+        path.write_text(text, encoding="utf-8")
+
+
+def _file_name(run: str) -> str:
+    """The id itself where every file system takes it and keeps it apart from others, else a likeness and a digest."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,99}", run) and not _RESERVED_ON_WINDOWS.match(run):
+        return run
+    digest = hashlib.blake2b(run.encode(errors="replace"), digest_size=6).hexdigest()
+    return re.sub(r"[^a-z0-9_-]", "_", run.lower())[:60] + "~" + digest

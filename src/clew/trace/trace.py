@@ -1,0 +1,162 @@
+"""One run's trace, and the state that its records add up to."""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from filelock import Timeout
+
+from clew.errors import ClewError
+from clew.trace.history import extend_chain
+from clew.trace.log import Log
+from clew.trace.records import Cut, Finish, Note, Overflow, Record, Rewrite, Short, Start, Usage
+from clew.trace.refs import run_of
+from clew.trace.step import Step
+from clew.trace.store import LOCK_SECONDS, Store
+
+USAGE_KEPT = 40  # reports; enough to learn a tokenizer's rates again after a restart
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Trace:
+    def __init__(self, store: Store, id: str) -> None:
+        self.id = id
+        self.start: Start | None = None
+        self.steps: dict[str, Step] = {}  # by ref, in order; a fork's begin with those it inherits
+        self.order: list[Step] = []  # the same, by position
+        self.path: list[Step] = []  # the caller's history as it now stands
+        self.chain: list[str] = []  # of the path
+        self.abandoned: set[str] = set()
+        self.cut: Cut | None = None
+        self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
+        self.shorts: dict[str, Short] = {}
+        self.usage: deque[Usage] = deque(maxlen=USAGE_KEPT)
+        self.overflow: Overflow | None = None
+        self.finish: Finish | None = None
+        self.log = Log(store.trace_file(id))
+        self._store = store
+        self._counts: Counter[str] = Counter()
+        self._unsaved: list[Record] = []
+        self._threads = threading.RLock()
+        self._processes = store.lock(id)
+
+    @property
+    def saved(self) -> bool:
+        return self.log.offset > 0
+
+    @property
+    def saved_id(self) -> str:
+        """The id under which the steps can be found: a fork with none of its own yet goes by its parent's."""
+        return run_of(self.start.parent) if not self.saved and self.start and self.start.parent else self.id
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Hold the trace still, with what other processes wrote taken in."""
+        with self._threads:
+            for record in self.log.read():
+                self._take(record)
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            with self._threads, self._processes, self.reading():
+                yield
+        except Timeout as error:
+            raise ClewError(f"another process has held run {self.id} for {LOCK_SECONDS} s; stop it") from error
+        except OSError as error:
+            raise ClewError(f"cannot write {self.log.path}: {error.strerror}") from error
+
+    def next_ref(self, kind: str = "", ahead: int = 0) -> str:
+        """The ref that the next step, `note` or `cut` gets."""
+        return f"{self.id}:{kind}{self._counts[kind] + 1 + ahead}"
+
+    def append(self, *records: Record) -> None:
+        """Write and apply records. A run gets its file with its first step, so a mere look back leaves none."""
+        if not records:
+            return
+        if self.saved or any(isinstance(record, Step) for record in records):
+            self.log.append([*self._unsaved, *records], durable=isinstance(records[-1], Finish))
+            self._unsaved.clear()
+        else:
+            self._unsaved += records
+        for record in records:
+            self._take(record)
+
+    def _take(self, record: Record) -> None:
+        if isinstance(record, Start):
+            self.start = record
+            for inherited in _inheritance(self._store, record.parent):
+                self._apply(inherited)
+            return
+        if isinstance(record, Step | Note | Cut):
+            # Read from the ref and not counted, so that a broken line never frees a number.
+            number = record.ref.rpartition(":")[2]
+            kind = number.rstrip("0123456789")
+            self._counts[kind] = int(number.removeprefix(kind))
+        self._apply(record)
+
+    def _apply(self, record: Record) -> None:
+        match record:
+            case Step():
+                self.steps[record.ref] = record
+                self.order.append(record)
+                self._follow(record)
+                self.finish = None
+            case Rewrite():
+                self._rewrite(record)
+            case Cut():
+                self.cut, self.notes, self.shorts = record, {}, {}
+            case Note():
+                self.notes[record.step] = record
+            case Short():
+                self.shorts[record.step] = record
+            case Usage():
+                self.usage.append(record)
+            case Overflow():
+                self.overflow = record
+            case Finish():
+                self.finish = record
+
+    def _follow(self, step: Step) -> None:
+        self.path.append(step)
+        extend_chain(self.chain, step.key)
+
+    def _rewrite(self, rewrite: Rewrite) -> None:
+        if rewrite.abandoned:
+            self.abandoned.add(rewrite.abandoned)
+        old_path, old_chain = self.path, self.chain
+        self.path, self.chain = [], []
+        for piece in rewrite.history:
+            if isinstance(piece, str):
+                self.abandoned.discard(piece)
+                if piece in self.steps:
+                    self._follow(self.steps[piece])
+            elif piece[0] == 0 and not self.path:
+                self.path, self.chain = old_path[: piece[1]], old_chain[: piece[1]]
+            else:
+                for step in old_path[piece[0] : piece[1]]:
+                    self._follow(step)
+
+
+def _inheritance(store: Store, parent: str | None) -> list[Record]:
+    """The records of a fork's ancestors, oldest first, each up to the request that ended in the parent step."""
+    generations: list[list[Record]] = []
+    while parent:
+        records: list[Record] = []
+        reached, grandparent = False, None
+        for record in Log(store.trace_file(run_of(parent))).read():
+            if reached and isinstance(record, Step | Rewrite | Finish):
+                break
+            if isinstance(record, Start):
+                grandparent = record.parent
+            records.append(record)
+            reached = reached or (isinstance(record, Step) and record.ref == parent)
+        generations.append(records)
+        parent = grandparent
+    return [record for records in reversed(generations) for record in records]

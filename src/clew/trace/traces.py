@@ -1,0 +1,136 @@
+"""All the traces of a store: opening them, and finding the one that a history belongs to."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from clew.trace.catalogue import Catalogue
+from clew.trace.changes import changes
+from clew.trace.history import History, shared_length
+from clew.trace.log import Log
+from clew.trace.matching import Match, Relation, match, opens_with_summary
+from clew.trace.records import FORMAT, Start
+from clew.trace.refs import new_id, run_of
+from clew.trace.step import Step
+from clew.trace.store import Store
+from clew.trace.trace import Trace, now
+
+OPEN_RUNS = 128  # kept in memory: twice the agents that one proxy is meant to serve at once
+OPEN_BYTES = 48_000_000  # of their files; a run in memory, with its ledger, takes several times its file
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What a caller says about the run that it means."""
+
+    id: str  # the id for a new run
+    named: bool = False  # the caller chose that id, and all that it sends belongs to that run or a fork of it
+    conversation: str | None = None
+    model: str | None = None
+    current: Trace | None = None  # where its last history went
+
+
+class Traces:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._open: OrderedDict[str, Trace] = OrderedDict()
+        self._lock = threading.Lock()
+        self._catalogue = Catalogue(store)
+
+    def close(self) -> None:
+        self._catalogue.close()
+        with self._lock:
+            self._open.clear()
+
+    def exists(self, id: str) -> bool:
+        return self.store.trace_file(id).exists()
+
+    def unused_id(self) -> str:
+        while self.exists(id := new_id()):
+            pass
+        return id
+
+    def get(self, id: str) -> Trace:
+        with self._lock:
+            trace = self._open.get(id)
+        return trace or self._keep(Trace(self.store, id))
+
+    def step(self, ref: str) -> Step | None:
+        """A step of any run. It takes no lock, so it may be called while another run's is held."""
+        records = Log(self.store.trace_file(run_of(ref))).read()
+        return next((record for record in records if isinstance(record, Step) and record.ref == ref), None)
+
+    @contextmanager
+    def recording(self, history: History, caller: Caller) -> Iterator[Trace]:
+        """Record what is new in the history, and hold the trace that it went to."""
+        while True:
+            trace, seen = self._place(history, caller)
+            with trace.writing():
+                if trace.chain[-1:] != seen:
+                    continue  # another request moved the run on, so the choice is made again
+                if trace.start is None:
+                    trace.append(Start(FORMAT, trace.id, now(), caller.model, caller.conversation))
+                records = changes(trace, history, now())
+                trace.append(*records)
+                try:
+                    yield trace
+                finally:
+                    if trace.saved:
+                        self._catalogue.add(trace, len(records))
+                        self._keep(trace)
+                return
+
+    def _place(self, history: History, caller: Caller) -> tuple[Trace, list[str]]:
+        """The trace for a history, and the end of its chain at the time of choosing."""
+        best: tuple[Match, Trace, list[str], str | None] | None = None
+        for trace in self._candidates(history, caller):
+            with trace.reading():
+                found = match(trace, history, expected=_is_expected(trace, history, caller))
+                shared = shared_length(trace.chain, history.chain)
+                if found is None and caller.named:
+                    found = Match(shared, Relation.FORKS if shared >= history.head else Relation.REWRITES)
+                if found and trace.path and (best is None or found > best[0]):
+                    best = found, trace, trace.chain[-1:], trace.path[shared - 1].ref if shared else None
+        if best is None:
+            trace = self.get(caller.id if caller.named or not self.exists(caller.id) else self.unused_id())
+            return trace, []
+        found, trace, seen, parent = best
+        if found.relation is not Relation.FORKS:
+            return trace, seen
+        fork = Trace(self.store, self.unused_id())
+        conversation = caller.conversation or (trace.start and trace.start.conversation) or None
+        fork.append(Start(FORMAT, fork.id, now(), caller.model, conversation, parent))
+        return fork, fork.chain[-1:]
+
+    def _candidates(self, history: History, caller: Caller) -> list[Trace]:
+        """The runs worth comparing, in the order that wins a tie."""
+        conversation = caller.conversation
+        replies = [turn.step.key for turn in history.turns[-8:] if turn.step.role == "assistant"]
+        ids = [caller.id] if caller.named and self.exists(caller.id) else []
+        ids += self._catalogue.marked(history.chain[max(history.head - 1, 0) :], conversation)
+        ids += self._catalogue.marked(replies, conversation)
+        if conversation or (len(history) < 8 and (opens_with_summary(history) or opens_with_summary(history, 2))):
+            ids += self._catalogue.latest(conversation)
+        current = [caller.current] if caller.current else []
+        return list(dict.fromkeys(current + [self.get(id) for id in ids]))
+
+    def _keep(self, trace: Trace) -> Trace:
+        with self._lock:
+            trace = self._open.setdefault(trace.id, trace)
+            self._open.move_to_end(trace.id)
+            while len(self._open) > OPEN_RUNS or (
+                len(self._open) > 1 and sum(kept.log.offset for kept in self._open.values()) > OPEN_BYTES
+            ):
+                self._open.popitem(last=False)
+            return trace
+
+
+def _is_expected(trace: Trace, history: History, caller: Caller) -> bool:
+    if caller.named or trace is caller.current:
+        return True
+    # A client's id may cover its subagents and side calls too; those have system prompts of their own.
+    first = history.turns[0].step
+    same_prompt = first.role == "user" or (bool(trace.path) and trace.path[0].key == first.key)
+    return caller.conversation is not None and same_prompt

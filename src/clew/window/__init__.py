@@ -1,0 +1,1 @@
+"""What the model sees: the task, the ledger, the recent steps and notes."""

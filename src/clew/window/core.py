@@ -1,0 +1,51 @@
+"""The part of a ledger that no policy can leave out: the user's asks, and the status."""
+
+from collections.abc import Callable
+from itertools import accumulate, islice
+
+from clew.ledger.ledger import Ledger
+from clew.ledger.observation import Observation
+from clew.ledger.prose import is_rule
+from clew.window.page import Page
+from clew.window.policy import Choice
+from clew.words import clip, sentences
+
+ASKS_SHARE = 0.55  # of the ledger; a chat is all asks, and must leave room for what was answered
+ASK_LENGTH = 420  # characters of an earlier ask: most are shorter, and a longer one holds pasted material
+LATEST_ASK_SHARE = 0.3  # of the ledger: the ask being worked on is worth showing at length
+STILL_FAILING = 24  # steps; a failure left alone for longer was probably worked around
+FILES_LISTED = 6
+STATUS_LENGTH = 330  # characters of file names
+
+
+def status(ledger: Ledger, position: int) -> list[str]:
+    latest = list(islice(reversed(ledger.changed_files), FILES_LISTED))
+    files = [file for file, length in zip(latest, accumulate(map(len, latest)), strict=True) if length <= STATUS_LENGTH]
+    more = len(ledger.changed_files) - len(files)
+    lines = [f"- Files changed: {', '.join(files)}{f' and {more} more' if more else ''}"] if files else []
+    failing = [failure.ref for failure in ledger.failures.open if position - failure.position < STILL_FAILING]
+    if failing:
+        lines.append(f"- Failed lately, and not seen to pass since: {', '.join(failing[-3:])}")
+    return lines
+
+
+def add_asks(page: Page, ledger: Ledger, is_cut: Callable[[Observation], bool], room: float) -> None:
+    """The latest ask, then the standing ones, then the rest, newest first."""
+    limit = page.tokens + ASKS_SHARE * (room - page.tokens)
+    if ledger.asks and is_cut(latest := ledger.asks[-1]):
+        for length in (int(4 * LATEST_ASK_SHARE * room), ASK_LENGTH, ASK_LENGTH // 4):
+            page.add(Choice(latest, 3, "the latest ask"), limit, _gist(latest.text, max(length, ASK_LENGTH // 4)))
+    for asks, score, why in ((ledger.rules, 2, "a standing ask"), (ledger.asks, 1, "asked by the user")):
+        for ask in filter(is_cut, reversed(asks)):
+            page.add(Choice(ask, score, why), limit, _gist(ask.text, ASK_LENGTH))
+
+
+def _gist(text: str, length: int) -> str:
+    """A long ask's start and end, where the request usually stands, and the rules between them."""
+    if len(text) <= length:
+        return text
+    start, end = text[: length // 2], text[-length // 5 :]
+    middle = text[length // 2 : -length // 5][: 20 * length]
+    rules = " ".join(filter(is_rule, sentences(middle)))
+    between = clip(rules or middle, length - len(start) - len(end))
+    return f"{start}{' … ' if rules else ''}{between} … {end}".replace("… …", "…")

@@ -1,0 +1,57 @@
+"""The seam where a policy decides what a ledger shows."""
+
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from clew.errors import ClewError
+from clew.ledger.observation import Observation
+
+BUILT_IN = ("ranked", "gated", "ledger", "none")
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a policy knows at a cut."""
+
+    task: str
+    recent: str  # the text of the steps that stay in the window
+    observations: Sequence[Observation]  # from the steps that leave it, oldest first; none is superseded
+    position: int  # of the newest step
+    room: int  # about how many characters the ledger has for them
+    use: Mapping[str, float]  # how much and how lately each name was used, for those that the window would not show
+    rarity: Callable[[str], float]  # of a term, in this run
+
+
+class Choice(NamedTuple):
+    observation: Observation
+    score: float = 0.0
+    why: str = ""
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """A policy may also set `remembers = False`, to have no ledger and no notes at all."""
+
+    def rank(self, scene: Scene) -> Iterable[Choice]:
+        """The observations to show, best first. They are taken until the ledger is full."""
+
+
+def remembers(policy: Policy) -> bool:
+    return getattr(policy, "remembers", True)
+
+
+def load_policy(policy: str | Policy) -> Policy:
+    """A built-in by name, or a class or instance by dotted path."""
+    found: object = policy
+    if isinstance(policy, str):
+        try:
+            found = pkgutil.resolve_name(f"clew.window.policies.{policy}:policy" if policy in BUILT_IN else policy)
+        except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+            choices = ", ".join(BUILT_IN)
+            raise ClewError(f"no policy {policy!r} ({error}); use {choices} or a path like my_module.Mine") from error
+    found = found() if isinstance(found, type) and issubclass(found, Policy) else found
+    if not isinstance(found, Policy):
+        raise ClewError(f"{policy!r} is not a policy: it needs a method rank(scene)")
+    return found

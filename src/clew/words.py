@@ -1,0 +1,68 @@
+"""Splitting text into lines, sentences, search terms and names."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+import Stemmer
+
+LINE_LIMIT = 240  # characters; longer lines are folded, which also bounds the work of every pattern run on one
+
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, Lao, kana, Han, Hangul
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # accents and Indic vowel signs, which \w leaves out
+_WORD = re.compile(rf"[{_UNSPACED}]+|[^\W{_UNSPACED}]+(?:[{_MARKS}]+[^\W{_UNSPACED}]*)*")
+_UNSPACED_WORD = re.compile(f"[{_UNSPACED}]")
+_WORD_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_TOKEN = re.compile(r"\w[\w./#-]{2,}\w", re.ASCII)
+_CODE_LIKE = re.compile(r"\w[_./]\w|[a-z][A-Z]|\d\d\d|[A-Z]\d[A-Z\d]")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<! vs\.)\s+(?=[^a-z])|(?<=[。！？])")
+_STOP_WORDS = frozenset(
+    """a about after again all also am an and any are as at be been before being both but by can could d did do
+    does doing don for from had has have he her here him his how i if in into is it its just let ll m me my no nor
+    not now of off ok okay on once or our out over please re s she should so some such t than that the their them
+    then there these they this those to too up us ve very was we were what when where which while who whom why will
+    with would yes you your""".split()  # noqa: SIM905 - a list literal would take a line for each word
+)
+
+
+def squeeze(text: str) -> str:
+    return " ".join(text.split())
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: max(limit - 1, 0)].rstrip() + "…"
+
+
+def lines(text: str) -> Iterator[str]:
+    """The lines of a text, with long ones folded at a space where there is one."""
+    for line in text.splitlines():
+        start = 0
+        while len(line) - start > LINE_LIMIT:
+            end = line.rfind(" ", start + LINE_LIMIT // 2, start + LINE_LIMIT) + 1 or start + LINE_LIMIT
+            yield line[start:end]
+            start = end
+        yield line[start:]
+
+
+def sentences(text: str) -> list[str]:
+    return [squeeze(part) for line in text.splitlines() for part in _SENTENCE_END.split(line) if part.strip()]
+
+
+def names(text: str) -> set[str]:
+    """The paths, symbols and ids in a text: what an agent must spell exactly and cannot guess."""
+    return {token for token in set(_TOKEN.findall(text)) if _CODE_LIKE.search(token)}
+
+
+def terms(text: str) -> list[str]:
+    """Search terms in order: stems, identifiers with their parts, and character pairs in scripts without spaces."""
+    return [term for word in _WORD.findall(text) for term in _terms_of(word[:LINE_LIMIT])]
+
+
+@lru_cache(maxsize=50_000)
+def _terms_of(word: str) -> tuple[str, ...]:
+    if _UNSPACED_WORD.match(word):
+        return tuple(word[i : i + 2] for i in range(max(len(word) - 1, 1)))
+    parts = _WORD_PART.findall(word) if word.isascii() and (word.isalpha() or "_" in word) else []
+    forms = [form.casefold() for form in ([word, *parts] if len(parts) > 1 else [word])]
+    stemmer = Stemmer.Stemmer("english", 0)  # cheap to make, and not safe to share between threads
+    return tuple(stemmer.stemWord(form) for form in forms if form not in _STOP_WORDS)
