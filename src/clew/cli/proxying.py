@@ -36,7 +36,7 @@ def serve(*, upstream: str, port: int = PORT, window: Window = None, policy: Pol
 
 
 def wrap(
-    *command: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    *command: str,
     upstream: str | None = None,
     window: Window = None,
     policy: PolicyName = "ranked",
@@ -52,7 +52,8 @@ def wrap(
     upstream = upstream or next(filter(None, map(os.environ.get, _BASE_URL_VARIABLES)), "https://api.openai.com/v1")
     with Memory() as memory:
         server = Server(Proxy(memory, upstream, window, policy_named(policy)), 0)
-        direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))  # "*" works only alone
         changes = dict.fromkeys(_BASE_URL_VARIABLES, server.url) | {"NO_PROXY": direct, "no_proxy": direct}
         with server.in_background():
             return _run(command, os.environ | changes)

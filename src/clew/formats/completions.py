@@ -1,5 +1,6 @@
 """What a Chat Completions provider answers: replies, streams of pieces, and complaints about length."""
 
+import json
 import re
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -50,13 +51,13 @@ class Assembly:
 
     def __init__(self) -> None:
         self.finished = False
-        self._usage: Any = None
+        self.usage: Any = None
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: list[dict[str, Any]] = []
         self._by_index: dict[Any, dict[str, Any]] = {}
 
     def add(self, chunk: dict[str, Any]) -> None:
-        self._usage = chunk.get("usage") or self._usage
+        self.usage = chunk.get("usage") or self.usage
         for choice in chunk.get("choices") or []:
             if choice.get("index"):
                 continue
@@ -74,7 +75,7 @@ class Assembly:
             {"id": call["id"], "type": "function", "function": {key: "".join(call[key]) for key in _CALL_TEXTS}}
             for call in self._calls
         ]
-        return {"choices": [{"message": reply}], "usage": self._usage}
+        return {"choices": [{"message": reply}], "usage": self.usage}
 
     def _add_call(self, piece: dict[str, Any]) -> None:
         call = self._by_index.get(piece.get("index"))
@@ -83,7 +84,8 @@ class Assembly:
             call = self._by_index[piece.get("index")] = {"id": piece.get("id"), "name": [], "arguments": []}
             self._calls.append(call)
         for key in _CALL_TEXTS:
-            call[key].append(_at(piece, "function", key) or "")
+            text = _at(piece, "function", key) or ""
+            call[key].append(text if isinstance(text, str) else json.dumps(text))
 
 
 _CALL_TEXTS = ("name", "arguments")

@@ -1,6 +1,8 @@
 """Routing: chat requests go through the loop, and everything else goes past it."""
 
+import asyncio
 import logging
+from collections.abc import Awaitable
 
 import httpx2
 from starlette.requests import ClientDisconnect, Request
@@ -44,10 +46,24 @@ class Proxy:
             body = await _body(request)
             if body is None:
                 return refusal(413, "request_too_large", f"a chat request may have {BODY_LIMIT >> 20} MiB at most")
-            return await self._chat.answer(request, body)
+            return await _unless_client_leaves(request, self._chat.answer(request, body))
         if request.method == "POST" and path.lower().endswith(tuple(map(str.lower, _OTHER_CHAT_ROUTES))):
             logger.warning("chat on %s passes by with no memory; point the client at /v1/chat/completions", path)
         return Relay(await self.upstream.send(request))
+
+
+async def _unless_client_leaves(request: Request, answer: Awaitable[Response]) -> Response:
+    """Hang up on the model if nobody waits for it, or the client's retry would queue behind its first try."""
+    answering = asyncio.ensure_future(answer)
+    leaving = asyncio.ensure_future(request.receive())  # the body has been read, so the next news is a disconnect
+    try:
+        await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not answering.done():
+            raise ClientDisconnect
+        return answering.result()
+    finally:
+        answering.cancel()
+        leaving.cancel()
 
 
 async def _body(request: Request) -> bytes | None:

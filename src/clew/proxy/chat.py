@@ -2,9 +2,9 @@
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
 from starlette.concurrency import run_in_threadpool
@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from clew.errors import ClewError, WindowTooSmall
+from clew.formats.completions import read_too_long
 from clew.memory import Memory
 from clew.proxy.events import overheard
 from clew.proxy.loaded import LoadedWindows
@@ -19,12 +20,12 @@ from clew.proxy.upstream import Relay, Upstream, refusal, whole
 from clew.run import Run
 from clew.trace.masking import mask
 from clew.trace.refs import ID_LIMIT
-from clew.window.fallback import task_and_recent
+from clew.window.fallback import after_refusal, task_and_recent
 from clew.window.policy import Policy
 
 _ID_HEADERS = ("thread-id", "session-id", "x-session-id", "x-conversation-id", "x-claude-code-session-id")
 _ID_METADATA = ("conversation_id", "session_id", "thread_id")
-T = TypeVar("T")
+_FALLING_BACK = "memory failed, so a history that is too long is cut to the task and the recent steps: %s"
 logger = logging.getLogger("clew")
 
 
@@ -45,12 +46,13 @@ class Chat:
         window = await self._window_for(str(fields.get("model")), request.headers.get("authorization"))
         try:
             run, view = await run_in_threadpool(self._compose, request.headers, fields, window)
+            answer, asked_usage = await self._send(request, body, fields, view)
+            if answer.is_error and (shorter := await run_in_threadpool(_shrink, run, fields, view, answer.text)):
+                logger.warning("the provider found a request too long, so it was cut further; check --window")
+                answer, asked_usage = await self._send(request, body, fields, shorter)
         except WindowTooSmall as error:
-            return refusal(400, "context_length_exceeded", str(error))
-        answer, asked_usage = await self._send(request, body, fields, view)
-        if run and answer.is_error and (shorter := await _safely(run.shrink, answer.text)):
-            logger.warning("run %s: the provider found the request too long, so it was cut further", run.id)
-            answer, asked_usage = await self._send(request, body, fields, shorter)
+            # LiteLLM knows an overflow by these words, and agents that are built on it retry any other error.
+            return refusal(400, "context_length_exceeded", f"over the model's maximum context limit: {error}")
         response = await self._deliver(answer, run, asked_usage)
         if run and run.id.isascii():
             response.raw_headers.append((b"x-clew-run", run.id.encode()))
@@ -67,9 +69,6 @@ class Chat:
     def _compose(
         self, headers: Mapping[str, str], fields: dict[str, Any], window: int | None
     ) -> tuple[Run | None, Any]:
-        messages, tools = fields["messages"], fields.get("tools") or fields.get("functions")
-        asked = fields.get("max_completion_tokens") or fields.get("max_tokens")
-        reply_tokens = asked if isinstance(asked, int) and asked > 0 else None
         try:
             run = self._memory.run(
                 window,
@@ -78,12 +77,12 @@ class Chat:
                 policy=self._policy,
                 conversation=_conversation(headers, fields),
             )
-            return run, run.compose(messages, tools=tools, reply_tokens=reply_tokens)
+            return run, run.compose(fields["messages"], tools=_tools(fields), reply_tokens=_reply_tokens(fields))
         except WindowTooSmall:
             raise
         except Exception as error:  # memory never breaks its host
-            logger.warning("memory failed, so only the task and the recent steps are sent: %s", _describe(error))
-            return None, task_and_recent(messages, window, tools, reply_tokens)
+            logger.warning(_FALLING_BACK, _describe(error))
+            return None, task_and_recent(fields["messages"], window, _tools(fields), _reply_tokens(fields))
 
     async def _send(
         self, request: Request, body: bytes, fields: dict[str, Any], view: Any
@@ -102,10 +101,7 @@ class Chat:
         return answer, "stream_options" in changes
 
     async def _deliver(self, answer: httpx2.Response, run: Run | None, asked_usage: bool) -> Response:
-        async def record(completion: Any) -> None:
-            if run:
-                await _safely(run.record, completion)
-
+        record = partial(_record, run)
         if answer.is_success and "text/event-stream" in answer.headers.get("content-type", ""):
             return Relay(answer, overheard(answer.aiter_bytes(), record, hide_usage=asked_usage))
         await answer.aread()
@@ -114,12 +110,25 @@ class Chat:
         return whole(answer)
 
 
-async def _safely(action: Callable[[Any], T], argument: Any) -> T | None:
+def _shrink(run: Run | None, fields: dict[str, Any], view: list[Any], refused: str) -> list[Any] | None:
+    """A shorter view, if the provider refused this one for its length."""
     try:
-        return await run_in_threadpool(partial(action, argument))
+        if run:
+            return run.shrink(refused)
+    except WindowTooSmall:
+        raise
+    except Exception as error:  # memory never breaks its host
+        logger.warning(_FALLING_BACK, _describe(error))
+    complaint = read_too_long(refused)
+    return complaint and after_refusal(fields["messages"], view, complaint, _reply_tokens(fields))
+
+
+async def _record(run: Run | None, completion: Any) -> None:
+    try:
+        if run:
+            await run_in_threadpool(run.record, completion)
     except Exception as error:  # memory never breaks its host
         logger.warning("memory failed, and the provider's answer was passed on as it is: %s", _describe(error))
-        return None
 
 
 def _describe(error: Exception) -> str:
@@ -136,6 +145,15 @@ def _json(data: bytes) -> Any:
 def _fields(body: bytes) -> dict[str, Any] | None:
     fields = _json(body)
     return fields if isinstance(fields, dict) and isinstance(fields.get("messages"), list) else None
+
+
+def _tools(fields: dict[str, Any]) -> Any:
+    return fields.get("tools") or fields.get("functions")
+
+
+def _reply_tokens(fields: dict[str, Any]) -> int | None:
+    asked = fields.get("max_completion_tokens") or fields.get("max_tokens")
+    return asked if isinstance(asked, int) and asked > 0 else None
 
 
 def _conversation(headers: Mapping[str, str], fields: dict[str, Any]) -> str | None:

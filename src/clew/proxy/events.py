@@ -14,20 +14,27 @@ _EVENT_END = re.compile(rb"\r?\n\r?\n")
 async def overheard(
     stream: AsyncIterator[bytes], on_completion: Callable[[Any], Awaitable[None]], *, hide_usage: bool
 ) -> AsyncIterator[bytes]:
-    """The same bytes, an event at a time. The completion is handed over before the client hears that it is done."""
-    assembly, handed_over = Assembly(), False
+    """The same bytes, an event at a time.
+
+    Clients may stop reading at the finish reason or at `[DONE]`, and usage comes between the two. So the reply is
+    handed over before the first, and again with its usage before the second.
+    """
+    assembly, told, counted = Assembly(), False, False
     async for event in _events(stream):
         data = b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
-        if data == b"[DONE]" and assembly.finished and not handed_over:
-            await on_completion(assembly.completion())
-            handed_over = True
-        with suppress(ValueError, TypeError, AttributeError):  # what Clew cannot read, the client may
+        with suppress(ValueError, TypeError, AttributeError, RecursionError):  # what Clew cannot read, the client may
             chunk = json.loads(data)
             assembly.add(chunk)
             if hide_usage and chunk.get("usage") and not chunk.get("choices"):
                 continue
+        if assembly.finished and not told:
+            await on_completion(assembly.completion() | {"usage": None})
+            told = True
+        if data == b"[DONE]" and told and assembly.usage and not counted:
+            await on_completion(assembly.completion())
+            counted = True
         yield event
-    if assembly.finished and not handed_over:
+    if told and assembly.usage and not counted:
         await on_completion(assembly.completion())
 
 

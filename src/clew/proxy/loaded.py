@@ -15,24 +15,28 @@ LOAD_SECONDS = 300  # for Ollama to read a large model from disk
 class LoadedWindows:
     def __init__(self, upstream: Upstream) -> None:
         self._upstream = upstream
-        self._known: dict[str, tuple[float, int | None]] = {}
+        self._known: dict[tuple[str, int], tuple[float, int | None]] = {}  # by model and the hash of a key
         self._tells = True  # until the upstream proves to be neither server
 
     async def of(self, model: str, authorization: str | None) -> int | None:
-        asked, window = self._known.get(model, (-FRESH_SECONDS, None))
+        asker = model, hash(authorization)
+        asked, window = self._known.get(asker, (-FRESH_SECONDS, None))
         if self._tells and time.monotonic() - asked >= FRESH_SECONDS:
             try:
                 window = await self._ask(model, {"authorization": authorization} if authorization else {})
             except httpx2.ConnectError:
                 return window  # it is not up yet; the request itself will say so
+            except httpx2.HTTPStatusError as error:
+                if error.response.is_server_error:
+                    return window  # likewise
             except (httpx2.HTTPError, LookupError, TypeError, AttributeError):
                 pass
-            self._known[model] = time.monotonic(), window
+            self._known[asker] = time.monotonic(), window
         return window
 
     async def _ask(self, model: str, headers: dict[str, str]) -> int | None:
         running = await self._get("/api/ps", headers)
-        if running and "models" in running:
+        if "models" in running:
             if not (window := _ollama_window(running, model)):
                 # Ollama has no window until it loads the model, which this request is about to make it do anyway.
                 url = f"{self._upstream.root}/api/generate"
@@ -40,16 +44,18 @@ class LoadedWindows:
                 window = _ollama_window(await self._get("/api/ps", headers), model)
             return window
         properties = await self._get("/props", headers)
-        if properties and "default_generation_settings" in properties:
+        if "default_generation_settings" in properties:
             return _positive(properties["default_generation_settings"]["n_ctx"])
-        self._tells = running is None or properties is None
+        self._tells = False
         return None
 
     async def _get(self, path: str, headers: dict[str, str]) -> Any:
-        """The JSON at a path; empty if there is none, and None if the server cannot say yet."""
+        """The JSON at a path, or nothing. Raises if the server may yet give another answer."""
         answer = await self._upstream.client.get(self._upstream.root + path, headers=headers, timeout=ASK_SECONDS)
+        if answer.status_code in (401, 503):  # what llama.cpp says to a wrong key, and while it loads
+            answer.raise_for_status()
         try:
-            return None if answer.status_code == 503 else answer.json()
+            return answer.json()
         except ValueError:
             return {}
 

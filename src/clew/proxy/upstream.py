@@ -23,6 +23,7 @@ _PER_CONNECTION = {
     b"host",
     b"expect",
 }
+_OF_THE_BODY = {b"content-length", b"content-encoding"}
 logger = logging.getLogger("clew")
 
 
@@ -32,7 +33,7 @@ class Upstream:
             parts = httpx2.URL(url)
         except httpx2.InvalidURL:
             parts = httpx2.URL()
-        if parts.scheme not in ("http", "https") or not parts.host or parts.userinfo:
+        if parts.scheme not in ("http", "https") or not parts.host or parts.userinfo or (parts.port or 0) > 65535:
             raise ClewError("the upstream must be a URL like http://127.0.0.1:11434/v1, with no password in it")
         self._query = parts.query
         self._base = str(parts.copy_with(query=None, fragment=None)).rstrip("/")
@@ -83,9 +84,6 @@ class Relay(StreamingResponse):
             logger.warning("the upstream broke off its answer: %s", str(error) or type(error).__name__)
         finally:
             await self._answer.aclose()
-
-
-_OF_THE_BODY = {b"content-length", b"content-encoding"}
 
 
 def whole(answer: httpx2.Response) -> Response:
