@@ -6,7 +6,7 @@ from clew.ledger.actions import Action
 from clew.ledger.observation import Observation
 from clew.words import terms
 
-FAILURES_KEPT = 100  # the latest; older ones are still found by recall
+FAILURES_KEPT = 40  # the latest; older ones are still found by recall
 RETRY_DISTANCE = 6  # steps within which a similar action counts as another try
 SIMILAR = 0.6  # share of terms that makes two actions tries at one thing
 

@@ -19,7 +19,7 @@ from clew.words import lines, names, squeeze, terms
 
 # The latest of each kind are ranked at every cut. Older ones return when they bear on the work at hand.
 ASKS_KEPT = 200
-STATEMENTS_KEPT = 200
+STATEMENTS_KEPT = 120
 CALLS_AWAITED = 256  # more than any one message makes
 PASTED_LENGTH = 1200  # characters; a longer ask is mostly a document, whose sentences are not the user's own word
 _LINE_NUMBER = re.compile(r"^\s*\d{1,6}(?:[\t→|:-]|\s*$)")

@@ -18,7 +18,9 @@ def _cues(pattern: str) -> re.Pattern[str]:
 
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _LEAD_IN = re.compile(
-    r"^(?:THOUGHT:|[-*#>]+ |\d+[.)] |(?:wait|okay|ok|so|also|good|great|perfect|ah|hmm)[,!.] |\s)+", re.I
+    r"^(?:THOUGHT:|[-*#>]+ |\d+[.)] |\s|(?:wait|okay|ok|so|also|good|great|perfect|ah|oh|hmm|by the way|btw|fyi"
+    r"|heads up|for (?:the record|reference)|just so you know|to be clear|one more thing)[,!.:] )+",
+    re.IGNORECASE,
 )
 _RULE = _cues(r"always|never|don't|do not|must|should not|shouldn't|only|make sure|from now on|remember|avoid|prefer")
 _CORRECTION = _cues(

@@ -11,27 +11,35 @@ from clew.words import names, terms
 
 CLAIMS_PER_TERM = 24  # the latest; a common term says little, and the cap keeps the cost of a step flat
 COMPARED = 12  # earlier claims that a new one is compared with in full
-OVERLAP = 0.6  # of the shorter claim's topic, that an announced revision must share
-LONGEST_TOPIC = 16  # terms; a longer sentence says too many things to be replaced by one
+OVERLAP = 0.5  # of the shorter claim's topic, that an announced revision must share
+SUBJECT = 3  # terms at the start of a claim; sharing these will do as well
+MOST_VALUES = 2  # that a revision swaps; sentences that differ in more are about different things
+ANNOUNCEMENT = 60  # characters; a sentence this short may do nothing but announce the next
+SLOT_REACH = 3  # terms before a value that may say what it is the value of
+LONGEST_TOPIC = 12  # terms; a longer sentence says too many things to be replaced by one
 
-_CHANGE = re.compile(
-    r"\b(?:no longer|any ?more|(?:is|are) now|now (?:is|uses|runs|lives|listens)|from now on|turns out"
-    r"|(?:switch(?:ed|ing)?|changed|moved|renamed|revised|raised|lowered)\b[^.]{0,60}\bto|has (?:changed|moved)"
-    r"|correction|update(?=:)|revis(?:ed|ion)|change of plans?|second thought|scra(?:tch|p) that|was wrong"
-    r"|instead(?! of))\b|改为|改成|改用",
+# Words that take something back, whatever follows them.
+_RETRACTS = re.compile(
+    r"\b(?:turns out|correction|update(?=:)|revised|(?<!a )change of plans?|changed my mind|second thought|after all"
+    r"|(?:scratch|scrap|forget|ignore) (?:that|what)|was (?:wrong|mistaken)|my mistake|instead(?! of))\b",
     re.IGNORECASE,
 )
-# From the user these are revisions too; from the agent they mostly describe an edit or a second look.
-_USER_CHANGE = re.compile(
-    r"\b(?:actually|instead|make (?:it|that)|(?:change|move|rename|raise|lower|tighten|set)\b[^.]{0,60}\bto)\b", re.I
+_USER_RETRACTS = re.compile(r"^(?:actually|no|sorry)\b|\. (?:actually|no|sorry)\b|\bfrom now on\b", re.IGNORECASE)
+# Words that speak of a change. Most changes are to the code and not to what was said, so a value must differ too.
+_CHANGES = re.compile(
+    r"\b(?:no longer|any ?more|(?<=\w )now|actually|make (?:it|that)|has (?:changed|moved)"
+    r"|(?:switch|chang|mov|renam|rais|lower|tighten|bump|push|set)(?:e|ed|ing)?\b[^.]{0,60}\bto)\b|改为|改成|改用",
+    re.IGNORECASE,
 )
+_SUPPOSES = re.compile(r"^(?:if|when|once|unless|yes)\b|[?？]$", re.IGNORECASE)
 _DISPLACED = re.compile(
     r"(?:\b(?:instead of|rather than|no longer us(?:e|ing)|drop(?:ping)?|replac(?:e|es|ing)|from(?= \S+ to ))|, not)"
     r" (?:the |an? )?(\S+)",
     re.IGNORECASE,
 )
 _LINK = re.compile(r"\b(?:is|are|uses?|runs on|listens on|lives in|will be|equals|moved to|changed to)\b|[=:]")
-_VALUE = re.compile(r"(?<![\w.])\d[\d.,:]*\w*|(?<=[\w,] )[A-Z]\w+|`[^`]+`")
+_VALUE = re.compile(r"(?<![\w.])\d[\d.,:]*\w*|(?<=[\w,] )[A-Z]\w+|`[^` ]+`")
+_JOINT = re.compile(r"(?<=\w)[_./]+(?=\w)")
 _CUE_TERMS = frozenset(
     terms(
         "actually instead longer change switch move update revised revision correction plan scratch scrap wrong "
@@ -58,15 +66,16 @@ class Revisions:
 
     def add(self, observation: Observation, sentence: str, before: str) -> None:
         """Take in one sentence of an observation. The sentence `before` it may announce a change: "Scrap that."."""
-        if sentence.endswith(("?", "？")):
+        if _SUPPOSES.search(sentence):
             return
         new = _claim(observation, sentence)
-        context = f"{before if len(before) < 80 else ''}. {sentence}"
-        announced = bool(_CHANGE.search(context) or (observation.by_user and _USER_CHANGE.search(context)))
+        context = f"{before if len(before) < ANNOUNCEMENT else ''}. {sentence}"
+        retracts = bool(_RETRACTS.search(context) or (observation.by_user and _USER_RETRACTS.search(context)))
+        changes = retracts or bool(_CHANGES.search(sentence))
         shared = Counter(old for term in dict.fromkeys(new.order) for old in self._claims.get(term, ()))
         for old, _ in sorted(shared.items(), key=lambda item: (-item[1], -item[0].observation.position))[:COMPARED]:
             earlier = old.observation
-            if earlier.position < observation.position and _supersedes(new, old, announced):
+            if earlier.position < observation.position and _supersedes(new, old, retracts, changes):
                 self.successor.setdefault(earlier, observation)
                 self.predecessor.setdefault(observation, earlier)
         for term in new.topic | new.values:
@@ -85,29 +94,48 @@ class Revisions:
 def _claim(observation: Observation, sentence: str) -> _Claim:
     link = _LINK.search(sentence)
     subject, predicate = (sentence[: link.start()], sentence[link.start() :]) if link else ("", sentence)
-    order = tuple(term for term in terms(sentence) if term not in _CUE_TERMS)
-    about = set(terms(subject)) - _CUE_TERMS
-    values = frozenset(terms(" ".join([*_VALUE.findall(predicate), *names(predicate)]))) - about
-    displaced = frozenset(terms(" ".join(_DISPLACED.findall(sentence))))
+    order, about = tuple(_words(sentence)), set(_words(subject))
+    values = frozenset(_words(" ".join([*_VALUE.findall(predicate), *names(predicate)]))) - about
+    displaced = frozenset(_words(" ".join(_DISPLACED.findall(sentence))))
     return _Claim(observation, order, frozenset(order) - values, values, displaced, bool(about and values))
 
 
-def _supersedes(new: _Claim, old: _Claim, announced: bool) -> bool:
+def _words(text: str) -> list[str]:
+    """Terms, but with a path or an identifier as one: two sentences that share a name do not share its every part."""
+    return [term for term in terms(_JOINT.sub("", text.lower())) if term not in _CUE_TERMS]
+
+
+def _supersedes(new: _Claim, old: _Claim, retracts: bool, changes: bool) -> bool:
     if len(old.topic) > LONGEST_TOPIC or set(new.order) <= set(old.order):
         return False
-    differs = bool(old.values - (new.values - new.displaced)) and bool(new.values - old.values)
-    if old.observation.by_user and not new.observation.by_user and not (announced and differs and old.assigns):
+    lost, gained = old.values - (new.values - new.displaced), new.values - old.values
+    refills = max(len(lost), len(gained)) <= MOST_VALUES and bool(_slots(old, lost) & _slots(new, gained))
+    if old.observation.by_user and not new.observation.by_user and not (changes and refills and old.assigns):
         return False  # the agent may report that a value has changed, but it cannot lift what the user asked
-    if differs and new.assigns and old.assigns and new.topic == old.topic and len(new.topic) > 1:
+    if refills and new.assigns and old.assigns and new.topic == old.topic and len(new.topic) > 1:
         return True
-    shared = (old.topic & new.topic) - new.displaced
-    chooses = announced or new.observation.kind != "fact"
-    if chooses and new.displaced and new.displaced <= set(old.order) - old.displaced:
-        was_chosen = old.observation.kind != "fact" or old.assigns
-        return was_chosen and len(shared) >= max(OVERLAP / 2 * min(len(old.topic), len(new.topic)), 1)
-    if not announced or (old.values and new.values and not differs) or _siblings(new, old):
+    shared, shorter = (old.topic & new.topic) - new.displaced, min(len(old.topic), len(new.topic))
+    turns_down = bool(new.displaced) and new.displaced <= set(old.order) - old.displaced
+    if turns_down and (
+        retracts or new.observation.by_user or new.observation.kind == old.observation.kind == "decision"
+    ):
+        return len(shared) >= max(OVERLAP / 2 * shorter, 1)
+    if not (retracts or (changes and refills)) or _siblings(new, old):
         return False
-    return len(shared) > 1 and len(shared) >= OVERLAP * min(len(old.topic), len(new.topic))
+    subject = [word for word in old.order if word in old.topic][:SUBJECT]
+    same_subject = len(subject) == SUBJECT and new.topic.issuperset(subject)
+    return same_subject or (len(shared) > 1 and len(shared) >= OVERLAP * shorter)
+
+
+def _slots(claim: _Claim, values: frozenset[str]) -> set[tuple[str, bool]]:
+    """The words next to these values, such as the "port" of "port 5433", and whether each value is a number."""
+    return {
+        (word, value[0].isdigit())
+        for i, value in enumerate(claim.order)
+        if value in values
+        for word in claim.order[max(i - SLOT_REACH, 0) : i + 2]
+        if word in claim.topic
+    }
 
 
 def _siblings(new: _Claim, old: _Claim) -> bool:

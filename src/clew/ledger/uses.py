@@ -14,7 +14,7 @@ How = Literal["called", "said", "seen"]
 STRENGTH: dict[How, float] = {"called": 1.0, "said": 0.12, "seen": 0.06}
 HALF_LIFE = 15  # steps after which a use counts half; it fades slowly from there
 CROWD = 150  # names in one result, at which each counts half: a listing says little about any of its entries
-NAMES_KEPT = 3000  # the most used; far more than a window can show, and a bound on the cost of a cut
+NAMES_KEPT = 2000  # the most used; far more than a window can show, and a bound on the cost of a cut
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class Uses:
         for name, line in best.items():
             uses = self._uses.setdefault(name, {})
             uses[how] = _Use(amount + (uses[how].amount if how in uses else 0), line)
-        if len(self._uses) > 2 * NAMES_KEPT:
+        if len(self._uses) > 1.5 * NAMES_KEPT:
             weights = self.weights(line.position)
             kept = heapq.nlargest(NAMES_KEPT, weights, key=lambda name: (weights[name], name))
             self._uses = {name: self._uses[name] for name in kept}

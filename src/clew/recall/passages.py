@@ -10,9 +10,14 @@ PASSAGE_LENGTH = 480  # characters: a paragraph or a few lines of output, and a 
 
 
 def passages(step: Step) -> Iterator[str]:
+    for text in (evidence(step.text), *(call.text for call in step.calls)):
+        yield from _split(text)
+
+
+def _split(text: str) -> Iterator[str]:
     piece: list[str] = []
     length = 0
-    for line in _lines(evidence(step.full_text)):
+    for line in _lines(text):
         # A blank line ends a passage early, so that a paragraph is seldom split.
         if piece and (length + len(line) > PASSAGE_LENGTH or (not line and length > PASSAGE_LENGTH / 3)):
             yield "\n".join(piece)

@@ -65,5 +65,6 @@ class WordIndex:
         damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * len(held) / TYPICAL_TERMS)
         counts = {term: count for term in weights if (count := held.count(term))}
         score = sum(weights[term] * count * (SATURATION + 1) / (count + damping) for term, count in counts.items())
-        score *= OUTPUT_WEIGHT if voice(step) == "tool" else 1
-        return Hit(step, position, text, score, sum(weights[term] for term in counts) / whole)
+        # Scaled by coverage, or one word said ten times would beat the passage that has all of the question.
+        coverage = sum(weights[term] for term in counts) / whole
+        return Hit(step, position, text, score * coverage * (OUTPUT_WEIGHT if voice(step) == "tool" else 1), coverage)

@@ -42,7 +42,9 @@ def match(trace: Trace, history: History, *, expected: bool) -> Match | None:
         return Match(shared, Relation.REWRITES)
     if (position := _latest_reply_in(trace, history, shared, expected)) is not None:
         return Match(position + 1, Relation.REWRITES)
-    if _is_summary_of(trace, history, shared, expected or same_task):
+    # A summary that follows the task looks like more of the task, so here the run's own task is the measure.
+    kept_task = same_task or (shared >= history.asked and trace.path[shared].role == "assistant")
+    if _is_summary_of(trace, history, shared, expected or kept_task):
         return Match(shared, Relation.REWRITES)
     if same_task and not only_task:
         return Match(shared, Relation.FORKS)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 _LETTERS = (string.ascii_letters + " ").encode()
+_DIGITS = string.digits.encode()
 _ASCII = bytes(range(128))
 
 
@@ -12,7 +13,8 @@ class Size(NamedTuple):
     """Counts of the things that tokenizers price differently."""
 
     letters: int = 0  # ASCII letters and spaces
-    symbols: int = 0  # other ASCII: digits, punctuation, line ends
+    digits: int = 0
+    symbols: int = 0  # other ASCII: punctuation and line ends
     wide: int = 0  # UTF-8 bytes of everything else
     media: int = 0
     messages: int = 0
@@ -23,7 +25,8 @@ def measure(text: str, *, media: int = 0, messages: int = 0) -> Size:
     data = text.encode(errors="replace")
     others = data.translate(None, _LETTERS)
     wide = len(others.translate(None, _ASCII))
-    return Size(len(data) - len(others), len(others) - wide, wide, media, messages)
+    digits = len(others) - len(others.translate(None, _DIGITS))
+    return Size(len(data) - len(others), digits, len(others) - digits - wide, wide, media, messages)
 
 
 def total(sizes: Iterable[Size]) -> Size:

@@ -24,6 +24,10 @@ class Call(Tagged, frozen=True):
     name: str
     arguments: str
 
+    @property
+    def text(self) -> str:
+        return "\n".join([f"{self.name}:", *(f"{name}: {value}" if name else value for name, value in self.values())])
+
     def values(self) -> list[tuple[str, str]]:
         """Each argument's name and text, with nesting flattened."""
         try:
@@ -68,11 +72,7 @@ class Step(Tagged, frozen=True):
     @property
     def full_text(self) -> str:
         """The text, followed by each call with its arguments."""
-        calls = [
-            "\n".join([f"{call.name}:", *(f"{name}: {value}" if name else value for name, value in call.values())])
-            for call in self.calls
-        ]
-        return "\n".join(filter(None, [self.text, *calls]))
+        return "\n".join(filter(None, [self.text, *(call.text for call in self.calls)]))
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:

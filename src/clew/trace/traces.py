@@ -109,7 +109,7 @@ class Traces:
         conversation = caller.conversation
         replies = [turn.step.key for turn in history.turns[-8:] if turn.step.role == "assistant"]
         ids = [caller.id] if caller.named and self.exists(caller.id) else []
-        ids += self._catalogue.marked(history.chain[max(history.head - 1, 0) :], conversation)
+        ids += self._catalogue.marked(history.chain[max(history.asked - 1, 0) :], conversation)
         ids += self._catalogue.marked(replies, conversation)
         if conversation or (len(history) < 8 and (opens_with_summary(history) or opens_with_summary(history, 2))):
             ids += self._catalogue.latest(conversation)

@@ -1,12 +1,13 @@
 """The part of a ledger that no policy can leave out: the user's asks, and the status."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import accumulate, islice
 
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
 from clew.ledger.prose import is_rule
-from clew.window.page import Page
+from clew.window.page import MISSES, Page
 from clew.window.policy import Choice
 from clew.words import clip, sentences
 
@@ -36,10 +37,14 @@ def add_asks(page: Page, ledger: Ledger, is_cut: Callable[[Observation], bool], 
         for length in (int(4 * LATEST_ASK_SHARE * room), ASK_LENGTH, ASK_LENGTH // 4):
             page.add(Choice(latest, 3, "the latest ask"), limit, _gist(latest.text, max(length, ASK_LENGTH // 4)))
     for asks, score, why in ((ledger.rules, 2, "a standing ask"), (ledger.asks, 1, "asked by the user")):
+        misses = 0
         for ask in filter(is_cut, reversed(asks)):
-            page.add(Choice(ask, score, why), limit, _gist(ask.text, ASK_LENGTH))
+            misses += not page.add(Choice(ask, score, why), limit, _gist(ask.text, ASK_LENGTH))
+            if misses == MISSES:
+                break
 
 
+@lru_cache(maxsize=512)
 def _gist(text: str, length: int) -> str:
     """A long ask's start and end, where the request usually stands, and the rules between them."""
     if len(text) <= length:

@@ -1,6 +1,7 @@
 """Token estimates that learn a provider's tokenizer from the usage that it reports."""
 
 import math
+from collections import deque
 from collections.abc import Iterable
 from operator import mul
 
@@ -8,11 +9,13 @@ from clew.trace.records import Usage
 from clew.trace.size import Size, measure
 
 # Tokens for each unit of a Size. The first guess errs high for today's tokenizers; the doubt is its spread.
-FIRST_GUESS = (0.25, 0.42, 0.36, 800.0, 4.0, 0.0)
-DOUBT = (0.05, 0.25, 0.3, 600.0, 3.0, 60.0)
-LOWEST = (0.13, 0.13, 0.06, 0.0, 0.0, 0.0)  # no tokenizer is thriftier
-DRIFT = 0.015  # of the doubt, regained with each report: a run's subject, and so its rates, keep changing
-NOISE = 0.002  # of a report; small, so that the latest request is estimated almost exactly
+FIRST_GUESS = (0.25, 0.5, 0.42, 0.36, 800.0, 4.0, 0.0)
+DOUBT = (0.05, 0.3, 0.2, 0.3, 600.0, 3.0, 60.0)
+LOWEST = (0.13, 0.13, 0.13, 0.06, 0.0, 0.0, 0.0)  # no tokenizer is thriftier
+HIGHEST = (1.0, 1.0, 1.0, 1.0, math.inf, 50.0, math.inf)  # nor does any spend more than a token on a byte
+DRIFT = 0.04  # of the doubt, regained with each report: a run's subject, and so its rates, keep changing
+NOISE = 0.005  # of a report; small, so that the latest request is estimated almost exactly
+MISSES_KEPT = 16  # latest errors, the worst of which is allowed for
 LARGEST_MARGIN = 0.1  # of an estimate; past that, a refusal and a retry cost less than the unused room
 SHORTFALL = 0.06  # of a request, that templates may drop (old reasoning) without it counting as truncation
 
@@ -24,6 +27,7 @@ class Meter:
         self._rates = list(FIRST_GUESS)
         self._covariance = [[doubt**2 * (i == j) for j in range(len(DOUBT))] for i, doubt in enumerate(DOUBT)]
         self._last: Usage | None = None
+        self._misses: deque[float] = deque([0.0], maxlen=MISSES_KEPT)
         for report in reports:
             self.learn(report)
 
@@ -36,31 +40,34 @@ class Meter:
         if self._last is None:
             return tokens  # the first guess errs high already
         variance = sum(map(mul, self._spread(size), size))
-        return tokens + min(2 * math.sqrt(max(variance, 0)), LARGEST_MARGIN * tokens)
+        return tokens + min(max(2 * math.sqrt(max(variance, 0)), *self._misses), LARGEST_MARGIN * tokens)
 
     def count(self, text: str) -> float:
         return self.tokens(measure(text))
 
     def is_truncated(self, size: Size, reported: int) -> bool:
         """Whether a report is too low to be of the whole request."""
-        least = sum(map(mul, LOWEST, size))
-        if self._last:
-            growth = [new - old for new, old in zip(size, self._last.size, strict=True)]
-            if min(growth) >= 0:
-                least = max(least, self._last.tokens + sum(map(mul, LOWEST, growth)))
-        return bool(reported < least * (1 - SHORTFALL) - 16)
+        return reported < self._least(size) * (1 - SHORTFALL) - 16
 
     def learn(self, report: Usage) -> None:
-        if report.truncated:
+        if report.truncated or report.tokens < self._least(report.size):
             return
-        self._last = report
         spread = self._spread(report.size)
         variance = sum(map(mul, spread, report.size)) + (NOISE * report.tokens) ** 2 + 1
         error = report.tokens - self.tokens(report.size)
+        self._misses.append(error if self._last else 0)
+        self._last = report
         for i, row in enumerate(self._covariance):
-            self._rates[i] = max(self._rates[i] + spread[i] * error / variance, LOWEST[i])
+            self._rates[i] = min(max(self._rates[i] + spread[i] * error / variance, LOWEST[i]), HIGHEST[i])
             row[:] = [cell - spread[i] * other / variance for cell, other in zip(row, spread, strict=True)]
             row[i] += (DRIFT * DOUBT[i]) ** 2
+
+    def _least(self, size: Size) -> float:
+        """The lowest believable count. A request that only grew cannot count less than the last one did."""
+        floors = [sum(map(mul, LOWEST, size))]
+        if self._last and min(growth := [new - old for new, old in zip(size, self._last.size, strict=True)]) >= 0:
+            floors.append(self._last.tokens + sum(map(mul, LOWEST, growth)))
+        return float(max(floors))
 
     def _spread(self, size: Size) -> list[float]:
         return [sum(map(mul, row, size)) for row in self._covariance]

@@ -23,7 +23,7 @@ OPENED_AT_ONCE = 3
 QUESTIONS_AT_ONCE = 3
 SHORT_MESSAGE = 400  # characters; such a message of the user's is a query as it stands
 COVERAGE = {"user": 0.34, "agent": 0.5}  # of a question, that a passage must hold; agents mostly ask to think aloud
-NEAR_BEST = 0.6  # of the best passage's score, that the others must reach
+NEAR_BEST = 0.45  # of the best passage's score, that the others must reach
 HITS_PER_QUESTION = 5
 _LOOKS_BACK = re.compile(
     r"\b(earlier|previously|recall|remember|remind|forg[eo]t|what (was|were|did)|which \w+ (was|did)"
@@ -36,6 +36,7 @@ _SPEAKERS = {"user": "the user", "agent": "you", "tool": "a tool"}
 class Passage(NamedTuple):
     ref: str
     position: int
+    words: str
     text: str  # as the note shows it
 
 
@@ -62,15 +63,17 @@ def opened(
 
 def recalled(exchange: Sequence[Step], past: Past, view: View) -> list[Passage]:
     """Cut passages that answer what was just asked, best first, each after the statement that replaced it."""
-    found: dict[str, Passage] = {}
+    found: list[Passage] = []
     for question, coverage in list(_questions(exchange))[-QUESTIONS_AT_ONCE:]:
         hits = [hit for hit in past.index.search(question, view.first) if hit.coverage >= coverage]
         best = [hit for hit in hits if hit.score >= NEAR_BEST * hits[0].score and hit.step.ref not in view.whole]
         for hit in best[:HITS_PER_QUESTION]:
-            for text, passage in _with_revisions(hit, past):
-                if squeeze(text) not in view.text() or passage.ref in view.whole:
-                    found.setdefault(passage.text, passage)
-    return list(found.values())
+            *revisions, passage = _with_revisions(hit, past)
+            if revisions or squeeze(hit.text) not in view.text():
+                for new in (*revisions, passage):
+                    if not any(old.ref == new.ref and new.words in old.words for old in found):
+                        found = [old for old in found if old.ref != new.ref or old.words not in new.words] + [new]
+    return found
 
 
 def note_text(opened: list[Passage], recalled: list[Passage]) -> str:
@@ -103,21 +106,21 @@ def _questions(exchange: Sequence[Step]) -> Iterator[tuple[list[str], float]]:
                 yield query, COVERAGE[speaker]
 
 
-def _with_revisions(hit: Hit, past: Past) -> Iterator[tuple[str, Passage]]:
-    """The hit and what replaced it, each with its bare text."""
+def _with_revisions(hit: Hit, past: Past) -> Iterator[Passage]:
+    """What replaced the hit, if anything did, and then the hit."""
     ledger, text = past.ledger, squeeze(hit.text)
     said = [item for item in ledger.said_in.get(hit.step.ref, ()) if item.overlaps(text)]
     replaced = [item for item in said if item in ledger.revisions.successor]
     for newer in dict.fromkeys(map(ledger.revisions.current, replaced)):
         words = clip(newer.text, SHORT_MESSAGE + 80)
-        yield words, _passage(newer.ref, newer.position, _speaker_of(newer), words, standing(newer, ledger))
+        yield _passage(newer.ref, newer.position, _speaker_of(newer), words, standing(newer, ledger))
     marks = [standing(item, ledger) for item in replaced or said]
     speaker = hit.step.name if hit.step.name and voice(hit.step) != "tool" else _SPEAKERS[voice(hit.step)]
-    yield hit.text, _passage(hit.step.ref, hit.position, speaker, hit.text, next(filter(None, marks), ""))
+    yield _passage(hit.step.ref, hit.position, speaker, hit.text, next(filter(None, marks), ""))
 
 
 def _passage(ref: str, position: int, speaker: str, text: str, mark: str) -> Passage:
-    return Passage(ref, position, f"[{ref}] from {squeeze(speaker)}{mark}:\n{quote(text)}")
+    return Passage(ref, position, squeeze(text), f"[{ref}] from {squeeze(speaker)}{mark}:\n{quote(text)}")
 
 
 def _speaker_of(item: Observation) -> str:

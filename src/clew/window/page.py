@@ -11,6 +11,7 @@ from clew.window.policy import Choice
 from clew.window.quoting import block, quote
 from clew.words import clip, sentences
 
+MISSES = 12  # observations that do not fit, after which a page counts as full
 ACTION_IN_PASSING = 100  # characters of an action that is only referred to
 _ASKED, _CONCLUDED, _FAILED, _IN_USE = "The user asked", "Decisions and findings", "Failures", "Files and names in use"
 _SECTIONS = {

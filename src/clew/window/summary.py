@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from clew.ledger.ledger import Ledger
@@ -10,14 +11,13 @@ from clew.trace.records import Kept
 from clew.trace.step import Step
 from clew.window import core
 from clew.window.meter import Meter
-from clew.window.page import Page
+from clew.window.page import MISSES, Page
 from clew.window.past import Past
 from clew.window.policy import Policy, Scene
 from clew.words import names, terms
 
 NAMES_OFFERED = 400  # the most used; a ledger has room for a few hundred at most
 OLD_STATEMENTS_OFFERED = 60  # beyond the latest, those nearest to the recent steps
-MISSES = 12  # choices in a row that do not fit, after which the page is full
 
 
 class Summary(NamedTuple):
@@ -51,7 +51,7 @@ def summarise(past: Past, policy: Policy, shown: Shown, meter: Meter, room: floa
     use = {name: weight for name, weight in ledger.uses.weights(position).items() if name not in visible}
     offered = _offer(ledger, use, shown.recent, is_cut)
     characters = int((room - page.tokens) * len(opening := page.text()) / meter.count(opening))
-    scene = Scene(shown.task, shown.recent, offered, position, characters, use, past.index.rarity)
+    scene = Scene(shown.task, shown.recent, offered, position, characters, use, cache(past.index.rarity))
     misses = 0
     for choice in policy.rank(scene):
         misses = 0 if page.add(choice, room) else misses + 1

@@ -1,0 +1,36 @@
+import logging
+
+import pytest
+from hypothesis import settings
+
+from clew import Memory
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """The store's folder. No test can reach any other."""
+    monkeypatch.setenv("CLEW_HOME", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def memory(home):
+    with Memory(home) as memory:
+        yield memory
+
+
+@pytest.fixture
+def clew(capsys):
+    """Run the command; returns its status, output and errors."""
+    from clew.cli import main
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    yield run
+    logging.getLogger("clew").handlers.clear()
