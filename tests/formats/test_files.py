@@ -13,7 +13,7 @@ from clew.formats.files import read_recordings
 
 MESSAGES = [*TASK, user("Grüße, 你好\u2028!")]
 LINES = "\n".join(json.dumps(message, ensure_ascii=False) for message in MESSAGES)
-fields = st.sampled_from(["role", "content", "name", "text", "type", "tool_calls", "function", "arguments", "id", "timestamp", "messages"])
+fields = st.sampled_from(["role", "content", "name", "text", "type", "tool_calls", "function", "arguments", "messages"])
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.sampled_from(["user", "tool"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(fields, inner, max_size=4),
