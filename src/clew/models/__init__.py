@@ -1,0 +1,1 @@
+"""The models that Clew runs or calls."""

@@ -1,0 +1,80 @@
+"""Converted BERT models, run on ONNX Runtime."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clew.models.cache import CARD, CONVERSION, GRAPH, converted
+from clew.models.card import TOKENIZER, Card
+from clew.models.texts import fit_for_a_model
+from clew.models.unavailable import ModelUnavailable, or_unavailable
+from clew.models.vectors import unit_rows
+
+
+def open_graph(path: Path) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+    import onnxruntime  # type: ignore[import-untyped]
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1  # the other cores are the agent's
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # it was built fused
+    options.log_severity_level = 4  # failures are raised, and need not be printed too
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+
+class Bert:
+    """Nothing changes after loading, so threads may share one."""
+
+    def __init__(self, spec: str, *, download: bool) -> None:
+        folder = converted(spec, download=download)
+        from tokenizers import Tokenizer, Truncation
+
+        self._trouble = f"cannot run {spec}", f"delete {folder} and run `clew sync`"
+        with or_unavailable(*self._trouble):
+            self.card = Card(**json.loads((folder / CARD).read_bytes()))
+            self._tokenizer = Tokenizer.from_file(folder / TOKENIZER).compile()
+            self._truncation = Truncation(self.card.tokens)
+            self._graph = open_graph(folder / GRAPH)
+
+    def run(self, *segments: str) -> NDArray[np.float32]:
+        """One text or one pair. Activations are quantised over all of an input, so batching would change results."""
+        with or_unavailable(*self._trouble):
+            texts = [fit_for_a_model(segment) for segment in segments]
+            tokens = self._tokenizer.encode(texts if texts[1:] else texts[0], padding=None, truncation=self._truncation)
+            inputs = {"ids": np.array([tokens.ids], np.int64), "types": np.array([tokens.type_ids], np.int64)}
+            output: NDArray[np.float32] = self._graph.run(None, inputs)[0][0]
+            if not np.isfinite(output).all():
+                raise ValueError("it gave something that is not a number")
+            return output
+
+
+class BertEncoder:
+    def __init__(self, spec: str, *, download: bool) -> None:
+        self._bert = Bert(spec, download=download)
+        if self._bert.card.head == "logit":
+            raise ModelUnavailable(f"{spec} is a reranker; choose an embedding model as the encoder")
+        self.name = f"{Path(spec).name}@{self._bert.card.digest}-{CONVERSION}"
+
+    def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        if not texts:
+            return np.empty((0, 0), np.float32)
+        return unit_rows([self._bert.run(self._bert.card.passage_prefix + text) for text in texts], len(texts))
+
+    def query(self, text: str) -> NDArray[np.float32]:
+        return unit_rows([self._bert.run(self._bert.card.query_prefix + text)], 1).ravel()
+
+
+class BertReranker:
+    def __init__(self, spec: str, *, download: bool) -> None:
+        self._bert = Bert(spec, download=download)
+        if self._bert.card.head != "logit":
+            raise ModelUnavailable(f"{spec} is an embedding model; choose a cross-encoder as the reranker")
+
+    def score(self, query: str, text: str) -> float:
+        return float(self._bert.run(query, text)[0])

@@ -1,0 +1,76 @@
+"""How a converted model is used, as read from the settings that came with its weights."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from clew.models.texts import Prefixes, usual_prefixes
+
+MOST_TOKENS = 256  # a passage fits, and time grows faster than length
+SUPPORTED = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
+MODULES = {"Transformer", "Pooling", "Normalize"}
+POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "mean_sqrt_len_tokens": "mean", "max_tokens": "max"}
+
+# The files of a checkpoint, as Transformers and Sentence Transformers name them.
+WEIGHTS = "model.safetensors"
+TOKENIZER = "tokenizer.json"
+CONFIG = "config.json"
+POOLING = "1_Pooling/config.json"
+PIPELINE = "modules.json"
+LENGTH = "sentence_bert_config.json"
+PROMPTS = "config_sentence_transformers.json"
+NEEDED = (CONFIG, TOKENIZER, WEIGHTS)
+FILES = (POOLING, PIPELINE, LENGTH, PROMPTS, *NEEDED)
+
+
+class Card(NamedTuple):
+    digest: str  # of the checkpoint, so that changed weights do not pass for the old ones
+    head: str  # "logit" for a reranker, else an encoder's pooling: "mean", "cls" or "max"
+    tokens: int
+    query_prefix: str
+    passage_prefix: str
+
+
+def read_card(checkpoint: Path, name: str) -> Card:
+    """Raises ValueError for a model that the graph would compute wrongly."""
+    config = settings(checkpoint, CONFIG)
+    for key, supported in SUPPORTED.items():
+        if config.get(key, supported) != supported:
+            raise ValueError(f"its {key} is {config[key]}, not {supported}")
+    if others := {module["type"].rpartition(".")[2] for module in settings(checkpoint, PIPELINE)} - MODULES:
+        raise ValueError(f"it has a {min(others)} module")
+    scores = "BertForSequenceClassification" in (config.get("architectures") or ())
+    trained_on = settings(checkpoint, LENGTH).get("max_seq_length") or MOST_TOKENS
+    return Card(
+        digest(checkpoint),
+        "logit" if scores else pooling(settings(checkpoint, POOLING)),
+        min(MOST_TOKENS, trained_on, config["max_position_embeddings"]),
+        *prefixes(settings(checkpoint, PROMPTS).get("prompts") or {}, Path(name).name),
+    )
+
+
+def digest(checkpoint: Path) -> str:
+    total = hashlib.sha256()
+    for path in filter(Path.exists, (checkpoint / file for file in FILES)):
+        with path.open("rb") as stream:
+            total.update(hashlib.file_digest(stream, "sha256").digest())
+    return total.hexdigest()[:8]
+
+
+def settings(checkpoint: Path, file: str) -> Any:
+    path = checkpoint / file
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def pooling(config: dict[str, Any]) -> str:
+    flags = [key.removeprefix("pooling_mode_") for key, on in config.items() if "pooling_mode_" in key and on]
+    mode = str(config.get("pooling_mode") or " and ".join(POOLINGS.get(flag, flag) for flag in flags) or "mean")
+    if mode not in POOLINGS.values():
+        raise ValueError(f"it pools by {mode}")
+    return mode
+
+
+def prefixes(prompts: dict[str, str], name: str) -> Prefixes:
+    declared = Prefixes(prompts.get("query") or "", prompts.get("document") or prompts.get("passage") or "")
+    return declared if any(declared) else usual_prefixes(name)

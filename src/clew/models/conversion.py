@@ -1,0 +1,48 @@
+"""From a checkpoint to the files that are run: once, however many processes ask."""
+
+import json
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+from tokenizers import Tokenizer
+
+from clew.models.cache import CARD, GRAPH
+from clew.models.card import CONFIG, NEEDED, TOKENIZER, WEIGHTS, read_card, settings
+from clew.models.graph import graph_of, save_graph
+from clew.models.unavailable import ModelUnavailable, or_unavailable
+
+
+def convert_once(source: Path | str, target: Path) -> None:
+    """Convert a folder or a hub model. The target's parent is this model's alone, and is cleared first."""
+    model = target.parent
+    model.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{model}.lock"):
+        if target.is_dir():
+            return
+        shutil.rmtree(model, ignore_errors=True)  # an outdated conversion, or what a killed process left
+        work = model / "unfinished"
+        draft = work / "converted"
+        draft.mkdir(parents=True)
+        try:
+            if isinstance(source, Path):
+                convert(source, str(source), draft)
+            else:
+                from clew.models.hub import download
+
+                convert(download(source, work / "checkpoint"), source, draft)
+            draft.rename(target)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def convert(checkpoint: Path, name: str, target: Path) -> None:
+    if missing := [file for file in NEEDED if not (checkpoint / file).is_file()]:
+        raise ModelUnavailable(f"{name} has no {' or '.join(missing)}; choose a BERT model that has")
+    with or_unavailable(f"{name} is not supported", "choose a BERT model, or serve this one and give URL#model"):
+        card = read_card(checkpoint, name)
+        graph = graph_of(checkpoint / WEIGHTS, settings(checkpoint, CONFIG), card.head)
+        tokenizer = Tokenizer.from_file(checkpoint / TOKENIZER)
+    save_graph(graph, target / GRAPH)
+    tokenizer.save(target / TOKENIZER, pretty=False)
+    (target / CARD).write_text(json.dumps(card._asdict()))
