@@ -59,7 +59,7 @@ class BertEncoder:
         self._bert = Bert(spec, download=download)
         if self._bert.card.head == "logit":
             raise ModelUnavailable(f"{spec} is a reranker; choose an embedding model as the encoder")
-        self.name = f"{Path(spec).name}@{self._bert.card.digest}-{CONVERSION}"
+        self.name = f"{Path(spec).resolve().name}@{self._bert.card.digest}-{CONVERSION}"
 
     def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
         if not texts:

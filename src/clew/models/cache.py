@@ -9,7 +9,7 @@ from pathlib import Path
 from clew.models.card import FILES
 from clew.models.unavailable import ModelUnavailable, or_unavailable
 
-CONVERSION = "int8-v1"  # change it with anything that changes the vectors or the files
+CONVERSION = "int8-v2"  # change it with anything that changes the vectors or the files
 GRAPH, CARD = "graph.onnx", "card.json"
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 

@@ -43,6 +43,7 @@ def convert(checkpoint: Path, name: str, target: Path) -> None:
         card = read_card(checkpoint, name)
         graph = graph_of(checkpoint / WEIGHTS, settings(checkpoint, CONFIG), card.head)
         tokenizer = Tokenizer.from_file(checkpoint / TOKENIZER)
+        tokenizer.compile()  # only this finds a component that it does not know
     save_graph(graph, target / GRAPH)
     tokenizer.save(target / TOKENIZER, pretty=False)
     (target / CARD).write_text(json.dumps(card._asdict()))

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import set_external_data
 from safetensors.numpy import load_file
 
 FUSED = "com.microsoft"  # the domain of ONNX Runtime's own operators
@@ -26,8 +27,12 @@ def graph_of(weights: Path, config: Mapping[str, Any], head: str) -> onnx.ModelP
 
 
 def save_graph(graph: onnx.ModelProto, path: Path) -> None:
-    # Weights kept beside the graph are mapped, not parsed, and only the words that occur are ever read.
-    onnx.save(graph, path, save_as_external_data=True, location="weights")
+    """Weights go beside the graph, where they are mapped and only the words that occur are ever read."""
+    # Not `save_as_external_data`, which fails if the working directory has a file of the same name.
+    for constant in graph.graph.initializer:
+        if constant.data_type == TensorProto.INT8:
+            set_external_data(constant, "weights")
+    onnx.save(graph, path)
 
 
 def quantised(rows: NDArray[np.float32], largest: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
@@ -52,8 +57,8 @@ class Graph:
         words = self._add("Mul", words, self._add("Gather", scales[:, None], "ids"))
         types = self._add("Gather", self._tensor("embeddings.token_type_embeddings.weight"), "types")
         length = self._add("Shape", "ids", start=1)
-        places = self._tensor("embeddings.position_embeddings.weight")
-        places = self._add("Slice", places, np.zeros(1, np.int64), length)
+        every_place = self._tensor("embeddings.position_embeddings.weight")
+        places = self._add("Slice", every_place, np.zeros(1, np.int64), length)
         return self._norm(self._add("Add", words, places), types, "embeddings")
 
     def layer(self, state: str, name: str) -> str:
@@ -89,8 +94,8 @@ class Graph:
         return self._add("DynamicQuantizeMatMul", state, whole.T, scales, "", bias, domain=FUSED)
 
     def _norm(self, state: str, skipped: str, name: str) -> str:
-        scale, shift = self._pair(f"{name}.LayerNorm")
-        return self._add("SkipLayerNormalization", state, skipped, scale, shift, domain=FUSED, epsilon=self._epsilon)
+        total = self._add("Add", state, skipped)  # the fused SkipLayerNormalization slows the whole model by a tenth
+        return self._add("LayerNormalization", total, *self._pair(f"{name}.LayerNorm"), epsilon=self._epsilon)
 
     def _pair(self, name: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         return self._tensor(f"{name}.weight"), self._tensor(f"{name}.bias")
