@@ -47,3 +47,9 @@ def test_nothing_is_fetched_of_a_model_without_safetensors(hub, python):
     (hub.folder / "model.safetensors").unlink()
     assert "has no model.safetensors" in python(DOWNLOAD, hub.url)
     assert not any("resolve" in path for path in hub.asked)
+
+
+def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, python):
+    write_bert(hub.folder, model_type="mpnet")
+    assert "maker/tiny is not supported" in python(DOWNLOAD, hub.url)
+    assert not any("safetensors" in path for path in hub.asked)

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Container
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from clew.models.texts import Prefixes, usual_prefixes
+from clew.models.unavailable import ModelUnavailable, or_unavailable
 
 MOST_TOKENS = 256  # a passage fits, and time grows faster than length
 SUPPORTED = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
@@ -30,6 +33,15 @@ class Card(NamedTuple):
     tokens: int
     query_prefix: str
     passage_prefix: str
+
+
+def or_unsupported(name: str) -> AbstractContextManager[None]:
+    return or_unavailable(f"{name} is not supported", "choose a BERT model, or serve this one and give URL#model")
+
+
+def check_files(files: Container[str], name: str) -> None:
+    if missing := [file for file in NEEDED if file not in files]:
+        raise ModelUnavailable(f"{name} has no {' or '.join(missing)}; choose a BERT model in safetensors form")
 
 
 def read_card(checkpoint: Path, name: str) -> Card:

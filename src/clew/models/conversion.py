@@ -8,9 +8,8 @@ from filelock import FileLock
 from tokenizers import Tokenizer
 
 from clew.models.cache import CARD, GRAPH
-from clew.models.card import CONFIG, NEEDED, TOKENIZER, WEIGHTS, read_card, settings
+from clew.models.card import CONFIG, TOKENIZER, WEIGHTS, check_files, or_unsupported, read_card, settings
 from clew.models.graph import graph_of, save_graph
-from clew.models.unavailable import ModelUnavailable, or_unavailable
 
 
 def convert_once(source: Path | str, target: Path) -> None:
@@ -37,9 +36,8 @@ def convert_once(source: Path | str, target: Path) -> None:
 
 
 def convert(checkpoint: Path, name: str, target: Path) -> None:
-    if missing := [file for file in NEEDED if not (checkpoint / file).is_file()]:
-        raise ModelUnavailable(f"{name} has no {' or '.join(missing)}; choose a BERT model that has")
-    with or_unavailable(f"{name} is not supported", "choose a BERT model, or serve this one and give URL#model"):
+    check_files({path.name for path in checkpoint.iterdir()}, name)
+    with or_unsupported(name):
         card = read_card(checkpoint, name)
         graph = graph_of(checkpoint / WEIGHTS, settings(checkpoint, CONFIG), card.head)
         tokenizer = Tokenizer.from_file(checkpoint / TOKENIZER)

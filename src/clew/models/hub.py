@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from clew.models.card import FILES, NEEDED
+from clew.models.card import FILES, WEIGHTS, check_files, or_unsupported, read_card
 from clew.models.unavailable import ModelUnavailable, or_unavailable
 
 TIMEOUT = 10  # seconds, for the first word from the hub
@@ -23,8 +23,10 @@ def download(name: str, folder: Path) -> Path:
                 raise
             raise ModelUnavailable(f"{name} is no folder, and no open model on the hub; check the name") from error
         offered = {file.rfilename for file in model.siblings or ()}
-        if missing := [file for file in NEEDED if file not in offered]:
-            raise ModelUnavailable(f"{name} has no {' or '.join(missing)}; choose a BERT model that has")
-        for file in filter(offered.__contains__, FILES):
+        check_files(offered, name)
+        for file in sorted(offered.intersection(FILES) - {WEIGHTS}):
             hf_hub_download(name, file, revision=model.sha, local_dir=folder)
+        with or_unsupported(name):
+            read_card(folder, name)  # to refuse before the long download, not after
+        hf_hub_download(name, WEIGHTS, revision=model.sha, local_dir=folder)
     return folder

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from clew.errors import ClewError
+from clew.errors import ModelUnavailable
 
 LONGEST_CAUSE = 200  # characters; a library's message can quote a whole page
 
-
-class ModelUnavailable(ClewError):
-    """A model cannot be loaded, or cannot answer."""
+__all__ = ["ModelUnavailable", "or_unavailable"]
 
 
 @contextmanager
