@@ -3,17 +3,25 @@
 import json
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tokenizers import CompiledTokenizer, Tokenizer, Truncation
 
 from clew.models.cache import CARD, CONVERSION, GRAPH, converted
 from clew.models.card import TOKENIZER, Card
 from clew.models.texts import fit_for_a_model
 from clew.models.unavailable import ModelUnavailable, or_unavailable
 from clew.models.vectors import unit_rows
+
+
+def open_tokenizer(path: Path, tokens: int) -> CompiledTokenizer:
+    tokenizer = Tokenizer.from_file(path)
+    tokenizer.padding, tokenizer.truncation = None, Truncation(tokens)
+    return tokenizer.compile()
 
 
 def open_graph(path: Path) -> Any:
@@ -33,20 +41,18 @@ class Bert:
 
     def __init__(self, spec: str, *, download: bool) -> None:
         folder = converted(spec, download=download)
-        from tokenizers import Tokenizer, Truncation
-
         self._trouble = f"cannot run {spec}", f"delete {folder} and run `clew sync`"
-        with or_unavailable(*self._trouble):
+        with or_unavailable(*self._trouble), ThreadPoolExecutor(1) as aside:
             self.card = Card(**json.loads((folder / CARD).read_bytes()))
-            self._tokenizer = Tokenizer.from_file(folder / TOKENIZER).compile()
-            self._truncation = Truncation(self.card.tokens)
+            tokenizer = aside.submit(open_tokenizer, folder / TOKENIZER, self.card.tokens)  # half of a cold start
             self._graph = open_graph(folder / GRAPH)
+            self._tokenizer = tokenizer.result()
 
     def run(self, *segments: str) -> NDArray[np.float32]:
         """One text or one pair. Activations are quantised over all of an input, so batching would change results."""
         with or_unavailable(*self._trouble):
             texts = [fit_for_a_model(segment) for segment in segments]
-            tokens = self._tokenizer.encode(texts if texts[1:] else texts[0], padding=None, truncation=self._truncation)
+            tokens = self._tokenizer.encode(texts if texts[1:] else texts[0])
             inputs = {"ids": np.array([tokens.ids], np.int64), "types": np.array([tokens.type_ids], np.int64)}
             output: NDArray[np.float32] = self._graph.run(None, inputs)[0][0]
             if not np.isfinite(output).all():
