@@ -11,8 +11,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """The store's folder. No test can reach any other."""
+    """The store's folder. No test can reach any other, or a real model."""
     monkeypatch.setenv("CLEW_HOME", str(tmp_path / "store"))
+    monkeypatch.setenv("CLEW_ENCODER", "none")
+    monkeypatch.setenv("CLEW_RERANKER", "none")
     return tmp_path / "store"
 
 

@@ -14,7 +14,7 @@ def bare(pieces):
 
 @given(texts)
 def test_splitting_loses_nothing_and_keeps_to_its_limits(text):
-    pieces = list(passages(Step("r:1", "user", (Text(text),), "")))
+    pieces = [passage.text for passage in passages(Step("r:1", "user", (Text(text),), ""))]
     assert bare(lines(text)) == bare(sentences(text)) == bare(pieces) == bare(text)
     assert all(len(line) <= LINE_LIMIT for line in lines(text))
     assert all(len(piece) <= PASSAGE_LENGTH for piece in pieces)

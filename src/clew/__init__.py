@@ -7,15 +7,17 @@ if TYPE_CHECKING:
     from clew.errors import ClewError, WindowTooSmall
     from clew.ledger.observation import Observation
     from clew.memory import Memory
+    from clew.recall.hits import Hit
     from clew.run import Run
     from clew.window.policy import Choice, Policy, Scene
 
-__all__ = ["Choice", "ClewError", "Memory", "Observation", "Policy", "Run", "Scene", "WindowTooSmall"]
+__all__ = ["Choice", "ClewError", "Hit", "Memory", "Observation", "Policy", "Run", "Scene", "WindowTooSmall"]
 
 # Loaded at first use, so that a command which needs none of them starts quickly.
 _HOMES = {
     "Choice": "window.policy",
     "ClewError": "errors",
+    "Hit": "recall.hits",
     "Memory": "memory",
     "Observation": "ledger.observation",
     "Policy": "window.policy",

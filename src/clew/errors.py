@@ -7,3 +7,7 @@ class ClewError(Exception):
 
 class WindowTooSmall(ClewError):
     """What must be sent does not fit in the window, however much is cut."""
+
+
+class ModelUnavailable(ClewError):
+    """An encoder or a reranker cannot be loaded or used."""

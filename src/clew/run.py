@@ -7,36 +7,22 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 from clew.errors import ClewError
 from clew.formats.completions import read_completion, read_too_long
 from clew.formats.openai import read_message, tools_size
-from clew.formats.reader import Reader
+from clew.shared import Shared
 from clew.trace.history import History
 from clew.trace.records import Finish, Overflow, Usage
 from clew.trace.size import Size, total
 from clew.trace.trace import Trace, now
-from clew.trace.traces import Caller, Traces
+from clew.trace.traces import Caller
 from clew.window.budget import RETREAT, room_for_input
 from clew.window.meter import Meter
-from clew.window.past import Past
 from clew.window.policy import Policy
 from clew.window.window import Window
 
 logger = logging.getLogger("clew")
-
-
-class Shared:
-    """What the runs of one Memory have in common."""
-
-    def __init__(self, traces: Traces) -> None:
-        self.traces = traces
-        self.reader = Reader()
-        self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
-
-    def past(self, trace: Trace) -> Past:
-        return self._pasts.get(trace) or self._pasts.setdefault(trace, Past())
 
 
 @dataclass(frozen=True)
@@ -51,11 +37,12 @@ class _Request:
 class Run:
     """One conversation with a model. Get one from `Memory.run`."""
 
-    def __init__(self, shared: Shared, caller: Caller, window: int | None, policy: Policy) -> None:
+    def __init__(self, shared: Shared, caller: Caller, window: int | None, policy: Policy, archive: bool) -> None:
         self._shared = shared
         self._caller = caller
         self._window = window
         self._policy = policy
+        self._archive = archive
         self._last: _Request | None = None
         self._lock = threading.RLock()
 
@@ -67,6 +54,8 @@ class Run:
 
     def compose(self, messages: Sequence[Any], *, tools: Any = None, reply_tokens: int | None = None) -> list[Any]:
         """Record what is new in the whole history, and return the messages to send."""
+        if reply_tokens is not None and (not isinstance(reply_tokens, int) or reply_tokens < 0):
+            raise ClewError(f"reply_tokens must be a whole number, not {reply_tokens!r}")
         history = self._shared.reader.read(messages)
         return self._compose(
             _Request(list(messages), history, total([Size(requests=1), tools_size(tools)]), reply_tokens)
@@ -103,8 +92,7 @@ class Run:
                 limit = min(complaint.limit or math.inf, self._limit(trace))
                 if sent <= room_for_input(limit, last.reply_tokens):  # the figures do not explain the refusal
                     limit = RETREAT * sent + (last.reply_tokens or 0)
-                trace.append(Overflow(self._window, int(limit), self._caller.model))
-            return self._compose(last)
+            return self._compose(last, Overflow(self._window, int(limit), self._caller.model))
 
     def finish(self, success: bool | None = None) -> None:
         """Record that the run has ended, and how."""
@@ -113,7 +101,10 @@ class Run:
             with trace.writing():
                 if not trace.saved:
                     raise ClewError(f"run {self.id} has no steps to finish; compose a history first")
-                trace.append(Finish(now(), None if success is None else bool(success)))
+                outcome = None if success is None else bool(success)
+                if trace.finish is None or outcome not in (None, trace.finish.success):
+                    trace.append(Finish(now(), outcome))
+                    self._shared.traces.catalogue.add(trace, 0)
 
     def __enter__(self) -> Self:
         return self
@@ -127,21 +118,20 @@ class Run:
     async def __aexit__(self, *_: object) -> None:
         pass
 
-    def _compose(self, request: _Request) -> list[Any]:
-        with self._lock, self._shared.traces.recording(request.history, self._caller) as trace:
+    def _compose(self, request: _Request, refusal: Overflow | None = None) -> list[Any]:
+        shared = self._shared
+        shared.filler.note_request()
+        with self._lock, shared.traces.recording(request.history, self._caller) as trace:
             self._caller = replace(self._caller, current=trace)
-            meter = self._meter(trace)
-            room = room_for_input(self._limit(trace), request.reply_tokens) - meter.tokens(request.overhead)
-            view, size = request.messages, request.history.size
-            if meter.most(size) > room:
-                past = self._shared.past(trace)
-                layout, records = Window(
-                    view, request.history, trace, past, self._policy, meter, room, self._shared.traces.step
-                ).compose()
-                trace.append(*records)
-                view, size = layout.view(), layout.size
-            self._last = replace(request, sent=total([size, request.overhead]))
-            return list(view)
+            meter, limit = self._meter(trace), refusal.limit if refusal else self._limit(trace)
+            room = room_for_input(limit, request.reply_tokens) - meter.tokens(request.overhead)
+            past, search, policy = shared.past(trace), shared.search, self._policy
+            window = Window(request.messages, request.history, trace, past, search, policy, self._archive, meter, room)
+            layout, records = window.compose()
+            # A refusal is kept only once a request fits under it, or a wrong guess would end the run for good.
+            trace.append(*([refusal] if refusal else []), *records)
+            self._last = replace(request, sent=total([layout.size, request.overhead]))
+            return layout.view()
 
     def _learn(self, trace: Trace, sent: Size, tokens: int, cached: int) -> None:
         meter = self._meter(trace)

@@ -25,7 +25,7 @@ def is_paired(view):
 def test_a_history_that_fits_goes_through_unchanged_however_full_the_store(memory):
     for n in range(30):
         memory.run(2000, id=f"old{n}").compose([*TASK, user(f"Staging uses port {5000 + n}."), *work(12)])
-    history = [*TASK, *work(3), agent("See old3:3."), user("Which port does staging use?")]
+    history = [*TASK, *work(3), agent("Done."), user("Which tests cover the staging invoices?")]
     before = json.dumps(history)
     assert json.dumps(memory.run(8000).compose(history)) == before
 

@@ -1,5 +1,6 @@
 """The `clew` command. Each command's module is imported only when it runs."""
 
+import keyword
 import logging
 import os
 import sys
@@ -12,6 +13,10 @@ _COMMANDS = {
     "serve": ("proxying", "Run a proxy that gives a Chat Completions endpoint a memory."),
     "wrap": ("proxying", "Run a command with its OpenAI base URL pointed at a proxy of its own."),
     "replay": ("replaying", "Run the loop over a recorded run, and report."),
+    "import": ("importing", "Bring agents' transcripts into the store."),
+    "export": ("importing", "Write a run as ATIF or as a list of messages."),
+    "recall": ("recalling", "Find the steps of any run that answer a question."),
+    "sync": ("recalling", "Complete the indexes, and add search by meaning."),
     "runs": ("browsing", "List the runs in the store."),
     "show": ("browsing", "Show a run, or open a ref."),
     "finish": ("browsing", "Record that a run has ended, and how."),
@@ -19,9 +24,10 @@ _COMMANDS = {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    app = App(name="clew", help="A memory for long-running LLM agents.", result_action="return_value")
+    app = App(name="clew", help="A memory for long-running LLM agents.", result_action="return_value", version=_version)
     for order, (name, (module, summary)) in enumerate(_COMMANDS.items()):
-        app.command(f"clew.cli.{module}:{name}", name=name, help=summary, sort_key=order)
+        function = f"{name}_" if keyword.iskeyword(name) else name
+        app.command(f"clew.cli.{module}:{function}", name=name, help=summary, sort_key=order)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("clew: %(message)s"))
     handler.addFilter(_NotAgain())
@@ -40,6 +46,12 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:
         status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     sys.exit(status or 0)
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("clew-memory")
 
 
 def _fail(message: str, status: int) -> int:

@@ -9,8 +9,11 @@ from cyclopts import Parameter, validators
 from clew.window.policy import Policy, load_policy
 
 Json = Annotated[bool, Parameter(negative="", help="Print JSON.")]
+Flag = Annotated[bool, Parameter(negative="")]
 Tokens = Parameter(validator=validators.Number(gt=0))
-PolicyName = Annotated[str, Parameter(help="`ranked`, `gated`, `ledger`, `none`, or the dotted path of your own.")]
+PolicyName = Annotated[
+    str, Parameter(help="`ranked`, `gated`, `ledger`, `rag`, `none`, or the dotted path of your own.")
+]
 
 
 def policy_named(name: str) -> Policy:

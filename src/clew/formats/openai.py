@@ -15,6 +15,7 @@ from clew.trace.step import Call, Media, Part, Reasoning, Result, Step, Text
 
 Message = dict[str, Any]
 
+THUMBNAIL_LETTERS = 360  # a low-detail image costs about as much as this much prose
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _READ_FIELDS = {"role", "content", "name", "tool_calls", "function_call", "tool_call_id", *_REASONING_FIELDS}
 _BINARY_KINDS = {"image_url", "input_audio", "file"}
@@ -140,6 +141,8 @@ def _size(part: Part) -> Size:
     match part:
         case Call():
             return measure(" ".join([part.name, *(f"{name} {value}" for name, value in part.values())]), messages=1)
+        case Media(data={"image_url": {"detail": "low"}}):
+            return Size(letters=THUMBNAIL_LETTERS)
         case Media():
             return Size(media=1) if part.kind in _BINARY_KINDS else measure(json.dumps(part.data))
         case _:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["ask", "correction", "decision", "fact", "failure", "action", "excerpt"]
+Kind = Literal["ask", "correction", "decision", "fact", "failure", "action", "excerpt", "passage"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)

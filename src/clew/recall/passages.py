@@ -1,17 +1,59 @@
 """Splitting a step into pieces small enough to quote."""
 
 from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
 
-from clew.ledger.voices import evidence
+from clew.ledger.voices import evidence, voice
 from clew.trace.step import Step
 from clew.words import lines, squeeze
 
 PASSAGE_LENGTH = 480  # characters: a paragraph or a few lines of output, and a chat message whole
+KINDS = ("user", "agent", "call", "tool", "system")
+Place = tuple[str, int]  # a run, and a step's number in it
 
 
-def passages(step: Step) -> Iterator[str]:
-    for text in (evidence(step.text), *(call.text for call in step.calls)):
-        yield from _split(text)
+class Passage(NamedTuple):
+    run: str
+    step: int
+    piece: int  # its place in the step
+    kind: str
+    speaker: str
+    time: int  # seconds since 1970
+    text: str
+
+    @property
+    def ref(self) -> str:
+        return f"{self.run}:{self.step}"
+
+    @property
+    def place(self) -> Place:
+        return self.run, self.step
+
+    @property
+    def spoken(self) -> str:
+        """The text as a model should read it."""
+        return f"{self.speaker}: {self.text}" if self.speaker else self.text
+
+
+Scored = list[tuple[Passage, float]]
+
+
+def passages(step: Step) -> list[Passage]:
+    run, _, number = step.ref.rpartition(":")
+    kind: str = "system" if step.role in ("system", "developer") else voice(step)
+    speaker = squeeze(step.name or "") if kind != "tool" else ""
+    texts = [(kind, text) for text in _split(evidence(step.text))]
+    texts += [("call", text) for call in step.calls for text in _split(call.text)]
+    time = seconds(step.time)
+    return [Passage(run, int(number), piece, kind, speaker, time, text) for piece, (kind, text) in enumerate(texts)]
+
+
+def seconds(time: str) -> int:
+    try:
+        return int(datetime.fromisoformat(time).timestamp())
+    except (ValueError, OverflowError, OSError):
+        return 0
 
 
 def _split(text: str) -> Iterator[str]:

@@ -43,6 +43,14 @@ class Catalogue:
         """Mark the run with its `newest` steps."""
         self._use(lambda db: _index(db, trace, newest, time.time()))
 
+    def sizes(self) -> dict[str, int]:
+        """The length of each run's trace, as of its last step; the latest run first."""
+        return self._use(lambda db: dict(db.execute("select id, size from runs order by touched desc")))
+
+    def version(self) -> object:
+        """Differs after any write, by any process."""
+        return self._use(lambda db: (id(db), db.total_changes, db.execute("pragma data_version").fetchone()))
+
     def latest(self, conversation: str | None) -> list[str]:
         """The runs of a conversation that were written last; with None, of any."""
         query = f"select id from runs where {_OF_CONVERSATION}"
@@ -62,6 +70,8 @@ class Catalogue:
         with self._lock:
             try:
                 try:
+                    if not self._path.exists():  # someone cleared the cache
+                        self._disconnect()
                     return work(self._db or self._connect())
                 except sqlite3.DatabaseError as error:
                     if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
@@ -84,10 +94,12 @@ class Catalogue:
         indexed = dict(db.execute("select file, size from runs"))
         for file in self._store.runs.glob("*.jsonl"):
             status = file.stat()
-            if status.st_size != indexed.get(file.name) and (start := first_record(file)):
+            if status.st_size != indexed.pop(file.name, None) and (start := first_record(file)):
                 trace = Trace(self._store, start.id)
                 with trace.reading():
                     _index(db, trace, len(trace.path), status.st_mtime)
+        with db:
+            db.executemany("delete from runs where file = ?", [(deleted,) for deleted in indexed])
         return db
 
     def _disconnect(self) -> None:

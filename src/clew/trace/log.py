@@ -18,9 +18,9 @@ logger = logging.getLogger("clew")
 class Log:
     """Reading needs no lock. A writer holds the run's lock, and has read to the end."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, offset: int = 0) -> None:
         self.path = path
-        self.offset = 0
+        self.offset = offset
 
     def read(self) -> Iterator[Record]:
         """The records that were not read yet. A last line with no end is still being written, or never will be."""
@@ -36,8 +36,8 @@ class Log:
                 if record is not None:
                     yield record
 
-    def append(self, records: Sequence[Record], *, durable: bool = False) -> None:
-        """Hand the records to the system, so that they outlive this process; `durable` also waits for the disk."""
+    def append(self, records: Sequence[Record]) -> None:
+        """Hand the records to the system, so that they outlive this process."""
         data = _encoder.encode_lines(records)
         with open(self.path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             if file.tell() > self.offset:
@@ -45,8 +45,6 @@ class Log:
                 data = b" (torn)\n" + data
             file.write(data)
             file.flush()
-            if durable:
-                os.fsync(file.fileno())
             self.offset = file.tell()
 
     def _size(self) -> int:

@@ -41,6 +41,7 @@ class Cut(Tagged, frozen=True):
     first: str
     ledger: str
     policy: str
+    room: int  # the tokens that it was made for
     kept: list[Kept]
     left_out: int  # observations that the policy was offered and the ledger does not show
     tokens_before: int
@@ -54,6 +55,7 @@ class Note(Tagged, frozen=True):
     step: str
     text: str
     cites: list[str]
+    kind: str = "recall"  # of this run; "archive", of others alone; or "brief", which outlasts cuts
 
 
 class Short(Tagged, frozen=True):

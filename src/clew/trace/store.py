@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from filelock import FileLock
 
 from clew.errors import ClewError
 from clew.trace.records import FORMAT
+from clew.trace.settings import Settings, read_settings
 
 FOLDER = ".clew"
 LOCK_SECONDS = 30  # far longer than any step takes, so a holder this slow is stuck
@@ -22,6 +22,7 @@ _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 class Store:
     home: Path
     private: Path  # `home`, or its twin in the repository's main worktree
+    settings: Settings
 
     @property
     def runs(self) -> Path:
@@ -53,9 +54,8 @@ class Store:
 def find_store(path: str | os.PathLike[str] | None = None) -> Store:
     """The store at `path`, else at $CLEW_HOME, else the nearest one. Nothing is written."""
     home = Path(path or os.environ.get("CLEW_HOME") or _nearest(Path.cwd())).expanduser().resolve()
-    _check_format(home / "clew.toml")
     main = _main_worktree(home.parent) if home.name == FOLDER else None
-    return Store(home, main / FOLDER if main else home)
+    return Store(home, main / FOLDER if main else home, read_settings(home / "clew.toml"))
 
 
 def _nearest(start: Path) -> Path:
@@ -73,17 +73,6 @@ def _main_worktree(root: Path) -> Path | None:
     except OSError:
         return None
     return common.parent if common.name == ".git" else None
-
-
-def _check_format(settings: Path) -> None:
-    if not settings.is_file():
-        return
-    try:
-        format = tomllib.loads(settings.read_text(encoding="utf-8-sig")).get("format", FORMAT)
-    except (OSError, ValueError) as error:
-        raise ClewError(f"{settings}: {error}; mend the file, or delete it") from error
-    if format != FORMAT:
-        raise ClewError(f"{settings} says format {format!r}, and this Clew reads {FORMAT}: upgrade Clew")
 
 
 def _write_once(path: Path, text: str) -> None:

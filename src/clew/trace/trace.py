@@ -31,6 +31,7 @@ class Trace:
         self.order: list[Step] = []  # the same, by position
         self.path: list[Step] = []  # the caller's history as it now stands
         self.chain: list[str] = []  # of the path
+        self.lineage = [id]  # with the runs that it inherits from
         self.abandoned: set[str] = set()
         self.cut: Cut | None = None
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
@@ -53,6 +54,10 @@ class Trace:
     def saved_id(self) -> str:
         """The id under which the steps can be found: a fork with none of its own yet goes by its parent's."""
         return run_of(self.start.parent) if not self.saved and self.start and self.start.parent else self.id
+
+    @property
+    def briefs(self) -> dict[str, Note]:
+        return {ref: note for ref, note in self.notes.items() if note.kind == "brief"}
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -81,7 +86,7 @@ class Trace:
         if not records:
             return
         if self.saved or any(isinstance(record, Step) for record in records):
-            self.log.append([*self._unsaved, *records], durable=isinstance(records[-1], Finish))
+            self.log.append([*self._unsaved, *records])
             self._unsaved.clear()
         else:
             self._unsaved += records
@@ -93,6 +98,7 @@ class Trace:
             self.start = record
             for inherited in _inheritance(self._store, record.parent):
                 self._apply(inherited)
+                self.lineage += [inherited.id] if isinstance(inherited, Start) else []
             return
         if isinstance(record, Step | Note | Cut):
             # Read from the ref and not counted, so that a broken line never frees a number.
@@ -111,7 +117,7 @@ class Trace:
             case Rewrite():
                 self._rewrite(record)
             case Cut():
-                self.cut, self.notes, self.shorts = record, {}, {}
+                self.cut, self.notes, self.shorts = record, self.briefs, {}
             case Note():
                 self.notes[record.step] = record
             case Short():

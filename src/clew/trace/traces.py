@@ -37,10 +37,10 @@ class Traces:
         self.store = store
         self._open: OrderedDict[str, Trace] = OrderedDict()
         self._lock = threading.Lock()
-        self._catalogue = Catalogue(store)
+        self.catalogue = Catalogue(store)
 
     def close(self) -> None:
-        self._catalogue.close()
+        self.catalogue.close()
         with self._lock:
             self._open.clear()
 
@@ -78,7 +78,7 @@ class Traces:
                     yield trace
                 finally:
                     if trace.saved:
-                        self._catalogue.add(trace, len(records))
+                        self.catalogue.add(trace, len(records))
                         self._keep(trace)
                 return
 
@@ -109,10 +109,10 @@ class Traces:
         conversation = caller.conversation
         replies = [turn.step.key for turn in history.turns[-8:] if turn.step.role == "assistant"]
         ids = [caller.id] if caller.named and self.exists(caller.id) else []
-        ids += self._catalogue.marked(history.chain[max(history.asked - 1, 0) :], conversation)
-        ids += self._catalogue.marked(replies, conversation)
+        ids += self.catalogue.marked(history.chain[max(history.asked - 1, 0) :], conversation)
+        ids += self.catalogue.marked(replies, conversation)
         if conversation or (len(history) < 8 and (opens_with_summary(history) or opens_with_summary(history, 2))):
-            ids += self._catalogue.latest(conversation)
+            ids += self.catalogue.latest(conversation)
         current = [caller.current] if caller.current else []
         return list(dict.fromkeys(current + [self.get(id) for id in ids]))
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from clew.formats.openai import Message, read_message, shortened, with_note
@@ -14,7 +15,7 @@ from clew.words import squeeze
 
 # The ledger is a user's message between two of the agent's, as many chat templates insist that roles alternate.
 BEFORE_LEDGER = "My earlier steps are out of view. I will work from the ledger."
-AFTER_LEDGER = "I have read the ledger."
+AFTER_LEDGER = "Go on."  # needed only when none of the agent's own messages is among the recent steps
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,17 @@ class Layout:
     notes: Mapping[str, Note]
 
     def view(self) -> list[Any]:
-        return [*self.messages[: self.head], *self._bridge(), *map(self._sent, self._recent)]
+        if self._is_whole and not self.notes:
+            return list(self.messages)
+        return [*map(self._sent, range(self.head)), *self._bridge(), *map(self._sent, self._recent)]
 
     @cached_property
     def size(self) -> Size:
         task = (turn.size for turn in self.history.turns[: self.head])
         bridge = (measure(message["content"], messages=1) for message in self._bridge())
         notes = (measure(f"\n\n{note.text}") for note in self._notes)
+        if self._is_whole:
+            return total([self.history.size, *notes])
         return total([*task, *bridge, *map(self.size_of, self._recent), *notes])
 
     def size_of(self, index: int) -> Size:
@@ -63,12 +68,17 @@ class Layout:
         return squeeze("\n".join(texts).replace("\n> ", "\n"))
 
     @property
+    def _is_whole(self) -> bool:
+        return self.first == self.head and not self.shorts and not self.ledger
+
+    @property
     def _recent(self) -> range:
         return range(self.first, len(self.steps))
 
     @property
     def _notes(self) -> list[Note]:
-        return [self.notes[step.ref] for step in self.steps[self.first :] if step.ref in self.notes]
+        shown = chain(self.steps[: self.head], self.steps[self.first :]) if self.notes else ()
+        return [self.notes[step.ref] for step in shown if step.ref in self.notes]
 
     def _bridge(self) -> list[Message]:
         after = [] if self.first == len(self.steps) or self.steps[self.first].role == "assistant" else [AFTER_LEDGER]

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import mul
 
 from clew.trace.records import Usage
@@ -52,15 +52,24 @@ class Meter:
     def learn(self, report: Usage) -> None:
         if report.truncated or report.tokens < self._least(report.size):
             return
-        spread = self._spread(report.size)
-        variance = sum(map(mul, spread, report.size)) + (NOISE * report.tokens) ** 2 + 1
-        error = report.tokens - self.tokens(report.size)
-        self._misses.append(error if self._last else 0)
+        self._misses.append(report.tokens - self.tokens(report.size) if self._last else 0)
         self._last = report
+        self._observe(report.size, report.tokens, (NOISE * report.tokens) ** 2 + 1)
+        for i, (lowest, highest) in enumerate(zip(LOWEST, HIGHEST, strict=True)):
+            if (bounded := min(max(self._rates[i], lowest), highest)) != self._rates[i]:
+                # Taken as a measurement, so that the other rates make up the difference.
+                self._observe([float(i == j) for j in range(len(DOUBT))], bounded, 1e-12)
         for i, row in enumerate(self._covariance):
-            self._rates[i] = min(max(self._rates[i] + spread[i] * error / variance, LOWEST[i]), HIGHEST[i])
-            row[:] = [cell - spread[i] * other / variance for cell, other in zip(row, spread, strict=True)]
+            self._rates[i] = min(max(self._rates[i], LOWEST[i]), HIGHEST[i])
             row[i] += (DRIFT * DOUBT[i]) ** 2
+
+    def _observe(self, size: Sequence[float], tokens: float, noise: float) -> None:
+        spread = self._spread(size)
+        variance = sum(map(mul, spread, size)) + noise
+        error = tokens - sum(map(mul, self._rates, size))
+        for i, row in enumerate(self._covariance):
+            self._rates[i] += spread[i] * error / variance
+            row[:] = [cell - spread[i] * other / variance for cell, other in zip(row, spread, strict=True)]
 
     def _least(self, size: Size) -> float:
         """The lowest believable count. A request that only grew cannot count less than the last one did."""
@@ -69,5 +78,5 @@ class Meter:
             floors.append(self._last.tokens + sum(map(mul, LOWEST, growth)))
         return float(max(floors))
 
-    def _spread(self, size: Size) -> list[float]:
+    def _spread(self, size: Sequence[float]) -> list[float]:
         return [sum(map(mul, row, size)) for row in self._covariance]

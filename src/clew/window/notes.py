@@ -1,143 +1,112 @@
-"""What joins the newest message between cuts: steps that were asked for by ref, and recalls."""
+"""What joins the newest message: opened steps, recalls, and at the start a brief."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, zip_longest
 
-from clew.ledger.observation import Observation
-from clew.ledger.prose import plain_sentences, split_code
-from clew.ledger.voices import evidence, voice
-from clew.recall.words import Hit
-from clew.trace.refs import Mention, mentions
+from clew.ledger.voices import evidence
+from clew.trace.records import Note
 from clew.trace.step import Step
+from clew.window.layout import Layout
 from clew.window.meter import Meter
-from clew.window.page import standing
-from clew.window.past import Past
-from clew.window.quoting import block, quote
-from clew.window.shortening import shorten_text
-from clew.words import clip, lines, squeeze, terms
+from clew.window.opening import opened
+from clew.window.questions import Question, questions
+from clew.window.quoting import Quotation, block
+from clew.window.recalling import Recaller
 
-RECALL_SHARE = 0.12  # of the window, for one note's recalls
-OPENED_SHARE = 0.25  # for the steps that it opens: they were asked for
-OPENED_AT_ONCE = 3
-QUESTIONS_AT_ONCE = 3
-SHORT_MESSAGE = 400  # characters; such a message of the user's is a query as it stands
-COVERAGE = {"user": 0.34, "agent": 0.5}  # of a question, that a passage must hold; agents mostly ask to think aloud
-NEAR_BEST = 0.45  # of the best passage's score, that the others must reach
-HITS_PER_QUESTION = 5
-_LOOKS_BACK = re.compile(
-    r"\b(earlier|previously|recall|remember|remind|forg[eo]t|what (was|were|did)|which \w+ (was|did)"
-    r"|(I|we|you) (decided|chose|found|noted|agreed|said|settled))\b|之前|记得",
-    re.IGNORECASE,
-)
-_SPEAKERS = {"user": "the user", "agent": "you", "tool": "a tool"}
+# Shares of the window.
+RECALL_SHARE = 0.2
+OPENED_SHARE = 0.25  # they were asked for by name
+BRIEF_SHARE = 0.08
+RECALL_LIMIT, BRIEF_LIMIT = 1200, 500  # tokens, however large the window
+OPENED_LIMIT = 8000
+_RECALLED = "Recalled from earlier steps, newest first. Where they disagree, the newer holds."
+_BRIEF = "Earlier runs did related work. This is a record of them, not part of the task."
 
 
-class Passage(NamedTuple):
-    ref: str
-    position: int
-    words: str
-    text: str  # as the note shows it
+@dataclass(frozen=True)
+class NoteWriter:
+    recaller: Recaller
+    meter: Meter
+    window: float  # tokens for the messages
+    archive: bool
 
-
-class View(NamedTuple):
-    """What the window holds without the note."""
-
-    text: Callable[[], str]
-    whole: set[str]  # refs
-    first: int  # the position of its oldest recent step
-
-
-def opened(
-    exchange: Sequence[Step], run: str, view: View, find: Callable[[str], Step | None], meter: Meter, room: float
-) -> list[Passage]:
-    """The steps that the agent or the user has just named by ref."""
-    said = "\n".join(evidence(step.full_text) for step in exchange if voice(step) != "tool")
-    wanted: list[tuple[Mention, Step]] = []
-    for mention in dict.fromkeys(mentions(said, run)):
-        if len(wanted) < OPENED_AT_ONCE and mention.ref not in view.whole and (step := find(mention.ref)):
-            wanted.append((mention, step))
-    focus = set(terms(said[:SHORT_MESSAGE])) if wanted else set()
-    return [_open(mention, step, focus, meter, OPENED_SHARE * room / len(wanted)) for mention, step in wanted]
-
-
-def recalled(exchange: Sequence[Step], past: Past, view: View) -> list[Passage]:
-    """Cut passages that answer what was just asked, best first, each after the statement that replaced it."""
-    found: list[Passage] = []
-    for question, coverage in list(_questions(exchange))[-QUESTIONS_AT_ONCE:]:
-        hits = [hit for hit in past.index.search(question, view.first) if hit.coverage >= coverage]
-        best = [hit for hit in hits if hit.score >= NEAR_BEST * hits[0].score and hit.step.ref not in view.whole]
-        for hit in best[:HITS_PER_QUESTION]:
-            *revisions, passage = _with_revisions(hit, past)
-            if revisions or squeeze(hit.text) not in view.text():
-                for new in (*revisions, passage):
-                    if not any(old.ref == new.ref and new.words in old.words for old in found):
-                        found = [old for old in found if old.ref != new.ref or old.words not in new.words] + [new]
-    return found
-
-
-def note_text(opened: list[Passage], recalled: list[Passage]) -> str:
-    parts = [passage.text for passage in opened]
-    if recalled:
-        parts.append("Recalled from earlier steps, newest first. Where they disagree, the newer holds.")
-        parts += [passage.text for passage in sorted(recalled, key=lambda passage: -passage.position)]
-    return block("note", "\n".join(parts))
-
-
-def _questions(exchange: Sequence[Step]) -> Iterator[tuple[list[str], float]]:
-    for step in exchange:
-        speaker = voice(step)
-        if speaker == "tool":
-            continue
-        prose, _ = split_code(evidence(step.text))
-        said = list(plain_sentences(prose))
-        if speaker == "user":
-            asked = [text for text in said if text.endswith(("?", "？")) or _LOOKS_BACK.search(text)]
-            asked += [prose] if len(prose) <= SHORT_MESSAGE and len(asked) < len(said) else []
-            asked = asked or said[:1]
-        elif step.calls or voice(exchange[-1]) == "tool":  # a reply that hands over to the user asks them, not us
-            asked = [text for text in said if _LOOKS_BACK.search(text)]
-            asked += [text for text in said[-2:] if text.endswith(("?", "？"))]  # earlier ones it went on to answer
-        else:
-            continue
-        for text in asked:
-            query = terms(_LOOKS_BACK.sub(" ", text))
-            if len(query) > 1 or (query and speaker == "user" and text.endswith(("?", "？"))):
-                yield query, COVERAGE[speaker]
-
-
-def _with_revisions(hit: Hit, past: Past) -> Iterator[Passage]:
-    """What replaced the hit, if anything did, and then the hit."""
-    ledger, text = past.ledger, squeeze(hit.text)
-    said = [item for item in ledger.said_in.get(hit.step.ref, ()) if item.overlaps(text)]
-    replaced = [item for item in said if item in ledger.revisions.successor]
-    for newer in dict.fromkeys(map(ledger.revisions.current, replaced)):
-        words = clip(newer.text, SHORT_MESSAGE + 80)
-        yield _passage(newer.ref, newer.position, _speaker_of(newer), words, standing(newer, ledger))
-    marks = [standing(item, ledger) for item in replaced or said]
-    speaker = hit.step.name if hit.step.name and voice(hit.step) != "tool" else _SPEAKERS[voice(hit.step)]
-    yield _passage(hit.step.ref, hit.position, speaker, hit.text, next(filter(None, marks), ""))
-
-
-def _passage(ref: str, position: int, speaker: str, text: str, mark: str) -> Passage:
-    return Passage(ref, position, squeeze(text), f"[{ref}] from {squeeze(speaker)}{mark}:\n{quote(text)}")
-
-
-def _speaker_of(item: Observation) -> str:
-    return _SPEAKERS["user" if item.by_user else "agent"]
-
-
-def _open(mention: Mention, step: Step, focus: set[str], meter: Meter, room: float) -> Passage:
-    text, what = step.full_text, "opened"
-    if mention.lines:
-        first, rows, spent = max(mention.lines[0], 1), [], 0.0
-        for row in list(lines(text))[first - 1 : mention.lines[1]]:
-            spent += meter.count(f"> {row}\n")
-            if spent > room:
+    def write(self, layout: Layout, free: float, *, cut: bool) -> Note | None:
+        """A note for the newest step in `free` tokens, if one is called for. An uncut run has nothing to recall."""
+        newest = layout.steps[-1]
+        if newest.role == "assistant" or newest.ref in layout.notes:
+            return None
+        if self.archive and len(layout.steps) == layout.head and (brief := self._brief(layout, free)):
+            return brief
+        if not (cut or self.archive):
+            return None
+        exchange = list(_since_reply(layout))[::-1]
+        shown = self._opened(exchange, layout, free)
+        limit = min(min(RECALL_SHARE * self.window, RECALL_LIMIT) + self.meter.count(_text(shown, [])), free)
+        recalled: list[Quotation] = []
+        for group in self._recalls(questions(exchange) if cut or newest.role == "user" else [], layout, cut):
+            more = _joined(recalled, group)
+            if self.meter.count(_text(shown, more)) > limit:
                 break
-            rows.append(row)
-        text, what = "\n".join(rows), f"lines {first}-{first + len(rows) - 1}" if rows else "no such lines"
-    else:
-        overhead = meter.count(quote(text)) / max(meter.count(text), 1)
-        text = shorten_text(text, step.ref, focus, meter, room / max(overhead, 1))
-    return _passage(step.ref, 0, _SPEAKERS[voice(step)], text, f", {what}")
+            recalled = more
+        text = _text(shown, recalled)
+        if not (shown or recalled) or self.meter.count(text) > free:
+            return None
+        return self._note(newest, text, [item.ref for item in shown + recalled], "recall" if cut else "archive")
+
+    def _recalls(self, asked: list[Question], layout: Layout, cut: bool) -> Iterator[list[Quotation]]:
+        """Each question's best in turn, without what the window shows already."""
+        sources: list[Iterator[list[Quotation]]] = []
+        if cut:
+            before = self.recaller.oldest_in(layout)
+            sources += [self.recaller.from_run(question, before) for question in reversed(asked)]
+        if self.archive:
+            sources += [([item] for item in self.recaller.from_archive(question)) for question in reversed(asked)]
+        for group in filter(None, chain.from_iterable(zip_longest(*sources))):
+            if group[-1].ref not in layout.whole and (len(group) > 1 or group[-1].words not in layout.plain_text):
+                yield group
+
+    def _opened(self, exchange: list[Step], layout: Layout, free: float) -> list[Quotation]:
+        trace, traces = self.recaller.trace, self.recaller.search.archive.traces
+
+        def out_of_view(ref: str) -> Step | None:
+            step = trace.steps.get(ref) or traces.step(ref)
+            return step if step and ref not in layout.whole else None
+
+        room = min(OPENED_SHARE * self.window, OPENED_LIMIT, 0.75 * free)
+        return opened(exchange, trace.id, out_of_view, self.meter, room)
+
+    def _brief(self, layout: Layout, free: float) -> Note | None:
+        task = "\n".join(evidence(step.text) for step in layout.steps if step.role == "user")
+        limit, lines, refs = min(BRIEF_SHARE * self.window, BRIEF_LIMIT, free), [_BRIEF], []
+        for ref, line in self.recaller.brief(task):
+            if self.meter.count(block("note", "\n".join([*lines, line]))) > limit:
+                break
+            lines.append(line)
+            refs.append(ref)
+        return self._note(layout.steps[-1], block("note", "\n".join(lines)), refs, "brief") if len(refs) > 1 else None
+
+    def _note(self, step: Step, text: str, cites: list[str], kind: str) -> Note:
+        return Note(self.recaller.trace.next_ref("note"), step.ref, text, cites, kind)
+
+
+def _since_reply(layout: Layout) -> Iterator[Step]:
+    """The newest steps, back to the agent's latest."""
+    for step in reversed(layout.steps):
+        if step.role not in ("system", "developer"):
+            yield step
+        if step.role == "assistant":
+            return
+
+
+def _joined(recalled: list[Quotation], group: list[Quotation]) -> list[Quotation]:
+    """Both, without a quotation that a longer one of the same step contains."""
+    for new in group:
+        if not any(old.ref == new.ref and new.words in old.words for old in recalled):
+            recalled = [old for old in recalled if old.ref != new.ref or old.words not in new.words] + [new]
+    return recalled
+
+
+def _text(shown: list[Quotation], recalled: list[Quotation]) -> str:
+    newest_first = [item.text for item in sorted(recalled, key=lambda item: item.order, reverse=True)]
+    return block("note", "\n".join([*(item.text for item in shown), *([_RECALLED] if recalled else []), *newest_first]))

@@ -22,6 +22,7 @@ _SECTIONS = {
     "failure": _FAILED,
     "action": _IN_USE,
     "excerpt": _IN_USE,
+    "passage": "Related passages",
 }
 _LABELS = {"correction": "Correction: ", "decision": "Decision: "}
 _Place = tuple[int, int, int, int]
@@ -79,7 +80,7 @@ class Page:
                 yield (action.position, 1 + action.line, item.position, -1), f"  gave [{item.ref}]:"
             if item is not action:
                 yield (action.position, 1 + action.line, item.position, item.line), quote(text, "  ")
-        elif item.kind == "excerpt":
+        elif item.kind in ("excerpt", "passage"):
             yield (item.position, 0, 0, -1), f"- [{item.ref}] said:"
             yield (item.position, 0, 0, item.line), quote(text, "  ")
         else:

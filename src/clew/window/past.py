@@ -1,7 +1,7 @@
 """What is derived from a trace. It is made again from the trace whenever it is needed, and not before."""
 
 from clew.ledger.ledger import Ledger
-from clew.recall.words import WordIndex
+from clew.recall.run_index import RunIndex
 from clew.trace.trace import Trace
 from clew.window.meter import Meter
 
@@ -9,7 +9,7 @@ from clew.window.meter import Meter
 class Past:
     def __init__(self) -> None:
         self.ledger = Ledger()
-        self.index = WordIndex()
+        self.index = RunIndex()
         self.positions: dict[str, int] = {}  # of the steps taken in, by ref
         self._meters: dict[str | None, Meter] = {}
         self._passed_over: list[int] = []

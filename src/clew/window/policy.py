@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from clew.errors import ClewError
 from clew.ledger.observation import Observation
 
-BUILT_IN = ("ranked", "gated", "ledger", "none")
+BUILT_IN = ("ranked", "gated", "ledger", "rag", "none")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Scene:
     room: int  # about how many characters the ledger has for them
     use: Mapping[str, float]  # how much and how lately each name was used, for those that the window would not show
     rarity: Callable[[str], float]  # of a term, in this run
+    nearest: Sequence[tuple[Observation, float]]  # cut passages near the latest words in meaning, nearest first
 
 
 class Choice(NamedTuple):

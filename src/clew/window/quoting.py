@@ -1,12 +1,26 @@
 """Setting other people's text inside Clew's own, so that it cannot pass for Clew's."""
 
 import re
+from typing import NamedTuple
+
+from clew.words import squeeze
 
 _TAG = re.compile(r"<(?=\s*/?\s*clew-)", re.IGNORECASE)
+_SPEAKERS = {"user": "the user", "agent": "you", "call": "your call", "tool": "a tool", "system": "the system prompt"}
 
 
-def inert(text: str) -> str:
-    return _TAG.sub("‹", text)
+class Quotation(NamedTuple):
+    ref: str
+    order: tuple[int, int]  # greater for a later one
+    words: str
+    text: str  # as a note shows it
+
+
+def quotation(ref: str, order: tuple[int, int], speaker: str, text: str, remark: str = "") -> Quotation:
+    """`speaker` is a kind of passage, or a name."""
+    return Quotation(
+        ref, order, squeeze(text), f"[{ref}] from {_SPEAKERS.get(speaker, speaker)}{remark}:\n{quote(text)}"
+    )
 
 
 def quote(text: str, indent: str = "") -> str:
@@ -14,4 +28,4 @@ def quote(text: str, indent: str = "") -> str:
 
 
 def block(name: str, body: str) -> str:
-    return f"<clew-{name}>\n{inert(body)}\n</clew-{name}>"
+    return f"<clew-{name}>\n{_TAG.sub('‹', body)}\n</clew-{name}>"

@@ -1,103 +1,117 @@
 """Deciding what to send: the history as it is, the last request with more at its end, or a cut."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from clew.errors import WindowTooSmall
+from clew.recall.search import Search
 from clew.trace.history import History
-from clew.trace.records import Cut, Note, Record, Short
+from clew.trace.records import Cut, Record, Short
 from clew.trace.size import total
-from clew.trace.step import Step
 from clew.trace.trace import Trace
-from clew.window import notes
+from clew.window.compiling import compile_ledger
 from clew.window.layout import Layout
 from clew.window.meter import Meter
+from clew.window.notes import NoteWriter
 from clew.window.past import Past
 from clew.window.policy import Policy, remembers
+from clew.window.recalling import Recaller
 from clew.window.shortening import fair_shares, shorten
-from clew.window.summary import Shown, Summary, summarise
 from clew.words import terms
 
 # Shares of the room that the task leaves. What a cut leaves free decides how long the prefix then lasts.
 LEDGER_SHARE = 0.4
 RECENT_SHARE = 0.1
+EXCHANGE_SHARE = 0.6  # the most for the newest exchange, so that a burst of results cannot push the ledger out
 LEDGER_LIMIT = 12_000  # tokens; in a large window, more recent steps serve better than a longer list
-# Shares of the whole room.
-OVERSIZED = 0.3  # a step that is larger may be shortened, and to no less unless there is no other way
-BRIDGE = 50  # tokens for the messages around the ledger
-SHORTEST = 40  # tokens of a shortened step: its ref and little else
+OVERSIZED = 0.3  # of the whole room: a step that is larger may be shortened
+REGROWTH = 1.5  # times the room that a cut was made for, at which it is worth making again
+BRIDGE_TOKENS = 50  # for the messages around the ledger
+STUB_TOKENS = 40  # the least of a shortened step: its ref and little else
+UNANSWERED = 3  # messages in a row that still count as one exchange with the reply before them
+Decision = tuple[Layout, list[Record]]
 
 
 @dataclass(frozen=True)
 class Window:
-    """One request's worth of deciding. It returns what should be recorded, and writes nothing."""
+    """One request's worth of deciding. It returns what should be recorded, and writes nothing to the trace."""
 
     messages: Sequence[Any]
     history: History
     trace: Trace
     past: Past
+    search: Search
     policy: Policy
+    archive: bool
     meter: Meter
     room: float  # tokens for the messages
-    find: Callable[[str], Step | None]  # a step of any run, by ref
 
-    def compose(self) -> tuple[Layout, list[Record]]:
-        self.past.catch_up(self.trace)
-        return self._appended() or self._cut()
+    def compose(self) -> Decision:
+        return self._whole() or self._appended() or self._cut()
 
-    def _appended(self) -> tuple[Layout, list[Record]] | None:
-        """The last cut with the new steps after it, if there is one and they fit."""
-        trace, head = self.trace, self._head()
-        newest_first = range(len(trace.path) - 1, head - 1, -1)
-        first = next((i for i in newest_first if trace.path[i].ref == trace.cut.first), None) if trace.cut else None
-        if trace.cut is None or first is None:
+    def _whole(self) -> Decision | None:
+        """The history itself if it fits, with what earlier runs have added to it."""
+        head = self.history.head
+        notes = {ref: note for ref, note in self.trace.notes.items() if note.kind != "recall" and self.archive}
+        layout = Layout(self.messages, self.history, self.trace.path, head, head, "", {}, notes)
+        if self._free(layout) >= 0:
+            return self._noted(layout, self._free(layout), cut=False)
+        bare = replace(layout, notes={})
+        return (bare, []) if self._free(bare) >= 0 else None
+
+    def _appended(self) -> Decision | None:
+        """The last cut with the new steps after it, if it still applies and they fit."""
+        trace, cut = self.trace, self.trace.cut
+        if cut is None or cut.policy != self._policy_name or self.room > REGROWTH * cut.room:
             return None
+        first = next((i for i in reversed(range(self._head, len(trace.path))) if trace.path[i].ref == cut.first), None)
+        if first is None:
+            return None
+        self.past.catch_up(trace)
         layout = Layout(
-            self.messages, self.history, trace.path, head, first, trace.cut.ledger, trace.shorts, trace.notes
+            self.messages, self.history, trace.path, self._head, first, cut.ledger, trace.shorts, trace.notes
         )
         shorts: dict[str, Short] = {}
         if self._free(layout) < 0:
-            newest = self._newest_group(head)
-            room = self._free(layout) + sum(self._tokens(layout, i) for i in newest)
-            if room < self._due(newest) or any(trace.path[i].ref in trace.notes for i in newest):
+            exchange = self._exchange
+            room = self._free(layout) + sum(self._tokens(layout, i) for i in exchange)
+            if exchange.start < first or room < self._due or any(trace.path[i].ref in trace.notes for i in exchange):
                 return None
-            shorts = self._shorten(newest, room)
+            shorts = self._shorten(room)
             layout = replace(layout, shorts={**layout.shorts, **shorts})
-        layout, note = self._noted(layout, self.room)
+        # The note is written as if there were room: one that does not fit brings the next cut forward.
+        layout, note = self._noted(layout, self.room, cut=True)
         return (layout, [*shorts.values(), *note]) if self._free(layout) >= 0 else None
 
-    def _cut(self) -> tuple[Layout, list[Record]]:
-        head = self._head()
-        bare = Layout(self.messages, self.history, self.trace.path, head, len(self.history), "", {}, {})
-        room = self._free(bare) - BRIDGE
+    def _cut(self) -> Decision:
+        self.past.catch_up(self.trace)
+        bare = Layout(
+            self.messages, self.history, self.trace.path, self._head, len(self.history), "", {}, self.trace.briefs
+        )
+        room = self._free(bare) - BRIDGE_TOKENS
+        if not self._exchange or room < 0:
+            raise self._too_small(bare)
         ledger_room = min(LEDGER_SHARE * room, LEDGER_LIMIT) if remembers(self.policy) else 0
         layout = self._with_recent(bare, room, (LEDGER_SHARE + RECENT_SHARE) * room - ledger_room)
-        summary = self._summary(layout, min(ledger_room, self._free(layout) - BRIDGE))
-        layout = replace(layout, ledger=summary.text)
-        layout, note = self._noted(layout, self._free(layout))
-        if self.meter.tokens(layout.size) > self.room:
+        ledger_room = min(ledger_room, self._free(layout) - BRIDGE_TOKENS)
+        text, kept, left_out = compile_ledger(layout, self._recaller, self.policy, self.meter, ledger_room)
+        layout = replace(layout, ledger=text)
+        layout, note = self._noted(layout, self._free(layout), cut=True)
+        before, after = (round(self.meter.tokens(size)) for size in (self.history.size, layout.size))
+        if after > self.room:
             raise self._too_small(bare)
-        cut = Cut(
-            ref=self.trace.next_ref("cut"),
-            first=layout.steps[layout.first].ref,
-            ledger=summary.text,
-            policy=type(self.policy).__name__,
-            kept=list(summary.kept),
-            left_out=summary.left_out,
-            tokens_before=round(self.meter.tokens(self.history.size)),
-            tokens_after=round(self.meter.tokens(layout.size)),
-        )
+        first, ref = layout.steps[layout.first].ref, self.trace.next_ref("cut")
+        cut = Cut(ref, first, text, self._policy_name, round(self.room), kept, left_out, before, after)
         return layout, [cut, *layout.shorts.values(), *note]
 
     def _with_recent(self, bare: Layout, room: float, wanted: float) -> Layout:
-        """The newest step in any case, and as many whole exchanges before it as `wanted` tokens hold."""
-        newest = self._newest_group(bare.head)
-        if not newest or room < 0:
-            raise self._too_small(bare)
-        layout = replace(bare, first=newest.start, shorts=self._shorten(newest, min(self._due(newest), room)))
-        spent, first = sum(self._tokens(layout, i) for i in newest), newest.start
-        for i in range(newest.start - 1, bare.head - 1, -1):
+        """The newest exchange in any case, and as many whole ones before it as `wanted` tokens hold."""
+        first = self._exchange.start
+        layout = replace(bare, first=first, shorts=self._shorten(min(self._due, EXCHANGE_SHARE * room)))
+        spent = sum(self._tokens(layout, i) for i in self._exchange)
+        for i in reversed(range(bare.head, first)):
             spent += self._tokens(bare, i)
             if spent > wanted:
                 break
@@ -105,72 +119,59 @@ class Window:
                 first = i
         return replace(layout, first=first)
 
-    def _summary(self, layout: Layout, room: float) -> Summary:
-        gone = [step for step in (*self.trace.order[:8], layout.steps[layout.head]) if step.ref not in layout.whole]
-        if layout.first == layout.head or not remembers(self.policy):
-            return Summary()
-        span = gone[0], layout.steps[layout.first - 1]
-        shown = Shown(layout.task_text(), layout.recent_text(), layout.whole, span)
-        return summarise(self.past, self.policy, shown, self.meter, room)
-
-    def _noted(self, layout: Layout, free: float) -> tuple[Layout, list[Note]]:
-        """The layout with a note on its newest step, if one is called for, in at most `free` tokens."""
-        newest = layout.steps[-1]
-        if newest.role == "assistant" or newest.ref in layout.notes or not remembers(self.policy):
-            return layout, []
-        exchange = list(self._since_reply(layout))[::-1]
-        first = min(self.past.positions[step.ref] for step in layout.steps[layout.first :])
-        view = notes.View(lambda: layout.plain_text, layout.whole, first)
-        opened = notes.opened(exchange, self.trace.id, view, self._step, self.meter, min(self.room, 3 * free))
-        limit = min(notes.RECALL_SHARE * self.room + self.meter.count(notes.note_text(opened, [])), free - 1)
-        recalled: list[notes.Passage] = []
-        for passage in notes.recalled(exchange, self.past, view):
-            if self.meter.count(notes.note_text(opened, [*recalled, passage])) > limit:
-                break
-            recalled.append(passage)
-        text = notes.note_text(opened, recalled)
-        if not (opened or recalled) or self.meter.count(text) > free - 1:
-            return layout, []
-        note = Note(self.trace.next_ref("note"), newest.ref, text, [passage.ref for passage in opened + recalled])
-        return replace(layout, notes={**layout.notes, newest.ref: note}), [note]
-
-    def _shorten(self, group: range, room: float) -> dict[str, Short]:
-        steps = [self.trace.path[i] for i in group]
-        texts = [self.history.turns[i].size._replace(media=0, messages=0) for i in group]
-        fixed = self.meter.tokens(total(self.history.turns[i].size for i in group)) - self.meter.tokens(total(texts))
-        sizes = [self.meter.tokens(size) for size in texts]
+    def _shorten(self, room: float) -> dict[str, Short]:
+        """Short forms of those steps of the newest exchange that need one, for it to fit in `room` tokens."""
+        steps, whole = zip(*((self.trace.path[i], self.history.turns[i].size) for i in self._exchange), strict=True)
+        sizes = [self.meter.tokens(size._replace(media=0, messages=0)) for size in whole]
+        room -= self.meter.tokens(total(whole)) - sum(sizes)
+        shares = fair_shares(sizes, room)
+        if len(steps) == 2:  # the model has yet to read the newest step, and wrote the other itself
+            newest = max(shares[1], min(sizes[1], OVERSIZED * self.room, room - STUB_TOKENS))
+            shares = [room - newest, newest]
         asks = self.past.ledger.asks
         focus = set(terms(f"{steps[0].full_text[:1000]} {asks[-1].text[:400] if asks else ''}"))
         return {
-            step.ref: shorten(step, focus, self.meter, max(share, SHORTEST))
-            for step, size, share in zip(steps, sizes, fair_shares(sizes, room - fixed), strict=True)
-            if size > max(share, SHORTEST)
+            step.ref: shorten(step, focus, self.meter, max(share, STUB_TOKENS))
+            for step, size, share in zip(steps, sizes, shares, strict=True)
+            if size > max(share, STUB_TOKENS) + 1
         }
 
-    def _due(self, group: range) -> float:
-        """The room that steps are owed, even at the ledger's cost: ordinary ones whole, oversized ones in part."""
-        return sum(min(self.meter.tokens(self.history.turns[i].size), OVERSIZED * self.room) for i in group) + 1
+    def _noted(self, layout: Layout, free: float, *, cut: bool) -> Decision:
+        writer = NoteWriter(self._recaller, self.meter, self.room, self.archive)
+        note = writer.write(layout, free - 1, cut=cut) if remembers(self.policy) else None
+        return (replace(layout, notes={**layout.notes, note.step: note}), [note]) if note else (layout, [])
 
+    @cached_property
     def _head(self) -> int:
         """The whole opening, unless it leaves too little room: then the user's first message stands for the task."""
         opening = total(turn.size for turn in self.history.turns[: self.history.head])
         return self.history.head if self.meter.tokens(opening) < self.room / 2 else self.history.asked
 
-    def _newest_group(self, head: int) -> range:
-        """The newest message; for a tool result, also its call and the call's other results."""
-        start = len(self.history) - 1
-        while start > head and self.trace.path[start].role == "tool":
-            start -= 1
-        return range(max(start, head), len(self.history))
+    @cached_property
+    def _exchange(self) -> range:
+        """The agent's latest message and what came after it. A tool's result is never parted from its call."""
+        end, unanswered = len(self.history), 0
+        for start in reversed(range(self._head, end)):
+            role = self.trace.path[start].role
+            if role == "assistant" or (start == self._head and self.trace.path[-1].role == "tool"):
+                return range(start, end)
+            unanswered += role != "tool"
+            if unanswered > UNANSWERED:
+                break
+        return range(max(end - 1, self._head), end)
 
-    def _since_reply(self, layout: Layout) -> Iterator[Step]:
-        for i in range(len(layout.steps) - 1, max(layout.first - 2, layout.head - 1), -1):
-            yield layout.steps[i]
-            if layout.steps[i].role == "assistant":
-                return
+    @cached_property
+    def _due(self) -> float:
+        """The room that the newest exchange is owed: its ordinary steps whole, and its oversized ones in part."""
+        return sum(min(self.meter.tokens(self.history.turns[i].size), OVERSIZED * self.room) for i in self._exchange)
 
-    def _step(self, ref: str) -> Step | None:
-        return self.trace.steps.get(ref) or self.find(ref)
+    @property
+    def _recaller(self) -> Recaller:
+        return Recaller(self.trace, self.past, self.search, getattr(self.policy, "by_meaning_alone", False))
+
+    @property
+    def _policy_name(self) -> str:
+        return type(self.policy).__name__
 
     def _tokens(self, layout: Layout, index: int) -> float:
         return self.meter.tokens(layout.size_of(index))

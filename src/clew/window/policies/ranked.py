@@ -15,6 +15,7 @@ FOCUS = 2000  # characters from the start of the task and from the end of the re
 LINE_OVERHEAD, REF_OVERHEAD = 5, 18  # characters that the ledger adds around a line, and for citing a step
 LEAST_WORTH = 0.00015  # use shown for each character; a line under this costs more than it is likely to save
 NOTABLE = 1.5  # the score of a statement that earns a place beyond the prose's share
+NEAREST = 20  # passages nearest in meaning, whose steps count as bearing on the latest ones
 REPEATS = 0.7  # share of a statement's terms that, if already shown, make it a repetition
 
 
@@ -36,7 +37,8 @@ class Ranked:
 
 def _conclusions(scene: Scene) -> Iterator[Choice]:
     focus = {"the task": set(terms(scene.task[:FOCUS])), "the latest steps": set(terms(scene.recent[-FOCUS:]))}
-    choices = [_judge(item, focus, scene) for item in scene.observations if item.terms]
+    near = {item.ref: score / scene.nearest[0][1] for item, score in reversed(scene.nearest[:NEAREST]) if score > 0}
+    choices = [_judge(item, focus, near.get(item.ref, 0), scene) for item in scene.observations if item.terms]
     shown: list[frozenset[str]] = []
     for choice in sorted(choices, key=lambda choice: -choice.score):
         about = choice.observation.terms
@@ -45,10 +47,11 @@ def _conclusions(scene: Scene) -> Iterator[Choice]:
             yield choice
 
 
-def _judge(item: Observation, focus: dict[str, set[str]], scene: Scene) -> Choice:
+def _judge(item: Observation, focus: dict[str, set[str]], nearness: float, scene: Scene) -> Choice:
     rarities = {term: scene.rarity(term) for term in item.terms}
     whole = math.fsum(rarities.values())
     bearing = {name: math.fsum(rarities[term] for term in item.terms & words) / whole for name, words in focus.items()}
+    bearing["the latest steps"] = max(bearing["the latest steps"], nearness / 2)
     use = min(math.fsum(scene.use.get(name, 0) for name in item.names), 2) / 4
     age = scene.position - item.position
     score = item.weight * (0.5 + sum(bearing.values()) + use) / math.sqrt(1 + 3 * age / HALF_LIFE)

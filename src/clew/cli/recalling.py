@@ -1,0 +1,66 @@
+"""`clew recall` and `clew sync`."""
+
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from clew.cli.options import Flag, Json
+from clew.cli.output import print_json, printable
+from clew.memory import Memory
+from clew.recall.hits import Hit
+
+LINES_SHOWN = 8  # of a passage; an opened step or an episode is shown whole
+
+
+def recall(
+    *query: str,
+    k: Annotated[int, Parameter(name=["-k"])] = 10,
+    deep: Flag = False,
+    run: str | None = None,
+    kind: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    json: Json = False,
+) -> None:
+    """Find the steps of any run that answer a question.
+
+    Args:
+        query: A question or some words. Dates, refs and "step 124" are understood.
+        k: How many hits.
+        deep: Rerank with a cross-encoder: slower, and a little better.
+        run: Search this run alone.
+        kind: `user`, `agent`, `call`, `tool` or `system` passages alone; or `episode`, for whole runs.
+        since: The earliest day or time, such as 2025-03-01.
+        until: The last day or time.
+    """
+    with Memory() as memory:
+        hits = memory.recall(" ".join(query), k, deep=deep, run=run, kind=kind, since=since, until=until)
+    if json:
+        print_json(hits)
+    else:
+        print(printable("\n\n".join(map(_shown, hits))) or "Nothing found. `clew runs` shows what there is to search.")
+
+
+def sync(*, json: Json = False) -> None:
+    """Complete the indexes, downloading the encoder and the reranker if need be."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bars = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    with Memory() as memory, bars:
+        bar = bars.add_task("Indexing", total=None)
+        coverage = memory.sync(progress=lambda now: bars.update(bar, total=now.passages, completed=now.embedded))
+    if json:
+        print_json(coverage._asdict())
+    else:
+        share = f" ({coverage.embedded * 100 // coverage.passages}%)" if coverage.passages else ""
+        print(f"{coverage.passages:,} passages can be found by words, and {coverage.embedded:,}{share} by meaning.")
+
+
+def _shown(hit: Hit) -> str:
+    lines = hit.text.splitlines()
+    shown = lines if hit.kind == "episode" or hit.score == 1 else lines[:LINES_SHOWN]
+    superseded = f"  superseded by {hit.superseded_by}" if hit.superseded_by else ""
+    heading = f"{hit.ref}  {hit.kind}  {hit.time[:16].replace('T', ' ')}  score {hit.score:.2f}{superseded}"
+    return "\n".join([heading, *(f"    {line}" for line in shown + ["…"] * (len(lines) > len(shown)))])

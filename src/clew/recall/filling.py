@@ -1,0 +1,128 @@
+"""Filling in the indexes behind the writer: at once for `sync`, and otherwise in the pauses between requests."""
+
+import atexit
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from clew.errors import ClewError
+from clew.recall.archive import Archive
+from clew.recall.loading import Models
+from clew.recall.search import Search
+from clew.trace.traces import Traces
+
+if TYPE_CHECKING:
+    from clew.models.encoders import Encoder
+    from clew.recall.indexes import Indexes
+
+BATCH = 16  # passages: a third of a second, which is how long stopping may take
+IDLE_SECONDS = 0.5  # without a request, after which the model is taken to be thinking
+POLL_SECONDS = 20  # between looks for what other processes wrote
+logger = logging.getLogger("clew")
+
+
+class Coverage(NamedTuple):
+    passages: int
+    embedded: int
+
+
+def complete(search: Search, vectors: bool, progress: Callable[[Coverage], object]) -> Coverage:
+    search.archive.catch_up()
+    coverage = Coverage(search.archive.use(lambda indexes: len(indexes.table)), 0)
+
+    def embed(encoder: "Encoder") -> None:
+        nonlocal coverage
+        for coverage in embedding(search.archive, encoder):
+            progress(coverage)
+
+    if vectors:
+        search.models.encoder.use(embed, download=True)
+        search.models.reranker.use(id, download=True, quietly=True)  # fetched now, so that recall never has to
+    return coverage
+
+
+def embedding(archive: Archive, encoder: "Encoder") -> Iterator[Coverage]:
+    """Give each passage its vector, newest first, reporting before each batch and at the end."""
+
+    def missing(indexes: "Indexes") -> tuple["Indexes", int, list[int]]:
+        done = indexes.vectors(encoder.name).scales(len(indexes.table))
+        waiting = [] if done.all() else [row for row in indexes.table.newest_first(len(done)) if not done[row]]
+        return indexes, len(done), waiting
+
+    indexes, count, waiting = archive.use(missing)
+    for start in range(0, len(waiting), BATCH):
+        yield Coverage(count, count - len(waiting) + start)
+        rows = waiting[start : start + BATCH]
+        found = archive.use(lambda now: now.table.get(rows) if now is indexes else {})  # noqa: B023 - called at once
+        if not found:
+            return  # the cache was cleared, and rows are numbered anew
+        vectors = encoder.passages([passage.spoken for passage in found.values()])
+        archive.use(lambda _: indexes.vectors(encoder.name).put(list(found), vectors))  # noqa: B023
+    yield Coverage(count, count)
+
+
+class Filler:
+    """A thread that starts with the first request and ends with the Memory."""
+
+    def __init__(self, traces: Traces, models: Models) -> None:
+        self._traces = traces
+        self._models = models
+        self._last_request = 0.0
+        self._thread: threading.Thread | None = None
+        self._starting = threading.Lock()
+        self._stopping = threading.Event()
+
+    def note_request(self) -> None:
+        self._last_request = time.monotonic()
+        with self._starting:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work, name="clew-indexes", daemon=True)
+                self._stopping.clear()
+                self._thread.start()
+                atexit.register(self.stop)  # native code that is cut off as Python exits can crash it
+
+    def stop(self) -> None:
+        with self._starting:
+            if self._thread:
+                self._stopping.set()
+                self._thread.join()
+                self._thread = None
+                atexit.unregister(self.stop)
+
+    def _work(self) -> None:
+        if sys.platform == "linux":  # elsewhere the call would lower the whole process
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+        with closing(Archive(self._traces)) as archive:
+            served, looked = 0.0, 0.0
+            while self._pause(IDLE_SECONDS):
+                if served != self._last_request or time.monotonic() - looked > POLL_SECONDS:
+                    served, looked = self._last_request, time.monotonic()
+                    try:
+                        while not archive.catch_up(quick=True) and self._pause(IDLE_SECONDS / 10):
+                            pass
+                        self._models.encoder.use(lambda encoder: self._embed(archive, encoder), quietly=True)
+                    except ClewError as error:
+                        logger.warning("indexing in the background has stopped: %s", error)
+                        return
+
+    def _embed(self, archive: Archive, encoder: "Encoder") -> None:
+        began = time.monotonic()
+        for _ in embedding(archive, encoder):
+            # A long backlog is set aside now and then, so that steps which came meanwhile go first.
+            overtaken = self._last_request > began and time.monotonic() - began > POLL_SECONDS
+            if overtaken or not self._pause(0):
+                return
+
+    def _pause(self, least: float) -> bool:
+        """Wait that long, and then until no request is under way. False if the Memory closed instead."""
+        while not self._stopping.wait(least):
+            least = self._last_request + IDLE_SECONDS - time.monotonic()
+            if least <= 0:
+                return True
+        return False

@@ -1,0 +1,55 @@
+"""What recall returns."""
+
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clew.ledger.observation import Kind, Observation
+from clew.ledger.prose import plain_sentences, statements
+from clew.ledger.revisions import Revisions
+from clew.recall.ranking import Ranked
+
+COMPARED = 20  # first hits, among which revisions are looked for
+
+
+class Hit(Struct, frozen=True):
+    ref: str
+    text: str
+    score: float  # about the chance that it is what was asked for
+    kind: str
+    time: str
+    superseded_by: str | None = None
+
+
+def as_hits(ranked: list[Ranked]) -> list[Hit]:
+    """In order of rank, except that a passage never stands before one that revises it."""
+    hits = [
+        Hit(item.passage.ref, item.passage.text, round(item.chance, 4), item.passage.kind, _iso(item.passage.time))
+        for item in ranked
+    ]
+    for old, new in _revised(ranked[:COMPARED]).items():
+        at, newer_at = ([hit.ref for hit in hits].index(ref) for ref in (old, new))
+        hits[at] = replace(hits[at], superseded_by=new)
+        if at < newer_at:
+            hits.insert(at, replace(hits.pop(newer_at), score=hits[at].score))
+    return hits
+
+
+def _revised(ranked: list[Ranked]) -> dict[str, str]:
+    revisions = Revisions()
+    prose = [item.passage for item in ranked if item.passage.kind in ("user", "agent")]
+    for position, passage in enumerate(sorted(prose, key=lambda passage: (passage.time, passage.step))):
+        said = list(plain_sentences(passage.text))
+        kinds: dict[int, Kind] = dict.fromkeys(range(len(said)), "ask")
+        if passage.kind == "agent":
+            kinds = {i: statement.kind for i, statement in statements(said)}
+        for i, (before, sentence) in enumerate(pairwise(["", *said])):
+            if i in kinds:
+                revisions.add(Observation(kinds[i], sentence, passage.ref, position, frozenset()), sentence, before)
+    return {old.ref: revisions.current(old).ref for old in revisions.successor}
+
+
+def _iso(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).astimezone().isoformat()

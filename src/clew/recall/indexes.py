@@ -1,0 +1,128 @@
+"""The store's table, word index and vectors together: keeping them up with the traces, and matching a query."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from clew.recall.passages import Passage, Place, Scored
+from clew.recall.query import Filter, Query, read_query
+from clew.recall.ranking import SHORTLIST, TOLD_WITHIN, Matches
+from clew.recall.table import Table
+from clew.recall.vectors import Floats, Vectors
+from clew.recall.word_index import WordIndex
+from clew.trace.log import Log
+from clew.trace.store import Store
+
+COPIES = 4  # of one text in a shortlist; a prompt that every run repeats would otherwise fill it
+FETCHES = (SHORTLIST + 50, 12 * SHORTLIST)  # the second is for when copies or ties spoil the first
+Rows = list[tuple[int, float]]
+
+
+class Stale(Exception):
+    """The indexes hold steps that the traces no longer do."""
+
+
+class Indexes:
+    """Made, and written to, under the index's lock."""
+
+    def __init__(self, store: Store, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self._store = store
+        self.table = Table(folder / "passages.sqlite")
+        self.folder = folder / self.table.generation
+        self.words = WordIndex(self.folder / "words")
+        self._vectors: dict[str, Vectors] = {}
+
+    def vectors(self, encoder: str) -> Vectors:
+        return self._vectors.get(encoder) or self._vectors.setdefault(encoder, Vectors(self.folder, encoder))
+
+    def unread(self, sizes: dict[str, int], but_runs: Collection[str]) -> list[str]:
+        """The runs whose traces have grown beyond what is in the table."""
+        offsets = self.table.offsets()
+        for run, offset in offsets.items():
+            if offset > sizes.get(run, 0) and not _has(self._store.trace_file(run), offset):
+                raise Stale(f"the trace of {run} was deleted or shortened")
+        return [run for run, size in sizes.items() if size > offsets.get(run, 0) and run not in but_runs]
+
+    def take_in(self, runs: list[str], budget: float) -> bool:
+        """Index about `budget` bytes of these runs, and say whether that was all."""
+        offsets = self.table.offsets()
+        for run in runs:
+            if budget > 0:
+                log = Log(self._store.trace_file(run), start := offsets.get(run, 0))
+                self.table.take_in(run, log, start + budget)
+                budget -= log.offset - start
+        self.words.reload()
+        if len(self.words) > len(self.table):
+            raise Stale("the word index is ahead of its table")
+        if len(self.words) < len(self.table):
+            self.words.add(self.table.since(len(self.words)))
+        return budget > 0
+
+    def read(self, text: str) -> Query:
+        return read_query(text, self.words.holders, len(self.words), self.table.speakers(), self.table.latest_time())
+
+    def match(self, query: Query, within: Filter, encoded: tuple[str, Floats] | None, *, words: bool = True) -> Matches:
+        """`encoded` is an encoder's name and its vector for the query."""
+        scales = self.vectors(encoded[0]).scales(len(self.table)) if encoded else np.zeros(0, np.float32)
+        seen: dict[Passage, int] = {}
+
+        def get(rows: Collection[int]) -> dict[int, Passage]:
+            found = self.table.get(rows)
+            seen.update({passage: row for row, passage in found.items()})
+            return found
+
+        def firsts(places: set[Place]) -> Collection[Passage]:
+            return get(self.table.firsts(places, within)).values()
+
+        by_words = _shortlist(partial(self.words.search, query.weights, within), get) if words else []
+        if words and query.period and len(by_words) == SHORTLIST:  # matches from the days named may lie further down
+            since, until = query.period.start, query.period.end + TOLD_WITHIN
+            dated = replace(within, since=max(since, within.since or since), until=min(until, within.until or until))
+            by_words += _shortlist(partial(self.words.search, query.weights, dated), get)
+        by_meaning = _shortlist(self._nearest(*encoded, scales, within), get) if encoded else []
+
+        def is_embedded(passage: Passage) -> bool:
+            return passage not in seen or (seen[passage] < len(scales) and bool(scales[seen[passage]]))
+
+        return Matches(list(dict(by_words).items()), by_meaning, firsts, is_embedded)
+
+    def _nearest(self, encoder: str, vector: Floats, scales: Floats, within: Filter) -> Callable[[int], Rows]:
+        allowed = None
+        if replace(within, but_runs=()) != Filter():
+            allowed = self.table.rows(within)
+        elif within.but_runs:  # far fewer rows are barred than allowed
+            scales = scales.copy()
+            scales[[row for row in self.table.rows(Filter(runs=within.but_runs)) if row < len(scales)]] = 0
+        rows, scores = self.vectors(encoder).likeness(vector, scales, allowed)
+
+        def top(limit: int) -> Rows:
+            best = np.argpartition(scores, -limit)[-limit:] if len(scores) > limit else np.arange(len(scores))
+            return list(zip(rows[best].tolist(), scores[best].tolist(), strict=True))
+
+        return top
+
+
+def _shortlist(search: Callable[[int], Rows], get: Callable[[Collection[int]], dict[int, Passage]]) -> Scored:
+    """The best passages, in an order that does not depend on the order in which they were indexed."""
+    for limit in FETCHES:
+        scores = {row: round(score, 3) for row, score in search(limit)}
+        scored = [(passage, scores[row]) for row, passage in get(scores).items()]
+        scored.sort(key=lambda pair: (-pair[1], -pair[0].time, pair[0]))
+        copies: Counter[str] = Counter()
+        kept = []
+        for passage, score in scored:
+            copies[passage.text] += 1
+            if copies[passage.text] <= COPIES:
+                kept.append((passage, score))
+        if len(scored) < limit or (len(kept) > SHORTLIST and kept[SHORTLIST - 1][1] > scored[-1][1]):
+            break
+    return kept[:SHORTLIST]
+
+
+def _has(file: Path, length: int) -> bool:
+    return file.exists() and file.stat().st_size >= length

@@ -1,0 +1,90 @@
+"""What a query asks for, and the limits put on a search."""
+
+import math
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from clew.errors import ClewError
+from clew.recall.dates import Period, period_in
+from clew.recall.passages import KINDS
+from clew.words import terms
+
+QUERY_LENGTH = 8000  # characters that are read
+MOST_TERMS = 32  # of a long query, the rarest
+UNKNOWN_TERM_WEIGHT = 0.3  # a term that nothing holds is more often a paraphrase than a new subject
+_ASKS_WHEN = re.compile(r"\s*(when|how long|(in |on )?(what|which) (year|month|day|date|time))\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    weights: dict[str, float]  # of its terms, by rarity; none is unknown to the corpus
+    unknown: float  # the weight of those that are
+    speakers: frozenset[str]  # that it names
+    period: Period | None
+    asks_when: bool
+
+    @property
+    def mass(self) -> float:
+        """The BM25 score of an ordinary passage that holds each term once."""
+        return math.fsum(self.weights.values()) + UNKNOWN_TERM_WEIGHT * self.unknown
+
+    def coverage(self, text: str, *, strict: bool = False) -> float:
+        """The share of the query that a text holds, with rare terms counting more."""
+        held = math.fsum(self.weights[term] for term in self.weights.keys() & terms(text))
+        return held and held / (math.fsum(self.weights.values()) + self.unknown if strict else self.mass)
+
+
+@dataclass(frozen=True)
+class Filter:
+    runs: Collection[str] = ()  # any, if empty
+    but_runs: Collection[str] = ()
+    kinds: Collection[str] = ()
+    since: int | None = None
+    until: int | None = None  # not included
+
+
+def checked_filter(run: str | None, kind: str | None, since: date | str | None, until: date | str | None) -> Filter:
+    if kind not in (None, "episode", *KINDS):
+        raise ClewError(f"there is no kind {kind!r}; use {', '.join(KINDS)} or episode")
+    kinds = [kind] if kind in KINDS else []
+    return Filter(tuple([run] if run else []), (), tuple(kinds), _span(since)[0], _span(until)[1])
+
+
+def _span(moment: date | str | None) -> tuple[int | None, int | None]:
+    """The first second of a day, a month or a time, and the one after its last."""
+    if moment is None:
+        return None, None
+    text = str(moment).strip()
+    try:
+        second = int(datetime.fromisoformat(text).timestamp())
+    except (ValueError, OverflowError, OSError):
+        second = None
+    if second is not None and ":" in text:
+        return second, second + 1
+    if period := period_in(f"in {text}", date.today(), date.today()):
+        return period
+    raise ClewError(f"{text!r} is not a date; write it like 2025-03-01, 2025-03-01T14:00 or yesterday")
+
+
+def rarity(holders: int, passages: int) -> float:
+    return math.log(1 + (passages - holders + 0.5) / (holders + 0.5))
+
+
+def read_query(
+    text: str, holders: Callable[[str], int], passages: int, speakers: Collection[str], latest: int
+) -> Query:
+    """Read a query against a corpus: how many passages hold a term, how many there are, and who speaks until when."""
+    text = text[:QUERY_LENGTH]
+    asked = dict.fromkeys(terms(text))
+    named = frozenset(speaker for speaker in speakers if (parts := terms(speaker)) and parts[0] in asked)
+    # People seldom say their own name, so as a word it would find what others said to them.
+    searched = [term for term in asked if not any(term in terms(speaker) for speaker in named)] or list(asked)
+    counts = {term: holders(term) for term in searched}
+    known = sorted(filter(counts.get, counts), key=lambda term: (counts[term], term))[:MOST_TERMS]
+    unknown = rarity(0, passages) * sum(not count for count in counts.values())
+    period = period_in(text, date.fromtimestamp(max(latest, 0)), date.today())
+    weights = {term: rarity(counts[term], passages) for term in known}
+    return Query(text, weights, unknown, named, period, _ASKS_WHEN.match(text) is not None)

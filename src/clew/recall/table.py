@@ -1,0 +1,114 @@
+"""Every passage of the store, in numbered rows. The word index and the vectors follow these numbers."""
+
+import json
+import secrets
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from clew.recall.passages import Passage, Place, passages
+from clew.recall.query import Filter
+from clew.trace.log import Log
+from clew.trace.step import Step
+
+_SCHEMA = """
+    pragma journal_mode = wal;
+    pragma synchronous = off;
+    create table if not exists generation (name text);
+    create table if not exists runs (id text primary key, read integer) without rowid;
+    create table if not exists speakers (name text primary key) without rowid;
+    create table if not exists passages (
+        row integer primary key, run text, step integer, piece integer, kind text, speaker text, time integer, text text
+    );
+    create index if not exists by_step on passages (run, step, piece, kind, time);
+    create index if not exists by_time on passages (time, kind, run);
+"""
+_COLUMNS = "run, step, piece, kind, speaker, time, text"
+
+
+class Table:
+    """Rows count from 0 with no gaps, and are only ever appended. Writers hold the index's lock."""
+
+    def __init__(self, path: Path) -> None:
+        self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
+        self._db.executescript(_SCHEMA)
+        with self._db:
+            new = secrets.token_hex(4)
+            self._db.execute("insert into generation select ? where not exists (select * from generation)", (new,))
+        # A rebuilt table numbers its rows anew, so what follows the numbers is kept under this name.
+        self.generation: str = self._one("select name from generation")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def __len__(self) -> int:
+        return int(self._one("select coalesce(max(row) + 1, 0) from passages"))
+
+    def offsets(self) -> dict[str, int]:
+        """How much of each run's trace has been read."""
+        return dict(self._db.execute("select id, read from runs"))
+
+    def speakers(self) -> list[str]:
+        return [name for (name,) in self._db.execute("select name from speakers")]
+
+    def latest_time(self) -> int:
+        return int(self._one("select coalesce(max(time), 0) from passages"))
+
+    def take_in(self, run: str, log: Log, until: float) -> None:
+        """Add the steps that the log has not yielded yet, stopping once it is past an offset."""
+        new: list[Passage] = []
+        for record in log.read():
+            new += passages(record) if isinstance(record, Step) else []
+            if log.offset >= until:
+                break
+        rows = [(row, *passage) for row, passage in enumerate(new, len(self))]
+        with self._db:
+            self._db.executemany("insert into passages values (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany("insert or ignore into speakers values (?)", {(p.speaker,) for p in new if p.speaker})
+            self._db.execute("replace into runs values (?, ?)", (run, log.offset))
+
+    def since(self, row: int) -> Iterator[tuple[int, Passage]]:
+        for found in self._db.execute(f"select row, {_COLUMNS} from passages where row >= ?", (row,)):
+            yield found[0], Passage(*found[1:])
+
+    def get(self, rows: Iterable[int]) -> dict[int, Passage]:
+        query = f"select row, {_COLUMNS} from passages where row in (select value from json_each(?))"
+        return {found[0]: Passage(*found[1:]) for found in self._db.execute(query, (json.dumps(list(rows)),))}
+
+    def firsts(self, places: Iterable[Place], within: Filter) -> list[int]:
+        where, values = _where(within)
+        query = f"select row from passages indexed by by_step where run = ? and step = ? and {where} limit 1"
+        return [row for place in places for (row,) in self._db.execute(query, (*place, *values))]
+
+    def rows(self, within: Filter) -> list[int]:
+        where, values = _where(within)
+        return [row for (row,) in self._db.execute(f"select row from passages where {where}", values)]
+
+    def newest_first(self, count: int) -> list[int]:
+        """The first `count` rows, by the time of their steps."""
+        query = "select row from passages indexed by by_time where row < ? order by time desc, row desc"
+        return [row for (row,) in self._db.execute(query, (count,))]
+
+    def task(self, run: str) -> str:
+        """The user's first message."""
+        first = "select step from passages where run = ?1 and kind = 'user' order by step limit 1"
+        query = f"select text from passages where run = ?1 and step = ({first}) order by piece"
+        return "\n".join(text for (text,) in self._db.execute(query, (run,)))
+
+    def _one(self, query: str) -> Any:
+        return self._db.execute(query).fetchone()[0]
+
+
+def _where(within: Filter) -> tuple[str, list[object]]:
+    conditions: list[str] = ["1"]
+    values: list[object] = []
+    for condition, members in (("run in", within.runs), ("run not in", within.but_runs), ("kind in", within.kinds)):
+        if members:
+            conditions.append(f"{condition} ({', '.join('?' * len(members))})")
+            values += members
+    for condition, time in (("time >= ?", within.since), ("time < ?", within.until)):
+        if time is not None:
+            conditions.append(condition)
+            values.append(time)
+    return " and ".join(conditions), values

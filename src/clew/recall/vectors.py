@@ -1,0 +1,70 @@
+"""One encoder's vectors for the table's rows, in int8, searched exhaustively."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numkong
+import numpy as np
+from numpy.typing import NDArray
+
+from clew.trace.history import digest
+
+Floats = NDArray[np.float32]
+ROWS_PER_THREAD = 200_000  # a scan is bound by memory's speed, and below this a thread costs more than it saves
+
+
+class Vectors:
+    """Two files that are written in place, in any order: the codes, and a scale that is 0 for a row with none."""
+
+    def __init__(self, folder: Path, encoder: str) -> None:
+        self._codes = folder / f"{digest(encoder)}.codes"
+        self._scales = folder / f"{digest(encoder)}.scales"
+        self._mapped: NDArray[np.int8] = np.zeros(0, np.int8)
+
+    def scales(self, rows: int) -> Floats:
+        scales = np.zeros(rows, np.float32)
+        if self._scales.exists():
+            stored = np.fromfile(self._scales, np.float32, rows)
+            scales[: len(stored)] = stored
+        return scales
+
+    def put(self, rows: Sequence[int], vectors: Floats) -> None:
+        scales = (np.maximum(np.abs(vectors).max(axis=1), 1e-9) / 127).astype(np.float32)
+        codes = np.rint(vectors / scales[:, None]).astype(np.int8)
+        for path, values in ((self._codes, codes), (self._scales, scales)):  # the scale last: it marks the row as done
+            path.touch()
+            with path.open("r+b") as file:
+                for row, value in zip(rows, values, strict=True):
+                    file.seek(row * value.nbytes)
+                    file.write(value.tobytes())
+
+    def likeness(self, query: Floats, scales: Floats, rows: Sequence[int] | None) -> tuple[NDArray[np.intp], Floats]:
+        """Those of `rows` (or of all) that have a scale, and the standard score of each one's cosine to the query."""
+        chosen = np.flatnonzero(scales) if rows is None else np.array([r for r in rows if r < len(scales)], np.intp)
+        chosen = chosen if rows is None else chosen[scales[chosen] > 0]
+        if not len(chosen):
+            return chosen, np.zeros(0, np.float32)
+        matrix = self._matrix(int(chosen.max()) + 1, len(query))
+        code = np.rint(query * (127 / max(np.abs(query).max(), 1e-9))).astype(np.int8)
+        products = _products(matrix[chosen], code) if len(chosen) < len(matrix) / 4 else _products(matrix, code)[chosen]
+        cosines = products * scales[chosen]
+        mean, spread = cosines.mean(dtype=np.float64), cosines.std(dtype=np.float64)
+        return chosen, ((cosines - mean) / spread if spread else np.ones_like(cosines)).astype(np.float32)
+
+    def _matrix(self, rows: int, width: int) -> NDArray[np.int8]:
+        if len(self._mapped) < rows * width:
+            self._mapped = np.memmap(self._codes, np.int8, "r")
+        return self._mapped[: rows * width].reshape(rows, width)
+
+
+def _products(matrix: NDArray[np.int8], code: NDArray[np.int8]) -> Floats:
+    def scan(part: NDArray[np.int8]) -> Floats:
+        return np.asarray(numkong.cdist(part, code[None], metric="dot", out_dtype="float32")).ravel()
+
+    threads = min(len(matrix) // ROWS_PER_THREAD, os.cpu_count() or 1)
+    if threads < 2:
+        return scan(matrix)
+    with ThreadPoolExecutor(threads) as pool:
+        return np.concatenate(list(pool.map(scan, np.array_split(matrix, threads))))

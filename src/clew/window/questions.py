@@ -1,0 +1,47 @@
+"""What the newest messages ask of memory."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from clew.ledger.prose import plain_sentences, split_code
+from clew.ledger.voices import evidence, voice
+from clew.trace.step import Step
+from clew.words import terms
+
+AT_ONCE = 3  # the last ones
+SHORT_MESSAGE = 400  # characters; such a message of the user's is a query as it stands
+_LOOKS_BACK = re.compile(
+    r"\b(earlier|previously|recall|remember|remind( me)?|forg[eo]t|what (was|were|did)|which(?= \w+ (was|did))"
+    r"|(I|we|you) (decided?|chose|found|noted|agreed?|said|settled?))\b|之前|记得",
+    re.IGNORECASE,
+)
+
+
+class Question(NamedTuple):
+    text: str
+    direct: bool  # the user put it as a question; the rest are requests, and the agent thinking aloud
+
+
+def questions(exchange: Sequence[Step]) -> list[Question]:
+    return list(dict.fromkeys(_questions(exchange)))[-AT_ONCE:]
+
+
+def _questions(exchange: Sequence[Step]) -> Iterator[Question]:
+    for step in exchange:
+        speaker = voice(step)
+        # A reply that hands over to the user asks them, and not memory.
+        if speaker == "tool" or (speaker == "agent" and voice(exchange[-1]) != "tool"):
+            continue
+        prose = split_code(evidence(step.text))[0].strip()
+        said = list(plain_sentences(prose))
+        open_ended = said if speaker == "user" else said[-2:]  # the agent went on to answer its earlier ones
+        asked = [
+            text for text in said if _LOOKS_BACK.search(text) or (text.endswith(("?", "？")) and text in open_ended)
+        ]
+        found = [Question(text, speaker == "user") for text in asked]
+        if speaker == "user" and len(asked) < len(said) and (len(prose) <= SHORT_MESSAGE or not asked):
+            found.insert(0, Question(prose if len(prose) <= SHORT_MESSAGE else said[0], False))
+        for question in found:
+            if len(terms(_LOOKS_BACK.sub(" ", question.text))) >= (1 if question.direct else 2):
+                yield question

@@ -1,0 +1,138 @@
+"""Bringing back what a question asks about: from this run's cut steps, and from earlier runs."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from itertools import islice
+from typing import TypeVar
+
+from clew.errors import ClewError
+from clew.ledger.episode import Episode
+from clew.recall.hits import as_hits
+from clew.recall.passages import Passage, Scored
+from clew.recall.query import Filter
+from clew.recall.ranking import Matches, Ranked, rank
+from clew.recall.search import Search
+from clew.trace.trace import Trace
+from clew.window.layout import Layout
+from clew.window.page import standing
+from clew.window.past import Past
+from clew.window.questions import Question
+from clew.window.quoting import Quotation, quotation, quote
+from clew.words import clip, squeeze
+
+# A question is about something that was cut if a passage holds this share of it, or the ranker is this sure.
+COVERAGE = {True: 0.34, False: 0.55}  # by whether it is direct
+SURE = 0.2
+NEAR_BEST = {True: 0.01, False: 0.3}  # of the best passage's chance, that the others must reach
+MOST = {True: 16, False: 3}
+STRONG_COVERAGE, STRONG_TERMS, STRONG_HITS = 0.75, 2, 3  # the bar for an earlier run's passage, which nobody sent for
+REVISION_LENGTH = 480  # characters
+BRIEFED_RUNS = 2
+T = TypeVar("T")
+logger = logging.getLogger("clew")
+
+
+@dataclass(frozen=True)
+class Recaller:
+    trace: Trace
+    past: Past
+    search: Search
+    by_meaning_alone: bool
+
+    def from_run(self, question: Question, before: int) -> Iterator[list[Quotation]]:
+        """The steps before a position that answer it, best first, each after the statements that replaced it."""
+        index = self.past.index
+        query = index.read(question.text, before)
+        meaning, is_embedded = self._meaning(question.text, before)
+        if self.by_meaning_alone and meaning:
+            passages = [passage for passage, _ in meaning]
+        else:
+            ranked = rank(query, Matches(index.search(query, before), meaning, index.first_passages, is_embedded))
+            ranked = [item for item in ranked if self.past.positions[item.passage.ref] < before]
+            covered = any(query.coverage(item.passage.text) >= COVERAGE[question.direct] for item in ranked[:5])
+            if not covered and not (question.direct and ranked and ranked[0].chance >= SURE):
+                return
+            passages = [item.passage for item in ranked if item.chance >= NEAR_BEST[question.direct] * ranked[0].chance]
+        yield from map(self._with_revisions, passages[: MOST[question.direct]])
+
+    def nearest(self, text: str, before: int) -> Scored:
+        """The passages before a position that have vectors, nearest in meaning first. Words stand in for `rag`."""
+        found, index = self._meaning(text, before)[0], self.past.index
+        return index.search(index.read(text, before), before) if self.by_meaning_alone and not found else found
+
+    def oldest_in(self, layout: Layout) -> int:
+        """The position of the oldest of the recent steps."""
+        return min(self.past.positions[step.ref] for step in layout.steps[layout.first :])
+
+    def from_archive(self, question: Question) -> list[Quotation]:
+        """Passages of other runs that hold nearly all of a direct question."""
+
+        def look() -> list[Ranked]:
+            if not (within := self.search.earlier(self.trace.lineage)):
+                return []
+            query, matches = self.search.match(question.text, within)
+            ranked = rank(query, matches)[:10] if len(query.weights) >= STRONG_TERMS else []
+            answers = (item for item in ranked if not item.passage.text.endswith(("?", "？")))
+            return [item for item in answers if query.coverage(item.passage.text, strict=True) >= STRONG_COVERAGE]
+
+        strong = (question.direct and _attempt(look)) or []
+        passages = {item.passage.ref: item.passage for item in strong}
+        current = [hit for hit in as_hits(strong) if not hit.superseded_by][:STRONG_HITS]
+        return [self._quoted(passages[hit.ref], ", in another run") for hit in current]
+
+    def brief(self, task: str) -> Iterator[tuple[str, str]]:
+        """The refs and lines of a brief from the earlier runs that are strongly related, the most telling first."""
+
+        def look() -> list[Episode]:
+            within = self.search.earlier(self.trace.lineage)
+            telling = (episode for episode in self.search.related(task, within) if episode.result) if within else ()
+            return list(islice(telling, BRIEFED_RUNS))
+
+        for episode in _attempt(look) or []:
+            for number, (label, line) in enumerate(episode.lines()):
+                heading = "" if number else f"{episode.heading}:\n"
+                yield line.ref, heading + quote(f"{label}: {line.text} [{line.ref}]")
+
+    def _meaning(self, text: str, before: int) -> tuple[Scored, Callable[[Passage], bool]]:
+        if not self.search.archive.has_vectors():
+            return [], bool
+        matches = _attempt(lambda: self.search.match(text, Filter(runs=self.trace.lineage), words=False)[1])
+        if matches is None:
+            return [], bool
+        earlier = [pair for pair in matches.meaning if self.past.positions.get(pair[0].ref, before) < before]
+        return earlier, matches.is_embedded
+
+    def _with_revisions(self, passage: Passage) -> list[Quotation]:
+        ledger, text = self.past.ledger, squeeze(passage.text)
+        said = [item for item in ledger.said_in.get(passage.ref, ()) if item.overlaps(text)]
+        replaced = [item for item in said if item in ledger.revisions.successor]
+        revisions = [
+            quotation(
+                newer.ref,
+                (1, newer.position),
+                "user" if newer.by_user else "agent",
+                clip(newer.text, REVISION_LENGTH),
+                standing(newer, ledger),
+            )
+            for newer in dict.fromkeys(map(ledger.revisions.current, replaced))
+        ]
+        remark = next(filter(None, (standing(item, ledger) for item in replaced or said)), "")
+        return [*revisions, self._quoted(passage, remark)]
+
+    def _quoted(self, passage: Passage, remark: str) -> Quotation:
+        day = date.fromtimestamp(max(passage.time, 0))
+        dated = "" if day == date.today() else f", {day}"
+        position = self.past.positions.get(passage.ref)
+        order = (0, passage.time) if position is None else (1, position)
+        return quotation(passage.ref, order, passage.speaker or passage.kind, passage.text, dated + remark)
+
+
+def _attempt(work: Callable[[], T]) -> T | None:
+    """The store's indexes only add to a window, so their failure costs a warning and no more."""
+    try:
+        return work()
+    except (ClewError, OSError) as error:
+        logger.warning("earlier runs could not be searched: %s", error)
+        return None
