@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from clew.formats.files import Recording
 from clew.formats.openai import read_message, tools_size
 from clew.formats.reader import Reader
+from clew.formats.recording import Recording
 from clew.memory import Memory
 from clew.trace.log import Log
 from clew.trace.records import Cut, Note, Short
@@ -49,7 +49,7 @@ def replay(recording: Recording, store: Store, window: int, policy: Policy, adva
     overhead = meter.tokens(tools_size(recording.tools))
     sent, full = _Till(tokens, overhead), _Till(tokens, overhead)
     roles = [turn.step.role for turn in turns]
-    with Memory(store.home) as memory, memory.run(window, policy=policy) as run:
+    with Memory(store.home) as memory, memory.run(window, model=recording.model, policy=policy) as run:
         for end, role in enumerate([*roles[1:], None], 1):
             if role == "assistant" or (role is None and (roles[-1] != "assistant" or end == 1)):
                 sent.add(run.compose(messages[:end], tools=recording.tools))
@@ -57,7 +57,7 @@ def replay(recording: Recording, store: Store, window: int, policy: Policy, adva
             elif role is None:
                 run.record({"choices": [{"message": messages[-1]}]})
             advance()
-        run.finish()
+        run.finish(recording.success)
     result, newest = Replay(recording.id, run.id, len(messages), sent.bill, full.bill, [], [], []), ""
     for record in Log(store.trace_file(run.id)).read():
         match record:

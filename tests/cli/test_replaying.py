@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from histories import TASK, agent, user, work
+from transcript_samples import SAMPLES
 
 EXAMPLE = Path(__file__).parents[2] / "examples/long-run.json"
 
@@ -51,3 +52,9 @@ def test_a_policy_is_found_by_dotted_path_beside_the_user(clew, file, tmp_path, 
     monkeypatch.setattr(sys, "path", sys.path.copy())
     result = json.loads(clew("replay", file([*TASK, *work(50)]), "--policy", "my_policy.Mine", "--json")[1])
     assert result["runs"][0]["cuts"][0]["policy"] == "Mine"
+
+
+@pytest.mark.parametrize("format", SAMPLES)
+def test_every_format_is_replayed(clew, file, format):
+    result = json.loads(clew("replay", file(*SAMPLES[format]), "--json")[1])
+    assert (result["steps"], result["requests"]) == (4, 2)

@@ -35,7 +35,7 @@ def replay(
     """Run the loop over a recorded run, and report. No model is called.
 
     Args:
-        file: OpenAI chat messages: a list or an object with `messages`, as JSON or JSON Lines, gzipped or not.
+        file: A transcript, in any format that `clew import` reads.
         window: The model's whole context, in tokens.
         run: The id of the one run to replay, in a file of several.
         ledger: Also print the last ledger, as the model would read it.

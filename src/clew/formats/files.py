@@ -1,67 +1,69 @@
-"""Recorded runs in files: a list of messages or an object with `messages`, as JSON or JSON Lines, gzipped or not."""
+"""Recorded runs in files, whatever their format."""
 
-import gzip
-import json
+import logging
+import os
 import re
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from clew.errors import ClewError
+from clew.formats import atif, atif2, claude_code, codex, gemini, lists, mini_swe, otel, tau2
+from clew.formats.naming import named
+from clew.formats.recording import Format, Recording
+from clew.formats.source import Source
 
-_SPACE = re.compile(r"\s*")
-
-
-class Recording(NamedTuple):
-    id: str
-    messages: list[Any]
-    tools: Any = None
-
-
-def read_recordings(path: Path) -> list[Recording]:
-    name = path.name.removesuffix(".gz").removesuffix(".jsonl").removesuffix(".json")
-    recordings: list[Recording] = []
-    loose: list[Any] = []
-    for line, value in _values(path):
-        fallback = f"{name}-{len(recordings) + 1}" if recordings else name
-        if isinstance(value, list) and value:
-            recordings.append(Recording(fallback, value))
-        elif isinstance(value, dict) and isinstance(value.get("messages"), list):
-            recordings.append(Recording(str(value.get("id") or fallback), value["messages"], value.get("tools")))
-        elif isinstance(value, dict) and "role" in value:
-            loose.append(value)
-        else:
-            raise ClewError(f'{path}, line {line}: expected a message, a list of them, or an object with "messages"')
-    if loose:
-        recordings.append(Recording(name, loose))
-    if not recordings:
-        raise ClewError(f"{path} is empty; expected OpenAI chat messages")
-    return recordings
+# Plain lists come last, since several of the others hold one.
+FORMATS: tuple[Format, ...] = (atif, atif2, claude_code, codex, mini_swe, tau2, gemini, otel, lists)
+RECORDS_TRIED = 1000  # to tell the format by; a session may open with many lines of bookkeeping
+_SUFFIX = re.compile(r"(\.(atif|atif-e|traj))?\.(json|jsonl|ndjson|traj)(\.gz)?$", re.IGNORECASE)
+_NEVER_SEARCHED = {".clew", ".git", ".venv", "node_modules"}
+logger = logging.getLogger("clew")
 
 
-def _values(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each JSON value in the file, with the line that it starts on."""
-    text, decoder = _text(path), json.JSONDecoder()
-    line, start, end = 1, 0, 0
-    while (space := _SPACE.match(text, end)) and space.end() < len(text):
-        line += text.count("\n", start, space.end())
-        start = space.end()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise ClewError(f"{path}, line {error.lineno}, column {error.colno}: not JSON ({error.msg})") from None
-        except RecursionError:
-            raise ClewError(f"{path}, line {line}: nested too deeply") from None
-        yield line, value
+class NoTranscript(ClewError):
+    """The file is sound, and holds no run."""
 
 
-def _text(path: Path) -> str:
+def read_recordings(path: Path, complain: Callable[[str], None] = logger.warning) -> Iterator[Recording]:
+    """The file's runs, each as soon as it is read. `complain` hears of the lines that had to be passed over."""
+    stem, empty = _SUFFIX.sub("", path.name), True
     try:
-        data = path.read_bytes()
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise ClewError(f"{path}, byte {error.start}: not Unicode text; save it as UTF-8") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise ClewError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        for recording in _format_of(path).read(Source(path, complain)):
+            if recording.messages:
+                empty = False
+                yield named(recording, stem)
+    except RecursionError:
+        raise ClewError(f"{path} is nested too deeply") from None
+    if empty:
+        raise NoTranscript(f"{path} holds no messages")
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(
+        folder, onerror=lambda error: logger.warning("cannot read %s", error.filename)
+    ):
+        folders[:] = sorted(set(folders) - _NEVER_SEARCHED)
+        yield from (Path(parent, name) for name in sorted(names))
+
+
+def may_be_transcript(path: Path) -> bool:
+    return bool(_SUFFIX.search(path.name)) and path.is_file()
+
+
+def _format_of(path: Path) -> Format:
+    if path.exists() and not path.is_file():
+        raise ClewError(f"{path} is not a file; name a transcript on disk")
+    faults: list[str] = []
+    tried = 0
+    for record in islice(Source(path, faults.append), RECORDS_TRIED):
+        tried += 1
+        for format in FORMATS:
+            if format.detect(record):
+                return format
+    broken = [fault for fault in faults if "expected a message" not in fault]
+    if broken and not tried:
+        raise ClewError(broken[0].removesuffix("; skipped"))
+    if not tried and not faults:
+        raise NoTranscript(f"{path} is empty")
+    raise NoTranscript(f"{path} is no transcript that Clew reads; `clew import --help` lists the formats")

@@ -1,0 +1,160 @@
+"""`clew import` and `clew export`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from cyclopts import Parameter
+from rich.console import Console
+from rich.progress import Progress
+
+from clew.cli.options import Json
+from clew.cli.output import print_json, printable
+from clew.errors import ClewError
+from clew.formats import anthropic, atif, lists
+from clew.formats.files import NoTranscript, files_under, may_be_transcript, read_recordings
+from clew.formats.naming import id_beside, is_among
+from clew.formats.recording import Recording
+from clew.formats.stored import recording_of
+from clew.memory import Memory
+from clew.trace.browsing import records_of
+from clew.trace.log import Log
+from clew.trace.step import Step
+from clew.trace.store import Store, find_store
+from clew.trace.trace import Trace
+
+_WRITERS = {"atif": atif.write, "openai": lists.write, "anthropic": anthropic.write}
+
+
+class _Report(msgspec.Struct):
+    files: int = 0
+    skipped: int = 0  # files in folders that are no transcript
+    failed: int = 0  # named files, and runs, that could not be imported
+    new_steps: int = 0
+    runs: dict[str, int] = {}  # new steps, by run
+    problems: list[str] = []
+
+
+def import_(path: Path, /, *more: Path, json: Json = False) -> int:
+    """Bring agents' transcripts into the store. Importing again adds only what is new.
+
+    Reads Claude Code, Codex, Gemini CLI, ATIF, mini-swe-agent, tau2 results, OpenTelemetry GenAI spans, and lists of
+    OpenAI or Anthropic messages, as JSON or JSON Lines, gzipped or not.
+
+    Args:
+        path: A file, or a folder to search.
+        more: Further files and folders.
+    """
+    paths = [path, *more]
+    files = dict.fromkeys(file for one in paths for file in (files_under(one) if one.is_dir() else [one]))
+    progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    with Memory() as memory, progress:
+        job = _Import(memory, find_store(), progress, len(files))
+        for file in files:
+            job.add_file(file, named=file in paths)
+        if job.report.runs:
+            progress.add_task("Indexing", total=None)
+            memory.sync(vectors=False)
+    report = job.report
+    if json:
+        runs = [{"id": id, "new_steps": steps} for id, steps in report.runs.items()]
+        print_json(msgspec.structs.asdict(report) | {"runs": runs})
+    elif report.runs:
+        print(_summary(report))
+    if not report.runs and not report.failed:
+        raise ClewError(f"no transcripts in {', '.join(map(str, paths))}; `clew import --help` lists the formats")
+    return int(report.failed > 0)
+
+
+def export(
+    run: str,
+    /,
+    *,
+    format: Literal["atif", "openai", "anthropic"] = "atif",
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+) -> None:
+    """Write a run as ATIF or as a list of messages.
+
+    Args:
+        run: The run's id.
+        format: ATIF 1.8, or an object with OpenAI's or Anthropic's `messages`.
+        output: The file to write, in place of standard output.
+    """
+    store = find_store()
+    records_of(store, run)
+    recording = recording_of(Trace(store, run))
+    if not recording.messages:
+        raise ClewError(f"run {run} has no steps that can be read")
+    data = msgspec.json.format(msgspec.json.encode(_WRITERS[format](recording))) + b"\n"
+    if output is None:
+        sys.stdout.buffer.write(data)
+    else:
+        output.write_bytes(data)
+        print(f"Wrote {_count(len(recording.messages), 'step')} to {output}.")
+
+
+class _Import:
+    def __init__(self, memory: Memory, store: Store, progress: Progress, files: int) -> None:
+        self.report = _Report()
+        self._memory, self._store, self._progress = memory, store, progress
+        self._bar = progress.add_task("Importing", total=files)
+        # How far each trace went at the start: a recording may join any of them, as a fork does.
+        self._counted = {file.name: file.stat().st_size for file in store.runs.glob("*.jsonl")}
+
+    def add_file(self, file: Path, *, named: bool) -> None:
+        try:
+            if not named and not may_be_transcript(file):
+                raise NoTranscript
+            for recording in read_recordings(file, self._complain):
+                self._add_run(file, recording)
+            self.report.files += 1
+        except ClewError as error:
+            if named or not isinstance(error, NoTranscript):
+                self._complain(str(error))
+            self.report.failed += named
+            self.report.skipped += not named
+        self._progress.advance(self._bar)
+
+    def _add_run(self, file: Path, recording: Recording) -> None:
+        try:
+            id = self._record(recording)
+        except ClewError as error:
+            self._complain(f"{file}, run {recording.id}: {error}")
+            self.report.failed += 1
+            return
+        trace_file = self._store.trace_file(id)
+        log = Log(trace_file, self._counted.get(trace_file.name, 0))
+        new = sum(isinstance(record, Step) for record in log.read())
+        self._counted[trace_file.name] = log.offset
+        self.report.runs[id] = self.report.runs.get(id, 0) + new
+        self.report.new_steps += new
+        self._progress.update(self._bar, description=f"Importing: {_count(self.report.new_steps, 'new step')}")
+
+    def _record(self, recording: Recording) -> str:
+        trace = Trace(self._store, recording.id)
+        with trace.reading():
+            id = id_beside(recording, trace.order)
+        if id == recording.id and is_among(recording, trace.order):
+            self._memory.run(id=id).finish(recording.success)
+            return id
+        return self._memory.add_run(recording.messages, id=id, model=recording.model, success=recording.success)
+
+    def _complain(self, problem: str) -> None:
+        problem = problem.encode(errors="replace").decode()  # a file's name may be any bytes
+        self.report.problems.append(problem)
+        print(f"clew: {printable(problem)}", file=sys.stderr)
+
+
+def _summary(report: _Report) -> str:
+    news = _count(report.new_steps, "new step") if report.new_steps else "nothing new"
+    lines = [f"Read {_count(len(report.runs), 'run')} from {_count(report.files, 'file')}: {news}."]
+    if report.skipped:
+        lines.append(f"Skipped {_count(report.skipped, 'file')} with no transcript.")
+    if report.new_steps:
+        lines.append("`clew recall` finds them by words now; `clew sync` adds search by meaning.")
+    return "\n".join(lines)
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"

@@ -1,0 +1,122 @@
+"""Gemini CLI's chats: one JSON object, or a log of records that amend each other. Also Gemini's own `parts`."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from clew.formats.recording import Draft, Recording, image, inline, joined, output
+from clew.formats.source import Object, Source, dig, mapping, objects, text
+
+_ROLES = {"user": "user", "gemini": "assistant", "model": "assistant"}  # the rest are notices on the screen
+_CALL, _RESPONSE = ("functionCall", "function_call"), ("functionResponse", "function_response")
+
+
+def detect(record: Object) -> bool:
+    headed = "sessionId" in record and ("projectHash" in record or "startTime" in record)
+    return headed or any(map(_is_entry, [record, *_listed(record)]))
+
+
+def read(source: Source) -> Iterator[Recording]:
+    header: Object = {}
+    entries: dict[str | int, Object] = {}
+    unnamed = count()
+    for record in source:
+        if "$rewindTo" in record:
+            while text(record["$rewindTo"]) in entries:
+                entries.popitem()
+        elif "$patch" in record:
+            for patch in [mapping(record["$patch"]), *objects(dig(record, "$patch", "updates"))]:
+                _amend(entries.get(text(patch.get("id")), {}), patch)
+        elif "type" in record or "role" in record:
+            entries[text(record.get("id")) or next(unnamed)] = record
+        else:
+            if header.get("sessionId") and record.get("sessionId") not in (None, header["sessionId"]):
+                yield _recording(header, entries)
+                header, entries = {}, {}
+            # A new list of messages follows a compaction. Those that it leaves out were still said.
+            fields = mapping(record.get("$set", record))
+            entries |= {text(entry.get("id")) or next(unnamed): entry for entry in _listed(fields)}
+            header |= fields
+    yield _recording(header, entries)
+
+
+def add(draft: Draft, entry: Object, answered: set[str]) -> None:
+    """Add one entry. A result may be written twice, with its call and as the user's turn, so `answered` has ids."""
+    role = _ROLES.get(text(entry.get("type") or entry.get("role")))
+    if role is None:
+        return
+    time = entry.get("timestamp") or entry.get("ts")
+    pieces = _pieces(entry.get("content") or entry.get("parts"))
+    for piece in pieces:
+        if (response := _field(piece, _RESPONSE)) and text(response.get("id")) not in answered:
+            draft.result(response.get("id") or draft.waiting(response.get("name")), _content([piece]), time)
+    thoughts = [": ".join(map(text, _given(one, "subject", "description"))) for one in objects(entry.get("thoughts"))]
+    reasoning = joined(thoughts or [piece.get("text") for piece in pieces if piece.get("thought")])
+    calls = objects(entry.get("toolCalls")) or [call for piece in pieces if (call := _field(piece, _CALL))]
+    content = _content([piece for piece in pieces if not (piece.get("thought") or _field(piece, _CALL + _RESPONSE))])
+    if not (content or reasoning or calls):
+        return
+    message = draft.say(role, content, time, reasoning)
+    draft.model = entry.get("model") or draft.model
+    ids = [draft.call(message, call.get("id"), call.get("name"), call.get("args")) for call in calls]
+    for id, call in zip(ids, calls, strict=True):
+        if returned := _content(_pieces(call.get("result"))) or call.get("resultDisplay") or call.get("status"):
+            draft.result(id, returned, call.get("timestamp") or time, call.get("status") in ("error", "cancelled"))
+            answered.add(id)
+
+
+def _recording(header: Object, entries: dict[str | int, Object]) -> Recording:
+    draft, answered = Draft(), set[str]()
+    draft.model = dig(header, "meta", "model")
+    for entry in entries.values():
+        add(draft, entry, answered)
+    return draft.finish(header.get("sessionId"), started=header.get("startTime") or header.get("start_time"))
+
+
+def _amend(entry: Object, patch: Object) -> None:
+    calls = {text(call.get("id")): call for call in objects(entry.get("toolCalls"))}
+    for change in objects(patch.get("toolCalls")):
+        calls.setdefault(text(change.get("id")), {}).update(change)
+    entry.update(patch, toolCalls=list(calls.values()))
+
+
+def _content(pieces: list[Object]) -> list[Any]:
+    content: list[Any] = []
+    for piece in pieces:
+        if response := _field(piece, _RESPONSE):
+            body = response.get("response")
+            if error := dig(body, "error"):
+                content.append(f"Error: {text(error).removeprefix('Error: ')}")
+            else:
+                returned = output(dig(body, "output") if mapping(body).keys() == {"output"} else body)
+                content += returned if isinstance(returned, list) else [returned]
+        elif data := _field(piece, ("inlineData", "inline_data")):
+            content.append(inline(data.get("mimeType") or data.get("mime_type"), data.get("data")))
+        elif text(dig(piece, "fileData", "mimeType")).startswith("image/"):
+            content.append(image(text(dig(piece, "fileData", "fileUri"))))
+        else:
+            content.append(piece)
+    return content
+
+
+def _pieces(content: Any) -> list[Object]:
+    listed = content if isinstance(content, list) else [content]
+    return [piece if isinstance(piece, dict) else {"text": text(piece)} for piece in listed if piece]
+
+
+def _field(piece: Object, spellings: tuple[str, ...]) -> Object:
+    return mapping(next(iter(_given(piece, *spellings)), None))
+
+
+def _given(record: Object, *fields: str) -> list[Any]:
+    return list(filter(None, map(record.get, fields)))
+
+
+def _listed(record: Object) -> list[Object]:
+    return objects(record.get("messages") or record.get("history") or record.get("contents"))
+
+
+def _is_entry(record: Object) -> bool:
+    if "role" in record:
+        return "content" not in record and any("type" not in part for part in objects(record.get("parts")))
+    return record.get("type") in ("user", "gemini") and record.keys() >= {"id", "content"}

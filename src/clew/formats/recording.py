@@ -1,0 +1,153 @@
+"""What every format is read into: a run as Chat Completions messages."""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, Protocol
+
+from clew.formats.openai import Message
+from clew.formats.source import Object, Source, dig, text
+
+_SHOWS_FAILURE = re.compile(
+    r"\s*(<tool_use_error>|<error>|error\b|fatal:|exit code:? -?[1-9]|<returncode>-?[1-9]|\{\s*\"error\"\s*:\s*[\"{])",
+    re.IGNORECASE,
+)
+_LATEST_SECOND = 1e10  # in the year 2286; a larger count of time is in smaller units
+
+
+class Recording(NamedTuple):
+    id: str
+    messages: list[Message]
+    tools: Any = None
+    model: str | None = None
+    success: bool | None = None
+
+
+class Format(Protocol):
+    """A module that reads one outside format."""
+
+    def detect(self, record: Object, /) -> bool:
+        """Whether a file that holds this object is in the format."""
+
+    def read(self, source: Source, /) -> Iterator[Recording]:
+        """The file's runs. One that the file does not name has an empty id."""
+
+
+class Draft:
+    """A recording in the making. Calls and results that come without ids are paired here."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.unanswered: dict[str, Object] = {}  # each call's `function`, by its id
+        self.model: Any = None
+        self._calls = 0
+
+    def say(self, role: str, content: Any, time: Any, reasoning: str = "", onto: Message | None = None) -> Message:
+        """Add a message, or with `onto` more of an earlier one."""
+        if onto is None:
+            self.messages.append(onto := _dated({"role": role, "content": ""}, time))
+        onto["content"] = _plain([*parts(onto["content"]), *parts(content)])
+        if reasoning:
+            onto["reasoning_content"] = joined([onto.get("reasoning_content"), reasoning])
+        return onto
+
+    def call(self, message: Message, id: Any, name: Any, arguments: Any) -> str:
+        self._calls += 1
+        key = text(id) or f"call_{self._calls}"
+        function = self.unanswered[key] = {"name": text(name), "arguments": text(arguments) or "{}"}
+        message.setdefault("tool_calls", []).append({"id": key, "type": "function", "function": function})
+        return key
+
+    def waiting(self, name: Any = None) -> str:
+        """The id of the latest reply's first call, of this name if one is given, that has no result yet."""
+        calls: Any = next((message["tool_calls"] for message in reversed(self.messages) if "tool_calls" in message), [])
+        ids = (call["id"] for call in calls if not name or call["function"]["name"] == name)
+        return next((id for id in ids if id in self.unanswered), "")
+
+    def result(self, id: Any, content: Any, time: Any, failed: Any = False) -> Message:
+        key, pieces = text(id) or self.waiting(), parts(content)
+        self.unanswered.pop(key, None)
+        if failed and not _SHOWS_FAILURE.match(said(pieces)):
+            # Failure is told from the text alone, so a flag has to show there.
+            pieces = [*parts(f"Error: {said(pieces)}".rstrip()), *filter(is_media, pieces)]
+        if pieces and all(map(is_media, pieces)):
+            pieces.insert(0, {"type": "text", "text": ""})  # a step keeps the call's id with the result's text
+        self.messages.append(message := _dated({"role": "tool", "tool_call_id": key, "content": _plain(pieces)}, time))
+        return message
+
+    def finish(self, id: Any, *, started: Any = None, tools: Any = None, success: Any = None) -> Recording:
+        """A message with no time takes the one before it, else the run's, else the first that there is."""
+        time = iso(started) or next(filter(None, (iso(message.get("timestamp")) for message in self.messages)), "")
+        for message in self.messages if time else []:
+            time = message["timestamp"] = iso(message.get("timestamp")) or time
+        outcome = success if isinstance(success, bool) else None
+        return Recording(text(id), self.messages, tools or None, text(self.model) or None, outcome)
+
+
+def parts(content: Any) -> list[Object]:
+    """Any protocol's content as Chat Completions parts. A kind of part that is not known is kept as it is."""
+    if isinstance(content, list) and all(isinstance(piece, str | dict) for piece in content):
+        return [part for piece in content if (part := _part(piece)).get("text") != ""]
+    return [{"type": "text", "text": text(content)}] if text(content) else []
+
+
+def output(value: Any) -> Any:
+    """What a tool returned, as content: parts if it is made of them, else text."""
+    pieces = value if isinstance(value, list) else [value]
+    kinds = (text(dig(piece, "type")) for piece in pieces)
+    return pieces if all(kind.endswith(("text", "image", "image_url", "document")) for kind in kinds) else text(value)
+
+
+def image(url: str) -> Object:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def is_media(part: Object) -> bool:
+    return not isinstance(part.get("text"), str)
+
+
+def said(content: Any) -> str:
+    return "\n".join(part["text"] for part in parts(content) if not is_media(part))
+
+
+def joined(paragraphs: Iterable[Any]) -> str:
+    return "\n\n".join(filter(None, map(text, paragraphs)))
+
+
+def iso(time: Any) -> str:
+    """A time given in ISO form, or in seconds or any thousandths of them since 1970; empty for anything else."""
+    try:
+        if isinstance(time, str) and not time.isdecimal():
+            return datetime.fromisoformat(time).isoformat()
+        seconds = float(time)
+        for _ in range(3):
+            seconds /= 1000 if seconds > _LATEST_SECOND else 1
+        return datetime.fromtimestamp(seconds, UTC).isoformat() if seconds > 1 else ""
+    except (TypeError, ValueError, OverflowError, OSError):
+        return ""
+
+
+def _part(piece: str | Object) -> Object:
+    if isinstance(piece, str) or not is_media(piece):
+        return {"type": "text", "text": piece if isinstance(piece, str) else piece["text"]}
+    if piece.get("type") == "input_image" and isinstance(piece.get("image_url"), str):
+        return image(piece["image_url"])
+    source = piece.get("source")
+    if piece.get("type") == "image" and (url := dig(source, "url") or dig(source, "path") or dig(source, "uri")):
+        return image(text(url))
+    if dig(source, "type") == "base64":
+        return inline(dig(source, "media_type"), dig(source, "data"))
+    return {**piece, "type": text(piece["type"])} if "type" in piece else piece
+
+
+def inline(media_type: Any, data: Any) -> Object:
+    url = f"data:{media_type};base64,{data}"
+    return image(url) if url.startswith("data:image/") else {"type": "file", "file": {"file_data": url}}
+
+
+def _plain(pieces: list[Object]) -> str | list[Object]:
+    return pieces if any(map(is_media, pieces)) else said(pieces)
+
+
+def _dated(message: Message, time: Any) -> Message:
+    return {**message, "timestamp": when} if (when := iso(time)) else message

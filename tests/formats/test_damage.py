@@ -1,0 +1,59 @@
+"""Whatever JSON a file holds, it gives runs that can be stored and exported, or a clear refusal."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from transcript_samples import SAMPLES
+
+from clew import ClewError
+from clew.formats.files import read_recordings
+from clew.formats.naming import id_beside
+from clew.formats.openai import read_message
+from clew.trace.refs import checked_id
+
+
+def places(value):
+    """Each container in the value, with each of its keys."""
+    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else []:
+        yield value, key
+        yield from places(value[key])
+
+
+words = st.sampled_from(sorted({"clew", *(key for _, key in places(list(SAMPLES.values())) if isinstance(key, str))}))
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | words | st.just("tool"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=4),
+    max_leaves=8,
+)
+
+
+def check(records):
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "run.jsonl"
+        file.write_text("\n".join(map(json.dumps, records)))
+        try:
+            for recording in read_recordings(file, lambda _: None):
+                steps = [read_message(message).step for message in recording.messages]
+                assert id_beside(recording, steps) == checked_id(recording.id)
+        except ClewError as error:
+            assert "\n" not in str(error)
+
+
+@given(st.lists(values, max_size=3))
+def test_any_json_gives_runs_or_a_refusal(records):
+    check(records)
+
+
+@pytest.mark.parametrize("format", SAMPLES)
+@given(st.lists(st.tuples(st.integers(0, 999), words, values), min_size=1, max_size=4))
+def test_a_transcript_with_any_values_in_any_places_gives_runs_or_a_refusal(format, changes):
+    records = json.loads(json.dumps(SAMPLES[format]))
+    for at, word, value in changes:
+        found = list(places(records))
+        holder, key = found[at % len(found)]
+        holder[word if isinstance(holder, dict) and at % 3 == 0 else key] = json.loads(json.dumps(value))
+    check(records)
