@@ -61,6 +61,12 @@ def test_conversations_that_share_an_id_stay_apart_with_their_own_outcomes(clew,
     assert (outcomes, len(steps(home, "1"))) == ({True: True, False: False}, len(RUN))
 
 
+def test_under_a_uuid_the_ask_is_not_stored_twice_however_the_replies_are_worded(file, new_steps, memory):
+    id = "0b1e6c52-7d0a-4c11-9f3e-5a2b8c9d0e1f"
+    memory.run(id=id).compose([TASK[1], *exchange("cat part0", id="another")])
+    assert new_steps(file({"id": id, "messages": RUN[1:]})) == len(RUN[2:])
+
+
 def test_two_renderings_of_one_conversation_are_one_run_and_settle(file, new_steps, home):
     split = [{"role": "developer", "content": "Rules."}, *RUN[1:4], agent("Next."), *RUN[4:], user("Thanks.")]
     files = file({"id": "s", "messages": RUN}), file({"id": "s", "messages": split}, name="in/other.jsonl")

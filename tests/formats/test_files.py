@@ -62,6 +62,12 @@ def test_a_broken_line_is_reported_by_place_and_the_rest_is_kept(load, data, com
     assert complaint in said
 
 
+def test_an_atif_step_from_an_unknown_source_is_reported_and_kept(load):
+    trajectory = {"schema_version": "ATIF-v1.8", "steps": [{"source": "robot", "message": "Beep."}]}
+    [recording], [said] = load(json.dumps(trajectory).encode())
+    assert (recording.messages[0]["content"], '"source" of step 1' in said) == ("Beep.", True)
+
+
 def test_bytes_of_another_encoding_are_reported_and_their_line_is_kept(load):
     [recording], [said] = load(b'{"role": "user", "content": "caf\xe9"}')
     assert recording.messages[0]["content"].startswith("caf")

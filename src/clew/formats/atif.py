@@ -21,7 +21,7 @@ def detect(record: Object) -> bool:
 def read(source: Source) -> Iterator[Recording]:
     for record in source:
         if isinstance(record.get("steps"), list):
-            yield from _trajectory(record, text(record.get("session_id") or record.get("trajectory_id")))
+            yield from _trajectory(source, record, text(record.get("session_id") or record.get("trajectory_id")))
         else:
             source.complain('expected a trajectory with "steps"; skipped')
 
@@ -44,10 +44,12 @@ def write(recording: Recording) -> Object:
     }
 
 
-def _trajectory(trajectory: Object, id: str, started: Any = None) -> Iterator[Recording]:
+def _trajectory(source: Source, trajectory: Object, id: str, started: Any = None) -> Iterator[Recording]:
     draft = Draft()
     draft.model = dig(trajectory, "agent", "model_name")
-    for step in objects(trajectory.get("steps")):
+    for number, step in enumerate(objects(trajectory.get("steps")), 1):
+        if text(step.get("source")) not in ROLES:
+            source.complain(f'the "source" of step {number} is not user, agent or system; read as system')
         _add(draft, step)
     tools, success = dig(trajectory, "agent", "tool_definitions"), dig(trajectory, "extra", "success")
     times = (message.get("timestamp") for message in [trajectory, *draft.messages])
@@ -55,7 +57,7 @@ def _trajectory(trajectory: Object, id: str, started: Any = None) -> Iterator[Re
     yield draft.finish(id, started=started, tools=tools, success=success)
     for number, child in enumerate(objects(trajectory.get("subagent_trajectories")), 1):
         own = text(child.get("trajectory_id") or child.get("session_id") or number)
-        yield from _trajectory(child, f"{id}.{own}" if id else own, started)
+        yield from _trajectory(source, child, f"{id}.{own}" if id else own, started)
 
 
 def _add(draft: Draft, step: Object) -> None:

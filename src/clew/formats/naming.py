@@ -13,6 +13,7 @@ from clew.trace.refs import checked_id
 from clew.trace.step import Step
 
 NAME_LENGTH, DIGEST_LENGTH = 60, 8  # characters; an id is repeated in every ref
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def named(recording: Recording, stem: str) -> Recording:
@@ -25,7 +26,7 @@ def named(recording: Recording, stem: str) -> Recording:
 
 def id_beside(recording: Recording, stored: list[Step]) -> str:
     """The recording's id, unless the steps that are stored under it are another conversation's."""
-    if not stored or _is_same(recording.messages, stored):
+    if not stored or _is_same(recording, stored):
         return recording.id
     return _marked(recording.id, recording.messages, "assistant")
 
@@ -37,15 +38,16 @@ def is_among(recording: Recording, stored: list[Step]) -> bool:
     return Counter(read_message(message).step.key for message in recording.messages) <= Counter(s.key for s in stored)
 
 
-def _is_same(messages: list[Message], stored: list[Step]) -> bool:
-    """Trials of one task share their asks, and often their last words. The first reply tells them apart."""
-    replies = [step.key for step in stored if step.role == "assistant"]
-    first = next(_keys(messages, "assistant"), None)
-    if first is None or not replies or [step.key for step in stored[-1:]] == replies:
-        # One side has no reply yet, or only one that may have been half written.
-        asks = {step.key for step in stored if step.role == "user"}
-        return not asks or not asks.isdisjoint(_keys(messages, "user")) or first in replies
-    return first in replies or replies[0] in _keys(messages, "assistant")
+def _is_same(recording: Recording, stored: list[Step]) -> bool:
+    asks, replies = ([step.key for step in stored if step.role == role] for role in ("user", "assistant"))
+    same_ask = not asks or not set(asks).isdisjoint(_keys(recording.messages, "user"))
+    if _UUID.search(recording.id) and (same_ask or not replies):
+        return True  # such an id is hardly shared by chance, and each door words the replies in its own way
+    first = next(_keys(recording.messages, "assistant"), None)
+    if first is None or not replies or replies == [stored[-1].key]:  # a lone last reply may have been half written
+        return same_ask or first in replies
+    # Trials of one task share their asks, and often their last words. The first reply tells them apart.
+    return first in replies or replies[0] in _keys(recording.messages, "assistant")
 
 
 def _keys(messages: Iterable[Message], role: str) -> Iterator[str]:
