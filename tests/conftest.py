@@ -13,6 +13,7 @@ settings.load_profile("seeded")
 def home(tmp_path, monkeypatch):
     """The store's folder. No test can reach any other, or a real model."""
     monkeypatch.setenv("CLEW_HOME", str(tmp_path / "store"))
+    monkeypatch.setenv("CLEW_MODELS", str(tmp_path / "models"))
     monkeypatch.setenv("CLEW_ENCODER", "none")
     monkeypatch.setenv("CLEW_RERANKER", "none")
     return tmp_path / "store"

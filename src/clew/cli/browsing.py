@@ -1,17 +1,20 @@
 """`clew runs`, `clew show` and `clew finish`."""
 
+import re
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from clew.cli.options import Json
 from clew.cli.output import console, print_json, printable, table
+from clew.ledger.episode import Episode, outcome
 from clew.memory import Memory
+from clew.recall.episodes import load_episode
 from clew.trace.browsing import Overview, look_up, overview, overviews, records_of
 from clew.trace.records import Cut, Note, Record
 from clew.trace.step import Media, Reasoning, Step
 from clew.trace.store import find_store
-from clew.words import squeeze
+from clew.words import lines, squeeze
 
 
 def runs(*, json: Json = False) -> None:
@@ -24,7 +27,15 @@ def runs(*, json: Json = False) -> None:
         print(f"No runs in {store.home} yet. Record one with `clew serve`, `clew wrap` or `clew replay --keep`.")
     else:
         rows = [
-            [run.id, str(run.steps), str(run.cuts), _minute(run.updated), _state(run), _about(run)] for run in found
+            [
+                run.id,
+                str(run.steps),
+                str(run.cuts),
+                _minute(run.updated),
+                outcome(run.finished, run.success),
+                _about(run),
+            ]
+            for run in found
         ]
         headers = "Run", "Steps", "Cuts", "Last step", "State", "Task"
         console().print(table(rows, *headers, right=("Steps", "Cuts"), wide=("Task",)))
@@ -34,11 +45,15 @@ def show(ref: str, /, *, json: Json = False) -> None:
     """Show a run, or open a ref.
 
     Args:
-        ref: A run's id, or `RUN:7` for a step, `RUN:cut1` for a ledger, `RUN:note1` for a note.
+        ref: A run's id, or `RUN:7` or `RUN:7#L10-20` for a step, `RUN:cut1` for a ledger, `RUN:note1` for a note.
     """
     store = find_store()
-    if ":" not in ref or store.trace_file(ref).exists():
-        _show_run(records_of(store, ref), json)
+    if paged := re.fullmatch(r"(.+:\d+)#L(\d+)(?:-L?(\d+))?", ref):
+        rows = list(lines(step.full_text)) if isinstance(step := look_up(store, paged[1]), Step) else []
+        rows = rows[max(int(paged[2]) - 1, 0) : int(paged[3] or paged[2])]
+        print_json(rows) if json else print(printable("\n".join(rows)))
+    elif ":" not in ref or store.trace_file(ref).exists():
+        _show_run(records_of(store, ref), load_episode(store, ref), json)
     elif json:
         print_json(look_up(store, ref))
     else:
@@ -55,17 +70,17 @@ def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="-
     records_of(find_store(), run)
     with Memory() as memory:
         memory.run(id=run).finish(success)
-    print(f"{run}: {_state(Overview(run, finished=True, success=success))}")
+    print(f"{run}: {outcome(True, success)}")
 
 
-def _show_run(records: list[Record], json: bool) -> None:
+def _show_run(records: list[Record], episode: Episode, json: bool) -> None:
     run = overview(records)
     if json:
-        print_json({"run": run, "records": records})
+        print_json({"run": run, "episode": episode, "records": records})
         return
     rows = [[record.ref, *_in_brief(record)] for record in records if isinstance(record, Step | Note | Cut)]
-    facts = [f"{run.steps} steps", _state(run), run.model, run.parent and f"forked from {run.parent}"]
-    print(printable(f"{run.id}: {', '.join(filter(None, facts))}\n"))
+    facts = [f"{run.steps} steps", run.model, run.parent and f"forked from {run.parent}"]
+    print(printable(f"{episode.text}\n\n{', '.join(filter(None, facts))}"))
     console().print(table(rows, "Ref", "From", "Text", wide=("Text",)))
 
 
@@ -90,10 +105,6 @@ def _in_full(record: Step | Note | Cut) -> str:
             return record.text
         case Cut():
             return record.ledger or f"The steps before {record.first} were dropped, with no ledger."
-
-
-def _state(run: Overview) -> str:
-    return {True: "succeeded", False: "failed", None: "finished" if run.finished else "open"}[run.success]
 
 
 def _about(run: Overview) -> str:

@@ -20,9 +20,12 @@ _BASE_URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs'
 Window = Annotated[
     int | None, Tokens, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
 ]
+Archive = Annotated[bool | None, Parameter(help="Whether earlier runs may add a brief or a strong hit.")]
 
 
-def serve(*, upstream: str, port: int = PORT, window: Window = None, policy: PolicyName = "ranked") -> None:
+def serve(
+    *, upstream: str, port: int = PORT, window: Window = None, policy: PolicyName = "ranked", archive: Archive = None
+) -> None:
     """Run a proxy that gives a Chat Completions endpoint a memory.
 
     Args:
@@ -30,7 +33,7 @@ def serve(*, upstream: str, port: int = PORT, window: Window = None, policy: Pol
         port: The port to listen on, at 127.0.0.1.
     """
     with Memory() as memory:
-        server = Server(Proxy(memory, upstream, window, policy_named(policy)), port)
+        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive), port)
         print(f"Set your client's base URL to {server.url}\nRuns are kept in {find_store().runs}", flush=True)
         server.serve()
 
@@ -40,6 +43,7 @@ def wrap(
     upstream: str | None = None,
     window: Window = None,
     policy: PolicyName = "ranked",
+    archive: Archive = None,
 ) -> int:
     """Run a command with its OpenAI base URL pointed at a proxy of its own.
 
@@ -51,7 +55,7 @@ def wrap(
         raise ClewError("wrap needs a command, as in: clew wrap --window 8000 -- python agent.py")
     upstream = upstream or next(filter(None, map(os.environ.get, _BASE_URL_VARIABLES)), "https://api.openai.com/v1")
     with Memory() as memory:
-        server = Server(Proxy(memory, upstream, window, policy_named(policy)), 0)
+        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive), 0)
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))  # "*" works only alone
         changes = dict.fromkeys(_BASE_URL_VARIABLES, server.url) | {"NO_PROXY": direct, "no_proxy": direct}

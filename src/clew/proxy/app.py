@@ -22,9 +22,11 @@ logger = logging.getLogger("clew")
 class Proxy:
     """An ASGI application."""
 
-    def __init__(self, memory: Memory, upstream: str, window: int | None, policy: Policy) -> None:
+    def __init__(
+        self, memory: Memory, upstream: str, window: int | None, policy: Policy, archive: bool | None = None
+    ) -> None:
         self.upstream = Upstream(upstream)
-        self._chat = Chat(memory, self.upstream, window, policy)
+        self._chat = Chat(memory, self.upstream, window, policy, archive)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

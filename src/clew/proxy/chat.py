@@ -30,11 +30,14 @@ logger = logging.getLogger("clew")
 
 
 class Chat:
-    def __init__(self, memory: Memory, upstream: Upstream, window: int | None, policy: Policy) -> None:
+    def __init__(
+        self, memory: Memory, upstream: Upstream, window: int | None, policy: Policy, archive: bool | None
+    ) -> None:
         self._memory = memory
         self._upstream = upstream
         self._window = window
         self._policy = policy
+        self._archive = archive
         self._loaded = LoadedWindows(upstream)
         self._may_ask_usage = True  # until the upstream refuses the option
 
@@ -75,6 +78,7 @@ class Chat:
                 id=headers.get("x-clew-run") or None,
                 model=str(fields["model"]) if "model" in fields else None,
                 policy=self._policy,
+                archive=self._archive,
                 conversation=_conversation(headers, fields),
             )
             return run, run.compose(fields["messages"], tools=_tools(fields), reply_tokens=_reply_tokens(fields))

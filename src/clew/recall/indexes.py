@@ -110,7 +110,8 @@ class Indexes:
 def _shortlist(search: Callable[[int], Rows], get: Callable[[Collection[int]], dict[int, Passage]]) -> Scored:
     """The best passages, in an order that does not depend on the order in which they were indexed."""
     for limit in FETCHES:
-        scores = {row: round(score, 3) for row, score in search(limit)}
+        # The last digits of a score depend on the order of a sum.
+        scores = {row: float(f"{score:.5g}") for row, score in search(limit)}
         scored = [(passage, scores[row]) for row, passage in get(scores).items()]
         scored.sort(key=lambda pair: (-pair[1], -pair[0].time, pair[0]))
         copies: Counter[str] = Counter()

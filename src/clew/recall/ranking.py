@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from clew.recall.passages import Passage, Place, Scored
 from clew.recall.query import Query
+from clew.words import terms
 
 SHORTLIST = 200  # passages from each index
 CANDIDATES = 80  # steps that are ranked in full
@@ -89,9 +90,10 @@ def candidates(query: Query, matches: Matches) -> Iterator[Candidate]:
     places = list(best)[:CANDIDATES]
     near = {(run, step + offset) for run, step in places[:EXPANDED] for offset in OFFSETS}
     best |= {passage.place: passage for passage in matches.first_passages(near - best.keys())}
+    spread = _Spread(query, matches.words)
     for place in sorted(near.union(places) & best.keys()):
         passage = best[place]
-        features = _priors(passage, query)
+        features = _priors(passage, query) | spread.features(place)
         for name, signal in signals.items():
             features |= signal.features(name, place)
         features["coverage"] = min(features["words"] * signals["words"].top / (query.mass or 1), 1.5)
@@ -121,6 +123,23 @@ class _Signal:
             f"{name}_region": max(steps.get(other, 0) for other in range(step - REGION, step + REGION + 1)),
             f"{name}_run": max(steps.values(), default=0),
         }
+
+
+class _Spread:
+    """How much of the query a step holds with its surroundings: one word names the run, and another the step."""
+
+    def __init__(self, query: Query, scored: Scored) -> None:
+        self._query = query
+        self._runs: defaultdict[str, defaultdict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for passage, _ in scored:
+            self._runs[passage.run][passage.step].update(query.weights.keys() & terms(passage.text))
+
+    def features(self, place: Place) -> dict[str, float]:
+        steps, features = self._runs[place[0]], {}
+        for name, reach in (("held", 0), ("held_nearby", max(OFFSETS)), ("held_in_run", math.inf)):
+            held = {term for step, found in steps.items() if abs(step - place[1]) <= reach for term in found}
+            features[name] = math.fsum(self._query.weights[term] for term in held) / (self._query.mass or 1)
+        return features
 
 
 def _priors(passage: Passage, query: Query) -> dict[str, float]:

@@ -77,7 +77,7 @@ class Recaller:
             answers = (item for item in ranked if not item.passage.text.endswith(("?", "？")))
             return [item for item in answers if query.coverage(item.passage.text, strict=True) >= STRONG_COVERAGE]
 
-        strong = (question.direct and _attempt(look)) or []
+        strong: list[Ranked] = (_attempt(look) if question.direct else None) or []
         passages = {item.passage.ref: item.passage for item in strong}
         current = [hit for hit in as_hits(strong) if not hit.superseded_by][:STRONG_HITS]
         return [self._quoted(passages[hit.ref], ", in another run") for hit in current]

@@ -58,8 +58,8 @@ class Window:
         layout = Layout(self.messages, self.history, self.trace.path, head, head, "", {}, notes)
         if self._free(layout) >= 0:
             return self._noted(layout, self._free(layout), cut=False)
-        bare = replace(layout, notes={})
-        return (bare, []) if self._free(bare) >= 0 else None
+        bare = replace(layout, notes={})  # a task with nothing after it cannot be cut, so its brief gives way
+        return (bare, []) if not self._exchange and self._free(bare) >= 0 else None
 
     def _appended(self) -> Decision | None:
         """The last cut with the new steps after it, if it still applies and they fit."""

@@ -1,0 +1,40 @@
+from datetime import date
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clew.recall.dates import period_in
+
+TODAY = date(2025, 3, 12)  # a Wednesday
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "after"),
+    [
+        ("on 2024-05-08", "2024-05-08", "2024-05-09"),
+        ("the 8th of May, 2023", "2023-05-08", "2023-05-09"),
+        ("May 8", "2024-05-08", "2024-05-09"),
+        ("Dec 2023", "2023-12-01", "2024-01-01"),
+        ("in February", "2025-02-01", "2025-03-01"),
+        ("during 2022", "2022-01-01", "2023-01-01"),
+        ("2024年5月8日", "2024-05-08", "2024-05-09"),
+        ("yesterday", "2025-03-11", "2025-03-12"),
+        ("on Wednesday", "2025-03-05", "2025-03-06"),
+        ("last week", "2025-03-03", "2025-03-10"),
+        ("two days ago", "2025-03-10", "2025-03-11"),
+    ],
+)
+def test_dates_are_understood(text, first, after):
+    assert [str(date.fromtimestamp(second)) for second in period_in(text, TODAY, TODAY)] == [first, after]
+
+
+@pytest.mark.parametrize("text", ["we may march on", "port 2024", "31 June", "version 2024-99"])
+def test_what_is_no_date_is_left_alone(text):
+    assert period_in(text, TODAY, TODAY) is None
+
+
+@given(st.lists(st.sampled_from(["in", "may", "feb", "29", "0", "999", "1900", "2024-02", "years", "ago", "last"])))
+def test_any_words_give_a_real_period_or_none(words):
+    period = period_in(" ".join(words), TODAY, TODAY)
+    assert period is None or period.start < period.end
