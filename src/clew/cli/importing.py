@@ -39,11 +39,9 @@ class _Report(msgspec.Struct):
 def import_(path: Path, /, *more: Path, json: Json = False) -> int:
     """Bring agents' transcripts into the store. Importing again adds only what is new.
 
-    Reads Claude Code, Codex, Gemini CLI, ATIF, mini-swe-agent, tau2 results, OpenTelemetry GenAI spans, and lists of
-    OpenAI or Anthropic messages, as JSON or JSON Lines, gzipped or not.
-
     Args:
-        path: A file, or a folder to search.
+        path: A file, or a folder to search, from Claude Code, Codex, Gemini CLI, ATIF, mini-swe-agent, tau2 or
+            OpenTelemetry GenAI, or of OpenAI or Anthropic messages. JSON or JSON Lines, gzipped or not.
         more: Further files and folders.
     """
     paths = [path, *more]
