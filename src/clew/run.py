@@ -4,7 +4,8 @@ import asyncio
 import logging
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,10 +13,11 @@ from clew.errors import ClewError
 from clew.formats.completions import read_completion, read_too_long
 from clew.formats.openai import read_message, tools_size
 from clew.shared import Shared
+from clew.trace.finishing import Ending, ending_of, finish_history, finish_named
 from clew.trace.history import History
-from clew.trace.records import Finish, Overflow, Usage
+from clew.trace.records import Overflow, Usage
 from clew.trace.size import Size, total
-from clew.trace.trace import Trace, now
+from clew.trace.trace import Trace
 from clew.trace.traces import Caller
 from clew.window.budget import RETREAT, room_for_input
 from clew.window.meter import Meter
@@ -44,6 +46,7 @@ class Run:
         self._policy = policy
         self._archive = archive
         self._last: _Request | None = None
+        self._ending: Ending | None = None
         self._lock = threading.RLock()
 
     @property
@@ -73,8 +76,7 @@ class Run:
         with self._lock:
             last = self._last_request()
             history = last.history.extended([read_message(completion.reply)] if completion.reply else [])
-            with self._shared.traces.recording(history, self._caller) as trace:
-                self._caller = replace(self._caller, current=trace)
+            with self._recording(history) as trace:
                 if completion.prompt_tokens:
                     self._learn(trace, last.sent, completion.prompt_tokens, completion.cached_tokens)
 
@@ -85,7 +87,7 @@ class Run:
             return None
         with self._lock:
             last = self._last_request()
-            with self._shared.traces.recording(last.history, self._caller) as trace:
+            with self._recording(last.history) as trace:
                 if complaint.tokens:
                     self._learn(trace, last.sent, complaint.tokens, 0)
                 sent = self._meter(trace).tokens(last.sent)
@@ -95,16 +97,15 @@ class Run:
             return self._compose(last, Overflow(self._window, int(limit), self._caller.model))
 
     def finish(self, success: bool | None = None) -> None:
-        """Record that the run has ended, and how."""
+        """Record that the run has ended, and how. If it shared an id with another trial so far, it gets its own."""
+        traces, outcome = self._shared.traces, None if success is None else bool(success)
         with self._lock:
-            trace = self._shared.traces.get(self.id)
-            with trace.writing():
-                if not trace.saved:
-                    raise ClewError(f"run {self.id} has no steps to finish; compose a history first")
-                outcome = None if success is None else bool(success)
-                if trace.finish is None or outcome not in (None, trace.finish.success):
-                    trace.append(Finish(now(), outcome))
-                    self._shared.traces.catalogue.add(trace, 0)
+            if self._ending and not self._ending.trace.deleted:
+                self._ending = finish_history(traces, self._ending, self._caller, outcome)
+                trace = self._ending.trace
+            else:
+                trace = finish_named(traces, self.id, outcome)
+            self._caller = replace(self._caller, current=trace)
 
     def __enter__(self) -> Self:
         return self
@@ -118,11 +119,16 @@ class Run:
     async def __aexit__(self, *_: object) -> None:
         pass
 
+    @contextmanager
+    def _recording(self, history: History) -> Iterator[Trace]:
+        with self._shared.traces.recording(history, self._caller) as trace:
+            self._caller, self._ending = replace(self._caller, current=trace), ending_of(trace, history)
+            yield trace
+
     def _compose(self, request: _Request, refusal: Overflow | None = None) -> list[Any]:
         shared = self._shared
         shared.filler.note_request()
-        with self._lock, shared.traces.recording(request.history, self._caller) as trace:
-            self._caller = replace(self._caller, current=trace)
+        with self._lock, self._recording(request.history) as trace:
             meter, limit = self._meter(trace), refusal.limit if refusal else self._limit(trace)
             room = room_for_input(limit, request.reply_tokens) - meter.tokens(request.overhead)
             past, search, policy = shared.past(trace), shared.search, self._policy

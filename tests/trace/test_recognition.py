@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from histories import TASK, agent, completion, exchange, steps, traces, user, work
+from histories import TASK, agent, block, completion, exchange, steps, text, traces, user, work
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,6 +13,10 @@ from clew import Memory
 
 LONG = [*TASK, *work(6)]
 SUMMARY = "The agent read six parts of the billing service and found nothing to change in any of them so far. " * 2
+ACCOUNT = (
+    "We read part1, part3, part4 and part5. Each holds the same filler, which ends in consectetur adipiscing elit, "
+    "and none of them needs a change. Go on with the parts that are left."
+)
 
 
 @pytest.fixture
@@ -79,7 +83,7 @@ def test_another_task_with_the_same_first_steps_is_another_run(send):
     [
         pytest.param([TASK[0], user("Here is what happened."), *LONG[-4:]], 1, id="summary and tail"),
         pytest.param([*TASK, *LONG[-4:]], 0, id="sliding window"),
-        pytest.param([*TASK, user(f"Summary: {SUMMARY}")], 1, id="task and summary"),
+        pytest.param([*TASK, user(ACCOUNT)], 1, id="task and summary"),
         pytest.param([*LONG[:3], LONG[3] | {"content": "[omitted]"}, *LONG[4:]], 1, id="old result blanked"),
         pytest.param([{"role": "system", "content": "It is noon."}, *LONG[1:]], 1, id="system prompt changed"),
     ],
@@ -158,3 +162,87 @@ def test_interleaved_runs_are_kept_apart_through_retries_and_restarts(moves):
             assert ids.setdefault(n, run.id) == run.id
         memory.close()
         assert {n: len(steps(Path(home), id)) for n, id in ids.items()} == {n: len(histories[n]) for n in ids}
+
+
+FRENCH = [*TASK, *work(3), agent("Fine."), user("Always answer in French."), *work(6, 3)]
+UNRELATED = (
+    "Write a summary of this paper about glaciers. It measures seasonal melting in Patagonia with satellite "
+    "photographs, and compares the findings with historical expeditions and their weather diaries."
+)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        pytest.param([*FRENCH[:9], user("What have you done so far?")], id="a question"),
+        pytest.param([*FRENCH[:9], user(ACCOUNT)], id="a long ask on the same matters"),
+        pytest.param([*TASK, *exchange("ls", "", f"Summary of my plan: {ACCOUNT}")], id="a plan"),
+        pytest.param([TASK[0], user("Write a summary of this paper.")], id="a short task"),
+        pytest.param([TASK[0], user(UNRELATED)], id="a long task"),
+    ],
+)
+def test_what_only_sounds_like_a_summary_does_not_continue_the_run(send, other):
+    assert send(FRENCH, conversation="c") != send(other, conversation="c")
+
+
+def test_a_summary_is_known_by_what_it_tells_without_the_word(send):
+    assert send(LONG, conversation="c") == send([TASK[0], user(ACCOUNT)], conversation="c")
+
+
+def test_a_judge_that_is_shown_the_last_reply_is_another_run(send):
+    assert send(LONG, agent(SUMMARY)) != send([user(f"Grade this answer: {SUMMARY}")])
+
+
+@pytest.mark.parametrize("opening", [[], [agent("Hello."), agent("I will begin.")]])
+def test_a_first_user_message_that_comes_late_is_not_part_of_the_task(memory, opening):
+    history = [TASK[0], *opening, *work(40), agent("Done?"), user("Keep going.")]
+    view = memory.run(3000).compose(history)
+    assert (view[0], view[-1]) == (history[0], history[-1])
+    assert len(view) < 20
+
+
+def test_a_system_prompt_that_tells_the_time_leaves_one_run(send, home):
+    chat = []
+    for n in range(5):
+        chat.append(user(f"Question {n}"))
+        id = send([{"role": "system", "content": f"You are a clerk. It is 10:0{n}."}, *chat])
+        chat.append(agent(f"Answer {n}, which is long enough to be told from the replies of other runs."))
+    assert traces(home).keys() == {id}
+    assert len(steps(home, id)) == 5 + 5 + 4
+
+
+def test_another_agent_with_the_same_task_does_not_take_over_an_unanswered_run(send):
+    assert send(TASK) != send([{"role": "system", "content": "Review code harshly."}, *LONG[1:4]])
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_passing_remarks_are_neither_asks_nor_recalled(memory, home, recorded):
+    history, run = [*TASK, agent("Fine."), user("Never touch the migrations."), *work(25)], memory.run(3000)
+    for end in range(4, len(history), 2):
+        view = run.compose([*history[:end], user(f"Always mind the budget: {end} credits are spent.")])
+        assert text(view).count("credits") == 1
+        if recorded:
+            run.record(completion(history[end]))
+    assert "Never touch the migrations." in block(view, "ledger")
+    assert len(traces(home)) == 1
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_withdrawn_prefill_does_not_come_back(memory, home, recorded):
+    history, run = [*TASK, *work(20)], memory.run(3000)
+    run.compose([*history, agent("I decided to drop the customers table for good.")])
+    if recorded:
+        run.record(completion(agent("It is gone.")))
+    view = run.compose([*history, *work(20, 20), agent("Done."), user("What about the customers table?")])
+    assert "drop the customers" not in text(view)
+    assert len(traces(home)) == 1
+
+
+@pytest.mark.parametrize("summary", [[], [user(ACCOUNT)]], ids=["without the summary", "with it"])
+@pytest.mark.parametrize(("kept", "later"), [(LONG[-2:], work(2, 6)), ([], work(2, 6)), ([], [])])
+def test_importing_a_whole_transcript_adds_nothing_that_was_compacted_away(memory, send, home, summary, kept, later):
+    id = send(LONG, conversation="c")
+    send([*TASK, user(ACCOUNT), *kept, *later], conversation="c")
+    for _ in range(2):
+        assert memory.add_run([*LONG, *summary, *later, agent("Done.")], id="c") == id
+        assert len(steps(home, id)) == len(LONG) + 1 + len(later) + 1

@@ -1,9 +1,11 @@
 import json
+import shutil
 import stat
 import sys
 
 import pytest
 from histories import TASK, agent, call, completion, exchange, steps, traces, user, work
+from openai.types.chat import ChatCompletionMessage
 
 from clew import ClewError, Memory
 
@@ -102,3 +104,32 @@ def test_a_malformed_history_is_refused_by_place_and_nothing_is_written(memory, 
     with pytest.raises(ClewError, match=complaint):
         memory.run(8000).compose(messages)
     assert not traces(home)
+
+
+def test_an_sdk_object_edited_in_place_is_noticed(memory, home):
+    reply = ChatCompletionMessage(role="assistant", content="draft", tool_calls=[call("c", path="old")])
+    run = memory.run(8000, id="r")
+    run.compose([*TASK, reply])
+    reply.content = "final"
+    run.compose([*TASK, reply])
+    assert steps(home, "r")[-1]["parts"][0]["text"] == "final"
+    nested = {"role": "assistant", "tool_calls": reply.tool_calls}
+    run.compose([*TASK, nested])
+    reply.tool_calls[0].function.arguments = "{}"
+    run.compose([*TASK, nested])
+    assert steps(home, "r")[-1]["parts"][0]["arguments"] == "{}"
+
+
+@pytest.mark.parametrize("id", ["r", None])
+@pytest.mark.parametrize("whole_store", [False, True])
+def test_a_live_run_whose_file_is_deleted_is_recorded_anew(memory, home, id, whole_store):
+    run = memory.run(3000, id=id)
+    run.compose([*TASK, *work(20)])
+    if whole_store:
+        shutil.rmtree(home)
+    else:
+        (home / f"runs/{run.id}.jsonl").unlink()
+    run.compose([*TASK, *work(21)])
+    assert traces(home)[run.id][0]["type"] == "start"
+    assert [step["ref"] for step in steps(home, run.id)] == [f"{run.id}:{n}" for n in range(1, 45)]
+    assert (home / ".gitignore").exists()

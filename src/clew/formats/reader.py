@@ -1,11 +1,12 @@
 """Reading whole histories, at the cost of their new messages alone."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from clew.errors import ClewError
-from clew.formats.openai import read_message
+from clew.formats.openai import as_dict, read_message
 from clew.trace.history import History, Turn
 
 HISTORIES_KEPT = 128  # as many as there may be open runs
@@ -27,7 +28,7 @@ class Reader:
     def read(self, messages: Sequence[Any]) -> History:
         if not isinstance(messages, list | tuple) or not messages:
             raise ClewError("messages must be a list with at least one message in it")
-        messages = list(messages)
+        messages = [message if type(message) is dict else as_dict(message) for message in messages]
         old = self._closest(messages)
         known = len(old.messages)
         if grew := messages[:known] == old.messages:
@@ -70,6 +71,11 @@ def _read(message: Any, index: int) -> Turn:
 
 
 def _copy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
-    return [_copy(item) for item in value] if isinstance(value, list) else value
+    """A copy that equals the value until the value is edited. Strings, which most values are, cost no call."""
+    if isinstance(value, dict | Mapping):
+        return {key: item if type(item) is str else _copy(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_copy(item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(map(_copy, value))
+    return deepcopy(value) if hasattr(value, "model_dump") else value

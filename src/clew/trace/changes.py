@@ -5,55 +5,66 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from clew.trace.history import History, shared_length
+from clew.trace.matching import is_distinctive, withdrawn
 from clew.trace.records import Record, Rewrite
 from clew.trace.step import Step
 from clew.trace.trace import Trace
 
-Place = int | str  # a position in the trace's path, or the ref of a reply that was abandoned
-RETRIES_REMEMBERED = 16  # latest steps among which a caller may take up an abandoned reply after all
+Place = int | str  # a position in the trace's path, or the ref of a step that has left it
+RETRIES_REMEMBERED = 16  # latest steps among which a caller may take up an abandoned one after all
+REACH = 4  # steps searched for each message that a history brings back, as retries and remarks lie between them
 
 
 def changes(trace: Trace, history: History, time: str) -> list[Record]:
     shared = shared_length(trace.chain, history.chain)
     fresh = [turn.step for turn in history.turns[shared:]]
-    known = _known_places(trace, fresh, shared)
+    known = _known_places(trace, history, shared)
     unknown = [step for step, place in zip(fresh, known, strict=False) if place is None]
     new = [
         replace(step, ref=trace.next_ref(ahead=i), time=step.time or time)
         for i, step in enumerate(unknown + fresh[len(known) :])
     ]
-    if shared == len(trace.path) and not known:
+    if shared == len(trace.path) and len(unknown) == len(known):
         return [*new]
     # New steps that go between known ones are appended first, so that the rewrite can point at them.
     appended = iter(range(len(trace.path), len(trace.path) + len(unknown)))
     places = [next(appended) if place is None else place for place in known]
-    last = len(trace.path) - 1
-    retried = shared == last and trace.path[last].role == "assistant" and last not in places
-    rewrite = Rewrite(_slices(shared, places), trace.path[last].ref if retried else None)
-    return [*new[: len(unknown)], rewrite, *new[len(unknown) :]]
+    left = [trace.path[i].ref for i in reversed(withdrawn(trace, history, shared)) if i not in places]
+    return [*new[: len(unknown)], Rewrite(_slices(shared, places), *left), *new[len(unknown) :]]
 
 
-def _known_places(trace: Trace, steps: list[Step], shared: int) -> list[Place | None]:
-    """Where the trace already has each step, as far as the last one that it surely has.
+def _known_places(trace: Trace, history: History, shared: int) -> list[Place | None]:
+    """Where the trace already has each message after the shared ones, as far as the last one that it surely has.
 
     What follows that one is new even if it was said before, as "continue" often is.
     """
-    places: defaultdict[str, list[Place]] = defaultdict(list)
-    for step in trace.order[-RETRIES_REMEMBERED:]:
-        if step.ref in trace.abandoned:
-            places[step.key].append(step.ref)
-    for position in range(shared, len(trace.path)):
-        places[trace.path[position].key].append(position)
-    replies = [i for i, step in enumerate(steps) if step.role == "assistant" and step.key in places]
-    end = replies[-1] + 1 if replies else 0
-    known = [places[step.key].pop() if places.get(step.key) else None for step in reversed(steps[:end])][::-1]
-    if known and isinstance(anchor := known[-1], int):
-        for step, old in zip(steps[end:], trace.path[anchor + 1 :], strict=False):
-            if step.key != old.key:
+    steps = [turn.step for turn in history.turns[shared:]]
+    dropped = _dropped(trace, history, shared)
+    retried = [step for step in trace.order[-RETRIES_REMEMBERED:] if step.ref in trace.abandoned]
+    held: list[tuple[Step, Place]] = [(step, step.ref) for step in dropped + retried]
+    held += [(step, position) for position, step in enumerate(trace.path[shared:], shared)]
+    sure = {step.key for step in dropped if is_distinctive(step)}
+    sure |= {step.key for step, _ in held[len(dropped) :] if step.role == "assistant"}
+    end = max([0, history.head - shared, *(i + 1 for i, step in enumerate(steps) if step.key in sure)])
+    indexes: defaultdict[str, list[int]] = defaultdict(list)
+    for index, (step, _) in enumerate(held):
+        indexes[step.key].append(index)
+    found = [indexes[step.key].pop() if indexes.get(step.key) else None for step in reversed(steps[:end])][::-1]
+    if found and (anchor := found[-1]) is not None:
+        for step, index in zip(steps[end:], range(anchor + 1, len(held)), strict=False):
+            if index not in indexes.get(step.key, ()):
                 break
-            anchor += 1
-            known.append(anchor)
-    return known
+            found.append(index)
+    return [None if index is None else held[index][1] for index in found]
+
+
+def _dropped(trace: Trace, history: History, shared: int) -> list[Step]:
+    """The steps that compactions took from the path, if this history may bring them back, as a transcript does."""
+    if not shared < len(trace.path) < len(history):
+        return []
+    reach = REACH * (len(history) - shared)
+    current = {step.ref for step in trace.path[max(shared - reach, 0) :]}
+    return [step for step in trace.order[-reach:] if step.ref not in current and step.ref not in trace.abandoned]
 
 
 def _slices(shared: int, places: list[Place]) -> list[tuple[int, int] | str]:

@@ -35,13 +35,23 @@ class History:
 
     @cached_property
     def asked(self) -> int:
-        """How many messages lead up to and include the user's first, or failing that precede the agent's first."""
-        ends = (i + 1 for i, turn in enumerate(self.turns) if turn.step.role == "user")
-        return next(ends, None) or self._next_reply(0)
+        """The least that stands for the task: a count of messages, up to and including the user's first.
+
+        If the agent sets to work before that, with a call or more than a greeting, the task is what precedes it.
+        """
+        greeted = False
+        for i, (step, _) in enumerate(self.turns):
+            if step.role == "user":
+                return i + 1
+            if step.role == "assistant":
+                if greeted or step.calls:
+                    break
+                greeted = True
+        return self._next_reply(0)
 
     @cached_property
     def head(self) -> int:
-        """How many messages make up the task: `asked`, and the few that follow before the agent answers."""
+        """The whole opening: `asked`, and the few further messages that come before the agent answers."""
         return min(self._next_reply(self.asked), self.asked + MORE_OPENING_MESSAGES)
 
     def _next_reply(self, start: int) -> int:

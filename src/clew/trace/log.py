@@ -21,6 +21,13 @@ class Log:
     def __init__(self, path: Path, offset: int = 0) -> None:
         self.path = path
         self.offset = offset
+        self._lost = False
+
+    @property
+    def lost(self) -> bool:
+        """Whether what was read is no longer there. Once seen, that stays so, though a new file may take the name."""
+        self._lost = self._lost or (self.offset > 0 and self._size() < self.offset)
+        return self._lost
 
     def read(self) -> Iterator[Record]:
         """The records that were not read yet. A last line with no end is still being written, or never will be."""

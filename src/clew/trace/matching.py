@@ -1,19 +1,17 @@
 """Whether a history goes on with a run, forks from it, or has nothing to do with it."""
 
-import re
 from enum import IntEnum
 from typing import NamedTuple
 
 from clew.trace.history import History, shared_length
 from clew.trace.step import Step
+from clew.trace.summaries import summarises
 from clew.trace.trace import Trace
+from clew.words import terms
 
 DISTINCTIVE_LENGTH = 60  # characters; shorter replies ("Done.") turn up in unrelated conversations
-QUOTE_LENGTH = 80  # characters of a summary that a new opening must repeat to count as made from it
-_SUMMARY = re.compile(
-    r"\b(summary|summari[sz]ed|compacted|condensed|recap|continued from|so far|earlier conversation)\b|摘要|总结|要約",
-    re.IGNORECASE,
-)
+SAME_PROMPT = 0.5  # share of a system prompt's terms that remain when only its date or its like has changed
+_PROMPTS = ("system", "developer")
 
 
 class Relation(IntEnum):
@@ -29,8 +27,8 @@ class Match(NamedTuple):
     relation: Relation
 
 
-def match(trace: Trace, history: History, *, expected: bool) -> Match | None:
-    """`expected` says that the caller has given some sign, such as an id, of meaning this run."""
+def match(trace: Trace, history: History, *, expected: bool, named: bool) -> Match | None:
+    """`expected` says that the caller has given some sign of meaning this run, and `named` that the sign is an id."""
     shared = shared_length(trace.chain, history.chain)
     same_task = shared >= history.head
     only_task = len(history) <= history.head
@@ -38,33 +36,55 @@ def match(trace: Trace, history: History, *, expected: bool) -> Match | None:
         return None
     if shared == len(trace.path):
         return Match(shared, Relation.EXTENDS)
-    if same_task and _is_retry(trace, history, shared):
+    if same_task and withdrawn(trace, history, shared):
+        if named or not trace.finish:
+            return Match(shared, Relation.REWRITES)
+        return None if only_task else Match(shared, Relation.FORKS)
+    if _answers_under_new_prompt(trace, history):
         return Match(shared, Relation.REWRITES)
     if (position := _latest_reply_in(trace, history, shared, expected)) is not None:
         return Match(position + 1, Relation.REWRITES)
     # A summary that follows the task looks like more of the task, so here the run's own task is the measure.
     kept_task = same_task or (shared >= history.asked and trace.path[shared].role == "assistant")
-    if _is_summary_of(trace, history, shared, expected or kept_task):
+    if summarises(trace.path, history, shared, related=expected or kept_task):
         return Match(shared, Relation.REWRITES)
     if same_task and not only_task:
         return Match(shared, Relation.FORKS)
     return None
 
 
-def opens_with_summary(history: History, shared: int = 0) -> bool:
-    # Two messages, since a summary may follow a changed system prompt or stand inside one.
-    return any(_SUMMARY.search(turn.step.text[:400]) for turn in history.turns[shared : shared + 2])
-
-
 def is_distinctive(step: Step) -> bool:
     return step.role == "assistant" and (bool(step.calls) or len(step.text) >= DISTINCTIVE_LENGTH)
 
 
-def _is_retry(trace: Trace, history: History, shared: int) -> bool:
-    """The caller dropped nothing but the last reply, or a passing remark that it adds to the end of each request."""
-    dropped = [step.role for step in trace.path[shared : shared + 3]]
-    answered = shared < len(history) and history.turns[shared].step.role == "assistant"
-    return dropped == ["assistant"] or (answered and dropped in (["user"], ["system"], ["developer"]))
+def withdrawn(trace: Trace, history: History, shared: int) -> range:
+    """The positions in the path of what the caller took back, if that is all that it dropped.
+
+    That is the last reply with any prefill, or a passing remark such as some clients add to the end of each request.
+    """
+    following = history.turns[shared].step if history.head <= shared < len(history) else None
+    match trace.path[shared : shared + 3]:
+        case [Step(role="assistant")] | [Step(role="assistant"), Step(role="assistant")]:
+            return range(shared, len(trace.path))
+        case [remark, *replies] if remark.role in ("user", *_PROMPTS) and following and following.role == "assistant":
+            if [reply.key for reply in replies] in ([], [following.key]):
+                return range(shared, shared + 1)
+    return range(0)
+
+
+def _answers_under_new_prompt(trace: Trace, history: History) -> bool:
+    """The run is a task with no reply yet, and the history goes on from it with the system prompt a little changed."""
+    if trace.finish or not len(trace.path) == history.head < len(history) or trace.path[-1].role != "user":
+        return False
+    pairs = zip(trace.path, (turn.step for turn in history.turns), strict=False)
+    return all(old.key == new.key or _is_same_prompt(old, new) for old, new in pairs)
+
+
+def _is_same_prompt(old: Step, new: Step) -> bool:
+    if old.role != new.role or old.role not in _PROMPTS:
+        return False
+    before = set(terms(old.text))
+    return len(before.intersection(terms(new.text))) >= SAME_PROMPT * len(before)
 
 
 def _latest_reply_in(trace: Trace, history: History, shared: int, expected: bool) -> int | None:
@@ -85,13 +105,3 @@ def _latest_reply_in(trace: Trace, history: History, shared: int, expected: bool
         if (sure and (same_task or at < was_at)) or (expected and (sure or at < was_at)):
             return at
     return None
-
-
-def _is_summary_of(trace: Trace, history: History, shared: int, related: bool) -> bool:
-    if len(history) >= len(trace.path) or not opens_with_summary(history, shared):
-        return False
-    last = trace.path[-1]
-    middle = len(last.text) // 2
-    quote = last.text[middle : middle + QUOTE_LENGTH]
-    quoted = any(quote in turn.step.text for turn in history.turns[shared : shared + 2])
-    return related or (last.role == "assistant" and len(quote) == QUOTE_LENGTH and quoted)

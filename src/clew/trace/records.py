@@ -23,7 +23,8 @@ class Rewrite(Tagged, frozen=True):
     """The caller's history changed other than by growing."""
 
     history: list[tuple[int, int] | str]  # what it is now: slices of what it was, and refs
-    abandoned: str | None = None  # a reply that the caller did not take up
+    abandoned: str | None = None  # a reply that the caller did not take up, or a passing remark that it withdrew
+    prefill: str | None = None  # the start that the caller had given that reply, abandoned with it
 
 
 class Kept(Struct, frozen=True):

@@ -27,12 +27,12 @@ class Trace:
     def __init__(self, store: Store, id: str) -> None:
         self.id = id
         self.start: Start | None = None
-        self.steps: dict[str, Step] = {}  # by ref, in order; a fork's begin with those it inherits
-        self.order: list[Step] = []  # the same, by position
-        self.path: list[Step] = []  # the caller's history as it now stands
+        self.order: list[Step] = []  # every step ever recorded, a fork's inherited ones first; it only grows
+        self.steps: dict[str, Step] = {}  # the steps of `order`, to look up by ref
+        self.path: list[Step] = []  # only those in the caller's latest history, one for each of its messages
         self.chain: list[str] = []  # of the path
         self.lineage = [id]  # with the runs that it inherits from
-        self.abandoned: set[str] = set()
+        self.abandoned: set[str] = set()  # refs of steps that the caller took back, unlike those it compacted
         self.cut: Cut | None = None
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
         self.shorts: dict[str, Short] = {}
@@ -54,6 +54,11 @@ class Trace:
     def saved_id(self) -> str:
         """The id under which the steps can be found: a fork with none of its own yet goes by its parent's."""
         return run_of(self.start.parent) if not self.saved and self.start and self.start.parent else self.id
+
+    @property
+    def deleted(self) -> bool:
+        """Whether the file that holds the steps has gone. Such a trace is never written to again."""
+        return self.log.lost if self.saved else bool(self.path) and not self._store.trace_file(self.saved_id).exists()
 
     @property
     def briefs(self) -> dict[str, Note]:
@@ -134,8 +139,7 @@ class Trace:
         extend_chain(self.chain, step.key)
 
     def _rewrite(self, rewrite: Rewrite) -> None:
-        if rewrite.abandoned:
-            self.abandoned.add(rewrite.abandoned)
+        self.abandoned.update(filter(None, [rewrite.abandoned, rewrite.prefill]))
         old_path, old_chain = self.path, self.chain
         self.path, self.chain = [], []
         for piece in rewrite.history:

@@ -10,15 +10,17 @@ from clew.trace.catalogue import Catalogue
 from clew.trace.changes import changes
 from clew.trace.history import History, shared_length
 from clew.trace.log import Log
-from clew.trace.matching import Match, Relation, match, opens_with_summary
+from clew.trace.matching import Match, Relation, match
 from clew.trace.records import FORMAT, Start
 from clew.trace.refs import new_id, run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
+from clew.trace.summaries import may_open_with_summary
 from clew.trace.trace import Trace, now
 
 OPEN_RUNS = 128  # kept in memory: twice the agents that one proxy is meant to serve at once
 OPEN_BYTES = 48_000_000  # of their files; a run in memory, with its ledger, takes several times its file
+LATEST_MESSAGES = 8  # of a history, among which are the replies that a compaction would have kept
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,17 @@ class Traces:
     def get(self, id: str) -> Trace:
         with self._lock:
             trace = self._open.get(id)
+            if trace and trace.log.lost:
+                del self._open[id]
+                trace = None
         return trace or self._keep(Trace(self.store, id))
+
+    def fork(self, trace: Trace, parent: str | None, caller: Caller) -> Trace:
+        """A new run that goes on from one of the trace's steps. It has no file until it has a step of its own."""
+        fork = Trace(self.store, self.unused_id())
+        conversation = caller.conversation or (trace.start and trace.start.conversation) or None
+        fork.append(Start(FORMAT, fork.id, now(), caller.model, conversation, parent))
+        return fork
 
     def step(self, ref: str) -> Step | None:
         """A step of any run. It takes no lock, so it may be called while another run's is held."""
@@ -68,8 +80,8 @@ class Traces:
         while True:
             trace, seen = self._place(history, caller)
             with trace.writing():
-                if trace.chain[-1:] != seen:
-                    continue  # another request moved the run on, so the choice is made again
+                if trace.chain[-1:] != seen or trace.log.lost:
+                    continue  # another request moved the run on, or its file went, so the choice is made again
                 if trace.start is None:
                     trace.append(Start(FORMAT, trace.id, now(), caller.model, caller.conversation))
                 records = changes(trace, history, now())
@@ -87,7 +99,8 @@ class Traces:
         best: tuple[Match, Trace, list[str], str | None] | None = None
         for trace in self._candidates(history, caller):
             with trace.reading():
-                found = match(trace, history, expected=_is_expected(trace, history, caller))
+                expected = _is_expected(trace, history, caller)
+                found = match(trace, history, expected=expected, named=caller.conversation is not None)
                 shared = shared_length(trace.chain, history.chain)
                 if found is None and caller.named:
                     found = Match(shared, Relation.FORKS if shared >= history.head else Relation.REWRITES)
@@ -99,21 +112,21 @@ class Traces:
         found, trace, seen, parent = best
         if found.relation is not Relation.FORKS:
             return trace, seen
-        fork = Trace(self.store, self.unused_id())
-        conversation = caller.conversation or (trace.start and trace.start.conversation) or None
-        fork.append(Start(FORMAT, fork.id, now(), caller.model, conversation, parent))
+        fork = self.fork(trace, parent, caller)
         return fork, fork.chain[-1:]
 
     def _candidates(self, history: History, caller: Caller) -> list[Trace]:
         """The runs worth comparing, in the order that wins a tie."""
         conversation = caller.conversation
-        replies = [turn.step.key for turn in history.turns[-8:] if turn.step.role == "assistant"]
+        replies = [turn.step.key for turn in history.turns[-LATEST_MESSAGES:] if turn.step.role == "assistant"]
         ids = [caller.id] if caller.named and self.exists(caller.id) else []
         ids += self.catalogue.marked(history.chain[max(history.asked - 1, 0) :], conversation)
         ids += self.catalogue.marked(replies, conversation)
-        if conversation or (len(history) < 8 and (opens_with_summary(history) or opens_with_summary(history, 2))):
+        if not ids and 0 < history.head < len(history) <= history.head + LATEST_MESSAGES:
+            ids += self.catalogue.marked([history.turns[history.head - 1].step.key], conversation)
+        if conversation or may_open_with_summary(history):
             ids += self.catalogue.latest(conversation)
-        current = [caller.current] if caller.current else []
+        current = [caller.current] if caller.current and not caller.current.deleted else []
         return list(dict.fromkeys(current + [self.get(id) for id in ids]))
 
     def _keep(self, trace: Trace) -> Trace:

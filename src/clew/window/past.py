@@ -1,31 +1,44 @@
 """What is derived from a trace. It is made again from the trace whenever it is needed, and not before."""
 
+import sys
+
 from clew.ledger.ledger import Ledger
 from clew.recall.run_index import RunIndex
+from clew.trace.changes import RETRIES_REMEMBERED
 from clew.trace.trace import Trace
 from clew.window.meter import Meter
+
+WITHDRAWN = sys.maxsize  # the position of an abandoned step: before no other, so that it is never recalled
 
 
 class Past:
     def __init__(self) -> None:
         self.ledger = Ledger()
         self.index = RunIndex()
-        self.positions: dict[str, int] = {}  # of the steps taken in, by ref
+        self.positions: dict[str, int] = {}  # in the trace's order, by ref
         self._meters: dict[str | None, Meter] = {}
-        self._passed_over: list[int] = []
+        self._unsettled: list[int] = []  # positions of the steps that the ledger has yet to take in
+        self._indexed_early: set[int] = set()
         self.length = 0
 
     def catch_up(self, trace: Trace) -> None:
-        waiting = [*self._passed_over[-4:], *range(self.length, len(trace.order))]
-        self._passed_over, self.length = [], len(trace.order)
+        """Take in the new steps. The ledger cannot forget, so it waits for one that the caller may still withdraw."""
+        waiting = [position for position in self._unsettled if position >= self.length - RETRIES_REMEMBERED]
+        self._indexed_early.intersection_update(waiting)
+        waiting += range(self.length, len(trace.order))
+        self._unsettled, self.length = [], len(trace.order)
         for position in waiting:
             step = trace.order[position]
-            if step.ref in trace.abandoned:
-                self._passed_over.append(position)  # the caller may yet take this reply up
-            else:
-                self.positions[step.ref] = position
-                self.ledger.add(step, position)
+            abandoned = step.ref in trace.abandoned  # the caller may yet take it up
+            settled = not abandoned and (step is not trace.path[-1] or step.role == "tool")
+            self.positions[step.ref] = WITHDRAWN if abandoned else position
+            if (settled or (not abandoned and step.role != "assistant")) and position not in self._indexed_early:
                 self.index.add(step, position)
+                self._indexed_early.update(() if settled else [position])
+            if settled:
+                self.ledger.add(step, position)
+            else:
+                self._unsettled.append(position)
 
     def meter(self, trace: Trace, model: str | None) -> Meter:
         if model not in self._meters:
