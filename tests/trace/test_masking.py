@@ -44,6 +44,16 @@ SECRETS = [
     ("Cookie: §\nHost: x", "sid=abc; theme=dark"),
     ("my password is §, thanks", "hunter2!x"),
     ("İ \ud800 the password for db is §.", "hunter2"),
+    ("OPENAI_KEY=§\nPORT=1", "f3a9c1d2" * 4),
+    ("STRIPE_KEY: §", "S3cretPw4abcdef"),
+    ('{"MAPS_KEY": "§"}', BODY),
+    ("mysql -uroot -P3306 -p§ db", "S3cretPw9"),
+    ("mysqldump -h mysql.local -p'§' db", "two words"),
+    ("sshpass -p § ssh -p 22 host", "hunter"),
+    ("<password>§</password>", "hunter"),
+    ("machine host login ana password §", "hunter"),
+    ("machine host\n  password §\n  login ana", "hunter"),
+    ("数据库密码是 §，别外传", "S3cretPw6"),
     (f"{BEGIN}\n§{END}", f"{BODY}\n{BODY}\nAb==\n"),
     (f"key {BEGIN}\\n§{END}\\n", f"{BODY}\\n{BODY}\\n"),
     (f"{BEGIN}\n§\nthe output was cut", f"{BODY}\n{BODY}"),
@@ -55,6 +65,18 @@ HARMLESS = [
     "123e4567-e89b-12d3-a456-426614174000 call_abc123",
     "task-a1b2c3d4e5a1b2c3d4e5a1b2 npm_package_config_registry",
     "PWD=/srv/app",
+    'CACHE_KEY = "user_profile_v2"',
+    "SORT_KEY=created_at",
+    "SIGN_KEY = load2048BitRsaKey(path)",
+    f"PUBLIC_KEY={BODY}",
+    "mysql -u root -p shop",
+    "mysql -p$PASSWORD",
+    "docker run --name mysql -p3306:3306",
+    "find /var/lib/mysql -print0 | wc",
+    "sshpass -p $PASS ssh host",
+    "<password>${env.PASSWORD}</password>",
+    "the machine needs a login and password today",
+    "密码是bcrypt加密的",
     "max_tokens=1000",
     "token = get_token()",
     "token = tokens[i]",
@@ -127,6 +149,10 @@ def test_ids_and_ordinary_code_are_left_alone(text):
 
 def test_a_numeric_password_in_json_text_becomes_a_string():
     assert json.loads(mask('{"password": 123456, "n": 1}')) == {"password": MASK, "n": 1}
+
+
+def test_a_decoded_key_setting_is_masked_only_if_it_looks_random():
+    assert mask_json({"MAPS_KEY": BODY, "SORT_KEY": "name"}) == {"MAPS_KEY": MASK, "SORT_KEY": "name"}
 
 
 def test_json_too_deep_to_decode_is_still_masked():

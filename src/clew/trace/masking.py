@@ -30,6 +30,7 @@ _PREFIXED = re.compile(
 
 # These and the patterns below read lower-cased text, starting at their trigger.
 _GAP = r"(?:\s|\\++[nr])*+"
+_WORD = r"""[^\s"'\\]{1,200}+"""
 _PEM_WHOLE = r"(?:[^-]|-(?!----))++(?=-----end)"
 _PEM_CUT = rf"(?:{_GAP}(?:(?:proc-type|dek-info):\ [\w,-]+|(?:[a-z\d+/=]|\\/){{16,}}+|[a-z\d+/=]++(?![ :])))++"
 _FORMS = {
@@ -39,9 +40,26 @@ _FORMS = {
                |(?:hooks\.slack\.com/[a-z]+|discord(?:app)?\.com/api/webhooks)/([\w/-]{16,}))""",
     "curl ": r"""(?:(?!curl\ )[^\n]|(?<=\\)\n)*?(?<=\s)(?:-u\ ?|--user[ =])\\*["']?[\w.@+-]*:(?![${<])([^\s"'\\]+)""",
     "bearer ": r"(?=[a-z_.~+/-]{0,40}\d)([\w.~+/-]{16,}=*)",
+    "password>": r"""(?![$%{\s]|\*\*|\.\.)([^<>\r\n]{1,200}+)<\\?/[\w:.-]{0,40}password>""",
+    "machine ": rf"""\ *+[\w.:-]++{_GAP}(?:login\ ++{_WORD}{_GAP}|(?=password\ ++{_WORD}{_GAP}login\ ))
+                    password\ ++(?![${{<])({_WORD})""",
     "cookie": r"""(?:\\*["'])?:\ *(?:\\*["'])?([\w.-]+=(?![${<])(?:(?<==)"[^\s";,]+"|[^\r\n"'\\])+)""",
 }
 _PATTERNS = {trigger: re.compile(re.escape(trigger) + form, re.VERBOSE) for trigger, form in _FORMS.items()}
+
+# These read the text as it is, since case tells `-p` from `-P` and a setting from a variable.
+_ARGUMENT = r"""(?:\\{0,7}+["'])?+(?![${<])((?<=')[^'\n]{1,200}+(?=')|(?<=")[^"\\\n]{1,200}+(?=\\*")|[^\s"'`\\;|]++)"""
+_RANDOM = r"(?=[\w+/-]{0,40}?(?=[A-Za-z]{0,20}\d)(?=\d{0,20}[A-Za-z])[A-Za-z\d]{12})[\w+/-]++={0,2}(?![(\[]|\.\w)"
+_CASED_FORMS = {
+    "_KEY": rf"""(?<!PUBLIC_KEY)(?:\\{{0,7}}["']\]?)?[ \t]*+[:=][ \t]*+(?:\\{{0,7}}["'])?({_RANDOM})""",
+    "mysql": rf"""[a-z]{{0,8}}\ (?:(?!mysql[a-z]{{0,8}}\ )[^\n|;&]|(?<=\\)\n)*?(?<=\s)-p
+                 (?!\d+:\d|(?:rint[0f]?|ath|erm|rune)\s){_ARGUMENT}  # not a port of Docker's, nor a test of find's""",
+    "sshpass ": rf"(?:-v\ )?-p\ ?{_ARGUMENT}",
+    "密码": r"""[是为:：][\ :：]{0,3}+["'“`]?+(?![${<])(?=[A-Za-z_.-]{0,40}[\d!@\#%^&*])
+               ((?:[.,;]?[A-Za-z\d_!@\#$%^&*+=?~/-]){4,})""",
+}
+_CASED = {trigger: re.compile(re.escape(trigger) + form, re.VERBOSE) for trigger, form in _CASED_FORMS.items()}
+_ESCAPED_TRIGGER = json.dumps("密码").strip('"')  # as it stands in JSON text, until that is decoded
 
 _STEMS = ("pass", "pwd", "secret", "token", "key", "auth", "cookie", "credential")
 _SECRET_NAME = re.compile(
@@ -89,12 +107,17 @@ def _mask_under(key: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_mask_under(key, item) for item in value]
     if isinstance(value, str) and value:
-        return MASK if _SECRET_NAME.search(key[-_REACH:].lower()) else mask(value)
+        named = _SECRET_NAME.search(key[-_REACH:].lower()) or _is_key_setting(key, value)
+        return MASK if named else mask(value)
     return value
 
 
+def _is_key_setting(name: str, value: str) -> bool:
+    return name.endswith("_KEY") and bool(_CASED["_KEY"].match(f"{name}={value}", len(name) - len("_KEY")))
+
+
 def _mask_once(text: str, depth: int) -> str:
-    if not (spans := sorted(_spans(text))):
+    if not (spans := sorted(_spans(text))) and _ESCAPED_TRIGGER not in text:
         return text
     if depth:
         with suppress(ValueError, RecursionError):
@@ -118,17 +141,21 @@ def _mask_member(member: re.Match[str], depth: int) -> str:
 
     key, colon, value = member.groups("")
     named = _SECRET_NAME.search(key[-_REACH:-1].lower()) and any(at > len(key) for at, _ in _spans(member[0]))
-    return literal(key) + colon + (json.dumps(MASK) if named else literal(value))
+    return literal(key) + colon + (json.dumps(MASK) if named or _is_key_setting(key[1:-1], value) else literal(value))
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     raw = text.encode("ascii", "replace")  # one byte a character, so offsets hold; str.lower can change a length
     low = raw.lower().decode()
     for word in _LONG_WORD.finditer(raw.translate(_SHAPE)):
-        yield from (key.span() for key in _PREFIXED.finditer(text, *word.span()))
+        for key in _PREFIXED.finditer(text, *word.span()):
+            yield key.span()
     for trigger, pattern in _PATTERNS.items():
         if trigger in low:
             yield from (found.span(found.lastindex or 0) for found in pattern.finditer(low))
+    for trigger, pattern in _CASED.items():
+        if trigger in text:
+            yield from (found.span(1) for found in pattern.finditer(text))
     for stem in _STEMS:
         if stem in low:
             yield from _assigned(stem, text, low)
