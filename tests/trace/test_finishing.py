@@ -54,6 +54,13 @@ def test_finishing_by_name_follows_the_fork_that_was_last_used(memory, home):
     assert outcomes(home) == {fork.id: [True]}
 
 
+def test_an_id_finishes_its_own_run_once_its_fork_has_finished_too(memory, home):
+    memory.add_run(LONG, id="job", success=True)
+    fork = memory.add_run([*LONG[:6], *work(2, 50)], id="job", success=False)
+    memory.run(id="job").finish(True)
+    assert outcomes(home) == {"job": [True], fork: [False]}
+
+
 def test_finishing_after_a_rewind_leaves_the_parent_open(memory, home):
     memory.run(8000).compose(LONG)
     rewound = memory.run(8000)

@@ -26,8 +26,12 @@ def ending_of(trace: Trace, history: History) -> Ending:
 
 def finish_named(traces: Traces, id: str, success: bool | None) -> Trace:
     """Finish the run, or that fork of it where the last history under its id went."""
+    named = traces.get(id)
     branches = traces.catalogue.latest(id) if traces.exists(id) else []
-    trace = next((branch for branch in map(traces.get, branches) if _descends(branch, id)), traces.get(id))
+    trace = next((branch for branch in map(traces.get, branches) if _descends(branch, id)), named)
+    with named.reading():
+        if named.finish and trace.finish:  # two trials have ended, and the id is exactly one's
+            trace = named
     with trace.writing():
         if not trace.saved:
             raise ClewError(f"run {id} has no steps to finish; compose a history first")

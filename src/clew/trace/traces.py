@@ -118,16 +118,21 @@ class Traces:
     def _candidates(self, history: History, caller: Caller) -> list[Trace]:
         """The runs worth comparing, in the order that wins a tie."""
         conversation = caller.conversation
-        replies = [turn.step.key for turn in history.turns[-LATEST_MESSAGES:] if turn.step.role == "assistant"]
         ids = [caller.id] if caller.named and self.exists(caller.id) else []
-        ids += self.catalogue.marked(history.chain[max(history.asked - 1, 0) :], conversation)
-        ids += self.catalogue.marked(replies, conversation)
-        if not ids and 0 < history.head < len(history) <= history.head + LATEST_MESSAGES:
-            ids += self.catalogue.marked([history.turns[history.head - 1].step.key], conversation)
-        if conversation or may_open_with_summary(history):
-            ids += self.catalogue.latest(conversation)
+        latest = self.catalogue.latest(conversation) if conversation or may_open_with_summary(history) else None
+        if latest != []:  # a new conversation has no marks, and looking for each would slow an import
+            ids += [*self._marked(history, conversation), *(latest or [])]
         current = [caller.current] if caller.current and not caller.current.deleted else []
         return list(dict.fromkeys(current + [self.get(id) for id in ids]))
+
+    def _marked(self, history: History, conversation: str | None) -> list[str]:
+        """The runs that share a prefix or a late reply with the history; failing those, its task."""
+        replies = [turn.step.key for turn in history.turns[-LATEST_MESSAGES:] if turn.step.role == "assistant"]
+        ids = self.catalogue.marked(history.chain[max(history.asked - 1, 0) :], conversation)
+        ids += self.catalogue.marked(replies, conversation)
+        if ids or not 0 < history.head < len(history) <= history.head + LATEST_MESSAGES:
+            return ids
+        return self.catalogue.marked([history.turns[history.head - 1].step.key], conversation)
 
     def _keep(self, trace: Trace) -> Trace:
         with self._lock:
