@@ -10,6 +10,7 @@ from histories import agent, exchange, ledger_of, user
         ("Cache the sessions in Redis.", "Cache the sessions in Memcached instead of Redis."),
         ("Send the weekly report by email.", "Scrap that. Send the weekly report by chat."),
         ("My zip code is 98178.", "Sorry, my zip code is actually 98187."),
+        ("Always squash the commits.", "From now on, don't squash the commits."),
     ],
 )
 def test_a_users_later_value_supersedes_the_earlier_one(memory, old, new):
@@ -26,6 +27,10 @@ def test_a_users_later_value_supersedes_the_earlier_one(memory, old, new):
         ("Staging uses port 5433.", "Does staging use port 6543?"),
         ("Staging uses port 5433.", "Remember that staging uses port 5433."),
         ("Use Redis instead of Memcached for sessions.", "As I said, use Redis instead of Memcached for sessions."),
+        ("Always run the unit tests before you commit.", "Sorry, run the unit tests again."),
+        ("Never push to the main branch.", "Actually, push the docs to the preview branch."),
+        ("Alice's phone extension is 4411.", "No, I asked for Bob's phone extension."),
+        ("Every month fails on the low side.", "A colleague will run this every month from now on, so it can't fail."),
     ],
 )
 def test_statements_that_can_both_hold_are_left_alone(memory, one, other):

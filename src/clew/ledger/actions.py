@@ -18,6 +18,14 @@ _HEREDOC = re.compile(r"""<<-? ?["']?(\w+)""")
 _SHELL_WRITE = re.compile(
     r"(?:\b(?:cat|echo|printf)\b[^|;&]*?>>?|\btee(?: -a)?) ?([\w./-]+\.\w+)|\bsed -i\b.*?['\"] ([\w./-]+\.\w+)"
 )
+_SHELL_REMOVAL = re.compile(r"(?:git )?rm (.*)")
+_CHAINED = re.compile(r" ?(?:&&|;) ")
+_INSTALL = re.compile(r"\b(?:install|(?:uv|yarn|pnpm|cargo|poetry|apk) add|go get)\b")
+# A tool is taken to act on the world when its name opens with one of these verbs.
+_ACTING_TOOL = re.compile(
+    r"(?:^|__|\.)(?:update|modify|set|create|add|delete|remove|cancel|book|send|post|pay|refund|return|exchange|transfer"
+    r"|submit|enable|disable|suspend|resume)(?:[_-]|(?=[A-Z]))"
+)
 _SHELL_CHANGE = re.compile(r"\b(?:install|add|export|mkdir|chmod|mv|cp|checkout|migrate|sed -i)\b")
 
 
@@ -26,6 +34,10 @@ class Action(NamedTuple):
     purpose: str  # equal for two tries at one thing, whatever was done to prepare for them
     files: list[str]  # that it writes
     changes: bool  # it may change what a later try finds
+    chain: tuple[str, ...] = ()  # the purposes of all its commands
+    removes: tuple[str, ...] = ()  # files and folders, perhaps as patterns
+    installs: bool = False
+    acts: bool = False  # on something other than files, as a booking does, so that doing it twice may do harm
 
 
 def read_action(call: Call) -> Action:
@@ -41,7 +53,8 @@ def read_action(call: Call) -> Action:
     starts = [(name, squeeze(next(lines(value)))) for name, value in values[:ARGUMENTS_SHOWN]]
     shown = [start if i == 0 else f"{name}={start}" for i, (name, start) in enumerate(starts)]
     description = clip(" ".join([tool, *shown]), LINE_LIMIT)
-    return Action(description, description, [], changes=False)
+    acts = _ACTING_TOOL.search(call.name) is not None
+    return Action(description, description, [], changes=acts, acts=acts)
 
 
 def _shell_action(tool: str, script: str) -> Action:
@@ -49,10 +62,21 @@ def _shell_action(tool: str, script: str) -> Action:
     commands = list(_commands(script)) or [clip(squeeze(script), LINE_LIMIT)]
     first, last = commands[0], commands[-1]
     description = f"{tool} {first}" if len(commands) == 1 else f"{tool} {first} … {clip(last, LINE_LIMIT // 2)}"
-    purpose = clip(squeeze(script), 4 * LINE_LIMIT) if _HEREDOC.search(last) else re.split("&& |; ", last)[-1]
+    purpose = clip(squeeze(script), 4 * LINE_LIMIT) if _HEREDOC.search(last) else _CHAINED.split(last)[-1]
     read = commands[:COMMANDS_READ]
     files = [redirected or edited for command in read for redirected, edited in _SHELL_WRITE.findall(command)]
-    return Action(description, f"{tool} {purpose}", files, bool(files) or any(map(_SHELL_CHANGE.search, read)))
+    chain = [part for command in read for part in _CHAINED.split(command)]
+    removals = [found[1] for part in chain if (found := _SHELL_REMOVAL.match(part))]
+    installs = any(map(_INSTALL.search, read))
+    return Action(
+        description,
+        f"{tool} {purpose}",
+        files,
+        changes=bool(files) or installs or any(map(_SHELL_CHANGE.search, read)),
+        chain=tuple(f"{tool} {part}" for part in chain),
+        removes=tuple(path.strip("'\"").rstrip("/") for paths in removals for path in paths.split() if path[0] != "-"),
+        installs=installs,
+    )
 
 
 def _commands(script: str) -> Iterator[str]:

@@ -4,13 +4,16 @@ import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import pairwise
+from fnmatch import fnmatchcase
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 from clew.ledger import prose
 from clew.ledger.actions import Action, read_action
 from clew.ledger.failures import Failures
 from clew.ledger.observation import Kind, Observation
-from clew.ledger.results import failure_reason
+from clew.ledger.remarks import Remarks
+from clew.ledger.results import ENDS_READ, failure_reason
 from clew.ledger.revisions import Revisions
 from clew.ledger.uses import Uses
 from clew.ledger.voices import evidence, voice
@@ -21,8 +24,18 @@ from clew.words import lines, names, squeeze, terms
 ASKS_KEPT = 200
 STATEMENTS_KEPT = 120
 CALLS_AWAITED = 256  # more than any one message makes
+DEEDS_KEPT = 40  # the latest; more than a status has room for
+FILES_REMOVABLE = 200  # the latest changed, which a removal is compared with; scratch files are short-lived
+SHORT_ASK = 24  # characters; "yes" and "the second one" mean nothing without their question
 PASTED_LENGTH = 1200  # characters; a longer ask is mostly a document, whose sentences are not the user's own word
 _LINE_NUMBER = re.compile(r"^\s*\d{1,6}(?:[\t→|:-]|\s*$)")
+
+
+class Deed(NamedTuple):
+    """A call that acted on the world and worked."""
+
+    call: Observation  # the latest
+    times: int
 
 
 class Ledger:
@@ -34,7 +47,11 @@ class Ledger:
         self.changed_files: dict[str, str] = {}  # the ref of each one's latest change, oldest first
         self.failures = Failures()
         self.revisions = Revisions()
+        self.remarks = Remarks()
         self.uses = Uses()
+        self.deeds: dict[str, Deed] = {}  # by the call's description, oldest first
+        self.answered: dict[Observation, str] = {}  # the agent's question, for an ask too short to stand alone
+        self._last_words = ""  # of the agent's
         self._prompt: set[str] = set()
         self._awaited: dict[str, tuple[Observation, Action]] = {}  # by call id
 
@@ -69,14 +86,20 @@ class Ledger:
         self.said_in[step.ref].append(ask)
         if ask.kind == "correction" or prose.is_rule(said):
             self.rules.append(ask)
+        if len(said) <= SHORT_ASK and (question := prose.question_put(self._last_words)):
+            self.answered[ask] = question
+        self._last_words = ""
         pasted = len(said) > PASTED_LENGTH
         if not pasted:
+            self.remarks.add(prose.split_code(text)[0], step.ref, position, by_user=True)
             for before, sentence in pairwise(["", *prose.plain_sentences(text)]):
                 self.revisions.add(ask, sentence, before)
         self.uses.add(_excerpts(text, step, position), "said" if pasted else "called")
 
     def _add_reply(self, step: Step, position: int, text: str) -> None:
         words, code = prose.split_code(text)
+        self._last_words = words = prose.without_headings(words)
+        self.remarks.add(words, step.ref, position, by_user=False)
         said = list(prose.plain_sentences(words))
         made = []
         for number, statement in prose.statements(said):
@@ -107,12 +130,25 @@ class Ledger:
         reason = failure_reason(text)
         if reason is None:
             self.failures.succeeded(call, action)
+            self._add_effects(call, action)
         elif reason:  # with none, it is a search that found nothing
             named, about = frozenset(names(reason)) | call.names, frozenset(terms(f"{call.text} {reason}"))
-            self.failures.failed(Observation("failure", reason, step.ref, position, named, about, action=call), action)
-        for file in action.files if reason is None else ():
+            failure = Observation("failure", reason, step.ref, position, named, about, action=call)
+            self.failures.failed(failure, action, named | names(text[-ENDS_READ:]))
+
+    def _add_effects(self, call: Observation, action: Action) -> None:
+        for pattern in action.removes:
+            for file in list(islice(reversed(self.changed_files), FILES_REMOVABLE)):
+                if fnmatchcase(file, pattern) or file.startswith(f"{pattern}/") or file.endswith(f"/{pattern}"):
+                    del self.changed_files[file]
+        for file in action.files:
             self.changed_files.pop(file, None)
             self.changed_files[file] = call.ref
+        if action.acts:
+            before = self.deeds.pop(call.text, None)
+            self.deeds[call.text] = Deed(call, before.times + 1 if before else 1)
+            if len(self.deeds) > DEEDS_KEPT:
+                del self.deeds[next(iter(self.deeds))]
 
 
 def _prose(statement: prose.Statement, step: Step, position: int, line: int = 0) -> Observation:

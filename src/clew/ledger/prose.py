@@ -4,45 +4,51 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from clew.ledger.cues import cues
 from clew.ledger.observation import Kind
 from clew.words import clip, names, sentences, terms
 
 SENTENCE_LIMIT = 320  # characters of one statement
 CORRECTION_LEAD = 120  # characters; a correction says early on that it is one
+FEWEST_WORDS, FEWEST_WORDS_UNFINISHED = 2, 6  # outside code; with no full stop, a short line is a label
 STATEMENTS_PER_STEP = 5  # a long deliberation would otherwise flood the ledger with second thoughts
 
 
-def _cues(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"\b(?:{pattern})\b".replace("'", "['’]"), re.IGNORECASE)
-
-
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_CODE = re.compile(r"`[^`]*`")
+_PLAIN_WORD = re.compile(r"\b[A-Za-z]+\b")
 _LEAD_IN = re.compile(
     r"^(?:THOUGHT:|[-*#>]+ |\d+[.)] |\s|(?:wait|okay|ok|so|also|good|great|perfect|ah|oh|hmm|by the way|btw|fyi"
     r"|heads up|for (?:the record|reference)|just so you know|to be clear|one more thing)[,!.:] )+",
     re.IGNORECASE,
 )
-_RULE = _cues(r"always|never|don't|do not|must|should not|shouldn't|only|make sure|from now on|remember|avoid|prefer")
-_CORRECTION = _cues(
+_RULE = cues(
+    r"always|never|don't|do not|must|should not|shouldn't|only|make sure|from now on|remember|avoid|prefer",
+    "不要|必须|一律|以后",
+)
+_CORRECTION = cues(
     r"^no|^nope|^stop|^wait|actually|instead|wrong|not what|I meant"
     r"|revert|undo|correction|change of plans?|scra(?:tch|p) that"
 )
-_DECISION = _cues(
+_DECISION = cues(
     r"decided|decision|chose|settled on|going with|us(?:e|ing) .{1,60} (?:instead of|rather than)"
     r"|the (?:fix|plan|solution|approach) is"
     r"|(?:I|we)(?:'ll| will| should) (?:use|go with|switch|keep|stick|drop|skip|leave|avoid|treat|change|modify|revert)"
     r"|let's (?:use|go with|switch|keep|stick|drop)|switch(?:ed|ing) to"
 )
-_NARRATION = _cues(
+_NARRATION = cues(
     r"let me|let's|let us|I'll|I will|I need|I should|I want|I'm going|I am going|we need|now I|next,? I|I can now"
     r"|^(?:now )?(?:running|checking|reading|looking)"
 )
-_FINDING = _cues(
+_FINDING = cues(
     r"because|cause[sd]?|found|turns out|confirm(?:s|ed)|means|the (?:problem|issue|bug|reason|answer)|due to"
     r"|only|never|requires?|must|note|finding|important|fixed"
 )
-_HEDGE = _cues(r"maybe|perhaps|might|probably|if|would|could|seems?")
-_LEANS_ON_CONTEXT = _cues(r"^(?:this|that|it|these|those|they|and|but|then|here)")
+_INVITES = cues(r"(?:please|kindly) (?:reply|confirm|choose|tell|provide)|reply with|let me know")
+_HEDGE = cues(r"maybe|perhaps|might|probably|if|would|could|seems?")
+_HEADING = re.compile(r"#+ |(?:[-*] |\d+[.)] )?\*\*[^*]*\*\*:?$")
+_ANNOUNCES = cues(r"^(?:I )?(?:found|see|fixed|spotted)(?: [a-z]+){1,5} (?:issue|problem|bug|error)s?(?=[.!]| during)")
+_LEANS_ON_CONTEXT = cues(r"^(?:this|that|it|these|those|they|and|but|then|here)")
 
 
 class Statement(NamedTuple):
@@ -65,6 +71,18 @@ def is_rule(text: str) -> bool:
     return _RULE.search(text) is not None
 
 
+def without_headings(prose: str) -> str:
+    return "\n".join(line for line in prose.splitlines() if not _HEADING.match(line.strip()))
+
+
+def question_put(prose: str) -> str:
+    """The last thing that a reply asks of the user, if it asks anything."""
+    asking = (
+        said for said in reversed(sentences(prose)) if said.rstrip("*").endswith(("?", "？")) or _INVITES.search(said)
+    )
+    return next(asking, "").replace("**", "")
+
+
 def plain_sentences(prose: str) -> Iterator[str]:
     for sentence in sentences(prose):
         yield _LEAD_IN.sub("", clip(sentence, SENTENCE_LIMIT))
@@ -80,12 +98,22 @@ def _statement(sentence: str) -> Statement | None:
     if sentence.endswith(("?", ":", ":**", "？", "：")) or sentence.startswith("|") or len(terms(sentence)) < 3:
         return None
     decided = _DECISION.search(sentence) is not None
-    if not decided and _NARRATION.search(sentence):
+    if not decided and (_NARRATION.search(sentence) or _ANNOUNCES.search(sentence) or _is_scrap(sentence)):
         return None
     weight = 1.5 if decided else 1.0
     weight *= 1.8 if _FINDING.search(sentence) else 1
     weight *= 1.3 if names(sentence) else 1
     weight *= 0.5 if _HEDGE.search(sentence) else 1
     weight *= 0.6 if _LEANS_ON_CONTEXT.search(sentence) else 1
-    weight *= 1 if sentence.rstrip("*\"')").endswith((".", "!", "。", "…")) else 0.4  # a heading, or a scrap of output
+    weight *= 1 if _is_finished(sentence) else 0.4
     return Statement("decision" if decided else "fact", sentence, weight)
+
+
+def _is_finished(sentence: str) -> bool:
+    return sentence.rstrip("*\"')").endswith((".", "!", "。", "！", "…"))
+
+
+def _is_scrap(sentence: str) -> bool:
+    """A label, an item of a list or a bit of output, which says nothing away from its place."""
+    words = _PLAIN_WORD.findall(_CODE.sub("", sentence))
+    return sentence.isascii() and len(words) < (FEWEST_WORDS if _is_finished(sentence) else FEWEST_WORDS_UNFINISHED)

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from clew.ledger.cues import CORRECTS, FORBIDS, NEGATES, RETRACTS, SUPPOSES
 from clew.ledger.observation import Observation
+from clew.ledger.prose import is_rule
 from clew.words import names, terms
 
 CLAIMS_PER_TERM = 24  # the latest; a common term says little, and the cap keeps the cost of a step flat
@@ -18,20 +20,12 @@ ANNOUNCEMENT = 60  # characters; a sentence this short may do nothing but announ
 SLOT_REACH = 3  # terms before a value that may say what it is the value of
 LONGEST_TOPIC = 12  # terms; a longer sentence says too many things to be replaced by one
 
-# Words that take something back, whatever follows them.
-_RETRACTS = re.compile(
-    r"\b(?:turns out|correction|update(?=:)|revised|(?<!a )change of plans?|changed my mind|second thought|after all"
-    r"|(?:scratch|scrap|forget|ignore) (?:that|what)|was (?:wrong|mistaken)|my mistake|instead(?! of))\b",
-    re.IGNORECASE,
-)
-_USER_RETRACTS = re.compile(r"^(?:actually|no|sorry)\b|\. (?:actually|no|sorry)\b|\bfrom now on\b", re.IGNORECASE)
 # Words that speak of a change. Most changes are to the code and not to what was said, so a value must differ too.
 _CHANGES = re.compile(
     r"\b(?:no longer|any ?more|(?<=\w )now|actually|make (?:it|that)|has (?:changed|moved)"
     r"|(?:switch|chang|mov|renam|rais|lower|tighten|bump|push|set)(?:e|ed|ing)?\b[^.]{0,60}\bto)\b|改为|改成|改用",
     re.IGNORECASE,
 )
-_SUPPOSES = re.compile(r"^(?:if|when|once|unless|yes)\b|[?？]$", re.IGNORECASE)
 _DISPLACED = re.compile(
     r"(?:\b(?:instead of|rather than|no longer us(?:e|ing)|drop(?:ping)?|replac(?:e|es|ing)|from(?= \S+ to ))|, not)"
     r" (?:the |an? )?(\S+)",
@@ -43,7 +37,7 @@ _JOINT = re.compile(r"(?<=\w)[_./]+(?=\w)")
 _CUE_TERMS = frozenset(
     terms(
         "actually instead longer change switch move update revised revision correction plan scratch scrap wrong "
-        "turns use go decided decision rather second thought make"
+        "turns use go decided decision rather second thought make sorry always never must"
     )
 )
 
@@ -56,6 +50,8 @@ class _Claim:
     values: frozenset[str]  # what it says of that: numbers, names and proper nouns
     displaced: frozenset[str]  # what it turns down: the X of "instead of X"
     assigns: bool  # it has the form "subject is value"
+    denies: bool
+    binds: bool  # it is a rule of the user's
 
 
 class Revisions:
@@ -66,12 +62,13 @@ class Revisions:
 
     def add(self, observation: Observation, sentence: str, before: str) -> None:
         """Take in one sentence of an observation. The sentence `before` it may announce a change: "Scrap that."."""
-        if _SUPPOSES.search(sentence):
+        if SUPPOSES.search(sentence):
             return
         new = _claim(observation, sentence)
         context = f"{before if len(before) < ANNOUNCEMENT else ''}. {sentence}"
-        retracts = bool(_RETRACTS.search(context) or (observation.by_user and _USER_RETRACTS.search(context)))
-        changes = retracts or bool(_CHANGES.search(sentence))
+        retracts = bool(RETRACTS.search(context))
+        corrects = observation.by_user and CORRECTS.search(context)
+        changes = retracts or bool(corrects or (_CHANGES.search(sentence) and not FORBIDS.search(sentence)))
         shared = Counter(old for term in dict.fromkeys(new.order) for old in self._claims.get(term, ()))
         for old, _ in sorted(shared.items(), key=lambda item: (-item[1], -item[0].observation.position))[:COMPARED]:
             earlier = old.observation
@@ -97,7 +94,10 @@ def _claim(observation: Observation, sentence: str) -> _Claim:
     order, about = tuple(_words(sentence)), set(_words(subject))
     values = frozenset(_words(" ".join([*_VALUE.findall(predicate), *names(predicate)]))) - about
     displaced = frozenset(_words(" ".join(_DISPLACED.findall(sentence))))
-    return _Claim(observation, order, frozenset(order) - values, values, displaced, bool(about and values))
+    denies, binds = bool(NEGATES.search(sentence)), observation.by_user and is_rule(sentence)
+    return _Claim(
+        observation, order, frozenset(order) - values, values, displaced, bool(about and values), denies, binds
+    )
 
 
 def _words(text: str) -> list[str]:
@@ -106,7 +106,11 @@ def _words(text: str) -> list[str]:
 
 
 def _supersedes(new: _Claim, old: _Claim, retracts: bool, changes: bool) -> bool:
-    if len(old.topic) > LONGEST_TOPIC or set(new.order) <= set(old.order):
+    if len(old.topic) > LONGEST_TOPIC:
+        return False
+    if changes and new.observation.by_user and new.denies != old.denies and set(new.order) == set(old.order):
+        return len(old.order) > 1  # the same words, now denied or allowed
+    if set(new.order) <= set(old.order) or (old.binds and old.denies and not (retracts or new.denies)):
         return False
     lost, gained = old.values - (new.values - new.displaced), new.values - old.values
     refills = max(len(lost), len(gained)) <= MOST_VALUES and bool(_slots(old, lost) & _slots(new, gained))
@@ -122,6 +126,12 @@ def _supersedes(new: _Claim, old: _Claim, retracts: bool, changes: bool) -> bool
         return len(shared) >= max(OVERLAP / 2 * shorter, 1)
     if not (retracts or (changes and refills)) or _siblings(new, old):
         return False
+    if not gained and lost and all(value[0].isdigit() for value in lost):
+        return False  # only a figure takes the place of a figure
+    if old.binds and not (refills and new.denies == old.denies):
+        return new.topic >= old.topic  # a rule is lifted only by words about all of it
+    if not (retracts or new.observation.by_user):  # the agent mostly tells of changes to the code
+        return len(shared) > 1 and len(shared) >= OVERLAP * max(len(old.topic), len(new.topic))
     subject = [word for word in old.order if word in old.topic][:SUBJECT]
     same_subject = len(subject) == SUBJECT and new.topic.issuperset(subject)
     return same_subject or (len(shared) > 1 and len(shared) >= OVERLAP * shorter)

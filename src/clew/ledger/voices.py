@@ -1,5 +1,6 @@
 """Whose words a step holds."""
 
+import json
 import re
 from typing import Literal
 
@@ -7,13 +8,26 @@ from clew.trace.step import Step
 
 Voice = Literal["user", "agent", "tool"]
 
+# What Clew says around a ledger, in the agent's name and the user's, so that roles alternate.
+OUT_OF_VIEW = "My earlier steps are out of view."
+BEFORE_LEDGER = f"{OUT_OF_VIEW} I will work from the ledger."
+AFTER_LEDGER = "Go on."
+
 # Agents without tool calling get their results back as user messages, under one of these openings.
 _RELAYED = re.compile(
-    r"\s*(observation\s*:|(tool|command) (output|result)\s*:|exit code:? -?\d"
-    r"|<(returncode|output|observation|tool_response|tool_result|function_results|local-command-stdout)\b)",
-    re.IGNORECASE,
+    r"""\s*(?:
+        (?:observation|stdout|stderr|(?:tool|command|function|execution)[ _](?:output|result|response)s?)\s*:
+      | (?:execution\ )?(?:result|output|observation|response)\ (?:of|from)\ (?:tool\ )?\S{1,60}\s?:
+      | (?:tool|function)\ \S{1,60}\ (?:returned|output|result)\s?:
+      | \[(?:observation|(?:tool|command|function)[ _](?:output|result|response))\b[^\]\n]{0,60}\]
+      | exit\ code:?\ -?\d
+      | \{\s*"returncode"\s*:
+      | <(?:returncode|output|observation|tool_(?:response|result|output)|function_results|local-command-stdout)\b
+    )""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _OWN_BLOCK = re.compile(r"^<clew-(ledger|note)>\n.*?(^</clew-\1>$|\Z)", re.DOTALL | re.MULTILINE)
+_WRAPPED = re.compile(r'\s*\{\s*"returncode"\s*:')
 
 
 def voice(step: Step) -> Voice:
@@ -23,5 +37,19 @@ def voice(step: Step) -> Voice:
 
 
 def evidence(text: str) -> str:
-    """The text without Clew's own notes, which come back when a caller resends what it was given."""
-    return _OWN_BLOCK.sub("", text) if "<clew-" in text else text
+    """The text as it is mined and quoted. Clew's own words come back when a caller resends what it was given."""
+    text = _OWN_BLOCK.sub("", text) if "<clew-" in text else text
+    if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER):
+        return ""
+    return _unwrapped(text) if _WRAPPED.match(text) else text
+
+
+def _unwrapped(result: str) -> str:
+    """mini-swe-agent's JSON, as the lines that the command printed."""
+    try:
+        fields = json.loads(result)
+    except (ValueError, RecursionError):
+        return result
+    code = fields.pop("returncode")
+    parts = (str(value) if name.startswith("output") else f"{name}: {value}" for name, value in fields.items())
+    return "\n".join([f"Exit code {code}", *parts]).encode(errors="replace").decode()

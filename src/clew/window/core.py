@@ -16,6 +16,7 @@ ASK_LENGTH = 420  # characters of an earlier ask: most are shorter, and a longer
 LATEST_ASK_SHARE = 0.3  # of the ledger: the ask being worked on is worth showing at length
 STILL_FAILING = 24  # steps; a failure left alone for longer was probably worked around
 FILES_LISTED = 6
+DEEDS_LISTED, DEED_LENGTH = 4, 120  # the latest, and the characters of each; a status must stay small
 STATUS_LENGTH = 330  # characters of file names
 
 
@@ -24,6 +25,9 @@ def status(ledger: Ledger, position: int) -> list[str]:
     files = [file for file, length in zip(latest, accumulate(map(len, latest)), strict=True) if length <= STATUS_LENGTH]
     more = len(ledger.changed_files) - len(files)
     lines = [f"- Files changed: {', '.join(files)}{f' and {more} more' if more else ''}"] if files else []
+    for call, times in list(ledger.deeds.values())[-DEEDS_LISTED:]:
+        done = "Done at" if times == 1 else f"Done {times} times, last at"
+        lines.append(f"- {done} [{call.ref}] {clip(call.text, DEED_LENGTH)}")
     failing = [failure.ref for failure in ledger.failures.open if position - failure.position < STILL_FAILING]
     if failing:
         lines.append(f"- Failed lately, and not seen to pass since: {', '.join(failing[-3:])}")

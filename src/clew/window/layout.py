@@ -7,15 +7,12 @@ from itertools import chain
 from typing import Any
 
 from clew.formats.openai import Message, read_message, shortened, with_note
+from clew.ledger.voices import AFTER_LEDGER, BEFORE_LEDGER, OUT_OF_VIEW
 from clew.trace.history import History
 from clew.trace.records import Note, Short
 from clew.trace.size import Size, measure, total
 from clew.trace.step import Step
 from clew.words import squeeze
-
-# The ledger is a user's message between two of the agent's, as many chat templates insist that roles alternate.
-BEFORE_LEDGER = "My earlier steps are out of view. I will work from the ledger."
-AFTER_LEDGER = "Go on."  # needed only when none of the agent's own messages is among the recent steps
 
 
 @dataclass(frozen=True)
@@ -81,10 +78,11 @@ class Layout:
         return [self.notes[step.ref] for step in shown if step.ref in self.notes]
 
     def _bridge(self) -> list[Message]:
+        """The ledger is a user's message between two of the agent's, as many templates insist that roles alternate."""
         after = [] if self.first == len(self.steps) or self.steps[self.first].role == "assistant" else [AFTER_LEDGER]
         texts = [BEFORE_LEDGER, self.ledger, *after] if self.ledger else []
         if not self.ledger and after and self.first > self.head:
-            texts = ["My earlier steps are out of view."]
+            texts = [OUT_OF_VIEW]
         return [{"role": "user" if i % 2 else "assistant", "content": text} for i, text in enumerate(texts)]
 
     def _sent(self, index: int) -> Any:

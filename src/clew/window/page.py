@@ -13,6 +13,7 @@ from clew.words import clip, sentences
 
 MISSES = 12  # observations that do not fit, after which a page counts as full
 ACTION_IN_PASSING = 100  # characters of an action that is only referred to
+QUESTION_LENGTH = 160  # characters of the question that a short ask answers
 _ASKED, _CONCLUDED, _FAILED, _IN_USE = "The user asked", "Decisions and findings", "Failures", "Files and names in use"
 _SECTIONS = {
     "ask": _ASKED,
@@ -85,6 +86,8 @@ class Page:
             yield (item.position, 0, 0, item.line), quote(text, "  ")
         else:
             line = f"- [{item.ref}] {_LABELS.get(item.kind, '')}{text}{standing(item, self._ledger)}"
+            if question := self._ledger.answered.get(item):
+                line += f' (answering "{clip(question, QUESTION_LENGTH)}")'
             yield (item.position, 0, 0, item.line), line
 
     def _outcome(self, failure: Observation) -> str:

@@ -2,6 +2,8 @@
 
 import heapq
 import math
+import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -17,6 +19,8 @@ LEAST_WORTH = 0.00015  # use shown for each character; a line under this costs m
 NOTABLE = 1.5  # the score of a statement that earns a place beyond the prose's share
 NEAREST = 20  # passages nearest in meaning, whose steps count as bearing on the latest ones
 REPEATS = 0.7  # share of a statement's terms that, if already shown, make it a repetition
+LIKE_CALLS = 2  # that differ only in line numbers, as when a file is read piece by piece; more tell nothing new
+_LINE_RANGE = re.compile(r"(?<![\w/.-])\d+,\d+|(?<=offset=)\d+|(?<=limit=)\d+")
 
 
 class Ranked:
@@ -63,6 +67,7 @@ def _judge(item: Observation, focus: dict[str, set[str]], nearness: float, scene
 def _working_set(scene: Scene, unshown: dict[str, float]) -> Iterator[Choice]:
     """Greedy cover: each next line shows the most use for its length. A stale worth is corrected when it surfaces."""
     cited: set[Observation] = set()
+    likes = Counter[str]()
 
     def gain(item: Observation) -> set[str]:
         return unshown.keys() & (item.names | item.action.names if item.action else item.names)
@@ -85,6 +90,10 @@ def _working_set(scene: Scene, unshown: dict[str, float]) -> Iterator[Choice]:
             continue
         if score < LEAST_WORTH:
             return
+        if item.kind == "action" and item not in cited:
+            likes[form := _LINE_RANGE.sub("", item.text)] += 1
+            if likes[form] > LIKE_CALLS:
+                continue
         shows = sorted(gain(item), key=lambda name: (-unshown[name], name))
         for name in shows:
             del unshown[name]
