@@ -1,7 +1,9 @@
 """Say something at step 124 of real traffic, perhaps revise it at step 300, and ask about it at step 500.
 
 found    The words that answer the question are in the window.
-current  The revision is in the window, and the old value is either absent or marked as superseded wherever it stands.
+current  The new value is in the window and not marked as superseded. If the old value is there too, the new is marked
+         "current" and the old "superseded" ("probably" counts) wherever it stands. The ledger is frozen between cuts,
+         so when the question's note quotes the old value, the note alone is judged, and must hold both marks.
 """
 
 import argparse
@@ -31,7 +33,7 @@ def saying(speaker: str, text: str) -> list[Message]:
     ]
 
 
-def last_view(traffic: Iterator[Message], plants: dict[int, list[Message]], window: int, policy: str) -> str:
+def last_view(traffic: Iterator[Message], plants: dict[int, list[Message]], window: int, policy: str) -> list[Message]:
     history: list[Message] = []
     with tempfile.TemporaryDirectory() as home, Memory(home) as memory:
         run = memory.run(window, policy=policy)
@@ -41,14 +43,23 @@ def last_view(traffic: Iterator[Message], plants: dict[int, list[Message]], wind
                     history += plants.pop(min(plants))
                 view = run.compose(history)
                 if not plants:
-                    return text_of(view)
+                    return view
             history.append(message)
     raise AssertionError("the traffic never ends")
 
 
-def is_current(view: str, case: dict[str, str]) -> bool:
-    items = re.split(r"\n(?=-? ?\[\w+:\d+\])", view)
-    return case["new"] in view and all("superseded" in item for item in items if case["old"] in item)
+def is_current(view: list[Message], case: dict[str, str]) -> bool:
+    def marks(text: str, value: str, without: str = "\0") -> list[str]:
+        """The first line of each item that holds a value, which is where Clew marks it."""
+        items = re.split(r"\n(?=-? ?\[\w+:\d+\]|</?clew-)", text)
+        return [item.partition("\n")[0] for item in items if value in item and without not in item]
+
+    whole = text_of(view)
+    note = view[-1]["content"].partition("<clew-note>")[2]
+    judged = note if marks(note, case["old"], case["new"]) else whole
+    old, new = marks(judged, case["old"], case["new"]), marks(judged, case["new"])
+    holds = [mark for mark in new if "superseded" not in mark and (not old or "(current" in mark)]
+    return bool(holds) and all("superseded" in mark for mark in old)
 
 
 def main() -> None:
@@ -67,7 +78,7 @@ def main() -> None:
             trials["current"] = plain | {REVISED: saying(case["by"], case["revised"])}
         for measure, plants in trials.items():
             view = last_view(joined(runs, 3 * number % len(runs)), plants, args.window, args.policy)
-            passed = case["old"] in view if measure == "found" else is_current(view, case)
+            passed = case["old"] in text_of(view) if measure == "found" else is_current(view, case)
             tally[measure] += passed
             tally[f"{measure} of"] += 1
             misses += [] if passed else [f"{measure}: {case['asked']}"]

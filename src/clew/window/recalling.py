@@ -16,11 +16,10 @@ from clew.recall.ranking import Matches, Ranked, rank
 from clew.recall.search import Search
 from clew.trace.trace import Trace
 from clew.window.layout import Layout
-from clew.window.page import standing
 from clew.window.past import Past
 from clew.window.questions import Question
 from clew.window.quoting import Quotation, quotation, quote
-from clew.words import clip, squeeze
+from clew.window.revising import Revised
 
 # A question is about something that was cut if a passage holds this share of it, or the ranker is this sure.
 COVERAGE = {True: 0.34, False: 0.55}  # by whether it is direct
@@ -28,7 +27,6 @@ SURE = 0.2
 NEAR_BEST = {True: 0.01, False: 0.3}  # of the best passage's chance, that the others must reach
 MOST = {True: 16, False: 3}
 STRONG_COVERAGE, STRONG_TERMS, STRONG_HITS = 0.75, 2, 3  # the bar for an earlier run's passage, which nobody sent for
-REVISION_LENGTH = 480  # characters
 BRIEFED_RUNS = 2
 T = TypeVar("T")
 logger = logging.getLogger("clew")
@@ -55,7 +53,10 @@ class Recaller:
             if not covered and not (question.direct and ranked and ranked[0].chance >= SURE):
                 return
             passages = [item.passage for item in ranked if item.chance >= NEAR_BEST[question.direct] * ranked[0].chance]
-        yield from map(self._with_revisions, passages[: MOST[question.direct]])
+        passages = passages[: MOST[question.direct]]
+        revised = Revised(passages, question, self.past)
+        for passage in passages:
+            yield [*revised.beside(passage), self._quoted(passage, revised.standing(passage.ref, passage.text))]
 
     def nearest(self, text: str, before: int) -> Scored:
         """The passages before a position that have vectors, nearest in meaning first. Words stand in for `rag`."""
@@ -103,23 +104,6 @@ class Recaller:
             return [], bool
         earlier = [pair for pair in matches.meaning if self.past.positions.get(pair[0].ref, before) < before]
         return earlier, matches.is_embedded
-
-    def _with_revisions(self, passage: Passage) -> list[Quotation]:
-        ledger, text = self.past.ledger, squeeze(passage.text)
-        said = [item for item in ledger.said_in.get(passage.ref, ()) if item.overlaps(text)]
-        replaced = [item for item in said if item in ledger.revisions.successor]
-        revisions = [
-            quotation(
-                newer.ref,
-                (1, newer.position),
-                "user" if newer.by_user else "agent",
-                clip(newer.text, REVISION_LENGTH),
-                standing(newer, ledger),
-            )
-            for newer in dict.fromkeys(map(ledger.revisions.current, replaced))
-        ]
-        remark = next(filter(None, (standing(item, ledger) for item in replaced or said)), "")
-        return [*revisions, self._quoted(passage, remark)]
 
     def _quoted(self, passage: Passage, remark: str) -> Quotation:
         day = date.fromtimestamp(max(passage.time, 0))

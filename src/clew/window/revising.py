@@ -1,0 +1,133 @@
+"""What has become of the recalled statements: which were replaced, by what, and what else was said of them since."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from clew.ledger.observation import Observation
+from clew.ledger.remarks import Remark
+from clew.ledger.rivals import Inquiry, Verdict
+from clew.recall.passages import Passage
+from clew.window.past import Past
+from clew.window.questions import Question
+from clew.window.quoting import Quotation, quotation
+from clew.words import clip, sentences, squeeze, terms
+
+FOLLOWED = 4  # sentences of the recalled passages; those that hold less of the question are seldom its answer
+ANSWERS = 0.6  # of the best one's share of the question, that another must hold to be followed
+COMPARED = 12  # remarks on each side of one, that are judged in full
+RARE = 4  # steps that speak of a term, up to which it is rare
+NEAR_CLOSEST = 0.75  # of the closest revision's kinship, that a later one must reach to be taken for it
+CHAIN = 3  # revisions of revisions that are followed
+QUOTED_LENGTH = 480  # characters
+
+
+class Link(NamedTuple):
+    old: Remark
+    new: Remark
+    verdict: Verdict
+
+
+class Revised:
+    """The revisions that the ledger knows of, and those that show once the question says what the subject is."""
+
+    def __init__(self, passages: Sequence[Passage], question: Question, past: Past) -> None:
+        self._past, self._question, self._remarks = past, question, past.ledger.remarks
+        self._inquiry = Inquiry(question.text, past.index.rarity, lambda term: self._remarks.steps_with(term) <= RARE)
+        self._links = [link for passage in passages for link in self._known(passage)]
+        self._followed = self._answers(passages) if question.direct else []
+        for answer in self._followed:
+            self._links += [*self._earlier(answer), *self._later(answer)]
+
+    def beside(self, passage: Passage) -> list[Quotation]:
+        """What must be read with a passage."""
+        later, earlier = self._from(passage.ref, passage.text), self._to(passage.ref, passage.text)
+        others = [remark for link in later for remark in (self._current(link.new), link.new)]
+        if any(_within(answer, passage.ref, passage.text) for answer in self._followed):
+            others += [link.old for link in earlier]
+        return [self._quoted(remark) for remark in dict.fromkeys(others)]
+
+    def standing(self, ref: str, text: str) -> str:
+        """Says whether some words of a step were replaced or replace others."""
+        if link := _firmest(self._from(ref, text)):
+            extent = "partly superseded" if len(sentences(text)) > 1 else "superseded"
+            return f" ({'' if link.verdict is Verdict.SURE else 'probably '}{extent} by {self._current(link.new).ref})"
+        if link := _firmest(self._to(ref, text)):
+            return f" (current; {'' if link.verdict is Verdict.SURE else 'probably '}revises {link.old.ref})"
+        return ""
+
+    def _known(self, passage: Passage) -> Iterator[Link]:
+        revisions = self._past.ledger.revisions
+        for item in self._past.ledger.said_in.get(passage.ref, ()):
+            if item.overlaps(squeeze(passage.text)):
+                if item in revisions.successor:
+                    yield Link(_remark(item), _remark(revisions.current(item)), Verdict.SURE)
+                elif item in revisions.predecessor:
+                    yield Link(_remark(revisions.predecessor[item]), _remark(item), Verdict.SURE)
+
+    def _answers(self, passages: Sequence[Passage]) -> list[Remark]:
+        """The sentences that hold the most of the question, one to a passage."""
+
+        def share(remark: Remark) -> float:
+            return self._inquiry.share(self._inquiry.asked, frozenset(terms(remark.text)))
+
+        said = ([r for r in self._remarks.said_in.get(p.ref, ()) if _within(r, p.ref, p.text)] for p in passages)
+        best = heapq.nlargest(FOLLOWED, (max(remarks, key=share) for remarks in said if remarks), key=share)
+        return [remark for remark in best if share(remark) >= ANSWERS * share(best[0])]
+
+    def _later(self, old: Remark) -> Iterator[Link]:
+        for _ in range(CHAIN):
+            others = self._near(old, range(old.position + 1, self._past.length))
+            link = self._closest([Link(old, new, self._inquiry.judge(old, new)) for new in others])
+            if link:
+                yield link
+            if not link or link.verdict is Verdict.RELATED:
+                return
+            old = link.new
+
+    def _earlier(self, new: Remark) -> list[Link]:
+        """What it replaced, which may still stand in the ledger."""
+        links = [Link(old, new, self._inquiry.judge(old, new)) for old in self._near(new, range(new.position))]
+        link = self._closest([link for link in links if link.verdict > Verdict.RELATED])
+        return [link] if link else []
+
+    def _near(self, remark: Remark, steps: range) -> list[Remark]:
+        words = self._inquiry.asked.union(terms(remark.text))
+        found = self._remarks.nearest(words, self._inquiry.rarity, steps, COMPARED)
+        return [other for other in found if self._question.text not in other.text]
+
+    def _closest(self, links: list[Link]) -> Link | None:
+        """A revision before a mere mention; and of those about as close to the subject, the latest."""
+        links = [link for link in links if link.verdict > Verdict.RELATED] or [link for link in links if link.verdict]
+        kinship = {link: self._inquiry.kinship(link.old, link.new) for link in links}
+        close = (link for link in links if kinship[link] >= NEAR_CLOSEST * max(kinship.values()))
+        return max(close, key=lambda link: (link.new.position, link.verdict, kinship[link]), default=None)
+
+    def _from(self, ref: str, text: str) -> list[Link]:
+        return [link for link in self._links if _within(link.old, ref, text)]
+
+    def _to(self, ref: str, text: str) -> list[Link]:
+        return [link for link in self._links if link.verdict > Verdict.RELATED and _within(link.new, ref, text)]
+
+    def _current(self, remark: Remark) -> Remark:
+        while link := _firmest(self._from(remark.ref, remark.text)):
+            remark = link.new
+        return remark
+
+    def _quoted(self, remark: Remark) -> Quotation:
+        speaker, text = "user" if remark.by_user else "agent", clip(remark.in_context, QUOTED_LENGTH)
+        text = text if remark.text in text else clip(remark.text, QUOTED_LENGTH)
+        return quotation(remark.ref, (1, remark.position), speaker, text, self.standing(remark.ref, text))
+
+
+def _firmest(links: list[Link]) -> Link | None:
+    revisions = (link for link in links if link.verdict > Verdict.RELATED)
+    return max(revisions, key=lambda link: (link.new.position, link.verdict), default=None)
+
+
+def _within(remark: Remark, ref: str, text: str) -> bool:
+    return remark.ref == ref and (remark.text in (words := squeeze(text)) or words.rstrip("…") in remark.text)
+
+
+def _remark(item: Observation) -> Remark:
+    return Remark(item.ref, item.position, item.by_user, item.text)
