@@ -103,6 +103,7 @@ class Memory:
 
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""
+        self._shared.filler.stop()
         return complete(self._shared.search, vectors, progress or (lambda _: None))
 
     def close(self) -> None:

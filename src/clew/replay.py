@@ -12,7 +12,7 @@ from clew.formats.recording import Recording
 from clew.memory import Memory
 from clew.trace.log import Log
 from clew.trace.records import Cut, Note, Short
-from clew.trace.step import Step
+from clew.trace.refs import new_id
 from clew.trace.store import Store
 from clew.window.meter import Meter
 from clew.window.policy import Policy
@@ -32,7 +32,7 @@ class Replay(Struct):
     steps: int
     sent: Bill
     full: Bill  # had the whole history been sent each time
-    cuts: list[tuple[str, Cut]]  # each with the ref of the step that brought it on
+    cuts: list[Cut]
     notes: list[Note]
     shortened: list[str]
 
@@ -49,7 +49,9 @@ def replay(recording: Recording, store: Store, window: int, policy: Policy, adva
     overhead = meter.tokens(tools_size(recording.tools))
     sent, full = _Till(tokens, overhead), _Till(tokens, overhead)
     roles = [turn.step.role for turn in turns]
-    with Memory(store.home) as memory, memory.run(window, model=recording.model, policy=policy) as run:
+    # A name of its own and no archive, so that what the store holds already cannot change the figures.
+    with Memory(store.home) as memory:
+        run = memory.run(window, id=new_id(), model=recording.model, policy=policy, archive=False)
         for end, role in enumerate([*roles[1:], None], 1):
             if role == "assistant" or (role is None and (roles[-1] != "assistant" or end == 1)):
                 sent.add(run.compose(messages[:end], tools=recording.tools))
@@ -58,13 +60,11 @@ def replay(recording: Recording, store: Store, window: int, policy: Policy, adva
                 run.record({"choices": [{"message": messages[-1]}]})
             advance()
         run.finish(recording.success)
-    result, newest = Replay(recording.id, run.id, len(messages), sent.bill, full.bill, [], [], []), ""
+    result = Replay(recording.id, run.id, len(messages), sent.bill, full.bill, [], [], [])
     for record in Log(store.trace_file(run.id)).read():
         match record:
-            case Step():
-                newest = record.ref
             case Cut():
-                result.cuts.append((newest, record))
+                result.cuts.append(record)
             case Note():
                 result.notes.append(record)
             case Short():

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from itertools import chain
 
 import Stemmer
 
 LINE_LIMIT = 240  # characters; longer lines are folded, which also bounds the work of every pattern run on one
+LONGEST_TERM = 64  # characters: a SHA-256 digest
+CHUNKS_KEPT = 100_000
 
+_SEPARATORS = bytes(byte if byte > 127 or chr(byte).isalnum() or chr(byte) == "_" else 32 for byte in range(256))
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, Lao, kana, Han, Hangul
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # accents and Indic vowel signs, which \w leaves out
 _WORD = re.compile(rf"[{_UNSPACED}]+|[^\W{_UNSPACED}]+(?:[{_MARKS}]+[^\W{_UNSPACED}]*)*")
@@ -55,14 +58,29 @@ def names(text: str) -> set[str]:
 
 def terms(text: str) -> list[str]:
     """Search terms in order: stems, identifiers with their parts, and character pairs in scripts without spaces."""
-    return [term for word in _WORD.findall(text) for term in _terms_of(word[:LINE_LIMIT])]
+    chunks = text.encode(errors="replace").translate(_SEPARATORS).split()
+    return list(chain.from_iterable(map(_known.__getitem__, chunks)))
 
 
-@lru_cache(maxsize=50_000)
+class _Known(dict[bytes, tuple[str, ...]]):
+    """The terms of each stretch between ASCII separators. Indexing spends most of its time here, hence a bare dict."""
+
+    def __missing__(self, chunk: bytes) -> tuple[str, ...]:
+        found = tuple(term for word in _WORD.findall(chunk.decode()) for term in _terms_of(word))
+        if len(self) > CHUNKS_KEPT:
+            self.clear()
+        if len(chunk) <= LONGEST_TERM:
+            self[chunk] = found
+        return found
+
+
+_known = _Known()
+
+
 def _terms_of(word: str) -> tuple[str, ...]:
     if _UNSPACED_WORD.match(word):
         return tuple(word[i : i + 2] for i in range(max(len(word) - 1, 1)))
     parts = _WORD_PART.findall(word) if word.isascii() and (word.isalpha() or "_" in word) else []
     forms = [form.casefold() for form in ([word, *parts] if len(parts) > 1 else [word])]
     stemmer = Stemmer.Stemmer("english", 0)  # cheap to make, and not safe to share between threads
-    return tuple(stemmer.stemWord(form) for form in forms if form not in _STOP_WORDS)
+    return tuple(stemmer.stemWord(form[:LONGEST_TERM]) for form in forms if form not in _STOP_WORDS)

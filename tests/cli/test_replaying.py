@@ -58,3 +58,10 @@ def test_a_policy_is_found_by_dotted_path_beside_the_user(clew, file, tmp_path, 
 def test_every_format_is_replayed(clew, file, format):
     result = json.loads(clew("replay", file(*SAMPLES[format]), "--json")[1])
     assert (result["steps"], result["requests"]) == (4, 2)
+
+
+def test_a_kept_replay_gives_the_same_figures_whatever_the_store_holds(clew, file):
+    path = file([*TASK, *work(40)])
+    clew("replay", path, "--keep")
+    fresh, kept = (json.loads(clew("replay", path, "--window", 2000, "--json", *keep)[1]) for keep in ([], ["--keep"]))
+    assert kept["cost"] == fresh["cost"]

@@ -246,3 +246,9 @@ def test_importing_a_whole_transcript_adds_nothing_that_was_compacted_away(memor
     for _ in range(2):
         assert memory.add_run([*LONG, *summary, *later, agent("Done.")], id="c") == id
         assert len(steps(home, id)) == len(LONG) + 1 + len(later) + 1
+
+
+def test_a_run_does_not_jump_to_another_whose_last_call_it_happens_to_repeat(send):
+    send([*TASK, *work(3)])
+    own = [user("Write the changelog."), *work(4)]
+    assert len({send(own[:end]) for end in range(1, len(own) + 1, 2)}) == 1

@@ -1,7 +1,7 @@
 import pytest
 from histories import TASK, agent, completion, text, tokens, user, work
 
-from clew import Memory
+from clew import Memory, WindowTooSmall
 
 CHAT = [*TASK, *(m for n in range(12) for m in (agent("plain words " * 40), user(f"and then {n}")))]
 CHAT += [m for n in range(40) for m in (agent("数据库端口" * 20), user(f"然后 {n}"))]
@@ -52,3 +52,11 @@ def test_another_error_is_not_taken_for_a_refusal(memory):
     run = memory.run(8000)
     run.compose(TASK)
     assert run.shrink("rate limit reached") is None
+
+
+def test_a_refusal_that_no_cut_can_satisfy_leaves_the_run_usable(memory):
+    run = memory.run(8000, id="r")
+    run.compose(TASK)
+    with pytest.raises(WindowTooSmall):
+        run.shrink("context_length_exceeded")
+    assert run.compose([*TASK, *work(3)]) == [*TASK, *work(3)]

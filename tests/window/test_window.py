@@ -129,3 +129,22 @@ def test_any_history_gives_a_valid_request_that_a_retry_repeats(moves, window, p
             assert view[-1]["role"] == history[-1]["role"]
             assert all(json.loads(c["function"]["arguments"]) for m in view for c in m.get("tool_calls", []))
             assert run.compose(history) == view
+
+
+def test_a_burst_of_large_results_does_not_push_the_ledger_out(memory):
+    burst = [agent("") | {"tool_calls": [call(id) for id in "abcd"]}]
+    burst += [{"role": "tool", "tool_call_id": id, "content": "a long line of output\n" * 400} for id in "abcd"]
+    view = memory.run(8000).compose([*TASK, agent("Ready."), user("Never touch prod."), *work(5), *burst])
+    assert "Never touch prod." in block(view, "ledger")
+
+
+def test_the_agents_own_reply_stands_before_the_newest_question(memory):
+    history = [*TASK, *work(30), agent("A long answer. " * 100), user("And then?")]
+    assert memory.run(3000).compose(history)[-2:] == history[-2:]
+
+
+@pytest.mark.parametrize("change", [{"window": 6000}, {"policy": "none"}])
+def test_a_larger_window_or_another_policy_makes_a_new_cut(memory, change):
+    history = [*TASK, *work(60)]
+    before = memory.run(2000, id="r").compose(history)
+    assert memory.run(**{"window": 2000, "id": "r"} | change).compose(history) != before

@@ -69,8 +69,9 @@ def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="-
     """
     records_of(find_store(), run)
     with Memory() as memory:
-        memory.run(id=run).finish(success)
-    print(f"{run}: {outcome(True, success)}")
+        named = memory.run(id=run)
+        named.finish(success)
+    print(f"{named.id}: {outcome(True, success)}")
 
 
 def _show_run(records: list[Record], episode: Episode, json: bool) -> None:

@@ -5,20 +5,17 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import Parameter
 from rich.console import Console
 from rich.progress import Progress
 
 from clew.cli import report
-from clew.cli.options import Json, PolicyName, Tokens, policy_named
+from clew.cli.options import Flag, Json, PolicyName, Tokens, policy_named
 from clew.cli.output import print_json
 from clew.errors import ClewError
 from clew.formats.files import read_recordings
 from clew.replay import Replay
 from clew.replay import replay as replay_one
 from clew.trace.store import find_store
-
-Flag = Annotated[bool, Parameter(negative="")]
 
 
 def replay(
@@ -75,12 +72,11 @@ def _totals(replays: list[Replay]) -> dict[str, Any]:
 
 
 def _as_json(one: Replay) -> dict[str, Any]:
-    cuts = [cut for _, cut in one.cuts]
     return {
         "id": one.id,
         "run": one.run,
         **_totals([one]),
-        "cuts": cuts,
+        "cuts": one.cuts,
         "notes": one.notes,
         "shortened": one.shortened,
     }

@@ -14,7 +14,16 @@ from clew.words import clip, squeeze
 CUTS_LISTED = 12
 RUNS_LISTED = 20
 NOTES_LISTED = 4
-KEPT_LISTED = {"ask": 3, "correction": 2, "decision": 3, "fact": 4, "failure": 2, "action": 2, "excerpt": 2}
+KEPT_LISTED = {
+    "ask": 3,
+    "correction": 2,
+    "decision": 3,
+    "fact": 4,
+    "failure": 2,
+    "action": 2,
+    "excerpt": 2,
+    "passage": 6,
+}
 CHART_HEIGHT = 8
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
@@ -35,7 +44,7 @@ def print_report(replays: list[Replay], window: int, policy: str, *, ledger: boo
     for part in parts:
         out.print(part)
         out.print()
-    ledgers = [one.cuts[-1][1].ledger for one in replays if one.cuts]
+    ledgers = [one.cuts[-1].ledger for one in replays if one.cuts]
     if ledger:
         print(printable("\n\n".join(ledgers)))
     elif ledgers and len(replays) == 1:
@@ -63,29 +72,29 @@ def _cuts(one: Replay) -> Iterator[RenderableType]:
     shown = f", the last {CUTS_LISTED}" if len(one.cuts) > CUTS_LISTED else ""
     yield _heading(f"Cuts ({len(one.cuts)}{shown})", "Between them, each request only appends to the one before.")
     rows = [
-        [ref.rpartition(":")[2], f"{cut.tokens_before:,}", f"{cut.tokens_after:,}", str(cut.left_out), _tally(cut.kept)]
-        for ref, cut in one.cuts[-CUTS_LISTED:]
+        [_number(cut.step), f"{cut.tokens_before:,}", f"{cut.tokens_after:,}", str(cut.left_out), _tally(cut.kept)]
+        for cut in one.cuts[-CUTS_LISTED:]
     ]
     numbers = "At step", "History", "Sent", "Left out"
     yield table(rows, *numbers, "In the ledger", right=numbers, wide=("In the ledger",))
 
 
 def _kept(one: Replay) -> Iterator[RenderableType]:
-    kept = one.cuts[-1][1].kept
+    kept = one.cuts[-1].kept
     best = [item for kind, most in KEPT_LISTED.items() for item in [k for k in kept if k.kind == kind][:most]]
     if best:
         yield _heading("What the last cut kept, and why", f"The first {len(best)} of {len(kept)}, by kind.")
-        rows = [[item.ref.rpartition(":")[2], item.kind, item.text, clip(item.why, 40)] for item in best]
+        rows = [[_number(item.ref), item.kind, item.text, clip(item.why, 40)] for item in best]
         yield table(rows, "Step", "Kind", "Text", "Why", right=("Step",), wide=("Text",))
 
 
 def _notes(one: Replay) -> Iterator[RenderableType]:
-    rows = [[ref.rpartition(":")[2], "shortened", "it was oversized; its ref opens the rest"] for ref in one.shortened]
+    rows = [[_number(ref), "shortened", "it was oversized; its ref opens the rest"] for ref in one.shortened]
     rows = rows[-NOTES_LISTED:]
     for note in one.notes[-NOTES_LISTED:]:
-        cited = ", ".join(ref.rpartition(":")[2] for ref in dict.fromkeys(note.cites))
+        cited = ", ".join(_number(ref) for ref in dict.fromkeys(note.cites))
         quoted = squeeze(" ".join(line[2:] for line in note.text.splitlines() if line.startswith("> ")))
-        rows.append([note.step.rpartition(":")[2], f"recalled {cited}", quoted])
+        rows.append([_number(note.step), f"recalled {cited}", quoted])
     if rows:
         yield _heading("Between cuts", f"{len(one.notes)} recalled, {len(one.shortened)} shortened; the latest:")
         yield table(sorted(rows, key=lambda row: int(row[0])), "Step", "Clew", "Text", right=("Step",), wide=("Text",))
@@ -121,6 +130,10 @@ def _bill(replays: list[Replay]) -> Iterator[RenderableType]:
     yield table(rows, "", *numbers, right=numbers)
 
 
+def _number(ref: str) -> str:
+    return ref.rpartition(":")[2]
+
+
 def _heading(title: str, remark: str) -> Text:
     return Text.assemble((title, "bold cyan"), "  ", (remark, "dim"))
 
@@ -128,5 +141,5 @@ def _heading(title: str, remark: str) -> Text:
 def _tally(kept: list[Kept]) -> str:
     groups = {"correction": "ask", "action": "line", "excerpt": "line"}
     counts = Counter(groups.get(item.kind, item.kind) for item in kept)
-    order = (kind for kind in ("ask", "decision", "fact", "failure", "line") if counts[kind])
+    order = (kind for kind in ("ask", "decision", "fact", "failure", "passage", "line") if counts[kind])
     return ", ".join(f"{counts[kind]} {kind}{'s' * (counts[kind] > 1)}" for kind in order) or "nothing"

@@ -84,7 +84,9 @@ def _parts(message: Message, role: str) -> Iterator[Part]:
     if not isinstance(content, str | list | None):
         raise ClewError(f'its "content" is {type(content).__name__}; give a string or a list of parts')
     pieces = content if isinstance(content, list) else [content or ""]
-    for piece in pieces or [""]:
+    if role == "tool" and all(_text_of(piece) is None for piece in pieces):
+        pieces = ["", *pieces]  # a result is what carries the call's id
+    for piece in pieces:
         text = _text_of(piece)
         if text is None:
             yield Media(str(piece.get("type")) if isinstance(piece, dict) else "unknown", piece)
@@ -128,7 +130,7 @@ def _masked(part: Part) -> Part:
 
 
 def _masked_media(data: Any) -> Any:
-    if isinstance(data, dict) and data.get("type") in _BINARY_KINDS:
+    if isinstance(data, dict) and str(data.get("type")) in _BINARY_KINDS:
         # Encoded bytes hold no readable secret, and masking could spoil them. An address may hold one.
         source = data.get("image_url")
         address = source.get("url") if isinstance(source, dict) else source

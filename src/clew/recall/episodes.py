@@ -71,6 +71,6 @@ def _likeness(task: str, other: str, indexes: "Indexes") -> float:
     if len(own[0] & own[1]) < LEAST_TERMS:
         return 0
     count = len(indexes.words)
-    weight = {term: rarity(indexes.words.holders(term), count) ** 2 for term in own[0] | own[1]}
+    weight = {term: rarity(indexes.words.holders(term) or 1, count) for term in own[0] | own[1]}
     shared, first, second = (math.fsum(weight[term] for term in group) for group in (own[0] & own[1], *own))
     return shared / math.sqrt(first * second)

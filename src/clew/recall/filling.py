@@ -8,17 +8,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from clew.errors import ClewError
 from clew.recall.archive import Archive
 from clew.recall.loading import Models
+from clew.recall.passages import Passage
 from clew.recall.search import Search
 from clew.trace.traces import Traces
 
 if TYPE_CHECKING:
     from clew.models.encoders import Encoder
     from clew.recall.indexes import Indexes
+    from clew.recall.vectors import Floats
 
 BATCH = 16  # passages: a third of a second, which is how long stopping may take
 IDLE_SECONDS = 0.5  # without a request, after which the model is taken to be thinking
@@ -54,15 +57,23 @@ def embedding(archive: Archive, encoder: "Encoder") -> Iterator[Coverage]:
         waiting = [] if done.all() else [row for row in indexes.table.newest_first(len(done)) if not done[row]]
         return indexes, len(done), waiting
 
+    def still_missing(rows: list[int], now: "Indexes") -> dict[int, Passage] | None:
+        if now is not indexes:
+            return None  # the cache was cleared, and rows are numbered anew
+        done = now.vectors(encoder.name).scales(count)  # another process may be at work on them too
+        return now.table.get(row for row in rows if not done[row])
+
+    def put(rows: list[int], vectors: "Floats", _: "Indexes") -> None:
+        indexes.vectors(encoder.name).put(rows, vectors)
+
     indexes, count, waiting = archive.use(missing)
     for start in range(0, len(waiting), BATCH):
         yield Coverage(count, count - len(waiting) + start)
-        rows = waiting[start : start + BATCH]
-        found = archive.use(lambda now: now.table.get(rows) if now is indexes else {})  # noqa: B023 - called at once
-        if not found:
-            return  # the cache was cleared, and rows are numbered anew
-        vectors = encoder.passages([passage.spoken for passage in found.values()])
-        archive.use(lambda _: indexes.vectors(encoder.name).put(list(found), vectors))  # noqa: B023
+        found = archive.use(partial(still_missing, waiting[start : start + BATCH]))
+        if found is None:
+            return
+        if found:
+            archive.use(partial(put, list(found), encoder.passages([passage.spoken for passage in found.values()])))
     yield Coverage(count, count)
 
 

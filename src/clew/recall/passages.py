@@ -71,9 +71,11 @@ def _split(text: str) -> Iterator[str]:
         yield "\n".join(piece)
 
 
-def _lines(text: str) -> Iterator[str]:
-    for line in map(squeeze, text.splitlines()):
-        yield from [line] if len(line) <= PASSAGE_LENGTH else _sentence_groups(line)
+def _lines(text: str) -> list[str]:
+    rows = [" ".join(line.split()) for line in text.splitlines()]
+    if max(map(len, rows), default=0) <= PASSAGE_LENGTH:
+        return rows
+    return [group for row in rows for group in _sentence_groups(row)]
 
 
 def _sentence_groups(line: str) -> Iterator[str]:

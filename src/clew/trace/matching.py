@@ -43,7 +43,8 @@ def match(trace: Trace, history: History, *, expected: bool, named: bool) -> Mat
     if _answers_under_new_prompt(trace, history):
         return Match(shared, Relation.REWRITES)
     if (position := _latest_reply_in(trace, history, shared, expected)) is not None:
-        return Match(position + 1, Relation.REWRITES)
+        # Under another opening it may be chance, as agents often begin alike, and a run that is extended comes first.
+        return Match((position if shared >= history.asked else shared) + 1, Relation.REWRITES)
     # A summary that follows the task looks like more of the task, so here the run's own task is the measure.
     kept_task = same_task or (shared >= history.asked and trace.path[shared].role == "assistant")
     if summarises(trace.path, history, shared, related=expected or kept_task):

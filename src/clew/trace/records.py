@@ -39,6 +39,7 @@ class Cut(Tagged, frozen=True):
     """From here on, the ledger stands in for the steps between the task and `first`. Earlier notes end."""
 
     ref: str
+    step: str  # the newest at the time
     first: str
     ledger: str
     policy: str

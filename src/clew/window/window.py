@@ -82,7 +82,8 @@ class Window:
             shorts = self._shorten(room)
             layout = replace(layout, shorts={**layout.shorts, **shorts})
         # The note is written as if there were room: one that does not fit brings the next cut forward.
-        layout, note = self._noted(layout, self.room, cut=True)
+        # On a retry of the cut's own request, that was decided already.
+        layout, note = self._noted(layout, self.room, cut=True) if cut.step != trace.path[-1].ref else (layout, [])
         return (layout, [*shorts.values(), *note]) if self._free(layout) >= 0 else None
 
     def _cut(self) -> Decision:
@@ -103,7 +104,9 @@ class Window:
         if after > self.room:
             raise self._too_small(bare)
         first, ref = layout.steps[layout.first].ref, self.trace.next_ref("cut")
-        cut = Cut(ref, first, text, self._policy_name, round(self.room), kept, left_out, before, after)
+        cut = Cut(
+            ref, layout.steps[-1].ref, first, text, self._policy_name, round(self.room), kept, left_out, before, after
+        )
         return layout, [cut, *layout.shorts.values(), *note]
 
     def _with_recent(self, bare: Layout, room: float, wanted: float) -> Layout:
