@@ -11,7 +11,7 @@ from clew.ledger.observation import Observation
 from clew.window.policy import Choice, Scene
 from clew.words import clip, terms
 
-PROSE_SHARE = 0.22  # of the room, kept for decisions, facts and failures
+PROSE_SHARE = 0.18  # of the room, for decisions, facts and failures; more crowds out names that the next calls need
 HALF_LIFE = 60  # steps after which a statement counts half; it fades slowly from there
 FOCUS = 2000  # characters from the start of the task and from the end of the recent steps
 LINE_OVERHEAD, REF_OVERHEAD = 5, 18  # characters that the ledger adds around a line, and for citing a step
