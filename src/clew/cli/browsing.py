@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from clew.cli.options import Json
 from clew.cli.output import console, print_json, printable, table
 from clew.ledger.episode import Episode, outcome
+from clew.ledger.voices import readable
 from clew.memory import Memory
 from clew.recall.episodes import load_episode
 from clew.trace.browsing import Overview, look_up, overview, overviews, records_of
@@ -49,7 +50,7 @@ def show(ref: str, /, *, json: Json = False) -> None:
     """
     store = find_store()
     if paged := re.fullmatch(r"(.+:\d+)#L(\d+)(?:-L?(\d+))?", ref):
-        rows = list(lines(step.full_text)) if isinstance(step := look_up(store, paged[1]), Step) else []
+        rows = list(lines(readable(step))) if isinstance(step := look_up(store, paged[1]), Step) else []
         rows = rows[max(int(paged[2]) - 1, 0) : int(paged[3] or paged[2])]
         print_json(rows) if json else print(printable("\n".join(rows)))
     elif ":" not in ref or store.trace_file(ref).exists():

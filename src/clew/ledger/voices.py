@@ -11,7 +11,7 @@ Voice = Literal["user", "agent", "tool"]
 # What Clew says around a ledger, in the agent's name and the user's, so that roles alternate.
 OUT_OF_VIEW = "My earlier steps are out of view."
 BEFORE_LEDGER = f"{OUT_OF_VIEW} I will work from the ledger."
-AFTER_LEDGER = "Go on."
+AFTER_LEDGER = "Go on, with the ledger in mind."
 
 # Agents without tool calling get their results back as user messages, under one of these openings.
 _RELAYED = re.compile(
@@ -42,6 +42,11 @@ def evidence(text: str) -> str:
     if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER):
         return ""
     return _unwrapped(text) if _WRAPPED.match(text) else text
+
+
+def readable(step: Step) -> str:
+    """A step as it is opened and shortened, so that both number its lines alike."""
+    return "\n".join(filter(None, [evidence(step.text), *(call.text for call in step.calls)]))
 
 
 def _unwrapped(result: str) -> str:

@@ -5,11 +5,12 @@ from typing import Any
 
 from clew.formats.completions import TooLong
 from clew.formats.openai import read_message, tools_size
+from clew.ledger.voices import OUT_OF_VIEW
 from clew.window.budget import RETREAT, room_for_input
 from clew.window.meter import Meter
 
 _METER = Meter()  # it never learns, so its first guess stands
-_GAP = {"role": "assistant", "content": "My earlier steps are out of view."}  # many templates want roles to alternate
+_GAP = {"role": "assistant", "content": OUT_OF_VIEW}  # many templates want roles to alternate
 _LEFT_OUT = "\n[... left out ...]\n"
 SHORTEST = 200  # characters that a shortened message keeps
 

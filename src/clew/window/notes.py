@@ -55,7 +55,7 @@ class NoteWriter:
         return self._note(newest, text, [item.ref for item in shown + recalled], "recall" if cut else "archive")
 
     def _recalls(self, asked: list[Question], layout: Layout, cut: bool) -> Iterator[list[Quotation]]:
-        """Each question's best in turn, without what the window shows already."""
+        """Each question's best in turn, without what the window shows already, unless it has been revised."""
         sources: list[Iterator[list[Quotation]]] = []
         if cut:
             before = self.recaller.oldest_in(layout)
@@ -63,7 +63,7 @@ class NoteWriter:
         if self.archive:
             sources += [([item] for item in self.recaller.from_archive(question)) for question in reversed(asked)]
         for group in filter(None, chain.from_iterable(zip_longest(*sources))):
-            if group[-1].ref not in layout.whole and (len(group) > 1 or group[-1].words not in layout.plain_text):
+            if len(group) > 1 or (group[0].ref not in layout.whole and group[0].words not in layout.plain_text):
                 yield group
 
     def _opened(self, exchange: list[Step], layout: Layout, free: float) -> list[Quotation]:

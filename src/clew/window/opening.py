@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from clew.ledger.voices import evidence, voice
+from clew.ledger.voices import evidence, readable, voice
 from clew.trace.refs import Mention, mentions
 from clew.trace.step import Step
 from clew.window.meter import Meter
@@ -31,7 +31,7 @@ def opened(
 
 
 def _open(mention: Mention, step: Step, focus: set[str], meter: Meter, room: float) -> Quotation:
-    text, what = step.full_text, "opened"
+    text, what = readable(step), "opened"
     if mention.lines:
         first, rows, spent = max(mention.lines[0], 1), [], 0.0
         for row in list(lines(text))[first - 1 : mention.lines[1]]:
