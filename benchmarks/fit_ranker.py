@@ -18,7 +18,8 @@ import numpy as np
 
 from clew import Memory
 from clew.recall import ranking
-from clew.recall.query import Filter
+from clew.recall.loading import Models
+from clew.recall.query import Filter, Query
 from clew.recall.search import RERANKED, Search
 from clew.trace.store import find_store
 from clew.trace.traces import Traces
@@ -37,15 +38,22 @@ def questions(path: Path, stores: Path) -> Iterator[tuple[Search, str, set[str]]
                 for id, messages in store["runs"].items():
                     memory.add_run(messages, id=id)
                 memory.sync()
-            search = Search(Traces(find_store(home)))
+            store_found = find_store(home)
+            search = Search(Traces(store_found), Models(store_found.settings))
             for question in store["questions"]:
                 yield search, question["query"], {ref for item in question["evidence"] for ref in item.split("|")}
+
+
+def match(search: Search, text: str) -> tuple[Query, ranking.Matches]:
+    indexes = search.archive.use(lambda opened: opened)
+    query = indexes.read(text)
+    return query, indexes.match(query, Filter(), search.models.encode(text, quietly=False))
 
 
 def examples(paths: list[Path], stores: Path) -> dict[str, list[Question]]:
     found = defaultdict(list)
     for search, text, evidence in (question for path in paths for question in questions(path, stores)):
-        query, matches = search.match(text, Filter())
+        query, matches = match(search, text)
         for model, used in (("words", matches._replace(meaning=[])), ("both", matches)):
             found[model].append([(c.features, c.passage.ref in evidence) for c in ranking.candidates(query, used)])
     return found
@@ -53,7 +61,7 @@ def examples(paths: list[Path], stores: Path) -> dict[str, list[Question]]:
 
 def deep_examples(path: Path, stores: Path) -> Iterator[Question]:
     for search, text, evidence in list(questions(path, stores))[::DEEP_QUESTIONS]:
-        ranked = ranking.rank(*search.match(text, Filter()))[:RERANKED]
+        ranked = ranking.rank(*match(search, text))[:RERANKED]
         logits = search.models.reranker.use(lambda model: [model.score(text, r.passage.spoken) for r in ranked])  # noqa: B023
         features = (
             {"constant": 1, "odds": r.odds, "logit": logit} for r, logit in zip(ranked, logits or [], strict=True)

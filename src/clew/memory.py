@@ -95,11 +95,7 @@ class Memory:
             raise ClewError(f"there is no run {run!r} in {traces.store.home}; `clew runs` lists them")
         if not traces.store.runs.exists():
             return []
-        return (
-            search.recall_episodes(query, k, within)
-            if kind == "episode"
-            else search.recall(query, k, within, deep=deep)
-        )
+        return (search.episodes if kind == "episode" else search.steps)(query, k, within, deep=deep)
 
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""

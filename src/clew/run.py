@@ -131,8 +131,8 @@ class Run:
         with self._lock, self._recording(request.history) as trace:
             meter, limit = self._meter(trace), refusal.limit if refusal else self._limit(trace)
             room = room_for_input(limit, request.reply_tokens) - meter.tokens(request.overhead)
-            past, search, policy = shared.past(trace), shared.search, self._policy
-            window = Window(request.messages, request.history, trace, past, search, policy, self._archive, meter, room)
+            past, earlier, policy = shared.past(trace), shared.earlier, self._policy
+            window = Window(request.messages, request.history, trace, past, earlier, policy, self._archive, meter, room)
             layout, records = window.compose()
             # A refusal is kept only once a request fits under it, or a wrong guess would end the run for good.
             trace.append(*([refusal] if refusal else []), *records)

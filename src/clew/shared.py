@@ -3,7 +3,9 @@
 from weakref import WeakKeyDictionary
 
 from clew.formats.reader import Reader
+from clew.recall.earlier import Earlier
 from clew.recall.filling import Filler
+from clew.recall.loading import Models
 from clew.recall.search import Search
 from clew.trace.store import Store
 from clew.trace.trace import Trace
@@ -15,8 +17,11 @@ class Shared:
     def __init__(self, store: Store) -> None:
         self.traces = Traces(store)
         self.reader = Reader()
-        self.search = Search(self.traces)
-        self.filler = Filler(self.traces, self.search.models)
+        models = Models(store.settings)
+        # Each has the indexes open for itself, so that a request never waits behind a search or the background.
+        self.search = Search(self.traces, models)
+        self.earlier = Earlier(self.traces, models)
+        self.filler = Filler(self.traces, models)
         self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
 
     def past(self, trace: Trace) -> Past:
@@ -25,4 +30,5 @@ class Shared:
     def close(self) -> None:
         self.filler.stop()
         self.search.archive.close()
+        self.earlier.archive.close()
         self.traces.close()

@@ -15,6 +15,7 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, Lao,
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # accents and Indic vowel signs, which \w leaves out
 _WORD = re.compile(rf"[{_UNSPACED}]+|[^\W{_UNSPACED}]+(?:[{_MARKS}]+[^\W{_UNSPACED}]*)*")
 _UNSPACED_WORD = re.compile(f"[{_UNSPACED}]")
+_HAN = re.compile("[\u3400-\u9fff]")
 _WORD_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _TOKEN = re.compile(r"\w[\w./#-]{2,}\w", re.ASCII)
 _CODE_LIKE = re.compile(r"\w[_./]\w|[a-z][A-Z]|\d\d\d|[A-Z]\d[A-Z\d]")
@@ -60,6 +61,11 @@ def terms(text: str) -> list[str]:
     """Search terms in order: stems, identifiers with their parts, and character pairs in scripts without spaces."""
     chunks = text.encode(errors="replace").translate(_SEPARATORS).split()
     return list(chain.from_iterable(map(_known.__getitem__, chunks)))
+
+
+def han_characters(text: str) -> list[str]:
+    """Many Chinese words are one character, which no pair would match."""
+    return [] if text.isascii() else _HAN.findall(text)
 
 
 class _Known(dict[bytes, tuple[str, ...]]):

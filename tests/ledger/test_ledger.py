@@ -185,6 +185,6 @@ def test_a_rule_in_chinese_stands(memory):
 
 def test_the_sentences_around_a_ledger_are_not_mined_when_a_view_comes_back(memory):
     view = memory.run(3000).compose([*TASK, *work(20)])
-    ledger = ledger_of(memory, [*view[2:4], agent("Noted."), user("Go on.")])
+    ledger = ledger_of(memory, [*view[2:4], agent("Noted."), user("Go on, with the ledger in mind.")])
     assert "out of view" not in ledger
     assert not section(ledger, "The user asked")

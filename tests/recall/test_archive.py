@@ -79,3 +79,27 @@ def test_the_archive_can_be_switched_off_for_a_run_or_for_the_store(memory, home
     with Memory(home) as quiet:
         assert quiet.run(8000).compose(task) == task
     assert memory.run(8000).compose(task) != task
+
+
+@pytest.mark.parametrize(
+    "asked", ["Which port does the staging database use?", "Remind me, which port does staging use?"]
+)
+def test_a_run_that_opens_with_a_question_gets_the_answer(memory, asked):
+    assert "port 5433" in text(memory.run(8000).compose([user(asked)]))
+
+
+@pytest.mark.parametrize("asked", ["Is there another way to look up my order?", "What is the status of the order?"])
+def test_small_talk_that_many_runs_share_brings_nothing(memory, asked):
+    for n in range(6):
+        said = f"The status of the order is late. There is another way to look up the order: zip {n}."
+        memory.add_run([user(f"I am customer {n}."), agent(said)], id=f"c{n}")
+    history = [*TASK, agent("Ready."), user(asked)]
+    assert memory.run(8000).compose(history) == history
+
+
+def test_an_agents_preamble_is_not_the_goal_and_relates_nothing(memory):
+    preamble = user(f"# AGENTS.md instructions\n{RULES}")
+    memory.add_run([preamble, user("Repair the publish script."), agent("The publish script works again.")], id="p")
+    assert "Goal: Repair the publish script." in memory.recall("publish", kind="episode")[0].text
+    task = [preamble, user("Translate the landing page.")]
+    assert memory.run(8000).compose(task) == task

@@ -18,7 +18,7 @@ TODAY = date(2025, 3, 12)  # a Wednesday
         ("Dec 2023", "2023-12-01", "2024-01-01"),
         ("in February", "2025-02-01", "2025-03-01"),
         ("during 2022", "2022-01-01", "2023-01-01"),
-        ("2024年5月8日", "2024-05-08", "2024-05-09"),
+        ("我在2024年5月8日说", "2024-05-08", "2024-05-09"),
         ("yesterday", "2025-03-11", "2025-03-12"),
         ("on Wednesday", "2025-03-05", "2025-03-06"),
         ("last week", "2025-03-03", "2025-03-10"),
@@ -26,7 +26,7 @@ TODAY = date(2025, 3, 12)  # a Wednesday
     ],
 )
 def test_dates_are_understood(text, first, after):
-    assert [str(date.fromtimestamp(second)) for second in period_in(text, TODAY, TODAY)] == [first, after]
+    assert [str(date.fromtimestamp(second)) for second in period_in(text, TODAY, TODAY)[:2]] == [first, after]
 
 
 @pytest.mark.parametrize("text", ["we may march on", "port 2024", "31 June", "version 2024-99"])

@@ -5,6 +5,7 @@ import pytest
 from histories import TASK, agent, exchange, user, work
 
 from clew import ClewError, Memory
+from clew.trace.store import find_store
 
 DROPPED = "We dropped the retry wrapper because it hid timeouts."
 
@@ -45,6 +46,7 @@ def test_a_step_is_findable_as_soon_as_it_is_written_also_by_another_process(fil
         ("see src/http/retry_policy.py", "retry_policy.py"),
         ("class ConnectionPool", "connection pools"),
         ("测试环境的数据库端口是七零零一", "数据库端口"),
+        ("我们的猫叫小白", "猫"),
         ("Пароль хранится в сейфе", "сейфе"),
         ("the kumquat is ripe", 'kumquat AND absent:"(word*'),
     ],
@@ -103,6 +105,7 @@ def test_a_newer_fact_leads_and_the_older_is_marked(memory):
     memory.add_run([at("2024-02-01", user("The staging database uses port 6543."))], id="new")
     newer, older = memory.recall("staging database port 5433")
     assert (newer.ref, older.ref, older.superseded_by) == ("new:1", "old:1", "new:1")
+    assert refs(memory.recall("staging database port 5433", k=1)) == ["new:1"]
 
 
 def test_clews_own_notes_are_not_indexed(memory):
@@ -140,7 +143,6 @@ def test_losing_the_cache_changes_no_answer(embedding_memory, home, damage):
 
 def test_a_deleted_trace_leaves_the_index(filled, home):
     assert filled.recall("timeouts")
-    filled.close()
     (home / "runs/march.jsonl").unlink()
     assert not filled.recall("timeouts")
 
@@ -153,8 +155,26 @@ def test_a_deleted_trace_leaves_the_index(filled, home):
         ({"kind": "human"}, "no kind"),
         ({"run": "april"}, "no run"),
         ({"since": "03/04/2024"}, "not a date"),
+        ({"since": "2024-03-051"}, "not a date"),
+        ({"since": "2024-04", "until": "2024/03/05"}, "later than"),
     ],
 )
 def test_a_bad_search_is_refused_clearly(filled, options, complaint):
     with pytest.raises(ClewError, match=complaint):
         filled.recall(**{"query": "retry"} | options)
+
+
+def test_a_step_of_some_build_is_not_opened_and_neither_is_one_outside_the_filter(filled):
+    assert not filled.recall("why did step 2 of the nightly build fail?")
+    assert not filled.recall("step 9", since="2025-01-01")
+
+
+def test_a_date_alone_finds_what_was_said_then(filled):
+    assert {hit.ref for hit in filled.recall("what did we do on 5 March 2024?")} >= {"march:2", "march:9"}
+
+
+def test_a_request_does_not_wait_for_another_writer_of_the_index(filled, home):
+    task = [user("Why did we drop the retry wrapper?")]
+    with find_store(home).lock("recall:write"):
+        assert filled.run(8000).compose(task) == task
+    assert filled.run(8000, id="later").compose(task) != task

@@ -1,17 +1,23 @@
 """A run in a few cited lines: what it set out to do, what came of it, and what it learnt on the way."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec import Struct
 
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
-from clew.ledger.voices import evidence, voice
+from clew.ledger.prose import plain_sentences, split_code, statements
+from clew.ledger.results import ALARM
+from clew.ledger.voices import evidence, is_preamble, voice
+from clew.trace.step import Step
 from clew.trace.trace import Trace
 from clew.words import clip, squeeze
 
 LINE_LENGTH = 280  # characters of the goal, the result, or any other line
 DECISIONS, DEAD_ENDS, FILES = 5, 4, 8
+REPEATS = 0.5  # share of a statement's terms that, if already listed, make it a repetition
+_MARKUP = re.compile(r"</?[a-z]+[-_][a-z_-]+>")  # such as <pr_description>, which agents wrap a task in
 
 
 class Cited(Struct, frozen=True):
@@ -48,19 +54,22 @@ def episode_of(trace: Trace) -> Episode:
     ledger, steps = Ledger(), [step for step in trace.order if step.ref not in trace.abandoned]
     for position, step in enumerate(steps):
         ledger.add(step, position)
-    asks = (step for step in steps if step.role == "user")
-    replies = (step for step in reversed(steps) if voice(step) == "agent" and step.text.strip())
-    goal, result = (next((_cite(step.ref, evidence(step.text)) for step in found), None) for found in (asks, replies))
-    revised = ledger.revisions.successor
-    chosen = [*ledger.statements["decision"], *(ask for ask in ledger.asks if ask.kind == "correction")]
-    failures = [_cite(f.ref, f"{clip(f.action.text, 100)} gave: {f.text}") for f in ledger.failures.open if f.action]
+    asks = (_cite(s.ref, s.text) for s in steps if s.role == "user" and voice(s) == "user" and not is_preamble(s.text))
+    goal, revised = next(asks, None), ledger.revisions.successor
+    corrections = (ask for ask in ledger.asks if ask.kind == "correction" and (goal is None or ask.ref != goal.ref))
+    chosen = [*ledger.statements["decision"], *corrections]
+    failures = [
+        _cite(failure.ref, f"{clip(failure.action.text, 100)} gave: {failure.text}")
+        for failure in ledger.failures.open
+        if failure.action and ALARM.search(failure.text)
+    ]
     taken_back = _weightiest((item for item in chosen if item in revised), DEAD_ENDS // 2)
     return Episode(
         run=trace.id,
         time=steps[-1].time if steps else "",
         outcome=outcome(trace.finish is not None, trace.finish.success if trace.finish else None),
         goal=goal,
-        result=result,
+        result=_result(steps),
         decisions=_weightiest((item for item in chosen if item not in revised), DECISIONS),
         dead_ends=taken_back + failures[len(taken_back) - DEAD_ENDS :],
         files=[_cite(ref, file) for file, ref in list(ledger.changed_files.items())[-FILES:]],
@@ -71,10 +80,24 @@ def outcome(finished: bool, success: bool | None) -> str:
     return {True: "succeeded", False: "failed", None: "finished" if finished else "open"}[success]
 
 
+def _result(steps: list[Step]) -> Cited | None:
+    """The agent's last account of things, which is not always its last message: that may only announce a call."""
+    for step in reversed(steps):
+        if voice(step) == "agent":
+            prose = split_code(step.text)[0]
+            told = [statement.text for _, statement in statements(list(plain_sentences(prose)))]
+            if told or (prose.strip() and not step.calls):
+                return _cite(step.ref, " ".join(told) if step.calls else prose)
+    return None
+
+
 def _weightiest(items: Iterable[Observation], count: int) -> list[Cited]:
-    best = sorted(items, key=lambda item: (item.weight, item.position))[-count:]
+    best: list[Observation] = []
+    for item in sorted(items, key=lambda item: (item.weight, item.position), reverse=True):
+        if len(best) < count and all(len(item.terms & kept.terms) < REPEATS * len(item.terms) for kept in best):
+            best.append(item)
     return [_cite(item.ref, item.text) for item in sorted(best, key=lambda item: item.position)]
 
 
 def _cite(ref: str, text: str) -> Cited:
-    return Cited(ref, clip(squeeze(text), LINE_LENGTH))
+    return Cited(ref, clip(squeeze(_MARKUP.sub(" ", evidence(text))), LINE_LENGTH))

@@ -26,6 +26,11 @@ _RELAYED = re.compile(
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
+_PREAMBLE = re.compile(
+    r"\s*(# AGENTS\.md|Caveat: The messages|<(environment_context|user_instructions|session_context|permissions"
+    r"|local-command-\w+|command-name|command-message(?!.*<command-args>\s*[^<\s])|ide_\w+))",
+    re.DOTALL,
+)
 _OWN_BLOCK = re.compile(r"^<clew-(ledger|note)>\n.*?(^</clew-\1>$|\Z)", re.DOTALL | re.MULTILINE)
 _WRAPPED = re.compile(r'\s*\{\s*"returncode"\s*:')
 
@@ -42,6 +47,11 @@ def evidence(text: str) -> str:
     if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER):
         return ""
     return _unwrapped(text) if _WRAPPED.match(text) else text
+
+
+def is_preamble(text: str) -> bool:
+    """Whether a user's message is one that a coding agent puts ahead of the task: its rules, or its surroundings."""
+    return _PREAMBLE.match(text) is not None
 
 
 def readable(step: Step) -> str:

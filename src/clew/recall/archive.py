@@ -5,8 +5,9 @@ import math
 import shutil
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from filelock import Timeout
@@ -17,16 +18,18 @@ from clew.trace.traces import Traces
 if TYPE_CHECKING:
     from clew.recall.indexes import Indexes
 
-VERSION = 1  # of what is indexed and how; raising it makes every store index itself again
+FOLDER = "recall-1"  # raise the number when what is indexed changes, and every store indexes itself again
 QUICK_BYTES = 300_000  # of traces, that are indexed at a go when a request may be waiting
 T = TypeVar("T")
 logger = logging.getLogger("clew")
 
 
 class Archive:
-    def __init__(self, traces: Traces) -> None:
+    def __init__(self, traces: Traces, *, quick: bool = False) -> None:
+        """A `quick` archive indexes a little at a time, and never waits for another writer."""
+        self._quick = quick
         self.traces = traces
-        self._folder = traces.store.cache / f"recall-{VERSION}"
+        self._folder = traces.store.cache / FOLDER
         self._indexes: Indexes | None = None
         self._current: object = None  # the catalogue's version when the indexes were last complete
         self._lock = threading.RLock()
@@ -48,24 +51,30 @@ class Archive:
             try:
                 try:
                     return work(self._opened())
-                except (sqlite3.DatabaseError, ValueError, Stale) as error:  # tantivy raises ValueError
-                    if isinstance(error, sqlite3.OperationalError) or "No space left" in str(error):
-                        raise
-                    logger.warning("rebuilding the search index from the traces: %s", error)
-                    self.close()
-                    with self._writing():
-                        shutil.rmtree(self._folder, ignore_errors=True)
-                    self._catch_up(self._opened(), (), quick=False)
-                    return work(self._opened())
+                except (sqlite3.OperationalError, sqlite3.ProgrammingError):
+                    raise  # the surroundings are at fault, and not the files
+                except (sqlite3.DatabaseError, Stale) as error:
+                    self._discard([self._folder], error)
+                except ValueError as error:  # tantivy's. The vectors, which took far longer to make, are spared.
+                    self._discard(self._folder.glob("*/words"), error)
+                self._catch_up(self._opened(), ())
+                return work(self._opened())
             except (sqlite3.Error, ValueError, OSError) as error:
                 self.close()
                 raise ClewError(f"cannot use the search index in {self._folder}: {error}") from error
 
-    def catch_up(self, *, but_runs: Collection[str] = (), quick: bool = False) -> bool:
-        """Make every step findable by words, and say whether that is done. `quick` does a little, and never waits."""
-        return self.use(lambda indexes: self._catch_up(indexes, but_runs, quick))
+    def catch_up(self, *, but_runs: Collection[str] = ()) -> bool:
+        """Make every step findable by words, and say whether that is done."""
+        return self.use(lambda indexes: self._catch_up(indexes, but_runs))
 
-    def _catch_up(self, indexes: "Indexes", but_runs: Collection[str], quick: bool) -> bool:
+    def _discard(self, folders: Iterable[Path], reason: Exception) -> None:
+        logger.warning("rebuilding the search index from the traces: %s", reason)
+        self.close()
+        with self._writing():
+            for folder in folders:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _catch_up(self, indexes: "Indexes", but_runs: Collection[str]) -> bool:
         version = self.traces.catalogue.version()
         if version == self._current:
             return True
@@ -74,8 +83,8 @@ class Archive:
         done = True
         if unread or len(indexes.words) != len(indexes.table):
             try:
-                with self._writing(wait=not quick):
-                    done = indexes.take_in(unread, QUICK_BYTES if quick else math.inf)
+                with self._writing():
+                    done = indexes.take_in(unread, QUICK_BYTES if self._quick else math.inf)
             except Timeout:
                 return False
         self._current = version if done and not but_runs else None
@@ -92,6 +101,6 @@ class Archive:
         return self._indexes
 
     @contextmanager
-    def _writing(self, *, wait: bool = True) -> Iterator[None]:
-        with self.traces.store.lock("recall:write").acquire(timeout=-1 if wait else 0):
+    def _writing(self) -> Iterator[None]:
+        with self.traces.store.lock("recall:write").acquire(timeout=0 if self._quick else -1):
             yield

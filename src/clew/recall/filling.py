@@ -109,13 +109,13 @@ class Filler:
         if sys.platform == "linux":  # elsewhere the call would lower the whole process
             with suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
-        with closing(Archive(self._traces)) as archive:
+        with closing(Archive(self._traces, quick=True)) as archive:
             served, looked = 0.0, 0.0
             while self._pause(IDLE_SECONDS):
                 if served != self._last_request or time.monotonic() - looked > POLL_SECONDS:
                     served, looked = self._last_request, time.monotonic()
                     try:
-                        while not archive.catch_up(quick=True) and self._pause(IDLE_SECONDS / 10):
+                        while not archive.catch_up() and self._pause(IDLE_SECONDS / 10):
                             pass
                         self._models.encoder.use(lambda encoder: self._embed(archive, encoder), quietly=True)
                     except ClewError as error:

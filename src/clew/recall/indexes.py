@@ -19,6 +19,7 @@ from clew.trace.store import Store
 
 COPIES = 4  # of one text in a shortlist; a prompt that every run repeats would otherwise fill it
 FETCHES = (SHORTLIST + 50, 12 * SHORTLIST)  # the second is for when copies or ties spoil the first
+Encoded = tuple[str, Floats]  # an encoder's name, and its vector for a query
 Rows = list[tuple[int, float]]
 
 
@@ -66,8 +67,8 @@ class Indexes:
     def read(self, text: str) -> Query:
         return read_query(text, self.words.holders, len(self.words), self.table.speakers(), self.table.latest_time())
 
-    def match(self, query: Query, within: Filter, encoded: tuple[str, Floats] | None, *, words: bool = True) -> Matches:
-        """`encoded` is an encoder's name and its vector for the query."""
+    def match(self, query: Query, within: Filter, encoded: Encoded | None) -> Matches:
+        """Its `first_passages` reads the table, so it must be used before the archive is let go of."""
         scales = self.vectors(encoded[0]).scales(len(self.table)) if encoded else np.zeros(0, np.float32)
         seen: dict[Passage, int] = {}
 
@@ -79,11 +80,15 @@ class Indexes:
         def firsts(places: set[Place]) -> Collection[Passage]:
             return get(self.table.firsts(places, within)).values()
 
-        by_words = _shortlist(partial(self.words.search, query.weights, within), get) if words else []
-        if words and query.period and len(by_words) == SHORTLIST:  # matches from the days named may lie further down
-            since, until = query.period.start, query.period.end + TOLD_WITHIN
+        by_words = _shortlist(partial(self.words.search, query.weights, within), get) if query.weights else []
+        if query.period:
+            since, until = query.period.start, query.period.end + (TOLD_WITHIN if query.weights else 0)
             dated = replace(within, since=max(since, within.since or since), until=min(until, within.until or until))
-            by_words += _shortlist(partial(self.words.search, query.weights, dated), get)
+            if len(by_words) == SHORTLIST:  # matches from the days named may lie further down
+                by_words += _shortlist(partial(self.words.search, query.weights, dated), get)
+            elif not by_words:  # the date is all there is to go by
+                spoken = replace(dated, kinds=within.kinds or ("user", "agent"))
+                by_words = [(passage, 1.0) for passage in self.table.latest(spoken, SHORTLIST)]
         by_meaning = _shortlist(self._nearest(*encoded, scales, within), get) if encoded else []
 
         def is_embedded(passage: Passage) -> bool:

@@ -10,6 +10,7 @@ from clew.trace.settings import OFF, Settings
 
 if TYPE_CHECKING:
     from clew.models.encoders import Encoder, Reranker
+    from clew.recall.indexes import Encoded
 
 Model = TypeVar("Model")
 T = TypeVar("T")
@@ -48,6 +49,9 @@ class Models:
     def __init__(self, settings: Settings) -> None:
         self.encoder: Spare[Encoder] = Spare(settings.encoder, _encoder, "recall is by words alone")
         self.reranker: Spare[Reranker] = Spare(settings.reranker, _reranker, "recall is not reranked")
+
+    def encode(self, text: str, *, quietly: bool) -> "Encoded | None":
+        return self.encoder.use(lambda encoder: (encoder.name, encoder.query(text)), quietly=quietly)
 
 
 def _encoder(spec: str, download: bool) -> "Encoder":

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 
@@ -50,7 +51,10 @@ def checked_filter(run: str | None, kind: str | None, since: date | str | None, 
     if kind not in (None, "episode", *KINDS):
         raise ClewError(f"there is no kind {kind!r}; use {', '.join(KINDS)} or episode")
     kinds = [kind] if kind in KINDS else []
-    return Filter(tuple([run] if run else []), (), tuple(kinds), _span(since)[0], _span(until)[1])
+    start, end = _span(since)[0], _span(until)[1]
+    if start is not None and end is not None and start >= end:
+        raise ClewError(f"since ({since}) is later than until ({until}); swap them")
+    return Filter(tuple([run] if run else []), (), tuple(kinds), start, end)
 
 
 def _span(moment: date | str | None) -> tuple[int | None, int | None]:
@@ -58,14 +62,14 @@ def _span(moment: date | str | None) -> tuple[int | None, int | None]:
     if moment is None:
         return None, None
     text = str(moment).strip()
-    try:
+    with suppress(ValueError):
+        text = date.fromisoformat(text).isoformat()
+    period = period_in(f"in {text}", date.today(), date.today())
+    if period and period.words.endswith(text.lower()):
+        return period.start, period.end
+    with suppress(ValueError, OverflowError, OSError):
         second = int(datetime.fromisoformat(text).timestamp())
-    except (ValueError, OverflowError, OSError):
-        second = None
-    if second is not None and ":" in text:
         return second, second + 1
-    if period := period_in(f"in {text}", date.today(), date.today()):
-        return period
     raise ClewError(f"{text!r} is not a date; write it like 2025-03-01, 2025-03-01T14:00 or yesterday")
 
 
@@ -78,13 +82,14 @@ def read_query(
 ) -> Query:
     """Read a query against a corpus: how many passages hold a term, how many there are, and who speaks until when."""
     text = text[:QUERY_LENGTH]
-    asked = dict.fromkeys(terms(text))
+    period = period_in(text, date.fromtimestamp(max(latest, 0)), date.today())
+    undated = re.sub(re.escape(period.words), " ", text, flags=re.IGNORECASE) if period else text
+    asked = dict.fromkeys(terms(undated))
     named = frozenset(speaker for speaker in speakers if (parts := terms(speaker)) and parts[0] in asked)
     # People seldom say their own name, so as a word it would find what others said to them.
     searched = [term for term in asked if not any(term in terms(speaker) for speaker in named)] or list(asked)
     counts = {term: holders(term) for term in searched}
     known = sorted(filter(counts.get, counts), key=lambda term: (counts[term], term))[:MOST_TERMS]
     unknown = rarity(0, passages) * sum(not count for count in counts.values())
-    period = period_in(text, date.fromtimestamp(max(latest, 0)), date.today())
     weights = {term: rarity(counts[term], passages) for term in known}
     return Query(text, weights, unknown, named, period, _ASKS_WHEN.match(text) is not None)

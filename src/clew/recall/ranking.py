@@ -56,11 +56,11 @@ def weights() -> dict[str, dict[str, float]]:
     return fitted
 
 
-def rank(query: Query, matches: Matches) -> list[Ranked]:
+def rank(query: Query, matches: Matches, wanted: int = 0) -> list[Ranked]:
     """Best first, each step and each text once. A step with no vector yet is judged by its words alone."""
     return in_order(
         Ranked(passage, weigh(features, "both" if embedded else "words"))
-        for passage, features, embedded in candidates(query, matches)
+        for passage, features, embedded in candidates(query, matches, wanted)
     )
 
 
@@ -76,7 +76,7 @@ def in_order(ranked: Iterable[Ranked]) -> list[Ranked]:
     return list(distinct.values())
 
 
-def candidates(query: Query, matches: Matches) -> Iterator[Candidate]:
+def candidates(query: Query, matches: Matches, wanted: int = 0) -> Iterator[Candidate]:
     signals = {"words": _Signal(matches.words), "meaning": _Signal(matches.meaning)}
     strength: defaultdict[Passage, float] = defaultdict(float)
     for signal in signals.values():
@@ -87,7 +87,7 @@ def candidates(query: Query, matches: Matches) -> Iterator[Candidate]:
     best: dict[Place, Passage] = {}
     for passage in sorted(strength, key=lambda passage: (-strength[passage], passage)):
         best.setdefault(passage.place, passage)
-    places = list(best)[:CANDIDATES]
+    places = list(best)[: max(CANDIDATES, wanted)]
     near = {(run, step + offset) for run, step in places[:EXPANDED] for offset in OFFSETS}
     best |= {passage.place: passage for passage in matches.first_passages(near - best.keys())}
     spread = _Spread(query, matches.words)
@@ -158,5 +158,5 @@ def _priors(passage: Passage, query: Query) -> dict[str, float]:
 def _dated(passage: Passage, query: Query) -> dict[str, float]:
     if query.period is None:
         return {}
-    start, end = query.period
+    start, end, _ = query.period
     return {"in_period": start <= passage.time < end, "after_period": end <= passage.time < end + TOLD_WITHIN}

@@ -1,22 +1,23 @@
-"""Recall across a store's runs."""
+"""Recall across a store's runs, for whoever asks."""
 
 import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from clew.ledger.episode import Episode
+from clew.ledger.voices import readable
 from clew.recall.archive import Archive
-from clew.recall.episodes import load_episode, related_runs
-from clew.recall.hits import Hit, as_hits
+from clew.recall.episodes import load_episode
+from clew.recall.hits import COMPARED, Hit, as_hits
 from clew.recall.loading import Models
-from clew.recall.passages import passages
-from clew.recall.query import QUERY_LENGTH, Filter, Query
-from clew.recall.ranking import Matches, Ranked, in_order, rank, weigh
-from clew.trace.refs import mentions
-from clew.trace.step import Step
+from clew.recall.passages import Passage
+from clew.recall.query import QUERY_LENGTH, Filter
+from clew.recall.ranking import Ranked, in_order, rank, weigh
+from clew.trace.refs import mentions, run_of
 from clew.trace.traces import Traces
+from clew.words import terms
 
 if TYPE_CHECKING:
     from clew.models.encoders import Reranker
@@ -25,74 +26,61 @@ if TYPE_CHECKING:
 RERANKED = 30  # first hits that the cross-encoder reads
 RERANK_SECONDS = 2.0  # after which the rest keep their places
 EPISODES_PER_HIT = 2  # runs whose episodes are compared, for each that is wanted
+BESIDE_STEP = 1  # other terms in a query that asks for "step N"; with more, it is a step of some plan or build
 _STEP = re.compile(r"\bstep #?(\d{1,9})\b", re.IGNORECASE)
 
 
 class Search:
-    def __init__(self, traces: Traces) -> None:
+    def __init__(self, traces: Traces, models: Models) -> None:
         self.archive = Archive(traces)
-        self.models = Models(traces.store.settings)
+        self.models = models
         self._traces = traces
 
-    def recall(self, text: str, count: int, within: Filter, *, deep: bool) -> list[Hit]:
-        self.archive.catch_up()
-        ranked = rank(*self.match(text, within, quietly=False))
-        if deep:
-            ranked = self.models.reranker.use(partial(rerank, text, ranked)) or ranked
-        opened = [hit for step in self._named_steps(text, within) if (hit := _whole(step))]
-        return (opened + [hit for hit in as_hits(ranked[:count]) if all(hit.ref != o.ref for o in opened)])[:count]
+    def steps(self, text: str, count: int, within: Filter, *, deep: bool) -> list[Hit]:
+        ranked = as_hits(self._ranked(text, count, within, deep)[: max(count, COMPARED)])
+        opened = {hit.ref: hit for hit in self._opened(text[:QUERY_LENGTH], within)}
+        return [*opened.values(), *(hit for hit in ranked if hit.ref not in opened)][:count]
 
-    def recall_episodes(self, text: str, count: int, within: Filter) -> list[Hit]:
+    def episodes(self, text: str, count: int, within: Filter, *, deep: bool) -> list[Hit]:
         """Runs by their best step, and by how much of the query their episode holds."""
-        self.archive.catch_up()
-        query, matches = self.match(text, within, quietly=False)
         best: dict[str, float] = {}
-        for item in rank(query, matches):
+        for item in self._ranked(text, count, within, deep):
             best.setdefault(item.passage.run, item.chance)
-        episodes = [self.episode(run) for run in list(best)[: EPISODES_PER_HIT * count]]
+        query = self.archive.use(lambda indexes: indexes.read(text))
+        episodes = [load_episode(self._traces.store, run) for run in list(best)[: EPISODES_PER_HIT * count]]
         scores = [round((best[episode.run] + query.coverage(episode.text)) / 2, 4) for episode in episodes]
         hits = [Hit(e.run, e.text, score, "episode", e.time) for e, score in zip(episodes, scores, strict=True)]
         return sorted(hits, key=lambda hit: -hit.score)[:count]
 
-    def match(self, text: str, within: Filter, *, words: bool = True, quietly: bool = True) -> tuple[Query, Matches]:
-        """What the indexes hold now. The encoder is left alone if it has no vectors and nobody needs to hear of it."""
-        encoded = None
-        if self.archive.has_vectors() or not quietly:
-            encoded = self.models.encoder.use(lambda e: (e.name, e.query(text[:QUERY_LENGTH])), quietly=quietly)
+    def _ranked(self, text: str, count: int, within: Filter, deep: bool) -> list[Ranked]:
+        encoded = self.models.encode(text[:QUERY_LENGTH], quietly=False)
 
-        def work(indexes: "Indexes") -> tuple[Query, Matches]:
+        def work(indexes: "Indexes") -> list[Ranked]:
             query = indexes.read(text)
-            matches = indexes.match(query, within, encoded, words=words)
-            return query, matches._replace(
-                first_passages=lambda p: self.archive.use(lambda _: matches.first_passages(p))
-            )
+            return rank(query, indexes.match(query, within, encoded), count)
 
-        return self.archive.use(work)
+        self.archive.catch_up()
+        ranked = self.archive.use(work)
+        if not all(map(self._traces.exists, {item.passage.run for item in ranked})):
+            self._traces.catalogue.close()  # someone deleted a trace; the catalogue sees that as it opens
+            self.archive.close()
+            self.archive.catch_up()
+            ranked = self.archive.use(work)
+        return (self.models.reranker.use(partial(rerank, text, ranked)) if deep else None) or ranked
 
-    def earlier(self, own: Collection[str]) -> Filter | None:
-        """A filter for the other runs, as far as they can be searched without delay; None if there are none."""
-        if set(self._traces.catalogue.latest(None)) <= set(own):
-            return None
-        self.archive.catch_up(but_runs=own, quick=True)
-        return Filter(but_runs=own)
-
-    def related(self, task: str, within: Filter) -> Iterator[Episode]:
-        return map(self.episode, self.archive.use(lambda indexes: related_runs(indexes, task, within)))
-
-    def episode(self, run: str) -> Episode:
-        return load_episode(self._traces.store, run)
-
-    def _named_steps(self, text: str, within: Filter) -> Iterator[Step]:
+    def _opened(self, text: str, within: Filter) -> Iterator[Hit]:
         """Refs in the query; and "step 124" of the run that it names, else of the latest run that is long enough."""
-        text = text[:QUERY_LENGTH]
-        refs = [[mention.ref] for mention in mentions(text, next(iter(within.runs), "-"))]
+        refs = (mention.ref for mention in mentions(text, next(iter(within.runs), "-")))
+        wanted = [((run_of(ref),), int(ref.rpartition(":")[2])) for ref in refs if self._traces.exists(run_of(ref))]
+        places: list[tuple[tuple[str, ...], int]] = [place for place in wanted if _allows(within, *place[0])]
         for number in _STEP.findall(text):
-            named = [word for word in re.findall(r"[\w.-]*\w", text) if self._traces.exists(word)]
-            runs = within.runs or named or self._traces.catalogue.latest(None)
-            refs.append([f"{run}:{int(number)}" for run in runs])
-        for choices in dict.fromkeys(map(tuple, refs)):
-            if step := next(filter(None, map(self._traces.step, choices)), None):
-                yield step
+            named = tuple(within.runs or filter(self._traces.exists, re.findall(r"[\w.-]*\w", text)))
+            if named or len(terms(_STEP.sub("", text))) <= BESIDE_STEP:
+                places.append((named, int(number)))
+        for runs, number in places:
+            passage = self.archive.use(partial(_find, number, replace(within, runs=runs)))
+            if passage and (step := self._traces.step(passage.ref)):
+                yield Hit(step.ref, readable(step), 1.0, passage.kind, step.time)
 
 
 def rerank(text: str, ranked: list[Ranked], reranker: "Reranker") -> list[Ranked]:
@@ -106,6 +94,9 @@ def rerank(text: str, ranked: list[Ranked], reranker: "Reranker") -> list[Ranked
     return in_order(read) + [item._replace(odds=min(item.odds, lowest)) for item in ranked[len(read) :]]
 
 
-def _whole(step: Step) -> Hit | None:
-    pieces = passages(step)
-    return Hit(step.ref, step.full_text, 1.0, pieces[0].kind, step.time) if pieces else None
+def _allows(within: Filter, run: str) -> bool:
+    return not within.runs or run in within.runs
+
+
+def _find(step: int, within: Filter, indexes: "Indexes") -> Passage | None:
+    return next(iter(indexes.table.latest(within, 1, step)), None)

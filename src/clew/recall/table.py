@@ -4,9 +4,11 @@ import json
 import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse, groupby
 from pathlib import Path
 from typing import Any
 
+from clew.ledger.voices import is_preamble
 from clew.recall.passages import Passage, Place, passages
 from clew.recall.query import Filter
 from clew.trace.log import Log
@@ -90,11 +92,18 @@ class Table:
         query = "select row from passages indexed by by_time where row < ? order by time desc, row desc"
         return [row for (row,) in self._db.execute(query, (count,))]
 
+    def latest(self, within: Filter, count: int, step: int | None = None) -> list[Passage]:
+        where, values = _where(within)
+        where += "" if step is None else f" and step = {step:d}"
+        order = f"order by time desc, run, step, piece limit {count:d}"
+        found = self._db.execute(f"select {_COLUMNS} from passages where {where} {order}", values)
+        return [Passage(*columns) for columns in found]
+
     def task(self, run: str) -> str:
-        """The user's first message."""
-        first = "select step from passages where run = ?1 and kind = 'user' order by step limit 1"
-        query = f"select text from passages where run = ?1 and step = ({first}) order by piece"
-        return "\n".join(text for (text,) in self._db.execute(query, (run,)))
+        """The first of the user's messages that the user wrote."""
+        query = "select step, text from passages where run = ? and kind = 'user' order by step, piece"
+        steps = groupby(self._db.execute(query, (run,)), key=lambda row: row[0])
+        return next(filterfalse(is_preamble, ("\n".join(text for _, text in rows) for _, rows in steps)), "")
 
     def _one(self, query: str) -> Any:
         return self._db.execute(query).fetchone()[0]

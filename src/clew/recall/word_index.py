@@ -8,7 +8,7 @@ from tantivy import Occur, Query
 
 from clew.recall.passages import Passage
 from clew.recall.query import Filter
-from clew.words import terms
+from clew.words import han_characters, terms
 
 WRITER_MEMORY = 64_000_000  # bytes
 
@@ -39,7 +39,7 @@ class WordIndex:
         writer = self._index.writer(WRITER_MEMORY, 1)
         for row, passage in rows:
             document = tantivy.Document()
-            document.add_text("terms", " ".join(terms(passage.text)))
+            document.add_text("terms", " ".join(terms(passage.text) + han_characters(passage.text)))
             document.add_text("run", passage.run)
             document.add_text("kind", passage.kind)
             document.add_integer("row", row)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
-from clew.ledger.voices import evidence
+from clew.ledger.voices import evidence, is_preamble
 from clew.trace.records import Note
 from clew.trace.step import Step
 from clew.window.layout import Layout
@@ -36,8 +36,6 @@ class NoteWriter:
         newest = layout.steps[-1]
         if newest.role == "assistant" or newest.ref in layout.notes:
             return None
-        if self.archive and len(layout.steps) == layout.head and (brief := self._brief(layout, free)):
-            return brief
         if not (cut or self.archive):
             return None
         exchange = list(_since_reply(layout))[::-1]
@@ -50,7 +48,9 @@ class NoteWriter:
                 break
             recalled = more
         text = _text(shown, recalled)
-        if not (shown or recalled) or self.meter.count(text) > free:
+        if not (shown or recalled):
+            return self._brief(layout, free) if self.archive and len(layout.steps) == layout.head else None
+        if self.meter.count(text) > free:
             return None
         return self._note(newest, text, [item.ref for item in shown + recalled], "recall" if cut else "archive")
 
@@ -61,13 +61,13 @@ class NoteWriter:
             before = self.recaller.oldest_in(layout)
             sources += [self.recaller.from_run(question, before) for question in reversed(asked)]
         if self.archive:
-            sources += [([item] for item in self.recaller.from_archive(question)) for question in reversed(asked)]
+            sources += [self.recaller.from_archive(question) for question in reversed(asked)]
         for group in filter(None, chain.from_iterable(zip_longest(*sources))):
             if len(group) > 1 or (group[0].ref not in layout.whole and group[0].words not in layout.plain_text):
                 yield group
 
     def _opened(self, exchange: list[Step], layout: Layout, free: float) -> list[Quotation]:
-        trace, traces = self.recaller.trace, self.recaller.search.archive.traces
+        trace, traces = self.recaller.trace, self.recaller.earlier.traces
 
         def out_of_view(ref: str) -> Step | None:
             step = trace.steps.get(ref) or traces.step(ref)
@@ -77,7 +77,9 @@ class NoteWriter:
         return opened(exchange, trace.id, out_of_view, self.meter, room)
 
     def _brief(self, layout: Layout, free: float) -> Note | None:
-        task = "\n".join(evidence(step.text) for step in layout.steps if step.role == "user")
+        task = "\n".join(
+            evidence(step.text) for step in layout.steps if step.role == "user" and not is_preamble(step.text)
+        )
         limit, lines, refs = min(BRIEF_SHARE * self.window, BRIEF_LIMIT, free), [_BRIEF], []
         for ref, line in self.recaller.brief(task):
             if self.meter.count(block("note", "\n".join([*lines, line]))) > limit:

@@ -16,11 +16,26 @@ _LOOKS_BACK = re.compile(
     r"|(I|we|you) (decided?|chose|found|noted|agreed?|said|settled?))\b|之前|记得",
     re.IGNORECASE,
 )
+_ASKS_FACT = re.compile(r"\b(what|which|why|where|when|who|how (many|much|did|was))\b|什么|哪|多少|谁", re.IGNORECASE)
+_ASKS_HELP = re.compile(
+    r"\b(should|would|will|(can|could|do) I|(can|could) you(?! (recall|remind|remember)))\b", re.IGNORECASE
+)
 
 
 class Question(NamedTuple):
     text: str
     direct: bool  # the user put it as a question; the rest are requests, and the agent thinking aloud
+
+    @property
+    def subject(self) -> str:
+        """Its words without those that only say that it looks back."""
+        return _LOOKS_BACK.sub(" ", self.text)
+
+    @property
+    def factual(self) -> bool:
+        """Whether the user asks what is or was so, and not for help or advice."""
+        asks = _ASKS_FACT.search(self.text) or _LOOKS_BACK.search(self.text)
+        return self.direct and bool(asks) and not _ASKS_HELP.search(self.text)
 
 
 def questions(exchange: Sequence[Step]) -> list[Question]:
@@ -43,5 +58,5 @@ def _questions(exchange: Sequence[Step]) -> Iterator[Question]:
         if speaker == "user" and len(asked) < len(said) and (len(prose) <= SHORT_MESSAGE or not asked):
             found.insert(0, Question(prose if len(prose) <= SHORT_MESSAGE else said[0], False))
         for question in found:
-            if len(terms(_LOOKS_BACK.sub(" ", question.text))) >= (1 if question.direct else 2):
+            if len(terms(question.subject)) >= (1 if question.direct else 2):
                 yield question

@@ -1,42 +1,33 @@
 """Bringing back what a question asks about: from this run's cut steps, and from earlier runs."""
 
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
-from itertools import islice
-from typing import TypeVar
 
-from clew.errors import ClewError
-from clew.ledger.episode import Episode
-from clew.recall.hits import as_hits
+from clew.ledger.episode import Cited
+from clew.recall.earlier import Earlier
 from clew.recall.passages import Passage, Scored
-from clew.recall.query import Filter
-from clew.recall.ranking import Matches, Ranked, rank
-from clew.recall.search import Search
+from clew.recall.ranking import Matches, rank
 from clew.trace.trace import Trace
 from clew.window.layout import Layout
 from clew.window.past import Past
 from clew.window.questions import Question
 from clew.window.quoting import Quotation, quotation, quote
 from clew.window.revising import Revised
+from clew.words import squeeze
 
 # A question is about something that was cut if a passage holds this share of it, or the ranker is this sure.
 COVERAGE = {True: 0.34, False: 0.55}  # by whether it is direct
 SURE = 0.2
 NEAR_BEST = {True: 0.01, False: 0.3}  # of the best passage's chance, that the others must reach
 MOST = {True: 16, False: 3}
-STRONG_COVERAGE, STRONG_TERMS, STRONG_HITS = 0.75, 2, 3  # the bar for an earlier run's passage, which nobody sent for
-BRIEFED_RUNS = 2
-T = TypeVar("T")
-logger = logging.getLogger("clew")
 
 
 @dataclass(frozen=True)
 class Recaller:
     trace: Trace
     past: Past
-    search: Search
+    earlier: Earlier
     by_meaning_alone: bool
 
     def from_run(self, question: Question, before: int) -> Iterator[list[Quotation]]:
@@ -67,43 +58,26 @@ class Recaller:
         """The position of the oldest of the recent steps."""
         return min(self.past.positions[step.ref] for step in layout.steps[layout.first :])
 
-    def from_archive(self, question: Question) -> list[Quotation]:
-        """Passages of other runs that hold nearly all of a direct question."""
-
-        def look() -> list[Ranked]:
-            if not (within := self.search.earlier(self.trace.lineage)):
-                return []
-            query, matches = self.search.match(question.text, within)
-            ranked = rank(query, matches)[:10] if len(query.weights) >= STRONG_TERMS else []
-            answers = (item for item in ranked if not item.passage.text.endswith(("?", "？")))
-            return [item for item in answers if query.coverage(item.passage.text, strict=True) >= STRONG_COVERAGE]
-
-        strong: list[Ranked] = (_attempt(look) if question.direct else None) or []
-        passages = {item.passage.ref: item.passage for item in strong}
-        current = [hit for hit in as_hits(strong) if not hit.superseded_by][:STRONG_HITS]
-        return [self._quoted(passages[hit.ref], ", in another run") for hit in current]
+    def from_archive(self, question: Question) -> Iterator[list[Quotation]]:
+        for passage in self.earlier.answers(question.subject, self.trace.lineage) if question.factual else ():
+            yield [self._quoted(passage, ", in another run")]
 
     def brief(self, task: str) -> Iterator[tuple[str, str]]:
         """The refs and lines of a brief from the earlier runs that are strongly related, the most telling first."""
-
-        def look() -> list[Episode]:
-            within = self.search.earlier(self.trace.lineage)
-            telling = (episode for episode in self.search.related(task, within) if episode.result) if within else ()
-            return list(islice(telling, BRIEFED_RUNS))
-
-        for episode in _attempt(look) or []:
-            for number, (label, line) in enumerate(episode.lines()):
+        for episode, passage in self.earlier.related(task, self.trace.lineage):
+            lines = episode.lines() if episode.result else []
+            if lines and passage and all(line.ref != passage.ref for _, line in lines):
+                lines.insert(1, ("Said", Cited(passage.ref, squeeze(passage.text))))
+            for number, (label, line) in enumerate(lines):
                 heading = "" if number else f"{episode.heading}:\n"
                 yield line.ref, heading + quote(f"{label}: {line.text} [{line.ref}]")
 
     def _meaning(self, text: str, before: int) -> tuple[Scored, Callable[[Passage], bool]]:
-        if not self.search.archive.has_vectors():
-            return [], bool
-        matches = _attempt(lambda: self.search.match(text, Filter(runs=self.trace.lineage), words=False)[1])
+        matches = self.earlier.by_meaning(text, self.trace.lineage, needed=self.by_meaning_alone)
         if matches is None:
             return [], bool
-        earlier = [pair for pair in matches.meaning if self.past.positions.get(pair[0].ref, before) < before]
-        return earlier, matches.is_embedded
+        cut = [pair for pair in matches.meaning if self.past.positions.get(pair[0].ref, before) < before]
+        return cut, matches.is_embedded
 
     def _quoted(self, passage: Passage, remark: str) -> Quotation:
         day = date.fromtimestamp(max(passage.time, 0))
@@ -111,12 +85,3 @@ class Recaller:
         position = self.past.positions.get(passage.ref)
         order = (0, passage.time) if position is None else (1, position)
         return quotation(passage.ref, order, passage.speaker or passage.kind, passage.text, dated + remark)
-
-
-def _attempt(work: Callable[[], T]) -> T | None:
-    """The store's indexes only add to a window, so their failure costs a warning and no more."""
-    try:
-        return work()
-    except (ClewError, OSError) as error:
-        logger.warning("earlier runs could not be searched: %s", error)
-        return None

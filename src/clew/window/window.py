@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from clew.errors import WindowTooSmall
-from clew.recall.search import Search
+from clew.recall.earlier import Earlier
 from clew.trace.history import History
 from clew.trace.records import Cut, Record, Short
 from clew.trace.size import total
@@ -42,7 +42,7 @@ class Window:
     history: History
     trace: Trace
     past: Past
-    search: Search
+    earlier: Earlier
     policy: Policy
     archive: bool
     meter: Meter
@@ -170,7 +170,7 @@ class Window:
 
     @property
     def _recaller(self) -> Recaller:
-        return Recaller(self.trace, self.past, self.search, getattr(self.policy, "by_meaning_alone", False))
+        return Recaller(self.trace, self.past, self.earlier, getattr(self.policy, "by_meaning_alone", False))
 
     @property
     def _policy_name(self) -> str:

@@ -1,0 +1,125 @@
+"""What the store offers a window unasked. A request is waiting, so it never waits itself, and its bar is high."""
+
+import logging
+import math
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, TypeVar
+
+from clew.errors import ClewError
+from clew.ledger.episode import Episode
+from clew.recall.archive import Archive
+from clew.recall.episodes import load_episode
+from clew.recall.hits import as_hits
+from clew.recall.loading import Models
+from clew.recall.passages import Passage
+from clew.recall.query import Filter, Query, rarity
+from clew.recall.ranking import Matches, Ranked, rank
+from clew.trace.traces import Traces
+from clew.words import sentences, terms
+
+if TYPE_CHECKING:
+    from clew.recall.indexes import Encoded, Indexes
+
+HITS_READ = 20
+STRONG_HITS = 3
+STRONG_COVERAGE = 0.7  # of a question or a short task, that one passage states
+STRONG_RUNS = 3  # if more runs than this would answer, it is small talk or routine, and not one thing remembered
+RARE_PASSAGES, RARE_SHARE = 12, 0.004  # a term is rare in up to that many passages, or in that share of them
+SHORT_TASK = 600  # characters
+RUNS_COMPARED, RUNS_BRIEFED = 5, 2
+LEAST_TERMS = 3  # that two tasks share; fewer are shared by chance
+SAME_GOAL = 0.5  # cosine of two tasks' terms, weighted by rarity
+SAME_TASK = 0.98  # share of terms above which two tasks are one, and not two in one template
+T = TypeVar("T")
+logger = logging.getLogger("clew")
+
+
+class Earlier:
+    def __init__(self, traces: Traces, models: Models) -> None:
+        self.traces = traces
+        self.archive = Archive(traces, quick=True)
+        self._models = models
+        self._told = False
+
+    def by_meaning(self, text: str, runs: Collection[str], *, needed: bool) -> Matches | None:
+        """The passages of these runs that are nearest to a text; None without vectors."""
+        if encoded := self._encode(text):
+            return self._use(lambda indexes: indexes.match(indexes.read(""), Filter(runs=runs), encoded))
+        if needed and not self._told:
+            self._told = True
+            logger.warning("there are no vectors yet, so the policy goes by words; `clew sync` adds them")
+        return None
+
+    def answers(self, question: str, own: Collection[str]) -> list[Passage]:
+        """Passages of other runs that state nearly all that a question asks, and have not been revised since."""
+        if not self._has_others(own):
+            return []
+        encoded = self._encode(question)
+
+        def work(indexes: "Indexes") -> list[Ranked]:
+            query = indexes.read(question)
+            return _strong(query, rank(query, indexes.match(query, Filter(but_runs=own), encoded)), indexes)
+
+        strong = self._use(work) or []
+        passages = {item.passage.ref: item.passage for item in strong}
+        return [passages[hit.ref] for hit in as_hits(strong) if not hit.superseded_by][:STRONG_HITS]
+
+    def related(self, task: str, own: Collection[str]) -> list[tuple[Episode, Passage | None]]:
+        """The runs that had much the same task, or that spoke of all that a short one names, with that passage."""
+
+        def work(indexes: "Indexes") -> list[tuple[str, Passage | None]]:
+            query = indexes.read(task)
+            ranked = rank(query, indexes.match(query, Filter(but_runs=own), None))[:HITS_READ]
+            spoken = [item for item in ranked if item.passage.kind in ("user", "agent") and len(task) < SHORT_TASK]
+            strong = _strong(query, spoken, indexes) if len(query.weights) >= LEAST_TERMS else []
+            covering = {item.passage.run: item.passage for item in reversed(strong)}
+            runs = list(dict.fromkeys(item.passage.run for item in ranked))[:RUNS_COMPARED]
+            alike = [run for run in runs if run in covering or _likeness(task, run, indexes) >= SAME_GOAL]
+            return [(run, covering.get(run)) for run in alike if self.traces.exists(run)][:RUNS_BRIEFED]
+
+        found = (self._use(work) if self._has_others(own) else None) or []
+        return [(load_episode(self.traces.store, run), passage) for run, passage in found]
+
+    def _has_others(self, own: Collection[str]) -> bool:
+        """Whether there are other runs. If so, they are indexed as far as can be done without delay."""
+        if set(self.traces.catalogue.latest(None)) <= set(own):
+            return False
+        return self._use(lambda _: self.archive.catch_up(but_runs=own)) is not None
+
+    def _encode(self, text: str) -> "Encoded | None":
+        return self._models.encode(text, quietly=True) if self.archive.has_vectors() else None
+
+    def _use(self, work: "Callable[[Indexes], T]") -> T | None:
+        """The indexes only add to a window, so their failure costs a warning and no more."""
+        try:
+            return self.archive.use(work)
+        except ClewError as error:
+            logger.warning("earlier runs could not be searched: %s", error)
+            return None
+
+
+def _strong(query: Query, ranked: list[Ranked], indexes: "Indexes") -> list[Ranked]:
+    rare = max(RARE_PASSAGES, RARE_SHARE * len(indexes.words))
+    if len(query.weights) < 2 or min(map(indexes.words.holders, query.weights)) > rare:
+        return []
+
+    def states_it(item: Ranked) -> bool:
+        stated = " ".join(text for text in sentences(item.passage.text) if not text.endswith(("?", "？")))
+        return query.coverage(stated, strict=True) >= STRONG_COVERAGE
+
+    strong = list(filter(states_it, ranked[:HITS_READ]))
+    return strong if len({item.passage.run for item in strong}) <= STRONG_RUNS else []
+
+
+def _likeness(task: str, run: str, indexes: "Indexes") -> float:
+    """Lines that both tasks have are left out: agents wrap every task in the same long instructions."""
+    ours, theirs = ({tuple(terms(line)) for line in text.splitlines()} for text in (task, indexes.table.task(run)))
+    whole = [{term for line in lines for term in line} for lines in (ours, theirs)]
+    if len(whole[0] & whole[1]) >= SAME_TASK * len(whole[0] | whole[1]):
+        return float(len(whole[0]) >= LEAST_TERMS)
+    one, other = ({term for line in lines for term in line} for lines in (ours - theirs, theirs - ours))
+    if len(one & other) < LEAST_TERMS:
+        return 0
+    weight = {term: rarity(indexes.words.holders(term) or 1, len(indexes.words)) for term in one | other}
+    shared, first, second = (math.fsum(weight[term] for term in group) for group in (one & other, one, other))
+    return shared / math.sqrt(first * second)
