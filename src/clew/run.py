@@ -19,7 +19,7 @@ from clew.trace.records import Overflow, Usage
 from clew.trace.size import Size, total
 from clew.trace.trace import Trace
 from clew.trace.traces import Caller
-from clew.window.budget import RETREAT, room_for_input
+from clew.window.budget import NEARING, RETREAT, room_for_input
 from clew.window.meter import Meter
 from clew.window.policy import Policy
 from clew.window.window import Window
@@ -95,6 +95,14 @@ class Run:
                 if sent <= room_for_input(limit, last.reply_tokens):  # the figures do not explain the refusal
                     limit = RETREAT * sent + (last.reply_tokens or 0)
             return self._compose(last, Overflow(self._window, int(limit), self._caller.model))
+
+    def look_ahead(self) -> None:
+        """Bring the ledger up to date if a cut is coming, so that the request which brings it need not wait."""
+        trace, last = self._caller.current, self._last
+        if trace and last:
+            with trace.reading():
+                if self._meter(trace).tokens(last.history.size) > NEARING * self._limit(trace):
+                    self._shared.past(trace).catch_up(trace)
 
     def finish(self, success: bool | None = None) -> None:
         """Record that the run has ended, and how. If it shared an id with another trial so far, it gets its own."""

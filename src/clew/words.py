@@ -17,7 +17,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]+|[^\W{_UNSPACED}]+(?:[{_MARKS}]+[^\W{_UNSPAC
 _UNSPACED_WORD = re.compile(f"[{_UNSPACED}]")
 _HAN = re.compile("[\u3400-\u9fff]")
 _WORD_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_TOKEN = re.compile(r"\w[\w./#-]{2,}\w", re.ASCII)
+_TOKEN = re.compile(r"\b(?![A-Za-z][a-z]*+(?![\w./#-]))\w[\w./#-]{2,}\w", re.ASCII)  # plain words are passed over
 _CODE_LIKE = re.compile(r"\w[_./]\w|[a-z][A-Z]|\d\d\d|[A-Z]\d[A-Z\d]")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<! vs\.)\s+(?=[^a-z])|(?<=[。！？])")
 _STOP_WORDS = frozenset(
@@ -54,7 +54,7 @@ def sentences(text: str) -> list[str]:
 
 def names(text: str) -> set[str]:
     """The paths, symbols and ids in a text: what an agent must spell exactly and cannot guess."""
-    return {token for token in set(_TOKEN.findall(text)) if _CODE_LIKE.search(token)}
+    return set(filter(_CODE_LIKE.search, _TOKEN.findall(text)))
 
 
 def terms(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """`clew serve` and `clew wrap`."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from clew.proxy.server import Server
 from clew.trace.store import find_store
 
 PORT = 2539  # CLEW on a telephone's keys
+COLLECT_AFTER = 20_000  # new objects; at Python's 700, long-lived ledgers are swept so often that requests stall
 _BASE_URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs', and LiteLLM's and LangChain's
 Window = Annotated[
     int | None, Tokens, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
@@ -35,6 +37,7 @@ def serve(
     with Memory() as memory:
         server = Server(Proxy(memory, upstream, window, policy_named(policy), archive), port)
         print(f"Set your client's base URL to {server.url}\nRuns are kept in {find_store().runs}", flush=True)
+        gc.set_threshold(COLLECT_AFTER)
         server.serve()
 
 

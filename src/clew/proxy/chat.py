@@ -1,13 +1,16 @@
 """One Chat Completions request, through the loop."""
 
+import asyncio
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import httpx2
-from starlette.concurrency import run_in_threadpool
+import msgspec
+from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -48,15 +51,16 @@ class Chat:
             return Relay(await self._upstream.send(request, body))
         window = await self._window_for(str(fields.get("model")), request.headers.get("authorization"))
         try:
-            run, view = await run_in_threadpool(self._compose, request.headers, fields, window)
+            run, view = await asyncio.to_thread(self._compose, request.headers, fields, window)
             answer, asked_usage = await self._send(request, body, fields, view)
-            if answer.is_error and (shorter := await run_in_threadpool(_shrink, run, fields, view, answer.text)):
+            if answer.is_error and (shorter := await asyncio.to_thread(_shrink, run, fields, view, answer.text)):
                 logger.warning("the provider found a request too long, so it was cut further; check --window")
                 answer, asked_usage = await self._send(request, body, fields, shorter)
         except WindowTooSmall as error:
             # LiteLLM knows an overflow by these words, and agents that are built on it retry any other error.
             return refusal(400, "context_length_exceeded", f"over the model's maximum context limit: {error}")
         response = await self._deliver(answer, run, asked_usage)
+        response.background = BackgroundTask(_safely, run.look_ahead) if run else None
         if run and run.id.isascii():
             response.raw_headers.append((b"x-clew-run", run.id.encode()))
         return response
@@ -96,7 +100,7 @@ class Chat:
         options = fields.get("stream_options") or {}
         if changes and fields.get("stream") and self._may_ask_usage and isinstance(options, dict):
             changes |= {} if options.get("include_usage") else {"stream_options": {**options, "include_usage": True}}
-        answer = await self._upstream.send(request, json.dumps(fields | changes).encode() if changes else body)
+        answer = await self._upstream.send(request, _encoded(fields | changes) if changes else body)
         if answer.is_error:
             await answer.aread()
             if "stream_options" in changes and "stream_options" in answer.text:
@@ -128,9 +132,13 @@ def _shrink(run: Run | None, fields: dict[str, Any], view: list[Any], refused: s
 
 
 async def _record(run: Run | None, completion: Any) -> None:
+    if run:
+        await _safely(partial(run.record, completion))
+
+
+async def _safely(work: Callable[[], None]) -> None:
     try:
-        if run:
-            await run_in_threadpool(run.record, completion)
+        await asyncio.to_thread(work)
     except Exception as error:  # memory never breaks its host
         logger.warning("memory failed, and the provider's answer was passed on as it is: %s", _describe(error))
 
@@ -141,9 +149,17 @@ def _describe(error: Exception) -> str:
 
 def _json(data: bytes) -> Any:
     try:
+        with suppress(msgspec.DecodeError):  # quicker, but it refuses the half characters that some clients send
+            return msgspec.json.decode(data)
         return json.loads(data)
     except (ValueError, RecursionError):
         return None
+
+
+def _encoded(value: Any) -> bytes:
+    with suppress(UnicodeEncodeError):
+        return msgspec.json.encode(value)
+    return json.dumps(value).encode()
 
 
 def _fields(body: bytes) -> dict[str, Any] | None:

@@ -3,8 +3,10 @@
 import asyncio
 import os
 import socket
+import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import uvicorn
@@ -12,6 +14,7 @@ import uvicorn
 from clew.errors import ClewError
 from clew.proxy.app import Proxy
 
+WORKERS = 40  # threads for the loop: enough that a few runs which wait on a lock hold up no others
 GRACE_SECONDS = 3  # for answers under way when the proxy is told to stop
 KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that they never reuse one as it closes
 
@@ -44,7 +47,12 @@ class Server:
         )
 
     def serve(self) -> None:
-        asyncio.run(self._serve())
+        if sys.platform == "win32":
+            asyncio.run(self._serve())
+        else:
+            import uvloop  # a millisecond less for each request
+
+            uvloop.run(self._serve())
 
     @contextmanager
     def in_background(self) -> Iterator[None]:
@@ -57,5 +65,6 @@ class Server:
             thread.join()
 
     async def _serve(self) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WORKERS))
         async with self._proxy.upstream.client:
             await self._uvicorn.serve([self._socket])

@@ -5,12 +5,10 @@ import math
 import shutil
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
-
-from filelock import Timeout
 
 from clew.errors import ClewError
 from clew.trace.traces import Traces
@@ -85,7 +83,7 @@ class Archive:
             try:
                 with self._writing():
                     done = indexes.take_in(unread, QUICK_BYTES if self._quick else math.inf)
-            except Timeout:
+            except TimeoutError:
                 return False
         self._current = version if done and not but_runs else None
         return done
@@ -100,7 +98,5 @@ class Archive:
                 self._indexes = Indexes(self.traces.store, self._folder)
         return self._indexes
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self.traces.store.lock("recall:write").acquire(timeout=0 if self._quick else -1):
-            yield
+    def _writing(self) -> AbstractContextManager[None]:
+        return self.traces.store.lock("recall:write", 0 if self._quick else math.inf)

@@ -69,11 +69,14 @@ class Earlier:
 
         def work(indexes: "Indexes") -> list[tuple[str, Passage | None]]:
             query = indexes.read(task)
-            ranked = rank(query, indexes.match(query, Filter(but_runs=own), None))[:HITS_READ]
-            spoken = [item for item in ranked if item.passage.kind in ("user", "agent") and len(task) < SHORT_TASK]
-            strong = _strong(query, spoken, indexes) if len(query.weights) >= LEAST_TERMS else []
+            matches, strong = indexes.match(query, Filter(but_runs=own), None), []
+            if len(task) < SHORT_TASK and len(query.weights) >= LEAST_TERMS:
+                spoken = [item for item in rank(query, matches) if item.passage.kind in ("user", "agent")]
+                strong = _strong(query, spoken, indexes)
             covering = {item.passage.run: item.passage for item in reversed(strong)}
-            runs = list(dict.fromkeys(item.passage.run for item in ranked))[:RUNS_COMPARED]
+            runs = list(dict.fromkeys([*covering, *(found.run for found, _ in matches.words[:HITS_READ])]))[
+                :RUNS_COMPARED
+            ]
             alike = [run for run in runs if run in covering or _likeness(task, run, indexes) >= SAME_GOAL]
             return [(run, covering.get(run)) for run in alike if self.traces.exists(run)][:RUNS_BRIEFED]
 

@@ -11,7 +11,7 @@ from clew.ledger.prose import plain_sentences, statements
 from clew.ledger.revisions import Revisions
 from clew.recall.ranking import Ranked
 
-COMPARED = 20  # first hits, among which revisions are looked for
+COMPARED = 10  # first hits, among which revisions are looked for
 
 
 class Hit(Struct, frozen=True):

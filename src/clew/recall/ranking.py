@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib.resources import files
+from itertools import repeat
+from operator import mul
 from typing import NamedTuple
 
 from clew.recall.passages import Passage, Place, Scored
@@ -66,7 +68,7 @@ def rank(query: Query, matches: Matches, wanted: int = 0) -> list[Ranked]:
 
 def weigh(features: dict[str, float], model: str) -> float:
     fitted = weights()[model]
-    return round(sum(fitted.get(name, 0) * value for name, value in features.items()), 3)
+    return round(float(sum(map(mul, map(fitted.get, features, repeat(0)), features.values()))), 3)
 
 
 def in_order(ranked: Iterable[Ranked]) -> list[Ranked]:
@@ -77,7 +79,7 @@ def in_order(ranked: Iterable[Ranked]) -> list[Ranked]:
 
 
 def candidates(query: Query, matches: Matches, wanted: int = 0) -> Iterator[Candidate]:
-    signals = {"words": _Signal(matches.words), "meaning": _Signal(matches.meaning)}
+    signals = {"words": _Signal("words", matches.words), "meaning": _Signal("meaning", matches.meaning)}
     strength: defaultdict[Passage, float] = defaultdict(float)
     for signal in signals.values():
         for passage, share in signal.shares:
@@ -90,13 +92,13 @@ def candidates(query: Query, matches: Matches, wanted: int = 0) -> Iterator[Cand
     places = list(best)[: max(CANDIDATES, wanted)]
     near = {(run, step + offset) for run, step in places[:EXPANDED] for offset in OFFSETS}
     best |= {passage.place: passage for passage in matches.first_passages(near - best.keys())}
-    spread = _Spread(query, matches.words)
+    spread, mass = _Spread(query, matches.words), query.mass or 1
     for place in sorted(near.union(places) & best.keys()):
         passage = best[place]
         features = _priors(passage, query) | spread.features(place)
-        for name, signal in signals.items():
-            features |= signal.features(name, place)
-        features["coverage"] = min(features["words"] * signals["words"].top / (query.mass or 1), 1.5)
+        for signal in signals.values():
+            features.update(signal.features(place))
+        features["coverage"] = min(features["words"] * signals["words"].top / mass, 1.5)
         features["closeness"] = min(features["meaning"] * signals["meaning"].top, 6) / 4
         if (before := best.get((passage.run, passage.step - 1))) and "?" in before.text[-80:]:
             features |= {f"{name}_answered": features[f"{name}-1"] for name in signals}
@@ -106,7 +108,8 @@ def candidates(query: Query, matches: Matches, wanted: int = 0) -> Iterator[Cand
 class _Signal:
     """One index's scores by step, from 1 for the best to 0 for those that it did not list."""
 
-    def __init__(self, scored: Scored) -> None:
+    def __init__(self, name: str, scored: Scored) -> None:
+        self._names = (name, *(f"{name}{offset:+}" for offset in OFFSETS), f"{name}_region", f"{name}_run")
         self.top = max((score for _, score in scored), default=0)
         floor = min(scored[SHORTLIST - 1][1] if len(scored) >= SHORTLIST else 0, self.top / 2)
         self.shares = [(passage, (score - floor) / (self.top - floor)) for passage, score in scored if score > floor]
@@ -114,32 +117,42 @@ class _Signal:
         for passage, share in self.shares:
             steps = self._runs[passage.run]
             steps[passage.step] = max(share, steps.get(passage.step, 0))
+        self._bests = {run: max(steps.values()) for run, steps in self._runs.items()}
 
-    def features(self, name: str, place: Place) -> dict[str, float]:
-        steps, step = self._runs[place[0]], place[1]
-        return {
-            name: steps.get(step, 0),
-            **{f"{name}{offset:+}": steps.get(step + offset, 0) for offset in OFFSETS},
-            f"{name}_region": max(steps.get(other, 0) for other in range(step - REGION, step + REGION + 1)),
-            f"{name}_run": max(steps.values(), default=0),
-        }
+    def features(self, place: Place) -> Iterable[tuple[str, float]]:
+        run, step = place
+        if run not in self._bests:
+            return zip(self._names, repeat(0))
+        region = list(map(self._runs[run].get, range(step - REGION, step + REGION + 1), repeat(0.0)))
+        near = (region[REGION + offset] for offset in OFFSETS)
+        return zip(self._names, (region[REGION], *near, max(region), self._bests[run]), strict=True)
 
 
 class _Spread:
     """How much of the query a step holds with its surroundings: one word names the run, and another the step."""
 
     def __init__(self, query: Query, scored: Scored) -> None:
-        self._query = query
-        self._runs: defaultdict[str, defaultdict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self._query, self._mass = query, query.mass or 1
+        self._steps: defaultdict[Place, set[str]] = defaultdict(set)
+        self._runs: defaultdict[str, set[str]] = defaultdict(set)
+        wanted = set(query.weights)
         for passage, _ in scored:
-            self._runs[passage.run][passage.step].update(query.weights.keys() & terms(passage.text))
+            held = wanted.intersection(terms(passage.text))
+            self._steps[passage.place] |= held
+            self._runs[passage.run] |= held
 
     def features(self, place: Place) -> dict[str, float]:
-        steps, features = self._runs[place[0]], {}
-        for name, reach in (("held", 0), ("held_nearby", max(OFFSETS)), ("held_in_run", math.inf)):
-            held = {term for step, found in steps.items() if abs(step - place[1]) <= reach for term in found}
-            features[name] = math.fsum(self._query.weights[term] for term in held) / (self._query.mass or 1)
-        return features
+        run, step = place
+        own = self._steps[place]
+        nearby = own.union(*(self._steps[run, step + offset] for offset in OFFSETS))
+        return {
+            "held": self._share(own),
+            "held_nearby": self._share(nearby),
+            "held_in_run": self._share(self._runs[run]),
+        }
+
+    def _share(self, held: set[str]) -> float:
+        return math.fsum(map(self._query.weights.__getitem__, held)) / self._mass
 
 
 def _priors(passage: Passage, query: Query) -> dict[str, float]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from clew.errors import ClewError
 
 ID_LIMIT = 200  # characters; an id is repeated in every ref
-_CONSONANTS, _VOWELS = "bdfghjkmnprstvz", "aeiou"
+_SYLLABLES = [consonant + vowel for consonant in "bdfghjkmnprstvz" for vowel in "aeiou"]
+_NUMBERED = re.compile(r":\d")
 
 
 class Mention(NamedTuple):
@@ -18,7 +19,7 @@ class Mention(NamedTuple):
 
 def new_id() -> str:
     """Four syllables: 31 million ids that cost few tokens, and that a small model can copy."""
-    return "".join(secrets.choice(_CONSONANTS) + secrets.choice(_VOWELS) for _ in range(4))
+    return "".join(_SYLLABLES[byte % len(_SYLLABLES)] for byte in secrets.token_bytes(4))
 
 
 def checked_id(id: str) -> str:
@@ -33,6 +34,8 @@ def run_of(ref: str) -> str:
 
 def mentions(text: str, run: str) -> Iterator[Mention]:
     """Whatever in the text is shaped like a step's ref. The id of `run` is known even if it is oddly spelt."""
+    if not _NUMBERED.search(text):
+        return
     pattern = (
         rf"(?<![\w.-])((?:{re.escape(run)}|[\w.-]{{1,{ID_LIMIT}}}):\d{{1,9}})\b(?:#L(\d{{1,9}})(?:-L?(\d{{1,9}}))?)?"
     )

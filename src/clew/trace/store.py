@@ -3,12 +3,12 @@
 import hashlib
 import os
 import re
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from clew.errors import ClewError
+from clew.trace.locks import locked
 from clew.trace.records import FORMAT
 from clew.trace.settings import Settings, read_settings
 
@@ -35,9 +35,8 @@ class Store:
     def trace_file(self, run: str) -> Path:
         return self.runs / f"{_file_name(run)}.jsonl"
 
-    def lock(self, run: str) -> FileLock:
-        """A lock between processes, which dies with its holder."""
-        return FileLock(self.runs / ".locks" / _file_name(run), timeout=LOCK_SECONDS, thread_local=False)
+    def lock(self, name: str, seconds: float = LOCK_SECONDS) -> AbstractContextManager[None]:
+        return locked(self.runs.joinpath(".locks", _file_name(name)), seconds)
 
     def create(self) -> None:
         try:

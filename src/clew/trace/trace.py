@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from filelock import Timeout
-
 from clew.errors import ClewError
 from clew.trace.history import extend_chain
 from clew.trace.log import Log
@@ -44,7 +42,6 @@ class Trace:
         self._counts: Counter[str] = Counter()
         self._unsaved: list[Record] = []
         self._threads = threading.RLock()
-        self._processes = store.lock(id)
 
     @property
     def saved(self) -> bool:
@@ -75,9 +72,9 @@ class Trace:
     @contextmanager
     def writing(self) -> Iterator[None]:
         try:
-            with self._threads, self._processes, self.reading():
+            with self._threads, self._store.lock(self.id), self.reading():
                 yield
-        except Timeout as error:
+        except TimeoutError as error:
             raise ClewError(f"another process has held run {self.id} for {LOCK_SECONDS} s; stop it") from error
         except OSError as error:
             raise ClewError(f"cannot write {self.log.path}: {error.strerror}") from error

@@ -117,13 +117,15 @@ class Traces:
 
     def _candidates(self, history: History, caller: Caller) -> list[Trace]:
         """The runs worth comparing, in the order that wins a tie."""
-        conversation = caller.conversation
+        conversation, current = caller.conversation, caller.current
+        if current and current.saved and not current.deleted and _is_next(current, history):
+            return [current]
         ids = [caller.id] if caller.named and self.exists(caller.id) else []
         latest = self.catalogue.latest(conversation) if conversation or may_open_with_summary(history) else None
         if latest != []:  # a new conversation has no marks, and looking for each would slow an import
             ids += [*self._marked(history, conversation), *(latest or [])]
-        current = [caller.current] if caller.current and not caller.current.deleted else []
-        return list(dict.fromkeys(current + [self.get(id) for id in ids]))
+        own = [current] if current and not current.deleted else []
+        return list(dict.fromkeys(own + [self.get(id) for id in ids]))
 
     def _marked(self, history: History, conversation: str | None) -> list[str]:
         """The runs that share a prefix or a late reply with the history; failing those, its task."""
@@ -152,3 +154,10 @@ def _is_expected(trace: Trace, history: History, caller: Caller) -> bool:
     first = history.turns[0].step
     same_prompt = first.role == "user" or (bool(trace.path) and trace.path[0].key == first.key)
     return caller.conversation is not None and same_prompt
+
+
+def _is_next(trace: Trace, history: History) -> bool:
+    """The usual case, which needs no search: the history is the trace's own, with one more exchange at most."""
+    with trace.reading():
+        known = len(trace.chain)
+        return known <= len(history) <= known + 2 and history.chain[known - 1 : known] == trace.chain[-1:]

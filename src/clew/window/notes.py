@@ -57,7 +57,8 @@ class NoteWriter:
     def _recalls(self, asked: list[Question], layout: Layout, cut: bool) -> Iterator[list[Quotation]]:
         """Each question's best in turn, without what the window shows already, unless it has been revised."""
         sources: list[Iterator[list[Quotation]]] = []
-        if cut:
+        if cut and asked:
+            self.recaller.past.catch_up(self.recaller.trace)
             before = self.recaller.oldest_in(layout)
             sources += [self.recaller.from_run(question, before) for question in reversed(asked)]
         if self.archive:

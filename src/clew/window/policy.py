@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, cast
 
 from clew.errors import ClewError
 from clew.ledger.observation import Observation
@@ -31,7 +31,6 @@ class Choice(NamedTuple):
     why: str = ""
 
 
-@runtime_checkable
 class Policy(Protocol):
     """A policy may also set `remembers = False`, to have no ledger and no notes at all."""
 
@@ -52,7 +51,6 @@ def load_policy(policy: str | Policy) -> Policy:
         except (ImportError, AttributeError, ValueError, SyntaxError) as error:
             choices = ", ".join(BUILT_IN)
             raise ClewError(f"no policy {policy!r} ({error}); use {choices} or a path like my_module.Mine") from error
-    found = found() if isinstance(found, type) and issubclass(found, Policy) else found
-    if not isinstance(found, Policy):
+    if not callable(getattr(found, "rank", None)):
         raise ClewError(f"{policy!r} is not a policy: it needs a method rank(scene)")
-    return found
+    return cast(Policy, found() if isinstance(found, type) else found)

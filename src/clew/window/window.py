@@ -69,7 +69,6 @@ class Window:
         first = next((i for i in reversed(range(self._head, len(trace.path))) if trace.path[i].ref == cut.first), None)
         if first is None:
             return None
-        self.past.catch_up(trace)
         layout = Layout(
             self.messages, self.history, trace.path, self._head, first, cut.ledger, trace.shorts, trace.notes
         )
@@ -131,6 +130,7 @@ class Window:
         if len(steps) == 2:  # the model has yet to read the newest step, and wrote the other itself
             newest = max(shares[1], min(sizes[1], OVERSIZED * self.room, room - STUB_TOKENS))
             shares = [room - newest, newest]
+        self.past.catch_up(self.trace)
         asks = self.past.ledger.asks
         focus = set(terms(f"{steps[0].full_text[:1000]} {asks[-1].text[:400] if asks else ''}"))
         return {

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import repeat, takewhile
 
 from clew.ledger.observation import Observation
 from clew.window.policy import Choice, Scene
@@ -69,11 +69,10 @@ def _working_set(scene: Scene, unshown: dict[str, float]) -> Iterator[Choice]:
     cited: set[Observation] = set()
     likes = Counter[str]()
 
-    def gain(item: Observation) -> set[str]:
-        return unshown.keys() & (item.names | item.action.names if item.action else item.names)
+    named = {item: item.names | item.action.names if item.action else item.names for item in scene.observations}
 
     def worth(item: Observation) -> float:
-        return math.fsum(unshown[name] for name in gain(item)) / _length(item, cited)
+        return math.fsum(map(unshown.get, named[item], repeat(0.0))) / _length(item, cited)
 
     beside: dict[Observation | None, list[int]] = {}
     for i, item in enumerate(scene.observations):
@@ -94,7 +93,7 @@ def _working_set(scene: Scene, unshown: dict[str, float]) -> Iterator[Choice]:
             likes[form := _LINE_RANGE.sub("", item.text)] += 1
             if likes[form] > LIKE_CALLS:
                 continue
-        shows = sorted(gain(item), key=lambda name: (-unshown[name], name))
+        shows = sorted(unshown.keys() & named[item], key=lambda name: (-unshown[name], name))
         for name in shows:
             del unshown[name]
         yield Choice(item, 100 * score, f"in use: {clip(', '.join(shows[:3]), 80)}")
