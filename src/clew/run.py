@@ -104,6 +104,10 @@ class Run:
                 if self._meter(trace).tokens(last.history.size) > NEARING * self._limit(trace):
                     self._shared.past(trace).catch_up(trace)
 
+    def is_busy(self) -> bool:
+        """Whether another thread is at work on this run."""
+        return self._caller.current is not None and self._caller.current.is_held()
+
     def finish(self, success: bool | None = None) -> None:
         """Record that the run has ended, and how. If it shared an id with another trial so far, it gets its own."""
         traces, outcome = self._shared.traces, None if success is None else bool(success)

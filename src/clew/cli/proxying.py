@@ -17,7 +17,7 @@ from clew.proxy.server import Server
 from clew.trace.store import find_store
 
 PORT = 2539  # CLEW on a telephone's keys
-COLLECT_AFTER = 20_000  # new objects; at Python's 700, long-lived ledgers are swept so often that requests stall
+COLLECT_AFTER = 150_000  # new objects; at Python's 700, long-lived ledgers are swept so often that requests stall
 _BASE_URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs', and LiteLLM's and LangChain's
 Window = Annotated[
     int | None, Tokens, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")

@@ -133,12 +133,16 @@ def _shrink(run: Run | None, fields: dict[str, Any], view: list[Any], refused: s
 
 async def _record(run: Run | None, completion: Any) -> None:
     if run:
-        await _safely(partial(run.record, completion))
+        # Recording takes a millisecond unless it must wait for the run, and so would the trip to a thread.
+        await _safely(partial(run.record, completion), in_thread=run.is_busy())
 
 
-async def _safely(work: Callable[[], None]) -> None:
+async def _safely(work: Callable[[], None], *, in_thread: bool = True) -> None:
     try:
-        await asyncio.to_thread(work)
+        if in_thread:
+            await asyncio.to_thread(work)
+        else:
+            work()
     except Exception as error:  # memory never breaks its host
         logger.warning("memory failed, and the provider's answer was passed on as it is: %s", _describe(error))
 

@@ -61,6 +61,11 @@ class Trace:
     def briefs(self) -> dict[str, Note]:
         return {ref: note for ref, note in self.notes.items() if note.kind == "brief"}
 
+    def is_held(self) -> bool:
+        if free := self._threads.acquire(blocking=False):
+            self._threads.release()
+        return not free
+
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Hold the trace still, with what other processes wrote taken in."""
