@@ -47,7 +47,7 @@ def questions(path: Path, stores: Path) -> Iterator[tuple[Search, str, set[str]]
 def match(search: Search, text: str) -> tuple[Query, ranking.Matches]:
     indexes = search.archive.use(lambda opened: opened)
     query = indexes.read(text)
-    return query, indexes.match(query, Filter(), search.models.encode(text, quietly=False))
+    return query, indexes.match(query, Filter(), lambda: search.models.encode(text, quietly=False))
 
 
 def examples(paths: list[Path], stores: Path) -> dict[str, list[Question]]:

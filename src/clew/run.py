@@ -1,6 +1,5 @@
 """The loop: write what is new, manage what it adds up to, read what the model needs."""
 
-import asyncio
 import logging
 import math
 import threading
@@ -68,6 +67,8 @@ class Run:
         self, messages: Sequence[Any], *, tools: Any = None, reply_tokens: int | None = None
     ) -> list[Any]:
         """`compose` on a worker thread, so that the event loop goes on."""
+        import asyncio  # loaded already by whoever awaits this, and slow to load for those who do not
+
         return await asyncio.to_thread(self.compose, messages, tools=tools, reply_tokens=reply_tokens)
 
     def record(self, response: Any) -> None:

@@ -44,7 +44,7 @@ class Earlier:
     def by_meaning(self, text: str, runs: Collection[str], *, needed: bool) -> Matches | None:
         """The passages of these runs that are nearest to a text; None without vectors."""
         if encoded := self._encode(text):
-            return self._use(lambda indexes: indexes.match(indexes.read(""), Filter(runs=runs), encoded))
+            return self._use(lambda indexes: indexes.match(indexes.read(""), Filter(runs=runs), lambda: encoded))
         if needed and not self._told:
             self._told = True
             logger.warning("there are no vectors yet, so the policy goes by words; `clew sync` adds them")
@@ -58,7 +58,7 @@ class Earlier:
 
         def work(indexes: "Indexes") -> list[Ranked]:
             query = indexes.read(question)
-            return _strong(query, rank(query, indexes.match(query, Filter(but_runs=own), encoded)), indexes)
+            return _strong(query, rank(query, indexes.match(query, Filter(but_runs=own), lambda: encoded)), indexes)
 
         strong = self._use(work) or []
         passages = {item.passage.ref: item.passage for item in strong}
@@ -69,7 +69,7 @@ class Earlier:
 
         def work(indexes: "Indexes") -> list[tuple[str, Passage | None]]:
             query = indexes.read(task)
-            matches, strong = indexes.match(query, Filter(but_runs=own), None), []
+            matches, strong = indexes.match(query, Filter(but_runs=own)), []
             if len(task) < SHORT_TASK and len(query.weights) >= LEAST_TERMS:
                 spoken = [item for item in rank(query, matches) if item.passage.kind in ("user", "agent")]
                 strong = _strong(query, spoken, indexes)

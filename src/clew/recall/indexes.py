@@ -18,7 +18,8 @@ from clew.trace.log import Log
 from clew.trace.store import Store
 
 COPIES = 4  # of one text in a shortlist; a prompt that every run repeats would otherwise fill it
-FETCHES = (SHORTLIST + 50, 12 * SHORTLIST)  # the second is for when copies or ties spoil the first
+ENOUGH = SHORTLIST // 4
+FETCHES = (SHORTLIST + 50, 12 * SHORTLIST)  # the second is for when copies and ties leave too few
 Encoded = tuple[str, Floats]  # an encoder's name, and its vector for a query
 Rows = list[tuple[int, float]]
 
@@ -67,9 +68,8 @@ class Indexes:
     def read(self, text: str) -> Query:
         return read_query(text, self.words.holders, len(self.words), self.table.speakers(), self.table.latest_time())
 
-    def match(self, query: Query, within: Filter, encoded: Encoded | None) -> Matches:
+    def match(self, query: Query, within: Filter, encode: Callable[[], Encoded | None] = lambda: None) -> Matches:
         """Its `first_passages` reads the table, so it must be used before the archive is let go of."""
-        scales = self.vectors(encoded[0]).scales(len(self.table)) if encoded else np.zeros(0, np.float32)
         seen: dict[Passage, int] = {}
 
         def get(rows: Collection[int]) -> dict[int, Passage]:
@@ -84,11 +84,13 @@ class Indexes:
         if query.period:
             since, until = query.period.start, query.period.end + (TOLD_WITHIN if query.weights else 0)
             dated = replace(within, since=max(since, within.since or since), until=min(until, within.until or until))
-            if len(by_words) == SHORTLIST:  # matches from the days named may lie further down
+            if len(by_words) >= ENOUGH:  # matches from the days named may lie further down
                 by_words += _shortlist(partial(self.words.search, query.weights, dated), get)
             elif not by_words:  # the date is all there is to go by
                 spoken = replace(dated, kinds=within.kinds or ("user", "agent"))
                 by_words = [(passage, 1.0) for passage in self.table.latest(spoken, SHORTLIST)]
+        encoded = encode()
+        scales = self.vectors(encoded[0]).scales(len(self.table)) if encoded else np.zeros(0, np.float32)
         by_meaning = _shortlist(self._nearest(*encoded, scales, within), get) if encoded else []
 
         def is_embedded(passage: Passage) -> bool:
@@ -103,13 +105,8 @@ class Indexes:
         elif within.but_runs:  # far fewer rows are barred than allowed
             scales = scales.copy()
             scales[[row for row in self.table.rows(Filter(runs=within.but_runs)) if row < len(scales)]] = 0
-        rows, scores = self.vectors(encoder).likeness(vector, scales, allowed)
-
-        def top(limit: int) -> Rows:
-            best = np.argpartition(scores, -limit)[-limit:] if len(scores) > limit else np.arange(len(scores))
-            return list(zip(rows[best].tolist(), scores[best].tolist(), strict=True))
-
-        return top
+        nearest = self.vectors(encoder).nearest(vector, scales, allowed, FETCHES[-1])
+        return lambda limit: nearest[:limit]
 
 
 def _shortlist(search: Callable[[int], Rows], get: Callable[[Collection[int]], dict[int, Passage]]) -> Scored:
@@ -119,13 +116,16 @@ def _shortlist(search: Callable[[int], Rows], get: Callable[[Collection[int]], d
         scores = {row: float(f"{score:.5g}") for row, score in search(limit)}
         scored = [(passage, scores[row]) for row, passage in get(scores).items()]
         scored.sort(key=lambda pair: (-pair[1], -pair[0].time, pair[0]))
+        whole = len(scored) < limit
+        if not whole and limit != FETCHES[-1]:  # which of the last ties were fetched is chance, so none counts
+            scored = [pair for pair in scored if pair[1] > scored[-1][1]]
         copies: Counter[str] = Counter()
         kept = []
         for passage, score in scored:
             copies[passage.text] += 1
             if copies[passage.text] <= COPIES:
                 kept.append((passage, score))
-        if len(scored) < limit or (len(kept) > SHORTLIST and kept[SHORTLIST - 1][1] > scored[-1][1]):
+        if whole or len(kept) >= ENOUGH:
             break
     return kept[:SHORTLIST]
 

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -53,11 +54,13 @@ class Search:
         return sorted(hits, key=lambda hit: -hit.score)[:count]
 
     def _ranked(self, text: str, count: int, within: Filter, deep: bool) -> list[Ranked]:
-        encoded = self.models.encode(text[:QUERY_LENGTH], quietly=False)
+        pool = ThreadPoolExecutor(1)  # the query is encoded while its words are looked up
+        encoding = pool.submit(self.models.encode, text[:QUERY_LENGTH], quietly=False)
+        pool.shutdown(wait=False)
 
         def work(indexes: "Indexes") -> list[Ranked]:
             query = indexes.read(text)
-            return rank(query, indexes.match(query, within, encoded), count)
+            return rank(query, indexes.match(query, within, encoding.result), count)
 
         self.archive.catch_up()
         ranked = self.archive.use(work)

@@ -17,6 +17,7 @@ from clew.trace.step import Step
 _SCHEMA = """
     pragma journal_mode = wal;
     pragma synchronous = off;
+    pragma cache_size = -32000;
     create table if not exists generation (name text);
     create table if not exists runs (id text primary key, read integer) without rowid;
     create table if not exists speakers (name text primary key) without rowid;

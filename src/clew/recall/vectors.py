@@ -1,5 +1,6 @@
 """One encoder's vectors for the table's rows, in int8, searched exhaustively."""
 
+import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -40,18 +41,30 @@ class Vectors:
                     file.seek(row * value.nbytes)
                     file.write(value.tobytes())
 
-    def likeness(self, query: Floats, scales: Floats, rows: Sequence[int] | None) -> tuple[NDArray[np.intp], Floats]:
-        """Those of `rows` (or of all) that have a scale, and the standard score of each one's cosine to the query."""
-        chosen = np.flatnonzero(scales) if rows is None else np.array([r for r in rows if r < len(scales)], np.intp)
-        chosen = chosen if rows is None else chosen[scales[chosen] > 0]
-        if not len(chosen):
-            return chosen, np.zeros(0, np.float32)
-        matrix = self._matrix(int(chosen.max()) + 1, len(query))
+    def nearest(self, query: Floats, scales: Floats, rows: Sequence[int] | None, count: int) -> list[tuple[int, float]]:
+        """The nearest of `rows` (or of all) that have a scale, best first, each with its cosine's standard score."""
+        chosen: NDArray[np.intp] | None = None  # None stands for every row, which spares copying a million of them
+        if rows is not None or not scales.all():
+            chosen = np.flatnonzero(scales) if rows is None else np.array([r for r in rows if r < len(scales)], np.intp)
+            chosen = chosen[scales[chosen] > 0]
+        if not len(scales if chosen is None else chosen):
+            return []
+        matrix = self._matrix(len(scales) if chosen is None else int(chosen.max()) + 1, len(query))
         code = np.rint(query * (127 / max(np.abs(query).max(), 1e-9))).astype(np.int8)
-        products = _products(matrix[chosen], code) if len(chosen) < len(matrix) / 4 else _products(matrix, code)[chosen]
-        cosines = products * scales[chosen]
-        mean, spread = cosines.mean(dtype=np.float64), cosines.std(dtype=np.float64)
-        return chosen, ((cosines - mean) / spread if spread else np.ones_like(cosines)).astype(np.float32)
+        if chosen is None:
+            cosines = _products(matrix, code) * scales
+        elif len(chosen) < len(matrix) / 4:
+            cosines = _products(matrix[chosen], code) * scales[chosen]
+        else:
+            cosines = _products(matrix, code)[chosen] * scales[chosen]
+        mean = float(cosines.mean(dtype=np.float64))
+        spread = math.sqrt(max(np.einsum("i,i", cosines, cosines, dtype=np.float64) / len(cosines) - mean**2, 0))
+        best = np.flatnonzero(cosines > mean + 2 * spread)  # nearly always enough, and far quicker to sort
+        best = best if len(best) >= count else np.arange(len(cosines))
+        best = best[np.argpartition(cosines[best], -count)[-count:]] if len(best) > count else best
+        best = best[np.argsort(-cosines[best])]
+        scores = (cosines[best] - mean) / spread if spread > 1e-6 else np.ones(len(best))
+        return list(zip((best if chosen is None else chosen[best]).tolist(), scores.tolist(), strict=True))
 
     def _matrix(self, rows: int, width: int) -> NDArray[np.int8]:
         if len(self._mapped) < rows * width:
