@@ -33,7 +33,9 @@ def start(tmp_path):
 
     @contextmanager
     def started(*arguments, **variables):
-        environment = {"PATH": os.defpath, "CLEW_HOME": str(tmp_path / "store"), **variables}
+        environment = {"PATH": os.defpath, "CLEW_HOME": str(tmp_path / "store"), "CLEW_ENCODER": "none"} | variables
+        # Under a shell's `&`, Ctrl-C is ignored, and a child would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen([*CLEW, *arguments], env=environment, cwd=tmp_path, **pipes) as process:
             try:

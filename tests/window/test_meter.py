@@ -45,7 +45,7 @@ def test_a_refusal_gives_a_shorter_view_and_later_ones_stay_short(memory, error)
     run, history = memory.run(8000), [*TASK, *work(40)]
     refused = tokens(run.compose(history[:30]))
     assert tokens(run.shrink(RuntimeError(error))) < 0.8 * refused
-    assert max(converse(run, history, tokens)[15:]) < refused
+    assert max(tokens(run.compose(history[:end])) for end in range(32, len(history), 2)) < refused
 
 
 def test_another_error_is_not_taken_for_a_refusal(memory):
