@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from models.tiny_bert import write_bert
 
-from clew.models.encoders import DEFAULT_ENCODER, ModelUnavailable, load_encoder
+from clew.models.encoders import ModelUnavailable, load_encoder
+from clew.trace.settings import DEFAULT_ENCODER
 
 HEAVY = "sorted({'onnx', 'onnxruntime', 'huggingface_hub', 'tokenizers', 'httpx2'} & set(sys.modules))"
 

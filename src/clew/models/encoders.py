@@ -14,8 +14,6 @@ from clew.models.custom import CustomEncoder, CustomReranker
 from clew.models.unavailable import ModelUnavailable, or_unavailable
 
 __all__ = [
-    "DEFAULT_ENCODER",
-    "DEFAULT_RERANKER",
     "Encoder",
     "ModelUnavailable",
     "Reranker",
@@ -23,8 +21,6 @@ __all__ = [
     "load_reranker",
 ]
 
-DEFAULT_ENCODER = "intfloat/e5-small-v2"
-DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 URL = re.compile(r"https?://", re.IGNORECASE)
 DOTTED_PATH = re.compile(r"[\w.]+:[\w.]+")

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from clew.ledger.voices import evidence, voice
-from clew.trace.step import Step
+from clew.trace.step import PROMPT_ROLES, Step
 from clew.words import lines, squeeze
 
 PASSAGE_LENGTH = 480  # characters: a paragraph or a few lines of output, and a chat message whole
@@ -41,7 +41,7 @@ Scored = list[tuple[Passage, float]]
 
 def passages(step: Step) -> list[Passage]:
     run, _, number = step.ref.rpartition(":")
-    kind: str = "system" if step.role in ("system", "developer") else voice(step)
+    kind: str = "system" if step.role in PROMPT_ROLES else voice(step)
     speaker = squeeze(step.name or "") if kind != "tool" else ""
     texts = [(kind, text) for text in _split(evidence(step.text))]
     texts += [("call", text) for call in step.calls for text in _split(call.text)]

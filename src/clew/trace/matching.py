@@ -4,14 +4,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from clew.trace.history import History, shared_length
-from clew.trace.step import Step
+from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.summaries import summarises
 from clew.trace.trace import Trace
 from clew.words import terms
 
 DISTINCTIVE_LENGTH = 60  # characters; shorter replies ("Done.") turn up in unrelated conversations
 SAME_PROMPT = 0.5  # share of a system prompt's terms that remain when only its date or its like has changed
-_PROMPTS = ("system", "developer")
 
 
 class Relation(IntEnum):
@@ -67,7 +66,9 @@ def withdrawn(trace: Trace, history: History, shared: int) -> range:
     match trace.path[shared : shared + 3]:
         case [Step(role="assistant")] | [Step(role="assistant"), Step(role="assistant")]:
             return range(shared, len(trace.path))
-        case [remark, *replies] if remark.role in ("user", *_PROMPTS) and following and following.role == "assistant":
+        case [remark, *replies] if (
+            remark.role in ("user", *PROMPT_ROLES) and following and following.role == "assistant"
+        ):
             if [reply.key for reply in replies] in ([], [following.key]):
                 return range(shared, shared + 1)
     return range(0)
@@ -82,7 +83,7 @@ def _answers_under_new_prompt(trace: Trace, history: History) -> bool:
 
 
 def _is_same_prompt(old: Step, new: Step) -> bool:
-    if old.role != new.role or old.role not in _PROMPTS:
+    if old.role != new.role or old.role not in PROMPT_ROLES:
         return False
     before = set(terms(old.text))
     return len(before.intersection(terms(new.text))) >= SAME_PROMPT * len(before)

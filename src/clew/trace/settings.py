@@ -12,12 +12,14 @@ from clew.errors import ClewError
 from clew.trace.records import FORMAT
 
 OFF = "none"
+DEFAULT_ENCODER = "intfloat/e5-small-v2"
+DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 class Settings(msgspec.Struct, frozen=True):
     archive: bool = True  # whether earlier runs may speak up in a later one's window
-    encoder: str = "intfloat/e5-small-v2"
-    reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    encoder: str = DEFAULT_ENCODER
+    reranker: str = DEFAULT_RERANKER
 
 
 def read_settings(path: Path) -> Settings:

@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
+PROMPT_ROLES = ("system", "developer")
+
 
 class Tagged(Struct, frozen=True, omit_defaults=True, tag=str.lower):
     """Stored as a JSON object whose `type` is the class's name in lower case."""

@@ -6,7 +6,7 @@ from itertools import chain, zip_longest
 
 from clew.ledger.voices import evidence, is_preamble
 from clew.trace.records import Note
-from clew.trace.step import Step
+from clew.trace.step import PROMPT_ROLES, Step
 from clew.window.layout import Layout
 from clew.window.meter import Meter
 from clew.window.opening import opened
@@ -96,7 +96,7 @@ class NoteWriter:
 def _since_reply(layout: Layout) -> Iterator[Step]:
     """The newest steps, back to the agent's latest."""
     for step in reversed(layout.steps):
-        if step.role not in ("system", "developer"):
+        if step.role not in PROMPT_ROLES:
             yield step
         if step.role == "assistant":
             return
