@@ -38,6 +38,15 @@ class Store:
     def lock(self, name: str, seconds: float = LOCK_SECONDS) -> AbstractContextManager[None]:
         return locked(self.runs.joinpath(".locks", _file_name(name)), seconds)
 
+    def private_folder(self, name: str) -> Path:
+        """A folder for its owner alone. It hides itself from git, as an older store's `.gitignore` does not name it."""
+        folder = self.private / name
+        if not (folder / ".gitignore").exists():
+            self.create()
+            folder.mkdir(mode=0o700, exist_ok=True)
+            _write_once(folder / ".gitignore", "*\n")
+        return folder
+
     def create(self) -> None:
         try:
             for folder in {self.home, self.private}:
