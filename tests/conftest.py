@@ -1,9 +1,11 @@
 import logging
+import os
 
 import pytest
 from hypothesis import settings
 
 from clew import Memory
+from clew.llm.endpoint import ADDRESSES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -16,6 +18,10 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CLEW_MODELS", str(tmp_path / "models"))
     monkeypatch.setenv("CLEW_ENCODER", "none")
     monkeypatch.setenv("CLEW_RERANKER", "none")
+    for variable in [name for name in os.environ if name.startswith(("CLEW_LLM", "OPENAI_", "ANTHROPIC_"))]:
+        monkeypatch.delenv(variable)
+    for provider in ADDRESSES:
+        monkeypatch.setitem(ADDRESSES, provider, "unreachable://in-tests")
     return tmp_path / "store"
 
 

@@ -10,4 +10,16 @@ class WindowTooSmall(ClewError):
 
 
 class ModelUnavailable(ClewError):
-    """An encoder or a reranker cannot be loaded or used."""
+    """A model cannot be loaded or reached, refuses the request, or does not answer in time."""
+
+
+class ToolsUnsupported(ModelUnavailable):
+    """A language model, or its server, takes no tools. It may still answer without them."""
+
+
+class BadOutput(ClewError):
+    """A language model gave no usable answer in the tries or the turns that it had."""
+
+
+class OverBudget(ClewError):
+    """Today's cap on language models is reached, so the request was not sent."""

@@ -20,6 +20,7 @@ _COMMANDS = {
     "runs": ("browsing", "List the runs in the store."),
     "show": ("browsing", "Show a run, or open a ref."),
     "finish": ("browsing", "Record that a run has ended, and how."),
+    "costs": ("costs", "Show what language models have used, against the daily cap."),
 }
 
 

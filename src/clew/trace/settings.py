@@ -1,25 +1,33 @@
 """A store's `clew.toml`, and the environment's say over it."""
 
 import json
+import math
 import os
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
+from typing import Annotated, TypeVar
 
 import msgspec
 
 from clew.errors import ClewError
 from clew.trace.records import FORMAT
 
+Default = TypeVar("Default")
+
 OFF = "none"
 DEFAULT_ENCODER = "intfloat/e5-small-v2"
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+DEFAULT_TOKENS_A_DAY = 1_000_000  # a few hundred calls; a runaway loop costs a few dollars on a mid-priced model
 
 
 class Settings(msgspec.Struct, frozen=True):
     archive: bool = True  # whether earlier runs may speak up in a later one's window
     encoder: str = DEFAULT_ENCODER
     reranker: str = DEFAULT_RERANKER
+    llm_tokens_a_day: Annotated[int, msgspec.Meta(ge=0)] = DEFAULT_TOKENS_A_DAY
+    llm_dollars_a_day: Annotated[float, msgspec.Meta(ge=0)] | None = None
 
 
 def read_settings(path: Path) -> Settings:
@@ -37,4 +45,16 @@ def read_settings(path: Path) -> Settings:
         if re.match(r"[^:]{2,}:", getattr(settings, name)):
             raise ClewError(f"{path}: {name} may name a model or a folder; give an address or code in ${variable}")
         settings = msgspec.structs.replace(settings, **{name: os.environ.get(variable) or getattr(settings, name)})
-    return settings
+    # Nor may it spend the money of whoever clones it: it can lower the cap, and only the environment can raise it.
+    tokens = _amount("CLEW_LLM_TOKENS_A_DAY", min(settings.llm_tokens_a_day, DEFAULT_TOKENS_A_DAY))
+    dollars = _amount("CLEW_LLM_DOLLARS_A_DAY", settings.llm_dollars_a_day)
+    return msgspec.structs.replace(settings, llm_tokens_a_day=int(tokens), llm_dollars_a_day=dollars)
+
+
+def _amount(variable: str, otherwise: Default) -> float | Default:
+    if not (text := os.environ.get(variable, "").strip()):
+        return otherwise
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ClewError(f"${variable} is {text!r}; set it to a number, 0 or more")

@@ -1,0 +1,1 @@
+"""Language models: one way to call them, with a cap on spending and a record of each request."""

@@ -1,0 +1,140 @@
+"""The record of requests to language models: a JSON line for each, in a file for each day (UTC)."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from clew.errors import ClewError
+from clew.trace.masking import mask, mask_json
+from clew.trace.store import Store
+
+FOLDER = "calls"
+Message = dict[str, Any]  # as Chat Completions has it
+Outcome = Literal["ok", "tools", "invalid", "refused", "timeout", "error"]
+Count = Annotated[int, msgspec.Meta(ge=0)]  # so that no line can earn spending back
+
+
+class Call(msgspec.Struct, frozen=True, kw_only=True):
+    time: str
+    id: str  # shared by the requests of one `complete` or `work`
+    purpose: str
+    model: str
+    outcome: Outcome
+    seconds: float
+    tokens_in: Count = 0
+    tokens_out: Count = 0
+    tokens_cached: Count = 0  # part of `tokens_in`
+    estimated: bool = False
+    dollars: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    reason: str = ""  # why it failed, or why its reply was not accepted
+    tools: list[dict[str, Any]] = []
+    prompt: list[Message] = []
+    reply: Message | None = None
+
+    @property
+    def day(self) -> str:
+        return self.time[:10]
+
+
+_decoder = msgspec.json.Decoder(Call)
+
+
+def day_file(store: Store, day: str) -> Path:
+    return store.private / FOLDER / f"{day}.jsonl"
+
+
+def day_files(store: Store) -> list[Path]:
+    return sorted((store.private / FOLDER).glob("*.jsonl"))
+
+
+def record(store: Store, call: Call) -> None:
+    masked = msgspec.structs.replace(
+        call, reason=mask(call.reason), prompt=mask_json(call.prompt), reply=mask_json(call.reply)
+    )
+    line = json.dumps(msgspec.to_builtins(masked), ensure_ascii=False).encode(errors="replace") + b"\n"
+    with _writing(store), open(day_file(store, call.day), "a+b", opener=_private) as file:
+        if file.tell():
+            file.seek(-1, os.SEEK_END)
+            line = line if file.read(1) == b"\n" else b"\n" + line  # a writer died mid-line
+        file.write(line)
+
+
+def read_day(path: Path, offset: int = 0) -> Iterator[tuple[Call, int]]:
+    """Each sound record from `offset` on, and where it ends."""
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        file.seek(offset)
+        for line in file:
+            offset += len(line)
+            if line.endswith(b"\n") and (call := _decode(line)):
+                yield call, offset
+
+
+def read_calls(store: Store) -> Iterator[Call]:
+    return (call for path in day_files(store) for call, _ in read_day(path))
+
+
+def blank_calls(store: Store, texts: Iterable[str], *, dry_run: bool = False) -> int:
+    """Blank the texts of each record that holds any of `texts`, and say how many did. Their spending stays."""
+    wanted = {form for text in texts if text.strip() for form in _forms(text)}
+    count = 0
+    for path in day_files(store):
+        with _writing(store):
+            before = path.read_bytes().splitlines(keepends=True)
+            after = [_blanked(line, wanted) for line in before]
+            count += sum(old != new for old, new in zip(before, after, strict=True))
+            if after != before and not dry_run:
+                with open(draft := path.with_suffix(".new"), "wb", opener=_private) as file:
+                    file.writelines(after)
+                draft.replace(path)
+    return count
+
+
+def _forms(text: str) -> set[str]:
+    """As given and as masked, each also as it stands inside JSON: a reply or a call's arguments."""
+    plain = {text, mask(text)}
+    return plain | {json.dumps(form, ensure_ascii=only)[1:-1] for form in plain for only in (True, False)}
+
+
+def _blanked(line: bytes, wanted: set[str]) -> bytes:
+    call = _decode(line)
+    held = _strings([call.reason, call.prompt, call.reply] if call else line.decode(errors="replace"))
+    if not any(form in text for text in held for form in wanted):
+        return line
+    kept = msgspec.json.encode(msgspec.structs.replace(call, reason="", prompt=[], reply=None)) if call else b""
+    return kept.ljust(len(line) - 1) + b"\n"  # the same length, as other processes keep their place by offset
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _decode(line: bytes) -> Call | None:
+    try:
+        return _decoder.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+@contextmanager
+def _writing(store: Store) -> Iterator[None]:
+    try:
+        store.private_folder(FOLDER)
+        with store.lock("the calls"):
+            yield
+    except OSError as error:
+        raise ClewError(f"cannot write to {store.private / FOLDER}: {error}; mend that, and try again") from error
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
