@@ -88,6 +88,14 @@ class Revisions:
         return Counter(claim.observation for term in topic for claim in self._claims.get(term, ()))
 
 
+def revises(old: str, new: str) -> bool:
+    """Whether one sentence gives a new value to an earlier one, when nothing else is known of them."""
+    revisions = Revisions()
+    for position, sentence in enumerate((old, new)):
+        revisions.add(Observation("ask", sentence, "", position, frozenset()), sentence, "")
+    return bool(revisions.successor)
+
+
 def _claim(observation: Observation, sentence: str) -> _Claim:
     link = _LINK.search(sentence)
     subject, predicate = (sentence[: link.start()], sentence[link.start() :]) if link else ("", sentence)

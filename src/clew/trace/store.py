@@ -15,7 +15,7 @@ from clew.trace.settings import Settings, read_settings
 FOLDER = ".clew"
 LOCK_SECONDS = 30  # far longer than any step takes, so a holder this slow is stuck
 _IGNORED = "# Private to this machine.\n/cache/\n/local/\n/runs/\n/usage.jsonl\n/workshop/\n"
-_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _write_once(path: Path, text: str) -> None:
 
 def _file_name(run: str) -> str:
     """The id itself where every file system takes it and keeps it apart from others, else a likeness and a digest."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,99}", run) and not _RESERVED_ON_WINDOWS.match(run):
+    if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,99}", run) and not RESERVED_ON_WINDOWS.match(run):
         return run
     digest = hashlib.blake2b(run.encode(errors="replace"), digest_size=6).hexdigest()
     return re.sub(r"[^a-z0-9_-]", "_", run.lower())[:60] + "~" + digest

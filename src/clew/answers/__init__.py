@@ -1,0 +1,1 @@
+"""`ask`: an answer from memory, by the cheapest tier that can give one."""

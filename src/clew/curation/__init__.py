@@ -1,0 +1,1 @@
+"""Deciding what the library should hold: by tools, by a model, or by similarity."""

@@ -1,0 +1,1 @@
+"""The Markdown tree: its entries, the operations that change them, and their lifecycle."""

@@ -1,0 +1,125 @@
+"""A Markdown file with front matter, edited a field at a time so that the rest keeps its very bytes."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import yaml
+
+DEEPEST = 500  # brackets and dashes that libyaml is trusted to nest; far more overflow its stack
+_FRONT = re.compile(r"(\s*---[ \t]*\n)((?:[^\n]*\n)*?)((?:---|\.\.\.)[ \t]*(?:\n|\Z))")
+_KEY = re.compile(r"""["']?([^\s#:"'<=>-][^:"'\n]*?)["']?[ \t]*:(?:\s|$)""")
+_MARKS = {"utf-8": codecs.BOM_UTF8, "utf-16-le": codecs.BOM_UTF16_LE, "utf-16-be": codecs.BOM_UTF16_BE}
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str = ""  # with \n for every line's end
+    newline: str = "\n"
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    @property
+    def body(self) -> str:
+        return self._parts()[3]
+
+    def fields(self) -> tuple[dict[str, Any], str]:
+        """The front matter with every scalar as text, and what is wrong with it. Broken YAML is read key by key."""
+        head = self._parts()[1]
+        if (whole := _load(head)) is not None:
+            return whole, ""
+        fields: dict[str, Any] = {}
+        broken = []
+        for key, block in _blocks(head):
+            if key and (found := _load(block)) is None:
+                broken.append(key)
+                fields[key] = block.partition(":")[2].strip()
+            elif key:
+                fields |= found or {}
+        mend = f"put the value of {broken[0]} in quotes" if broken else "check its indents"
+        return fields, f"its front matter is not valid YAML; {mend}"
+
+    def with_body(self, body: str) -> "Document":
+        opening, head, closing, old = self._parts()
+        gap = old[: len(old) - len(old.lstrip("\n"))]
+        front = f"{opening}{head}{closing.rstrip(chr(10))}\n" if opening else ""
+        return replace(self, text=front + gap + body.strip("\n") + "\n")
+
+    def with_fields(self, changes: Mapping[str, object]) -> "Document":
+        """Set these fields where they stand, or after the others. None removes one."""
+        opening, head, closing, body = self._parts()
+        blocks = _blocks(head)
+        keys = {key for key, _ in blocks}
+        kept = (_dump(key, changes[key]) if key in changes else block for key, block in blocks)
+        added = (_dump(key, value) for key, value in changes.items() if key not in keys)
+        head, fence = "".join([*kept, *added]), "---\n"
+        return replace(self, text=f"{opening or fence}{head}{closing or fence}{body}" if head else body)
+
+    def encode(self) -> bytes:
+        text = self.text.replace("\n", self.newline)
+        try:
+            return self.mark + text.encode(self.encoding)
+        except UnicodeError:
+            return text.encode(errors="replace")
+
+    def _parts(self) -> tuple[str, str, str, str]:
+        found = _FRONT.match(self.text)
+        # Between two rules with no key at all, there is only text.
+        if found and (not found[2].strip() or any(map(_KEY.match, found[2].split("\n")))):
+            return found[1], found[2], found[3], self.text[found.end() :]
+        return "", "", "", self.text
+
+
+def decode(data: bytes) -> Document:
+    encoding, mark = next(((name, mark) for name, mark in _MARKS.items() if data.startswith(mark)), ("utf-8", b""))
+    if not mark and data[1:4:2] == b"\0\0":
+        encoding = "utf-16-le"
+    text = data[len(mark) :].decode(encoding, "replace")
+    strays = text.count("\ufffd")
+    if encoding == "utf-8" and not mark and strays and 2 * strays > len(text) - len(text.encode("ascii", "ignore")):
+        with suppress(UnicodeError):  # what Western Windows calls ANSI
+            text, encoding = data.decode("cp1252"), "cp1252"
+    newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
+    return Document(text.replace("\r\n", "\n"), newline, encoding, mark)
+
+
+def _blocks(head: str) -> list[tuple[str, str]]:
+    """Each top-level key with its lines. The comments and blank lines between them have no key."""
+    blocks: list[tuple[str, list[str]]] = [("", [])]
+    between: list[str] = []
+    for line in head.split("\n")[:-1]:
+        if key := _KEY.match(line):
+            blocks += [("", between), (key[1], [line])]
+            between = []
+        elif line.startswith("#") or not line.strip():
+            between.append(line)
+        else:
+            blocks[-1][1].extend([*between, line])
+            between = []
+    return [(key, "\n".join(lines) + "\n") for key, lines in [*blocks, ("", between)] if lines]
+
+
+def _load(text: str) -> dict[str, Any] | None:
+    shallow = sum(map(text.count, ("[", "{", "- -", "? "))) < DEEPEST
+    try:
+        found = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader) if shallow else yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError):
+        return None
+    return found if isinstance(found, dict) else None if found else {}
+
+
+class _Dumper(yaml.SafeDumper):
+    """Dates stand without quotes, as a person would write them."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        return self.DEFAULT_SCALAR_TAG if tag.endswith(":timestamp") else tag
+
+
+def _dump(key: str, value: object) -> str:
+    if value is None:
+        return ""
+    return yaml.dump({key: value}, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=1_000_000)

@@ -1,0 +1,172 @@
+"""An entry, as read from its file."""
+
+import hashlib
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from clew.library.document import Document, decode
+from clew.library.links import MENTIONS, body_links, target_of
+from clew.library.paths import is_overview
+from clew.words import clip, squeeze
+
+Maturity = Literal["draft", "validated", "core"]
+SIZE_LIMIT = 1_000_000  # bytes of one file; a book, and no longer a note
+FIRST_IMPORTANCE = 50.0
+SUMMARY_LENGTH = 200  # characters of the first line, where no summary is given
+_DATE_SPELLINGS = "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y"
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    ref: str  # a step, a file or an address
+    quote: str = ""  # a line of it, since a teammate's clone has no traces
+
+
+class Superseded(Struct, frozen=True, omit_defaults=True):
+    """A fact that the entry used to state."""
+
+    text: str
+    since: str = ""
+    until: str = ""
+    by: str = ""  # the fact that took its place
+
+
+class Relation(Struct, frozen=True):
+    kind: str
+    ref: str
+
+
+class Entry(Struct, frozen=True):
+    ref: str
+    title: str
+    text: str
+    summary: str = ""
+    tags: tuple[str, ...] = ()
+    relations: tuple[Relation, ...] = ()
+    sources: tuple[Source, ...] = ()
+    files: dict[str, str] = field(default_factory=dict)  # of the project, each with its digest when it was cited
+    superseded: tuple[Superseded, ...] = ()
+    author: str = ""
+    updated_by: str = ""
+    created: str = ""  # times are ISO 8601, and empty if the file gives none
+    updated: str = ""
+    archived: str = ""
+    importance: float = FIRST_IMPORTANCE  # when it was last updated, before any use
+    maturity: Maturity = "draft"
+    id: str = ""  # what its uses are kept under, so that they follow a rename
+    private: bool = False
+    version: str = ""  # a digest of the file
+    problem: str = ""  # what a person should mend in the file
+
+    @property
+    def gist(self) -> str:
+        """The summary, or the first line that is not a heading."""
+        lines = (line for line in self.text.splitlines() if line.strip() and not line.startswith(("#", "<!--")))
+        return self.summary or clip(squeeze(next(lines, "")), SUMMARY_LENGTH)
+
+
+def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
+    """Any bytes make an entry. The fields of ByteRover, Obsidian and Claude Code's notes are read as our own."""
+    document = decode(data[:SIZE_LIMIT])
+    fields, problem = document.fields()
+
+    def one(*names: str) -> str:
+        return squeeze(next((text for name in names for text in _texts(fields.get(name))), ""))
+
+    created, updated = iso(one("created", "createdAt", "date")), iso(one("updated", "updatedAt", "modified"))
+    tags = (tag.strip(" #") for name in ("tags", "keywords", "aliases") for tag in _listed(fields.get(name)))
+    maturities: dict[str, Maturity] = {"validated": "validated", "core": "core"}
+    return Entry(
+        ref=ref,
+        title=one("title") or _heading(document.body) or one("name") or _from_name(ref),
+        text=document.body.strip("\n"),
+        summary=one("summary", "description"),
+        tags=tuple(dict.fromkeys(filter(None, tags))),
+        relations=_relations(ref, fields, document.body),
+        sources=tuple(Source(**item) for item in _records(fields.get("sources"), "ref", "quote")),
+        files=_files(fields.get("files")),
+        superseded=tuple(
+            Superseded(**item) for item in _records(fields.get("superseded"), "text", "since", "until", "by")
+        ),
+        author=one("author"),
+        updated_by=one("updated_by"),
+        created=created or updated,
+        updated=updated or created,
+        archived="" if one("archived").lower() in ("false", "no") else iso(one("archived")) or one("archived"),
+        importance=_importance(one("importance")),
+        maturity=maturities.get(one("maturity").lower(), "draft"),
+        id=one("id") or ref,
+        private=private,
+        version=version_of(data),
+        problem=_problem(data, document) or problem,
+    )
+
+
+def version_of(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=6).hexdigest()
+
+
+def iso(moment: str | datetime) -> str:
+    """A time in UTC, as entries keep it; empty if the text is no date."""
+    for spelling in (None, *_DATE_SPELLINGS) if moment else ():
+        with suppress(ValueError, OverflowError):
+            time = datetime.strptime(str(moment), spelling) if spelling else datetime.fromisoformat(str(moment))
+            return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).isoformat(timespec="seconds")[:-6] + "Z"
+    return ""
+
+
+def _problem(data: bytes, document: Document) -> str:
+    if len(data) > SIZE_LIMIT:
+        return f"it is over {SIZE_LIMIT:,} bytes, and only its start is read; split it"
+    return "it has git's conflict marks; resolve them" if "\n<<<<<<< " in f"\n{document.text}" else ""
+
+
+def _relations(ref: str, fields: dict[str, Any], body: str) -> tuple[Relation, ...]:
+    typed = fields.get("relations")
+    groups = [("related", fields.get("related")), *(typed.items() if isinstance(typed, dict) else [("related", typed)])]
+    stated = [Relation(str(kind), target_of(text)) for kind, texts in groups for text in _texts(texts) if text.strip()]
+    named = {relation.ref for relation in stated}
+    mentioned = [Relation(MENTIONS, target) for target in body_links(body, ref) if target not in named]
+    return tuple(dict.fromkeys(stated + mentioned))
+
+
+def _texts(value: object) -> list[str]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str) and item]
+
+
+def _listed(value: object) -> list[str]:
+    return value.split(",") if isinstance(value, str) else _texts(value)
+
+
+def _records(value: object, first: str, *others: str) -> list[dict[str, str]]:
+    """The items of a list, where a bare text stands for the first field."""
+    listed: list[Any] = value if isinstance(value, list) else [value]
+    items = (item if isinstance(item, dict) else {first: item} for item in listed)
+    records = ({name: item[name] for name in (first, *others) if isinstance(item.get(name), str)} for item in items)
+    return [record for record in records if record.get(first)]
+
+
+def _files(value: object) -> dict[str, str]:
+    if isinstance(value, dict):
+        return {str(path): digest if isinstance(digest, str) else "" for path, digest in value.items()}
+    return dict.fromkeys(_texts(value), "")
+
+
+def _importance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 100:
+            return float(text)
+    return FIRST_IMPORTANCE
+
+
+def _heading(body: str) -> str:
+    first = body.lstrip().partition("\n")[0]
+    return squeeze(first[2:]) if first.startswith("# ") else ""
+
+
+def _from_name(ref: str) -> str:
+    name = (ref.rpartition("/")[0] or "library" if is_overview(ref) else ref[:-3]).rpartition("/")[2]
+    words = squeeze(name.replace("-", " ").replace("_", " "))
+    return words[:1].upper() + words[1:]

@@ -1,0 +1,132 @@
+"""Writing a batch whole or not at all, and keeping what it replaced so that it can be undone."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from clew.errors import ClewError
+from clew.library.draft import Change, Draft, blank_overview
+from clew.library.entry import iso, version_of
+from clew.library.operations import Result
+from clew.library.paths import is_overview
+from clew.library.tree import Place, Tree, write_whole
+from clew.trace.history import digest
+
+
+class Replaced(msgspec.Struct, frozen=True):
+    place: Place
+    before: bytes | None
+    after: str | None  # the version that the batch left
+
+
+class Record(msgspec.Struct, frozen=True):
+    """A batch that was written. Its fields are a stored format: add to them, and never rename one."""
+
+    id: str
+    time: str
+    author: str
+    reasons: list[str]
+    results: list[Result]
+    files: list[Replaced]
+    undoes: str | None = None
+
+
+class Journal:
+    """A batch's record is `open.json` while its files are written. Whoever writes holds the library's lock."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self.folder = tree.store.private / "journal" / checkout_name(tree)
+        self._open = self.folder / "open.json"
+
+    @property
+    def is_torn(self) -> bool:
+        return self._open.exists()
+
+    def commit(self, draft: Draft, reasons: list[str], results: list[Result], undoes: str | None = None) -> str | None:
+        """Write a draft, and return the batch's id; None if it changes nothing."""
+        if not (changes := draft.changes()):
+            return None
+        files = [Replaced(change.place, change.before, _version(change.after)) for change in changes]
+        self._tree.store.private_folder("journal")
+        self.folder.mkdir(exist_ok=True)
+        id = str(next(iter(self._numbers()), 0) + 1)
+        record = Record(id, iso(draft.now), draft.author.name, list(dict.fromkeys(reasons)), results, files, undoes)
+        write_whole(self._open, msgspec.json.encode(record))
+        try:
+            self._write(changes)
+            self._open.rename(self.path(id))
+        except BaseException:
+            self.recover()
+            raise
+        return id
+
+    def recover(self) -> None:
+        """Take back a batch that was cut short. A file that someone has changed since is theirs."""
+        if self.is_torn:
+            record = _load(self._open)
+            for file in reversed(record.files) if record else ():
+                with suppress(ClewError):
+                    if _version(self._tree.read(file.place)) == file.after:
+                        self._tree.write(file.place, file.before)
+            self._open.unlink()
+
+    def records(self) -> Iterator[Record]:
+        """Newest first."""
+        return filter(None, (_load(self.path(str(number))) for number in self._numbers()))
+
+    def path(self, id: str) -> Path:
+        return self.folder / f"{id}.json"
+
+    def to_undo(self, id: str | None) -> Record:
+        """That batch, or the latest which is neither undone nor itself an undoing."""
+        undone = set()
+        for record in self.records():
+            if record.id == id or (id is None and record.undoes is None and record.id not in undone):
+                return record
+            if record.id not in undone:
+                undone.add(record.undoes)
+        raise ClewError("there is nothing to undo" if id is None else f"there is no batch {id}; see `clew undo --list`")
+
+    def _write(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            if self._tree.read(change.place) != change.before:
+                raise ClewError(f"{change.place.ref} was edited meanwhile, so nothing was written; try again")
+            self._tree.write(change.place, change.after)
+
+    def _numbers(self) -> list[int]:
+        names = os.listdir(self.folder) if self.folder.exists() else []  # noqa: PTH208 - a Path each is slow
+        return sorted((int(name[:-5]) for name in names if name[:-5].isdecimal()), reverse=True)
+
+
+def revert(draft: Draft, record: Record) -> list[Result]:
+    """Put a batch's files back as they were, if they are as it left them."""
+    results = []
+    for place, before, after in map(msgspec.structs.astuple, record.files):
+        if is_overview(place.ref) and {_version(before), after} == {None, version_of(blank_overview(place.ref))}:
+            continue  # blank overviews come and go with the entries beside them
+        if _version(draft.read(place)) != after:
+            raise ClewError(f"{place.ref} has changed since batch {record.id}; undo later batches first, or edit it")
+        draft.write(place, before)
+        results.append(Result("undo", place.ref, "deleted" if before is None else "updated" if after else "added"))
+    return results
+
+
+def checkout_name(tree: Tree) -> str:
+    """Worktrees share their private files, but each has a library of its own."""
+    store = tree.store
+    return "main" if store.home == store.private else digest(str(store.home))
+
+
+def _version(data: bytes | None) -> str | None:
+    return None if data is None else version_of(data)
+
+
+def _load(path: Path) -> Record | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Record)
+    except (msgspec.DecodeError, FileNotFoundError):
+        return None

@@ -1,0 +1,189 @@
+"""A store's library: reading it as it is now, and changing it a batch at a time."""
+
+import logging
+import shutil
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from clew.errors import ClewError
+from clew.library.batches import carry_out, has_failed
+from clew.library.draft import Change, Draft
+from clew.library.entry import Entry, iso
+from clew.library.journal import Journal, checkout_name, revert
+from clew.library.lifecycle import Standing, standing
+from clew.library.listing import Listing
+from clew.library.moving import share
+from clew.library.operations import Author, Batch, Result
+from clew.library.paths import checked_ref
+from clew.library.review import Proposal, Queue
+from clew.library.scanning import Scanner
+from clew.library.tree import Tree
+from clew.library.usage import Usage
+from clew.trace.store import Store
+from clew.words import clip
+
+FOLDER = "library-1"  # raise the number when what is cached changes, and every store reads its files again
+WAIT_SECONDS = 600  # for another writer, which may be importing a whole vault
+DOUBTS_SHOWN = 600  # characters, in a result
+T = TypeVar("T")
+logger = logging.getLogger("clew")
+
+
+class Library:
+    """Safe to share between threads, and beside other processes."""
+
+    def __init__(self, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
+        self.store, self.clock = store, clock
+        self.tree = Tree(store)
+        self.journal, self.queue, self.usage = Journal(self.tree), Queue(self.tree), Usage(store)
+        self.cache = store.cache / FOLDER / checkout_name(self.tree)
+        self._opened: tuple[Listing, Scanner] | None = None
+        self._threads = threading.RLock()
+        self._locked = False
+
+    def read(self, work: Callable[[Listing], T], *, wait: float = WAIT_SECONDS) -> T:
+        """Do some work on the listing, once it has caught up with the files. A spoilt one is made anew."""
+        with self._guarded():
+            try:
+                return work(self._current(wait))
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                    raise
+                logger.warning("%s is corrupt; rebuilding it from the entries", self.cache)
+                self.discard_cache()
+                return work(self._current(wait))
+
+    def entry(self, ref: str) -> Entry:
+        ref = checked_ref(ref)
+        found = self.read(lambda listing: listing.get(listing.resolve(ref) or ref)) if self.tree.exists() else None
+        if found is None:
+            raise ClewError(f"there is no entry {ref} in {self.store.home}; `clew tree` lists them")
+        return found
+
+    def standing(self, entry: Entry) -> Standing:
+        return standing(entry, self.usage.of(entry), self.clock())
+
+    def note_use(self, entries: Sequence[Entry]) -> None:
+        """An entry is used when it is opened or an answer rests on it, and not when it is listed."""
+        self.usage.record(entries, self.clock())
+
+    @contextmanager
+    def drafting(self, author: Author) -> Iterator[Draft]:
+        """Hold the library still. The draft changes nothing until `journal.commit` is given it."""
+        with self._guarded(), self._lock(WAIT_SECONDS):
+            yield Draft(self.tree, self.read(lambda listing: listing), author, self.clock())
+
+    def apply(self, operations: Sequence[object], author: Author) -> Batch:
+        """Carry out all of a batch or none. If any of it needs a person's eye, all of it waits."""
+        with self.drafting(author) as draft:
+            read, results = carry_out(draft, operations)
+            if has_failed(results):
+                return Batch(results)
+            if draft.doubts:
+                id = self.queue.add(author, read, draft.doubts, iso(draft.now))
+                detail = f"a person must approve {id} in `clew review`: {clip('; '.join(draft.doubts), DOUBTS_SHOWN)}"
+                return Batch([Result(result.op, result.ref, "waiting", detail) for result in results], id)
+            return Batch(results, self.journal.commit(draft, [operation.reason for operation in read], results))
+
+    def preview(self, proposal: Proposal) -> tuple[list[Result], list[Change]]:
+        """What approving it would do now."""
+        with self.drafting(proposal.author) as draft:
+            results = carry_out(draft, proposal.operations)[1]
+            return results, [] if has_failed(results) else draft.changes()
+
+    def approve(self, id: str) -> Batch:
+        self.queue.check(id)
+        with self.drafting((proposal := self.queue.get(id)).author) as draft:
+            self.queue.check(id)
+            results = carry_out(draft, proposal.operations)[1]
+            if has_failed(results):
+                return Batch(results)
+            if unseen := [doubt for doubt in draft.doubts if doubt not in proposal.doubts]:
+                self.queue.put(replace(proposal, doubts=draft.doubts))
+                raise ClewError(
+                    f"the library has changed since {id} was proposed, and now {unseen[0]}; review it again"
+                )
+            written = self.journal.commit(draft, [operation.reason for operation in proposal.operations], results)
+            self.queue.remove(id)
+            return Batch(results, written)
+
+    def reject(self, id: str) -> None:
+        with self._guarded(), self._lock(WAIT_SECONDS):
+            self.queue.check(id)
+            self.queue.remove(id)
+
+    def share(self, refs: Sequence[str], author: Author) -> Batch:
+        with self.drafting(author) as draft:
+            results = [share(draft, checked_ref(ref)) for ref in refs]
+            return Batch(results, self.journal.commit(draft, ["shared in review"], results))
+
+    def undo(self, id: str | None, author: Author) -> Batch:
+        """An undoing is a batch like any other, so it can be undone in turn."""
+        with self.drafting(author) as draft:
+            record = self.journal.to_undo(id)
+            results = revert(draft, record)
+            return Batch(results, self.journal.commit(draft, [f"undo batch {record.id}"], results, record.id))
+
+    def discard_cache(self) -> None:
+        with self._guarded(), self._lock(WAIT_SECONDS):
+            self.close()
+            shutil.rmtree(self.cache, ignore_errors=True)
+
+    def close(self) -> None:
+        with self._threads:
+            if self._opened:
+                self._opened[0].db.close()
+                self._opened[1].watch.close()
+            self._opened = None
+
+    def _current(self, wait: float) -> Listing:
+        if self._opened is None or self._opened[0].lost:
+            self.close()
+            self.store.create()
+            with self._lock(wait):
+                self.cache.mkdir(parents=True, exist_ok=True)
+                listing = Listing(self.cache / "entries.sqlite")
+            self._opened = listing, Scanner(self.tree, listing)
+        listing, scanner = self._opened
+        try:
+            if (suspects := scanner.suspects()) or self.journal.is_torn:
+                with self._lock(wait) as waited:
+                    scanner.take_in(suspects | scanner.suspects() if waited else suspects)
+        except BaseException:
+            scanner.watch.close()  # what it told of is not in the listing, so the next read must look at everything
+            raise
+        return listing
+
+    @contextmanager
+    def _lock(self, seconds: float) -> Iterator[bool]:
+        """Yields whether it was taken just now, in which case another writer may have been at work."""
+        if self._locked:
+            yield False
+            return
+        self.store.create()
+        with self.store.lock("library:write", seconds):
+            self._locked = True
+            try:
+                self.journal.recover()
+                yield True
+            finally:
+                self._locked = False
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._threads:
+            try:
+                yield
+            except TimeoutError as error:
+                raise ClewError("another process is writing to the library; try again when it is done") from error
+            except sqlite3.Error as error:
+                self.close()
+                raise ClewError(f"cannot use the library's cache in {self.cache}: {error}") from error
+            except OSError as error:
+                raise ClewError(f"cannot use {error.filename or self.store.home}: {error.strerror}") from error

@@ -1,0 +1,51 @@
+"""The ways in which one note names another: `[[name]]`, `[text](../name.md)`, `@a/b/name.md`, or its bare ref."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from urllib.parse import quote, unquote
+
+MENTIONS = "mentions"  # the relation that a link in the text makes
+MERGED_INTO = "merged-into"
+KINDS = ("related", "depends-on", "part-of", "supersedes", "contradicts")
+_WIKI = re.compile(r"(?<=\[\[)[^\[\]|#\n]{1,300}(?=(?:[|#][^\[\]\n]{0,300})?\]\])")
+_RELATIVE = re.compile(r"(?<=\]\()(?![a-z]+:|/)[^()#\s]{1,300}\.md(?=[)#])")
+_AT = re.compile(r"(?<![\w/])@([\w-]{1,100}(?:/[\w.-]{1,100}){1,5}\.md)")
+_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+_ATTACHMENT = re.compile(r"\.(?:png|jpe?g|gif|svg|webp|pdf|mp[34]|canvas)$", re.IGNORECASE)
+
+
+def target_of(written: str) -> str:
+    """The ref that a relation names, or for a wiki link perhaps only its end."""
+    target = re.split(r"[|#]", written.strip().strip("@[]"), maxsplit=1)[0].strip("\\ /")
+    return target if target.lower().endswith(".md") else f"{target}.md"
+
+
+def body_links(body: str, ref: str) -> Iterator[str]:
+    prose = _CODE.sub("", body)
+    yield from (target_of(name) for name in _WIKI.findall(prose) if not _ATTACHMENT.search(name))
+    yield from (target for link in _RELATIVE.findall(prose) if not (target := _joined(ref, link)).startswith("../"))
+    yield from _AT.findall(prose)
+
+
+def relinked(text: str, was: str, now: str, moved: Callable[[str], str | None]) -> str:
+    """The text of the note that was at one ref and is at another. `moved` gives a target's new ref, if it has one."""
+
+    def wiki(link: re.Match[str]) -> str:
+        new = moved(target_of(link[0]))
+        return link[0] if new is None else new.removesuffix(".md")
+
+    def relative(link: re.Match[str]) -> str:
+        target = _joined(was, link[0])
+        new = moved(target) or target
+        return link[0] if new == _joined(now, link[0]) else quote(posixpath.relpath(new, posixpath.dirname(now) or "."))
+
+    def bare(link: re.Match[str]) -> str:
+        return moved(target_of(link[0])) or link[0]
+
+    text = _RELATIVE.sub(relative, _WIKI.sub(wiki, text))
+    return re.sub(r"(?<![\w./-])(?<!\]\()(?<!\[\[)[\w-]{1,100}(?:/[\w.-]{0,100}\w){1,5}(?![\w/-])", bare, text)
+
+
+def _joined(ref: str, link: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(ref), unquote(link)))

@@ -1,0 +1,110 @@
+"""A disposable table of the entries as they were last read, with their links and the order of their changes."""
+
+import secrets
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from clew.library.entry import Entry, Relation
+from clew.library.paths import slug
+from clew.library.tree import Place
+
+_SCHEMA = """
+    pragma journal_mode = wal;
+    pragma synchronous = off;
+    pragma secure_delete = on;
+    create table if not exists generation (name text);
+    create table if not exists files (ref text, private integer, stamp text, primary key (ref, private)) without rowid;
+    create table if not exists entries (
+        serial integer primary key autoincrement, ref text unique, name text, version text, entry blob
+    );
+    create index if not exists by_name on entries (name);
+    create table if not exists links (source text, kind text, target text, name text);
+    create index if not exists by_source on links (source);
+    create index if not exists by_target on links (name);
+"""
+_decoder = msgspec.json.Decoder(Entry)
+
+
+class Mark(NamedTuple):
+    """A point in the listing's history. Two are comparable only within one generation."""
+
+    generation: str
+    serial: int
+
+
+class Listing:
+    """Each change gives its entry the next serial. One that has gone keeps a row, so that followers hear of it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.db = sqlite3.connect(path, timeout=30, check_same_thread=False)
+        self.db.executescript(_SCHEMA)
+        with self.db:
+            new = secrets.token_hex(4)
+            self.db.execute("insert into generation select ? where not exists (select * from generation)", (new,))
+        self._generation: str = self.db.execute("select name from generation").fetchone()[0]
+        self._inode = path.stat().st_ino
+
+    @property
+    def lost(self) -> bool:
+        """Whether someone has cleared the cache."""
+        return not self.path.exists() or self.path.stat().st_ino != self._inode
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self._generation, self.db.execute("select coalesce(max(serial), 0) from entries").fetchone()[0])
+
+    def get(self, ref: str) -> Entry | None:
+        row = self.db.execute("select entry from entries where ref = ? and entry is not null", (ref,)).fetchone()
+        return row and _decoder.decode(row[0])
+
+    def under(self, folder: str = "") -> Iterator[Entry]:
+        """The entries and overviews at any depth of a folder, in order of ref."""
+        bounds = (f"{folder}/", f"{folder}0") if folder else ("", "\U0010ffff")
+        query = "select entry from entries where ref >= ? and ref < ? and entry is not null order by ref"
+        return (_decoder.decode(data) for (data,) in self.db.execute(query, bounds))
+
+    def since(self, serial: int) -> Iterator[tuple[int, str, Entry | None]]:
+        """Each later change in order: its serial, its ref, and the entry unless it has gone."""
+        rows = self.db.execute("select serial, ref, entry from entries where serial > ? order by serial", (serial,))
+        return ((serial, ref, data and _decoder.decode(data)) for serial, ref, data in rows)
+
+    def resolve(self, target: str) -> str | None:
+        """The entry that a link means: the one at that ref, else the only one of that name, wherever it has moved."""
+        query = "select ref from entries where {} = ? and entry is not null limit 2"
+        rows = self.db.execute(query.format("ref"), (target,)).fetchall()
+        rows = rows or self.db.execute(query.format("name"), (_name(target),)).fetchall()
+        return rows[0][0] if len(rows) == 1 else None
+
+    def backlinks(self, ref: str) -> list[Relation]:
+        rows = self.db.execute("select kind, source, target from links where name = ? order by source", (_name(ref),))
+        found = (Relation(kind, source) for kind, source, target in rows.fetchall() if self.resolve(target) == ref)
+        return [relation for relation in dict.fromkeys(found) if relation.ref != ref]
+
+    def stamps(self) -> dict[Place, str]:
+        return {Place(ref, bool(private)): stamp for ref, private, stamp in self.db.execute("select * from files")}
+
+    def stamp(self, place: Place, stamp: str | None) -> None:
+        """Keep what tells whether a file has changed, or None if it has gone."""
+        self.db.execute("delete from files where ref = ? and private = ?", place)
+        if stamp is not None:
+            self.db.execute("insert into files values (?, ?, ?)", (*place, stamp))
+
+    def version(self, ref: str) -> str | None:
+        row = self.db.execute("select version from entries where ref = ?", (ref,)).fetchone()
+        return row[0] if row else None
+
+    def put(self, ref: str, version: str | None, entry: Entry | None) -> None:
+        data = entry and msgspec.json.encode(entry)
+        self.db.execute("replace into entries values (null, ?, ?, ?, ?)", (ref, _name(ref), version, data))
+        self.db.execute("delete from links where source = ?", (ref,))
+        links = [(ref, link.kind, link.ref, _name(link.ref)) for link in entry.relations] if entry else []
+        self.db.executemany("insert into links values (?, ?, ?, ?)", links)
+
+
+def _name(ref: str) -> str:
+    return slug(ref.rpartition("/")[2][:-3])

@@ -1,0 +1,101 @@
+"""What can be asked of the library, and what it answers."""
+
+import getpass
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from clew.errors import ClewError
+from clew.ledger.voices import evidence
+from clew.library.entry import SIZE_LIMIT
+from clew.library.links import KINDS
+from clew.trace.masking import mask_json
+from clew.words import squeeze
+
+Text = Annotated[str, Meta(max_length=SIZE_LIMIT)]
+Line = Annotated[str, Meta(max_length=1000)]
+Lines = Annotated[list[Line], Meta(max_length=200)]
+Status = Literal["added", "updated", "merged", "moved", "deleted", "unchanged", "waiting", "failed", "skipped"]
+
+
+class Operation(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    op: Literal["add", "update", "upsert", "merge", "move", "delete"]
+    path: Line
+    reason: Line
+    text: Text | None = None  # the whole body, or with `replaces` what takes that passage's place
+    replaces: Text | None = None
+    append: Text | None = None
+    to: Line | None = None  # of a move or a merge
+    title: Line | None = None
+    summary: Line | None = None
+    tags: Lines | None = None
+    relations: dict[Line, Lines] | None = None  # refs, by kind; each kind given is set anew
+    sources: Lines | None = None
+    files: Lines | None = None
+    version: Line | None = None  # of the entry as it was read; if it has changed since, the operation fails
+
+
+class Author(Struct, frozen=True):
+    name: str
+    is_model: bool = False
+    private: bool = False  # what it adds starts in `local/`, and its changes to shared entries wait for review
+
+
+class Result(Struct, frozen=True):
+    op: str
+    ref: str
+    status: Status
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.status} {self.ref}".strip() + (f": {self.detail}" if self.detail else "")
+
+
+class Batch(Struct, frozen=True):
+    results: list[Result]  # one for each operation
+    id: str | None = None  # for `undo`, or for `review` if it waits; None if nothing was written
+
+    @property
+    def written(self) -> list[str]:
+        """The refs of the entries that it changed."""
+        idle = ("unchanged", "waiting", "failed", "skipped")
+        return list(dict.fromkeys(result.ref for result in self.results if result.status not in idle))
+
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.results), *([] if self.written else ["Nothing was written."])])
+
+
+def person(name: str | None = None, *, private: bool = False) -> Author:
+    with suppress(OSError, KeyError):
+        name = name or getpass.getuser()
+    return Author(squeeze(name or "unknown"), private=private)
+
+
+def read_operation(given: object) -> Operation:
+    """Checked, with secrets masked, and without any of Clew's own notes, which are no evidence."""
+    try:
+        fields: dict[str, Any] = msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(given), Operation))
+        msgspec.json.encode(fields)
+    except (msgspec.ValidationError, TypeError, UnicodeError, RecursionError) as error:
+        raise ClewError(f"not an operation: {str(error).replace('$.', '')}") from None
+    texts = {name: evidence(fields[name].replace("\r\n", "\n")) for name in ("text", "append") if name in fields}
+    operation = msgspec.convert(mask_json(fields | texts), Operation)
+    _check(operation, list(fields))
+    return operation
+
+
+def _check(operation: Operation, given: Sequence[str]) -> None:
+    if not operation.reason.strip():
+        raise ClewError("the reason is empty; say why in a few words")
+    if (operation.op in ("move", "merge")) != bool(operation.to):
+        raise ClewError(f"{operation.op} {'takes no' if operation.to else 'needs'} `to`")
+    unused = [name for name in given if name not in ("op", "path", "reason", "to", "version")]
+    if operation.op in ("move", "delete") and unused:
+        raise ClewError(f"{operation.op} takes no `{unused[0]}`; use update for that")
+    if operation.replaces is not None and (operation.text is None or not operation.replaces.strip()):
+        raise ClewError("`replaces` needs the passage to take out, and `text` what to put in its place")
+    if unknown := [kind for kind in operation.relations or () if kind not in KINDS]:
+        raise ClewError(f"there is no relation {unknown[0]!r}; use {', '.join(KINDS)}")

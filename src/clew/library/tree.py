@@ -1,0 +1,99 @@
+"""The two folders of Markdown: `library/`, which is shared, and `local/`, which is not. No link is ever followed."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from clew.errors import ClewError
+from clew.library.entry import SIZE_LIMIT
+from clew.library.paths import is_markdown, levels
+from clew.trace.store import Store
+
+
+class Place(NamedTuple):
+    ref: str
+    private: bool
+
+
+class Tree:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.roots = {False: store.home / "library", True: store.private / "local"}
+
+    def exists(self) -> bool:
+        return any(root.exists() for root in self.roots.values())
+
+    def path(self, place: Place) -> Path:
+        root = self.roots[place.private]
+        for part in (place.ref, *levels(place.ref), ""):
+            if (root / part).is_symlink():
+                raise ClewError(f"{root / part} is a link, which may lead out of the library; put a copy in its place")
+        return root / place.ref
+
+    def read(self, place: Place) -> bytes | None:
+        """A file's bytes, with one past the limit if it is too large."""
+        path = self.path(place)
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            return file.read(SIZE_LIMIT + 1)
+
+    def write(self, place: Place, data: bytes | None) -> None:
+        """Replace a file at a stroke. None removes it, with the folders that this leaves empty."""
+        path, root = self.path(place), self.roots[place.private]
+        if data is None:
+            if path.is_file():
+                path.unlink()
+            with suppress(OSError):
+                for folder in levels(place.ref):
+                    (root / folder).rmdir()
+            return
+        if place.private and not root.exists():
+            self.store.private_folder(root.name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, data, 0o600 if place.private else 0o666)
+
+    def walk(self, enter: Callable[[Place], object] = id) -> Iterator[tuple[Place, os.stat_result]]:
+        """Every Markdown file. `enter` is told of each folder before it is read."""
+        for private, root in self.roots.items():
+            folders = [] if root.is_symlink() else [""]
+            while folders:
+                folder = folders.pop()
+                enter(Place(folder, private))
+                for item in _items(f"{root}/{folder}"):
+                    if item.is_dir(follow_symlinks=False):
+                        folders.append(f"{folder}{item.name}/")
+                    elif is_markdown(item.name) and item.is_file(follow_symlinks=False):
+                        with suppress(FileNotFoundError):
+                            yield Place(folder + item.name, private), item.stat(follow_symlinks=False)
+
+
+def is_visible(name: str) -> bool:
+    """Hidden files belong to editors. A name that is not Unicode cannot be a ref."""
+    return name[0] != "." and (name.isascii() or name == name.encode(errors="replace").decode())
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Readers see the old file or the new. The caller holds the library's lock, so one name serves for every draft."""
+    draft = path.with_name(".clew-draft")
+    draft.unlink(missing_ok=True)
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+        if path.exists():
+            draft.chmod(stat.S_IMODE(path.stat().st_mode))
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def _items(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as items:
+            return [item for item in items if is_visible(item.name)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []

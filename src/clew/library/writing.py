@@ -1,0 +1,164 @@
+"""Adding and updating: what an operation does to an entry's text and fields."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+
+from clew.errors import ClewError
+from clew.library.document import Document, decode
+from clew.library.draft import Draft, blank_overview
+from clew.library.entry import Entry, Superseded, iso
+from clew.library.facts import Fact, Facts, difference, facts_of
+from clew.library.lifecycle import after_update
+from clew.library.links import MENTIONS
+from clew.library.operations import Operation, Result
+from clew.library.paths import DEPTHS, checked_path, checked_ref, folder_of, is_markdown, is_overview, numbered, slug
+from clew.library.provenance import cited_files, source
+from clew.library.tree import Place
+from clew.trace.refs import new_id
+from clew.words import clip, squeeze
+
+TITLE_LENGTH = 70  # characters of the first fact, where no title is given
+FACT_SHOWN = 120  # characters, in a result
+
+
+def add(draft: Draft, operation: Operation) -> Result:
+    """A path that ends in `.md` is the entry's own. Any other is its folder, and the title names it."""
+    text = "\n\n".join(filter(None, [operation.text, operation.append])).strip("\n")
+    document = decode(text.encode())  # it may bring front matter of its own, which must not be doubled
+    if operation.replaces or not (facts := facts_of(document.body)):
+        raise ClewError("a new entry needs `text` that states something, and takes no `replaces`")
+    title = squeeze(operation.title or "") or clip(facts[0].text.rstrip("."), TITLE_LENGTH)
+    path = checked_path(operation.path)
+    named = is_markdown(path)
+    for ref in numbered(new_ref(draft, path if named else f"{path}/{slug(title)}.md")):
+        if _is_free(draft, ref):
+            break
+        if squeeze(draft.entry(ref).text) == squeeze(document.body):
+            return Result(operation.op, ref, "unchanged", "it says that already")
+        if named:
+            raise ClewError(f"{ref} exists; update it, or add under another name")
+    now, own = iso(draft.now), document.fields()[0]
+    titled = is_overview(ref) or document.body.lstrip().startswith("# ")
+    made = {"title": None if titled else title, "author": draft.author.name, "created": now, "id": new_id()}
+    draft.save(Place(ref, draft.author.private), document.with_body(document.body))
+    fields = {name: value for name, value in made.items() if name not in own}
+    draft.edit(ref, fields | _fields(draft, operation, draft.entry(ref), document.body))
+    return Result(operation.op, ref, "added", "private until you share it" if draft.author.private else "")
+
+
+def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = ()) -> Result:
+    ref = checked_ref(operation.path)
+    entry, document = draft.entry(ref), draft.document(ref)
+    given = Document(operation.text or "")
+    body = _body(
+        entry, operation if operation.replaces or operation.text is None else _with_text(operation, given.body)
+    )
+    changed, dropped = difference(entry.text, body)
+    fields = _fields(draft, operation, entry, body if body != entry.text else "")
+    if operation.text and not operation.replaces:
+        fields = _edited_fields(given, document) | fields
+    if body == entry.text and not also and document.with_fields(fields).fields() == document.fields():
+        return Result(operation.op, ref, "unchanged", "it says that already")
+    now = iso(draft.now)
+    if history := [*also, *(Superseded(old.text, _since(entry, old), now, new.text) for old, new in changed)]:
+        fields["superseded"] = msgspec.to_builtins([*entry.superseded, *history])
+    for name in {"title", "summary"} - fields.keys():  # neither may go on stating what the text no longer does
+        stated = getattr(entry, name)
+        if (now_stated := _restated(stated, changed)) != stated:
+            fields[name] = now_stated
+    stamps = {"updated": now, "updated_by": draft.author.name, "importance": round(after_update(entry, draft.now), 1)}
+    draft.edit(ref, fields | stamps, None if body == entry.text else body)
+    draft.doubts += [f"{ref} would lose: {fact.text}" for fact in dropped]
+    return Result(
+        operation.op, ref, "updated", "; ".join(f'superseded "{clip(old.text, FACT_SHOWN)}"' for old, _ in changed)
+    )
+
+
+def upsert(draft: Draft, operation: Operation) -> Result:
+    path = checked_path(operation.path)
+    if not is_markdown(path):
+        if not operation.title:
+            raise ClewError("upsert needs a path that ends in .md, or a folder and a title")
+        path = f"{path}/{slug(operation.title)}.md"
+    ref = path if draft.place(path) else new_ref(draft, path)
+    return (add if _is_free(draft, ref) else update)(draft, msgspec.structs.replace(operation, path=ref))
+
+
+def new_ref(draft: Draft, ref: str) -> str:
+    """The ref as it will be spelt: the folders that exist as they are, and the rest in plain lower case."""
+    *folders, name = ref.split("/")
+    if not (is_overview(ref) or (all(folders) and len(folders) in DEPTHS)):
+        raise ClewError(f"{folder_of(ref)!r} is not a place for an entry; use domain/topic or domain/topic/subtopic")
+    parts: list[str] = []
+    for folder in folders:
+        parts.append(folder if draft.has_folder("/".join([*parts, folder])) else slug(folder))
+    kept = "/".join([*parts, name])
+    if is_overview(ref) or draft.place(kept):
+        return kept
+    return "/".join([*parts, f"{slug(name[:-3]).replace('readme', 'read-me')}.md"])
+
+
+def _is_free(draft: Draft, ref: str) -> bool:
+    place = draft.place(ref)
+    return place is None or (place.private == draft.author.private and draft.read(place) == blank_overview(ref))
+
+
+def _with_text(operation: Operation, text: str) -> Operation:
+    return msgspec.structs.replace(operation, text=text)
+
+
+def _body(entry: Entry, operation: Operation) -> str:
+    body = entry.text if operation.text is None or operation.replaces else operation.text
+    if operation.replaces:
+        found = list(re.finditer(r"\s+".join(map(re.escape, operation.replaces.split())), body))
+        if len(found) != 1:
+            raise ClewError(f"{entry.ref} has the passage in `replaces` {len(found)} times; quote it exactly, and once")
+        body = f"{body[: found[0].start()]}{operation.text}{body[found[0].end() :]}"
+    known = Facts(facts_of(body))
+    if operation.append and not all(map(known.says, facts_of(operation.append))):
+        listing = body.rpartition("\n")[2][:2] == operation.append[:2] and operation.append[:2] in ("- ", "* ")
+        body = body.rstrip("\n") + ("\n" if listing else "\n\n") + operation.append.strip("\n")
+    return body.strip("\n")
+
+
+def _edited_fields(given: Document, old: Document) -> dict[str, object]:
+    """Whoever rewrites a whole file sends its front matter too. Provenance and lifecycle are not theirs to set."""
+    ours = {"author", "created", "updated", "updated_by", "id", "importance", "maturity", "superseded", "sources"}
+    before = old.fields()[0]
+    return {name: value for name, value in given.fields()[0].items() if name not in ours and value != before.get(name)}
+
+
+def _fields(draft: Draft, operation: Operation, entry: Entry, text: str) -> dict[str, object]:
+    """The fields that an operation sets. `text` is the new body, if there is one."""
+    store = draft.tree.store
+    fields: dict[str, object] = {"title": operation.title, "summary": operation.summary, "tags": operation.tags}
+    fields = {name: value or None for name, value in fields.items() if value is not None}
+    if operation.relations is not None:
+        kinds: defaultdict[str, list[str]] = defaultdict(list)
+        for relation in entry.relations:
+            kinds[relation.kind].append(relation.ref)
+        kinds |= {kind: list(map(checked_ref, refs)) for kind, refs in operation.relations.items()}
+        fields["relations"] = {kind: refs for kind, refs in kinds.items() if refs and kind != MENTIONS} or None
+        fields |= {"related": None} if "related" in operation.relations else {}
+    cited = {item.ref for item in entry.sources}
+    said = operation.append or operation.text or entry.text
+    if new := [source(store, ref, said) for ref in dict.fromkeys(operation.sources or ()) if ref not in cited]:
+        fields["sources"] = msgspec.to_builtins([*entry.sources, *new])
+    if files := cited_files(store, operation.files or (), said if text else ""):
+        fields["files"] = entry.files | files
+    return fields
+
+
+def _since(entry: Entry, fact: Fact) -> str:
+    return next((old.until for old in reversed(entry.superseded) if old.by == fact.text), entry.created)
+
+
+def _restated(line: str, changed: list[tuple[Fact, Fact]]) -> str:
+    stated = Fact(line.removesuffix("…"))
+    for old, new in changed:
+        if stated.is_said_by(old) and (stated.terms - new.terms or stated.denies != new.denies):
+            return clip(new.text.rstrip("."), max(len(line), TITLE_LENGTH))
+    return line
