@@ -1,5 +1,8 @@
 """What the runs of one Memory have in common."""
 
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from clew.formats.reader import Reader
@@ -12,23 +15,70 @@ from clew.trace.trace import Trace
 from clew.trace.traces import Traces
 from clew.window.past import Past
 
+if TYPE_CHECKING:
+    from clew.answers.asker import Asker
+    from clew.library.library import Library
+    from clew.llm.model import Llm
+    from clew.recall.entries.search import EntrySearch
+
+T = TypeVar("T")
+
 
 class Shared:
-    def __init__(self, store: Store) -> None:
+    """The library and what rests on it are imported and made at first need, so that a run pays for none of them."""
+
+    def __init__(self, store: Store, llm: object = None) -> None:
         self.traces = Traces(store)
         self.reader = Reader()
-        models = Models(store.settings)
+        self._models = models = Models(store.settings)
         # Each has the indexes open for itself, so that a request never waits behind a search or the background.
         self.search = Search(self.traces, models)
         self.earlier = Earlier(self.traces, models)
         self.filler = Filler(self.traces, models)
         self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
+        self._choice = llm
+        self._made: dict[str, Any] = {}
+        self._making = threading.RLock()
+
+    @property
+    def library(self) -> "Library":
+        from clew.library.library import Library
+
+        return self._once("library", lambda: Library(self.traces.store))
+
+    @property
+    def entries(self) -> "EntrySearch":
+        from clew.recall.entries.search import EntrySearch
+
+        return self._once("entries", lambda: EntrySearch(self.library, self._models))
+
+    @property
+    def llm(self) -> "Llm | None":
+        from clew.llm.model import load_llm
+
+        return self._once("llm", lambda: load_llm(self.traces.store, self._choice))
+
+    @property
+    def asker(self) -> "Asker":
+        from clew.answers.asker import Asker
+
+        return self._once("asker", lambda: Asker(self.library, self.entries, self.search, lambda: self.llm))
 
     def past(self, trace: Trace) -> Past:
         return self._pasts.get(trace) or self._pasts.setdefault(trace, Past())
 
     def close(self) -> None:
         self.filler.stop()
+        for name in ("asker", "entries", "library"):
+            if name in self._made:
+                self._made[name].close()
         self.search.archive.close()
         self.earlier.archive.close()
         self.traces.close()
+
+    def _once(self, name: str, make: Callable[[], T]) -> T:
+        with self._making:
+            if name not in self._made:
+                self._made[name] = make()
+            made: T = self._made[name]
+            return made
