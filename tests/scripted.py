@@ -32,7 +32,7 @@ class Scripted(FunctionModel):
         """Each request as one text."""
         return ["\n".join(message["content"] for message in messages) for messages in self.sent]
 
-    async def _reply(self, messages, info):
+    def _reply(self, messages, info):
         self.sent.append(chat := as_chat(messages))
         self.tools.append([tool.name for tool in info.function_tools])
         reply = self.replies.pop(0) if self.replies else ConnectionError("the script has no more replies")

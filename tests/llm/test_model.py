@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic_ai import ToolCallPart
 from scripted import Scripted, call
-from standin import TOOLS
+from standin import PATIENCE, TOOLS
 
 from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget
 from clew.llm.calls import read_calls
@@ -157,3 +157,25 @@ def test_threads_share_one_model(store, server):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda prompt: llm.complete("test", "", prompt, str), prompts)) == prompts
     assert outcomes(store) == ["ok"] * 8
+
+
+@pytest.mark.parametrize("own_client", [False, True])
+def test_a_caller_s_own_model_serves_one_call_after_another_and_several_at_once(store, server, own_client):
+    from openai import AsyncOpenAI
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    options = {"base_url": server.url, "api_key": "dummy"}
+    options = {"openai_client": AsyncOpenAI(**options, max_retries=0)} if own_client else options
+    llm = load_llm(store, OpenAIChatModel("m", provider=OpenAIProvider(**options)))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: llm.complete("test", "", "Hello", str, seconds=PATIENCE), range(9)))
+    assert outcomes(store) == ["ok"] * 9
+
+
+def test_the_deadline_holds_for_a_model_that_blocks(store):
+    over = threading.Event()
+    llm = load_llm(store, Scripted(lambda _: str(over.wait(PATIENCE))))
+    with pytest.raises(ModelUnavailable, match="did not finish"):
+        llm.complete("test", "", "Hello", str, seconds=0.2)
+    over.set()

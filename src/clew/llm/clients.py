@@ -1,51 +1,49 @@
 """A pydantic-ai model for an endpoint. Each SDK is imported only for its own protocol."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl
 
 import httpx2
 from pydantic_ai.models import Model
 
+from clew.llm.background import wait_for
 from clew.llm.endpoint import Endpoint, missing_extra
 
 TIMEOUT = httpx2.Timeout(None, connect=5)  # seconds; the call's own deadline bounds the rest
-_HEADERS = {
-    "accept",
-    "accept-encoding",
-    "anthropic-beta",
-    "anthropic-version",
-    "content-length",
-    "content-type",
-    "host",
-}
+CLOSING_SECONDS = 1  # it takes no time, unless the loop is held up
+_PLAIN_HEADER = re.compile(r"host|user-agent|accept(-encoding)?|content-(length|type)|anthropic-(beta|version)")
 _NO_KEY = "none"  # an SDK that is given no key looks for one in the environment
 
 
-@asynccontextmanager
-async def connected(target: Endpoint | Model) -> AsyncIterator[Model]:
-    """A client belongs to one event loop, so each call has its own."""
+@contextmanager
+def connected(target: Endpoint | Model) -> Iterator[Model]:
     if isinstance(target, Model):
-        async with target:
-            yield target
+        yield target
         return
-
-    async def keep_to_own_headers(request: httpx2.Request) -> None:
-        # The SDKs add whatever the environment holds for their maker: an organisation, custom headers, a token.
-        for name in set(request.headers) - _HEADERS - {"user-agent"}:
-            del request.headers[name]
-        if target.key and target.provider == "anthropic":
-            request.headers["x-api-key"] = target.key
-        elif target.key:
-            request.headers["authorization"] = f"Bearer {target.key}"
-
-    async with httpx2.AsyncClient(event_hooks={"request": [] if target.official else [keep_to_own_headers]}) as http:
-        try:
-            model = _anthropic(target, http) if target.provider == "anthropic" else _openai(target, http)
-        except ImportError as error:
-            raise missing_extra() from error
+    http = httpx2.AsyncClient(event_hooks={"request": [] if target.official else [partial(_own_headers, target)]})
+    try:
+        model = _anthropic(target, http) if target.provider == "anthropic" else _openai(target, http)
+    except ImportError as error:
+        raise missing_extra() from error
+    try:
         yield model
+    finally:
+        with suppress(TimeoutError):
+            wait_for(http.aclose(), CLOSING_SECONDS)
+
+
+async def _own_headers(endpoint: Endpoint, request: httpx2.Request) -> None:
+    """The SDKs add what the environment holds for their maker (an organisation, custom headers), wherever they send."""
+    for name in [name for name in request.headers if not _PLAIN_HEADER.fullmatch(name)]:
+        del request.headers[name]
+    if endpoint.key:
+        request.headers["authorization"] = f"Bearer {endpoint.key}"
+        if endpoint.provider == "anthropic":  # some of its protocol's servers know only this one
+            request.headers["x-api-key"] = endpoint.key
 
 
 def _openai(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:

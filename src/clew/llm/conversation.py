@@ -21,9 +21,10 @@ from pydantic_ai import (
 
 from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget
 from clew.llm.calls import Outcome, record
+from clew.llm.clients import connected
 from clew.llm.failures import one_line
 from clew.llm.job import Job, Route
-from clew.llm.line import Line, open_line
+from clew.llm.line import Line
 from clew.llm.outputs import read_output, schema_of
 
 T = TypeVar("T")
@@ -38,13 +39,15 @@ def converse(route: Route, job: Job[T], deadline: float) -> T:
     messages: list[ModelMessage] = [_opening(job, schema)]
     outcome: Outcome = "ok"
     tries = 0
-    with open_line(route, job, deadline) as line:
+    with connected(route.target) as model:
+        line = Line(route, job, deadline, model)
         for turn in range(1, job.turns + 1):
             # Held to a schema, a local model cannot call tools. So with tools it is held only after a malformed answer.
             response, call = line.send(messages, schema if not job.tools or outcome == "invalid" else None)
             messages.append(response)
             if job.tools and response.tool_calls:
-                record(route.store, replace(call, outcome=(outcome := "tools")))
+                outcome = "tools"
+                record(route.store, replace(call, outcome=outcome))
                 if turn < job.turns:  # or the tools would act, and the model never hear of it
                     messages.append(ModelRequest([_result(line, wanted) for wanted in response.tool_calls]))
                 continue

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 
+import httpx2
 from pydantic_ai.exceptions import (
     ModelConnectionError,
     ModelContextWindowExceededError,
@@ -43,13 +44,22 @@ def may_take_plain(error: Exception) -> bool:
 
 def wait_before_retry(error: Exception, retries: int) -> float | None:
     """Seconds, or None if another try is no use. A server that is not running should fail at once."""
-    if retries >= RETRIES or not isinstance(error, ModelHTTPError) or isinstance(error, ModelQuotaExceededError):
+    if retries >= RETRIES or isinstance(error, ModelQuotaExceededError):
         return None
+    backoff = FIRST_WAIT * 2.0**retries
+    if not isinstance(error, ModelHTTPError):
+        return backoff if _was_dropped(error) else None
     if error.status_code not in (408, 429) and error.status_code < 500:
         return None
     with suppress(KeyError, ValueError):
         return max(0.0, float((error.headers or {})["retry-after"]))
-    return FIRST_WAIT * 2.0**retries
+    return backoff
+
+
+def _was_dropped(error: BaseException | None) -> bool:
+    """As when a server closes a connection that sat idle while a tool ran."""
+    dropped = httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError
+    return error is not None and (isinstance(error, dropped) or _was_dropped(error.__cause__))
 
 
 def explain(error: Exception, name: str, key: str, *, tools: bool) -> ModelUnavailable:

@@ -1,16 +1,13 @@
 """One call's requests to a model: each within the cap and the deadline, tried again if it may help, and recorded."""
 
 import dataclasses
-import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
+from time import monotonic, sleep
 from typing import Any
 
-import anyio
-from anyio.from_thread import BlockingPortal, start_blocking_portal
 from msgspec.structs import replace
 from pydantic_ai import ModelMessage, ModelResponse, ModelSettings, RequestUsage, ToolDefinition
 from pydantic_ai.direct import model_request
@@ -19,19 +16,12 @@ from pydantic_ai.output import OutputObjectDefinition
 
 from clew.errors import ModelUnavailable, ToolsUnsupported
 from clew.llm import budget
+from clew.llm.background import wait_for
 from clew.llm.calls import Call, record
 from clew.llm.chat import as_chat, estimate_tokens
-from clew.llm.clients import connected
 from clew.llm.endpoint import Endpoint
 from clew.llm.failures import explain, may_take_plain, wait_before_retry
 from clew.llm.job import Job, Route
-
-
-@contextmanager
-def open_line(route: Route, job: Job[Any], deadline: float) -> Iterator["Line"]:
-    """Requests run on an event loop in a thread of their own, since the caller's thread may be running one."""
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(connected(route.target)) as model:
-        yield Line(route, job, deadline, portal, model)
 
 
 @dataclass(frozen=True)
@@ -39,12 +29,11 @@ class Line:
     route: Route
     job: Job[Any]
     deadline: float
-    portal: BlockingPortal
     model: Model
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
     def seconds_left(self) -> float:
-        if (left := self.deadline - time.monotonic()) <= 0:
+        if (left := self.deadline - monotonic()) <= 0:
             raise self._too_slow()
         return left
 
@@ -56,9 +45,9 @@ class Line:
         while True:
             route.budget.allow(tokens)
             settings, parameters = self._settings(plain), self._parameters(None if plain else schema)
-            seconds, started = self.seconds_left(), time.monotonic()
+            seconds, started = self.seconds_left(), monotonic()
             try:
-                response = self.portal.call(self._request, messages, settings, parameters, seconds)
+                response = wait_for(self._request(messages, settings, parameters), seconds)
             except TimeoutError:  # the provider has most likely read the prompt, and will charge for it
                 record(route.store, replace(self._call(started), outcome="timeout", tokens_in=tokens, estimated=True))
                 raise self._too_slow() from None
@@ -72,21 +61,20 @@ class Line:
                     plain = True
                     continue
                 wait = wait_before_retry(error, next(retries))
-                if wait is None or time.monotonic() + wait >= self.deadline:
+                if wait is None or monotonic() + wait >= self.deadline:
                     raise failure from error
-                time.sleep(wait)
+                sleep(wait)
             else:
                 route.plain = plain
                 call = replace(self._call(started), tools=list(self.job.tools), prompt=prompt)
                 return response, _with_reply(call, response, tokens)
 
     async def _request(
-        self, messages: list[ModelMessage], settings: ModelSettings, parameters: ModelRequestParameters, seconds: float
+        self, messages: list[ModelMessage], settings: ModelSettings, parameters: ModelRequestParameters
     ) -> ModelResponse:
-        with anyio.fail_after(seconds):
-            return await model_request(
-                self.model, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
-            )
+        return await model_request(
+            self.model, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
+        )
 
     def _settings(self, plain: bool) -> ModelSettings:
         settings = ModelSettings(max_tokens=self.job.max_tokens)
@@ -119,7 +107,7 @@ class Line:
             purpose=self.job.purpose,
             model=self.route.name,
             outcome="error",
-            seconds=round(time.monotonic() - started, 3),
+            seconds=round(monotonic() - started, 3),
         )
 
     def _too_slow(self) -> ModelUnavailable:

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,18 +14,17 @@ FAULTS_TOLD = 5  # a small model mends little of a longer list
 
 
 def schema_of(output: type) -> dict[str, Any] | None:
-    return None if output is str else _adapter(output).json_schema()
+    return None if output is str else TypeAdapter(output).json_schema()
 
 
 def read_output(text: str, output: type[T]) -> T:
     if isinstance(text, output):
         return text
     try:
-        value: T = _adapter(output).validate_json(_object_in(text))
+        return TypeAdapter(output).validate_json(_object_in(text))
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc'])) or 'the answer'}: {fault['msg']}" for fault in error.errors())
         raise BadOutput("; ".join(list(faults)[:FAULTS_TOLD])) from None
-    return value
 
 
 def _object_in(text: str) -> str:
@@ -36,8 +34,3 @@ def _object_in(text: str) -> str:
         with suppress(ValueError, RecursionError):
             return text[start : json.JSONDecoder().raw_decode(text, start)[1]]
     return text
-
-
-@cache
-def _adapter(output: type) -> TypeAdapter[Any]:
-    return TypeAdapter(output)
