@@ -4,25 +4,49 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from clew.answers.answer import Answer
+    from clew.curation.toolbox import Tools
     from clew.errors import ClewError, WindowTooSmall
     from clew.ledger.observation import Observation
+    from clew.library.entry import Entry
+    from clew.library.operations import Batch, Result
     from clew.memory import Memory
     from clew.recall.hits import Hit
     from clew.run import Run
     from clew.window.policy import Choice, Policy, Scene
 
-__all__ = ["Choice", "ClewError", "Hit", "Memory", "Observation", "Policy", "Run", "Scene", "WindowTooSmall"]
+__all__ = [
+    "Answer",
+    "Batch",
+    "Choice",
+    "ClewError",
+    "Entry",
+    "Hit",
+    "Memory",
+    "Observation",
+    "Policy",
+    "Result",
+    "Run",
+    "Scene",
+    "Tools",
+    "WindowTooSmall",
+]
 
 # Loaded at first use, so that a command which needs none of them starts quickly.
 _HOMES = {
+    "Answer": "answers.answer",
+    "Batch": "library.operations",
     "Choice": "window.policy",
     "ClewError": "errors",
+    "Entry": "library.entry",
     "Hit": "recall.hits",
     "Memory": "memory",
     "Observation": "ledger.observation",
     "Policy": "window.policy",
+    "Result": "library.operations",
     "Run": "run",
     "Scene": "window.policy",
+    "Tools": "curation.toolbox",
     "WindowTooSmall": "errors",
 }
 

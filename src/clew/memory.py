@@ -1,9 +1,9 @@
 """A store, opened."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from clew.errors import ClewError
 from clew.recall.filling import Coverage, complete
@@ -16,13 +16,22 @@ from clew.trace.store import find_store
 from clew.trace.traces import Caller
 from clew.window.policy import Policy, load_policy
 
+if TYPE_CHECKING:  # the library's code loads at first use, so that a program which only composes starts quickly
+    from clew.answers.answer import Answer
+    from clew.curation.toolbox import Tools
+    from clew.library.entry import Entry
+    from clew.library.operations import Batch, Result
+
 
 class Memory:
     """Safe to share between threads, and beside other processes that use the same store."""
 
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        """Open the store at `path`, else at $CLEW_HOME, else the nearest `.clew`. It is made at the first write."""
-        self._shared = Shared(find_store(path))
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, llm: object = None) -> None:
+        """Open the store at `path`, else at $CLEW_HOME, else the nearest `.clew`. It is made at the first write.
+
+        `llm` is the language model for Clew's own calls, as a spec or a pydantic-ai model; by default, $CLEW_LLM.
+        """
+        self._shared = Shared(find_store(path), llm)
 
     def run(
         self,
@@ -76,12 +85,12 @@ class Memory:
         since: date | str | None = None,
         until: date | str | None = None,
     ) -> list[Hit]:
-        """The `k` steps of any run that best answer a query, best first.
+        """The `k` entries and steps of any run that best answer a query, best first.
 
         Args:
             deep: Rerank the first hits with a cross-encoder.
             run: Search this run alone.
-            kind: `user`, `agent`, `call`, `tool` or `system` passages alone; or `episode`, for whole runs.
+            kind: `user`, `agent`, `call`, `tool` or `system` passages alone; `entry`; or `episode`, for whole runs.
             since: The earliest day or time.
             until: The last day or time.
         """
@@ -93,9 +102,95 @@ class Memory:
         within = checked_filter(run, kind, since, until)
         if run is not None and not traces.exists(run):
             raise ClewError(f"there is no run {run!r} in {traces.store.home}; `clew runs` lists them")
-        if not traces.store.runs.exists():
-            return []
         return (search.episodes if kind == "episode" else search.steps)(query, k, within, deep=deep)
+
+    def ask(self, question: str) -> "Answer":
+        """An answer from the library and the runs, by the cheapest tier that can give one."""
+        return self._shared.asker.ask(question)
+
+    def remember(
+        self,
+        text: str,
+        path: str | None = None,
+        *,
+        title: str | None = None,
+        tags: Sequence[str] = (),
+        sources: Sequence[str] = (),
+        private: bool = False,
+    ) -> "Result":
+        """File a text in the library. What is known is not stored twice, and a changed fact supersedes the old one.
+
+        Args:
+            path: A folder such as `infra/database`, or an entry's ref. Without one, it goes beside the most alike.
+            sources: The refs of the steps, or the files or addresses, that it came from.
+            private: Keep it out of git until you share it.
+        """
+        from clew.curation.filing import remember
+        from clew.library.operations import person
+
+        shared, author = self._shared, person(private=private)
+        return remember(shared.library, shared.entries, author, text, path, title=title, tags=tags, sources=sources)
+
+    def entry(self, ref: str) -> "Entry":
+        """Open an entry, which counts as a use of it."""
+        from clew.library.browsing import open_entry
+
+        return open_entry(self._shared.library, ref).entry
+
+    def apply(self, operations: Sequence[Mapping[str, Any]], *, private: bool = False) -> "Batch":
+        """Carry out all of these operations on the library, or none. Each gets a result."""
+        from clew.library.operations import person
+
+        if isinstance(operations, str) or not isinstance(operations, Sequence):
+            raise ClewError(f"give a list of operations, not a {type(operations).__name__}")
+        return self._shared.library.apply(operations, person(private=private))
+
+    def undo(self, batch: str | None = None) -> "Batch":
+        """Take back a batch; by default, the latest that still stands."""
+        from clew.library.operations import person
+
+        return self._shared.library.undo(None if batch is None else str(batch), person())
+
+    def tools(self, author: str = "agent", *, private: bool = False) -> "Tools":
+        """Function tools with which your agent searches, reads and curates memory."""
+        from clew.curation.reading import reading_tools
+        from clew.curation.toolbox import Tools
+        from clew.curation.writing import writing_tools
+        from clew.library.operations import Author
+
+        shared, writer = self._shared, Author(checked_id(author), is_model=True, private=private)
+        reading = reading_tools(shared.library, self.recall, shared.traces)
+        return Tools([*reading, *writing_tools(shared.library, shared.entries, writer)])
+
+    def curate(
+        self,
+        text: str | None = None,
+        *,
+        file: str | os.PathLike[str] | None = None,
+        run: str | None = None,
+        private: bool = False,
+    ) -> "Batch":
+        """Have the language model file what is worth keeping in a text, a file or a run. A run's stays private."""
+        from clew.curation.curator import Curator
+        from clew.curation.material import read_material
+
+        shared = self._shared
+        pieces = read_material(shared.traces.store, text, file, run)
+        if shared.llm is None:
+            raise ClewError("curating needs a language model; set $CLEW_LLM, or use `remember`, which needs none")
+        return Curator(shared.library, shared.entries, shared.llm, private=private or run is not None).curate(pieces)
+
+    def tidy(self, *, dry_run: bool = False) -> "Any":
+        """Merge duplicates, flag what needs a person, write maturity, and archive what has decayed."""
+        from clew.curation.tidying.tidy import tidy
+
+        return tidy(self._shared.library, self._shared.entries, dry_run=dry_run)
+
+    def forget(self, ref: str, *, dry_run: bool = False) -> "Any":
+        """Remove an entry, a step or a run from everywhere in the store. It cannot be undone."""
+        from clew.forgetting.forget import forget
+
+        return forget(self._shared, ref, dry_run=dry_run)
 
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""

@@ -37,6 +37,10 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: max(limit - 1, 0)].rstrip() + "…"
 
 
+def quote(text: str, indent: str = "") -> str:
+    return "\n".join(f"{indent}> {line}" for line in text.splitlines())
+
+
 def lines(text: str) -> Iterator[str]:
     """The lines of a text, with long ones folded at a space where there is one."""
     for line in text.splitlines():

@@ -7,8 +7,10 @@ from cyclopts import Parameter
 
 from clew.cli.options import Json
 from clew.cli.output import console, print_json, printable, table
+from clew.cli.tree import show_entry
 from clew.ledger.episode import Episode, outcome
 from clew.ledger.voices import readable
+from clew.library.paths import is_markdown, names_entry
 from clew.memory import Memory
 from clew.recall.episodes import load_episode
 from clew.trace.browsing import Overview, look_up, overview, overviews, records_of
@@ -46,13 +48,15 @@ def show(ref: str, /, *, json: Json = False) -> None:
     """Show a run, or open a ref.
 
     Args:
-        ref: A run's id, or `RUN:7` or `RUN:7#L10-20` for a step, `RUN:cut1` for a ledger, `RUN:note1` for a note.
+        ref: An entry's path, a run's id, or `RUN:7` or `RUN:7#L10-20` for a step, `RUN:cut1` for a ledger, `RUN:note1` for a note.
     """
     store = find_store()
     if paged := re.fullmatch(r"(.+:\d+)#L(\d+)(?:-L?(\d+))?", ref):
         rows = list(lines(readable(step))) if isinstance(step := look_up(store, paged[1]), Step) else []
         rows = rows[max(int(paged[2]) - 1, 0) : int(paged[3] or paged[2])]
         print_json(rows) if json else print(printable("\n".join(rows)))
+    elif names_entry(ref) and ("/" in ref or is_markdown(ref)) and not store.trace_file(ref).exists():
+        show_entry(store, ref, json)
     elif ":" not in ref or store.trace_file(ref).exists():
         _show_run(records_of(store, ref), load_episode(store, ref), json)
     elif json:

@@ -19,10 +19,11 @@ class Tool:
     description: str
     arguments: type[msgspec.Struct]
     function: Callable[[Any], str]  # takes the arguments
+    shown: type[msgspec.Struct] | None = None  # what the schema asks for, where that is more than `arguments` checks
 
     @property
     def schema(self) -> dict[str, Any]:
-        schema = msgspec.json.schema(self.arguments)
+        schema = msgspec.json.schema(self.shown or self.arguments)
         parameters = _plain(schema, schema["$defs"])
         return {
             "type": "function",

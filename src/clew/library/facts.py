@@ -102,6 +102,9 @@ class Facts:
     def says(self, fact: Fact) -> bool:
         return tuple(fact.words) in self._wordings or self.first(fact, fact.is_said_by) is not None
 
+    def changed_by(self, fact: Fact) -> Fact | None:
+        return self.first(fact, lambda old: old.is_changed_by(fact))
+
     def first(self, fact: Fact, fits: Callable[[Fact], bool]) -> Fact | None:
         """The nearest in wording that fits."""
         shared = Counter(number for term in fact.terms for number in self._holders.get(term, [])[-COMMON:])

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -21,7 +21,7 @@ from clew.library.listing import Listing
 from clew.library.moving import share
 from clew.library.operations import Author, Batch, Result
 from clew.library.paths import checked_ref
-from clew.library.review import Proposal, Queue
+from clew.library.review import Queue
 from clew.library.scanning import Scanner
 from clew.library.tree import Tree
 from clew.library.usage import Usage
@@ -33,6 +33,12 @@ WAIT_SECONDS = 600  # for another writer, which may be importing a whole vault
 DOUBTS_SHOWN = 600  # characters, in a result
 T = TypeVar("T")
 logger = logging.getLogger("clew")
+
+
+class Rehearsal(NamedTuple):
+    results: list[Result]
+    doubts: list[str]
+    changes: list[Change]
 
 
 class Library:
@@ -91,11 +97,11 @@ class Library:
                 return Batch([Result(result.op, result.ref, "waiting", detail) for result in results], id)
             return Batch(results, self.journal.commit(draft, [operation.reason for operation in read], results))
 
-    def preview(self, proposal: Proposal) -> tuple[list[Result], list[Change]]:
-        """What approving it would do now."""
-        with self.drafting(proposal.author) as draft:
-            results = carry_out(draft, proposal.operations)[1]
-            return results, [] if has_failed(results) else draft.changes()
+    def rehearse(self, operations: Sequence[object], author: Author) -> Rehearsal:
+        """What a batch would do now. Nothing is written."""
+        with self.drafting(author) as draft:
+            results = carry_out(draft, operations)[1]
+            return Rehearsal(results, draft.doubts, [] if has_failed(results) else draft.changes())
 
     def approve(self, id: str) -> Batch:
         self.queue.check(id)

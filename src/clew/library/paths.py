@@ -36,6 +36,11 @@ def is_markdown(name: str) -> bool:
     return name[-3:].lower() == ".md"
 
 
+def names_entry(ref: str) -> bool:
+    """Tells an entry's ref from that of a step, a note or a cut."""
+    return re.search(r":(?:note|cut)?\d+(?:#L[\dL-]+)?$", ref) is None
+
+
 def is_overview(ref: str) -> bool:
     return ref.rpartition("/")[2] == OVERVIEW
 

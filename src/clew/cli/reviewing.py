@@ -1,0 +1,132 @@
+"""`clew review` and `clew undo`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from difflib import unified_diff
+from itertools import islice
+from typing import Annotated, Literal
+
+import msgspec
+from cyclopts import Parameter
+
+from clew.cli.curating import report
+from clew.cli.options import Flag, Json
+from clew.cli.output import console, print_json, printable, table
+from clew.errors import ClewError
+from clew.library.browsing import browse, heading
+from clew.library.document import decode
+from clew.library.draft import Change, blank_overview
+from clew.library.library import Library
+from clew.library.operations import Batch, Result, person
+from clew.library.paths import checked_path
+from clew.library.review import Proposal
+from clew.trace.store import find_store
+
+BATCHES_LISTED = 20
+
+
+def review(action: Literal["list", "approve", "reject", "share"] = "list", /, *what: str, json: Json = False) -> int:
+    """Show what waits for you: changes that would lose something, and entries that are still private.
+
+    Args:
+        action: `approve` or `reject` a change by its id, or `share` a private entry or folder.
+        what: Ids, or for `share` refs and folders.
+    """
+    if (action == "list") == bool(what):
+        raise ClewError(f"`clew review {action}` {'takes nothing more' if what else 'needs an id or a ref'}")
+    with closing(Library(find_store())) as library:
+        match action:
+            case "approve":
+                return max(report(library.approve(id), json) for id in what)
+            case "reject":
+                for id in what:
+                    library.reject(id)
+                print_json({"rejected": what}) if json else print(f"Rejected {', '.join(what)}.")
+            case "share":
+                return report(library.share([ref for one in what for ref in _private(library, one)], person()), json)
+            case "list":
+                _list(library, json)
+    return 0
+
+
+def undo(
+    batch: str | None = None, /, *, list_: Annotated[Flag, Parameter(name="--list")] = False, json: Json = False
+) -> int:
+    """Take back a change to the library. An undoing can itself be undone, by its id.
+
+    Args:
+        batch: Its id. By default, the latest that still stands.
+        list_: List the latest changes, and undo nothing.
+    """
+    with closing(Library(find_store())) as library:
+        if not list_:
+            return report(library.undo(batch, person()), json)
+        records = list(islice(library.journal.records(), BATCHES_LISTED))
+    if json:
+        print_json([{k: v for k, v in msgspec.structs.asdict(record).items() if k != "files"} for record in records])
+    elif records:
+        rows = [
+            [one.id, one.time[:16].replace("T", " "), one.author, _in_brief(one.results), "; ".join(one.reasons[:3])]
+            for one in records
+        ]
+        console().print(table(rows, "Batch", "Time", "By", "Did", "Because", right=("Batch",), wide=("Did", "Because")))
+    else:
+        print("Clew has not changed the library yet.")
+    return 0
+
+
+def _list(library: Library, json: bool) -> None:
+    waiting = [_described(library, proposal) for proposal in library.queue.all()]
+    private = [entry for entry in browse(library).all() if entry.private]
+    if json:
+        print_json({"waiting": waiting, "private": [{"ref": entry.ref, "title": entry.title} for entry in private]})
+        return
+    parts = [
+        "\n".join([f"{one.id}  by {one.author}, {one.time[:10]}: {'; '.join(one.reasons)}", *one.doubts, one.diff])
+        for one in waiting
+    ]
+    parts += ["`clew review approve ID` carries one out, and `clew review reject ID` drops it."] if waiting else []
+    if private:
+        parts.append("\n".join(["Private entries:", *(f"  {entry.ref}  {heading(entry, 100)}" for entry in private)]))
+        parts.append(
+            "`clew show REF` opens one, and `clew review share REF` puts it, with its quotes, where git sees it."
+        )
+    print(printable("\n\n".join(part.rstrip() for part in parts)) or "Nothing waits for review.")
+
+
+class _Waiting(msgspec.Struct):
+    id: str
+    time: str
+    author: str
+    reasons: list[str]
+    doubts: list[str]
+    diff: str
+
+
+def _described(library: Library, proposal: Proposal) -> _Waiting:
+    results, _, changes = library.rehearse(proposal.operations, proposal.author)
+    stale = [f"It no longer applies: {result.detail}" for result in results if result.status == "failed"]
+    reasons = list(dict.fromkeys(operation.reason for operation in proposal.operations))
+    diff = "\n".join(line for change in changes for line in _diff(change))
+    return _Waiting(proposal.id, proposal.time, proposal.author.name, reasons, stale or proposal.doubts, diff)
+
+
+def _diff(change: Change) -> Iterator[str]:
+    ref = change.place.ref
+    if {change.before, change.after} != {None, blank_overview(ref)}:
+        before, after = (decode(data or b"").text.splitlines() for data in (change.before, change.after))
+        yield from unified_diff(before, after, ref, "deleted" if change.after is None else ref, lineterm="")
+
+
+def _private(library: Library, path: str) -> list[str]:
+    """The private entries of a folder, with its overviews where a person or a model has written one; or the entry."""
+    folder = checked_path(path)
+    inside = library.read(lambda listing: list(listing.under(folder))) if folder else []
+    own = [entry.ref for entry in inside if entry.private and f"{entry.text}\n".encode() != blank_overview(entry.ref)]
+    return own if inside else [path]
+
+
+def _in_brief(results: list[Result]) -> str:
+    written = Batch(results).written
+    first = next((result for result in results if result.ref in written), None)
+    return (f"{first.status} {first.ref}" if first else "") + (f" and {len(written) - 1:,} more" if written[1:] else "")

@@ -1,0 +1,42 @@
+"""The tools by which the calling agent curates the library itself."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from clew.curation.filing import remember
+from clew.curation.toolbox import Tool, prompt
+from clew.library.library import Library
+from clew.library.operations import Author, Operation
+from clew.recall.entries.search import EntrySearch
+
+BATCH_LIMIT = 100  # operations in one call; what a person can still review as one change
+
+
+class _Remember(Struct):
+    text: Annotated[str, Meta(description="The fact, decision or rule, in sentences that make sense on their own.")]
+    path: Annotated[str | None, Meta(description="A folder, as domain/topic. Leave it out to have one chosen.")] = None
+    sources: Annotated[list[str] | None, Meta(description="Refs of the steps, or the files, that it came from.")] = None
+
+
+class _Curate(Struct):
+    # Read one by one later, so that a bad operation gets a result of its own.
+    operations: Annotated[list[Any], Meta(min_length=1, max_length=BATCH_LIMIT)]
+
+
+class _CurateAsShown(Struct):
+    operations: list[Operation]
+
+
+def writing_tools(library: Library, entries: EntrySearch, author: Author) -> list[Tool]:
+    def keep(arguments: _Remember) -> str:
+        return str(remember(library, entries, author, **msgspec.structs.asdict(arguments)))
+
+    def curate(arguments: _Curate) -> str:
+        return str(library.apply(arguments.operations, author))
+
+    return [
+        Tool("memory_remember", prompt(__package__, "remember_tool"), _Remember, keep),
+        Tool("memory_curate", prompt(__package__, "curate_tool"), _Curate, curate, shown=_CurateAsShown),
+    ]
