@@ -9,8 +9,12 @@ from cyclopts import Parameter
 from rich.console import Console
 from rich.progress import Progress
 
-from clew.cli.options import Json
+from clew.cli.counting import counted
+from clew.cli.importing_notes import NotesImport
+from clew.cli.options import Flag, Json
 from clew.cli.output import print_json, printable
+from clew.curation.importing.finding import is_note
+from clew.curation.importing.placing import checked_into
 from clew.errors import ClewError
 from clew.formats import anthropic, atif, lists
 from clew.formats.files import NoTranscript, files_under, may_be_transcript, read_recordings
@@ -36,32 +40,45 @@ class _Report(msgspec.Struct):
     problems: list[str] = []
 
 
-def import_(path: Path, /, *more: Path, json: Json = False) -> int:
-    """Bring agents' transcripts into the store. Importing again adds only what is new.
+def import_(path: Path, /, *more: Path, into: str | None = None, private: Flag = False, json: Json = False) -> int:
+    """Bring agents' transcripts and Markdown notes into the store. Importing again adds only what is new.
 
     Args:
-        path: A file, or a folder to search, from Claude Code, Codex, Gemini CLI, ATIF, mini-swe-agent, tau2 or
-            OpenTelemetry GenAI, or of OpenAI or Anthropic messages. JSON or JSON Lines, gzipped or not.
+        path: A file, or a folder to search. Transcripts are from Claude Code, Codex, Gemini CLI, ATIF,
+            mini-swe-agent, tau2 or OpenTelemetry GenAI, or of OpenAI or Anthropic messages, in JSON or JSON Lines,
+            gzipped or not. Notes are a ByteRover tree, an Obsidian vault or any Markdown.
         more: Further files and folders.
+        into: The DOMAIN or DOMAIN/TOPIC to put new notes under.
+        private: Keep notes out of git, in the store's `local` folder.
     """
-    paths = [path, *more]
-    files = dict.fromkeys(file for one in paths for file in (files_under(one) if one.is_dir() else [one]))
+    checked_into(into)
+    paths, store = [path, *more], find_store()
+    named = [one for one in paths if one.is_dir() or not is_note(one)]
+    files = dict.fromkeys(file for one in named for file in (files_under(one) if one.is_dir() else [one]))
     progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    notes = NotesImport(store, into, private=private)
     with Memory() as memory, progress:
-        job = _Import(memory, find_store(), progress, len(files))
+        job = _Import(memory, store, progress, len(files))
         for file in files:
             job.add_file(file, named=file in paths)
+        notes.run(paths, job.transcripts, progress)
         if job.report.runs:
             progress.add_task("Indexing", total=None)
             memory.sync(vectors=False)
-    report = job.report
+    for problem in notes.problems:
+        job.complain(problem)
+    report, taken = job.report, {note.file for note in notes.notes}
+    report.failed += len(notes.problems)
+    report.skipped -= sum(is_note(file) and not file.is_symlink() and file.resolve() in taken for file in files)
     if json:
         runs = [{"id": id, "new_steps": steps} for id, steps in report.runs.items()]
-        print_json(msgspec.structs.asdict(report) | {"runs": runs})
-    elif report.runs:
-        print(_summary(report))
-    if not report.runs and not report.failed:
-        raise ClewError(f"no transcripts in {', '.join(map(str, paths))}; `clew import --help` lists the formats")
+        print_json(msgspec.structs.asdict(report) | {"runs": runs, "notes": notes.report()})
+    else:
+        for line in (_summary(report) if report.runs else []) + notes.summary():
+            print(printable(line))
+    if not (report.runs or report.failed or notes.notes):
+        places = ", ".join(map(str, paths))
+        raise ClewError(f"no transcripts in {places}, and no notes; `clew import --help` lists the formats")
     return int(report.failed > 0)
 
 
@@ -89,12 +106,13 @@ def export(
         sys.stdout.buffer.write(data)
     else:
         output.write_bytes(data)
-        print(f"Wrote {_count(len(recording.messages), 'step')} to {output}.")
+        print(f"Wrote {counted(len(recording.messages), 'step')} to {output}.")
 
 
 class _Import:
     def __init__(self, memory: Memory, store: Store, progress: Progress, files: int) -> None:
         self.report = _Report()
+        self.transcripts: list[Path] = []
         self._memory, self._store, self._progress = memory, store, progress
         self._bar = progress.add_task("Importing", total=files)
         # How far each trace went at the start: a recording may join any of them, as a fork does.
@@ -104,12 +122,13 @@ class _Import:
         try:
             if not named and not may_be_transcript(file):
                 raise NoTranscript
-            for recording in read_recordings(file, self._complain):
+            for recording in read_recordings(file, self.complain):
                 self._add_run(file, recording)
             self.report.files += 1
+            self.transcripts.append(file)
         except ClewError as error:
             if named or not isinstance(error, NoTranscript):
-                self._complain(str(error))
+                self.complain(str(error))
             self.report.failed += named
             self.report.skipped += not named
         self._progress.advance(self._bar)
@@ -118,7 +137,7 @@ class _Import:
         try:
             id = self._record(recording)
         except ClewError as error:
-            self._complain(f"{file}, run {recording.id}: {error}")
+            self.complain(f"{file}, run {recording.id}: {error}")
             self.report.failed += 1
             return
         trace_file = self._store.trace_file(id)
@@ -127,7 +146,7 @@ class _Import:
         self._counted[trace_file.name] = log.offset
         self.report.runs[id] = self.report.runs.get(id, 0) + new
         self.report.new_steps += new
-        self._progress.update(self._bar, description=f"Importing: {_count(self.report.new_steps, 'new step')}")
+        self._progress.update(self._bar, description=f"Importing: {counted(self.report.new_steps, 'new step')}")
 
     def _record(self, recording: Recording) -> str:
         trace = Trace(self._store, recording.id)
@@ -138,21 +157,17 @@ class _Import:
             return id
         return self._memory.add_run(recording.messages, id=id, model=recording.model, success=recording.success)
 
-    def _complain(self, problem: str) -> None:
+    def complain(self, problem: str) -> None:
         problem = problem.encode(errors="replace").decode()  # a file's name may be any bytes
         self.report.problems.append(problem)
         print(f"clew: {printable(problem)}", file=sys.stderr)
 
 
-def _summary(report: _Report) -> str:
-    news = _count(report.new_steps, "new step") if report.new_steps else "nothing new"
-    lines = [f"Read {_count(len(report.runs), 'run')} from {_count(report.files, 'file')}: {news}."]
+def _summary(report: _Report) -> list[str]:
+    news = counted(report.new_steps, "new step") if report.new_steps else "nothing new"
+    lines = [f"Read {counted(len(report.runs), 'run')} from {counted(report.files, 'file')}: {news}."]
     if report.skipped:
-        lines.append(f"Skipped {_count(report.skipped, 'file')} with no transcript.")
+        lines.append(f"Skipped {counted(report.skipped, 'file')} with no transcript.")
     if report.new_steps:
         lines.append("`clew recall` finds them by words now; `clew sync` adds search by meaning.")
-    return "\n".join(lines)
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+    return lines

@@ -1,0 +1,1 @@
+"""Bringing folders of Markdown into the library."""
