@@ -48,7 +48,8 @@ def show(ref: str, /, *, json: Json = False) -> None:
     """Show a run, or open a ref.
 
     Args:
-        ref: An entry's path, a run's id, or `RUN:7` or `RUN:7#L10-20` for a step, `RUN:cut1` for a ledger, `RUN:note1` for a note.
+        ref: An entry's path, a run's id, or `RUN:7` or `RUN:7#L10-20` for a step, `RUN:cut1` for a ledger,
+            `RUN:note1` for a note.
     """
     store = find_store()
     if paged := re.fullmatch(r"(.+:\d+)#L(\d+)(?:-L?(\d+))?", ref):

@@ -90,17 +90,18 @@ class Curator:
                 seen[proposed] = self._try(proposed, part, related)
 
     def _try(self, proposed: Proposed, part: list[Piece], related: list[Entry]) -> Result:
+        doubts: list[str] = []
         try:
             operation = _operation(proposed)
             if said := operation.append or operation.text:
                 operation = replace(operation, sources=sources_of(said, part, related) or None)
             if not operation.replaces and said and self._is_known(said, related):
-                result, doubts = Result(operation.op, operation.path, "unchanged", "the library says that already"), []
+                result = Result(operation.op, operation.path, "unchanged", "the library says that already")
             else:
                 results, doubts, _ = self._library.rehearse([*self._safe, operation], self._author)
                 result = results[-1]
         except ClewError as error:
-            result, doubts = Result(proposed.op, clip(proposed.path, 100), "failed", str(error)), []
+            result = Result(proposed.op, clip(proposed.path, 100), "failed", str(error))
         if result.status in ("failed", "skipped", "unchanged"):
             self._idle.append(result)
             return result

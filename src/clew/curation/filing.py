@@ -10,7 +10,7 @@ from clew.library.entry import Entry
 from clew.library.facts import Fact, Facts, facts_of
 from clew.library.library import Library
 from clew.library.operations import Author, Operation, Result, read_operation
-from clew.library.paths import ANY_TOPIC, DEPTHS, checked_path, folder_of, is_markdown, is_overview, slug
+from clew.library.paths import ANY_TOPIC, DEPTHS, checked_path, folder_of, is_markdown, is_overview, plain_ref, slug
 from clew.recall.entries.search import EntrySearch
 
 UNSORTED = "notes/unsorted"  # for a text that is like nothing else
@@ -48,7 +48,7 @@ def topic_for(path: str) -> str:
 def _filed(library: Library, entries: EntrySearch, author: Author, note: Operation) -> list[Operation]:
     text, facts = note.text or "", facts_of(note.text or "")
     if is_markdown(note.path):
-        named = library.read(lambda listing: listing.get(note.path))
+        named = library.read(lambda listing: listing.get(note.path) or listing.get(plain_ref(note.path)))
         return _into([named] if named else [], note, facts) or [replace(note, op="upsert", text=None, append=text)]
     alike = [(entry, likeness) for entry, likeness in entries.similar(text, COMPARED) if not is_overview(entry.ref)]
     # A path says what a text is about, so "the port is 5433" under staging leaves production's port alone.

@@ -20,7 +20,8 @@ COMMON = 200  # facts that hold a term, above which it says nothing of which to 
 LONGEST = 600  # characters of a fact that are read for its meaning
 _MARKUP = re.compile(r"^(?:[-*+>] |\d+[.)] |\[[ x]\] |\s)+|\*\*")
 _NOT_A_FACT = re.compile(r"\s*(?:#+ |```|<!--.*-->\s*$|[\W_]*$)")
-_WORD = re.compile(r"\w+(?:[-./:@,']\w+)*")
+_WORD = re.compile(r"(?:(?<!\S)-)?\w+(?:[-./:@,']\w+)*[+#%]*|[<>!]=?(?= ?\d)|[<>!=]=")
+_SIGNED = re.compile(r"^\W|\W$")  # as C++, -5 and >= are, whose signs no search term keeps
 # Search passes over these words, but a fact may turn on one.
 _TELLING = {"before", "after", "over", "on", "off", "up", "all", "some", "yes", "or"}
 
@@ -35,7 +36,8 @@ class Fact:
 
     @cached_property
     def in_order(self) -> list[str]:
-        return [term for word in self.words for term in ([word] if word in _TELLING else terms(word))]
+        whole = {word for word in self.words if word in _TELLING or _SIGNED.search(word)}
+        return [term for word in self.words for term in ([word] if word in whole else terms(word))]
 
     @cached_property
     def terms(self) -> frozenset[str]:
@@ -56,7 +58,7 @@ class Fact:
 
     def is_reworded_by(self, other: "Fact") -> bool:
         lost, gained = self.terms - other.terms, other.terms - self.terms
-        kept = self.denies == other.denies and set(terms(" ".join(self.values))) <= other.terms
+        kept = self.denies == other.denies and lost.isdisjoint(terms(" ".join(self.values)))
         return kept and not (lost and gained) and len(lost) <= (1 - REWORDED) * len(self.terms)
 
     def is_changed_by(self, other: "Fact") -> bool:
@@ -79,7 +81,7 @@ class Fact:
         shapes = {self.values.get(word) for word in self.words[start:end]}
         shapes |= {other.values.get(word) for word in other.words[other_start:other_end]}
         before = self.words[:start]
-        states = any(word.endswith("s") or word in ("are", "must", "should") for word in before[1:])
+        states = len(before) > 1 and any(word.endswith("s") or word in ("are", "must", "should") for word in before)
         return shapes in ({"number"}, {"day"}) and states and not any(word.endswith("ed") for word in before[:2])
 
 

@@ -102,12 +102,15 @@ class Journal:
         return sorted((int(name[:-5]) for name in names if name[:-5].isdecimal()), reverse=True)
 
 
-def revert(draft: Draft, record: Record) -> list[Result]:
+def revert(draft: Draft, record: Record, *, is_latest: bool) -> list[Result]:
     """Put a batch's files back as they were, if they are as it left them."""
     results = []
     for place, before, after in map(msgspec.structs.astuple, record.files):
         if is_overview(place.ref) and {_version(before), after} == {None, version_of(blank_overview(place.ref))}:
-            continue  # blank overviews come and go with the entries beside them
+            # A blank overview comes and goes with the entries beside it, which a later batch may have added to.
+            if is_latest and _version(draft.read(place)) == after:
+                draft.write(place, before)
+            continue
         if _version(draft.read(place)) != after:
             raise ClewError(f"{place.ref} has changed since batch {record.id}; undo later batches first, or edit it")
         draft.write(place, before)

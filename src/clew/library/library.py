@@ -133,7 +133,7 @@ class Library:
         """An undoing is a batch like any other, so it can be undone in turn."""
         with self.drafting(author) as draft:
             record = self.journal.to_undo(id)
-            results = revert(draft, record)
+            results = revert(draft, record, is_latest=id is None)
             return Batch(results, self.journal.commit(draft, [f"undo batch {record.id}"], results, record.id))
 
     def discard_cache(self) -> None:

@@ -68,6 +68,10 @@ def slug(words: str) -> str:
     return f"{name}-note" if RESERVED_ON_WINDOWS.match(name) else name or "note"
 
 
+def plain_ref(ref: str) -> str:
+    return "/".join(map(slug, ref[:-3].split("/"))) + ".md"
+
+
 def numbered(ref: str) -> Iterator[str]:
     """The ref, and then those to try if it is taken."""
     yield ref

@@ -1,0 +1,58 @@
+import json
+import re
+
+import pytest
+from notes import op, write
+
+
+def test_schemas_are_plain_function_tools(memory):
+    schemas = {tool["function"]["name"]: tool["function"] for tool in memory.tools().schemas}
+    assert schemas.keys() == {f"memory_{name}" for name in ("search", "read", "browse", "remember", "curate")}
+    assert not re.search(r"\$ref|\$defs|anyOf", json.dumps(schemas))
+    operation = schemas["memory_curate"]["parameters"]["properties"]["operations"]["items"]
+    assert operation["required"] == ["op", "path", "reason"] and "upsert" in operation["properties"]["op"]["enum"]
+
+
+def test_an_agent_writes_finds_and_reads_under_its_own_name(memory):
+    tools = memory.tools("scout")
+    added = tools.dispatch(
+        "memory_curate", json.dumps({"operations": [op("add", "a/b/web.md", text="Web uses port 80.")]})
+    )
+    assert added == "added a/b/web.md"
+    assert tools.dispatch("memory_remember", {"text": "Web uses port 81."}).startswith("updated a/b/web.md: superseded")
+    assert tools.dispatch("memory_search", {"query": "web port"}).startswith("[a/b/web.md] entry")
+    assert tools.dispatch("memory_browse", "") == "a/ (1)"
+    read = tools.dispatch("memory_read", {"ref": "a/b/web"})
+    assert "> Web uses port 81." in read and "by scout" in read and "port 80" in read
+
+
+def test_a_step_is_read_by_its_ref(memory):
+    memory.add_run([{"role": "user", "content": "Use tabs."}], id="monday")
+    assert memory.tools().dispatch("memory_read", {"ref": "monday:1"}).endswith("> Use tabs.")
+
+
+def test_what_a_result_leaves_out_is_counted_and_reachable(memory, home):
+    for number in range(45):
+        write(home, f"a/b/{number:02}.md", "Filler words. " * 500 + "The end.")
+    tools = memory.tools()
+    assert tools.dispatch("memory_browse", {"path": "a/b"}).endswith("5 more: browse again with offset 40.")
+    assert "a/b/44.md" in tools.dispatch("memory_browse", {"path": "a/b", "offset": 40})
+    offset = re.search(r"offset (\d+)", tools.dispatch("memory_read", {"ref": "a/b/00.md"}))[1]
+    assert "The end." in tools.dispatch("memory_read", {"ref": "a/b/00.md", "offset": offset})
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("memory_erase", "{}"),
+        ("memory_read", "{not json"),
+        ("memory_read", "[]"),
+        ("memory_read", {"ref": "../clew.toml"}),
+        ("memory_read", {"ref": "nobody:4"}),
+        ("memory_search", {"query": ""}),
+        ("memory_curate", {"operations": []}),
+        ("memory_remember", '{"text": "\\ud800"}'),
+    ],
+)
+def test_a_bad_call_gets_an_error_to_read_and_raises_nothing(memory, name, arguments):
+    assert memory.tools().dispatch(name, arguments).startswith("Error: ")

@@ -1,0 +1,64 @@
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clew.library.document import decode
+from clew.library.entry import read_entry
+
+NOTE = "---\ntitle: Café\n# why\ntags: [a,   b]\ncreated: 2025-03-01\n---\nThe café opens at 9.\n\nIt shuts at 5.\n"
+scraps = st.lists(
+    st.sampled_from([*"\n\n\r :-[]{}'\"#&*!|>é\t", "---\n", "title", "sources", "relations", "\n- ", ": "])
+)
+
+
+def read(data):
+    return read_entry("a/b/c.md", data, private=False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_reads_the_same_however_it_was_saved_and_is_saved_the_same_way(encoding, newline):
+    data = NOTE.replace("\n", newline).encode(encoding)
+    entry, clean = read(data), read(NOTE.encode())
+    assert (entry.title, entry.text, entry.tags, entry.created) == (clean.title, clean.text, clean.tags, clean.created)
+    edited = NOTE.replace("Café", "Thé").replace("\n", newline).encode(encoding)
+    assert decode(data).with_fields({"title": "Thé"}).encode() == edited
+
+
+@pytest.mark.parametrize("day", ["2025-03-01", "2025/03/01", "1 March 2025", "March 1, 2025", "2025-03-01T01:00+01:00"])
+def test_dates_are_read_in_common_spellings(day):
+    assert read(f"---\ncreated: {day}\n---\nx".encode()).created == "2025-03-01T00:00:00Z"
+
+
+def test_front_matter_that_is_not_yaml_is_read_by_key_and_flagged():
+    entry = read(b"---\nname: Commits\ndescription: asked on 2026-05-14: do NOT sign\ntags: [git]\n---\nNever sign.")
+    assert (entry.title, entry.summary, entry.tags) == ("Commits", "asked on 2026-05-14: do NOT sign", ("git",))
+    assert "description" in entry.problem
+
+
+def test_text_between_two_rules_is_not_front_matter():
+    assert "Only prose" in read(b"---\nOnly prose\n---\nmore").text
+
+
+def test_front_matter_that_nests_without_end_is_flagged():
+    assert read(b"---\ntags: " + b"[" * 200_000 + b"\n---\ntext").problem
+
+
+@given(st.binary() | scraps.map(lambda parts: ("---\n" + "".join(parts) + "\n---\nx").encode()))
+def test_any_bytes_make_an_entry(data):
+    assert read(data).title
+
+
+@given(scraps.map("".join), st.text(min_size=1))
+def test_setting_a_field_keeps_the_body_and_reads_back(body, value):
+    document = decode(f"{NOTE}{body}".encode())
+    edited = decode(document.with_fields({"summary": value}).encode())
+    assert edited.body == document.body or "\r" in body
+    assert edited.fields() == (document.fields()[0] | {"summary": value}, "")
+    assert edited.with_fields({"summary": None}).fields() == document.fields()
+
+
+def test_what_clew_writes_is_yaml_to_other_tools():
+    text = decode(b"text").with_fields({"title": "no: really", "tags": ["yes", "1"]}).text
+    assert yaml.safe_load(text.split("---")[1]) == {"title": "no: really", "tags": ["yes", "1"]}

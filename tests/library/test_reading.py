@@ -1,0 +1,82 @@
+import json
+import os
+import shutil
+
+import pytest
+from notes import files, op, write
+
+from clew import ClewError, Memory
+from clew.library import scanning, watch
+
+
+@pytest.fixture(autouse=True, params=["looking", "watching"])
+def way(request, monkeypatch):
+    monkeypatch.setattr(watch, "WORTHWHILE", 0 if request.param == "watching" else 10**9)
+
+
+def test_a_persons_changes_are_seen_at_the_next_read(memory, home):
+    path = write(home, "a/b/one.md", "Web is on 80.")
+    assert memory.entry("a/b/one").text == "Web is on 80."
+    was = path.stat()
+    path.write_text("Web is on 81.")
+    os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
+    assert memory.entry("a/b/one").text == "Web is on 81."
+    path.rename(path.with_name("two.md"))
+    write(home, "loose note.md", "Anywhere will do.")
+    assert (memory.entry("a/b/two").text, memory.entry("loose note").title) == ("Web is on 81.", "Loose note")
+    (home / "library/a").rename(home / "library/c")
+    assert memory.entry("c/b/two").ref == "c/b/two.md"
+    shutil.rmtree(home / "library")
+    write(home, "d/e/three.md", "A new checkout.")
+    assert memory.entry("d/e/three")
+    with pytest.raises(ClewError, match="no entry"):
+        memory.entry("c/b/two")
+
+
+def test_one_edited_file_is_the_only_one_parsed(memory, home, monkeypatch):
+    paths = [write(home, f"a/b/{number}.md", f"Note {number}.") for number in range(5)]
+    memory.entry("a/b/0")
+    parsed, real = [], scanning.read_entry
+    monkeypatch.setattr(
+        scanning, "read_entry", lambda ref, *rest, **named: parsed.append(ref) or real(ref, *rest, **named)
+    )
+    paths[3].write_text("Edited.")
+    memory.entry("a/b/0")
+    assert parsed == ["a/b/3.md"]
+
+
+def test_reading_changes_no_entry_and_a_missing_store_is_not_made(memory, home, clew):
+    assert "is empty" in clew("tree")[1] and "Nothing waits" in clew("review")[1]
+    assert not home.exists()
+    write(home, "a/b/broken.md", "---\nwhy: because: so\n---\nThe walrus sleeps at noon.")
+    before = files(home)
+    assert memory.recall("walrus")[0].ref == memory.entry("a/b/broken").ref
+    assert "To mend in a/b/broken.md" in clew("tree")[1]
+    assert files(home) == before
+
+
+@pytest.mark.parametrize("damage", ["deleted", "corrupt"])
+def test_a_damaged_cache_is_made_again(home, damage):
+    with Memory(home) as memory:
+        memory.apply([op("add", "a/b/c.md", text="It is so.")])
+        memory.entry("a/b/c")
+    for file in (home / "cache").rglob("entries.sqlite"):
+        file.unlink() if damage == "deleted" else file.write_bytes(b"rubbish" * 999)
+    with Memory(home) as memory:
+        assert memory.entry("a/b/c").text == "It is so."
+
+
+def test_the_tree_shows_levels_with_overviews_and_counts(memory, home, clew):
+    memory.apply([op("add", "infra/db/ports.md", title="Ports", text="Web is on 80.")])
+    memory.apply([op("add", "infra/db/old/x.md", text="It was \x1b[2J so.")], private=True)
+    memory.apply([op("upsert", "infra/README.md", text="Machines and networks.")])
+    assert clew("tree")[1].splitlines() == [
+        "library/ (2)",
+        "└─ infra/ (2)  Machines and networks.",
+        "   └─ db/ (2)",
+        "      ├─ old/ (1)",
+        "      │  └─ x.md [private]  It was \\x1b[2J so.",
+        "      └─ ports.md  Ports: Web is on 80.",
+    ]
+    assert clew("tree", "--depth", 1)[1].count("\n") == 2
+    assert json.loads(clew("tree", "infra/db", "--json")[1])["entries"][0]["ref"] == "infra/db/ports.md"
