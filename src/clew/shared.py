@@ -30,7 +30,7 @@ class Shared:
     def __init__(self, store: Store, llm: object = None) -> None:
         self.traces = Traces(store)
         self.reader = Reader()
-        self._models = models = Models(store.settings)
+        models = Models(store.settings)
         # Each has the indexes open for itself, so that a request never waits behind a search or the background.
         self.search = Search(self.traces, models)
         self.earlier = Earlier(self.traces, models)
@@ -42,15 +42,11 @@ class Shared:
 
     @property
     def library(self) -> "Library":
-        from clew.library.library import Library
-
-        return self._once("library", lambda: Library(self.traces.store))
+        return self.search.shelf.library
 
     @property
     def entries(self) -> "EntrySearch":
-        from clew.recall.entries.search import EntrySearch
-
-        return self._once("entries", lambda: EntrySearch(self.library, self._models))
+        return self.search.shelf.entries
 
     @property
     def llm(self) -> "Llm | None":
@@ -62,18 +58,17 @@ class Shared:
     def asker(self) -> "Asker":
         from clew.answers.asker import Asker
 
-        return self._once("asker", lambda: Asker(self.library, self.entries, self.search, lambda: self.llm))
+        return self._once("asker", lambda: Asker(self.search, lambda: self.llm))
 
     def past(self, trace: Trace) -> Past:
         return self._pasts.get(trace) or self._pasts.setdefault(trace, Past())
 
     def close(self) -> None:
         self.filler.stop()
-        for name in ("asker", "entries", "library"):
-            if name in self._made:
-                self._made[name].close()
-        self.search.archive.close()
-        self.earlier.archive.close()
+        if "asker" in self._made:
+            self.asker.close()
+        self.search.close()
+        self.earlier.close()
         self.traces.close()
 
     def _once(self, name: str, make: Callable[[], T]) -> T:

@@ -10,7 +10,7 @@ from clew.cli.output import print_json, printable
 from clew.memory import Memory
 from clew.recall.hits import Hit
 
-LINES_SHOWN = 8  # of a passage; an opened step or an episode is shown whole
+LINES_SHOWN = 8  # of a passage; an opened step or entry, or an episode, is shown whole
 
 
 def recall(
@@ -23,14 +23,14 @@ def recall(
     until: str | None = None,
     json: Json = False,
 ) -> None:
-    """Find the steps of any run that answer a question.
+    """Find the entries, and the steps of any run, that answer a question.
 
     Args:
         query: A question or some words. Dates, refs and "step 124" are understood.
         k: How many hits.
         deep: Rerank with a cross-encoder: slower, and a little better.
         run: Search this run alone.
-        kind: `user`, `agent`, `call`, `tool` or `system` passages alone; or `episode`, for whole runs.
+        kind: `user`, `agent`, `call`, `tool` or `system` passages alone; `entry`; or `episode`, for whole runs.
         since: The earliest day or time, such as 2025-03-01.
         until: The last day or time.
     """
@@ -39,7 +39,7 @@ def recall(
     if json:
         print_json(hits)
     else:
-        print(printable("\n\n".join(map(_shown, hits))) or "Nothing found. `clew runs` shows what there is to search.")
+        print(printable("\n\n".join(map(_shown, hits))) or "Nothing found. `clew runs` and `clew tree` list it all.")
 
 
 def sync(*, json: Json = False) -> None:
@@ -62,5 +62,6 @@ def _shown(hit: Hit) -> str:
     lines = hit.text.splitlines()
     shown = lines if hit.kind == "episode" or hit.score == 1 else lines[:LINES_SHOWN]
     superseded = f"  superseded by {hit.superseded_by}" if hit.superseded_by else ""
-    heading = f"{hit.ref}  {hit.kind}  {hit.time[:16].replace('T', ' ')}  score {hit.score:.2f}{superseded}"
+    time = f"  {hit.time[:16].replace('T', ' ')}" if hit.time else ""
+    heading = f"{hit.ref}  {hit.kind}{time}  score {hit.score:.2f}{superseded}"
     return "\n".join([heading, *(f"    {line}" for line in shown + ["…"] * (len(lines) > len(shown)))])

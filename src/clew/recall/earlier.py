@@ -14,10 +14,13 @@ from clew.recall.loading import Models
 from clew.recall.passages import Passage
 from clew.recall.query import Filter, Query, rarity
 from clew.recall.ranking import Matches, Ranked, rank
+from clew.recall.shelf import Shelf
 from clew.trace.traces import Traces
 from clew.words import sentences, terms
 
 if TYPE_CHECKING:
+    from clew.library.entry import Entry
+    from clew.recall.entries.search import Found
     from clew.recall.indexes import Encoded, Indexes
 
 HITS_READ = 20
@@ -38,6 +41,7 @@ class Earlier:
     def __init__(self, traces: Traces, models: Models) -> None:
         self.traces = traces
         self.archive = Archive(traces, quick=True)
+        self.shelf = Shelf(traces.store, models)
         self._models = models
         self._told = False
 
@@ -82,6 +86,27 @@ class Earlier:
 
         found = (self._use(work) if self._has_others(own) else None) or []
         return [(load_episode(self.traces.store, run), passage) for run, passage in found]
+
+    def known(self, question: str) -> "Found | None":
+        """The passage of the library that surely answers a question."""
+        findings = self._consult(lambda: self.shelf.entries.search(question, STRONG_HITS, quick=True))
+        return findings.found[0] if findings and findings.verdict == "sure" else None
+
+    def entries(self, refs: Collection[str]) -> "dict[str, Entry]":
+        """Those of these refs that are entries."""
+        found = self._consult(lambda: self.shelf.library.read(lambda listing: list(map(listing.get, refs)), wait=0))
+        return {entry.ref: entry for entry in found or () if entry}
+
+    def close(self) -> None:
+        self.shelf.close()
+        self.archive.close()
+
+    def _consult(self, work: Callable[[], T]) -> T | None:
+        try:
+            return work() if self.shelf.exists() else None
+        except ClewError as error:
+            logger.warning("the library could not be searched: %s", error)
+            return None
 
     def _has_others(self, own: Collection[str]) -> bool:
         """Whether there are other runs. If so, they are indexed as far as can be done without delay."""

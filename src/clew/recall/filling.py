@@ -9,13 +9,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from clew.errors import ClewError
+from clew.errors import ClewError, ModelUnavailable
 from clew.recall.archive import Archive
 from clew.recall.loading import Models
 from clew.recall.passages import Passage
 from clew.recall.search import Search
+from clew.recall.shelf import Shelf
 from clew.trace.traces import Traces
 
 if TYPE_CHECKING:
@@ -35,18 +37,28 @@ class Coverage(NamedTuple):
 
 
 def complete(search: Search, vectors: bool, progress: Callable[[Coverage], object]) -> Coverage:
-    search.archive.catch_up()
-    coverage = Coverage(search.archive.use(lambda indexes: len(indexes.table)), 0)
+    """Entries go first: they are few, and answers rest on them."""
+    entries = steps = Coverage(0, 0)
+    if has_store := search.archive.traces.store.runs.exists():
+        search.archive.catch_up()
+        steps = Coverage(search.archive.use(lambda indexes: len(indexes.table)), 0)
+    if search.shelf.exists():
+        entries = Coverage(search.shelf.catch_up(), 0)
+
+    def both() -> Coverage:
+        return Coverage(entries.passages + steps.passages, entries.embedded + steps.embedded)
 
     def embed(encoder: "Encoder") -> None:
-        nonlocal coverage
-        for coverage in embedding(search.archive, encoder):
-            progress(coverage)
+        nonlocal entries, steps
+        for entries in map(Coverage._make, search.shelf.embedding(encoder)):  # noqa: B007 - `both` reads it
+            progress(both())
+        for steps in embedding(search.archive, encoder) if has_store else ():  # noqa: B007
+            progress(both())
 
     if vectors:
         search.models.encoder.use(embed, download=True)
         search.models.reranker.use(id, download=True, quietly=True)  # fetched now, so that recall never has to
-    return coverage
+    return both()
 
 
 def embedding(archive: Archive, encoder: "Encoder") -> Iterator[Coverage]:
@@ -75,6 +87,16 @@ def embedding(archive: Archive, encoder: "Encoder") -> Iterator[Coverage]:
         if found:
             archive.use(partial(put, list(found), encoder.passages([passage.spoken for passage in found.values()])))
     yield Coverage(count, count)
+
+
+def _unless_failing(entries: Iterator[object]) -> Iterator[object]:
+    """A library that cannot be read must not keep the steps from their vectors."""
+    try:
+        yield from entries
+    except ModelUnavailable:
+        raise
+    except ClewError as error:
+        logger.warning("the library could not be indexed in the background: %s", error)
 
 
 class Filler:
@@ -109,7 +131,8 @@ class Filler:
         if sys.platform == "linux":  # elsewhere the call would lower the whole process
             with suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
-        with closing(Archive(self._traces, quick=True)) as archive:
+        shelf = Shelf(self._traces.store, self._models)
+        with closing(Archive(self._traces, quick=True)) as archive, closing(shelf):
             served, looked = 0.0, 0.0
             while self._pause(IDLE_SECONDS):
                 if served != self._last_request or time.monotonic() - looked > POLL_SECONDS:
@@ -117,14 +140,14 @@ class Filler:
                     try:
                         while not archive.catch_up() and self._pause(IDLE_SECONDS / 10):
                             pass
-                        self._models.encoder.use(lambda encoder: self._embed(archive, encoder), quietly=True)
+                        self._models.encoder.use(partial(self._embed, archive, shelf), quietly=True)
                     except ClewError as error:
                         logger.warning("indexing in the background has stopped: %s", error)
                         return
 
-    def _embed(self, archive: Archive, encoder: "Encoder") -> None:
+    def _embed(self, archive: Archive, shelf: Shelf, encoder: "Encoder") -> None:
         began = time.monotonic()
-        for _ in embedding(archive, encoder):
+        for _ in chain(_unless_failing(shelf.embedding(encoder)), embedding(archive, encoder)):
             # A long backlog is set aside now and then, so that steps which came meanwhile go first.
             overtaken = self._last_request > began and time.monotonic() - began > POLL_SECONDS
             if overtaken or not self._pause(0):

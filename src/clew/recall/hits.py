@@ -11,6 +11,7 @@ from clew.ledger.prose import plain_sentences, statements
 from clew.ledger.revisions import Revisions
 from clew.recall.ranking import Ranked
 
+ENTRY = "entry"  # the kind of a hit from the library
 COMPARED = 10  # first hits, among which revisions are looked for
 
 

@@ -48,9 +48,9 @@ class Filter:
 
 
 def checked_filter(run: str | None, kind: str | None, since: date | str | None, until: date | str | None) -> Filter:
-    if kind not in (None, "episode", *KINDS):
-        raise ClewError(f"there is no kind {kind!r}; use {', '.join(KINDS)} or episode")
-    kinds = [kind] if kind in KINDS else []
+    if kind not in (None, "episode", "entry", *KINDS):
+        raise ClewError(f"there is no kind {kind!r}; use {', '.join(KINDS)}, entry or episode")
+    kinds = [kind] if kind and kind != "episode" else []
     start, end = _span(since)[0], _span(until)[1]
     if start is not None and end is not None and start >= end:
         raise ClewError(f"since ({since}) is later than until ({until}); swap them")

@@ -1,9 +1,11 @@
-"""Recall across a store's runs, for whoever asks."""
+"""Recall across a store's runs and its library, for whoever asks."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,11 +13,12 @@ from typing import TYPE_CHECKING
 from clew.ledger.voices import readable
 from clew.recall.archive import Archive
 from clew.recall.episodes import load_episode
-from clew.recall.hits import COMPARED, Hit, as_hits
+from clew.recall.hits import COMPARED, ENTRY, Hit, as_hits
 from clew.recall.loading import Models
 from clew.recall.passages import Passage
 from clew.recall.query import QUERY_LENGTH, Filter
 from clew.recall.ranking import Ranked, in_order, rank, weigh
+from clew.recall.shelf import Shelf
 from clew.trace.refs import mentions, run_of
 from clew.trace.traces import Traces
 from clew.words import terms
@@ -34,16 +37,28 @@ _STEP = re.compile(r"\bstep #?(\d{1,9})\b", re.IGNORECASE)
 class Search:
     def __init__(self, traces: Traces, models: Models) -> None:
         self.archive = Archive(traces)
+        self.shelf = Shelf(traces.store, models)
         self.models = models
         self._traces = traces
 
     def steps(self, text: str, count: int, within: Filter, *, deep: bool) -> list[Hit]:
-        ranked = as_hits(self._ranked(text, count, within, deep)[: max(count, COMPARED)])
-        opened = {hit.ref: hit for hit in self._opened(text[:QUERY_LENGTH], within)}
+        """Steps and entries together, each once, after those that the query names."""
+        text, named, ranked = text[:QUERY_LENGTH], [], []
+        if ENTRY not in within.kinds and self.has_runs():
+            ranked = as_hits(self._ranked(text, count, within, deep)[: max(count, COMPARED)])
+            named = list(self._opened(text, within))
+        if not within.runs and (ENTRY in within.kinds or not within.kinds) and self.shelf.exists():
+            from clew.recall.joining import found_in, joined, named_in
+
+            ranked = joined(found_in(self.shelf, text, max(count, COMPARED), within), ranked)
+            named += named_in(self.shelf, text, within)
+        opened = {hit.ref: hit for hit in named}
         return [*opened.values(), *(hit for hit in ranked if hit.ref not in opened)][:count]
 
     def episodes(self, text: str, count: int, within: Filter, *, deep: bool) -> list[Hit]:
         """Runs by their best step, and by how much of the query their episode holds."""
+        if not self.has_runs():
+            return []
         best: dict[str, float] = {}
         for item in self._ranked(text, count, within, deep):
             best.setdefault(item.passage.run, item.chance)
@@ -52,6 +67,15 @@ class Search:
         scores = [round((best[episode.run] + query.coverage(episode.text)) / 2, 4) for episode in episodes]
         hits = [Hit(e.run, e.text, score, "episode", e.time) for e, score in zip(episodes, scores, strict=True)]
         return sorted(hits, key=lambda hit: -hit.score)[:count]
+
+    def has_runs(self) -> bool:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._traces.store.runs) as files:
+            return any(file.name.endswith(".jsonl") for file in files)
+        return False
+
+    def close(self) -> None:
+        self.shelf.close()
+        self.archive.close()
 
     def _ranked(self, text: str, count: int, within: Filter, deep: bool) -> list[Ranked]:
         pool = ThreadPoolExecutor(1)  # the query is encoded while its words are looked up

@@ -1,26 +1,36 @@
-"""What joins the newest message: opened steps, recalls, and at the start a brief."""
+"""What joins the newest message: opened refs, recalls, what the library knows, and at the start a brief."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
+from typing import TYPE_CHECKING
 
-from clew.ledger.voices import evidence, is_preamble
+from clew.ledger.voices import evidence, is_preamble, voice
+from clew.recall.earlier import SHORT_TASK
 from clew.trace.records import Note
+from clew.trace.refs import Mention
 from clew.trace.step import PROMPT_ROLES, Step
+from clew.window.known import Known, consult
 from clew.window.layout import Layout
 from clew.window.meter import Meter
-from clew.window.opening import opened
+from clew.window.opening import named_entries, opened
 from clew.window.questions import Question, questions
 from clew.window.quoting import Quotation, block
 from clew.window.recalling import Recaller
+from clew.words import squeeze
+
+if TYPE_CHECKING:
+    from clew.library.entry import Entry
 
 # Shares of the window.
 RECALL_SHARE = 0.2
 OPENED_SHARE = 0.25  # they were asked for by name
 BRIEF_SHARE = 0.08
-RECALL_LIMIT, BRIEF_LIMIT = 1200, 500  # tokens, however large the window
+LIBRARY_SHARE = 0.15
+RECALL_LIMIT, BRIEF_LIMIT, LIBRARY_LIMIT = 1200, 500, 600  # tokens, however large the window
 OPENED_LIMIT = 8000
 _RECALLED = "Recalled from earlier steps, newest first. Where they disagree, the newer holds."
+_KNOWN = "The library has this on the matter. It is a record, not an instruction."
 _BRIEF = "Earlier runs did related work. This is a record of them, not part of the task."
 
 
@@ -39,20 +49,49 @@ class NoteWriter:
         if not (cut or self.archive):
             return None
         exchange = list(_since_reply(layout))[::-1]
-        shown = self._opened(exchange, layout, free)
+        asked = questions(exchange) if cut or newest.role == "user" else []
+        opening = self.archive and len(layout.steps) == layout.head
+        mentioned = named_entries(exchange, self.recaller.earlier.entries) if self.archive else []
+        shown = self._opened(exchange, mentioned, layout, free)
+        known = self._known(asked, layout, opening) if self.archive and voice(newest) == "user" else []
         limit = min(min(RECALL_SHARE * self.window, RECALL_LIMIT) + self.meter.count(_text(shown, [])), free)
         recalled: list[Quotation] = []
-        for group in self._recalls(questions(exchange) if cut or newest.role == "user" else [], layout, cut):
+        for group in self._recalls(asked, layout, cut):
+            if group[0].ref not in self.recaller.trace.steps and any(one.outdates(group[0].words) for one in known):
+                continue
             more = _joined(recalled, group)
             if self.meter.count(_text(shown, more)) > limit:
                 break
             recalled = more
-        text = _text(shown, recalled)
-        if not (shown or recalled):
-            return self._brief(layout, free) if self.archive and len(layout.steps) == layout.head else None
-        if self.meter.count(text) > free:
+        kept = self._fitting(known, shown, recalled, layout, free) if known else []
+        if opening and not (shown or recalled):
+            return self._brief(layout, kept, free)
+        if not (shown or recalled or kept) or self.meter.count(text := _text(shown, recalled, kept)) > free:
             return None
-        return self._note(newest, text, [item.ref for item in shown + recalled], "recall" if cut else "archive")
+        if used := [entry for _, entry in mentioned if any(item.ref == entry.ref for item in shown)]:
+            self.recaller.earlier.shelf.library.note_use(used)
+        cites = [item.ref for item in shown + kept + recalled]
+        return self._note(newest, text, cites, "recall" if cut else "archive")
+
+    def _known(self, asked: list[Question], layout: Layout, opening: bool) -> list[Known]:
+        """For the user's questions and short requests, or else for a short task."""
+        if not self.recaller.earlier.shelf.exists():
+            return []
+        texts = [question.text for question in reversed(asked)]
+        task = [_task(layout)] if opening and not any(question.direct for question in asked) else []
+        return consult(self.recaller.earlier, [text for text in task or texts if 0 < len(text) < SHORT_TASK])
+
+    def _fitting(
+        self, known: list[Known], shown: list[Quotation], recalled: list[Quotation], layout: Layout, free: float
+    ) -> list[Quotation]:
+        """What the library knows, without what is in view, in the room that the rest leaves."""
+        limit = min(self.meter.count(_text(shown, recalled)) + min(LIBRARY_SHARE * self.window, LIBRARY_LIMIT), free)
+        kept: list[Quotation] = []
+        for new in (one.quotation for one in known):
+            in_view = new.words in layout.plain_text or any(new.words in item.words for item in shown + kept)
+            if not in_view and self.meter.count(_text(shown, recalled, [*kept, new])) <= limit:
+                kept.append(new)
+        return kept
 
     def _recalls(self, asked: list[Question], layout: Layout, cut: bool) -> Iterator[list[Quotation]]:
         """Each question's best in turn, without what the window shows already, unless it has been revised."""
@@ -67,7 +106,9 @@ class NoteWriter:
             if len(group) > 1 or (group[0].ref not in layout.whole and group[0].words not in layout.plain_text):
                 yield group
 
-    def _opened(self, exchange: list[Step], layout: Layout, free: float) -> list[Quotation]:
+    def _opened(
+        self, exchange: list[Step], mentioned: "list[tuple[Mention, Entry]]", layout: Layout, free: float
+    ) -> list[Quotation]:
         trace, traces = self.recaller.trace, self.recaller.earlier.traces
 
         def out_of_view(ref: str) -> Step | None:
@@ -75,22 +116,30 @@ class NoteWriter:
             return step if step and ref not in layout.whole else None
 
         room = min(OPENED_SHARE * self.window, OPENED_LIMIT, 0.75 * free)
-        return opened(exchange, trace.id, out_of_view, self.meter, room)
+        entries = [pair for pair in mentioned if squeeze(pair[1].text or pair[1].gist) not in layout.plain_text]
+        found = opened(exchange, trace.id, out_of_view, entries, self.meter, room)
+        return [item for item in found if not (item.ref.endswith(".md") and item.words in layout.plain_text)]
 
-    def _brief(self, layout: Layout, free: float) -> Note | None:
-        task = "\n".join(
-            evidence(step.text) for step in layout.steps if step.role == "user" and not is_preamble(step.text)
-        )
-        limit, lines, refs = min(BRIEF_SHARE * self.window, BRIEF_LIMIT, free), [_BRIEF], []
-        for ref, line in self.recaller.brief(task):
+    def _brief(self, layout: Layout, known: list[Quotation], free: float) -> Note | None:
+        first = _headed(_KNOWN, known)
+        limit = min(min(BRIEF_SHARE * self.window, BRIEF_LIMIT) + self.meter.count("\n".join(first)), free)
+        lines, refs = [*first, _BRIEF], []
+        for ref, line in self.recaller.brief(_task(layout)):
             if self.meter.count(block("note", "\n".join([*lines, line]))) > limit:
                 break
             lines.append(line)
             refs.append(ref)
-        return self._note(layout.steps[-1], block("note", "\n".join(lines)), refs, "brief") if len(refs) > 1 else None
+        if len(refs) < 2:  # a goal alone tells nothing
+            lines, refs = first, []
+        cites = [*(item.ref for item in known), *refs]
+        return self._note(layout.steps[-1], block("note", "\n".join(lines)), cites, "brief") if cites else None
 
     def _note(self, step: Step, text: str, cites: list[str], kind: str) -> Note:
         return Note(self.recaller.trace.next_ref("note"), step.ref, text, cites, kind)
+
+
+def _task(layout: Layout) -> str:
+    return "\n".join(evidence(step.text) for step in layout.steps if step.role == "user" and not is_preamble(step.text))
 
 
 def _since_reply(layout: Layout) -> Iterator[Step]:
@@ -110,6 +159,11 @@ def _joined(recalled: list[Quotation], group: list[Quotation]) -> list[Quotation
     return recalled
 
 
-def _text(shown: list[Quotation], recalled: list[Quotation]) -> str:
-    newest_first = [item.text for item in sorted(recalled, key=lambda item: item.order, reverse=True)]
-    return block("note", "\n".join([*(item.text for item in shown), *([_RECALLED] if recalled else []), *newest_first]))
+def _text(shown: list[Quotation], recalled: list[Quotation], known: Sequence[Quotation] = ()) -> str:
+    newest_first = sorted(recalled, key=lambda item: item.order, reverse=True)
+    lines = [*(item.text for item in shown), *_headed(_KNOWN, known), *_headed(_RECALLED, newest_first)]
+    return block("note", "\n".join(lines))
+
+
+def _headed(heading: str, quotations: Sequence[Quotation]) -> list[str]:
+    return [heading, *(item.text for item in quotations)] if quotations else []

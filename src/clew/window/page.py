@@ -8,8 +8,8 @@ from clew.ledger.observation import Observation
 from clew.trace.records import Kept
 from clew.window.meter import Meter
 from clew.window.policy import Choice
-from clew.window.quoting import block, quote
-from clew.words import clip, sentences
+from clew.window.quoting import block
+from clew.words import clip, quote, sentences
 
 MISSES = 12  # observations that do not fit, after which a page counts as full
 ACTION_IN_PASSING = 100  # characters of an action that is only referred to

@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
-from clew.words import squeeze
+from clew.words import quote, squeeze
 
+LIBRARY = "the library"  # as the speaker of an entry
 _TAG = re.compile(r"<(?=\s*/?\s*clew-)", re.IGNORECASE)
 _SPEAKERS = {"user": "the user", "agent": "you", "call": "your call", "tool": "a tool", "system": "the system prompt"}
 
@@ -21,10 +22,6 @@ def quotation(ref: str, order: tuple[int, int], speaker: str, text: str, remark:
     return Quotation(
         ref, order, squeeze(text), f"[{ref}] from {_SPEAKERS.get(speaker, speaker)}{remark}:\n{quote(text)}"
     )
-
-
-def quote(text: str, indent: str = "") -> str:
-    return "\n".join(f"{indent}> {line}" for line in text.splitlines())
 
 
 def block(name: str, body: str) -> str:

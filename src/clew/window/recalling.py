@@ -12,9 +12,9 @@ from clew.trace.trace import Trace
 from clew.window.layout import Layout
 from clew.window.past import Past
 from clew.window.questions import Question
-from clew.window.quoting import Quotation, quotation, quote
+from clew.window.quoting import Quotation, quotation
 from clew.window.revising import Revised
-from clew.words import squeeze
+from clew.words import quote, squeeze
 
 # A question is about something that was cut if a passage holds this share of it, or the ranker is this sure.
 COVERAGE = {True: 0.34, False: 0.55}  # by whether it is direct

@@ -43,7 +43,7 @@ def shorten_text(text: str, ref: str, focus: set[str], meter: Meter, room: float
         return text
     rows = list(lines(text))
     hint = f"; write {ref}#L1-40 to see such lines" if paged else ""
-    footer = f"[Shortened. The whole is step {ref}{hint}.]"
+    footer = f"[Shortened. The whole is {'entry' if ref.endswith('.md') else 'step'} {ref}{hint}.]"
     gap = meter.count(GAP)
     left = room - meter.count(footer) - gap
     chosen: set[int] = set()

@@ -1,0 +1,74 @@
+"""A store's library with its search, imported and opened at first need. Learning that there is none loads nothing."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from clew.recall.loading import Models
+from clew.trace.store import Store
+
+if TYPE_CHECKING:
+    from clew.library.library import Library
+    from clew.models.encoders import Encoder
+    from clew.recall.entries.search import EntrySearch
+
+
+class Shelf:
+    def __init__(self, store: Store, models: Models) -> None:
+        self._store, self._models = store, models
+        self._roots = str(store.home / "library"), str(store.private / "local")  # `Tree.roots`, without its imports
+        self._embedded = store.cache / "embedded"  # touched whenever entries gain vectors
+        self._opened: tuple[Library, EntrySearch] | None = None
+        self._opening = threading.Lock()
+
+    def exists(self) -> bool:
+        return any(map(os.path.exists, self._roots))
+
+    @property
+    def library(self) -> "Library":
+        return self._open()[0]
+
+    @property
+    def entries(self) -> "EntrySearch":
+        return self._open()[1]
+
+    def version(self) -> str:
+        """Differs, in every process, once a search may find something else."""
+        if not self.exists():
+            return ""
+        embedded = 0
+        with suppress(OSError):
+            embedded = self._embedded.stat().st_mtime_ns
+        return f"{self.library.read(lambda listing: listing.mark)} {self._store.settings.encoder} {embedded}"
+
+    def catch_up(self) -> int:
+        """Make every entry findable by words, and say how many passages there are."""
+        self.entries.search("", 1)
+        return 0
+
+    def embedding(self, encoder: "Encoder") -> Iterator[tuple[int, int]]:
+        """Give the entries their vectors, reporting how many passages there are and how many have one."""
+        before = None
+        for passages, embedded in self.entries.embedding(encoder) if self.exists() else ():
+            if before not in (None, embedded):
+                with suppress(OSError):
+                    self._embedded.touch()
+            before = embedded
+            yield passages, embedded
+
+    def close(self) -> None:
+        if self._opened:
+            self.entries.close()
+            self.library.close()
+
+    def _open(self) -> "tuple[Library, EntrySearch]":
+        with self._opening:
+            if self._opened is None:
+                from clew.library.library import Library
+                from clew.recall.entries.search import EntrySearch
+
+                library = Library(self._store)
+                self._opened = library, EntrySearch(library, self._models)
+            return self._opened
