@@ -48,7 +48,7 @@ class Archive:
         with self._lock:
             try:
                 try:
-                    return work(self._opened())
+                    return self._on_current(work)
                 except (sqlite3.OperationalError, sqlite3.ProgrammingError):
                     raise  # the surroundings are at fault, and not the files
                 except (sqlite3.DatabaseError, Stale) as error:
@@ -65,6 +65,35 @@ class Archive:
         """Make every step findable by words, and say whether that is done."""
         return self.use(lambda indexes: self._catch_up(indexes, but_runs))
 
+    def purge(self) -> None:
+        """Leave no trace of what the traces no longer hold, and no episode. Words are found again once caught up."""
+        from clew.recall.renewing import clear_around
+
+        def work(_: "Indexes") -> None:
+            with self._writing():
+                table = self._renewed({}).table
+                clear_around(table.path, table.generation)
+
+        if self._folder.exists():
+            self.use(work)
+
+    def _on_current(self, work: "Callable[[Indexes], T]") -> T:
+        indexes = self._opened()
+        try:
+            return work(indexes)
+        except (ValueError, OSError):
+            if indexes.folder.exists():
+                raise
+            return work(self._opened())  # another process put a new generation in their place meanwhile
+
+    def _renewed(self, sizes: dict[str, int]) -> "Indexes":
+        """The indexes, without what the traces have lost. The caller holds the lock."""
+        from clew.recall.renewing import renew
+
+        if outdated := self._opened().outdated(sizes):
+            renew(self.traces.store, outdated, self._opened)
+        return self._opened()
+
     def _discard(self, folders: Iterable[Path], reason: Exception) -> None:
         logger.warning("rebuilding the search index from the traces: %s", reason)
         self.close()
@@ -76,13 +105,14 @@ class Archive:
         version = self.traces.catalogue.version()
         if version == self._current:
             return True
-        unread = indexes.unread(self.traces.catalogue.sizes(), but_runs)
+        sizes = self.traces.catalogue.sizes()
+        unread = indexes.unread(sizes, but_runs)
         indexes.words.reload()
         done = True
-        if unread or len(indexes.words) != len(indexes.table):
+        if unread or len(indexes.words) != len(indexes.table) or indexes.outdated(sizes):
             try:
                 with self._writing():
-                    done = indexes.take_in(unread, QUICK_BYTES if self._quick else math.inf)
+                    done = self._renewed(sizes).take_in(unread, QUICK_BYTES if self._quick else math.inf)
             except TimeoutError:
                 return False
         self._current = version if done and not but_runs else None

@@ -27,4 +27,6 @@ def load_episode(store: Store, run: str) -> Episode:
         with tempfile.NamedTemporaryFile(dir=cached.parent, delete=False) as draft:
             draft.write(msgspec.json.encode((trace.log.offset, episode)))
         os.replace(draft.name, cached)  # noqa: PTH105
+        if trace.deleted:  # something in it was forgotten meanwhile
+            cached.unlink()
     return episode

@@ -1,31 +1,35 @@
 """The store's table, word index and vectors together: keeping them up with the traces, and matching a query."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from clew.recall.passages import Passage, Place, Scored
+from clew.recall.passages import Passage, Place, Scored, passages
 from clew.recall.query import Filter, Query, read_query
 from clew.recall.ranking import SHORTLIST, TOLD_WITHIN, Matches
 from clew.recall.table import Table
 from clew.recall.vectors import Floats, Vectors
 from clew.recall.word_index import WordIndex
 from clew.trace.log import Log
+from clew.trace.step import Step
 from clew.trace.store import Store
 
 COPIES = 4  # of one text in a shortlist; a prompt that every run repeats would otherwise fill it
 ENOUGH = SHORTLIST // 4
 FETCHES = (SHORTLIST + 50, 12 * SHORTLIST)  # the second is for when copies and ties leave too few
+ROW_BYTES = 200  # of a trace for each row, at a low guess: what holds the word index to a budget
 Encoded = tuple[str, Floats]  # an encoder's name, and its vector for a query
 Rows = list[tuple[int, float]]
 
 
 class Stale(Exception):
-    """The indexes hold steps that the traces no longer do."""
+    """The indexes do not agree with one another."""
 
 
 class Indexes:
@@ -44,26 +48,29 @@ class Indexes:
 
     def unread(self, sizes: dict[str, int], but_runs: Collection[str]) -> list[str]:
         """The runs whose traces have grown beyond what is in the table."""
-        offsets = self.table.offsets()
-        for run, offset in offsets.items():
-            if offset > sizes.get(run, 0) and not _has(self._store.trace_file(run), offset):
-                raise Stale(f"the trace of {run} was deleted or shortened")
-        return [run for run, size in sizes.items() if size > offsets.get(run, 0) and run not in but_runs]
+        places = self.table.places()
+        return [run for run, size in sizes.items() if size > places.get(run, (0, 0))[0] and run not in but_runs]
+
+    def outdated(self, sizes: dict[str, int]) -> list[str]:
+        """The runs whose traces were deleted or written anew. One that was read to its given size is not looked at."""
+        places = ((run, place) for run, place in self.table.places().items() if place[0] != sizes.get(run, 0))
+        return [run for run, place in places if Log(self._store.trace_file(run), *place).lost]
 
     def take_in(self, runs: list[str], budget: float) -> bool:
         """Index about `budget` bytes of these runs, and say whether that was all."""
-        offsets = self.table.offsets()
+        places, rows = self.table.places(), None if budget == math.inf else int(budget / ROW_BYTES)
         for run in runs:
             if budget > 0:
-                log = Log(self._store.trace_file(run), start := offsets.get(run, 0))
-                self.table.take_in(run, log, start + budget)
+                start, edition = places.get(run, (0, 0))
+                log = Log(self._store.trace_file(run), start, edition)
+                self.table.add(run, read_passages(log, start + budget), log)
                 budget -= log.offset - start
         self.words.reload()
         if len(self.words) > len(self.table):
             raise Stale("the word index is ahead of its table")
         if len(self.words) < len(self.table):
-            self.words.add(self.table.since(len(self.words)))
-        return budget > 0
+            self.words.add(islice(self.table.since(len(self.words)), rows))
+        return budget > 0 and len(self.words) == len(self.table)
 
     def read(self, text: str) -> Query:
         return read_query(text, self.words.holders, len(self.words), self.table.speakers(), self.table.latest_time())
@@ -130,5 +137,11 @@ def _shortlist(search: Callable[[int], Rows], get: Callable[[Collection[int]], d
     return kept[:SHORTLIST]
 
 
-def _has(file: Path, length: int) -> bool:
-    return file.exists() and file.stat().st_size >= length
+def read_passages(log: Log, until: float = math.inf) -> list[Passage]:
+    """Those of the steps that the log has not yielded yet, stopping once it is past an offset."""
+    found: list[Passage] = []
+    for record in log.read():
+        found += passages(record) if isinstance(record, Step) and not record.forgotten else []
+        if log.offset >= until:
+            break
+    return found

@@ -3,16 +3,16 @@
 import json
 import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from itertools import filterfalse, groupby
 from pathlib import Path
 from typing import Any
 
 from clew.ledger.voices import is_preamble
-from clew.recall.passages import Passage, Place, passages
+from clew.recall.passages import Passage, Place
 from clew.recall.query import Filter
 from clew.trace.log import Log
-from clew.trace.step import Step
 
 _SCHEMA = """
     pragma journal_mode = wal;
@@ -20,6 +20,7 @@ _SCHEMA = """
     pragma cache_size = -32000;
     create table if not exists generation (name text);
     create table if not exists runs (id text primary key, read integer) without rowid;
+    create table if not exists editions (run text primary key, edition integer) without rowid;
     create table if not exists speakers (name text primary key) without rowid;
     create table if not exists passages (
         row integer primary key, run text, step integer, piece integer, kind text, speaker text, time integer, text text
@@ -34,6 +35,7 @@ class Table:
     """Rows count from 0 with no gaps, and are only ever appended. Writers hold the index's lock."""
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
         self._db.executescript(_SCHEMA)
         with self._db:
@@ -48,9 +50,10 @@ class Table:
     def __len__(self) -> int:
         return int(self._one("select coalesce(max(row) + 1, 0) from passages"))
 
-    def offsets(self) -> dict[str, int]:
-        """How much of each run's trace has been read."""
-        return dict(self._db.execute("select id, read from runs"))
+    def places(self) -> dict[str, tuple[int, int]]:
+        """How much of each run's trace has been read, and in which edition."""
+        query = "select id, read, coalesce(edition, 0) from runs left join editions on id = run"
+        return {run: (offset, edition) for run, offset, edition in self._db.execute(query)}
 
     def speakers(self) -> list[str]:
         return [name for (name,) in self._db.execute("select name from speakers")]
@@ -58,18 +61,31 @@ class Table:
     def latest_time(self) -> int:
         return int(self._one("select coalesce(max(time), 0) from passages"))
 
-    def take_in(self, run: str, log: Log, until: float) -> None:
-        """Add the steps that the log has not yielded yet, stopping once it is past an offset."""
-        new: list[Passage] = []
-        for record in log.read():
-            new += passages(record) if isinstance(record, Step) else []
-            if log.offset >= until:
-                break
+    def add(self, run: str, new: list[Passage], log: Log) -> None:
+        """Add a run's passages, with the place in its log that they reach."""
         rows = [(row, *passage) for row, passage in enumerate(new, len(self))]
         with self._db:
             self._db.executemany("insert into passages values (?, ?, ?, ?, ?, ?, ?, ?)", rows)
             self._db.executemany("insert or ignore into speakers values (?)", {(p.speaker,) for p in new if p.speaker})
             self._db.execute("replace into runs values (?, ?)", (run, log.offset))
+            self._db.execute("replace into editions values (?, ?)", (run, log.edition or 0))
+
+    def copy(self, path: Path, without: Collection[int]) -> str:
+        """Write a new table that lacks these rows, and so is numbered anew. Returns its generation."""
+        self._db.execute("pragma wal_checkpoint(passive)")  # whoever swaps the two removes this one's log first
+        with closing(Table(path)) as new:
+            new._db.execute("pragma journal_mode = off")
+            new._db.execute("attach ? as old", (str(self.path),))
+            with new._db:
+                new._db.execute(
+                    f"insert into passages select row_number() over (order by row) - 1, {_COLUMNS} from old.passages "
+                    "where row not in (select value from json_each(?))",
+                    (json.dumps(list(without)),),
+                )
+                new._db.execute("insert into speakers select distinct speaker from passages where speaker != ''")
+                new._db.execute("insert into runs select * from old.runs")
+                new._db.execute("insert into editions select * from old.editions")
+            return new.generation
 
     def since(self, row: int) -> Iterator[tuple[int, Passage]]:
         for found in self._db.execute(f"select row, {_COLUMNS} from passages where row >= ?", (row,)):

@@ -28,8 +28,9 @@ class Overview(Struct):
 
 
 def overviews(store: Store) -> list[Overview]:
-    """Every run, oldest first."""
-    runs = (overview(list(Log(file).read())) for file in store.runs.glob("*.jsonl"))
+    """Every run that is not forgotten, oldest first."""
+    traces = (list(Log(file).read()) for file in store.runs.glob("*.jsonl"))
+    runs = (overview(records) for records in traces if not _is_forgotten(records))
     return sorted((run for run in runs if run.id), key=lambda run: (run.started, run.id))
 
 
@@ -43,7 +44,7 @@ def overview(records: list[Record]) -> Overview:
                 run.steps += 1
                 run.started, run.updated = run.started or record.time, record.time
                 run.finished, run.success = False, None
-                if not run.task and record.role == "user":
+                if not run.task and record.role == "user" and not record.forgotten:
                     run.task = clip(squeeze(record.text), TASK_LENGTH)
             case Cut():
                 run.cuts += 1
@@ -67,3 +68,7 @@ def look_up(store: Store, ref: str) -> Step | Note | Cut:
     raise ClewError(
         f"there is no {ref}: the run has {overview(records).steps} steps; `clew show {run_of(ref)}` lists them"
     )
+
+
+def _is_forgotten(records: list[Record]) -> bool:
+    return {record.forgotten for record in records if isinstance(record, Step)} == {True}

@@ -43,6 +43,15 @@ class Catalogue:
         """Mark the run with its `newest` steps."""
         self._use(lambda db: _index(db, trace, newest, time.time()))
 
+    def resize(self, run: str, size: int) -> None:
+        """Take in that a run's file was written anew. Its marks are digests, and are what keeps it recognisable."""
+
+        def update(db: sqlite3.Connection) -> None:
+            with db:
+                db.execute("update runs set size = ? where id = ?", (size, run))
+
+        self._use(update)
+
     def sizes(self) -> dict[str, int]:
         """The length of each run's trace, as of its last step; the latest run first."""
         return self._use(lambda db: dict(db.execute("select id, size from runs order by touched desc")))

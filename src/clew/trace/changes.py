@@ -8,6 +8,7 @@ from clew.trace.history import History, shared_length
 from clew.trace.matching import is_distinctive, withdrawn
 from clew.trace.records import Record, Rewrite
 from clew.trace.step import Step
+from clew.trace.tombstones import tombstone
 from clew.trace.trace import Trace
 
 Place = int | str  # a position in the trace's path, or the ref of a step that has left it
@@ -24,6 +25,8 @@ def changes(trace: Trace, history: History, time: str) -> list[Record]:
         replace(step, ref=trace.next_ref(ahead=i), time=step.time or time)
         for i, step in enumerate(unknown + fresh[len(known) :])
     ]
+    if trace.forgotten:  # the caller still has those words, and may send them in a new place
+        new = [tombstone(step) if step.key in trace.forgotten else step for step in new]
     if shared == len(trace.path) and len(unknown) == len(known):
         return [*new]
     # New steps that go between known ones are appended first, so that the rewrite can point at them.

@@ -3,7 +3,9 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -18,22 +20,25 @@ logger = logging.getLogger("clew")
 class Log:
     """Reading needs no lock. A writer holds the run's lock, and has read to the end."""
 
-    def __init__(self, path: Path, offset: int = 0) -> None:
+    def __init__(self, path: Path, offset: int = 0, edition: int | None = None) -> None:
         self.path = path
         self.offset = offset
+        self.edition = edition  # of the file that the offset counts in; by default, the first that is met
+        self._inode = 0
         self._lost = False
 
     @property
     def lost(self) -> bool:
         """Whether what was read is no longer there. Once seen, that stays so, though a new file may take the name."""
-        self._lost = self._lost or (self.offset > 0 and self._size() < self.offset)
+        if self.offset and (file := self._opened()):
+            file.close()
         return self._lost
 
     def read(self) -> Iterator[Record]:
         """The records that were not read yet. A last line with no end is still being written, or never will be."""
-        if self._size() <= self.offset:
+        if not (file := self._opened()):
             return
-        with self.path.open("rb") as file:
+        with file:
             file.seek(self.offset)
             for line in file:
                 if not line.endswith(b"\n"):
@@ -45,8 +50,12 @@ class Log:
 
     def append(self, records: Sequence[Record]) -> None:
         """Hand the records to the system, so that they outlive this process."""
+        if self._lost:
+            raise ClewError(f"{self.path} was deleted or written anew meanwhile; try again")
+        if not self.offset:
+            self.edition = 0
         data = _encoder.encode_lines(records)
-        with open(self.path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with open(self.path, "ab", opener=_private) as file:
             if file.tell() > self.offset:
                 # A writer died mid-line. The stub is spoilt as well as ended, since it may lack only its newline.
                 data = b" (torn)\n" + data
@@ -54,11 +63,24 @@ class Log:
             file.flush()
             self.offset = file.tell()
 
-    def _size(self) -> int:
+    def _opened(self) -> BinaryIO | None:
+        """The file, if it may have more to read and is still the one that was read so far."""
         try:
-            return self.path.stat().st_size
+            status = self.path.stat()
+            if self._lost or (status.st_size == self.offset and status.st_ino == self._inode):
+                return None
+            file = self.path.open("rb")
         except FileNotFoundError:
-            return 0
+            self._lost = self.offset > 0
+            return None
+        # The inode alone would not tell: a file that is replaced twice often gets its first one back.
+        edition = _edition(file.readline())
+        if self.offset and (status.st_size < self.offset or self.edition not in (None, edition)):
+            self._lost = True
+            file.close()
+            return None
+        self.edition, self._inode = edition, status.st_ino
+        return file
 
     def _decode(self, line: bytes) -> Record | None:
         try:
@@ -72,6 +94,27 @@ class Log:
         return record
 
 
+def write_anew(path: Path, records: Sequence[Record]) -> None:
+    """Replace a trace at a stroke. The caller holds its lock, and gives it a later edition so that readers notice."""
+    draft = path.with_suffix(".draft")
+    with open(draft, "wb", opener=_private) as file:
+        file.write(_encoder.encode_lines(records))
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could take the whole run, and not only its last records
+    draft.replace(path)
+
+
 def first_record(path: Path) -> Start | None:
     record = next(Log(path).read(), None)
     return record if isinstance(record, Start) else None
+
+
+def _edition(line: bytes) -> int:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        if isinstance(record := _decoder.decode(line), Start):
+            return record.edition
+    return 0
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -17,6 +17,7 @@ class Start(Tagged, frozen=True):
     model: str | None = None
     conversation: str | None = None  # the caller's own id, which forks share
     parent: str | None = None  # for a fork, the last step that it has in common with another run
+    edition: int = 0  # when forgetting last wrote the file anew, in microseconds since 1970
 
 
 class Rewrite(Tagged, frozen=True):
@@ -48,6 +49,7 @@ class Cut(Tagged, frozen=True):
     left_out: int  # observations that the policy was offered and the ledger does not show
     tokens_before: int
     tokens_after: int
+    forgotten: bool = False
 
 
 class Note(Tagged, frozen=True):
@@ -58,6 +60,7 @@ class Note(Tagged, frozen=True):
     text: str
     cites: list[str]
     kind: str = "recall"  # of this run; "archive", of others alone; or "brief", which outlasts cuts
+    forgotten: bool = False
 
 
 class Short(Tagged, frozen=True):

@@ -61,6 +61,7 @@ class Step(Tagged, frozen=True):
     time: str = ""
     name: str | None = None
     extra: dict[str, Any] | None = None  # the message's other fields
+    forgotten: bool = False  # if so, this is a tombstone: the step's place and key, without its words
 
     @property
     def text(self) -> str:

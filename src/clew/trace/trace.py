@@ -31,6 +31,7 @@ class Trace:
         self.chain: list[str] = []  # of the path
         self.lineage = [id]  # with the runs that it inherits from
         self.abandoned: set[str] = set()  # refs of steps that the caller took back, unlike those it compacted
+        self.forgotten: set[str] = set()  # keys of the steps whose words must not be written again
         self.cut: Cut | None = None
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
         self.shorts: dict[str, Short] = {}
@@ -39,6 +40,7 @@ class Trace:
         self.finish: Finish | None = None
         self.log = Log(store.trace_file(id))
         self._store = store
+        self._parent: Log | None = None
         self._counts: Counter[str] = Counter()
         self._unsaved: list[Record] = []
         self._threads = threading.RLock()
@@ -54,8 +56,8 @@ class Trace:
 
     @property
     def deleted(self) -> bool:
-        """Whether the file that holds the steps has gone. Such a trace is never written to again."""
-        return self.log.lost if self.saved else bool(self.path) and not self._store.trace_file(self.saved_id).exists()
+        """Whether the file that holds the steps has gone, or was written anew. Such a trace is never written to."""
+        return self.log.lost if self.saved else self._parent is not None and self._parent.lost
 
     @property
     def briefs(self) -> dict[str, Note]:
@@ -103,7 +105,8 @@ class Trace:
     def _take(self, record: Record) -> None:
         if isinstance(record, Start):
             self.start = record
-            for inherited in _inheritance(self._store, record.parent):
+            self._parent, inheritance = _inheritance(self._store, record.parent)
+            for inherited in inheritance:
                 self._apply(inherited)
                 self.lineage += [inherited.id] if isinstance(inherited, Start) else []
             return
@@ -121,11 +124,13 @@ class Trace:
                 self.order.append(record)
                 self._follow(record)
                 self.finish = None
+                if record.forgotten:
+                    self.forgotten.add(record.key)
             case Rewrite():
                 self._rewrite(record)
             case Cut():
-                self.cut, self.notes, self.shorts = record, self.briefs, {}
-            case Note():
+                self.cut, self.notes, self.shorts = None if record.forgotten else record, self.briefs, {}
+            case Note(forgotten=False):
                 self.notes[record.step] = record
             case Short():
                 self.shorts[record.step] = record
@@ -156,13 +161,16 @@ class Trace:
                     self._follow(step)
 
 
-def _inheritance(store: Store, parent: str | None) -> list[Record]:
-    """The records of a fork's ancestors, oldest first, each up to the request that ended in the parent step."""
+def _inheritance(store: Store, parent: str | None) -> tuple[Log | None, list[Record]]:
+    """The parent's log; and the ancestors' records, oldest first, each up to the request that ended in the parent."""
     generations: list[list[Record]] = []
+    nearest = None
     while parent:
         records: list[Record] = []
         reached, grandparent = False, None
-        for record in Log(store.trace_file(run_of(parent))).read():
+        log = Log(store.trace_file(run_of(parent)))
+        nearest = nearest or log
+        for record in log.read():
             if reached and isinstance(record, Step | Rewrite | Finish):
                 break
             if isinstance(record, Start):
@@ -171,4 +179,4 @@ def _inheritance(store: Store, parent: str | None) -> list[Record]:
             reached = reached or (isinstance(record, Step) and record.ref == parent)
         generations.append(records)
         parent = grandparent
-    return [record for records in reversed(generations) for record in records]
+    return nearest, [record for records in reversed(generations) for record in records]

@@ -67,6 +67,7 @@ class Traces:
         fork = Trace(self.store, self.unused_id())
         conversation = caller.conversation or (trace.start and trace.start.conversation) or None
         fork.append(Start(FORMAT, fork.id, now(), caller.model, conversation, parent))
+        fork.forgotten |= trace.forgotten
         return fork
 
     def step(self, ref: str) -> Step | None:
@@ -80,7 +81,7 @@ class Traces:
         while True:
             trace, seen = self._place(history, caller)
             with trace.writing():
-                if trace.chain[-1:] != seen or trace.log.lost:
+                if trace.chain[-1:] != seen or trace.deleted:
                     continue  # another request moved the run on, or its file went, so the choice is made again
                 if trace.start is None:
                     trace.append(Start(FORMAT, trace.id, now(), caller.model, caller.conversation))
@@ -125,6 +126,8 @@ class Traces:
         if latest != []:  # a new conversation has no marks, and looking for each would slow an import
             ids += [*self._marked(history, conversation), *(latest or [])]
         own = [current] if current and not current.deleted else []
+        if current and not own and self.exists(current.saved_id):  # forgetting wrote its file anew
+            ids.insert(0, current.saved_id)
         return list(dict.fromkeys(own + [self.get(id) for id in ids]))
 
     def _marked(self, history: History, conversation: str | None) -> list[str]:
@@ -148,7 +151,7 @@ class Traces:
 
 
 def _is_expected(trace: Trace, history: History, caller: Caller) -> bool:
-    if caller.named or trace is caller.current:
+    if caller.named or (caller.current is not None and trace.id == caller.current.id):
         return True
     # A client's id may cover its subagents and side calls too; those have system prompts of their own.
     first = history.turns[0].step

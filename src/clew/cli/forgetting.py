@@ -1,0 +1,97 @@
+"""`clew forget`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from clew.cli.options import Flag, Json
+from clew.cli.output import print_json, printable
+from clew.errors import ClewError
+from clew.forgetting.forget import carry_out, plan
+from clew.forgetting.report import Excerpt, Report
+from clew.shared import Shared
+from clew.trace.store import find_store
+
+SHOWN = 10  # of each list that only informs; --json has them all
+
+
+def forget(ref: str, /, *, yes: Flag = False, dry_run: Flag = False, json: Json = False) -> None:
+    """Remove an entry, a step or a run from everywhere, after showing what will go. It cannot be undone.
+
+    Args:
+        ref: An entry's path, a step such as `RUN:7`, or a run's id.
+        yes: Do not ask.
+        dry_run: Only show what would go.
+    """
+    with closing(Shared(find_store())) as shared:
+        planned = plan(shared, ref)
+        report, asks = planned.report, not (yes or dry_run or planned.report.is_empty)
+        if not json or (asks and sys.stdin.isatty()):
+            print(printable("\n".join(_lines(report))), file=sys.stderr if json else sys.stdout, flush=True)
+        refused = asks and not _agrees()
+        if not (refused or dry_run or (report.is_empty and not yes)):
+            report = carry_out(shared, planned)
+    if json:
+        print_json(report)
+    if refused:
+        raise ClewError(
+            "nothing was forgotten" + ("" if sys.stdin.isatty() else "; with no terminal to ask, add --yes")
+        )
+    if not json and not report.is_empty:
+        print("Forgotten." if report.done else "Nothing was changed.")
+
+
+def _agrees() -> bool:
+    if not sys.stdin.isatty():
+        return False
+    print("Forget it? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _lines(report: Report) -> Iterator[str]:
+    if report.is_empty:
+        yield f"Nothing more of {report.ref} can go." if report.inherited else f"{report.ref} is forgotten already."
+    else:
+        yield f"Forgetting {report.kind} {report.ref} takes:"
+        yield from _going(report)
+    if report.inherited:
+        first, last, forks = report.inherited[0], report.inherited[-1], _listed(report.forks)
+        yield f"\nSteps that stay, because forks inherit them: {first}{'' if first == last else f' to {last}'}."
+        yield f"To lose them too, forget them one by one, or forget the forks ({forks}) and then this run again."
+    if report.echoes:
+        yield "\nSome of its words also stand here, and stay unless you forget these too:"
+        yield from _excerpts(report.echoes, SHOWN, report.more_echoes)
+    if report.in_git:
+        yield f"\nGit's history keeps whatever was committed of {_listed(report.in_git)}."
+    if not report.is_empty:
+        yield "\nThis cannot be undone."
+
+
+def _going(report: Report) -> Iterator[str]:
+    yield from _excerpts(report.steps, SHOWN)
+    if report.steps and report.entries:
+        yield "and the entries that a model drew from it alone:"
+    yield from _excerpts(report.entries, len(report.entries))
+    yield "and with it:"
+    parts = {
+        "its place in the forks": report.forks if report.kind == "step" else (),
+        "the source and its quote in": report.unsourced,
+        "the relation to it in": report.unlinked,
+        "cuts and notes": report.derived,
+        "batches of the journal, which can then no longer be undone": report.batches,
+        "proposals that wait for review": report.proposals,
+    }
+    yield from (f"  {label}: {_listed(refs)}" for label, refs in parts.items() if refs)
+    if report.calls:
+        yield f"  the texts of recorded requests to models: {report.calls:,}"
+    yield "  all that indexes, episodes and cached answers hold of it"
+
+
+def _excerpts(items: Sequence[Excerpt], shown: int, more: int = 0) -> Iterator[str]:
+    yield from (f"  {item.ref}  {item.text}" for item in items[:shown])
+    if rest := len(items[shown:]) + more:
+        yield f"  and {rest:,} more"
+
+
+def _listed(refs: Sequence[str]) -> str:
+    return ", ".join(refs[:SHOWN]) + (f" and {len(refs) - SHOWN:,} more" if len(refs) > SHOWN else "")

@@ -1,0 +1,99 @@
+"""Carrying out a plan. It is kept on disk until the end, and each part can be done twice, so a crash loses nothing."""
+
+import logging
+import math
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from clew.errors import ClewError
+from clew.forgetting import entries, paperwork
+from clew.forgetting.loss import Loss
+from clew.forgetting.planning import Plan, make_plan
+from clew.forgetting.report import Report
+from clew.forgetting.runs import sweep
+from clew.library.operations import person
+from clew.library.tree import write_whole
+from clew.shared import Shared
+from clew.trace.store import Store
+
+FOLDER = "forgetting"
+logger = logging.getLogger("clew")
+
+
+def forget(shared: Shared, ref: str, *, dry_run: bool) -> Report:
+    planned = plan(shared, ref)
+    return planned.report if dry_run else carry_out(shared, planned)
+
+
+def plan(shared: Shared, ref: str) -> Plan:
+    if not isinstance(ref, str) or not ref.strip():
+        raise ClewError("the ref is empty, so nothing was forgotten; name a run, a step or an entry")
+    if unfinished := _unfinished(shared.traces.store):
+        if unfinished.report.ref == ref:
+            return unfinished
+        logger.warning(
+            "forgetting %s is not finished; the next `clew forget` that is done finishes it", unfinished[0].ref
+        )
+    return make_plan(shared.library, ref)
+
+
+def carry_out(shared: Shared, planned: Plan) -> Report:
+    store = shared.traces.store
+    shared.filler.stop()
+    try:
+        with store.lock("forget:all", math.inf):
+            if unfinished := _unfinished(store):
+                _erase(shared, unfinished.loss)
+            if planned != unfinished and not planned.report.is_empty:
+                store.private_folder(FOLDER)
+                write_whole(_plan_file(store), msgspec.json.encode(planned))
+                _erase(shared, planned.loss)
+            _plan_file(store).unlink(missing_ok=True)
+    except (OSError, ClewError) as error:
+        raise ClewError(f"forgetting {planned.report.ref} is not finished: {error}; then run it again") from error
+    shared.search.archive.catch_up()  # now, so that no later search has to wait for the word index
+    return msgspec.structs.replace(planned.report, done=True)
+
+
+def _erase(shared: Shared, loss: Loss) -> None:
+    """Sources go before their indexes, which would read them again; and those before what a search may yet write."""
+    store, archive = shared.traces.store, shared.search.archive
+    sweep(shared.traces, loss)
+    _erase_in_library(shared, loss)
+    archive.purge()
+    sweep(shared.traces, loss)  # a request that was under way may have quoted the old index
+    shared.asker.clear()
+    paperwork.calls(store, loss, dry_run=False)
+
+
+def _erase_in_library(shared: Shared, loss: Loss) -> None:
+    library, store = shared.library, shared.traces.store
+    with library.drafting(person()) as draft:
+        entries.draft_loss(draft, loss)
+        entries.write(draft)
+        for file in paperwork.batches(store, loss) + paperwork.proposals(store, loss):
+            file.unlink()
+        for entry in loss.entries:
+            library.usage.forget(entry)
+        # The listing keeps the refs of entries that have gone. The rest of the cache stays, for its vectors.
+        library.close()
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{draft.listing.path}{suffix}").unlink(missing_ok=True)
+    for cache in set(library.cache.parent.iterdir()) - {library.cache}:  # other worktrees list private entries too
+        shutil.rmtree(cache)
+    shared.entries.purge()
+
+
+def _plan_file(store: Store) -> Path:
+    return store.private / FOLDER / "plan.json"
+
+
+def _unfinished(store: Store) -> Plan | None:
+    try:
+        return msgspec.json.decode(_plan_file(store).read_bytes(), type=Plan)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise ClewError(f"{_plan_file(store)} cannot be read; delete it, and forget its ref again") from error

@@ -1,0 +1,80 @@
+"""What is to be forgotten, and telling whether some other text quotes it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from clew.library.entry import Entry
+from clew.trace.refs import mentions, run_of
+from clew.trace.step import Media, Step
+from clew.words import terms
+
+PHRASE = 4  # terms in a row, which two texts seldom share unless one quotes the other
+
+
+@dataclass(frozen=True)
+class Loss:
+    steps: frozenset[str] = frozenset()
+    run: str | None = None  # if the whole of it is meant
+    entries: tuple[Entry, ...] = ()  # with their earlier versions, under the refs that they had then
+    texts: tuple[str, ...] = ()
+    own_terms: frozenset[str] = frozenset()  # telling ones, that nothing which stays has
+
+    def is_source(self, ref: str) -> bool:
+        return ref == self.run or ref.partition("#L")[0] in self.steps
+
+    def is_in(self, text: str) -> bool:
+        """Whether the text names what goes, repeats a phrase of it, or has a word that can have come only from it."""
+        if self.steps and any(mention.ref in self.steps for mention in mentions(text, self._run)):
+            return True
+        if self.entries and self._entry_refs.search(text):
+            return True
+        held = terms(text)
+        return not self.own_terms.isdisjoint(held) or any(
+            not phrases.isdisjoint(_phrases(held, length)) for length, phrases in self._phrases.items()
+        )
+
+    @cached_property
+    def _run(self) -> str:
+        return run_of(min(self.steps))
+
+    @cached_property
+    def _entry_refs(self) -> re.Pattern[str]:
+        refs = {entry.ref.removesuffix(".md") if "/" in entry.ref else entry.ref for entry in self.entries}
+        return re.compile(rf"(?<![\w/.-])(?:{'|'.join(map(re.escape, refs))})(?![\w/-])")
+
+    @cached_property
+    def _phrases(self) -> dict[int, set[tuple[str, ...]]]:
+        """By their length. A text of two or three terms is one phrase."""
+        found: dict[int, set[tuple[str, ...]]] = {}
+        for held in map(terms, self.texts):
+            if (length := min(len(held), PHRASE)) > 1:
+                found.setdefault(length, set()).update(_phrases(held, length))
+        return found
+
+
+def step_text(step: Step) -> str:
+    """Reasoning too, which no search shows but the trace keeps."""
+    return "" if step.forgotten else "\n".join(part.text for part in step.parts if not isinstance(part, Media))
+
+
+def entry_text(entry: Entry, loss: Loss) -> str:
+    """Without the quotes that it is about to lose."""
+    quotes = (source.quote for source in entry.sources if not loss.is_source(source.ref))
+    return "\n".join(
+        [entry.text, entry.title, entry.summary, *entry.tags, *(e.text for e in entry.superseded), *quotes]
+    )
+
+
+def strings(value: object) -> Iterator[str]:
+    """Those anywhere in a JSON value."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings(item)
+
+
+def _phrases(held: list[str], length: int) -> Iterator[tuple[str, ...]]:
+    return zip(*(held[start:] for start in range(length)), strict=False)

@@ -1,0 +1,64 @@
+"""What is kept about the work: the library's journal, waiting proposals, and records of requests to models."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from clew.forgetting.loss import Loss, strings
+from clew.library.document import decode
+from clew.library.entry import Entry, read_entry
+from clew.library.journal import Journal, Record
+from clew.library.paths import is_overview
+from clew.llm.calls import blank_calls, read_calls
+from clew.trace.store import Store
+
+
+def earlier_versions(journal: Journal, refs: set[str], ids: set[str]) -> Iterator[Entry]:
+    """What the journal has of these entries, newest first, under any name that they had or that was merged in."""
+    refs = set(refs)
+    for record in journal.records():
+        came = (result for result in record.results if result.status in ("moved", "merged") and result.ref in refs)
+        refs |= {result.detail.removeprefix("from ").partition(";")[0] for result in came}
+        for file in record.files:
+            if file.before is not None and (file.place.ref in refs or not is_overview(file.place.ref)):
+                entry = read_entry(file.place.ref, file.before, private=file.place.private)
+                if entry.ref in refs or entry.id in ids:
+                    yield entry
+
+
+def batches(store: Store, loss: Loss) -> list[Path]:
+    """Those of every worktree that hold something of the loss. Half a batch could not be undone, so all of it goes."""
+    return [file for file in _files(store, "journal") if file.name != "open.json" and loss.is_in(_batch_text(file))]
+
+
+def proposals(store: Store, loss: Loss) -> list[Path]:
+    return [file for file in _files(store, "review") if loss.is_in(_text(file))]
+
+
+def calls(store: Store, loss: Loss, *, dry_run: bool) -> int:
+    texts = {text for call in read_calls(store) for text in strings([call.reason, call.prompt, call.reply])}
+    quoting = list(filter(loss.is_in, texts))
+    return blank_calls(store, quoting, dry_run=dry_run) if quoting else 0
+
+
+def _files(store: Store, folder: str) -> list[Path]:
+    return sorted((store.private / folder).glob("*/*"), key=lambda file: (len(file.name), file))
+
+
+def _batch_text(file: Path) -> str:
+    try:
+        record = msgspec.json.decode(file.read_bytes(), type=Record)
+    except (msgspec.DecodeError, OSError):
+        return _text(file)
+    files = (f"{replaced.place.ref}\n{decode(replaced.before or b'').text}" for replaced in record.files)
+    return "\n".join([*record.reasons, *map(str, record.results), *files])
+
+
+def _text(file: Path) -> str:
+    data = b""
+    with suppress(msgspec.DecodeError, UnicodeError, FileNotFoundError):
+        data = file.read_bytes()
+        return "\n".join(strings(msgspec.json.decode(data)))
+    return data.decode(errors="replace")

@@ -1,0 +1,114 @@
+"""Working out what forgetting a ref would take. Nothing is changed here."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+
+from clew.errors import ClewError
+from clew.forgetting import paperwork
+from clew.forgetting.echoes import EXCERPT_LENGTH, find_echoes
+from clew.forgetting.entries import Edited, draft_loss, drawn_from
+from clew.forgetting.loss import Loss, entry_text, step_text
+from clew.forgetting.report import Excerpt, Report
+from clew.forgetting.runs import Run, all_runs, derived, steps_of
+from clew.library.entry import Entry
+from clew.library.library import Library
+from clew.library.operations import person
+from clew.library.paths import checked_ref
+from clew.trace.browsing import look_up
+from clew.trace.refs import run_of
+from clew.trace.step import Step
+from clew.trace.store import Store
+from clew.words import clip, squeeze
+
+
+class Plan(NamedTuple):
+    report: Report
+    loss: Loss
+
+
+def make_plan(library: Library, ref: str) -> Plan:
+    store, runs = library.store, all_runs(library.store)
+    entries = library.read(lambda listing: list(listing.under())) if library.tree.exists() else []
+    if any(run.start.id == ref for run in runs):
+        report, steps = _of_run(store, runs, ref)
+    elif re.search(r":(note|cut)?\d+$", ref) and store.trace_file(run_of(ref)).exists():
+        report, steps = _of_step(store, runs, ref)
+    else:
+        report, steps = Report(ref, "entry"), []
+    loss = Loss(frozenset(step.ref for step in steps), ref if report.kind == "run" else None)
+    gone = _named(library, entries, ref) if report.kind == "entry" else drawn_from(entries, loss)
+    if not steps and not gone:
+        return Plan(report, loss)
+    refs, ids = {entry.ref for entry in gone}, {entry.id for entry in gone}
+    staying = [entry for entry in entries if entry.ref not in refs]
+    earlier = paperwork.earlier_versions(library.journal, refs, ids) if gone else ()
+    taken = {entry.ref for entry in staying}  # an entry that now has a former name of one that goes is another
+    versions = (*gone, *(entry for entry in earlier if entry.ref not in taken))
+    texts = (*map(step_text, steps), *(entry_text(entry, Loss()) for entry in versions))
+    other_steps = (step for run in runs for step in steps_of(store, run.start.id) if step.ref not in loss.steps)
+    others = chain(
+        (Excerpt(step.ref, step_text(step)) for step in other_steps),
+        (Excerpt(entry.ref, entry_text(entry, loss)) for entry in staying),
+    )
+    echoes = find_echoes(texts, others)
+    loss = replace(loss, entries=versions, texts=texts, own_terms=echoes.own_terms)
+    edited = Edited()
+    if entries:
+        with library.drafting(person()) as draft:
+            edited = draft_loss(draft, loss)
+    report = msgspec.structs.replace(
+        report,
+        steps=tuple(_excerpt(step.ref, step.full_text) for step in steps),
+        entries=tuple(_excerpt(entry.ref, entry.gist or entry.title) for entry in gone),
+        in_git=tuple(
+            e.ref for e in (*gone, *staying) if not e.private and (e.ref in refs or e.ref in edited.unsourced)
+        ),
+        unsourced=edited.unsourced,
+        unlinked=edited.unlinked,
+        derived=tuple(derived(store, runs, loss)),
+        batches=tuple(file.stem for file in paperwork.batches(store, loss)),
+        proposals=tuple(file.stem for file in paperwork.proposals(store, loss)),
+        calls=paperwork.calls(store, loss, dry_run=True),
+        echoes=echoes.found,
+        more_echoes=echoes.more,
+    )
+    return Plan(report, loss)
+
+
+def _of_run(store: Store, runs: list[Run], id: str) -> tuple[Report, list[Step]]:
+    """Steps that a fork inherits are as much the fork's: which of the two came first is chance. So they stay."""
+    heirs = {run.start.id: run for run in runs if id in run.inherits and any(steps_of(store, run.start.id))}
+    steps = list(steps_of(store, id))
+    kept = dict.fromkeys(step.ref for step in steps if any(heir.has_inherited(step.ref) for heir in heirs.values()))
+    report = Report(id, "run", forks=tuple(heirs) if kept else (), inherited=tuple(kept))
+    return report, [step for step in steps if step.ref not in kept]
+
+
+def _of_step(store: Store, runs: list[Run], ref: str) -> tuple[Report, list[Step]]:
+    step = look_up(store, ref)
+    if not isinstance(step, Step):
+        raise ClewError(f"{ref} only quotes steps and entries; forget the one that it quotes, and it goes too")
+    forks = tuple(run.start.id for run in runs if run.has_inherited(ref))
+    return Report(ref, "step", forks=forks), [] if step.forgotten else [step]
+
+
+def _named(library: Library, entries: list[Entry], ref: str) -> list[Entry]:
+    """The entry at exactly that ref, or one that was deleted and is still in the journal. Nothing is guessed."""
+    with suppress(ClewError):
+        path, ids = checked_ref(ref), {entry.id for entry in entries}
+        deleted = (old for old in paperwork.earlier_versions(library.journal, {path}, set()) if old.id not in ids)
+        if found := next((entry for entry in chain(entries, deleted) if entry.ref == path), None):
+            return [found]
+    mend = (
+        "patterns are not taken, so name one" if re.search(r"[*?%]", ref) else "`clew runs` and `clew tree` list them"
+    )
+    raise ClewError(f"there is no run, step or entry {ref!r:.200}, so nothing was forgotten; {mend}")
+
+
+def _excerpt(ref: str, text: str) -> Excerpt:
+    return Excerpt(ref, clip(squeeze(text[: 10 * EXCERPT_LENGTH]), EXCERPT_LENGTH))

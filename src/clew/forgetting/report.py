@@ -1,0 +1,33 @@
+"""What forgetting takes, and what it leaves."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Excerpt(Struct, frozen=True):
+    ref: str
+    text: str
+
+
+class Report(Struct, frozen=True):
+    ref: str
+    kind: Literal["entry", "step", "run"]
+    done: bool = False
+    steps: tuple[Excerpt, ...] = ()  # that become tombstones
+    entries: tuple[Excerpt, ...] = ()  # that are removed
+    in_git: tuple[str, ...] = ()  # shared entries that are removed or lose a quote, and whose history git keeps
+    unsourced: tuple[str, ...] = ()  # entries that stay, and lose a source with its quote
+    unlinked: tuple[str, ...] = ()  # entries that stay, and lose a relation
+    derived: tuple[str, ...] = ()  # cuts and notes that are blanked
+    batches: tuple[str, ...] = ()  # of the journal, which can then no longer be undone
+    proposals: tuple[str, ...] = ()
+    calls: int = 0  # records of requests to models, whose texts are blanked
+    forks: tuple[str, ...] = ()  # runs that inherit steps of it
+    inherited: tuple[str, ...] = ()  # steps of a run that stay, because those forks rest on them
+    echoes: tuple[Excerpt, ...] = ()  # where its words still stand, the likeliest first
+    more_echoes: int = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.steps or self.entries)

@@ -1,0 +1,98 @@
+"""Forgetting in the traces: which records go, and writing their files anew."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from clew.forgetting.loss import Loss
+from clew.trace.log import Log, write_anew
+from clew.trace.records import FORMAT, Cut, Note, Record, Short, Start
+from clew.trace.refs import run_of
+from clew.trace.step import Step
+from clew.trace.store import Store
+from clew.trace.tombstones import blanked, tombstone
+from clew.trace.traces import Traces
+
+
+class Run(NamedTuple):
+    start: Start
+    inherits: dict[str, int]  # from each ancestor, the steps up to this number
+
+    def has_inherited(self, ref: str) -> bool:
+        return _number(ref) <= self.inherits.get(run_of(ref), 0)
+
+
+def all_runs(store: Store) -> list[Run]:
+    """Each after its ancestors."""
+    starts = {}
+    for file in sorted(store.runs.glob("*.jsonl")):
+        first = next((record for record in Log(file).read() if isinstance(record, Start | Step)), None)
+        if isinstance(first, Step):  # the first line is broken
+            first = Start(FORMAT, run_of(first.ref), first.time)
+        if first:
+            starts[first.id] = first
+    runs = [Run(start, _inherited(start, starts)) for start in starts.values()]
+    return sorted(runs, key=lambda run: len(run.inherits))
+
+
+def steps_of(store: Store, run: str) -> Iterator[Step]:
+    """Its own, without the forgotten."""
+    return (record for record in Log(store.trace_file(run)).read() if isinstance(record, Step) and not record.forgotten)
+
+
+def derived(store: Store, runs: list[Run], loss: Loss) -> Iterator[str]:
+    """The refs of the cuts and notes that would be blanked."""
+    for run in runs:
+        for old, new in _outcomes(store, run, loss):
+            if isinstance(new, Cut | Note) and new is not old:
+                yield new.ref
+
+
+def sweep(traces: Traces, loss: Loss) -> None:
+    """Write anew each trace that holds something of the loss. Each is read under its lock, after any request."""
+    store, editions = traces.store, dict[str, int]()
+    for run in all_runs(store):
+        id, file = run.start.id, store.trace_file(run.start.id)
+        with store.lock(id):
+            outcomes = list(_outcomes(store, run, loss))
+            editions[id] = run.start.edition
+            # A fork's own file may be clean, but a process that has it open also holds what it inherits.
+            inherited = max((editions.get(ancestor, 0) for ancestor in run.inherits), default=0)
+            if outcomes and (inherited > editions[id] or any(new is not old for old, new in outcomes)):
+                editions[id] = max(time.time_ns() // 1000, editions[id] + 1, inherited)
+                rest = [new for _, new in outcomes if new is not None and not isinstance(new, Start)]
+                write_anew(file, [replace(run.start, edition=editions[id]), *rest])
+                traces.catalogue.resize(id, file.stat().st_size)
+
+
+def _outcomes(store: Store, run: Run, loss: Loss) -> Iterator[tuple[Record, Record | None]]:
+    """Each record with what takes its place. A ledger draws on all before it, cited or not, so every later one goes."""
+    after = bool(run.inherits) and any(map(run.has_inherited, loss.steps))
+    for record in Log(store.trace_file(run.start.id)).read():
+        after = after or (isinstance(record, Step) and record.ref in loss.steps)
+        match record:
+            case Step(forgotten=False) if record.ref in loss.steps:
+                yield record, tombstone(record)
+            case Short() if record.step in loss.steps:
+                yield record, None
+            case Cut(forgotten=False) if after:
+                yield record, blanked(record)
+            case Note(forgotten=False) if loss.is_in("\n".join([record.step, *record.cites, record.text])):
+                yield record, blanked(record)
+            case _:
+                yield record, record
+
+
+def _inherited(start: Start, starts: dict[str, Start]) -> dict[str, int]:
+    inherits: dict[str, int] = {}
+    parent = start.parent
+    while parent and (run := run_of(parent)) not in inherits:
+        inherits[run] = _number(parent)
+        parent = starts[run].parent if run in starts else None
+    return inherits
+
+
+def _number(ref: str) -> int:
+    return int(ref.rpartition(":")[2])

@@ -1,0 +1,62 @@
+"""Taking passages out of the indexes. No file can be trusted to drop a word, so they are made anew, keeping vectors."""
+
+import shutil
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import numpy as np
+
+from clew.recall.indexes import Indexes, read_passages
+from clew.recall.query import Filter
+from clew.trace.log import Log
+from clew.trace.store import Store
+
+
+def renew(store: Store, runs: list[str], opened: Callable[[], Indexes]) -> None:
+    """Bring the table into line with traces that were deleted or written anew. The caller holds the index's lock."""
+    table = opened().table
+    logs = {run: Log(store.trace_file(run)) for run in runs}
+    stated = {run: read_passages(log) for run, log in logs.items()}
+    held = {passage: row for run in runs for row, passage in table.get(table.rows(Filter(runs=(run,)))).items()}
+    if gone := [held[passage] for passage in held.keys() - {passage for run in runs for passage in stated[run]}]:
+        _replace(store, opened(), gone)
+    table = opened().table
+    for run, log in logs.items():
+        table.add(run, [passage for passage in stated[run] if passage not in held], log)
+
+
+def clear_around(table: Path, generation: str) -> None:
+    """Remove all but the table and its generation: older ones, what a crash left half made, and the episodes."""
+    for path in table.parent.iterdir():
+        if path.is_dir() and path.name != generation:
+            shutil.rmtree(path)
+        elif path.is_file() and not path.name.startswith(table.name):
+            path.unlink()
+
+
+def _replace(store: Store, old: Indexes, gone: Collection[int]) -> None:
+    """The new generation has no word index yet; catching up makes it."""
+    path = old.table.path
+    clear_around(path, old.table.generation)
+    generation = old.table.copy(draft := path.with_name("draft.sqlite"), gone)
+    (path.parent / generation).mkdir()
+    for scales in old.folder.glob("*.scales"):
+        _copy_vectors(scales, path.parent / generation / scales.name, len(old.table), gone)
+    with store.lock("recall:open"):
+        for suffix in ("-wal", "-shm"):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+        draft.replace(path)
+        old.folder.rename(path.with_name("old"))  # which is how every process knows to open the new one
+    clear_around(path, generation)
+
+
+def _copy_vectors(source: Path, target: Path, rows: int, gone: Collection[int]) -> None:
+    scales = np.fromfile(source, np.float32)
+    if not scales.any():
+        return
+    codes = np.memmap(source.with_suffix(".codes"), np.int8, "r")
+    # Codes are written before their scales, so there may be a few more of them.
+    if count := next((count for count in range(len(scales), rows + 1) if len(codes) % count == 0), 0):
+        kept = np.setdiff1d(np.arange(len(scales)), list(gone))
+        codes.reshape(count, -1)[kept].tofile(target.with_suffix(".codes"))
+        scales[kept].tofile(target)

@@ -1,0 +1,23 @@
+"""What is left of a forgotten record: its ref and its place, without its words."""
+
+from msgspec.structs import replace
+
+from clew.trace.records import Cut, Note
+from clew.trace.step import Call, Result, Step, Text
+
+FORGOTTEN = "[forgotten]"
+
+
+def tombstone(step: Step) -> Step:
+    """The key stays, so that a resent history is still known; so do the ids that pair calls with results."""
+    results = [Result(part.call_id, FORGOTTEN) for part in step.parts if isinstance(part, Result)]
+    calls = [Call(call.id, "forgotten", "{}") for call in step.calls]
+    parts = (results[0] if results else Text(FORGOTTEN), *calls)
+    return Step(step.ref, step.role, parts, step.key, step.time, forgotten=True)
+
+
+def blanked(record: Cut | Note) -> Cut | Note:
+    """It keeps its number, and is never sent again."""
+    if isinstance(record, Cut):
+        return replace(record, ledger=FORGOTTEN, kept=[], forgotten=True)
+    return replace(record, text=FORGOTTEN, cites=[], forgotten=True)
