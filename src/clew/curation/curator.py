@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from clew.curation.filing import topic_for
+from clew.curation.filing import revising, topic_for
 from clew.curation.grounding import sources_of
 from clew.curation.material import Piece, parts
 from clew.curation.toolbox import prompt
@@ -31,12 +31,12 @@ ENTRIES_SHOWN, ENTRY_LENGTH, FOLDERS_SHOWN = 4, 700, 30
 
 @dataclass(frozen=True)
 class Proposed:
+    text: str  # first, since a model chooses the rest better once it has said what it keeps
     op: Literal["add", "update", "merge", "move", "delete"]
     path: str
-    text: str
-    replaces: str
-    to: str
     reason: str
+    replaces: str = ""
+    to: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Curator:
             self._idle.append(Result("curate", every[read][0].source, "skipped", rest))
         written = self._library.apply(self._safe, self._author)
         waiting = [self._library.apply([operation], self._author).results[0] for operation in self._doubtful]
-        return Batch([*written.results, *waiting, *self._idle], written.id)
+        return Batch([*written.results, *waiting, *dict.fromkeys(self._idle)], written.id)
 
     def _read(self, part: list[Piece]) -> None:
         related = [entry for entry, _ in self._entries.similar(" ".join(piece.text for piece in part), ENTRIES_SHOWN)]
@@ -95,6 +95,9 @@ class Curator:
             operation = _operation(proposed)
             if said := operation.append or operation.text:
                 operation = replace(operation, sources=sources_of(said, part, related) or None)
+            if said and not operation.replaces:  # a fact that it adds may be the new value of one that is known
+                revisions = revising(related, replace(operation, text=said, append=None))
+                operation = replace(revisions[0], version=None) if len(revisions) == 1 else operation
             if not operation.replaces and said and self._is_known(said, related):
                 result = Result(operation.op, operation.path, "unchanged", "the library says that already")
             else:
@@ -129,15 +132,15 @@ class Curator:
 
 
 def _operation(proposed: Proposed) -> Operation:
-    """Models fill in every field, so those that an operation has no use for are passed over."""
-    bare = Operation(proposed.op, proposed.path, proposed.reason)
+    """Models fill in fields that an operation has no use for, and open paths with a slash. Neither is held against them."""
+    bare = Operation(proposed.op, proposed.path.strip(" /"), proposed.reason.strip() or "no reason was given")
     match proposed.op:
         case "add":
-            return replace(bare, path=topic_for(checked_path(proposed.path)), text=proposed.text)
+            return replace(bare, path=topic_for(checked_path(bare.path)), text=proposed.text)
         case "update" if proposed.replaces.strip():
             return replace(bare, replaces=proposed.replaces, text=proposed.text)
         case "update":
             return replace(bare, append=proposed.text)
         case "merge" | "move":
-            return replace(bare, to=proposed.to)
+            return replace(bare, to=proposed.to.strip(" /"))
     return bare

@@ -46,21 +46,21 @@ def topic_for(path: str) -> str:
 
 
 def _filed(library: Library, entries: EntrySearch, author: Author, note: Operation) -> list[Operation]:
-    text, facts = note.text or "", facts_of(note.text or "")
+    text = note.text or ""
     if is_markdown(note.path):
         named = library.read(lambda listing: listing.get(note.path) or listing.get(plain_ref(note.path)))
-        return _into([named] if named else [], note, facts) or [replace(note, op="upsert", text=None, append=text)]
+        return revising([named] if named else [], note) or [replace(note, op="upsert", text=None, append=text)]
     alike = [(entry, likeness) for entry, likeness in entries.similar(text, COMPARED) if not is_overview(entry.ref)]
     # A path says what a text is about, so "the port is 5433" under staging leaves production's port alone.
     rivals = [entry for entry, _ in alike if (author.private or not entry.private) and _is_under(entry, note.path)]
     beside = (folder_of(entry.ref) for entry, likeness in alike if likeness >= SAME_TOPIC)
     folder = topic_for(note.path) or next((one for one in beside if one.count("/") + 1 in DEPTHS), UNSORTED)
-    return _into(rivals, note, facts) or [replace(note, path=folder)]
+    return revising(rivals, note) or [replace(note, path=folder)]
 
 
-def _into(rivals: Sequence[Entry], note: Operation, facts: list[Fact]) -> list[Operation]:
+def revising(rivals: Sequence[Entry], note: Operation) -> list[Operation]:
     """The updates of those entries that hold the text already, or facts that it changes."""
-    touch = replace(note, op="update", text=None, title=None)
+    facts, touch = facts_of(note.text or ""), replace(note, op="update", text=None, title=None)
     known = [(entry, Facts(facts_of(entry.text))) for entry in rivals]
     for entry, held in known:
         if all(map(held.says, facts)):
