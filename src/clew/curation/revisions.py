@@ -1,9 +1,9 @@
-"""What git knows of the Markdown in a folder. Without git, or outside a repository, it knows nothing."""
+"""What git knows of the files in a folder. Without git, or outside a repository, it knows nothing."""
 
 import os
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
@@ -13,7 +13,7 @@ from clew.library.entry import iso
 
 WAIT_SECONDS = 120  # for the log of a very large repository
 WIPED_BEFORE = "1981"  # tar and zip give a file with no time the first day of 1970 or 1980
-_MARKDOWN = ("--", ":(icase)*.md", ":(icase)*.markdown")
+_MARKDOWN = (":(icase)*.md", ":(icase)*.markdown")
 
 
 class Revision(NamedTuple):
@@ -25,8 +25,8 @@ class Revision(NamedTuple):
 class Revisions:
     """Paths are relative to the folder. Git is asked once for all of them."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, patterns: Sequence[str] = _MARKDOWN) -> None:
+        self._folder, self._patterns = folder, ("--", *patterns)
         self._commits = self._log()
         self._tracked = self._paths("ls-files")
         self._differing = self._paths("ls-files", "--modified") | self._paths(
@@ -58,7 +58,7 @@ class Revisions:
 
     def _log(self) -> dict[str, list[Revision]]:
         options = "--format=%aI", "--raw", "--no-abbrev", "--no-renames", "--no-show-signature", "--relative", "-z"
-        words = iter(os.fsdecode(self._git("log", *options, *_MARKDOWN)).split("\0"))
+        words = iter(os.fsdecode(self._git("log", *options, *self._patterns)).split("\0"))
         commits, time = defaultdict(list), ""
         for word in map(str.strip, words):
             if word.startswith(":"):
@@ -69,7 +69,7 @@ class Revisions:
         return commits
 
     def _paths(self, *command: str) -> set[str]:
-        return set(os.fsdecode(self._git(*command, "-z", *_MARKDOWN)).split("\0")) if self._commits else set()
+        return set(os.fsdecode(self._git(*command, "-z", *self._patterns)).split("\0")) if self._commits else set()
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
         # Reading must neither write git's index nor start its file monitor.

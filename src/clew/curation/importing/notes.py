@@ -113,7 +113,7 @@ class _Import:
                 self.outcomes.append(Outcome(note.source, ref, "skipped", private, f"its entry {why}"))
             else:
                 self._arrivals.append(_Arrival(note, document, seal, Place(ref, private), earlier.entry))
-        self._targets.add(note.source, ref, aliases_of(document))
+        self._targets.add(note.source, ref, [note.file.stem.replace("_", "-"), *aliases_of(document)])
 
     def write(self, advance: Callable[[], object]) -> None:
         new = {arrival.place.ref for arrival in self._arrivals} - self._refs

@@ -1,0 +1,1 @@
+"""Keeping the library in order, with no language model."""
