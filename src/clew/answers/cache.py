@@ -26,7 +26,7 @@ _SCHEMA = """
     create index if not exists by_family on answers (family);
     create index if not exists by_price on answers (paid);
 """
-_OLDEST = f"select rowid from answers where paid = ? order by rowid desc limit -1 offset {KEPT}"
+_OLDEST = "select rowid from answers where paid = ? order by rowid desc limit -1 offset ?"
 T = TypeVar("T")
 logger = logging.getLogger("clew")
 
@@ -65,7 +65,7 @@ class Cache:
             with db:
                 row = kept.question, family(kept.question), bool(kept.model), msgspec.json.encode(kept)
                 db.execute("replace into answers values (?, ?, ?, ?)", row)
-                db.execute(f"delete from answers where rowid in ({_OLDEST})", (bool(kept.model),))
+                db.execute(f"delete from answers where rowid in ({_OLDEST})", (bool(kept.model), KEPT))
 
         self._use(write)
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 ENTRIES = 10
 STEPS_READ, STEPS = 20, 3
-STATED = 0.7  # of a question's weight, that a step must state; set with `benchmarks/ask_runs.py`
+STATED = 0.5  # of a question's weight, that a step must state; below it, `benchmarks/ask_runs.py` finds chance matches
 NEAR_BEST = 0.5  # of the best score of its kind, that a further hit needs to be offered as evidence
 OFFERED = 3  # passages, where no model sifts them
 # A question leans on these verbs, and its answer is as likely to have another: "uses port 80", "listens on port 80".
@@ -92,8 +92,9 @@ def _states(passage: Passage, asked: str, query: Query, question: str) -> bool:
     if passage.kind == "system" or (passage.kind == "call" and question.casefold() in passage.text.casefold()):
         return False
     stated = [sentence for sentence in sentences(passage.text) if not _QUESTION.search(sentence)]
-    context = [asked] if passage.kind == "agent" else []
-    return bool(stated) and query.coverage(" ".join([*context, *stated]), strict=True) >= STATED
+    text = " ".join([asked if passage.kind == "agent" else "", *stated])
+    share = query.coverage(text, strict=True)
+    return bool(stated) and share >= (STATED if len(query.weights.keys() & terms(text)) > 1 else 1)
 
 
 def _is_light(word: str) -> bool:

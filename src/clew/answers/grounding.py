@@ -47,6 +47,7 @@ def check(reply: Reply, question: str, shown: Mapping[str, str]) -> None:
     for value in (value for sentence in sentences(answer) for value in values(sentence)):
         if not _occurs(value, plain, known):
             raise BadOutput(f"{clip(value, 80)!r} is not in the passages that you cite")
+        known.update(terms(value))
     added = set(terms(answer)) - set(terms(question))
     if not added and not _CHOICE.search(question) and (_ASKS_OPENLY.match(question) or not _YES_OR_NO.match(answer)):
         raise BadOutput("the answer adds nothing to the question")

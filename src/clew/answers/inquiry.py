@@ -16,8 +16,8 @@ from clew.recall.search import Search
 from clew.trace.masking import mask
 from clew.words import clip, quote, squeeze
 
-HITS = 5  # with their context, they fit a small model's 4,096 tokens
-CONTEXT = 1200  # characters of an entry, around the passage that matched
+HITS = 4  # with their context, a thousand tokens: what a small model on a CPU reads in time
+CONTEXT = 800  # characters of an entry, around the passage that matched
 TURNS = 8  # enough for a few searches and reads
 
 

@@ -38,10 +38,10 @@ class Shelf:
         """Differs, in every process, once a search may find something else."""
         if not self.exists():
             return ""
-        embedded = 0
+        settings, embedded = self._store.settings, 0
         with suppress(OSError):
             embedded = self._embedded.stat().st_mtime_ns
-        return f"{self.library.read(lambda listing: listing.mark)} {self._store.settings.encoder} {embedded}"
+        return f"{self.library.read(lambda listing: listing.mark)} {settings.encoder} {settings.reranker} {embedded}"
 
     def catch_up(self) -> int:
         """Make every entry findable by words, and say how many passages there are."""
