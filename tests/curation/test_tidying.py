@@ -165,6 +165,7 @@ def test_a_contradiction_is_flagged_with_both_facts_refs_and_dates_until_it_is_s
         {"a/b/billing.md": "It listens on port 8001.", "a/b/search.md": "It listens on port 8002."},
         {"a/billing/run.md": "The worker count is 2.", "a/search/run.md": "The worker count is 4."},
         {"a/b/2024-05-01.md": "The queue length is 3.", "a/b/2024-05-02.md": "The queue length is 9."},
+        {"a/b/x.md": "The storage guide is `ops/store.md`.", "a/b/y.md": "The storage guide is `store.md`."},
         {"a/b/x.md": "Server 1 is slow.", "a/b/y.md": "Server 2 is slow."},
     ],
 )

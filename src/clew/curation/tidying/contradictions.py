@@ -55,6 +55,9 @@ def _disagree(old: Claim, new: Claim) -> bool:
     """An entry that states both knows of both."""
     if wording(old.fact) in new.subject.facts or wording(new.fact) in old.subject.facts:
         return False
+    fewer, more = sorted((old.fact.terms - _CUES, new.fact.terms - _CUES), key=len)
+    if old.fact.denies == new.fact.denies and fewer <= more:  # one only says more, as a longer path does
+        return False
     settled = old.subject.is_related_to(new.subject, ("supersedes", "contradicts"))
     return not settled and (old.fact.is_changed_by(new.fact) or new.fact.is_changed_by(old.fact))
 
