@@ -1,10 +1,12 @@
 """What memory holds on a question: entries, and the steps that plainly speak to it."""
 
 import re
+from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from clew.answers.answer import DIRECT, NOT_IN_MEMORY, Answer
 from clew.library.entry import Entry
+from clew.recall.entries.question import listed
 from clew.recall.hits import ENTRY, Hit, as_hits
 from clew.recall.joining import joined
 from clew.recall.passages import Passage
@@ -21,7 +23,8 @@ STEPS_READ, STEPS = 20, 3
 STATED = 0.5  # of a question's weight, that a step must state; below it, `benchmarks/ask_runs.py` finds chance matches
 NEAR_BEST = 0.5  # of the best score of its kind, that a further hit needs to be offered as evidence
 OFFERED = 3  # passages, where no model sifts them
-# A question leans on these verbs, and its answer is as likely to have another: "uses port 80", "listens on port 80".
+# A question leans on these words, and its answer may not: "uses port 80", "listens on port 80". The library's longer
+# list lets in twice as many chance matches here.
 _LIGHT = frozenset(terms("use need get make take go run happen call mean say tell know remember many much long"))
 _QUESTION = re.compile(r"[?？]\W*$")
 
@@ -93,8 +96,20 @@ def _states(passage: Passage, asked: str, query: Query, question: str) -> bool:
         return False
     stated = [sentence for sentence in sentences(passage.text) if not _QUESTION.search(sentence)]
     text = " ".join([asked if passage.kind == "agent" else "", *stated])
-    share = query.coverage(text, strict=True)
-    return bool(stated) and share >= (STATED if len(query.weights.keys() & terms(text)) > 1 else 1)
+    held, share = set(terms(text)), query.coverage(text, strict=True)
+    enough = share >= (STATED if len(query.weights.keys() & held) > 1 else 1)
+    return bool(stated) and enough and not _is_about_a_sibling(set(terms(question)), held)
+
+
+def _is_about_a_sibling(asked: set[str], held: set[str]) -> bool:
+    """Of production, say, and not of staging."""
+    named = (({one for one in group if one & asked}, {one for one in group if one & held}) for group in _siblings())
+    return any(wanted and told and not wanted & told for wanted, told in named)
+
+
+@cache
+def _siblings() -> list[list[frozenset[str]]]:
+    return [[frozenset(terms(thing)) for thing in line.split()] for line in listed("siblings.txt")]
 
 
 def _is_light(word: str) -> bool:

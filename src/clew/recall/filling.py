@@ -43,7 +43,7 @@ def complete(search: Search, vectors: bool, progress: Callable[[Coverage], objec
         search.archive.catch_up()
         steps = Coverage(search.archive.use(lambda indexes: len(indexes.table)), 0)
     if search.shelf.exists():
-        entries = Coverage(search.shelf.catch_up(), 0)
+        entries = Coverage(search.shelf.entries.catch_up(), 0)
 
     def both() -> Coverage:
         return Coverage(entries.passages + steps.passages, entries.embedded + steps.embedded)

@@ -43,11 +43,6 @@ class Shelf:
             embedded = self._embedded.stat().st_mtime_ns
         return f"{self.library.read(lambda listing: listing.mark)} {settings.encoder} {settings.reranker} {embedded}"
 
-    def catch_up(self) -> int:
-        """Make every entry findable by words, and say how many passages there are."""
-        self.entries.search("", 1)
-        return 0
-
     def embedding(self, encoder: "Encoder") -> Iterator[tuple[int, int]]:
         """Give the entries their vectors, reporting how many passages there are and how many have one."""
         before = None
