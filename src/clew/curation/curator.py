@@ -16,7 +16,7 @@ from clew.library.entry import Entry
 from clew.library.facts import Facts, facts_of
 from clew.library.library import Library
 from clew.library.operations import Author, Batch, Operation, Result
-from clew.library.paths import checked_path
+from clew.library.paths import checked_path, is_markdown
 from clew.llm.model import Llm
 from clew.recall.entries.search import EntrySearch
 from clew.words import clip, quote
@@ -132,11 +132,11 @@ class Curator:
 
 
 def _operation(proposed: Proposed) -> Operation:
-    """Models fill in fields that an operation has no use for, and open paths with a slash. Neither is held against them."""
+    """Small models fill in needless fields, open paths with a slash, and update a folder. What they mean is plain."""
     bare = Operation(proposed.op, proposed.path.strip(" /"), proposed.reason.strip() or "no reason was given")
-    match proposed.op:
+    match "add" if proposed.op == "update" and not is_markdown(bare.path) else proposed.op:
         case "add":
-            return replace(bare, path=topic_for(checked_path(bare.path)), text=proposed.text)
+            return replace(bare, op="add", path=topic_for(checked_path(bare.path)), text=proposed.text)
         case "update" if proposed.replaces.strip():
             return replace(bare, replaces=proposed.replaces, text=proposed.text)
         case "update":
