@@ -29,16 +29,16 @@ def forget(ref: str, /, *, yes: Flag = False, dry_run: Flag = False, json: Json 
         if not json or (asks and sys.stdin.isatty()):
             print(printable("\n".join(_lines(report))), file=sys.stderr if json else sys.stdout, flush=True)
         refused = asks and not _agrees()
-        if not (refused or dry_run or (report.is_empty and not yes)):
+        if (yes and not dry_run) or (asks and not refused):
             report = carry_out(shared, planned)
-    if json:
-        print_json(report)
-    if refused:
-        raise ClewError(
-            "nothing was forgotten" + ("" if sys.stdin.isatty() else "; with no terminal to ask, add --yes")
-        )
-    if not json and not report.is_empty:
-        print("Forgotten." if report.done else "Nothing was changed.")
+        if json:
+            print_json(report)
+        elif not (refused or report.is_empty):
+            print("Nothing was changed." if dry_run else "Forgotten. Indexing the rest again.", flush=True)
+        if refused:
+            raise ClewError("nothing was forgotten" + ("" if sys.stdin.isatty() else "; with no terminal, add --yes"))
+        if report.done:
+            shared.search.archive.catch_up()
 
 
 def _agrees() -> bool:

@@ -10,7 +10,8 @@ from clew.forgetting.report import Excerpt
 from clew.words import clip, lines, squeeze, terms
 
 LISTED = 100
-RARE = 20  # places that have a word, up to which it may have been repeated from what goes
+# Places that have a word, up to which it may have been repeated from what goes. A password may be in many commands.
+RARE, RARE_IF_TELLING = 20, 200
 REPEATED = 0.6  # share of the words that makes a place a repetition, however many others have them too
 LONG_WORD, LONG_CODE = 8, 4  # characters; shorter words and numbers turn up by chance
 EXCERPT_LENGTH = 100
@@ -25,11 +26,12 @@ class Echoes(NamedTuple):
 def find_echoes(texts: Iterable[str], others: Iterable[Excerpt]) -> Echoes:
     """One pass over all that stays. A place counts for more the rarer the words that it shares."""
     wanted = {term for text in texts for term in terms(text)}
+    rare = {term: RARE_IF_TELLING if _is_telling(term) else RARE for term in wanted}
     holders: Counter[str] = Counter()
     kept: list[tuple[Excerpt, set[str]]] = []
 
     def is_echo(shared: set[str]) -> bool:
-        return len(shared) >= REPEATED * len(wanted) or min(map(holders.__getitem__, shared)) <= RARE
+        return len(shared) >= REPEATED * len(wanted) or any(holders[term] <= rare[term] for term in shared)
 
     for other in others:
         if shared := wanted.intersection(terms(other.text)):

@@ -24,7 +24,11 @@ logger = logging.getLogger("clew")
 
 def forget(shared: Shared, ref: str, *, dry_run: bool) -> Report:
     planned = plan(shared, ref)
-    return planned.report if dry_run else carry_out(shared, planned)
+    if dry_run:
+        return planned.report
+    report = carry_out(shared, planned)
+    shared.search.archive.catch_up()
+    return report
 
 
 def plan(shared: Shared, ref: str) -> Plan:
@@ -40,6 +44,7 @@ def plan(shared: Shared, ref: str) -> Plan:
 
 
 def carry_out(shared: Shared, planned: Plan) -> Report:
+    """The word index is left empty. Callers catch it up at once, so that no later search has to wait for it."""
     store = shared.traces.store
     shared.filler.stop()
     try:
@@ -53,7 +58,6 @@ def carry_out(shared: Shared, planned: Plan) -> Report:
             _plan_file(store).unlink(missing_ok=True)
     except (OSError, ClewError) as error:
         raise ClewError(f"forgetting {planned.report.ref} is not finished: {error}; then run it again") from error
-    shared.search.archive.catch_up()  # now, so that no later search has to wait for the word index
     return msgspec.structs.replace(planned.report, done=True)
 
 
