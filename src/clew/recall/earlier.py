@@ -104,7 +104,7 @@ class Earlier:
     def _consult(self, work: Callable[[], T]) -> T | None:
         try:
             return work() if self.shelf.exists() else None
-        except ClewError as error:
+        except Exception as error:  # it reads whatever people have written, and a request must outlive any of it
             logger.warning("the library could not be searched: %s", error)
             return None
 
