@@ -19,6 +19,8 @@ from clew.window.policy import Policy, load_policy
 if TYPE_CHECKING:  # the library's code loads at first use, so that a program which only composes starts quickly
     from clew.answers.answer import Answer
     from clew.curation.toolbox import Tools
+    from clew.curation.tidying.report import Report as Tidying
+    from clew.forgetting.report import Report as Forgetting
     from clew.library.entry import Entry
     from clew.library.operations import Batch, Result
 
@@ -180,13 +182,13 @@ class Memory:
             raise ClewError("curating needs a language model; set $CLEW_LLM, or use `remember`, which needs none")
         return Curator(shared.library, shared.entries, shared.llm, private=private or run is not None).curate(pieces)
 
-    def tidy(self, *, dry_run: bool = False) -> "Any":
+    def tidy(self, *, dry_run: bool = False) -> "Tidying":
         """Merge duplicates, flag what needs a person, write maturity, and archive what has decayed."""
         from clew.curation.tidying.tidy import tidy
 
-        return tidy(self._shared.library, self._shared.entries, dry_run=dry_run)
+        return tidy(self._shared.library, dry_run=dry_run)
 
-    def forget(self, ref: str, *, dry_run: bool = False) -> "Any":
+    def forget(self, ref: str, *, dry_run: bool = False) -> "Forgetting":
         """Remove an entry, a step or a run from everywhere in the store. It cannot be undone."""
         from clew.forgetting.forget import forget
 

@@ -111,6 +111,12 @@ def test_links_of_every_kind_follow_a_move(memory, home, ports):
     assert not (home / "library/infra/database").exists()
 
 
+def test_a_move_leaves_alone_a_path_that_only_ends_in_the_same_name(memory, home, ports):
+    path = write(home, "infra/web/proxy.md", "[[ports]] was copied from docs/old/ports.md.")
+    memory.apply([op("move", PORTS, to="a/b")])
+    assert path.read_text() == "[[a/b/ports]] was copied from docs/old/ports.md."
+
+
 def test_backlinks_are_typed(memory, clew, ports):
     memory.apply([op("add", "infra/web/proxy.md", text="It fronts the database.", relations={"depends-on": [PORTS]})])
     assert json.loads(clew("show", PORTS, "--json")[1])["backlinks"] == [

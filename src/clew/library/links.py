@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Iterator
 from urllib.parse import quote, unquote
 
+Lookup = Callable[[str], str | None]
 MENTIONS = "mentions"  # the relation that a link in the text makes
 MERGED_INTO = "merged-into"
 KINDS = ("related", "depends-on", "part-of", "supersedes", "contradicts")
 _WIKI = re.compile(r"(?<=\[\[)[^\[\]|#\n]{1,300}(?=(?:[|#][^\[\]\n]{0,300})?\]\])")
 _RELATIVE = re.compile(r"(?<=\]\()(?![a-z]+:|/)[^()#\s]{1,300}\.md(?=[)#])")
 _AT = re.compile(r"(?<![\w/])@([\w-]{1,100}(?:/[\w.-]{1,100}){1,5}\.md)")
+_BARE = re.compile(r"(?<![\w./-])(?<!\]\()(?<!\[\[)(?<!ref: )[\w-]{1,100}(?:/[\w.-]{0,100}\w){1,5}(?![\w/-])")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 _ATTACHMENT = re.compile(r"\.(?:png|jpe?g|gif|svg|webp|pdf|mp[34]|canvas)$", re.IGNORECASE)
 
@@ -28,11 +30,15 @@ def body_links(body: str, ref: str) -> Iterator[str]:
     yield from _AT.findall(prose)
 
 
-def relinked(text: str, was: str, now: str, moved: Callable[[str], str | None]) -> str:
-    """The text of the note that was at one ref and is at another. `moved` gives a target's new ref, if it has one."""
+def relinked(text: str, was: str, now: str, moved: Lookup, by_name: Lookup = str) -> str:
+    """The text of the note that was at one ref and is at another.
+
+    `moved` gives a ref's new one, if it has one, and `by_name` the ref that a wiki link means. A bare path must be the
+    very ref, since it may as well be a file of the project's.
+    """
 
     def wiki(link: re.Match[str]) -> str:
-        new = moved(target_of(link[0]))
+        new = moved(by_name(target_of(link[0])) or target_of(link[0]))
         return link[0] if new is None else new.removesuffix(".md")
 
     def relative(link: re.Match[str]) -> str:
@@ -44,7 +50,7 @@ def relinked(text: str, was: str, now: str, moved: Callable[[str], str | None]) 
         return moved(target_of(link[0])) or link[0]
 
     text = _RELATIVE.sub(relative, _WIKI.sub(wiki, text))
-    return re.sub(r"(?<![\w./-])(?<!\]\()(?<!\[\[)[\w-]{1,100}(?:/[\w.-]{0,100}\w){1,5}(?![\w/-])", bare, text)
+    return _BARE.sub(bare, text)
 
 
 def _joined(ref: str, link: str) -> str:

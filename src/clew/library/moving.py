@@ -98,11 +98,8 @@ def _adding(text: str, known: Facts) -> list[str]:
 
 
 def _redirect(draft: Draft, old: str, new: str) -> None:
-    def moved(target: str) -> str | None:
-        return new if target == old or draft.listing.resolve(target) == old else None
-
     for ref in dict.fromkeys([*(link.ref for link in draft.listing.backlinks(old)), *draft.written]):
         if ref != old and (place := draft.place(ref)):
             document = draft.document(ref)
-            if (text := relinked(document.text, ref, ref, moved)) != document.text:
+            if (text := relinked(document.text, ref, ref, {old: new}.get, draft.listing.resolve)) != document.text:
                 draft.save(place, replace(document, text=text))

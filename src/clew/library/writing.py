@@ -147,8 +147,9 @@ def _fields(draft: Draft, operation: Operation, entry: Entry, text: str) -> dict
     said = operation.append or operation.text or entry.text
     if new := [source(store, ref, said) for ref in dict.fromkeys(operation.sources or ()) if ref not in cited]:
         fields["sources"] = msgspec.to_builtins([*entry.sources, *new])
-    if files := cited_files(store, operation.files or (), said if text else ""):
-        fields["files"] = entry.files | files
+    files = cited_files(store, operation.files or (), said if text else "")
+    if files or operation.files is not None:
+        fields["files"] = (files if operation.files is not None else entry.files | files) or None
     return fields
 
 

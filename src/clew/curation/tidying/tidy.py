@@ -16,7 +16,7 @@ from clew.words import clip
 FACT_SHOWN = 200  # characters
 
 
-def tidy(library: Library, _entries: object = None, *, dry_run: bool = False, archive_shared: bool = False) -> Report:
+def tidy(library: Library, *, dry_run: bool = False, archive_shared: bool = False) -> Report:
     if not library.tree.exists():
         return Report(0, [], [])
     with library.drafting(Author("tidy")) as draft:
