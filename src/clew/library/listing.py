@@ -80,8 +80,10 @@ class Listing:
         rows = rows or self.db.execute(query.format("name"), (_name(target),)).fetchall()
         return rows[0][0] if len(rows) == 1 else None
 
-    def backlinks(self, ref: str) -> list[Relation]:
-        rows = self.db.execute("select kind, source, target from links where name = ? order by source", (_name(ref),))
+    def backlinks(self, ref: str, only: str | None = None) -> list[Relation]:
+        """The links to an entry: all of them, or `only` those of one kind."""
+        query = "select kind, source, target from links where name = ? and kind = coalesce(?, kind) order by source"
+        rows = self.db.execute(query, (_name(ref), only))
         found = (Relation(kind, source) for kind, source, target in rows.fetchall() if self.resolve(target) == ref)
         return [relation for relation in dict.fromkeys(found) if relation.ref != ref]
 

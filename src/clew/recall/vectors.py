@@ -33,13 +33,18 @@ class Vectors:
 
     def put(self, rows: Sequence[int], vectors: Floats) -> None:
         scales = (np.maximum(np.abs(vectors).max(axis=1), 1e-9) / 127).astype(np.float32)
-        codes = np.rint(vectors / scales[:, None]).astype(np.int8)
-        for path, values in ((self._codes, codes), (self._scales, scales)):  # the scale last: it marks the row as done
-            path.touch()
-            with path.open("r+b") as file:
-                for row, value in zip(rows, values, strict=True):
-                    file.seek(row * value.nbytes)
-                    file.write(value.tobytes())
+        self._write(rows, np.rint(vectors / scales[:, None]).astype(np.int8), scales)
+
+    def erase(self, rows: Sequence[int], width: int) -> None:
+        self._write(rows, np.zeros((len(rows), width), np.int8), np.zeros(len(rows), np.float32))
+
+    def cosines(self, query: Floats, scales: Floats, rows: Sequence[int]) -> dict[int, float]:
+        """Of those rows that have a vector."""
+        rows = [row for row in rows if row < len(scales) and scales[row]]
+        if not rows:
+            return {}
+        cosines = self._matrix(max(rows) + 1, len(query))[rows] @ query * scales[rows]
+        return dict(zip(rows, cosines.tolist(), strict=True))
 
     def nearest(self, query: Floats, scales: Floats, rows: Sequence[int] | None, count: int) -> list[tuple[int, float]]:
         """The nearest of `rows` (or of all) that have a scale, best first, each with its cosine's standard score."""
@@ -65,6 +70,14 @@ class Vectors:
         best = best[np.argsort(-cosines[best])]
         scores = (cosines[best] - mean) / spread if spread > 1e-6 else np.ones(len(best))
         return list(zip((best if chosen is None else chosen[best]).tolist(), scores.tolist(), strict=True))
+
+    def _write(self, rows: Sequence[int], codes: NDArray[np.int8], scales: Floats) -> None:
+        for path, values in ((self._codes, codes), (self._scales, scales)):  # the scale last: it marks the row as done
+            path.touch()
+            with path.open("r+b") as file:
+                for row, value in zip(rows, values, strict=True):
+                    file.seek(row * value.nbytes)
+                    file.write(value.tobytes())
 
     def _matrix(self, rows: int, width: int) -> NDArray[np.int8]:
         if len(self._mapped) < rows * width:

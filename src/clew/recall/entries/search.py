@@ -1,57 +1,136 @@
 """Search over the library's entries, with a verdict on whether the best one answers."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from clew.library.entry import Entry
-from clew.library.facts import facts_of
-from clew.library.library import WAIT_SECONDS, Library
+from clew.library.library import Library
+from clew.library.listing import Listing
+from clew.recall.entries.contest import CONTESTED, Contender, in_order
+from clew.recall.entries.cutting import passages
+from clew.recall.entries.following import Busy, Follower
+from clew.recall.entries.question import Question
+from clew.recall.entries.quoting import quoted, shown
+from clew.recall.entries.ranking import Candidate, Features, Match, candidates, fitted, rank
+from clew.recall.entries.verdict import DOUBTED, Judgement, Verdict, closeness, is_plain, judge, relevance
 from clew.recall.loading import Models
-from clew.words import terms
+from clew.recall.query import QUERY_LENGTH
 
 if TYPE_CHECKING:
     from clew.models.encoders import Encoder
+    from clew.recall.entries.index import Index
+    from clew.recall.indexes import Encoded
+
+MOST_LINKS = 30  # of an entry, that are followed; one with more is a list of contents
+SOFTENED = 1.5  # odds assume that one passage answers, and often a second entry does too
+STATEMENT_TERMS = 12  # of a text, that one passage can be expected to hold
 
 
 class Found(NamedTuple):
     entry: Entry
     passage: str
-    score: float
+    score: float  # about the chance that it answers
     superseded_by: str | None = None
 
 
 class Findings(NamedTuple):
     found: list[Found]
-    verdict: Literal["sure", "unsure", "absent"]
+    verdict: Verdict
 
 
 class EntrySearch:
+    """Safe to share between threads, and beside other processes. It changes nothing but its own cache."""
+
     def __init__(self, library: Library, models: Models) -> None:
         self._library, self._models = library, models
+        self._follower = Follower(library)
 
     def search(self, question: str, count: int = 10, *, quick: bool = False) -> Findings:
-        wanted, found = set(terms(question)), []
-        for entry in self._entries(quick):
-            held = [(len(wanted & {*fact.terms, *terms(entry.title)}), fact.text) for fact in facts_of(entry.text)]
-            if held and max(held)[0]:
-                found.append(Found(entry, max(held)[1], 0.9 * max(held)[0] / len(wanted)))
-        found.sort(key=lambda item: -item.score)
-        best = found[0].score if found else 0
-        return Findings(found[:count], "sure" if best > 0.8 else "unsure" if best > 0.4 else "absent")
+        """A `quick` search never waits for a writer. If it has not seen all of the library, it is unsure."""
+        if not self._library.tree.exists():
+            return Findings([], "absent")
+        encoded = self._models.encode(question[:QUERY_LENGTH], quietly=True) if question.strip() else None
+        try:
+            (asked, matches), whole = self._follower.use(partial(_match, question, encoded, count), quick=quick)
+            contenders = self._follower.read(partial(_contenders, rank(asked, matches), count, whole), quick)
+        except Busy:
+            return Findings([], "unsure")
+        ordered = in_order(asked, contenders, lambda entry: self._library.standing(entry).weight)
+        if not ordered:
+            return Findings([], "absent" if whole else "unsure")
+        judgement = self._judge(asked, ordered, encoded, quick)
+        return Findings(_found(asked, ordered, judgement, count), judgement.verdict if whole else "unsure")
 
     def similar(self, text: str, count: int = 5) -> list[tuple[Entry, float]]:
-        return [(found.entry, found.score) for found in self.search(text, count).found]
-
-    def embedding(self, encoder: "Encoder") -> Iterator[tuple[int, int]]:
-        yield 0, 0
-
-    def purge(self) -> None:
-        """Leave no trace of the entries that have gone."""
-
-    def close(self) -> None:
-        """Let go of the index."""
-
-    def _entries(self, quick: bool) -> list[Entry]:
+        """Entries on the subject of a text, each with how much of the text it holds, and holds in one place."""
         if not self._library.tree.exists():
             return []
-        return self._library.read(lambda listing: list(listing.under()), wait=0 if quick else WAIT_SECONDS)
+        (asked, matches), _ = self._follower.use(partial(_match, text, None, count))
+        likeness: defaultdict[str, float] = defaultdict(float)
+        for candidate in candidates(asked, matches):
+            together = min(candidate.features["held"] * max(len(asked.weights) / STATEMENT_TERMS, 1), 1)
+            alike = round(candidate.features["in_entry"] * (1 + together) / 2, 4)
+            likeness[candidate.passage.ref] = max(alike, likeness[candidate.passage.ref])
+        refs = sorted(likeness, key=lambda ref: (-likeness[ref], ref))[:count]
+        entries = self._library.read(lambda listing: list(filter(None, map(listing.get, refs))))
+        return [(entry, likeness[entry.ref]) for entry in entries]
+
+    def catch_up(self) -> int:
+        """Make every entry findable by words, and say how many passages there are."""
+        return self._follower.use(lambda index: len(index.table.used_slots()))[0] if self._library.tree.exists() else 0
+
+    def embedding(self, encoder: "Encoder") -> Iterator[tuple[int, int]]:
+        """Give each passage its vector. Before each batch and at the end, yields how many there are and have one."""
+        return self._follower.embedding(encoder) if self._library.tree.exists() else iter([(0, 0)])
+
+    def purge(self) -> None:
+        """Leave no trace in the index of what has gone from the library. The other vectors are kept."""
+        self._follower.purge()
+
+    def close(self) -> None:
+        self._follower.close()
+
+    def _judge(self, asked: Question, ordered: list[Contender], encoded: "Encoded | None", quick: bool) -> Judgement:
+        best = ordered[0]
+        chosen = quoted(asked, best.ranked)
+        signals: Features = {}
+        if asked.is_english:  # as the default models are
+            if encoded and encoded[0].partition("@")[0] == fitted()["encoder"]:
+                signals |= closeness(chosen)
+            if not quick and not is_plain(asked, chosen[0]):
+                signals |= self._models.reranker.use(partial(relevance, asked, chosen), quietly=True) or {}
+        current = (one for one in ordered if one is best or not one.superseded_by)
+        judgement = judge(asked, [candidate for one in current for candidate in one.ranked], chosen, signals)
+        if judgement.verdict == "sure" and (best.superseded_by or best.disputed):
+            return judgement._replace(verdict="unsure", chance=DOUBTED)
+        return judgement
+
+
+def _match(text: str, encoded: "Encoded | None", count: int, index: "Index") -> tuple[Question, list[Match]]:
+    asked = index.read(text)
+    return asked, index.match(asked, encoded, count)
+
+
+def _contenders(ranked: list[Candidate], count: int, whole: bool, listing: Listing) -> list[Contender]:
+    by_ref: defaultdict[str, list[Candidate]] = defaultdict(list)
+    for candidate in ranked:
+        by_ref[candidate.passage.ref].append(candidate)
+    contenders = []
+    for entry in filter(None, map(listing.get, list(by_ref)[: max(count, 2 * CONTESTED)])):
+        own = by_ref[entry.ref]
+        if whole or set(passages(entry)).issuperset(one.passage for one in own):  # or it was edited since
+            links = {listing.resolve(relation.ref) or "" for relation in entry.relations[:MOST_LINKS]}
+            successor = next((link.ref for link in listing.backlinks(entry.ref, "supersedes")), None)
+            contenders.append(Contender(entry, own, links, successor, own[0].odds))
+    return contenders
+
+
+def _found(asked: Question, ordered: list[Contender], judgement: Judgement, count: int) -> list[Found]:
+    found = []
+    for one in ordered[:count]:
+        score = judgement.chance * math.exp(max(one.odds - ordered[0].odds, -30) / SOFTENED)
+        found.append(Found(one.entry, shown(quoted(asked, one.ranked)), float(f"{score:.3g}"), one.superseded_by))
+    return found

@@ -1,0 +1,163 @@
+"""Keeping the index up with the library. It is a cache, opened at need and rebuilt when spoilt."""
+
+import logging
+import math
+import shutil
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from clew.errors import ClewError
+from clew.library.library import WAIT_SECONDS, Library
+from clew.library.listing import Listing, Mark
+
+if TYPE_CHECKING:
+    from clew.models.encoders import Encoder
+    from clew.recall.entries.index import Change, Index
+
+FOLDER = "search-1"  # raise the number when what is indexed changes, and every library indexes itself again
+QUICK_CHARACTERS = 100_000  # of entries, that are indexed when a request is waiting
+BATCH_CHARACTERS = 10_000_000  # and at other times between commits, which bounds memory
+ENTRY_CHARACTERS = 200  # what an entry costs beside its text
+QUICK_SECONDS = 0.05  # that a waiting request gives another thread, which is enough for a search
+EMBEDDED = 16  # passages at a time: a third of a second, which is how long stopping may take
+T = TypeVar("T")
+logger = logging.getLogger("clew")
+
+
+class Busy(Exception):
+    """A quick search would have had to wait for a writer."""
+
+
+class Follower:
+    """It never calls on the library while it holds a lock, so a caller may hold the library's."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._folder = library.cache / FOLDER
+        self._index: Index | None = None
+        self._threads = threading.RLock()
+
+    def use(self, work: "Callable[[Index], T]", *, quick: bool = False) -> tuple[T, bool]:
+        """Do some work on the index, and say whether that had caught up. Only if `quick` can it not have, or be Busy."""
+        try:
+            try:
+                return self._caught_up(work, quick)
+            except (sqlite3.DatabaseError, ValueError, FileNotFoundError) as error:
+                self._discard(error, quick)
+            return self._caught_up(work, quick)
+        except (sqlite3.Error, ValueError, OSError) as error:
+            self.close()
+            raise ClewError(f"cannot use the library's search index in {self._folder}: {error}") from error
+
+    def read(self, work: Callable[[Listing], T], quick: bool) -> T:
+        try:
+            return self._library.read(work, wait=0 if quick else WAIT_SECONDS)
+        except ClewError as error:
+            if quick and isinstance(error.__cause__, TimeoutError):
+                raise Busy from error
+            raise
+
+    def embedding(self, encoder: "Encoder") -> Iterator[tuple[int, int]]:
+        def missing(slots: list[int], index: "Index") -> dict[int, str]:
+            done = index.vectors(encoder.name).scales(max(slots) + 1)  # another process may be at work on them too
+            return index.table.texts([slot for slot in slots if not done[slot]])
+
+        def put(index: "Index") -> None:
+            with self._writing():
+                index.put(encoder.name, texts, vectors)
+
+        count, waiting = self.use(lambda index: index.unembedded(encoder.name))[0]
+        for start in range(0, len(waiting), EMBEDDED):
+            yield count, count - len(waiting) + start
+            if texts := self.use(partial(missing, waiting[start : start + EMBEDDED]))[0]:
+                vectors = encoder.passages(list(texts.values()))
+                self.use(put)
+        yield count, count
+
+    def purge(self) -> None:
+        """tantivy keeps what was deleted until it happens to merge, so the words are indexed anew."""
+
+        def restart(index: "Index") -> None:
+            with self._writing():
+                index.restart("")
+
+        def scrub(index: "Index") -> None:
+            with self._writing():
+                index.sweep()
+                index.table.db.executescript("vacuum; pragma wal_checkpoint(truncate);")
+
+        if self._folder.exists():
+            self.use(restart)
+            self.use(scrub)
+
+    def close(self) -> None:
+        with self._threads:
+            if self._index:
+                self._index.table.db.close()
+            self._index = None
+
+    def _caught_up(self, work: "Callable[[Index], T]", quick: bool) -> tuple[T, bool]:
+        while True:
+            with self._opened(quick) as index:
+                held = index.reached
+            mark, changes = self.read(partial(_news, held, QUICK_CHARACTERS if quick else BATCH_CHARACTERS), quick)
+            with self._opened(quick) as index:
+                if held != mark:
+                    with suppress(Busy), self._writing(quick):
+                        if index.reached == held:  # or else another process came first
+                            index.take_in(mark, changes)
+                now = index.reached
+                done = now.generation == mark.generation and now.serial >= mark.serial
+                if done or quick:
+                    return work(index), done
+
+    @contextmanager
+    def _opened(self, quick: bool) -> Iterator["Index"]:
+        from clew.recall.entries.index import Index  # numpy and tantivy load only when something is searched
+
+        if not self._threads.acquire(timeout=QUICK_SECONDS if quick else -1):
+            raise Busy
+        try:
+            if self._index is None or self._index.lost:
+                self.close()
+                self._library.store.create()
+                with self._library.store.lock("entries:open"):
+                    self._index = Index(self._folder)
+            yield self._index
+        finally:
+            self._threads.release()
+
+    def _discard(self, error: Exception, quick: bool) -> None:
+        lost = self._index is not None and self._index.lost
+        if isinstance(error, sqlite3.OperationalError) and not lost and "no such" not in str(error):
+            raise error  # the surroundings are at fault, and not the files
+        self.close()
+        if not lost:
+            logger.warning("rebuilding the library's search index: %s", error)
+            # An error of tantivy's spares the vectors, which took far longer to make.
+            spoilt = [self._folder] if isinstance(error, sqlite3.Error) else self._folder.glob("*/words-*")
+            with self._writing(quick):
+                for folder in spoilt:
+                    shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def _writing(self, quick: bool = False) -> Iterator[None]:
+        try:
+            with self._library.store.lock("entries:write", 0 if quick else math.inf):
+                yield
+        except TimeoutError as error:
+            raise Busy from error
+
+
+def _news(held: Mark, room: int, listing: Listing) -> tuple[Mark, list["Change"]]:
+    """The listing's mark, and about `room` characters of the changes that the index lacks."""
+    mark, changes = listing.mark, []
+    for change in listing.since(held.serial if held.generation == mark.generation else 0):
+        changes.append(change)
+        if (room := room - ENTRY_CHARACTERS - len(change[2].text if change[2] else "")) < 0:
+            break
+    return mark, changes

@@ -1,0 +1,110 @@
+"""What a question asks for: its terms with their weights, and which of them an answer cannot do without."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from clew.recall.query import MOST_TERMS, QUERY_LENGTH, rarity
+from clew.words import han_characters, terms
+
+IMAGINED = 200  # passages that hold none of its terms are added to the count, or a small library has no rare word
+LIGHT = 0.3  # of its rarity, the weight of a word that only puts the question
+_ASKS_PAST = re.compile(
+    r"\b(?:previous(?:ly)?|former(?:ly)?|originally|superseded|use[d]? to be|in the past)\b|以前|之前|原来",
+    re.IGNORECASE,
+)
+_ASKS_BEFORE = re.compile(r"\b(?:did|was|were|had)\b.{0,200}?\b(before|earlier|until|old|original)\b", re.IGNORECASE)
+_FIGURE = r"\d|\b(?:one|two|three|four|five|six|seven|eight|nine|ten|twelve|once|twice|half|zero)\b"
+_FORMS = {  # how a question may be put, and what its answer must then have, in place of any word in brackets
+    r"\bhow (?:many|much|long|old|big|large|far)\b": _FIGURE,
+    r"\bwh(?:at|ich) (?:\S+ ){0,4}?(?:port|version|number|count|rate|limit|size|length|timeout|price|year)\b": _FIGURE,
+    r"\bhow often\b": rf"{_FIGURE}|\b(?:every|each|per|whenever|never|(?:hour|dai|night|week|month|year)ly)\b",
+    r"\bwh(?:at|ich) (?:\w+ )?(flag|option|switch)e?s?\b": r"(?<!\w)--?[a-z]|\b(?:flag|option|switch)",
+    r"\bwh(?:at|ich) (?:\w+ )?(function|method|class|variable|setting)e?s?\b": r"`|\w_\w|\(\)|(?-i:[a-z][A-Z])",
+    r"\bwh(?:at|ich) (?:\w+ )?(file|folder|directory|path|script)s?\b": r"\w\.\w|/\w|file|folder|director",
+    r"\bwh(?:at|ich) (?:\w+ )?(command|tool|program)s?\b": "",
+    r"^why\b": r"\b(?:because|why|so|since|as|to|for|reason\w*|caus\w+|avoid\w*|prevent\w*|otherwise)\b|[;—]",
+}
+_ASKS_VALUE = re.compile(
+    r"\s*(?:what (?:is|are|was|\w+ do|\w+ does)|which|who|where|how (?:many|much|long|often|large))\b", re.IGNORECASE
+)
+_KIND = re.compile(r"\b(?:which|what|how many|how much) (?:(?:kind|sort|type)s? of )?(\w+)", re.IGNORECASE)
+_NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+|\b\w*[\d_]\w*|`[^`]+`")
+_CHINESE_ASKING = re.compile("为什么|什么|哪[个些里儿一]?|多少|怎[么样]+|如何|请问|是否|[吗呢的是了谁]")
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    order: tuple[str, ...]
+    weights: dict[str, float]  # of its terms, from 0 to 1 by rarity
+    firm: frozenset[str]  # the terms that say what it is about
+    kind: frozenset[str]  # those that say what an answer is, which need not repeat them: "which *city*"
+    names: frozenset[str]  # those that have no synonym
+    focus: str  # the first firm one, which tends to be what it wants to know: "the *cost* of the plan"
+    unknown: frozenset[str]  # to the whole library
+    asks_past: bool
+    asks_value: bool  # and not for advice, a reason, or yes or no
+    form: re.Pattern[str] | None  # that an answer has, such as a figure
+
+    @property
+    def is_english(self) -> bool:
+        """As far as its letters tell."""
+        return 2 * sum(map(str.isascii, self.order)) > len(self.order)
+
+    def share(self, held: Collection[str]) -> float:
+        """How much of the question these terms are, with rare ones counting more."""
+        total = math.fsum(self.weights.values())
+        return total and math.fsum(weight for term, weight in self.weights.items() if term in held) / total
+
+
+def read_question(text: str, holders: Callable[[str], int], passages: int) -> Question:
+    """Read a question against a library: how many passages hold a term, and how many there are."""
+    text = text[:QUERY_LENGTH]
+    before = _ASKS_BEFORE.search(text)
+    asked = _ASKS_PAST.sub(" ", text[: before.start(1)] + text[before.end(1) :] if before else text)
+    asked = _CHINESE_ASKING.sub(" ", asked)
+    order = tuple(terms(asked))
+    counts = {term: holders(term) for term in list(dict.fromkeys(all_terms(asked)))[: 8 * MOST_TERMS]}
+    put = next(filter(None, (re.search(asks, asked, re.IGNORECASE) for asks in _FORMS)), None)
+    firm = set(order).difference(light_terms(), *map(terms, put.groups() if put else ())) or set(order)
+    rarest = rarity(0, passages + IMAGINED)
+    kept = _telling(counts, firm)
+    weights = {t: rarity(counts[t], passages + IMAGINED) / rarest * (1 if t in firm else LIGHT) for t in kept}
+    return Question(
+        text=text,
+        order=order,
+        weights=weights,
+        firm=frozenset(firm & weights.keys()),
+        kind=frozenset(terms(" ".join(_KIND.findall(asked)))),
+        names=frozenset(firm.intersection(terms(" ".join(_NAME.findall(asked))))),
+        focus=next((term for term in order if term in firm), ""),
+        unknown=frozenset(term for term in kept if not counts[term]),
+        asks_past=bool(before or _ASKS_PAST.search(text)),
+        asks_value=_ASKS_VALUE.match(text) is not None,
+        form=put and re.compile(_FORMS[put.re.pattern], re.IGNORECASE),
+    )
+
+
+def _telling(counts: dict[str, int], firm: set[str]) -> list[str]:
+    """Of a long text the rarest terms, with as large a share of unknown ones as the whole has."""
+    ordered = sorted(counts, key=lambda term: (term not in firm, counts[term]))
+    groups = [term for term in ordered if counts[term]], [term for term in ordered if not counts[term]]
+    return [term for group in groups for term in group[: math.ceil(MOST_TERMS * len(group) / max(len(counts), 1))]]
+
+
+def all_terms(text: str) -> list[str]:
+    return terms(text) + han_characters(text)
+
+
+@cache
+def light_terms() -> frozenset[str]:
+    return frozenset(terms(" ".join(listed("light_words.txt"))))
+
+
+def listed(name: str) -> Iterator[str]:
+    rows = files(__package__).joinpath(name).read_text(encoding="utf-8").splitlines()
+    return (row for row in rows if not row.startswith("#"))
