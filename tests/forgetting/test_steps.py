@@ -161,6 +161,6 @@ def test_other_steps_keep_their_vectors(home, history, monkeypatch, holders, by_
         toy_models.Encoder.embedded.clear()
         (home / "runs/r.jsonl").unlink() if by_hand else memory.forget("r:4")
         assert "r:4" not in [hit.ref for hit in memory.recall("zanzibarite")]
-        assert [memory.recall(word)[0].ref for word in ("doctor", "car")] == ["a:1", "z:1"]
+        assert [memory.recall(word, kind="user")[0].ref for word in ("doctor", "car")] == ["a:1", "z:1"]
         coverage = memory.sync()
     assert (coverage.embedded, toy_models.Encoder.embedded, holders()) == (coverage.passages, [], [])
