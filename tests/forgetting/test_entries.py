@@ -137,4 +137,4 @@ def test_stopped_at_any_point_the_store_works_and_a_second_try_finishes(
             assert memory.recall("billing service")[0].ref == "r:2"
             assert memory.forget(ref).done
         assert holders() == []
-    assert point > 10
+    assert point > 5

@@ -7,7 +7,6 @@ from clew.forgetting.loss import Loss
 from clew.library.draft import Draft
 from clew.library.entry import Entry
 from clew.library.links import target_of
-from clew.library.operations import person
 
 
 class Edited(NamedTuple):
@@ -16,19 +15,9 @@ class Edited(NamedTuple):
 
 
 def drawn_from(entries: Iterable[Entry], loss: Loss) -> list[Entry]:
-    """Those that a model wrote from what goes, and from nothing else.
-
-    Traces are private, so an entry that cites one was written on this machine: by its user, or else by a model.
-    """
-    user = person().name
-    return [
-        entry
-        for entry in entries
-        if entry.sources
-        and all(loss.is_source(source.ref) for source in entry.sources)
-        and entry.author not in ("", user)
-        and entry.updated_by != user
-    ]
+    """Those that a model wrote from what goes, and from nothing else."""
+    drawn = (entry for entry in entries if entry.by_model and entry.sources)
+    return [entry for entry in drawn if all(loss.is_source(source.ref) for source in entry.sources)]
 
 
 def draft_loss(draft: Draft, loss: Loss) -> Edited:

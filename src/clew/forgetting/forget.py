@@ -81,10 +81,7 @@ def _erase_in_library(shared: Shared, loss: Loss) -> None:
             file.unlink()
         for entry in loss.entries:
             library.usage.forget(entry)
-        # The listing keeps the refs of entries that have gone. The rest of the cache stays, for its vectors.
-        library.close()
-        for suffix in ("-wal", "-shm", ""):
-            Path(f"{draft.listing.path}{suffix}").unlink(missing_ok=True)
+        library.discard_listing()  # it keeps the refs of entries that have gone
     for cache in set(library.cache.parent.iterdir()) - {library.cache}:  # other worktrees list private entries too
         shutil.rmtree(cache)
     shared.entries.purge()

@@ -50,6 +50,7 @@ class Entry(Struct, frozen=True):
     superseded: tuple[Superseded, ...] = ()
     author: str = ""
     updated_by: str = ""
+    by_model: bool = False  # a model wrote it, and no person has updated it
     created: str = ""  # times are ISO 8601, and empty if the file gives none
     updated: str = ""
     archived: str = ""
@@ -92,6 +93,7 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
         ),
         author=one("author"),
         updated_by=one("updated_by"),
+        by_model=one("by_model").lower() == "true",
         created=created or updated,
         updated=updated or created,
         archived="" if one("archived").lower() in ("false", "no") else iso(one("archived")) or one("archived"),

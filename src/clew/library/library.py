@@ -1,7 +1,6 @@
 """A store's library: reading it as it is now, and changing it a batch at a time."""
 
 import logging
-import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -62,7 +61,7 @@ class Library:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                     raise
                 logger.warning("%s is corrupt; rebuilding it from the entries", self.cache)
-                self.discard_cache()
+                self.discard_listing()
                 return work(self._current(wait))
 
     def entry(self, ref: str) -> Entry:
@@ -136,10 +135,12 @@ class Library:
             results = revert(draft, record, is_latest=id is None)
             return Batch(results, self.journal.commit(draft, [f"undo batch {record.id}"], results, record.id))
 
-    def discard_cache(self) -> None:
+    def discard_listing(self) -> None:
+        """The rest of the cache stays, for its vectors."""
         with self._guarded(), self._lock(WAIT_SECONDS):
             self.close()
-            shutil.rmtree(self.cache, ignore_errors=True)
+            for file in sorted(self.cache.glob("entries.sqlite*"), reverse=True):
+                file.unlink()
 
     def close(self) -> None:
         with self._threads:

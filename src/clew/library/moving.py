@@ -18,7 +18,7 @@ from clew.words import clip
 
 FACT_SHOWN = 300  # characters of an entry that would be deleted
 # What says which entry a file is, and so does not pass to another.
-_ITS_OWN = {"title", "name", "summary", "description", "id", "author", "archived", "maturity", "importance"}
+_ITS_OWN = {"title", "name", "summary", "description", "id", "author", "by_model", "archived", "maturity", "importance"}
 _ITS_OWN |= {"related", "relations", "superseded", "created", "createdAt", "updated", "updatedAt", "updated_by"}
 
 

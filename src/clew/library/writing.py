@@ -42,7 +42,13 @@ def add(draft: Draft, operation: Operation) -> Result:
             raise ClewError(f"{ref} exists; update it, or add under another name")
     now, own = iso(draft.now), document.fields()[0]
     titled = is_overview(ref) or document.body.lstrip().startswith("# ")
-    made = {"title": None if titled else title, "author": draft.author.name, "created": now, "id": new_id()}
+    made: dict[str, object] = {
+        "title": None if titled else title,
+        "author": draft.author.name,
+        "created": now,
+        "id": new_id(),
+    }
+    made["by_model"] = draft.author.is_model or None
     draft.save(Place(ref, draft.author.private), document.with_body(document.body))
     fields = {name: value for name, value in made.items() if name not in own}
     draft.edit(ref, fields | _fields(draft, operation, draft.entry(ref), document.body))
@@ -70,6 +76,8 @@ def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = (
         if (now_stated := _restated(stated, changed)) != stated:
             fields[name] = now_stated
     stamps = {"updated": now, "updated_by": draft.author.name, "importance": round(after_update(entry, draft.now), 1)}
+    if not draft.author.is_model:
+        fields["by_model"] = None
     draft.edit(ref, fields | stamps, None if body == entry.text else body)
     draft.doubts += [f"{ref} would lose: {fact.text}" for fact in dropped]
     return Result(
@@ -127,6 +135,7 @@ def _body(entry: Entry, operation: Operation) -> str:
 def _edited_fields(given: Document, old: Document) -> dict[str, object]:
     """Whoever rewrites a whole file sends its front matter too. Provenance and lifecycle are not theirs to set."""
     ours = {"author", "created", "updated", "updated_by", "id", "importance", "maturity", "superseded", "sources"}
+    ours |= {"by_model", "archived"}
     before = old.fields()[0]
     return {name: value for name, value in given.fields()[0].items() if name not in ours and value != before.get(name)}
 
