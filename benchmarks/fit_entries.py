@@ -29,9 +29,9 @@ from clew.trace.store import find_store
 QUESTIONS = Path(__file__).parent / "questions"
 FOLDS = 10
 SHRINKAGE = 0.5  # a few hundred questions cannot pin down large weights
-RIGHTLY = 0.955  # of settled questions, that must be answered rightly
-REFUSED = 0.04  # of answerable questions about the tree, that may be refused
-SIGNALS = (), ("cosine",), ("logit",), ("cosine", "logit")
+RIGHTLY = 0.96  # of settled questions, that must be answered rightly
+REFUSED = 0.03  # of answerable questions about the tree, that may be refused
+SIGNALS = (), ("cosine",), ("logit",)
 FEATURES = {  # each part of the verdict has only those that bear on it
     "subject": "asked matched unknown length no_name cosine logit",
     "stated": "complete literal_gap value_gap reworded no_focus wrong_form no_name sibling",
@@ -87,7 +87,7 @@ def cases(questions: list[Asked], signals: tuple[str, ...], reranker: Any) -> It
             features |= verdict.relevance(question, chosen, reranker) if "logit" in signals else {}
             right = best.passage.ref in asked.label["files"] and holds_answer(asked.label, shown(chosen))
             plain = verdict.is_plain(question, best)
-            yield Case(asked, features, right, plain, verdict.is_doubted(question, ranked, best))
+            yield Case(asked, features, right, plain, verdict.is_doubted(question, ranked, chosen))
 
 
 def regress(examples: list[tuple[ranking.Features, bool]]) -> dict[str, float]:
@@ -159,6 +159,7 @@ def main() -> None:
     weights = ranking.fitted()  # changed in place, so that the verdict is fitted to the new ranking
     weights["encoder"] = encoder.name.partition("@")[0]
     weights["rank"] = {model: fit_ranking(questions, model) for model in ("words", "meaning")}
+    weights["verdict"] = {}
     for signals in SIGNALS:
         print(name := "+".join(["words", *signals]))
         weights["verdict"][name] = fit_verdict(list(cases(questions, signals, reranker)))

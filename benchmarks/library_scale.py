@@ -2,7 +2,7 @@
 
 Entries are made of sentences from the runs in RUNS. Half of the questions are a stretch of one such sentence, and the
 rest are from `notes-fit`; none is asked twice. The passages' vectors are random, since real ones would take hours and
-are scanned in the same time. Each question is encoded and reranked by the store's real models, unless they are `none`.
+are scanned in the same time. Each question goes through the store's real models, unless they are `none`.
 """
 
 import argparse

@@ -98,9 +98,7 @@ def main() -> None:
     print(f"  rightly {share(counts['answerable settled right'], settled)}")
     print(f"  from the right entry {share(counts['answerable settled entry'], settled)}")
     print(f"  refused {share(counts['answerable refused'], counts['answerable'])}")
-    print(
-        f"  left open, with the answer in the evidence {share(counts['answerable open right'], counts['answerable open'])}"
-    )
+    print(f"  of those left open, right {share(counts['answerable open right'], counts['answerable open'])}")
     print(f"unanswerable: refused {share(counts['unanswerable refused'], counts['unanswerable'])}")
     print(f"  settled {share(counts['unanswerable settled'], counts['unanswerable'])}")
     for kind in sorted({label["kind"] for label in read_lines(args.questions)}):

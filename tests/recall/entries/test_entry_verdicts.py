@@ -31,6 +31,7 @@ def test_a_plain_fact_is_sure_in_a_library_of_any_size(write, open_search, other
         ("Billing runs in Frankfurt; search uses port 9200.", "What is the billing port?"),
         ("The search service has a request timeout of 30 s.", "What is the request timeout of the billing service?"),
         ("Search has a request timeout of 30 s.", "What is the request timeout for checkout?"),
+        ("To roll back a release, run revert.sh.", "How do I roll back a database migration?"),
         ("Worker 1 is pinned to the Dublin rack.", "Which rack is worker 2 pinned to?"),
         ("The maximum upload size is 250 MB.", "What is the minimum upload size?"),
         ("生产环境使用端口5432。", "测试环境使用哪个端口？"),
@@ -86,3 +87,9 @@ def test_the_present_is_no_sure_answer_about_the_past_nor_the_past_about_the_pre
     assert entries.search("What port did staging use before?").verdict == "unsure"
     found, verdict = entries.search("Where do backups go?")
     assert (found[0].passage, verdict != "sure") == ("Superseded: Backups go to Glacier.", True)
+
+
+@pytest.mark.parametrize("question", ["Which host does the staging database run on?", "Where does it run?", "database"])
+def test_a_fact_that_has_all_that_is_asked_about_is_not_refused(write, entries, question):
+    write("infra/db/a.md", "The staging database is PostgreSQL 16 and runs on db-stg-1.internal.")
+    assert entries.search(question).verdict != "absent"

@@ -42,7 +42,7 @@ class Follower:
         self._threads = threading.RLock()
 
     def use(self, work: "Callable[[Index], T]", *, quick: bool = False) -> tuple[T, bool]:
-        """Do some work on the index, and say whether that had caught up. Only if `quick` can it not have, or be Busy."""
+        """Do some work on the index, and say whether it had caught up. Only `quick` work is early, or Busy."""
         try:
             try:
                 return self._caught_up(work, quick)
@@ -60,6 +60,9 @@ class Follower:
             if quick and isinstance(error.__cause__, TimeoutError):
                 raise Busy from error
             raise
+
+    def has_vectors(self) -> bool:
+        return any(self._folder.glob("*/*.scales"))
 
     def embedding(self, encoder: "Encoder") -> Iterator[tuple[int, int]]:
         def missing(slots: list[int], index: "Index") -> dict[int, str]:

@@ -117,8 +117,7 @@ class Index:
     def _add(self, entry: Entry) -> list[tuple[int, list[str]]]:
         if not (cut := passages(entry)):
             return []
-        filed = labels(entry, cut[0])
-        common = list(dict.fromkeys(all_terms(filed)))
+        common = list(dict.fromkeys(all_terms(labels(entry, cut[0]))))
         held = [all_terms(passage.searched) + common for passage in cut]
-        rows = self.table.add(cut, filed, sorted(set().union(*held)))
+        rows = self.table.add(cut, common, sorted(set().union(*held)))
         return list(zip(rows, held, strict=True))

@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
+from itertools import pairwise
 
 from clew.recall.query import MOST_TERMS, QUERY_LENGTH, rarity
 from clew.words import han_characters, terms
@@ -17,7 +18,7 @@ _ASKS_PAST = re.compile(
     re.IGNORECASE,
 )
 _ASKS_BEFORE = re.compile(r"\b(?:did|was|were|had)\b.{0,200}?\b(before|earlier|until|old|original)\b", re.IGNORECASE)
-_FIGURE = r"\d|\b(?:one|two|three|four|five|six|seven|eight|nine|ten|twelve|once|twice|half|zero)\b"
+_FIGURE = r"(?<![\w#-])v?\d|\b(?:one|two|three|four|five|six|seven|eight|nine|ten|twelve|once|twice|half|zero)\b"
 _FORMS = {  # how a question may be put, and what its answer must then have, in place of any word in brackets
     r"\bhow (?:many|much|long|old|big|large|far)\b": _FIGURE,
     r"\bwh(?:at|ich) (?:\S+ ){0,4}?(?:port|version|number|count|rate|limit|size|length|timeout|price|year)\b": _FIGURE,
@@ -33,7 +34,7 @@ _ASKS_VALUE = re.compile(
 )
 _KIND = re.compile(r"\b(?:which|what|how many|how much) (?:(?:kind|sort|type)s? of )?(\w+)", re.IGNORECASE)
 _NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+|\b\w*[\d_]\w*|`[^`]+`")
-_CHINESE_ASKING = re.compile("为什么|什么|哪[个些里儿一]?|多少|怎[么样]+|如何|请问|是否|[吗呢的是了谁]")
+_CHINESE_ASKING = re.compile("为什么|什么(?:时候)?|哪[个些里儿一]?|多少|怎[么样]+|如何|请问|是否|[吗呢的是了谁]")
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,17 @@ class Question:
         return 2 * sum(map(str.isascii, self.order)) > len(self.order)
 
     def share(self, held: Collection[str]) -> float:
-        """How much of the question these terms are, with rare ones counting more."""
+        """How much of the question these of its terms are, with rare ones counting more."""
+        return math.fsum(map(self._shares.__getitem__, held))
+
+    @cached_property
+    def pairs(self) -> frozenset[tuple[str, str]]:
+        return frozenset(pairwise(self.order))
+
+    @cached_property
+    def _shares(self) -> dict[str, float]:
         total = math.fsum(self.weights.values())
-        return total and math.fsum(weight for term, weight in self.weights.items() if term in held) / total
+        return {term: weight / total for term, weight in self.weights.items()}
 
 
 def read_question(text: str, holders: Callable[[str], int], passages: int) -> Question:

@@ -25,7 +25,7 @@ class Match(NamedTuple):
     """What the indexes know of a passage."""
 
     passage: Passage
-    labels: str  # its entry's title, path and tags
+    labels: frozenset[str]  # the terms of its entry's title, path and tags
     in_entry: frozenset[str]  # the question's terms that are anywhere in its entry
     cosine: float | None
 
@@ -107,15 +107,14 @@ def restated(question: Question, candidate: Candidate) -> frozenset[str]:
 
 def _by_words(question: Question, match: Match) -> Candidate:
     passage = match.passage
-    order, labels = all_terms(passage.searched), all_terms(match.labels)
+    order, labels = all_terms(passage.searched), match.labels
     own = question.weights.keys() & order
     held = frozenset(own | (question.weights.keys() & labels))
-    pairs = set(pairwise(question.order))
     features = {
         "own": question.share(own),
         "held": question.share(held),
         "in_entry": question.share(match.in_entry),
-        "pairs": len(pairs.intersection(pairwise(order))) / max(len(pairs), 1),
+        "pairs": len(question.pairs.intersection(pairwise(order))) / max(len(question.pairs), 1),
         "news": math.log(1 + len(set(order).difference(labels, question.weights))),
         "wrong_form": question.form is not None and not question.form.search(f"{passage.heading} {passage.text}"),
     }

@@ -52,7 +52,8 @@ class EntrySearch:
         """A `quick` search never waits for a writer. If it has not seen all of the library, it is unsure."""
         if not self._library.tree.exists():
             return Findings([], "absent")
-        encoded = self._models.encode(question[:QUERY_LENGTH], quietly=True) if question.strip() else None
+        by_meaning = question.strip() and self._follower.has_vectors()
+        encoded = self._models.encode(question[:QUERY_LENGTH], quietly=True) if by_meaning else None
         try:
             (asked, matches), whole = self._follower.use(partial(_match, question, encoded, count), quick=quick)
             contenders = self._follower.read(partial(_contenders, rank(asked, matches), count, whole), quick)
@@ -100,7 +101,7 @@ class EntrySearch:
         if asked.is_english:  # as the default models are
             if encoded and encoded[0].partition("@")[0] == fitted()["encoder"]:
                 signals |= closeness(chosen)
-            if not quick and not is_plain(asked, chosen[0]):
+            if not (signals or quick or is_plain(asked, chosen[0])):
                 signals |= self._models.reranker.use(partial(relevance, asked, chosen), quietly=True) or {}
         current = (one for one in ordered if one is best or not one.superseded_by)
         judgement = judge(asked, [candidate for one in current for candidate in one.ranked], chosen, signals)

@@ -14,14 +14,14 @@ MOST_MISSING = 2  # terms in which a question may name another thing
 def is_sibling(question: Question, candidate: Candidate) -> bool:
     """It errs towards yes, since words cannot tell "billing" for "search" from "deadline" for "timeout"."""
     best = statement(question, candidate)
-    own, labels = set(best.order), set(terms(best.match.labels))
+    own, labels = set(best.order), best.match.labels
     absent = {term for term in question.firm if not _synonyms(term) & own}
     missing = {term for term in absent if not _synonyms(term) & labels}
     rivals = {rival for term in absent for rival in _rivals(term)} - question.firm
     if rivals & own or (rivals & labels and any(map(_rivals, missing))) or question.names - best.match.in_entry:
         return True
     missing -= question.kind
-    if not missing or len(missing) > min(len(question.firm - missing), MOST_MISSING):
+    if not missing or len(missing) > min(len(best.held | question.kind), MOST_MISSING):
         return False  # the question is in other words altogether, and no one of them stands out
     return len(own) <= TERSE or _is_replaced(missing, question.order, best.order)
 

@@ -58,9 +58,10 @@ class Table:
     def slots(self) -> int:
         return int(self.db.execute("select coalesce(max(slot) + 1, 0) from slots").fetchone()[0])
 
-    def add(self, passages: list[Passage], labels: str, terms: Iterable[str]) -> list[int]:
-        """Take in all of one entry, and return the rows."""
-        self.db.execute("insert into entries values (?, ?, ?)", (passages[0].ref, labels, f" {' '.join(terms)} "))
+    def add(self, passages: list[Passage], labels: Iterable[str], terms: Iterable[str]) -> list[int]:
+        """Take in all of one entry, with the terms of its labels and of the whole, and return the rows."""
+        entry = passages[0].ref, " ".join(labels), f" {' '.join(terms)} "
+        self.db.execute("insert into entries values (?, ?, ?)", entry)
         insert = "insert into passages values (null, ?, ?, ?, ?, ?, ?, ?)"
         return [self.db.execute(insert, (self._slot(passage), *passage)).lastrowid or 0 for passage in passages]
 
@@ -85,10 +86,10 @@ class Table:
             found += self.db.execute("select * from passages where slot = ? order by ref limit ?", (slot, COPIES))
         return [Row(row[1], Passage._make((*row[2:-1], bool(row[-1])))) for row in dict.fromkeys(found)]
 
-    def filed(self, ref: str, terms: Iterable[str]) -> tuple[str, frozenset[str]]:
+    def filed(self, ref: str, terms: Iterable[str]) -> tuple[frozenset[str], frozenset[str]]:
         """An entry's labels, and which of these terms it holds anywhere."""
         labels, held = self.db.execute("select labels, terms from entries where ref = ?", (ref,)).fetchone() or ("", "")
-        return labels, frozenset(term for term in terms if f" {term} " in held)
+        return frozenset(labels.split()), frozenset(term for term in terms if f" {term} " in held)
 
     def used_slots(self) -> list[int]:
         return [slot for (slot,) in self.db.execute("select distinct slot from passages")]
@@ -108,4 +109,6 @@ class Table:
         if row := self.db.execute("select slot from slots where digest = ?", (digest,)).fetchone():
             return int(row[0])
         free = self.db.execute("select slot from slots where digest is null limit 1").fetchone()
-        return self.db.execute("replace into slots values (?, ?)", (free and free[0], digest)).lastrowid or 0
+        slot = int(free[0]) if free else self.slots
+        self.db.execute("replace into slots values (?, ?)", (slot, digest))
+        return slot
