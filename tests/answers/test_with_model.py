@@ -109,7 +109,7 @@ def test_a_write_that_the_loops_own_search_would_find_ends_its_answer(advised, m
 def test_the_loop_cannot_cite_what_it_never_saw(advised, model, write):
     write("office/plants/ferns.md", "Ferns are watered on Fridays.")
     model.replies = [UNKNOWN, *[{"answer": "On Fridays.", "refs": ["office/plants/ferns.md"]}] * 3]
-    assert "were shown" in advised.ask(PORT).notice
+    assert "whole ref" in advised.ask(PORT).notice
 
 
 def test_the_loop_may_give_up_only_after_looking(advised, model):

@@ -36,7 +36,7 @@ def check(reply: Reply, question: str, shown: Mapping[str, str]) -> None:
         return
     if not reply.cited or not shown.keys() >= set(reply.cited):
         # The valid refs are not listed, or a weak model would copy one for an answer that it made up.
-        raise BadOutput("refs must be those of passages that you were shown and that state the answer")
+        raise BadOutput('copy the whole ref in square brackets above the passage that states it, or answer "unknown"')
     if len(reply.answer) > LONGEST:
         raise BadOutput("the answer is too long; give a few sentences at most")
     answer = reply.answer.strip()
@@ -52,7 +52,7 @@ def check(reply: Reply, question: str, shown: Mapping[str, str]) -> None:
     if not added and not _CHOICE.search(question) and (_ASKS_OPENLY.match(question) or not _YES_OR_NO.match(answer)):
         raise BadOutput("the answer adds nothing to the question")
     if len(added & known) < FROM_SOURCES * len(added):
-        raise BadOutput("the passages that you cite do not say that; keep to their words")
+        raise BadOutput("the passages that you cite do not say that; keep to their words, or cite the one that does")
 
 
 def _occurs(value: str, source: str, known: set[str]) -> bool:

@@ -14,10 +14,11 @@ from clew.recall.hits import Hit
 from clew.recall.query import Filter
 from clew.recall.search import Search
 from clew.trace.masking import mask
-from clew.words import clip, quote, squeeze
+from clew.words import clip, quote
 
-HITS = 4  # with their context, a thousand tokens: what a small model on a CPU reads in time
-CONTEXT = 800  # characters of an entry, around the passage that matched
+HITS = 4  # under a thousand tokens, which is what a small model on a CPU reads in time
+SHOWN = 700  # characters of an entry
+WORTH_READING = 0.1  # of the best hit's score
 TURNS = 8  # enough for a few searches and reads
 
 
@@ -28,7 +29,7 @@ class Inquiry:
         self._llm, self._search, self._question = llm, search, question
         self.entries = dict(evidence.entries)  # as they were when the model saw them
         self.queries: list[str] = []  # that the model searched for
-        hits = leading(evidence.hits, HITS, near=0)
+        hits = leading(evidence.hits, HITS, WORTH_READING)
         self._shown = {hit.ref: _in_context(hit, self.entries.get(hit.ref)) for hit in hits}
         passages = "\n\n".join(f"[{ref}]\n{quote(text)}" for ref, text in self._shown.items())
         self._prompt = prompt(__package__, "question").format(passages=passages, question=question)
@@ -47,8 +48,10 @@ class Inquiry:
         library, traces = self._search.shelf.library, self._search.archive.traces
         tools = Tools(reading_tools(library, self._find, traces, self._opened))
         instructions = prompt(__package__, "investigating")
+        # The hits are named and not quoted again: a small model that sees them answers from them, and calls no tool.
+        task = prompt(__package__, "search").format(refs=", ".join(self._shown), question=self._question)
         return self._llm.work(
-            "ask", instructions, self._prompt, tools.schemas, tools.dispatch, Reply, check=self._check_last, turns=TURNS
+            "ask", instructions, task, tools.schemas, tools.dispatch, Reply, check=self._check_last, turns=TURNS
         )
 
     def _check(self, reply: Reply) -> None:
@@ -74,18 +77,13 @@ class Inquiry:
 
 
 def _in_context(hit: Hit, entry: Entry | None) -> str:
-    """A step's passage with its day; an entry's with its title, the text around it, and what it used to say."""
+    """A step's passage with its day; a short entry whole, a long one's passage, and what either used to say."""
     if entry is None:
         return f"({hit.kind}, {hit.time[:10]}) {hit.text}"
-    text = entry.text
-    if len(text) > CONTEXT:
-        at = text.find(hit.text.strip().partition("\n")[0])
-        start = text.rfind("\n", 0, max(at - (CONTEXT - len(hit.text)) // 2, 0)) + 1
-        text = clip(text[start:], CONTEXT)
-    passage = [] if squeeze(hit.text) in squeeze(text) else [hit.text]
+    text = entry.text if len(entry.text) <= SHOWN else clip(hit.text, SHOWN)
     title = [] if entry.title.removesuffix("…") in text else [entry.title]
-    return "\n".join([*title, *passage, text, *_history(entry)[-2:]])
+    return "\n".join([*title, text, *_history(entry)[-2:]])
 
 
 def _history(entry: Entry) -> list[str]:
-    return [f"No longer so, since {old.until[:10]}: {clip(old.text, CONTEXT // 4)}" for old in entry.superseded]
+    return [f"No longer so, since {old.until[:10]}: {clip(old.text, SHOWN // 2)}" for old in entry.superseded]
