@@ -75,16 +75,21 @@ def test_deleting_the_cache_while_running_changes_no_answer(notes, write, entrie
     assert entries.search(STAGING) == before
 
 
-@pytest.mark.parametrize("pattern", ["passages.sqlite", "meta.json", "*.term", "*.idx"])
-def test_a_corrupt_index_is_rebuilt(notes, open_search, cache, pattern):
-    first = open_search()
+@pytest.mark.parametrize("rubbish", [b"", b"rubbish " * 20])
+@pytest.mark.parametrize("pattern", ["passages.sqlite", "meta.json", "*.term", "*.idx", "*.fast", "*.codes"])
+def test_a_corrupt_index_is_rebuilt(notes, open_search, cache, pattern, rubbish):
+    first = open_search(ENCODER)
+    embed(first)
     before = first.search(STAGING)
     first.close()
     spoilt = list((cache / following.FOLDER).rglob(pattern))
     for path in spoilt:
-        path.write_bytes(b"rubbish " * 200)
+        path.write_bytes(rubbish)
     assert spoilt
-    assert open_search().search(STAGING) == before
+    second = open_search(ENCODER)
+    assert second.search(STAGING).verdict == "sure"
+    embed(second)
+    assert second.search(STAGING) == before
 
 
 def test_searches_share_one_index_across_threads_and_connections(notes, write, open_search):

@@ -108,7 +108,7 @@ def test_similar_entries_come_with_their_likeness(write, entries):
         st.sampled_from(["# ", "## ", "- ", "1. ", "| ", "```", "\n", "\n\n", "  ", ":", ". ", "**", "w", "x" * 90])
     )
 )
-def test_cutting_loses_no_prose_and_keeps_passages_short(parts):
+def test_any_markup_is_cut_to_its_end_into_short_passages(parts):
     text = "".join(parts) + "\n\nlast words"
     cut = passages(read_entry("a/b/c.md", text.encode(), private=False))
     assert any("last words" in passage.text for passage in cut)

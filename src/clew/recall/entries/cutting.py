@@ -15,7 +15,7 @@ FRAGMENT = 60  # characters under which an item with no full stop makes sense on
 HEADING_LENGTH = 100
 _HEADING = re.compile(r"(#{1,6}) +(.*)")
 _ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]) +")
-_COMMENT = re.compile(r"^ *<!--.{0,2000}?--> *$", re.DOTALL | re.MULTILINE)
+_COMMENT = re.compile(r"^ *<!--.{0,500}?--> *$", re.DOTALL | re.MULTILINE)
 _LABEL = re.compile(r"\*\*[^*]{1,80}\*\*:?|.{1,100}[:：]\**")
 _WORD = re.compile(r"\w")
 

@@ -11,12 +11,13 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from clew.errors import ClewError
+from clew.library.entry import Entry
 from clew.library.library import WAIT_SECONDS, Library
 from clew.library.listing import Listing, Mark
 
 if TYPE_CHECKING:
     from clew.models.encoders import Encoder
-    from clew.recall.entries.index import Change, Index
+    from clew.recall.entries.index import Index
 
 FOLDER = "search-1"  # raise the number when what is indexed changes, and every library indexes itself again
 QUICK_CHARACTERS = 100_000  # of entries, that are indexed when a request is waiting
@@ -24,6 +25,7 @@ BATCH_CHARACTERS = 10_000_000  # and at other times between commits, which bound
 ENTRY_CHARACTERS = 200  # what an entry costs beside its text
 QUICK_SECONDS = 0.05  # that a waiting request gives another thread, which is enough for a search
 EMBEDDED = 16  # passages at a time: a third of a second, which is how long stopping may take
+Change = tuple[int, str, Entry | None]
 T = TypeVar("T")
 logger = logging.getLogger("clew")
 
@@ -44,10 +46,11 @@ class Follower:
     def use(self, work: "Callable[[Index], T]", *, quick: bool = False) -> tuple[T, bool]:
         """Do some work on the index, and say whether it had caught up. Only `quick` work is early, or Busy."""
         try:
-            try:
-                return self._caught_up(work, quick)
-            except (sqlite3.DatabaseError, ValueError, FileNotFoundError) as error:
-                self._discard(error, quick)
+            for part in ("*/words-*", "."):  # the vectors, which took far longer to make, are spared at first
+                try:
+                    return self._caught_up(work, quick)
+                except (sqlite3.DatabaseError, ValueError, FileNotFoundError) as error:
+                    self._discard(part, error, quick)
             return self._caught_up(work, quick)
         except (sqlite3.Error, ValueError, OSError) as error:
             self.close()
@@ -113,8 +116,7 @@ class Follower:
                     with suppress(Busy), self._writing(quick):
                         if index.reached == held:  # or else another process came first
                             index.take_in(mark, changes)
-                now = index.reached
-                done = now.generation == mark.generation and now.serial >= mark.serial
+                done = follows(index.reached, mark)
                 if done or quick:
                     return work(index), done
 
@@ -134,15 +136,14 @@ class Follower:
         finally:
             self._threads.release()
 
-    def _discard(self, error: Exception, quick: bool) -> None:
+    def _discard(self, part: str, error: Exception, quick: bool) -> None:
         lost = self._index is not None and self._index.lost
         if isinstance(error, sqlite3.OperationalError) and not lost and "no such" not in str(error):
             raise error  # the surroundings are at fault, and not the files
         self.close()
         if not lost:
             logger.warning("rebuilding the library's search index: %s", error)
-            # An error of tantivy's spares the vectors, which took far longer to make.
-            spoilt = [self._folder] if isinstance(error, sqlite3.Error) else self._folder.glob("*/words-*")
+            spoilt = [self._folder] if part == "." or isinstance(error, sqlite3.Error) else self._folder.glob(part)
             with self._writing(quick):
                 for folder in spoilt:
                     shutil.rmtree(folder, ignore_errors=True)
@@ -156,10 +157,14 @@ class Follower:
             raise Busy from error
 
 
-def _news(held: Mark, room: int, listing: Listing) -> tuple[Mark, list["Change"]]:
+def follows(later: Mark, earlier: Mark) -> bool:
+    return later.generation == earlier.generation and later.serial >= earlier.serial
+
+
+def _news(held: Mark, room: int, listing: Listing) -> tuple[Mark, list[Change]]:
     """The listing's mark, and about `room` characters of the changes that the index lacks."""
     mark, changes = listing.mark, []
-    for change in listing.since(held.serial if held.generation == mark.generation else 0):
+    for change in listing.since(held.serial if follows(mark, held) else 0):
         changes.append(change)
         if (room := room - ENTRY_CHARACTERS - len(change[2].text if change[2] else "")) < 0:
             break

@@ -6,6 +6,7 @@ from pathlib import Path
 from clew.library.entry import Entry
 from clew.library.listing import Mark
 from clew.recall.entries.cutting import labels, passages
+from clew.recall.entries.following import Change, follows
 from clew.recall.entries.question import Question, all_terms, read_question
 from clew.recall.entries.ranking import Match
 from clew.recall.entries.table import Table
@@ -13,7 +14,6 @@ from clew.recall.entries.word_index import WordIndex
 from clew.recall.vectors import Floats, Vectors
 
 BY_WORDS, BY_MEANING = 60, 30  # passages that each index offers for ranking
-Change = tuple[int, str, Entry | None]
 
 
 class Index:
@@ -37,7 +37,10 @@ class Index:
         """As of the table's mark, which another process may have moved."""
         mark = self.table.mark
         if self._open is None or self._open[0].generation != mark.generation:
-            self._open = mark, WordIndex(self._folder / f"words-{mark.generation}")
+            folder = self._folder / f"words-{mark.generation}"
+            if mark.serial and not folder.exists():  # an empty one in its place would pass for whole
+                raise FileNotFoundError(f"{folder} has gone")
+            self._open = mark, WordIndex(folder)
         elif self._open[0] != mark:
             self._open = mark, self._open[1]
             self._open[1].reload()
@@ -65,7 +68,7 @@ class Index:
 
     def take_in(self, mark: Mark, changes: list[Change]) -> None:
         """The words are committed first. If the table then is not, the same changes come again and mend them."""
-        if self.reached.generation != mark.generation:
+        if not follows(mark, self.reached):
             self.restart(mark.generation)
         if changes:
             with self.table.db:
