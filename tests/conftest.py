@@ -16,6 +16,7 @@ def home(tmp_path, monkeypatch):
     """The store's folder. No test can reach any other, or a real model."""
     monkeypatch.setenv("CLEW_HOME", str(tmp_path / "store"))
     monkeypatch.setenv("CLEW_MODELS", str(tmp_path / "models"))
+    monkeypatch.delenv("CLEW_COACH", raising=False)
     monkeypatch.setenv("CLEW_ENCODER", "none")
     monkeypatch.setenv("CLEW_RERANKER", "none")
     for variable in [name for name in os.environ if name.startswith(("CLEW_LLM", "OPENAI_", "ANTHROPIC_"))]:
@@ -23,6 +24,13 @@ def home(tmp_path, monkeypatch):
     for provider in ADDRESSES:
         monkeypatch.setitem(ADDRESSES, provider, "unreachable://in-tests")
     return tmp_path / "store"
+
+
+@pytest.fixture(autouse=True)
+def sound_cues(caplog):
+    """The coach hides a cue's failure from its host, and must not hide it from a test."""
+    yield
+    assert not [record.getMessage() for record in caplog.get_records("call") if "cue failed" in record.getMessage()]
 
 
 @pytest.fixture

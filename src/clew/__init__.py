@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from clew.answers.answer import Answer
+    from clew.coach.warning import Reminder
     from clew.curation.toolbox import Tools
     from clew.errors import ClewError, WindowTooSmall
     from clew.ledger.observation import Observation
@@ -25,6 +26,7 @@ __all__ = [
     "Memory",
     "Observation",
     "Policy",
+    "Reminder",
     "Result",
     "Run",
     "Scene",
@@ -43,6 +45,7 @@ _HOMES = {
     "Memory": "memory",
     "Observation": "ledger.observation",
     "Policy": "window.policy",
+    "Reminder": "coach.warning",
     "Result": "library.operations",
     "Run": "run",
     "Scene": "window.policy",

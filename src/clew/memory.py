@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any, Self
 
+from clew.coach.mode import read_mode
 from clew.errors import ClewError
 from clew.recall.filling import Coverage, complete
 from clew.recall.hits import Hit
@@ -44,6 +45,7 @@ class Memory:
         policy: str | Policy = "ranked",
         conversation: str | None = None,
         archive: bool | None = None,
+        coach: bool | str | None = None,
     ) -> Run:
         """Begin or resume a run.
 
@@ -54,6 +56,7 @@ class Memory:
             policy: `ranked`, `gated`, `ledger`, `rag`, `none`, a dotted path, or a policy itself.
             conversation: Your own id for the conversation. Unlike `id`, it may cover side calls too.
             archive: Whether earlier runs may add a brief or a strong hit. By default, as the store's settings say.
+            coach: `off`, `cues`, `model`, or a variant. By default $CLEW_COACH, or as the store's settings say.
         """
         if window is not None and (not isinstance(window, int) or window < 1):
             raise ClewError(f"the window must be a positive whole number of tokens, not {window!r}")
@@ -64,14 +67,16 @@ class Memory:
             conversation=None if own is None else checked_id(own),
             model=None if model is None else str(model),
         )
-        archive = self._shared.traces.store.settings.archive if archive is None else archive
-        return Run(self._shared, caller, window, load_policy(policy), archive)
+        settings = self._shared.traces.store.settings
+        archive = settings.archive if archive is None else archive
+        mode = read_mode((os.environ.get("CLEW_COACH") or settings.coach) if coach is None else coach)
+        return Run(self._shared, caller, window, load_policy(policy), archive, mode)
 
     def add_run(
         self, messages: Sequence[Any], *, id: str | None = None, model: str | None = None, success: bool | None = None
     ) -> str:
         """Record a finished run, or what is new in it, and return its id."""
-        run = self.run(id=id, model=model, archive=False)
+        run = self.run(id=id, model=model, archive=False, coach=False)
         run.compose(messages)
         run.finish(success)
         return run.id

@@ -8,10 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from clew.coach.coach import Coach
+from clew.coach.cue import Situation
+from clew.coach.mode import Mode
+from clew.coach.warning import Reminder, read_intent
 from clew.errors import ClewError
 from clew.formats.completions import read_completion, read_too_long
 from clew.formats.openai import read_message, tools_size
 from clew.shared import Shared
+from clew.trace import records
 from clew.trace.finishing import Ending, ending_of, finish_history, finish_named
 from clew.trace.history import History
 from clew.trace.records import Overflow, Usage
@@ -20,7 +25,7 @@ from clew.trace.trace import Trace
 from clew.trace.traces import Caller
 from clew.window.budget import NEARING, RETREAT, room_for_input
 from clew.window.meter import Meter
-from clew.window.policy import Policy
+from clew.window.policy import Policy, remembers
 from clew.window.window import Window
 
 logger = logging.getLogger("clew")
@@ -38,12 +43,15 @@ class _Request:
 class Run:
     """One conversation with a model. Get one from `Memory.run`."""
 
-    def __init__(self, shared: Shared, caller: Caller, window: int | None, policy: Policy, archive: bool) -> None:
+    def __init__(
+        self, shared: Shared, caller: Caller, window: int | None, policy: Policy, archive: bool, coach: Mode | None
+    ) -> None:
         self._shared = shared
         self._caller = caller
         self._window = window
         self._policy = policy
         self._archive = archive
+        self._coach = coach
         self._last: _Request | None = None
         self._ending: Ending | None = None
         self._lock = threading.RLock()
@@ -70,6 +78,21 @@ class Run:
         import asyncio  # loaded already by whoever awaits this, and slow to load for those who do not
 
         return await asyncio.to_thread(self.compose, messages, tools=tools, reply_tokens=reply_tokens)
+
+    def check(self, call: Any) -> Reminder | None:
+        """The coach's warning of a tool call that is about to be made, or of a whole reply; mostly None."""
+        with self._lock:
+            current = self._caller.current
+            trace = current if current and not current.deleted else self._shared.traces.get(self.id)
+            intent = read_intent(call, len(trace.order))
+            if self._coach is None:
+                return None
+            with trace.writing() if trace.saved else trace.reading():
+                coach, situation = self._coached(trace, self._coach)
+                warning = coach.warn(situation, intent)
+                if warning and trace.saved and warning.ref == trace.next_ref("reminder"):
+                    trace.append(warning)
+            return Reminder.of(warning) if warning else None
 
     def record(self, response: Any) -> None:
         """Take in the provider's answer to the last view: its reply is recorded, and its usage tunes the estimates."""
@@ -145,12 +168,30 @@ class Run:
             meter, limit = self._meter(trace), refusal.limit if refusal else self._limit(trace)
             room = room_for_input(limit, request.reply_tokens) - meter.tokens(request.overhead)
             past, earlier, policy = shared.past(trace), shared.earlier, self._policy
-            window = Window(request.messages, request.history, trace, past, earlier, policy, self._archive, meter, room)
-            layout, records = window.compose()
+            told = self._reminders(trace)
+            window = Window(
+                request.messages, request.history, trace, past, earlier, policy, self._archive, meter, room, told
+            )
+            layout, decided = window.compose()
             # A refusal is kept only once a request fits under it, or a wrong guess would end the run for good.
-            trace.append(*([refusal] if refusal else []), *records)
+            trace.append(*([refusal] if refusal else []), *decided)
             self._last = replace(request, sent=total([layout.size, request.overhead]))
             return layout.view()
+
+    def _reminders(self, trace: Trace) -> list[records.Reminder]:
+        if self._coach is None or not remembers(self._policy):
+            return []
+        coach, situation = self._coached(trace, self._coach)
+        if sequels := list(coach.follow_up(situation)):
+            trace.append(*sequels)
+            self._shared.traces.catalogue.judged(trace)
+        newest = trace.path[-1]
+        return [] if newest.role == "assistant" or newest.ref in trace.notes else coach.remind(situation)
+
+    def _coached(self, trace: Trace, mode: Mode) -> tuple[Coach, Situation]:
+        past = self._shared.past(trace)
+        past.catch_up(trace)
+        return self._shared.coaching.of(trace, mode), Situation(trace, past.ledger, self._archive)
 
     def _learn(self, trace: Trace, sent: Size, tokens: int, cached: int) -> None:
         meter = self._meter(trace)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from clew.coach.coaching import Coaching
 from clew.formats.reader import Reader
 from clew.recall.earlier import Earlier
 from clew.recall.filling import Filler
@@ -35,6 +36,7 @@ class Shared:
         self.search = Search(self.traces, models)
         self.earlier = Earlier(self.traces, models)
         self.filler = Filler(self.traces, models)
+        self.coaching = Coaching(self.traces, lambda: self.llm)
         self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
         self._choice = llm
         self._made: dict[str, Any] = {}
@@ -65,6 +67,7 @@ class Shared:
 
     def close(self) -> None:
         self.filler.stop()
+        self.coaching.close()
         if "asker" in self._made:
             self.asker.close()
         self.search.close()

@@ -1,7 +1,7 @@
 """`clew runs`, `clew show` and `clew finish`."""
 
 import re
-from typing import Annotated
+from typing import Annotated, TypeGuard
 
 from cyclopts import Parameter
 
@@ -14,7 +14,7 @@ from clew.library.paths import is_markdown, names_entry
 from clew.memory import Memory
 from clew.recall.episodes import load_episode
 from clew.trace.browsing import Overview, look_up, overview, overviews, records_of
-from clew.trace.records import Cut, Note, Record
+from clew.trace.records import Cut, Note, Record, Reminder
 from clew.trace.step import Media, Reasoning, Step
 from clew.trace.store import find_store
 from clew.words import lines, squeeze
@@ -85,30 +85,37 @@ def _show_run(records: list[Record], episode: Episode, json: bool) -> None:
     if json:
         print_json({"run": run, "episode": episode, "records": records})
         return
-    rows = [[record.ref, *_in_brief(record)] for record in records if isinstance(record, Step | Note | Cut)]
+    rows = [[record.ref, *_in_brief(record)] for record in records if _is_listed(record)]
     facts = [f"{run.steps} steps", run.model, run.parent and f"forked from {run.parent}"]
     print(printable(f"{episode.text}\n\n{', '.join(filter(None, facts))}"))
     console().print(table(rows, "Ref", "From", "Text", wide=("Text",)))
 
 
-def _in_brief(record: Step | Note | Cut) -> tuple[str, str]:
+def _is_listed(record: Record) -> TypeGuard[Step | Note | Cut | Reminder]:
+    """A note that only carries a reminder would list it twice."""
+    return isinstance(record, Step | Cut | Reminder) or (isinstance(record, Note) and bool(record.cites))
+
+
+def _in_brief(record: Step | Note | Cut | Reminder) -> tuple[str, str]:
     match record:
         case Step():
             return record.role, squeeze(record.full_text[:400])
         case Note():
             return "clew", f"brought back {', '.join(dict.fromkeys(record.cites))}"
+        case Reminder():
+            return "coach", squeeze(record.text)
         case Cut():
             return "clew", f"cut {record.tokens_before:,} tokens of history to {record.tokens_after:,}"
 
 
-def _in_full(record: Step | Note | Cut) -> str:
+def _in_full(record: Step | Note | Cut | Reminder) -> str:
     match record:
         case Step():
             heading = "  ".join(filter(None, [record.ref, record.role, record.name, record.time]))
             thoughts = [f"(reasoning) {part.text}" for part in record.parts if isinstance(part, Reasoning)]
             media = [f"({part.kind}; --json has its data)" for part in record.parts if isinstance(part, Media)]
             return "\n\n".join([heading, *thoughts, record.full_text, *media])
-        case Note():
+        case Note() | Reminder():
             return record.text
         case Cut():
             return record.ledger or f"The steps before {record.first} were dropped, with no ledger."

@@ -23,10 +23,17 @@ Window = Annotated[
     int | None, Tokens, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
 ]
 Archive = Annotated[bool | None, Parameter(help="Whether earlier runs may add a brief or a strong hit.")]
+Coach = Annotated[str | None, Parameter(help="`off`; `cues`, which need no model and are the default; or `model`.")]
 
 
 def serve(
-    *, upstream: str, port: int = PORT, window: Window = None, policy: PolicyName = "ranked", archive: Archive = None
+    *,
+    upstream: str,
+    port: int = PORT,
+    window: Window = None,
+    policy: PolicyName = "ranked",
+    archive: Archive = None,
+    coach: Coach = None,
 ) -> None:
     """Run a proxy that gives a Chat Completions endpoint a memory.
 
@@ -35,7 +42,7 @@ def serve(
         port: The port to listen on, at 127.0.0.1.
     """
     with Memory() as memory:
-        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive), port)
+        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive, coach), port)
         print(f"Set your client's base URL to {server.url}\nRuns are kept in {find_store().runs}", flush=True)
         gc.set_threshold(COLLECT_AFTER)
         server.serve()
@@ -47,6 +54,7 @@ def wrap(
     window: Window = None,
     policy: PolicyName = "ranked",
     archive: Archive = None,
+    coach: Coach = None,
 ) -> int:
     """Run a command with its OpenAI base URL pointed at a proxy of its own.
 
@@ -58,7 +66,7 @@ def wrap(
         raise ClewError("wrap needs a command, as in: clew wrap --window 8000 -- python agent.py")
     upstream = upstream or next(filter(None, map(os.environ.get, _BASE_URL_VARIABLES)), "https://api.openai.com/v1")
     with Memory() as memory:
-        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive), 0)
+        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive, coach), 0)
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))  # "*" works only alone
         changes = dict.fromkeys(_BASE_URL_VARIABLES, server.url) | {"NO_PROXY": direct, "no_proxy": direct}

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from clew.forgetting.loss import Loss
 from clew.trace.log import Log, write_anew
-from clew.trace.records import FORMAT, Cut, Note, Record, Short, Start
+from clew.trace.records import FORMAT, Cut, Note, Record, Reminder, Sequel, Short, Start
 from clew.trace.refs import run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -46,7 +46,7 @@ def derived(store: Store, runs: list[Run], loss: Loss) -> Iterator[str]:
     """The refs of the cuts and notes that would be blanked."""
     for run in runs:
         for old, new in _outcomes(store, run, loss):
-            if isinstance(new, Cut | Note) and new is not old:
+            if isinstance(new, Cut | Note | Reminder) and new is not old:
                 yield new.ref
 
 
@@ -81,6 +81,12 @@ def _outcomes(store: Store, run: Run, loss: Loss) -> Iterator[tuple[Record, Reco
                 yield record, blanked(record)
             case Note(forgotten=False) if loss.is_in("\n".join([record.step, *record.cites, record.text])):
                 yield record, blanked(record)
+            case Reminder(forgotten=False) if loss.is_in(
+                "\n".join([record.step, *record.cites, record.text, record.about])
+            ):
+                yield record, blanked(record)
+            case Sequel() if record.step in loss.steps:
+                yield record, None
             case _:
                 yield record, record
 

@@ -1,6 +1,5 @@
 """A run's observations, kept up step by step."""
 
-import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -9,21 +8,22 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from clew.ledger import prose
-from clew.ledger.actions import Action, read_action
+from clew.ledger.actions import Action
+from clew.ledger.attempts import Attempt, Pairing, moves
 from clew.ledger.failures import Failures
 from clew.ledger.observation import Kind, Observation
 from clew.ledger.remarks import Remarks
-from clew.ledger.results import ENDS_READ, failure_reason
+from clew.ledger.results import ENDS_READ
 from clew.ledger.revisions import Revisions
 from clew.ledger.uses import Uses
 from clew.ledger.voices import evidence, voice
-from clew.trace.step import Call, Result, Step
+from clew.trace.step import Step
 from clew.words import lines, names, squeeze, terms
 
 # The latest of each kind are ranked at every cut. Older ones return when they bear on the work at hand.
 ASKS_KEPT = 200
 STATEMENTS_KEPT = 120
-CALLS_AWAITED = 256  # more than any one message makes
+ATTEMPTS_KEPT = 200
 DEEDS_KEPT = 40  # the latest; more than a status has room for
 FILES_REMOVABLE = 200  # the latest changed, which a removal is compared with; scratch files are short-lived
 SHORT_ASK = 24  # characters; "yes" and "the second one" mean nothing without their question
@@ -45,6 +45,7 @@ class Ledger:
         self.statements: defaultdict[Kind, deque[Observation]] = defaultdict(lambda: deque(maxlen=STATEMENTS_KEPT))
         self.said_in: defaultdict[str, list[Observation]] = defaultdict(list)  # asks and statements, by ref
         self.changed_files: dict[str, str] = {}  # the ref of each one's latest change, oldest first
+        self.attempts: deque[Attempt] = deque(maxlen=ATTEMPTS_KEPT)
         self.failures = Failures()
         self.revisions = Revisions()
         self.remarks = Remarks()
@@ -53,7 +54,7 @@ class Ledger:
         self.answered: dict[Observation, str] = {}  # the agent's question, for an ask too short to stand alone
         self._last_words = ""  # of the agent's
         self._prompt: set[str] = set()
-        self._awaited: dict[str, tuple[Observation, Action]] = {}  # by call id
+        self._pairing = Pairing()
 
     def add(self, step: Step, position: int) -> None:
         text = evidence(step.text)
@@ -97,8 +98,7 @@ class Ledger:
         self.uses.add(_excerpts(text, step, position), "said" if pasted else "called")
 
     def _add_reply(self, step: Step, position: int, text: str) -> None:
-        words, code = prose.split_code(text)
-        self._last_words = words = prose.without_headings(words)
+        self._last_words = words = prose.without_headings(prose.split_code(text)[0])
         self.remarks.add(words, step.ref, position, by_user=False)
         said = list(prose.plain_sentences(words))
         made = []
@@ -108,26 +108,18 @@ class Ledger:
             self.said_in[step.ref].append(item)
             self.revisions.add(item, item.text, said[number - 1] if number else "")
         self.uses.add([*made, *_excerpts(text, step, position)], "said")
-        for number, call in enumerate(step.calls or _written_calls(code)):
-            self._add_call(call, number, step, position)
-
-    def _add_call(self, call: Call, number: int, step: Step, position: int) -> None:
-        action = read_action(call)
-        text = action.description
-        item = Observation("action", text, step.ref, position, frozenset(names(text)), line=number)
-        self._awaited[call.id] = item, action
-        if len(self._awaited) > CALLS_AWAITED:
-            del self._awaited[next(iter(self._awaited))]
-        arguments = "\n".join(value for _, value in call.values())
-        self.uses.add([item, *_excerpts(arguments, step, position, item)], "called")
+        for move in moves(step, position):
+            self._pairing.called(move)
+            arguments = "\n".join(value for _, value in move.call.values())
+            self.uses.add([move.item, *_excerpts(arguments, step, position, move.item)], "called")
 
     def _add_result(self, step: Step, position: int, text: str) -> None:
-        call_id = next((part.call_id for part in step.parts if isinstance(part, Result)), "")
-        call, action = self._awaited.pop(call_id, (None, None))
-        self.uses.add(_excerpts(text, step, position, call), "seen")
-        if call is None or action is None:
+        attempt = self._pairing.answered(step)
+        self.uses.add(_excerpts(text, step, position, attempt.move.item if attempt else None), "seen")
+        if attempt is None:
             return
-        reason = failure_reason(text)
+        self.attempts.append(attempt)
+        call, action, reason = attempt.move.item, attempt.move.action, attempt.reason
         if reason is None:
             self.failures.succeeded(call, action)
             self._add_effects(call, action)
@@ -162,11 +154,3 @@ def _excerpts(text: str, step: Step, position: int, action: Observation | None =
     for number, line in enumerate(lines(text)):
         if found := frozenset(names(_LINE_NUMBER.sub("", line))):
             yield Observation("excerpt", squeeze(line), step.ref, position, found, action=action, line=number)
-
-
-def _written_calls(code: str) -> list[Call]:
-    """An agent without tool calling writes its command in a fenced block."""
-    language, _, command = code.strip("`").partition("\n")
-    return (
-        [Call("", "shell", json.dumps({"command": command}))] if language.endswith(("sh", "shell", "command")) else []
-    )

@@ -31,7 +31,8 @@ _PREAMBLE = re.compile(
     r"|local-command-\w+|command-name|command-message(?!.*<command-args>\s*[^<\s])|ide_\w+))",
     re.DOTALL,
 )
-_OWN_BLOCK = re.compile(r"^<clew-(ledger|note)>\n.*?(^</clew-\1>$|\Z)", re.DOTALL | re.MULTILINE)
+_OWN_BLOCK = re.compile(r"^<clew-(ledger|note|warning)>\n.*?(^</clew-\1>$|\Z)", re.DOTALL | re.MULTILINE)
+_TAG = re.compile(r"<(?=\s*/?\s*clew-)", re.IGNORECASE)
 _WRAPPED = re.compile(r'\s*\{\s*"returncode"\s*:')
 
 
@@ -47,6 +48,16 @@ def evidence(text: str) -> str:
     if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER):
         return ""
     return _unwrapped(text) if _WRAPPED.match(text) else text
+
+
+def block(name: str, body: str) -> str:
+    """Clew's own words, in tags that nothing inside them can close."""
+    return f"<clew-{name}>\n{_TAG.sub('‹', body)}\n</clew-{name}>"
+
+
+def is_warning(result: str) -> bool:
+    """Whether a call's result is only the coach's warning, which the caller gave in place of making the call."""
+    return "<clew-warning>" in result and not evidence(result).strip()
 
 
 def is_preamble(text: str) -> bool:

@@ -16,7 +16,7 @@ from clew.words import clip, lines, names, squeeze, terms
 QUOTE_LENGTH = 200  # characters
 FILES_CITED = 20  # of those that a text names
 LARGEST_CITED = 5_000_000  # bytes; a larger file is data, which changes without making a note stale
-_IN_A_TRACE = re.compile(r"[^/]+:(note|cut)?\d+")
+_IN_A_TRACE = re.compile(r"[^/]+:(note|cut|reminder)?\d+")
 _FILE_LINE = re.compile(r"\.\w+:\d+$")
 
 

@@ -23,10 +23,17 @@ class Proxy:
     """An ASGI application."""
 
     def __init__(
-        self, memory: Memory, upstream: str, window: int | None, policy: Policy, archive: bool | None = None
+        self,
+        memory: Memory,
+        upstream: str,
+        window: int | None,
+        policy: Policy,
+        archive: bool | None = None,
+        coach: str | None = None,
     ) -> None:
         self.upstream = Upstream(upstream)
-        self._chat = Chat(memory, self.upstream, window, policy, archive)
+        memory.run(coach=coach)  # a bad choice is refused now, and not at every request
+        self._chat = Chat(memory, self.upstream, window, policy, archive, coach)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

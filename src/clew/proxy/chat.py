@@ -34,13 +34,20 @@ logger = logging.getLogger("clew")
 
 class Chat:
     def __init__(
-        self, memory: Memory, upstream: Upstream, window: int | None, policy: Policy, archive: bool | None
+        self,
+        memory: Memory,
+        upstream: Upstream,
+        window: int | None,
+        policy: Policy,
+        archive: bool | None,
+        coach: str | None,
     ) -> None:
         self._memory = memory
         self._upstream = upstream
         self._window = window
         self._policy = policy
         self._archive = archive
+        self._coach = coach
         self._loaded = LoadedWindows(upstream)
         self._may_ask_usage = True  # until the upstream refuses the option
 
@@ -83,6 +90,7 @@ class Chat:
                 model=str(fields["model"]) if "model" in fields else None,
                 policy=self._policy,
                 archive=self._archive,
+                coach=self._coach,
                 conversation=_conversation(headers, fields),
             )
             return run, run.compose(fields["messages"], tools=_tools(fields), reply_tokens=_reply_tokens(fields))

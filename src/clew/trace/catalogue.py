@@ -14,12 +14,15 @@ from clew.trace.store import Store
 from clew.trace.trace import Trace
 
 CANDIDATES = 4  # runs from each look-up; each may have to be read from disk
+VERDICTS = 300  # of one cue, the latest
 _SCHEMA = """
     pragma journal_mode = wal;
     pragma synchronous = off;
     create table if not exists runs (id text primary key, file text, size integer, conversation text, touched real);
     create index if not exists by_conversation on runs (conversation, touched);
     create table if not exists marks (digest text, run text, primary key (digest, run)) without rowid;
+    create table if not exists verdicts (reminder text primary key, cue text, subject text, verdict text, time text);
+    create index if not exists by_cue on verdicts (cue, time);
 """
 _OF_CONVERSATION = f"(?1 is null or conversation = ?1) order by touched desc limit {CANDIDATES}"
 T = TypeVar("T")
@@ -75,6 +78,15 @@ class Catalogue:
 
         return self._use(look_up)
 
+    def judged(self, trace: Trace) -> None:
+        """Take in the verdicts on a run's reminders."""
+        self._use(lambda db: _index_verdicts(db, trace))
+
+    def verdicts(self, cue: str, since: str) -> list[tuple[str, str]]:
+        """The subject and the verdict of a cue's latest reminders in any run, newest first."""
+        query = "select subject, verdict from verdicts where cue = ? and time >= ? order by time desc, rowid desc"
+        return self._use(lambda db: db.execute(f"{query} limit ?", (cue, since, VERDICTS)).fetchall())
+
     def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
         with self._lock:
             try:
@@ -107,6 +119,7 @@ class Catalogue:
                 trace = Trace(self._store, start.id)
                 with trace.reading():
                     _index(db, trace, len(trace.path), status.st_mtime)
+                    _index_verdicts(db, trace)
         with db:
             db.executemany("delete from runs where file = ?", [(deleted,) for deleted in indexed])
         return db
@@ -126,3 +139,14 @@ def _index(db: sqlite3.Connection, trace: Trace, newest: int, touched: float) ->
     with db:
         db.execute("replace into runs values (?, ?, ?, ?, ?)", row)
         db.executemany("insert or ignore into marks values (?, ?)", [(digest, trace.id) for digest in digests])
+
+
+def _index_verdicts(db: sqlite3.Connection, trace: Trace) -> None:
+    judged = ((reminder, trace.sequels.get(reminder.ref)) for reminder in trace.reminders[-VERDICTS:])
+    rows = [
+        (one.ref, one.cue, one.subject, sequel.verdict, sequel.time)
+        for one, sequel in judged
+        if sequel and sequel.verdict
+    ]
+    with db:
+        db.executemany("insert or ignore into verdicts values (?, ?, ?, ?, ?)", rows)

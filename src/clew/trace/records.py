@@ -59,8 +59,33 @@ class Note(Tagged, frozen=True):
     step: str
     text: str
     cites: list[str]
-    kind: str = "recall"  # of this run; "archive", of others alone; or "brief", which outlasts cuts
+    kind: str = "recall"  # of this run; "archive", of others alone; "reminder"; or "brief", which outlasts cuts
     forgotten: bool = False
+
+
+class Reminder(Tagged, frozen=True):
+    """A decision of the coach's to speak. A note carries it to the model, or `check` returns it."""
+
+    ref: str
+    step: str  # the newest at the time
+    position: int  # how many steps there were
+    cue: str
+    subject: str  # a digest, equal for two reminders that say the same
+    text: str
+    cites: list[str]
+    about: str = ""  # the action that `check` was asked about
+    lasting: bool = False
+    forgotten: bool = False
+
+
+class Sequel(Tagged, frozen=True):
+    """What the agent did after a reminder. A later one for the same reminder adds the verdict."""
+
+    reminder: str
+    step: str
+    action: str
+    time: str
+    verdict: str = ""  # "heeded", "borne out" or "misfired"
 
 
 class Short(Tagged, frozen=True):
@@ -94,4 +119,4 @@ class Finish(Tagged, frozen=True):
     success: bool | None = None
 
 
-Record = Start | Step | Rewrite | Cut | Note | Short | Usage | Overflow | Finish
+Record = Start | Step | Rewrite | Cut | Note | Reminder | Sequel | Short | Usage | Overflow | Finish

@@ -24,6 +24,9 @@ DEFAULT_TOKENS_A_DAY = 1_000_000  # a few hundred calls; a runaway loop costs a 
 
 class Settings(msgspec.Struct, frozen=True):
     archive: bool = True  # whether earlier runs may speak up in a later one's window
+    coach: bool = (
+        True  # the one with no model; the other spends money, so a file that comes with a clone cannot ask for it
+    )
     encoder: str = DEFAULT_ENCODER
     reranker: str = DEFAULT_RERANKER
     llm_tokens_a_day: Annotated[int, msgspec.Meta(ge=0)] = DEFAULT_TOKENS_A_DAY

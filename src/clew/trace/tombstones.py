@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from clew.trace.records import Cut, Note
+from clew.trace.records import Cut, Note, Reminder
 from clew.trace.step import Call, Result, Step, Text
 
 FORGOTTEN = "[forgotten]"
@@ -16,8 +16,10 @@ def tombstone(step: Step) -> Step:
     return Step(step.ref, step.role, parts, step.key, step.time, forgotten=True)
 
 
-def blanked(record: Cut | Note) -> Cut | Note:
+def blanked(record: Cut | Note | Reminder) -> Cut | Note | Reminder:
     """It keeps its number, and is never sent again."""
     if isinstance(record, Cut):
         return replace(record, ledger=FORGOTTEN, kept=[], forgotten=True)
+    if isinstance(record, Reminder):
+        record = replace(record, about="")
     return replace(record, text=FORGOTTEN, cites=[], forgotten=True)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from clew.errors import ClewError
 from clew.trace.history import extend_chain
 from clew.trace.log import Log
-from clew.trace.records import Cut, Finish, Note, Overflow, Record, Rewrite, Short, Start, Usage
+from clew.trace.records import Cut, Finish, Note, Overflow, Record, Reminder, Rewrite, Sequel, Short, Start, Usage
 from clew.trace.refs import run_of
 from clew.trace.step import Step
 from clew.trace.store import LOCK_SECONDS, Store
@@ -34,6 +34,8 @@ class Trace:
         self.forgotten: set[str] = set()  # keys of the steps whose words must not be written again
         self.cut: Cut | None = None
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
+        self.reminders: list[Reminder] = []
+        self.sequels: dict[str, Sequel] = {}  # the latest of each reminder
         self.shorts: dict[str, Short] = {}
         self.usage: deque[Usage] = deque(maxlen=USAGE_KEPT)
         self.overflow: Overflow | None = None
@@ -87,7 +89,7 @@ class Trace:
             raise ClewError(f"cannot write {self.log.path}: {error.strerror}") from error
 
     def next_ref(self, kind: str = "", ahead: int = 0) -> str:
-        """The ref that the next step, `note` or `cut` gets."""
+        """The ref that the next step, `note`, `cut` or `reminder` gets."""
         return f"{self.id}:{kind}{self._counts[kind] + 1 + ahead}"
 
     def append(self, *records: Record) -> None:
@@ -110,7 +112,7 @@ class Trace:
                 self._apply(inherited)
                 self.lineage += [inherited.id] if isinstance(inherited, Start) else []
             return
-        if isinstance(record, Step | Note | Cut):
+        if isinstance(record, Step | Note | Cut | Reminder):
             # Read from the ref and not counted, so that a broken line never frees a number.
             number = record.ref.rpartition(":")[2]
             kind = number.rstrip("0123456789")
@@ -132,6 +134,10 @@ class Trace:
                 self.cut, self.notes, self.shorts = None if record.forgotten else record, self.briefs, {}
             case Note(forgotten=False):
                 self.notes[record.step] = record
+            case Reminder(forgotten=False):
+                self.reminders.append(record)
+            case Sequel():
+                self.sequels[record.reminder] = record
             case Short():
                 self.shorts[record.step] = record
             case Usage():

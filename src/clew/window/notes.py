@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
 
-from clew.ledger.voices import evidence, is_preamble, voice
+from clew.ledger.voices import block, evidence, is_preamble, voice
 from clew.recall.earlier import SHORT_TASK
 from clew.trace.records import Note
 from clew.trace.refs import Mention
@@ -15,7 +15,7 @@ from clew.window.layout import Layout
 from clew.window.meter import Meter
 from clew.window.opening import named_entries, opened
 from clew.window.questions import Question, questions
-from clew.window.quoting import Quotation, block
+from clew.window.quoting import Quotation
 from clew.window.recalling import Recaller
 from clew.words import squeeze
 

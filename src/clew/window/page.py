@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
+from clew.ledger.voices import block
 from clew.trace.records import Kept
 from clew.window.meter import Meter
 from clew.window.policy import Choice
-from clew.window.quoting import block
 from clew.words import clip, quote, sentences
 
 MISSES = 12  # observations that do not fit, after which a page counts as full

@@ -1,12 +1,10 @@
 """Setting other people's text inside Clew's own, so that it cannot pass for Clew's."""
 
-import re
 from typing import NamedTuple
 
 from clew.words import quote, squeeze
 
 LIBRARY = "the library"  # as the speaker of an entry
-_TAG = re.compile(r"<(?=\s*/?\s*clew-)", re.IGNORECASE)
 _SPEAKERS = {"user": "the user", "agent": "you", "call": "your call", "tool": "a tool", "system": "the system prompt"}
 
 
@@ -22,7 +20,3 @@ def quotation(ref: str, order: tuple[int, int], speaker: str, text: str, remark:
     return Quotation(
         ref, order, squeeze(text), f"[{ref}] from {_SPEAKERS.get(speaker, speaker)}{remark}:\n{quote(text)}"
     )
-
-
-def block(name: str, body: str) -> str:
-    return f"<clew-{name}>\n{_TAG.sub('‹', body)}\n</clew-{name}>"

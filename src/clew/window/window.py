@@ -8,7 +8,7 @@ from typing import Any
 from clew.errors import WindowTooSmall
 from clew.recall.earlier import Earlier
 from clew.trace.history import History
-from clew.trace.records import Cut, Record, Short
+from clew.trace.records import Cut, Record, Reminder, Short
 from clew.trace.size import total
 from clew.trace.trace import Trace
 from clew.window.compiling import compile_ledger
@@ -18,6 +18,7 @@ from clew.window.notes import NoteWriter
 from clew.window.past import Past
 from clew.window.policy import Policy, remembers
 from clew.window.recalling import Recaller
+from clew.window.reminding import REMINDER_SHARE, carrying, cost, fitting
 from clew.window.shortening import fair_shares, shorten
 from clew.words import terms
 
@@ -47,14 +48,16 @@ class Window:
     archive: bool
     meter: Meter
     room: float  # tokens for the messages
+    reminders: Sequence[Reminder] = ()  # the coach's; those that find room are recorded
 
     def compose(self) -> Decision:
         return self._whole() or self._appended() or self._cut()
 
     def _whole(self) -> Decision | None:
-        """The history itself if it fits, with what earlier runs have added to it."""
+        """The history itself if it fits, with what earlier runs and the coach have added to it."""
         head = self.history.head
-        notes = {ref: note for ref, note in self.trace.notes.items() if note.kind != "recall" and self.archive}
+        kinds = ("reminder", "archive", "brief") if self.archive else ("reminder",)
+        notes = {ref: note for ref, note in self.trace.notes.items() if note.kind in kinds}
         layout = Layout(self.messages, self.history, self.trace.path, head, head, "", {}, notes)
         if self._free(layout) >= 0:
             return self._noted(layout, self._free(layout), cut=False)
@@ -140,9 +143,13 @@ class Window:
         }
 
     def _noted(self, layout: Layout, free: float, *, cut: bool) -> Decision:
+        if not remembers(self.policy) or layout.steps[-1].ref in layout.notes:
+            return layout, []
+        told = fitting(self.reminders, self.meter, min(free - 1, REMINDER_SHARE * self.room))
         writer = NoteWriter(self._recaller, self.meter, self.room, self.archive)
-        note = writer.write(layout, free - 1, cut=cut) if remembers(self.policy) else None
-        return (replace(layout, notes={**layout.notes, note.step: note}), [note]) if note else (layout, [])
+        note = writer.write(layout, free - 1 - cost(told, self.meter), cut=cut)
+        note = carrying(note, told, self.trace, opening=len(layout.steps) == layout.head and self.archive)
+        return (replace(layout, notes={**layout.notes, note.step: note}), [*told, note]) if note else (layout, [])
 
     @cached_property
     def _head(self) -> int:

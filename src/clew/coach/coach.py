@@ -1,0 +1,150 @@
+"""Deciding what is told: nothing that is in view, was just said, or comes from a cue that keeps misfiring."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import TypeVar
+
+from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation
+from clew.ledger.attempts import moves
+from clew.ledger.voices import voice
+from clew.trace.catalogue import Catalogue
+from clew.trace.history import digest
+from clew.trace.masking import mask
+from clew.trace.records import Reminder, Sequel
+from clew.trace.step import Step
+from clew.trace.trace import now
+from clew.words import clip, squeeze
+
+COOLDOWN = 12  # steps, or about six actions, before the same thing is said again
+AT_ONCE = 2  # reminders with one request
+REMEMBERED = 200  # of a run's reminders, the latest, which a new one is compared with
+FOLLOWED = 8  # of a run's reminders, the latest, whose outcome is looked for
+ACTION_LENGTH = 160  # characters of what the agent did next
+SUBJECT_MISFIRES = 2  # after which a subject is retired, unless it was right more often
+CUE_MISFIRES, CUE_VERDICTS = 8, 10  # a cue is retired when that many of its latest verdicts are misfires
+RETIREMENT = timedelta(days=30)  # projects change, so a misfire is held against a cue for no longer
+T = TypeVar("T")
+logger = logging.getLogger("clew")
+
+
+class Coach:
+    """Of one run. It returns what should be recorded, and writes nothing to the trace."""
+
+    def __init__(self, cues: Sequence[Cue], catalogue: Catalogue) -> None:
+        self._cues = {cue.name: cue for cue in cues}
+        self._catalogue = catalogue
+        self._advised: tuple[str, list[tuple[str, Advice]]] = "", []  # for the newest step; a retry gets the same
+
+    def warn(self, situation: Situation, intent: Intent) -> Reminder | None:
+        """A warning of what the agent is about to do. Asking twice at one step gives the same one."""
+        about = clip(
+            "; ".join(move.action.description for move in intent.moves) or squeeze(intent.words), ACTION_LENGTH
+        )
+        for cue in self._cues.values():
+            if advice := _safely(cue, cue.before, situation, intent):
+                new = _reminder(situation, cue.name, advice, about=about)
+                same = [old for old in _earlier(situation, new) if old.about]
+                if same and same[0].step == new.step:
+                    return same[0] if same[0].about == about else new
+                if self._may_tell(situation, new, same):
+                    return new
+        return None
+
+    def remind(self, situation: Situation) -> list[Reminder]:
+        """What should join the newest step."""
+        newest = situation.steps[-1].ref
+        if self._advised[0] != newest:
+            offered = [(cue, _safely(cue, _after, cue, situation) or []) for cue in self._cues.values()]
+            self._advised = newest, [(cue.name, advice) for cue, pieces in offered for advice in pieces]
+        told: list[Reminder] = []
+        for name, advice in self._advised[1]:
+            new = _reminder(situation, name, advice, ahead=len(told))
+            same = list(_earlier(situation, new))
+            if len(told) < AT_ONCE and not (advice.lasting and same) and self._may_tell(situation, new, same):
+                told.append(new)
+        return told
+
+    def follow_up(self, situation: Situation) -> Iterator[Sequel]:
+        """What the agent did after each reminder, as soon as it has; and again once that shows who was right."""
+        trace = situation.trace
+        for reminder in trace.reminders[-FOLLOWED:]:
+            known, cue = trace.sequels.get(reminder.ref), self._cues.get(reminder.cue)
+            if cue is None or (known and known.verdict):
+                continue
+            step = trace.steps.get(known.step) if known else _next_step(situation, reminder)
+            verdict = step and _safely(cue, cue.judge, situation, reminder)
+            if step and (verdict or not known):
+                yield Sequel(reminder.ref, step.ref, _deed(step), now(), verdict or "")
+
+    def _may_tell(self, situation: Situation, new: Reminder, same: list[Reminder]) -> bool:
+        if same and (len(situation.trace.order) - same[0].position < COOLDOWN or _is_in_view(situation, same[0])):
+            return False
+        since = (datetime.now(UTC) - RETIREMENT).isoformat(timespec="seconds")
+        return not is_retired(self._catalogue.verdicts(new.cue, since), new.subject)
+
+
+def is_retired(verdicts: Sequence[tuple[str, str]], subject: str) -> bool:
+    """`verdicts` are a cue's, each with its subject, newest first. One subject cannot retire the whole cue."""
+    own = [verdict for about, verdict in verdicts if about == subject]
+    latest = list(dict(reversed(verdicts)).values())[-CUE_VERDICTS:]
+    wrong = own.count("misfired")
+    return (wrong >= SUBJECT_MISFIRES and 2 * wrong > len(own)) or latest.count("misfired") >= CUE_MISFIRES
+
+
+def _reminder(situation: Situation, cue: str, advice: Advice, *, about: str = "", ahead: int = 0) -> Reminder:
+    trace = situation.trace
+    return Reminder(
+        ref=trace.next_ref("reminder", ahead),
+        step=trace.path[-1].ref if trace.path else "",
+        position=len(trace.order),
+        cue=cue,
+        subject=digest(advice.subject),
+        text=clip(mask(advice.text), REMINDER_LENGTH),
+        cites=list(dict.fromkeys(advice.cites)),
+        about=about,
+        lasting=advice.lasting,
+    )
+
+
+def _earlier(situation: Situation, new: Reminder) -> Iterator[Reminder]:
+    """Those that said the same, newest first."""
+    latest = islice(reversed(situation.trace.reminders), REMEMBERED)
+    return (old for old in latest if (old.cue, old.subject) == (new.cue, new.subject))
+
+
+def _is_in_view(situation: Situation, reminder: Reminder) -> bool:
+    """A note is sent until the next cut. A warning is in view if the caller has put it into the history."""
+    trace = situation.trace
+    if not reminder.about:
+        return reminder.step in trace.notes and any(step.ref == reminder.step for step in reversed(trace.path))
+    opening = reminder.text.partition("\n")[0]
+    for step in reversed(trace.path):
+        if step.ref == reminder.step:
+            break
+        if opening in step.text:
+            return True
+        if trace.cut and step.ref == trace.cut.first:
+            break
+    return False
+
+
+def _next_step(situation: Situation, reminder: Reminder) -> Step | None:
+    return next((step for step in situation.since(reminder) if voice(step) == "agent"), None)
+
+
+def _deed(step: Step) -> str:
+    return clip("; ".join(move.action.description for move in moves(step, 0)) or squeeze(step.text), ACTION_LENGTH)
+
+
+def _after(cue: Cue, situation: Situation) -> Iterable[Advice]:
+    return list(cue.after(situation))
+
+
+def _safely(cue: Cue, work: Callable[..., T], *arguments: object) -> T | None:
+    try:
+        return work(*arguments)
+    except Exception as error:  # memory never breaks its host
+        logger.warning("the coach's %s cue failed, and says nothing: %s", cue.name, mask(repr(error)))
+        return None
