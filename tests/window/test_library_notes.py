@@ -1,5 +1,6 @@
 """What the library adds to a window."""
 
+import shutil
 import subprocess
 import sys
 
@@ -76,7 +77,8 @@ def test_an_earlier_run_is_not_quoted_for_a_fact_that_the_library_has_changed(me
 
 
 def test_a_failing_library_costs_a_warning(memory, home, caplog):
-    memory._shared.library.discard_listing()
+    memory.close()
+    shutil.rmtree(memory._shared.library.cache)
     memory._shared.library.cache.write_text("not a folder")
     with Memory(home) as fresh:
         assert fresh.run().compose(ASKED) == ASKED

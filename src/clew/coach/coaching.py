@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from clew.coach.coach import Coach
+from clew.coach.conduct.cues import conduct_cues
 from clew.coach.cue import Cue
 from clew.coach.mode import Mode
+from clew.coach.pitfalls.experience import Experience
 from clew.trace.trace import Trace
 from clew.trace.traces import Traces
 
@@ -18,6 +20,7 @@ class Coaching:
     def __init__(self, traces: Traces, llm: "Callable[[], Llm | None]") -> None:
         self._traces = traces
         self._llm = llm
+        self.experience = Experience(traces)
         self._coaches: WeakKeyDictionary[Trace, dict[Mode, Coach]] = WeakKeyDictionary()
 
     def of(self, trace: Trace, mode: Mode) -> Coach:
@@ -29,7 +32,8 @@ class Coaching:
 
     def close(self) -> None:
         self._coaches.clear()
+        self.experience.close()
 
     def _cues(self, mode: Mode) -> list[Cue]:
         """The most pressing first."""
-        return []
+        return [*conduct_cues(), *self.experience.cues()] if mode.cues else []
