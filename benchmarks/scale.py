@@ -29,8 +29,8 @@ from clew.trace.traces import Traces
 CLEW = [sys.executable, "-m", "clew"]
 QUESTIONS = [
     json.loads(line)["query"]
-    for file in sorted(Path(__file__).parent.glob("questions/*.jsonl"))
-    for line in file.read_text(encoding="utf-8").splitlines()
+    for name in ("coding-chat", "coding", "support-chat", "swe")
+    for line in (Path(__file__).parent / "questions" / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()
 ]
 
 

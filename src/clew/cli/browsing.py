@@ -93,7 +93,7 @@ def _show_run(records: list[Record], episode: Episode, json: bool) -> None:
 
 def _is_listed(record: Record) -> TypeGuard[Step | Note | Cut | Reminder]:
     """A note that only carries a reminder would list it twice."""
-    return isinstance(record, Step | Cut | Reminder) or (isinstance(record, Note) and bool(record.cites))
+    return isinstance(record, Step | Cut | Reminder) or (isinstance(record, Note) and record.kind != "reminder")
 
 
 def _in_brief(record: Step | Note | Cut | Reminder) -> tuple[str, str]:

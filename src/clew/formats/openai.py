@@ -173,7 +173,8 @@ def _time(timestamp: Any) -> str:
 def _storable(value: Any) -> Any:
     """Plain JSON that UTF-8 can hold. Clients that clip strings by UTF-16 units leave half characters behind."""
     if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        plain = str.__str__(value)  # of a subclass, such as an enum's member or the coach's warning
+        return plain if plain.isascii() else _SURROGATE.sub("\ufffd", plain)
     if isinstance(value, Mapping):
         return {_storable(str(key)): _storable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from clew.errors import ClewError, ModelUnavailable
 from clew.recall.archive import Archive
@@ -75,8 +75,9 @@ def embedding(archive: Archive, encoder: "Encoder") -> Iterator[Coverage]:
         done = now.vectors(encoder.name).scales(count)  # another process may be at work on them too
         return now.table.get(row for row in rows if not done[row])
 
-    def put(rows: list[int], vectors: "Floats", _: "Indexes") -> None:
-        indexes.vectors(encoder.name).put(rows, vectors)
+    def put(rows: list[int], vectors: "Floats", now: "Indexes") -> None:
+        if now is indexes:
+            now.vectors(encoder.name).put(rows, vectors)
 
     indexes, count, waiting = archive.use(missing)
     for start in range(0, len(waiting), BATCH):
@@ -99,12 +100,21 @@ def _unless_failing(entries: Iterator[object]) -> Iterator[object]:
         logger.warning("the library could not be indexed in the background: %s", error)
 
 
+class Follower(Protocol):
+    def catch_up(self) -> bool:
+        """Take in a little of what is new in the traces, and say whether that was all."""
+
+    def close(self) -> None: ...
+
+
 class Filler:
     """A thread that starts with the first request and ends with the Memory."""
 
-    def __init__(self, traces: Traces, models: Models) -> None:
+    def __init__(self, traces: Traces, models: Models, follower: Callable[[Traces], Follower]) -> None:
+        """`follower` opens another cache, which is kept up with the indexes."""
         self._traces = traces
         self._models = models
+        self._follower = follower
         self._last_request = 0.0
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
@@ -132,13 +142,14 @@ class Filler:
             with suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
         shelf = Shelf(self._traces.store, self._models)
-        with closing(Archive(self._traces, quick=True)) as archive, closing(shelf):
+        archive, other = Archive(self._traces, quick=True), self._follower(self._traces)
+        with closing(archive), closing(other), closing(shelf):
             served, looked = 0.0, 0.0
             while self._pause(IDLE_SECONDS):
                 if served != self._last_request or time.monotonic() - looked > POLL_SECONDS:
                     served, looked = self._last_request, time.monotonic()
                     try:
-                        while not archive.catch_up() and self._pause(IDLE_SECONDS / 10):
+                        while not all([archive.catch_up(), other.catch_up()]) and self._pause(IDLE_SECONDS / 10):
                             pass
                         self._models.encoder.use(partial(self._embed, archive, shelf), quietly=True)
                     except ClewError as error:

@@ -27,10 +27,11 @@ def carrying(note: Note | None, reminders: Sequence[Reminder], trace: Trace, *, 
     """The newest step's note with these reminders in it. What lasts and comes with the task is part of the brief."""
     if not reminders:
         return note
+    cites = [ref for reminder in reminders for ref in reminder.cites]
     if note:
-        return replace(note, text=f"{note.text}\n{_text(reminders)}")
+        return replace(note, text=f"{note.text}\n{_text(reminders)}", cites=note.cites + cites)
     kind = "brief" if opening and any(reminder.lasting for reminder in reminders) else "reminder"
-    return Note(trace.next_ref("note"), reminders[0].step, _text(reminders), [], kind)
+    return Note(trace.next_ref("note"), reminders[0].step, _text(reminders), cites, kind)
 
 
 def _text(reminders: Sequence[Reminder]) -> str:
