@@ -55,6 +55,8 @@ class Run:
         self._last: _Request | None = None
         self._ending: Ending | None = None
         self._lock = threading.RLock()
+        if coach:
+            shared.coaching.prepare(coach)
 
     @property
     def id(self) -> str:

@@ -25,6 +25,7 @@ _COMMANDS = {
     "undo": ("reviewing", "Take back a change to the library."),
     "tidy": ("tidying", "Merge duplicates, flag what needs a person, and archive what has decayed."),
     "forget": ("forgetting", "Remove an entry, a step or a run from everywhere."),
+    "coach": ("coaching", "Make examples for a small coach, train it, and score any coach."),
     "sync": ("recalling", "Complete the indexes, and add search by meaning."),
     "runs": ("browsing", "List the runs in the store."),
     "show": ("browsing", "Show a run, or open a ref."),

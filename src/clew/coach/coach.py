@@ -48,7 +48,7 @@ class Coach:
                 same = [old for old in _earlier(situation, new) if old.about]
                 if same and same[0].step == new.step:
                     return same[0] if same[0].about == about else new
-                if self._may_tell(situation, new, same):
+                if advice.forced or self._may_tell(situation, new, same):
                     return new
         return None
 
@@ -62,7 +62,8 @@ class Coach:
         for name, advice in self._advised[1]:
             new = _reminder(situation, name, advice, ahead=len(told))
             same = list(_earlier(situation, new))
-            if len(told) < AT_ONCE and not (advice.lasting and same) and self._may_tell(situation, new, same):
+            has_turn = len(told) < AT_ONCE and not (advice.lasting and same)
+            if advice.forced or (has_turn and self._may_tell(situation, new, same)):
                 told.append(new)
         return told
 
@@ -101,7 +102,7 @@ def _reminder(situation: Situation, cue: str, advice: Advice, *, about: str = ""
         position=len(trace.order),
         cue=cue,
         subject=digest(advice.subject),
-        text=clip(mask(advice.text), REMINDER_LENGTH),
+        text=mask(advice.text) if advice.forced else clip(mask(advice.text), REMINDER_LENGTH),
         cites=list(dict.fromkeys(advice.cites)),
         about=about,
         lasting=advice.lasting,

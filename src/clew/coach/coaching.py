@@ -1,5 +1,7 @@
 """What the coaches of a store's runs have in common, and which cues each is given."""
 
+import os
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -9,10 +11,14 @@ from clew.coach.conduct.cues import conduct_cues
 from clew.coach.cue import Cue
 from clew.coach.mode import Mode
 from clew.coach.pitfalls.experience import Experience
+from clew.errors import ClewError
+from clew.trace.store import Store
 from clew.trace.trace import Trace
 from clew.trace.traces import Traces
 
 if TYPE_CHECKING:
+    from clew.coach.model.consultant import Consultant
+    from clew.coach.model.upkeep import Upkeep
     from clew.llm.model import Llm
 
 
@@ -22,6 +28,13 @@ class Coaching:
         self._llm = llm
         self.experience = Experience(traces)
         self._coaches: WeakKeyDictionary[Trace, dict[Mode, Coach]] = WeakKeyDictionary()
+        self._model: tuple[Consultant, Upkeep] | None = None
+        self._connecting = threading.Lock()
+
+    def prepare(self, mode: Mode) -> None:
+        """Refuse a coach that cannot be had, and load what its first request would otherwise wait for."""
+        if mode.model:
+            self._connected()
 
     def of(self, trace: Trace, mode: Mode) -> Coach:
         """The caller holds the trace."""
@@ -31,9 +44,39 @@ class Coaching:
         return coaches[mode]
 
     def close(self) -> None:
+        model, self._model = self._model, None
+        if model:
+            model[1].close()
         self._coaches.clear()
         self.experience.close()
 
     def _cues(self, mode: Mode) -> list[Cue]:
         """The most pressing first."""
-        return [*conduct_cues(), *self.experience.cues()] if mode.cues else []
+        cues = [*conduct_cues(), *self.experience.cues()] if mode.cues else []
+        if mode.model:
+            from clew.coach.model.advisor import Advisor
+
+            cues.append(Advisor(*self._connected(), mode.variants))
+        return cues
+
+    def _connected(self) -> "tuple[Consultant, Upkeep]":
+        from clew.coach.model.consultant import Consultant, deadline
+        from clew.coach.model.upkeep import Upkeep
+
+        with self._connecting:
+            if self._model is None:
+                seconds = deadline()
+                consultant = Consultant(coach_llm(self._traces.store, self._llm), seconds)
+                self._model = consultant, Upkeep(consultant)
+            return self._model
+
+
+def coach_llm(store: Store, otherwise: "Callable[[], Llm | None]") -> "Llm":
+    from clew.llm.model import load_llm
+
+    own = os.environ.get("CLEW_COACH_LLM", "").strip()
+    llm = load_llm(store, own) if own else otherwise()
+    if llm is None:
+        raise ClewError("this coach needs a language model; set $CLEW_COACH_LLM or $CLEW_LLM, or use the coach `cues`")
+    llm.load()
+    return llm

@@ -20,6 +20,7 @@ class Advice(NamedTuple):
     text: str  # facts with their refs, and no orders
     cites: Sequence[str]
     lasting: bool = False  # it is told once in a run; and if with the task, it stays through cuts
+    forced: bool = False  # it is told whole, however lately it was; for the variants that the coach is compared with
 
 
 class Intent(NamedTuple):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from clew.forgetting.loss import Loss
 from clew.trace.log import Log, write_anew
-from clew.trace.records import FORMAT, Cut, Note, Record, Reminder, Sequel, Short, Start
+from clew.trace.records import FORMAT, Consultation, Cut, Item, Note, Record, Reminder, Sequel, Short, Start
 from clew.trace.refs import run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -43,10 +43,10 @@ def steps_of(store: Store, run: str) -> Iterator[Step]:
 
 
 def derived(store: Store, runs: list[Run], loss: Loss) -> Iterator[str]:
-    """The refs of the cuts and notes that would be blanked."""
+    """The refs of the cuts, notes, reminders and items of a bank that would be blanked."""
     for run in runs:
         for old, new in _outcomes(store, run, loss):
-            if isinstance(new, Cut | Note | Reminder) and new is not old:
+            if isinstance(new, Cut | Note | Reminder | Item) and new is not old:
                 yield new.ref
 
 
@@ -68,7 +68,7 @@ def sweep(traces: Traces, loss: Loss) -> None:
 
 
 def _outcomes(store: Store, run: Run, loss: Loss) -> Iterator[tuple[Record, Record | None]]:
-    """Each record with what takes its place. A ledger draws on all before it, cited or not, so every later one goes."""
+    """Each record with what takes its place. A ledger or a bank draws on all before it, so every later one goes."""
     after = bool(run.inherits) and any(map(run.has_inherited, loss.steps))
     for record in Log(store.trace_file(run.start.id)).read():
         after = after or (isinstance(record, Step) and record.ref in loss.steps)
@@ -77,12 +77,18 @@ def _outcomes(store: Store, run: Run, loss: Loss) -> Iterator[tuple[Record, Reco
                 yield record, tombstone(record)
             case Short() if record.step in loss.steps:
                 yield record, None
-            case Cut(forgotten=False) if after:
+            case Cut(forgotten=False) | Item(forgotten=False) if after:
                 yield record, blanked(record)
             case Note(forgotten=False) if loss.is_in("\n".join([record.step, *record.cites, record.text])):
                 yield record, blanked(record)
             case Reminder(forgotten=False) if loss.is_in(
                 "\n".join([record.step, *record.cites, record.text, record.about])
+            ):
+                yield record, blanked(record)
+            case Item(forgotten=False) if loss.is_in(record.text):
+                yield record, blanked(record)
+            case Consultation(forgotten=False) if (said := f"{record.reply}\n{record.about}".strip()) and (
+                after or loss.is_in(said)
             ):
                 yield record, blanked(record)
             case Sequel() if record.step in loss.steps:

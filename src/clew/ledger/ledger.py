@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from clew.ledger.results import ENDS_READ
 from clew.ledger.revisions import Revisions
 from clew.ledger.uses import Uses
 from clew.ledger.voices import evidence, voice
+from clew.trace.records import Item
 from clew.trace.step import Step
 from clew.words import lines, names, squeeze, terms
 
@@ -28,6 +29,8 @@ DEEDS_KEPT = 40  # the latest; more than a status has room for
 FILES_REMOVABLE = 200  # the latest changed, which a removal is compared with; scratch files are short-lived
 SHORT_ASK = 24  # characters; "yes" and "the second one" mean nothing without their question
 PASTED_LENGTH = 1200  # characters; a longer ask is mostly a document, whose sentences are not the user's own word
+BANKED_WEIGHT = 2.0  # about that of a firm finding: a model chose to keep it
+_SHOWN: dict[str, Kind] = {"knowledge": "knowledge", "procedure": "procedure"}  # a status is the coach's alone
 _LINE_NUMBER = re.compile(r"^\s*\d{1,6}(?:[\t→|:-]|\s*$)")
 
 
@@ -52,6 +55,7 @@ class Ledger:
         self.uses = Uses()
         self.deeds: dict[str, Deed] = {}  # by the call's description, oldest first
         self.answered: dict[Observation, str] = {}  # the agent's question, for an ask too short to stand alone
+        self.banked: dict[str, Observation] = {}  # the bank's knowledge and procedures, by the item's ref
         self._last_words = ""  # of the agent's
         self._prompt: set[str] = set()
         self._pairing = Pairing()
@@ -66,9 +70,18 @@ class Ledger:
             case "tool":
                 self._add_result(step, position, text)
 
+    def take_bank(self, items: Iterable[Item], positions: Mapping[str, int]) -> None:
+        """These are the bank's items now. None joins the asks or revises a statement, whatever it says."""
+        self.banked = {
+            item.ref: self.banked.get(item.ref) or _banked(item, positions) for item in items if item.kind in _SHOWN
+        }
+
     def is_superseded(self, item: Observation) -> bool:
-        """Whether a statement was revised, or a line repeats one that was."""
+        """Whether a statement was revised, or a line repeats one that was, or an item of the bank rests on one."""
         revised = self.revisions.successor
+        if item.cites:
+            cited = (old for ref in item.cites for old in self.said_in.get(ref, ()))
+            return any(old in revised and not old.terms.isdisjoint(item.terms) for old in cited)
         said = self.said_in.get(item.ref, ()) if item.kind == "excerpt" and item.action is None else ()
         return item in revised or any(old in revised and old.overlaps(item.text) for old in said)
 
@@ -148,6 +161,12 @@ def _prose(statement: prose.Statement, step: Step, position: int, line: int = 0)
     return Observation(
         kind, text, step.ref, position, frozenset(names(text)), frozenset(terms(text)), weight, None, line
     )
+
+
+def _banked(item: Item, positions: Mapping[str, int]) -> Observation:
+    ref, text = max(item.cites, key=positions.__getitem__), item.text
+    named, about = frozenset(names(text)), frozenset(terms(text))
+    return Observation(_SHOWN[item.kind], text, ref, positions[ref], named, about, BANKED_WEIGHT, cites=(*item.cites,))
 
 
 def _excerpts(text: str, step: Step, position: int, action: Observation | None = None) -> Iterator[Observation]:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["ask", "correction", "decision", "fact", "failure", "action", "excerpt", "passage"]
+Kind = Literal[
+    "ask", "correction", "decision", "fact", "failure", "action", "excerpt", "passage", "knowledge", "procedure"
+]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -17,6 +19,7 @@ class Observation:
     weight: float = 1.0  # how strongly its wording marks it as worth keeping
     action: "Observation | None" = None  # for a failure or an excerpt, the call that it came from
     line: int = 0  # orders the excerpts of one step
+    cites: tuple[str, ...] = ()  # for what a model wrote, the steps that it rests on; `ref` is the latest
 
     @property
     def by_user(self) -> bool:

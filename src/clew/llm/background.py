@@ -7,6 +7,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -15,11 +16,12 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since a fork le
 _starting = threading.Lock()
 
 
-def wait_for(work: Coroutine[Any, Any, T], seconds: float) -> T:
-    """Its result, or TimeoutError. Then, and on Ctrl-C, the work is cancelled."""
+def wait_for(work: Coroutine[Any, Any, T], seconds: float, until: Future[Any] | None = None) -> T:
+    """Its result; or TimeoutError, in time or once `until` is done. Then, and on Ctrl-C, the work is cancelled."""
     future = asyncio.run_coroutine_threadsafe(work, _loop())
     try:
-        return future.result(min(seconds, threading.TIMEOUT_MAX))
+        wait([future, until] if until else [future], min(seconds, threading.TIMEOUT_MAX), FIRST_COMPLETED)
+        return future.result(0)
     finally:
         future.cancel()
 

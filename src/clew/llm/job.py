@@ -1,6 +1,7 @@
 """What is asked, and of whom."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -26,6 +27,7 @@ class Job(Generic[T]):
     turns: int
     tools: Sequence[dict[str, Any]] = ()
     dispatch: Callable[[str, dict[str, Any]], str] | None = None
+    until: Future[None] | None = None  # once it is done, the request is given up
 
 
 @dataclass

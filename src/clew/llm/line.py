@@ -47,7 +47,7 @@ class Line:
             settings, parameters = self._settings(plain), self._parameters(None if plain else schema)
             seconds, started = self.seconds_left(), monotonic()
             try:
-                response = wait_for(self._request(messages, settings, parameters), seconds)
+                response = wait_for(self._request(messages, settings, parameters), seconds, self.job.until)
             except TimeoutError:  # the provider has most likely read the prompt, and will charge for it
                 record(route.store, replace(self._call(started), outcome="timeout", tokens_in=tokens, estimated=True))
                 raise self._too_slow() from None

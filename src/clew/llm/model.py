@@ -4,10 +4,12 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from clew.errors import ModelUnavailable
 from clew.llm.budget import Budget
+from clew.llm.calls import blank_calls
 from clew.llm.endpoint import Endpoint, missing_extra, parse_spec
 from clew.llm.job import Job, Route
 from clew.trace.settings import OFF
@@ -77,6 +79,26 @@ class Llm:
         Raises ToolsUnsupported where the model takes none; `complete` may still serve.
         """
         return self._do(Job(purpose, instructions, prompt, output, check, seconds, max_tokens, turns, tools, dispatch))
+
+    def say(
+        self, purpose: str, instructions: str, prompt: str, seconds: float, max_tokens: int, until: Future[None] | None
+    ) -> str:
+        """One reply as text, with no second try at a bad one. It is given up once `until` is done."""
+        return self._do(Job(purpose, instructions, prompt, str, None, seconds, max_tokens, turns=1, until=until))
+
+    def retract(self, prompt: str) -> None:
+        """Blank the record of a request that was under way while something in it was forgotten."""
+        blank_calls(self._route.store, [prompt])
+
+    def load(self) -> None:
+        """Import what a call needs, which takes longer than a short deadline allows. Nothing is sent."""
+        try:
+            import clew.llm.conversation  # noqa: F401
+            from clew.llm.clients import connected
+        except ImportError as error:
+            raise missing_extra() from error
+        with connected(self._route.target):
+            pass
 
     def _do(self, job: Job[T]) -> T:
         deadline = time.monotonic() + job.seconds

@@ -88,6 +88,32 @@ class Sequel(Tagged, frozen=True):
     verdict: str = ""  # "heeded", "borne out" or "misfired"
 
 
+class Item(Tagged, frozen=True):
+    """What the coach's model put in the run's bank. A status takes the place of the one before."""
+
+    ref: str
+    kind: str  # "status", "knowledge" or "procedure"
+    text: str
+    cites: list[str]
+    forgotten: bool = False
+
+
+class Consultation(Tagged, frozen=True):
+    """A decision of the coach's model, or its failure to make one."""
+
+    step: str  # the newest that it was shown
+    position: int  # how many steps there were
+    phase: str  # "bank" or "remind"
+    event: str
+    model: str
+    outcome: str  # "edited", "spoke", "silent"; "dropped", if not borne out; "invalid", "unavailable" or "skipped"
+    reply: str = ""  # as much of it as was accepted
+    deletes: tuple[str, ...] = ()  # items of the bank
+    about: str = ""  # the words that `check` was asked about
+    variants: tuple[str, ...] = ()  # those that changed what it was asked
+    forgotten: bool = False
+
+
 class Short(Tagged, frozen=True):
     """What is sent in place of an oversized step, until the next cut."""
 
@@ -119,4 +145,6 @@ class Finish(Tagged, frozen=True):
     success: bool | None = None
 
 
-Record = Start | Step | Rewrite | Cut | Note | Reminder | Sequel | Short | Usage | Overflow | Finish
+Record = (
+    Start | Step | Rewrite | Cut | Note | Reminder | Sequel | Item | Consultation | Short | Usage | Overflow | Finish
+)

@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from clew.trace.records import Cut, Note, Reminder
+from clew.trace.records import Consultation, Cut, Item, Note, Reminder
 from clew.trace.step import Call, Result, Step, Text
 
 FORGOTTEN = "[forgotten]"
+Derived = Cut | Note | Reminder | Item | Consultation
 
 
 def tombstone(step: Step) -> Step:
@@ -16,10 +17,12 @@ def tombstone(step: Step) -> Step:
     return Step(step.ref, step.role, parts, step.key, step.time, forgotten=True)
 
 
-def blanked(record: Cut | Note | Reminder) -> Cut | Note | Reminder:
+def blanked(record: Derived) -> Derived:
     """It keeps its number, and is never sent again."""
     if isinstance(record, Cut):
         return replace(record, ledger=FORGOTTEN, kept=[], forgotten=True)
+    if isinstance(record, Consultation):
+        return replace(record, reply="", about="", forgotten=True)
     if isinstance(record, Reminder):
         record = replace(record, about="")
     return replace(record, text=FORGOTTEN, cites=[], forgotten=True)

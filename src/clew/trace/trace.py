@@ -7,9 +7,24 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from clew.errors import ClewError
+from clew.trace.bank import banked
 from clew.trace.history import extend_chain
 from clew.trace.log import Log
-from clew.trace.records import Cut, Finish, Note, Overflow, Record, Reminder, Rewrite, Sequel, Short, Start, Usage
+from clew.trace.records import (
+    Consultation,
+    Cut,
+    Finish,
+    Item,
+    Note,
+    Overflow,
+    Record,
+    Reminder,
+    Rewrite,
+    Sequel,
+    Short,
+    Start,
+    Usage,
+)
 from clew.trace.refs import run_of
 from clew.trace.step import Step
 from clew.trace.store import LOCK_SECONDS, Store
@@ -36,6 +51,8 @@ class Trace:
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
         self.reminders: list[Reminder] = []
         self.sequels: dict[str, Sequel] = {}  # the latest of each reminder
+        self.bank: dict[str, Item] = {}  # by ref, oldest first
+        self.consulted: Consultation | None = None  # the latest on whether to remind
         self.shorts: dict[str, Short] = {}
         self.usage: deque[Usage] = deque(maxlen=USAGE_KEPT)
         self.overflow: Overflow | None = None
@@ -88,8 +105,14 @@ class Trace:
         except OSError as error:
             raise ClewError(f"cannot write {self.log.path}: {error.strerror}") from error
 
+    def replay(self) -> Iterator[Record]:
+        """Take in the records one by one, to see the run as it stood after each. For a trace of the caller's own."""
+        for record in self.log.read():
+            self._take(record)
+            yield record
+
     def next_ref(self, kind: str = "", ahead: int = 0) -> str:
-        """The ref that the next step, `note`, `cut` or `reminder` gets."""
+        """The ref that the next step, `note`, `cut`, `reminder` or `item` gets."""
         return f"{self.id}:{kind}{self._counts[kind] + 1 + ahead}"
 
     def append(self, *records: Record) -> None:
@@ -112,7 +135,7 @@ class Trace:
                 self._apply(inherited)
                 self.lineage += [inherited.id] if isinstance(inherited, Start) else []
             return
-        if isinstance(record, Step | Note | Cut | Reminder):
+        if isinstance(record, Step | Note | Cut | Reminder | Item):
             # Read from the ref and not counted, so that a broken line never frees a number.
             number = record.ref.rpartition(":")[2]
             kind = number.rstrip("0123456789")
@@ -138,6 +161,10 @@ class Trace:
                 self.reminders.append(record)
             case Sequel():
                 self.sequels[record.reminder] = record
+            case Item() | Consultation():
+                self.bank = banked(self.bank, record)
+                if isinstance(record, Consultation) and record.phase == "remind":
+                    self.consulted = record
             case Short():
                 self.shorts[record.step] = record
             case Usage():

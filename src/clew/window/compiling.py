@@ -75,6 +75,7 @@ def _offer(
         [
             *(item for kind in ledger.statements.values() for item in kind),
             *(item for item, _ in related if item.kind in ledger.statements),
+            *ledger.banked.values(),
             *ledger.failures.fixed,
             *ledger.failures.open,
             *(line for name in most_used for line in ledger.uses.lines(name)),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from zlib import crc32
 
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
@@ -15,11 +16,14 @@ MISSES = 12  # observations that do not fit, after which a page counts as full
 ACTION_IN_PASSING = 100  # characters of an action that is only referred to
 QUESTION_LENGTH = 160  # characters of the question that a short ask answers
 _ASKED, _CONCLUDED, _FAILED, _IN_USE = "The user asked", "Decisions and findings", "Failures", "Files and names in use"
+_BANKED = "Noted by the coach"
 _SECTIONS = {
     "ask": _ASKED,
     "correction": _ASKED,
     "decision": _CONCLUDED,
     "fact": _CONCLUDED,
+    "knowledge": _BANKED,
+    "procedure": _BANKED,
     "failure": _FAILED,
     "action": _IN_USE,
     "excerpt": _IN_USE,
@@ -81,6 +85,9 @@ class Page:
                 yield (action.position, 1 + action.line, item.position, -1), f"  gave [{item.ref}]:"
             if item is not action:
                 yield (action.position, 1 + action.line, item.position, item.line), quote(text, "  ")
+        elif item.cites:  # quoted, as a model may have taken its words from a tool
+            cited = " ".join(f"[{ref}]" for ref in item.cites)
+            yield (item.position, 0, 0, crc32(text.encode())), f"- {cited} {item.kind}:\n{quote(text, '  ')}"
         elif item.kind in ("excerpt", "passage"):
             yield (item.position, 0, 0, -1), f"- [{item.ref}] said:"
             yield (item.position, 0, 0, item.line), quote(text, "  ")

@@ -4,6 +4,7 @@ import sys
 
 from clew.ledger.ledger import Ledger
 from clew.recall.run_index import RunIndex
+from clew.trace.bank import standing
 from clew.trace.changes import RETRIES_REMEMBERED
 from clew.trace.trace import Trace
 from clew.window.meter import Meter
@@ -39,6 +40,7 @@ class Past:
                 self.ledger.add(step, position)
             else:
                 self._unsettled.append(position)
+        self.ledger.take_bank(standing(trace.bank, trace.steps, trace.abandoned), self.positions)
 
     def meter(self, trace: Trace, model: str | None) -> Meter:
         if model not in self._meters:

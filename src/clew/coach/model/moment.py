@@ -1,0 +1,114 @@
+"""What the model is shown at an event: a few numbered steps, and the part of the bank that bears on them."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from clew.coach.cue import Situation
+from clew.ledger.attempts import Attempt
+from clew.ledger.prose import split_code
+from clew.ledger.voices import evidence, is_preamble, voice
+from clew.trace.records import Item
+from clew.trace.step import Step
+from clew.words import clip, squeeze, terms
+
+# Together these keep a prompt to about 500 tokens, which a small model on a CPU reads in a few seconds.
+RECENT, OLD_FAILURES, LATER_ASKS, ITEMS_SHOWN = 3, 2, 2, 3
+TASK_LENGTH, WORDS_LENGTH, CALL_LENGTH, ERROR_LENGTH, OUTPUT_LENGTH = 240, 160, 70, 100, 50  # characters
+ENDS_READ = 2000  # characters of a step
+_MARKUP = re.compile(r"<returncode>-?\d+</returncode>|</?(?:[a-z]+[-_][a-z_-]+|output|warning)>|([=*_-])\1{3,}")
+_FIGURE = re.compile(r"0x[0-9a-f]+|\d+")
+
+
+class Line(NamedTuple):
+    step: Step
+    kind: Literal["user", "agent", "failed", "worked"]
+    words: str
+    call: str = ""
+
+
+@dataclass(frozen=True)
+class Moment:
+    event: str
+    step: str  # the newest
+    position: int  # how many steps there were
+    lines: Mapping[int, Line]  # by the step's place in the run, from 1; a small model copies a number best
+    bank: Sequence[Item]
+    numbers: Mapping[str, int]  # of the steps that the lines and the bank cite
+    citable: Mapping[int, Line]  # the same steps
+    about: str = ""  # what the agent is about to say
+
+
+def moment_of(situation: Situation, event: str, bank: Sequence[Item], about: str = "") -> Moment:
+    trace, attempts = situation.trace, list(situation.ledger.attempts)
+    last = next((step for step in reversed(trace.path) if step.role == "assistant"), None)
+    steps = [*_asks(situation), *_old_failures(situation, attempts), *(one.result for one in attempts[-RECENT:])]
+    steps += [last] if last and _prose(last) else []
+    items = _bearing(bank, " ".join(f"{one.move.item.text} {one.reason or ''}" for one in attempts[-RECENT:]))
+    shown = {step.ref for step in steps}
+    wanted, by_result = shown.union(*(item.cites for item in items)), {one.result.ref: one for one in attempts}
+    found = [(number, step) for number, step in enumerate(trace.order, 1) if step.ref in wanted and not step.forgotten]
+    citable = {number: _line(step, by_result.get(step.ref)) for number, step in found}
+    lines = {number: line for number, line in citable.items() if line.step.ref in shown}
+    numbers = {step.ref: number for number, step in found}
+    return Moment(event, trace.path[-1].ref, len(trace.order), lines, items, numbers, citable, about)
+
+
+def error_of(reason: str) -> str:
+    """Equal for two failures that differ only in their figures."""
+    return _FIGURE.sub("0", _plain(reason))[:ERROR_LENGTH]
+
+
+def line_of(attempt: Attempt) -> Line:
+    call = clip(squeeze(attempt.move.action.description), CALL_LENGTH)
+    if attempt.reason is None:
+        output = _plain(evidence(attempt.result.text)[:ENDS_READ])
+        return Line(attempt.result, "worked", clip(output, OUTPUT_LENGTH), call)
+    return Line(attempt.result, "failed", clip(_plain(attempt.reason), ERROR_LENGTH), call)
+
+
+def _line(step: Step, attempt: Attempt | None) -> Line:
+    if attempt:
+        return line_of(attempt)
+    match voice(step):
+        case "user":
+            return Line(step, "user", clip(_plain(evidence(step.text)[:ENDS_READ]), TASK_LENGTH))
+        case "agent":
+            words = _prose(step)
+            return Line(step, "agent", words if len(words) <= WORDS_LENGTH else f"…{words[-WORDS_LENGTH:]}")
+    return Line(step, "agent", "")  # a result too old for the ledger to have its call; only the bank cites one
+
+
+def _asks(situation: Situation) -> list[Step]:
+    """The task, the latest standing ask, and the latest ask."""
+    steps = situation.steps
+    asks = [step for step in steps if step.role == "user" and voice(step) == "user" and not is_preamble(step.text)]
+    rules = [situation.trace.steps[rule.ref] for rule in situation.ledger.rules][-LATER_ASKS:]
+    return [*asks[:1], *(rule for rule in rules if rule.role == "user" and not is_preamble(rule.text)), *asks[-1:]]
+
+
+def _old_failures(situation: Situation, attempts: Sequence[Attempt]) -> Iterator[Step]:
+    """Those like a recent one, and then the latest; each with the call that then worked, if one did."""
+    recent = {error_of(one.reason) for one in attempts[-RECENT:] if one.reason}
+    latest = {error_of(one.reason): one for one in attempts[:-RECENT] if one.reason}
+    ranked = sorted(latest.items(), key=lambda pair: (pair[0] in recent, pair[1].move.item.position))
+    fixes = {failure.ref: fix.passed for failure, fix in situation.ledger.failures.fixed.items()}
+    for _, failed in ranked[-OLD_FAILURES:]:
+        yield failed.result
+        yield from (one.result for one in attempts if one.move.item is fixes.get(failed.result.ref))
+
+
+def _bearing(bank: Iterable[Item], recent: str) -> list[Item]:
+    """The status, and the items that share most with the recent steps; of equals, the latest."""
+    focus, items = set(terms(recent)), list(bank)
+    ranked = sorted(items, key=lambda item: (item.kind == "status", len(focus.intersection(terms(item.text)))))
+    return [item for item in items if item in ranked[-ITEMS_SHOWN - 1 :]]
+
+
+def _prose(step: Step) -> str:
+    return _plain(split_code(evidence(step.text))[0][-ENDS_READ:])
+
+
+def _plain(text: str) -> str:
+    return squeeze(_MARKUP.sub(" ", text))

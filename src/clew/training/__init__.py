@@ -1,0 +1,1 @@
+"""Teaching a small model to coach: examples from traces, a LoRA adapter, and scores on recorded runs."""

@@ -1,0 +1,52 @@
+"""The store's runs, each gone through as the live coach saw it."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from clew.coach.cue import Situation
+from clew.errors import ClewError
+from clew.forgetting.runs import all_runs
+from clew.trace.history import digest
+from clew.trace.log import Log
+from clew.trace.records import Record
+from clew.trace.step import Step
+from clew.trace.store import Store
+from clew.trace.trace import Trace
+from clew.window.past import Past
+
+HELD_OUT = 5  # one run in this many
+
+
+class Recorded(NamedTuple):
+    id: str
+    held_out: bool
+
+
+def recorded_runs(store: Store) -> list[Recorded]:
+    """Oldest first. A fork goes with its first ancestor, whose steps it shares; no run ever changes sides."""
+    runs = sorted(all_runs(store), key=lambda run: (run.start.time, store.trace_file(run.start.id).stat().st_mtime))
+    if not runs:
+        raise ClewError(f"there are no runs in {store.home}; record some, or bring them in with `clew import`")
+    return [Recorded(run.start.id, int(digest([run.start.id, *run.inherits][-1]), 16) % HELD_OUT == 0) for run in runs]
+
+
+class Walk:
+    """One run, a record at a time. Nothing that comes later is in its situation."""
+
+    def __init__(self, store: Store, id: str) -> None:
+        self.trace = Trace(store, id)
+        self._past = Past()
+
+    def records(self) -> Iterator[Record]:
+        return self.trace.replay()
+
+    def requests(self) -> Iterator[Step]:
+        """Stops wherever the agent was about to reply, and gives the reply."""
+        steps = [record for record in Log(self.trace.log.path).read() if isinstance(record, Step)]
+        replies = {one.ref: other for one, other in pairwise(steps) if one.role != "assistant" == other.role}
+        return (replies[one.ref] for one in self.records() if isinstance(one, Step) and one.ref in replies)
+
+    def situation(self) -> Situation:
+        self._past.catch_up(self.trace)
+        return Situation(self.trace, self._past.ledger, archive=False)
