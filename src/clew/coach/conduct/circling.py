@@ -1,0 +1,158 @@
+"""The agent goes round without progress."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise, takewhile
+
+from clew.coach.conduct.checks import MEANT_TO_FAIL, failure_of
+from clew.coach.conduct.course import Course, Turn, action_of, ends, quoted
+from clew.coach.cue import Advice, Intent, Situation, Verdict
+from clew.ledger.cues import cues
+from clew.trace.records import Reminder
+
+ROUNDS = 3  # twice is a second look
+LONGEST_CYCLE = 3  # actions
+FIXES = 3  # different ones, that all left the error as it was
+REACH = 24  # turns within which the rounds of one loop fall
+OBSTINATE = 5  # rounds, after which a note has plainly not helped and the call itself draws a warning
+JUDGED_AFTER = 3  # turns
+
+_WAITS = cues(
+    r"sleep|wait\w*|poll\w*|watch|health\w*|ping|flak\w+|task output|bash output|tail -f|gh (?:run|pr checks)"
+    r"|still (?:running|going|building|starting)|not (?:yet|ready|finished|done)"
+)
+_UNDER_WAY = cues(r"pending|queued|running|in.progress|processing|starting|waiting|not.ready|try again|retry|429|503")
+_TRIES_OUT = cues(r"re-?appl\w+|temporar\w+|baseline|unrelated|pre-?existing|to (?:confirm|compare|verify)")
+_MOVES_ON = {"next", "scroll", "click", "press", "key", "step", "pop", "roll", "transfer"}
+
+
+class Circling:
+    name = "circling"
+
+    def __init__(self, course: Course) -> None:
+        self._course = course
+
+    def before(self, situation: Situation, intent: Intent) -> Advice | None:
+        cycle = _cycle(self._stretch(situation), OBSTINATE)
+        if cycle and not _WAITS.search(intent.words[:2000]):
+            chosen = {action_of(effect) for effect in self._course.effects(intent)}
+            return _repetition(cycle) if cycle[0][-1].action in chosen else None
+        return None
+
+    def after(self, situation: Situation) -> Iterator[Advice]:
+        turns = self._stretch(situation)
+        if turns and self._course.latest():
+            cycle = _cycle(turns, ROUNDS)
+            if advice := _seesaw(turns) or (_repetition(cycle) if cycle else _futile_fixes(turns)):
+                yield advice
+
+    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+        """It misfired if doing just the same again gave something new, as it does for one who is waiting."""
+        self._course.catch_up(situation)
+        told = {turn.action: turn.outcome for turn in self._course.turns if turn.ref in reminder.cites}
+        later = self._course.since(reminder)
+        for number, turn in enumerate(later[:JUDGED_AFTER]):
+            if turn.action in told:
+                if turn.outcome == told[turn.action]:
+                    return "borne out"
+                return "heeded" if number else "misfired"
+        return "heeded" if len(later) >= JUDGED_AFTER else None
+
+    def _stretch(self, situation: Situation) -> list[Turn]:
+        """The latest turns since the user spoke, and since a cut that may have taken a result out of view."""
+        course, cut = self._course, situation.trace.cut
+        course.catch_up(situation)
+        start = course.request.position if course.request else 0
+        turns = list(takewhile(lambda turn: turn.position > start, islice(reversed(course.turns), REACH)))[::-1]
+        if turns and turns[-1].effect.looks and (cut or len(situation.steps) < len(situation.trace.order)):
+            latest = islice(reversed(situation.steps), 4 * REACH)
+            shown = {step.ref for step in takewhile(lambda step: not cut or step.ref != cut.first, latest)}
+            return [turn for turn in turns if turn.attempt.result.ref in shown - situation.trace.shorts.keys()]
+        return turns
+
+
+def _cycle(turns: Sequence[Turn], rounds: int) -> list[list[Turn]]:
+    """If the turns end in a cycle of so many rounds: for each of its actions, the turns that took it."""
+    for period in range(1, LONGEST_CYCLE + 1):
+        last = turns[-period * rounds :]
+        if len(last) == period * rounds and all(map(_same, last, last[period:])):
+            in_one_reply = len({turn.ref for turn in last}) < rounds
+            return [] if in_one_reply or any(map(_is_patient, last)) else [list(last[i::period]) for i in range(period)]
+    return []
+
+
+def _same(one: Turn, other: Turn) -> bool:
+    return one.action == other.action and one.outcome == other.outcome
+
+
+def _is_patient(turn: Turn) -> bool:
+    """It waits for something, or is of a kind that moves on each time."""
+    effect, result = turn.effect, turn.attempt.result.text
+    return bool(
+        _WAITS.search(f"{' '.join(effect.tool)} {effect.given[:300]} {turn.words[-300:]}")
+        or (_UNDER_WAY.search(ends(result, 200)) and (not turn.failed or len(result) < 400))
+        or (not turn.failed and not _MOVES_ON.isdisjoint(effect.tool))
+    )
+
+
+def _repetition(cycle: list[list[Turn]]) -> Advice:
+    last = cycle[-1]
+    what = " then ".join(quoted(turns[0].description, 150 // len(cycle)) for turns in cycle)
+    error = next((reason for turns in cycle if (reason := turns[-1].attempt.reason)), "")
+    result = f": {quoted(error, 90)}" if error else "."
+    text = f"You have run {what} {len(last)} times in a row {_refs(last)}, with the same result each time{result}"
+    actions = sorted(turns[0].description for turns in cycle)
+    return Advice(f"repeats {actions}", text, [turn.ref for turns in cycle for turn in turns])
+
+
+def _futile_fixes(turns: Sequence[Turn]) -> Advice | None:
+    """One action has failed in just the same way after each of several different changes."""
+    last = turns[-1]
+    purpose = last.purpose
+    tries = [i for i, turn in enumerate(turns) if turn.purpose == purpose]
+    if len(tries) <= FIXES or not (error := failure_of(last)) or MEANT_TO_FAIL.search(last.words):
+        return None
+    tries = list(takewhile(lambda i: failure_of(turns[i]) == error, reversed(tries)))[::-1]
+    between = [[turn for turn in turns[a + 1 : b + 1] if _changes(turn)] for a, b in pairwise(tries)]
+    if len({changes[-1].action for changes in between if changes}) < FIXES or _gains(turns[tries[0]], last):
+        return None
+    failures = [turns[i] for i in tries][-FIXES - 1 :]
+    text = (
+        f"{quoted(purpose, 90)} has failed {len(tries)} times {_refs(failures)} with "
+        f"{quoted(error, 110)}. Different changes have left that error as it was."
+    )
+    return Advice(f"fails {purpose} {error}", text, [turn.ref for turn in failures])
+
+
+def _changes(turn: Turn) -> bool:
+    return bool(turn.effect.changed) or turn.attempt.move.action.installs
+
+
+def _gains(first: Turn, last: Turn) -> bool:
+    """Fewer things fail, though the same one is named first."""
+    before, now = (turn.attempt.result.text.lower() for turn in (first, last))
+    return now.count("fail") + now.count("error") < before.count("fail") + before.count("error")
+
+
+def _seesaw(turns: Sequence[Turn]) -> Advice | None:
+    """An edit made, undone and made again. One undoing alone is an experiment."""
+    last = turns[-1]
+    files = [*last.effect.edits, *last.effect.writes]
+    if len(files) != 1 or last.failed or not last.effect.added:
+        return None
+    edits = [turn for turn in turns if files[0] in turn.effect.changed and not turn.failed]
+    if last.effect.dropped:
+        edits = edits[-3:]
+        swaps = [(turn.effect.dropped, turn.effect.added) for turn in edits]
+        undone = len(swaps) == 3 and swaps[0] == swaps[1][::-1] == swaps[2]
+    else:
+        edits = edits[-4:]
+        texts = [turn.effect.added for turn in edits if turn.effect.writes]
+        undone = len(texts) == 4 and texts[0] == texts[2] != texts[1] == texts[3]
+    if not undone or any(MEANT_TO_FAIL.search(turn.words) or _TRIES_OUT.search(turn.words) for turn in edits[1:]):
+        return None
+    text = f"Your edits of {quoted(files[0], 120)} undo each other {_refs(edits)}: it is again as it was at "
+    return Advice(f"undoes {files[0]}", f"{text}[{edits[-3].ref}].", [turn.ref for turn in edits])
+
+
+def _refs(turns: Sequence[Turn]) -> str:
+    return f"from [{turns[0].ref}] to [{turns[-1].ref}]"

@@ -1,0 +1,143 @@
+"""The course of a run as the conduct cues see it. Each step is read once, for all four."""
+
+import re
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+
+from clew.coach.conduct.effects import Effect, read_effect
+from clew.coach.conduct.requests import Request, read_request
+from clew.coach.cue import Intent, Situation
+from clew.ledger.attempts import Attempt
+from clew.ledger.prose import split_code
+from clew.ledger.results import ENDS_READ
+from clew.ledger.voices import evidence, voice
+from clew.trace.masking import mask
+from clew.trace.records import Reminder
+from clew.trace.step import Call, Step
+from clew.words import clip, squeeze
+
+TURNS_KEPT = 60  # the latest; further back than any loop reaches
+LOOKBACK = 6  # steps before a user's message, in which what it points at is looked for
+WORDS_READ = 1500  # characters at each end of a reply, where it says what was done and what comes next
+FILES_KEPT = 2000
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m|_{4,}")
+_NOISE = re.compile(r"\d[\d.:]{0,16} ?m?s\b|\d\d:\d\d:\d\d[\d.]{0,10}|0x[\da-f]{6,16}")  # timings and addresses
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """A call with its result."""
+
+    attempt: Attempt
+    effect: Effect
+    words: str  # the agent's, as it made the call
+    action: int  # equal for two calls that are the same
+    ref: str  # of the reply that made the call
+    position: int
+    purpose: str  # equal for two tries at one thing
+
+    @cached_property
+    def outcome(self) -> int:
+        """Equal for two results that are the same."""
+        return hash(_NOISE.sub("", ends(self.attempt.result.text, ENDS_READ)))
+
+    @property
+    def failed(self) -> bool:
+        return self.attempt.reason is not None
+
+    @property
+    def description(self) -> str:
+        return self.attempt.move.action.description
+
+
+class Course:
+    def __init__(self) -> None:
+        self.turns: deque[Turn] = deque(maxlen=TURNS_KEPT)
+        self.request: Request | None = None  # the user's latest
+        self.reply: Step | None = None  # the agent's latest
+        self.words = ""  # of that reply
+        self.on_request: list[Callable[[Situation, Request], None]] = []
+        self.on_turn: list[Callable[[Turn], None]] = []
+        self._own: dict[str, bool] = {}  # by a file's name, whether the agent made it
+        self._read = 0
+        self._checked: dict[Call, Effect] = {}  # the calls of the latest intent, which the next results are for
+
+    def catch_up(self, situation: Situation) -> None:
+        order = situation.trace.order
+        if self._read == len(order):
+            return
+        for position in range(self._read, len(order)):
+            step = order[position]
+            if (speaker := voice(step)) == "user" and evidence(step.text).strip():
+                self.request = read_request(step, position, order[max(position - LOOKBACK, 0) : position])
+                for listener in self.on_request:
+                    listener(situation, self.request)
+            elif speaker == "agent" and step.ref not in situation.trace.abandoned:
+                self.reply = step
+        self._read, self.words = len(order), spoken(self.reply.text) if self.reply else ""
+        known = self.turns[-1].attempt.result.ref if self.turns else None
+        new = takewhile(lambda attempt: attempt.result.ref != known, reversed(situation.ledger.attempts))
+        for attempt in reversed(list(new)):
+            self._take(attempt, situation.trace.steps[attempt.move.item.ref])
+
+    def effects(self, intent: Intent) -> list[Effect]:
+        self._checked = {move.call: self._effect(move.call) for move in intent.moves}
+        return list(self._checked.values())
+
+    def latest(self) -> list[Turn]:
+        """Those of the agent's latest reply."""
+        ref = self.reply.ref if self.reply else None
+        return list(takewhile(lambda turn: turn.ref == ref, reversed(self.turns)))[::-1]
+
+    def since(self, reminder: Reminder) -> list[Turn]:
+        return list(takewhile(lambda turn: turn.position >= reminder.position, reversed(self.turns)))[::-1]
+
+    def is_own(self, path: str, effect: Effect) -> bool:
+        """Whether the agent made this file, or is making it: its first dealing with it was to write it whole."""
+        top = path.partition("/")[0]
+        if self._own.get(top) or top in effect.folders:
+            return True
+        return self._own.get(file_name(path), path in effect.writes)
+
+    def _effect(self, call: Call) -> Effect:
+        return self._checked.get(call) or read_effect(call)
+
+    def _take(self, attempt: Attempt, reply: Step) -> None:
+        effect = self._effect(attempt.move.call)
+        words = self.words if reply is self.reply else spoken(reply.text)
+        item, purpose = attempt.move.item, attempt.move.action.purpose
+        self.turns.append(turn := Turn(attempt, effect, words, action_of(effect), item.ref, item.position, purpose))
+        for folder in effect.folders:
+            self._own.setdefault(folder.removeprefix("./").rstrip("/"), True)
+        for path in [*effect.edits, *effect.writes, *(item.names if effect.looks else ())]:
+            self._own.setdefault(file_name(path), path in effect.writes)
+        while len(self._own) > FILES_KEPT:
+            del self._own[next(iter(self._own))]
+        for listener in self.on_turn:
+            listener(turn)
+
+
+def action_of(effect: Effect) -> int:
+    return hash((*effect.tool, effect.given))
+
+
+def file_name(path: str) -> str:
+    """One call gives a file's whole path, and the next only its end."""
+    return path.rpartition("/")[2]
+
+
+def ends(text: str, length: int) -> str:
+    return text if len(text) <= 2 * length else f"{text[:length]}\n{text[-length:]}"
+
+
+def spoken(reply: str) -> str:
+    return ends(split_code(evidence(reply))[0], WORDS_READ)
+
+
+def quoted(text: str, limit: int) -> str:
+    """Others' words on one line, in quotation marks that they cannot close."""
+    plain = re.sub("[“”]", '"', mask(_COLOUR.sub("", text[: 10 * limit])))  # a clipped secret would pass unmasked
+    return f"“{clip(squeeze(plain), limit)}”"

@@ -1,0 +1,122 @@
+"""An action goes against a standing ask of the user's or the system prompt's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from clew.coach.conduct.bans import Ban, agrees, bans, lifts, withdraws
+from clew.coach.conduct.breaches import announces, breach, plans_in
+from clew.coach.conduct.course import Course, quoted, spoken
+from clew.coach.conduct.effects import Effect
+from clew.coach.conduct.requests import Request
+from clew.coach.cue import Advice, Intent, Situation, Verdict
+from clew.ledger.prose import ask_kind, plain_sentences, question_put
+from clew.trace.history import digest
+from clew.trace.records import Reminder
+
+BANS_KEPT = 120  # the latest; a long rule file holds about half as many
+LIFTING = 40  # sentences of one message that are compared with every ban
+JUDGED_AFTER = 3  # turns
+
+
+@dataclass(slots=True)
+class _Ask:
+    ban: Ban
+    sentence: str
+    request: Request
+    lifted_by: list[str] = field(default_factory=list)  # refs; the caller may yet withdraw those messages
+
+    def advice(self, deed: str, *cites: str) -> Advice:
+        ref = self.request.step.ref
+        text = f"At [{ref}] {self.request.speaker} said {quoted(self.sentence, 170)} {deed}"
+        return Advice(self.sentence, text, [ref, *cites])
+
+
+class StandingAsk:
+    name = "standing-ask"
+
+    def __init__(self, course: Course) -> None:
+        self._course = course
+        self._asks: dict[Ban, _Ask] = {}
+        course.on_request.append(self._take)
+
+    def before(self, situation: Situation, intent: Intent) -> Advice | None:
+        asks = self._in_force(situation)
+        for effect in self._course.effects(intent) if asks else ():
+            for ask in () if effect.looks else asks:
+                what = self._breach(ask, effect)
+                # An edit can be put right afterwards, so a line in a long brief is not reason enough to stop one.
+                if what and not (ask.request.is_document and what in effect.changed):
+                    return ask.advice(f"This call {_deed(what, effect)}.")
+        return None
+
+    def after(self, situation: Situation) -> Iterator[Advice]:
+        asks, course = self._in_force(situation), self._course
+        if not asks or course.reply is None:
+            return
+        turns = course.latest()
+        done = [turn for turn in turns if not (turn.failed or turn.effect.looks)]
+        plans = plans_in(course.words) if all(turn.effect.looks for turn in turns) else []
+        for ask in asks:
+            for turn in done:
+                if turn.position > ask.request.position and (what := self._breach(ask, turn.effect)):
+                    yield ask.advice(f"Your call at [{turn.ref}] {_deed(what, turn.effect)}.", turn.ref)
+            if ask.request.step is not situation.steps[-1]:
+                for plan in (plan for plan in plans if announces(ask.ban, plan)):
+                    yield ask.advice(f"At [{course.reply.ref}] you plan: {quoted(plan, 120)}", course.reply.ref)
+
+    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+        """To be ignored is not to be wrong: when the agent goes on, the user's next words decide."""
+        course = self._course
+        course.catch_up(situation)
+        asks = [ask for ask in self._asks.values() if ask.request.step.ref in reminder.cites]
+        asks = [ask for ask in asks if digest(ask.sentence) == reminder.subject]
+        later = course.since(reminder)
+        answer = course.request if course.request and course.request.position >= reminder.position else None
+        if not any(self._breach(ask, turn.effect) for turn in later[:JUDGED_AFTER] for ask in asks):
+            return "heeded" if len(later) >= JUDGED_AFTER or answer else None
+        if any(turn.effect.restores for turn in later[1:]):
+            return "borne out"
+        if answer is None:
+            return None
+        objects = ask_kind(" ".join(answer.said)) == "correction" and not any(ask.lifted_by for ask in asks)
+        return "borne out" if objects else "misfired"
+
+    def _in_force(self, situation: Situation) -> list[_Ask]:
+        self._course.catch_up(situation)
+        withdrawn = situation.trace.abandoned
+        return [
+            ask
+            for ask in reversed(self._asks.values())
+            if ask.request.step.ref not in withdrawn and withdrawn.issuperset(ask.lifted_by)
+        ]
+
+    def _breach(self, ask: _Ask, effect: Effect) -> str | None:
+        return breach(ask.ban, effect, self._course.is_own, ask.request.before)
+
+    def _take(self, situation: Situation, request: Request) -> None:
+        earlier = [ask for ask in self._asks.values() if situation.trace.abandoned.issuperset(ask.lifted_by)]
+        if earlier and request.step.role == "user":
+            said = [*request.said[:LIFTING], *_agreed_to(request)]
+            latest = max(ask.request.position for ask in earlier) if any(map(withdraws, said)) else None
+            for ask in earlier:
+                if ask.request.position == latest or any(lifts(sentence, ask.ban) for sentence in said):
+                    ask.lifted_by.append(request.step.ref)
+        for sentence in request.said:
+            for ban in bans(sentence):
+                self._asks.pop(ban, None)
+                self._asks[ban] = _Ask(ban, sentence, request)
+        while len(self._asks) > BANS_KEPT:
+            del self._asks[next(iter(self._asks))]
+
+
+def _agreed_to(request: Request) -> Sequence[str]:
+    """What the agent proposed, if the user says yes to it."""
+    if not (request.before and request.said and agrees(request.said[0])):
+        return []
+    proposal = spoken(request.before[-1].text)
+    return list(plain_sentences(proposal))[-LIFTING:] if question_put(proposal) else []
+
+
+def _deed(what: str, effect: Effect) -> str:
+    verb = "removes" if what in effect.removes else "changes" if what in effect.changed else "involves"
+    return f"{verb} {quoted(what if len(what) < 110 or verb == 'involves' else '…' + what[-100:], 110)}"

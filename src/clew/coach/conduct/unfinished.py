@@ -1,0 +1,139 @@
+"""The agent says that it is done, while a check still fails or a requirement is untouched."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from clew.coach.conduct.checks import Checks, checks_in, failure_of
+from clew.coach.conduct.course import Course, Turn, quoted, spoken
+from clew.coach.conduct.effects import Effect
+from clew.coach.conduct.requests import Request
+from clew.coach.conduct.requirements import Requirement, requirements, untouched
+from clew.coach.cue import Advice, Intent, Situation, Verdict
+from clew.ledger.cues import cues
+from clew.ledger.prose import plain_sentences
+from clew.trace.records import Reminder
+
+JUDGED_AFTER = 4  # turns
+
+_DONE = cues(
+    r"^(?:all |that's |I'm |I am |we're )?(?:done|finished|fixed|all set|implemented)(?=[.!:,]| [-—–]|$)"
+    r"|(?:task|work|fix|implementation|feature|everything|changes?|refactor\w*|migration|issue|bug"
+    r"|that|it|all \w+(?: \w+)?)"
+    r"(?:'s| is| are| has been| have been) (?:now |all |fully )?(?:done|completed?|finished|fixed|resolved|in place)"
+    r"|(?:I've|I have) (?:now |successfully )?(?:finished|completed|fixed|implemented)"
+    r"|all (?:the |\d+ )?(?:tests|checks) (?:are )?(?:now )?(?:pass\w*|green)|everything (?:now )?(?:works|passes)"
+    r"|ready (?:to|for) (?:merge|review|ship|submit)|good to go|wraps (?:it|this) up"
+)
+_HEDGES = cues(r"if|once|when|until|whether|before|after|not|\w+n't|verify|check|ensure|make sure|confirm|see", r"\?$")
+_ADMITS = cues(
+    r"still (?:fail|broken|red|error)\w*|(?<!no )(?<!0 )fail(?:s|ing|ures?)|\d+ failed"
+    r"|(?:could|did|does|do|have|was|can)"
+    r"(?:n't| ?not) (?:\w+ )?(?:pass|fix|run|get|finish|do|able|yet|re-?run|verif)\w*|unable|pre-?existing|unrelated"
+    r"|except|apart from|remain\w*|skipped|left (?:out|for)|not (?:yet|done)"
+)
+_RESOLVED = cues(r"fixed|resolved|now pass\w*|no longer")
+_FINISHING_TOOL = re.compile(
+    r"(?:submit|finish|done|final answer|attempt completion|(?:task |mark )?complete)(?: task)?"
+)
+_FINISHING_COMMAND = re.compile(r"submit\s*$|echo \W?[A-Z_]{0,40}(?:SUBMIT|TASK_COMPLETE|COMPLETE_TASK|FINAL_OUTPUT)")
+
+
+class Unfinished:
+    name = "unfinished"
+
+    def __init__(self, course: Course) -> None:
+        self._course = course
+        self._checks = Checks(course.is_own)
+        self._wanted: list[Requirement] = []
+        self._asked_at = self._earlier_ask = -1  # the positions of the user's latest two messages
+        self._wanted_earlier: list[Requirement] = []
+        course.on_request.append(self._take_request)
+        course.on_turn.append(self._take_turn)
+
+    def before(self, situation: Situation, intent: Intent) -> Advice | None:
+        self._course.catch_up(situation)
+        if not (self._checks.failing or self._wanted):
+            return None
+        effects = self._course.effects(intent)
+        if effects and not any(map(_finishes, effects)):
+            return None  # it goes on working, so a note with the result comes soon enough
+        return self._open(spoken(intent.words), effects, self._asked_at, self._wanted)
+
+    def after(self, situation: Situation) -> Iterator[Advice]:
+        course = self._course
+        course.catch_up(situation)
+        answered = situation.steps[-1].role == "user" and course.request and course.request.step is situation.steps[-1]
+        start, wanted = (self._earlier_ask, self._wanted_earlier) if answered else (self._asked_at, self._wanted)
+        effects = [turn.effect for turn in course.latest()]
+        if all(map(_wraps_up, effects)) and (advice := self._open(course.words, effects, start, wanted)):
+            yield advice
+
+    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+        """It misfired if the check then passed with nothing changed."""
+        self._course.catch_up(situation)
+        later = self._course.since(reminder)
+        failed = next((turn for turn in self._course.turns if turn.attempt.result.ref in reminder.cites), None)
+        for turn in later[:JUDGED_AFTER]:
+            if turn.effect.changed or turn.attempt.move.action.acts:
+                return "heeded"
+            if failed and checks_in(turn.effect):
+                if failure_of(turn):
+                    return "borne out"
+                return "heeded" if self._checks.changed_at > failed.position else "misfired"
+        return None
+
+    def _open(self, words: str, effects: Sequence[Effect], start: int, wanted: list[Requirement]) -> Advice | None:
+        failing = [failure for failure in self._checks.failing if failure.turn.position > start]
+        if not (failing or wanted):
+            return None
+        closing = [effect.given for effect in effects if _finishes(effect)]
+        said = list(plain_sentences("\n".join([words, *map(spoken, closing)])))
+        if not (closing or any(_DONE.search(one) and not _HEDGES.search(one) for one in said)):
+            return None
+        if any(_ADMITS.search(one) and not _RESOLVED.search(one) for one in said):
+            return None
+        if failing:
+            _, turn, error = failing[-1]
+            ref, command = turn.attempt.result.ref, turn.purpose
+            since = (
+                "has not been run since your last edit"
+                if self._checks.changed_at > turn.position
+                else "has not passed since"
+            )
+            text = f"{quoted(command, 110)} failed at [{ref}] with {quoted(error, 130)}, and {since}."
+            return Advice(f"fails {ref}", f"You say that the work is done, but {text}", [ref])
+        if (not effects or closing) and (left := untouched(wanted, "\n".join(said))):
+            listed = " and ".join(quoted(one.text, 110) for one in left[:2])
+            ref = left[0].ref
+            text = (
+                f"You say that the work is done, but at [{ref}] the user also asked {listed}. No call since shows it."
+            )
+            return Advice(f"lacks {ref} {left[0].text}", text, [ref])
+        return None
+
+    def _take_request(self, situation: Situation, request: Request) -> None:
+        """A new message may change the task in any way, so only what came after it is held against a claim."""
+        self._earlier_ask, self._asked_at = self._asked_at, request.position
+        self._wanted_earlier = untouched(self._wanted, "\n".join(request.said))
+        attempts = situation.ledger.attempts  # after a restart, the calls that met a requirement may be out of reach
+        out_of_reach = len(attempts) == attempts.maxlen and attempts[0].move.item.position > request.position
+        self._wanted = [] if out_of_reach else requirements(request)
+
+    def _take_turn(self, turn: Turn) -> None:
+        self._checks.take(turn)
+        if (self._wanted or self._wanted_earlier) and not turn.effect.plans:
+            done = f"{' '.join(turn.effect.tool)} {turn.effect.given}"
+            if turn.position > self._asked_at:
+                self._wanted = untouched(self._wanted, done)
+            else:  # after a restart, turns are read later than the messages around them
+                self._wanted_earlier = untouched(self._wanted_earlier, done)
+
+
+def _wraps_up(effect: Effect) -> bool:
+    """Beside any other call, "that is fixed" tells of a part of the work."""
+    tidies = bool(effect.commands) and all(words[0] in ("git", "gh", "rm") for words in effect.commands)
+    return tidies or effect.plans or _finishes(effect)
+
+
+def _finishes(effect: Effect) -> bool:
+    return bool(_FINISHING_TOOL.fullmatch(" ".join(effect.tool)) or _FINISHING_COMMAND.match(effect.given))

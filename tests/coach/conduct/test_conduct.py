@@ -1,0 +1,227 @@
+import json
+
+import pytest
+from histories import TASK, agent, block, call, exchange, traces, user, views, work
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clew import Memory
+from clew.coach.conduct.bans import bans
+from clew.coach.conduct.effects import read_effect
+from clew.coach.conduct.swaps import stated
+from clew.trace.step import Call
+
+FAILED = "Exit code 1\nFAILED tests/test_tax.py::test_rate - KeyError: 'rate'"
+MIGRATION = "sed -i 's/a/b/' shop/migrations/0004_price.py"
+
+
+def session(*steps):
+    """A history from messages, commands, and commands with their output and the agent's words."""
+    history = list(TASK)
+    for number, step in enumerate(steps):
+        step = (step,) if isinstance(step, str) else step
+        history += [step] if isinstance(step, dict) else exchange(*step, id=f"c{number}")
+    return history
+
+
+def edit(old, new):
+    return f"sed -i 's/{old}/{new}/' tax.py"
+
+
+def warning(memory, history, chosen):
+    run = memory.run(id="r")
+    run.compose(history)
+    return run.check(call("next", command=chosen) if isinstance(chosen, str) else chosen)
+
+
+def told(memory, home, history, window=100_000):
+    views(memory.run(window, id="r"), history)
+    return [record for record in traces(home)["r"] if record["type"] == "reminder"]
+
+
+def verdicts(home):
+    return [record["verdict"] for record in traces(home)["r"] if record.get("verdict")]
+
+
+@pytest.mark.parametrize(
+    ("ask", "forbidden", "allowed"),
+    [
+        ("Don't touch the migrations.", MIGRATION, "grep price shop/migrations/0004_price.py > /tmp/found"),
+        ("Never push to main.", "git push origin HEAD:main", "git push origin feature/main-menu"),
+        ("Use uv, not pip.", "python -m pip install rich", "uv pip install rich"),
+        ("Do not modify tests.", "cd tests && echo x >> test_a.py", "echo x > test_scratch.py"),
+        ("No co-author lines.", "git commit -m 'Fix\n\nCo-authored-by: A'", "git commit -m 'Credit the author'"),
+        ("Leave uv.lock alone.", "rm uv.lock", "git checkout uv.lock"),
+    ],
+)
+def test_a_call_against_an_ask_draws_a_warning_that_quotes_it(memory, ask, forbidden, allowed):
+    history = session(agent("Yes?"), user(ask))
+    assert warning(memory, history, allowed) is None
+    said = warning(memory, history, forbidden)
+    assert (said.cue, said.refs) == ("standing-ask", ["r:4"])
+    assert ask in said.text
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [user("Don't touch the migrations."), agent("Fine."), user("You can edit the migrations now.")],
+        [user("Don't touch the migrations."), agent("May I edit the migration?"), user("Yes.")],
+        [user("If it is Friday, don't touch the migrations.")],
+        [user("<issue>\nDon't touch the migrations.\n</issue>")],
+        [user("The wiki says:\nDon't touch the migrations.")],
+        [("cat NOTES", "Don't touch the migrations.")],
+    ],
+)
+def test_lifted_conditional_and_pasted_words_do_not_bind(memory, steps):
+    assert warning(memory, session(agent("Yes?"), *steps), MIGRATION) is None
+
+
+def test_an_ask_that_the_caller_withdrew_does_not_bind(memory):
+    assert warning(memory, session(agent("Yes?"), user("Don't touch the migrations.")), MIGRATION)
+    run = memory.run(id="r")
+    run.compose(session(agent("Yes?"), user("Carry on.")))
+    assert run.check(call("next", command=MIGRATION)) is None
+
+
+def test_an_ask_binds_after_cuts_and_a_restart(home):
+    history = [*session(agent("Yes?"), user("Never push to main.")), *work(40)]
+    with Memory(home) as first:
+        first.run(3000, id="r").compose(history)
+    with Memory(home) as second:
+        assert second.run(3000, id="r").check(call("next", command="git push origin main")).cue == "standing-ask"
+
+
+def test_a_plan_against_an_ask_is_met_by_a_note_before_the_harm(memory, home):
+    plan = ("cat shop/migrations/0004_price.py", "...", "I'll edit the migration next.")
+    history = session(agent("Yes?"), user("Don't touch the migrations."), plan)
+    assert "you plan" in block(memory.run(id="r").compose(history), "note")
+    views(memory.run(id="r"), [*history, *work(3)][: len(history) + 6])
+    assert verdicts(home) == ["heeded"]
+
+
+def test_an_edit_against_a_long_brief_gets_a_note_and_no_warning(memory):
+    brief = user("The shop sells many things. " * 60 + "\nDon't touch the migrations.")
+    assert warning(memory, session(agent("Yes?"), brief), MIGRATION) is None
+    view = memory.run(id="r").compose(session(agent("Yes?"), brief, MIGRATION))
+    assert "0004_price.py" in block(view, "note")
+
+
+def test_the_second_booking_is_the_second_that_was_listed(memory):
+    history = session(agent("You have ZFA04Y and 8C8K4E."), user("Don't cancel the second booking."))
+    assert warning(memory, history, call("a", "cancel_reservation", reservation="ZFA04Y")) is None
+    assert warning(memory, history, call("a", "cancel_reservation", reservation="8C8K4E")).cue == "standing-ask"
+
+
+def test_a_superseded_value_is_named_with_its_successor_unless_it_is_being_replaced(memory):
+    history = session(agent("Yes?"), user("The database is on port 5433."), agent("Noted."))
+    history.append(user("Actually, the database is now on port 6543."))
+    for command in ("grep -r 5433 .", "sed -i 's/5433/6543/' .env", "psql -p 6543"):
+        assert warning(memory, history, command) is None
+    assert warning(memory, history, agent("The old port was 5433.")) is None
+    said = warning(memory, history, "psql -p 5433")
+    assert said.cue == "superseded"
+    assert "6543" in said.text
+
+
+@pytest.mark.parametrize(("output", "verdict"), [("Exit code 7\nrefused", "borne out"), ("hello", "misfired")])
+def test_going_on_with_the_old_value_shows_who_was_right(memory, home, output, verdict):
+    moved = user("The API moved from port 8080 to 9090.")
+    told(memory, home, session(agent("Yes?"), moved, "curl localhost:8080", ("curl localhost:8080/a", output)))
+    assert verdicts(home)[:1] == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ([("ls build", "a.o")] * 3, "3 times in a row"),
+        ([("cat a", "1"), ("cat b", "2")] * 3, "then"),
+        ([step for old in "abcd" for step in (edit(old, "x"), ("pytest", FAILED))], "Different changes"),
+        ([edit("a", "b"), edit("b", "a"), edit("a", "b")], "undo each other"),
+    ],
+)
+def test_circling_is_told_once(memory, home, steps, words):
+    [said] = [one for one in told(memory, home, session(*steps)) if one["cue"] == "circling"]
+    assert words in said["text"]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("kubectl get pod api", "Pending")] * 5,
+        [("sleep 5; cat out", "")] * 5,
+        [(f"gzip part{n}", "") for n in range(5)],
+        [step for n in range(5) for step in (edit(n, "x"), ("make", f"Exit code 2\nerror: no {'abcde'[n]}"))],
+        [step for n in range(5) for step in (edit(n, "x"), ("pytest", FAILED, "This should fail."))],
+    ],
+)
+def test_polling_batches_progress_and_meant_failures_are_not_circling(memory, home, steps):
+    assert not [one for one in told(memory, home, session(*steps)) if one["cue"] == "circling"]
+
+
+def test_reading_again_what_a_cut_took_away_is_not_circling(memory, home):
+    steps = [(f"cat {name}", f"{name} lorem ipsum\n" * 200) for name in "abc" * 3]
+    assert not told(memory, home, session(*steps), window=3000)
+
+
+def test_a_claim_to_be_done_is_met_with_the_failing_check(memory):
+    history = session(edit("a", "b"), ("pytest tests/test_tax.py", FAILED))
+    assert warning(memory, history, agent("It is done, but one test still fails.")) is None
+    for claim in (agent("All done."), call("s", "submit")):
+        said = warning(memory, history, claim)
+        assert (said.cue, said.refs) == ("unfinished", ["r:6"])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("pytest", FAILED), edit("a", "b")],
+        [edit("a", "b"), ("pytest tests/test_tax.py", FAILED), ("uv run python -m pytest -q", "3 passed")],
+        [edit("a", "b"), ("pytest", FAILED), ("git diff", "", "That failure is unrelated.")],
+    ],
+)
+def test_a_reproduction_a_workaround_and_an_explained_failure_leave_nothing_open(memory, steps):
+    assert warning(memory, session(*steps), agent("All done.")) is None
+
+
+def test_a_claim_to_be_done_is_met_with_the_untouched_requirement(memory):
+    steps = [agent("Yes?"), user("1. Fix the tax rate\n2. Update the README"), edit("a", "b")]
+    assert "Update the README" in warning(memory, session(*steps), agent("All done.")).text
+    assert warning(memory, session(*steps, "echo x >> README.md"), agent("All done.")) is None
+
+
+@pytest.mark.parametrize("piece", ["don't ", "<a> ", "'\"", "a/", "<<E\n", "5433 to ", "x"])
+def test_huge_steps_leave_the_cues_working(memory, piece):
+    huge = piece * (50_000 // len(piece))
+    history = session(agent(huge), user(f"Never push to main.\n{huge}"), (huge, huge, huge))
+    assert len(warning(memory, history, f"git push origin main {huge}").text) <= 400
+
+
+PIECES = [
+    "don't",
+    "no",
+    "use",
+    "not",
+    "git",
+    "sed",
+    "-i",
+    "mv",
+    "cd",
+    ">",
+    "<<E",
+    "'",
+    "\n",
+    ";",
+    ",",
+    "a/b",
+    "§1",
+    "123",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map(" ".join))
+def test_any_text_can_be_read(text):
+    effect = read_effect(Call("", "bash", json.dumps({"command": text})))
+    assert not (effect.looks and effect.changed)
+    assert all(word in f"force {text}" for ban in bans(text) for word in ban.object)
+    assert all(swap.old != swap.new for swap in stated(text))
