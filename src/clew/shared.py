@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from clew.coach.coaching import Coaching
+from clew.coach.pitfalls.experience import Experience
 from clew.formats.reader import Reader
 from clew.recall.earlier import Earlier
 from clew.recall.filling import Filler
@@ -35,7 +36,7 @@ class Shared:
         # Each has the indexes open for itself, so that a request never waits behind a search or the background.
         self.search = Search(self.traces, models)
         self.earlier = Earlier(self.traces, models)
-        self.filler = Filler(self.traces, models)
+        self.filler = Filler(self.traces, models, Experience)
         self.coaching = Coaching(self.traces, lambda: self.llm)
         self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
         self._choice = llm

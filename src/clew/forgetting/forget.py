@@ -67,6 +67,7 @@ def _erase(shared: Shared, loss: Loss) -> None:
     sweep(shared.traces, loss)
     _erase_in_library(shared, loss)
     archive.purge()
+    shared.coaching.experience.purge()
     sweep(shared.traces, loss)  # a request that was under way may have quoted the old index
     shared.asker.clear()
     paperwork.calls(store, loss, dry_run=False)

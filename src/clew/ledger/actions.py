@@ -40,11 +40,22 @@ class Action(NamedTuple):
     acts: bool = False  # on something other than files, as a booking does, so that doing it twice may do harm
 
 
-def read_action(call: Call) -> Action:
+class Arguments(NamedTuple):
+    values: list[tuple[str, str]]  # each with its name, without the agent's commentary
+    script: str  # for a shell
+    paths: list[str]
+
+
+def read_arguments(call: Call) -> Arguments:
     values = [(name, value.strip()) for name, value in call.values() if name not in _COMMENTARY and value.strip()]
-    tool = f"{squeeze(call.name)}:"
     script = " ".join(value for name, value in values if name in _SCRIPT_ARGUMENTS)
     paths = [clip(squeeze(value), LINE_LIMIT) for name, value in values if _PATH_ARGUMENT.search(name)]
+    return Arguments(values, script, paths)
+
+
+def read_action(call: Call) -> Action:
+    values, script, paths = read_arguments(call)
+    tool = f"{squeeze(call.name)}:"
     if paths and _EDITING_TOOL.search(call.name):
         description = clip(" ".join([tool, *paths]), LINE_LIMIT)
         return Action(description, description, paths, changes=True)

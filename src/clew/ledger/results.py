@@ -2,7 +2,7 @@
 
 import re
 
-from clew.words import lines, squeeze
+from clew.words import LINE_LIMIT, lines, squeeze
 
 ENDS_READ = 4000  # characters at each end of a result, where tools put their verdicts
 
@@ -20,20 +20,46 @@ _VERDICT = re.compile(
     r"|^\S{0,80}: (?:line \d+: )?(?:\S{1,80}: )?(?:command not found|No such file or directory|Permission denied)",
     re.MULTILINE,
 )
+_STOPPED = re.compile(
+    r"\s*(?:exit code \d+\s+|error: )?(?:the )?(?:last )?(?:command|process|execution)\b"
+    r"(?: <command>.*?</command>|[^\n]{0,200}?) timed out\b[^\n]*",
+    re.IGNORECASE | re.DOTALL,
+)
 _EXCEPTION = re.compile(r"^(?:E +)?[\w.]*(?:Error|Exception)\b: ")
 _WRAPPING = re.compile(r"</?(?:output\w*|returncode|tool_use_error|error|warning)>")
 
 
 def failure_reason(result: str) -> str | None:
     """None for a success; else the line that best says what went wrong, which is empty if none does."""
+    if notice := hang_notice(result):
+        return notice
     ends = result if len(result) < 2 * ENDS_READ else f"{result[:ENDS_READ]}\n{result[-ENDS_READ:]}"
     code = _EXIT_CODE.search(result[:200])
-    if not (int(code[1]) != 0 if code else _OPENS_WITH_ERROR.match(result) or _VERDICT.search(ends)):
+    if not (int(code[1]) != 0 if code else opens_with_error(result) or _VERDICT.search(ends)):
         return None
-    said = list(filter(None, (squeeze(_WRAPPING.sub("", line)) for line in lines(result) if not _is_status(line))))
-    exceptions = (line for line in reversed(said) if _EXCEPTION.match(line))
+    said = output_lines(result)
+    exceptions = (line for line in reversed(said) if is_exception(line))
     alarms = (line for line in said if ALARM.search(line))
     return next(exceptions, None) or next(alarms, None) or (said[-1] if said else "")
+
+
+def hang_notice(result: str) -> str | None:
+    """The line with which the agent's harness says that it stopped a command that ran too long."""
+    stopped = _STOPPED.match(result[: 2 * ENDS_READ])
+    return squeeze(stopped[0].splitlines()[-1][-LINE_LIMIT:]) if stopped else None
+
+
+def output_lines(result: str) -> list[str]:
+    """What the tool printed, without blank lines and the harness's wrapping."""
+    return list(filter(None, (squeeze(_WRAPPING.sub("", line)) for line in lines(result) if not _is_status(line))))
+
+
+def opens_with_error(result: str) -> bool:
+    return _OPENS_WITH_ERROR.match(result) is not None
+
+
+def is_exception(line: str) -> bool:
+    return _EXCEPTION.match(line) is not None
 
 
 def _is_status(line: str) -> bool:

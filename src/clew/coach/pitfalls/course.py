@@ -1,0 +1,98 @@
+"""Following one run's attempts: where it works, how it slips, and what puts that right."""
+
+from typing import NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clew.coach.pitfalls.fixes import PATIENCE, Open, change_in, fix_in, opened
+from clew.coach.pitfalls.shapes import Shape, folder_of, program_key, read_shape
+from clew.coach.pitfalls.slips import Slip, read_slip
+from clew.ledger.attempts import Attempt
+from clew.ledger.results import ALARM
+from clew.words import LINE_LIMIT
+
+SCRIPTS_KEPT = 6  # the latest written; a script is mostly run at once
+FOLDERS_KEPT = 50
+TOOLS_KEPT = 3  # the latest, which may be what leads up to a slip
+T = TypeVar("T")
+
+
+class Outcome(NamedTuple):
+    attempt: Attempt
+    shape: Shape
+    slip: Slip | None
+    fixed: list[Slip]  # earlier ones, now with their fixes
+
+    @property
+    def sound_keys(self) -> list[str]:
+        """Those that the action showed to be in order. A test that fails has still been found and started."""
+        started = self.attempt.reason is None or (self.shape.shell and not self.slip)
+        # A pipe or a fallback hides how the command before it ended.
+        hidden = self.shape.is_guarded or any(one.then == "|" for one in self.shape.commands)
+        return list(self.shape.keys) if started and not (hidden and _has_complaint(self)) else []
+
+
+class Course(Struct):
+    """It is small and can be stored, so that a run is taken up where it was left."""
+
+    task: str = ""
+    folders: dict[str, int] = {}  # how often each was worked in
+    made: dict[str, None] = {}  # folders of the run's own, which say nothing of its project
+    scripts: dict[str, str] = {}
+    waiting: list[Open] = []
+    tools: dict[str, None] = {}  # the latest that were used, other than a shell
+
+    @property
+    def project(self) -> str:
+        return max(self.folders, key=self.folders.__getitem__, default="")
+
+    def take(self, attempt: Attempt) -> Outcome:
+        shape = read_shape(attempt.move, self.scripts)
+        slip = read_slip(attempt, shape)
+        if slip:
+            leads = [tool for tool in self.tools if tool != slip.program and not shape.shell and not shape.paths]
+            slip = replace(slip, task=self.task, signs=slip.signs or tuple(map(program_key, leads)))
+        fixed = self._settle(attempt, shape, slip)
+        if slip:
+            self.waiting.append(opened(slip, shape))
+        else:
+            self._count_folders(shape)
+        for file, text in shape.writes.items():
+            remember(self.scripts, file, text, SCRIPTS_KEPT)
+        if not shape.shell:
+            remember(self.tools, shape.main.program, None, TOOLS_KEPT)
+        return Outcome(attempt, shape, slip, fixed)
+
+    def _settle(self, attempt: Attempt, shape: Shape, slip: Slip | None) -> list[Slip]:
+        ref, worked, fixed = attempt.move.item.ref, attempt.reason is None, []
+        for one in self.waiting:
+            one.age += 1
+            if not slip and (worked or shape.shell):
+                one.change = change_in(shape, ref, one.slip) or one.change
+            if not slip and (fix := fix_in(shape, ref, worked, one)):
+                fixed.append(replace(one.slip, fix=fix))
+                one.age = PATIENCE
+        self.waiting = [one for one in self.waiting if one.age < PATIENCE]
+        return fixed
+
+    def _count_folders(self, shape: Shape) -> None:
+        for word in (word for one in shape.commands if one.program == "mkdir" for word in one.words):
+            if (folder := folder_of(f"{word}/")) and folder not in self.folders:
+                remember(self.made, folder, None, FOLDERS_KEPT)
+        for folder in dict.fromkeys(filter(None, map(folder_of, shape.paths))):
+            if folder in self.made:
+                continue
+            if folder in self.folders or len(self.folders) < FOLDERS_KEPT:
+                self.folders[folder] = self.folders.get(folder, 0) + 1
+
+
+def remember(latest: dict[str, T], key: str, value: T, limit: int) -> None:
+    latest.pop(key, None)
+    latest[key] = value
+    if len(latest) > limit:
+        del latest[next(iter(latest))]
+
+
+def _has_complaint(outcome: Outcome) -> bool:
+    return ALARM.search(outcome.attempt.result.text[:LINE_LIMIT]) is not None

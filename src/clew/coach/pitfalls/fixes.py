@@ -1,0 +1,87 @@
+"""Finding what put a slip right among the actions after it."""
+
+import re
+
+from msgspec import Struct
+
+from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape, short_words, what_runs
+from clew.coach.pitfalls.slips import Fix, Slip
+from clew.words import LINE_LIMIT, clip, squeeze
+
+PATIENCE = 6  # actions after a slip; what works later than that is other work
+_STEM = re.compile(r"([\w-]+)(?:\.\w{1,4})?/?$")
+
+
+class Open(Struct):
+    """A slip that is not yet put right."""
+
+    slip: Slip
+    aims: list[str]  # what the action was to work on
+    arguments: list[tuple[str, str]]
+    change: Fix | None = None  # the latest since that bears on it
+    age: int = 0
+
+
+def opened(slip: Slip, shape: Shape) -> Open:
+    blamed = next((one for one in reversed(shape.commands) if one.program == slip.program), shape.main)
+    words = [word for word in short_words(blamed) if word[0] != "-" and word != what_runs(blamed)]
+    aims = [found[1] for word in words if (found := _STEM.search(word))]
+    return Open(slip, aims, [(name, clip(value, LINE_LIMIT)) for name, value in shape.arguments])
+
+
+def bears_on(shape: Shape, slip: Slip) -> bool:
+    """Whether an action may have removed a slip's cause."""
+    if shape.enters:
+        return True
+    if slip.kind == "rejected":  # a tool may want a file read first, or a booking cancelled
+        return shape.action.changes or any(path in slip.action for path in shape.paths)
+    if not slip.culprit:
+        return not shape.only_looks
+    return any(slip.culprit.removeprefix("./") in path for path in shape.makes)
+
+
+def change_in(shape: Shape, ref: str, slip: Slip) -> Fix | None:
+    """The part of an action that may have removed a slip's cause."""
+    if not bears_on(shape, slip):
+        return None
+    parts = [one for one in shape.commands if slip.culprit and slip.culprit in one.text and one.program != slip.program]
+    if not shape.shell or shape.enters or not parts:
+        return Fix(shape.text, ref, shape.commands[0].program, prepares=True)
+    return Fix(clip(" && ".join(one.text for one in parts), LINE_LIMIT), ref, parts[0].program, prepares=True)
+
+
+def fix_in(shape: Shape, ref: str, worked: bool, waiting: Open) -> Fix | None:
+    """The fix, if this action, which did not slip, is another try at what the open one was for."""
+    slip, main = waiting.slip, shape.main
+    if slip.kind == "rejected":
+        return _new_arguments(shape, ref, waiting) if worked and main.program == slip.program else None
+    if slip.keys and slip.keys[0] in shape.keys:
+        return waiting.change  # without one, nothing shows why it went better
+    if not worked or not shape.shell or slip.kind == "crashed":
+        return None
+    if not slip.culprit and slip.kind == "refused" and any(one.then == "|" for one in shape.commands):
+        return None  # the pipe may hide the same error
+    if (main.program in FILE_TOOLS or slip.program in FILE_TOOLS or main.program == "git") and (
+        main.program != slip.program
+    ):
+        return None
+    parts = {part for word in main.words for part in re.split(r"[^\w-]+", word)}
+    again = not parts.isdisjoint(waiting.aims) if waiting.aims else slip.program.rstrip("0123456789") in main.text
+    return Fix(shape.text, ref, main.program) if again else None
+
+
+def _new_arguments(shape: Shape, ref: str, waiting: Open) -> Fix | None:
+    """They are given by name alone: the values were another task's, and must not be copied."""
+    old, new = set(waiting.arguments), {(name, clip(value, LINE_LIMIT)) for name, value in shape.arguments}
+    if old == new:
+        return waiting.change
+    if shape.paths or waiting.slip.culprit in shape.main.words or (len(new) > 1 and old.isdisjoint(new)):
+        return None  # another file, a change elsewhere, or another call altogether
+    before, now = {name for name, _ in old}, {name for name, _ in new}
+    changes = {
+        "with": now - before,
+        "without": before - now,
+        "with another": {name for name, _ in new ^ old} & before & now,
+    }
+    said = "; ".join(f"{how} {', '.join(sorted(names))}" for how, names in changes.items() if names)
+    return Fix(clip(f"{shape.main.program} {squeeze(said)}", LINE_LIMIT), ref, shape.main.program)

@@ -1,0 +1,74 @@
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clew import Memory
+from clew.coach.pitfalls.experience import FILE, Experience
+from clew.coach.pitfalls.shell import commands
+from clew.trace.store import find_store
+from clew.trace.traces import Traces
+
+
+@pytest.fixture
+def experience(home):
+    with closing(Traces(find_store(home))) as traces, closing(Experience(traces)) as experience:
+        yield experience
+
+
+def test_a_pitfall_has_its_runs_and_its_fix(stumble, experience):
+    stumble(), stumble()
+    (pitfall,) = experience.pitfalls("shop")
+    assert pitfall.runs == ["r2", "r1"]
+    assert (pitfall.fix.text, pitfall.fix.ref) == ("bin/check shop/test_cart.py", "r2:6")
+    assert experience.pitfalls("blog") == []
+
+
+def test_reading_a_little_at_a_time_learns_the_same(stumble, memory, experience):
+    stumble(), stumble()
+    memory.close()
+    whole = experience.pitfalls()
+    experience.purge()
+    rounds = next(n for n in range(100) if experience.catch_up(1))
+    assert rounds > 10
+    assert [set(one.slips) for one in experience.pitfalls()] == [set(one.slips) for one in whole]
+
+
+@pytest.mark.parametrize("spoil", [lambda file: file.unlink(), lambda file: file.write_bytes(b"rubbish" * 999)])
+def test_another_process_learns_again_from_the_traces(start, stumble, memory, home, spoil):
+    stumble(), stumble()
+    memory.close()
+    spoil(home / "cache" / FILE)
+    with Memory(home) as other:
+        assert "pytest: command not found" in start("Fix the shop.", memory=other).told
+
+
+def test_a_forgotten_run_leaves_no_word_in_the_cache(start, stumble, memory, home):
+    stumble()
+    assert start().do("ls shop/").check("pytest shop")
+    memory.forget("r1")
+    assert not any(b"bin/check" in file.read_bytes() for file in home.glob(f"cache/{FILE}*"))
+    assert not start().do("ls shop/").check("pytest shop")
+
+
+def test_a_deleted_run_is_unlearnt(stumble, memory, home, experience):
+    stumble(), stumble(), stumble()
+    memory.close()
+    (home / "runs" / "r1.jsonl").unlink()
+    assert experience.pitfalls()[0].runs == ["r3", "r2"]
+
+
+def test_a_script_is_split_around_quotes_and_here_documents():
+    script = "cat <<'E' > a.py && X=1 timeout 5 python a.py 2>&1 | head\nrm b; 'c\nE\necho 'x; y' # z"
+    assert [(one.text, one.writes, one.body.strip()) for one in commands(script)] == [
+        ("cat", ("a.py",), "rm b; 'c"),
+        ("python a.py", (), ""),
+        ("head", (), ""),
+        ("echo x; y", (), ""),
+    ]
+
+
+@given(st.lists(st.sampled_from([*"'\"\\;|&<>()#\n ", "<<E", "E", "rm", "a=b", "é"])).map("".join))
+def test_any_script_can_be_split(script):
+    assert all(one.then for one in commands(script))
