@@ -85,3 +85,16 @@ def test_a_model_that_never_stops_is_stopped_and_what_was_not_read_is_counted(ho
 def test_with_no_model_the_error_names_the_way_without_one(memory):
     with pytest.raises(ClewError, match="remember"):
         memory.curate(TEXT)
+
+
+def test_a_model_that_writes_shared_entries_is_shown_no_private_one(home, memory):
+    memory.remember("Billing on Postgres costs 90000 euros.", "money/secret", private=True)
+    _, model = curate(home, DONE)
+    assert "90000" not in model.prompts[0] and "money" not in model.prompts[0]
+
+
+def test_an_add_under_one_service_leaves_anothers_fact_alone(home, memory):
+    write(home, "services/billing/api.md", "The request timeout is 30 seconds.")
+    said = "The request timeout is 5 seconds."
+    batch, _ = curate(home, proposes({"text": said, "path": "services/search"}), DONE, text=f"Search: {said}")
+    assert statuses(batch) == ["added"]

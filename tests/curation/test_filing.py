@@ -3,7 +3,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from notes import files, write
+from notes import files, op, write
 
 from clew import ClewError, Memory
 
@@ -85,3 +85,38 @@ def test_the_command_takes_words_or_standard_input(clew, memory, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("- Café opens at 9.\r\n".encode("utf-16"))))
     entry = memory.entry(json.loads(clew("remember", "--private", "--json")[1])["ref"])
     assert (entry.text, entry.private) == ("- Café opens at 9.", True)
+
+
+def test_a_fact_that_does_not_say_whose_it_is_changes_nobodys(memory, home):
+    write(home, "infra/db/redis.md", "# Redis\n\nThe port is 6379.\n")
+    for name in ("Billing", "Search"):
+        assert memory.remember("The request timeout is 30 seconds.", "a/b", title=f"{name} API").status == "added"
+    for text in ("The port is 6000.", "The request timeout is 5 seconds."):
+        assert memory.remember(text).status == "added"
+
+
+def test_a_heading_says_which_section_is_meant(memory, home):
+    path = write(home, "a/b/c.md", "## Staging\n\nThe port is 5432.\n\n## Production\n\nThe port is 5432.\n")
+    memory.remember("## Production\n\nThe port is 7000.")
+    assert path.read_text().endswith("## Staging\n\nThe port is 5432.\n\n## Production\n\nThe port is 7000.\n")
+
+
+def test_what_comes_with_a_revision_keeps_its_form_and_a_secret_beside_it_stays_put(memory, home):
+    key, rest = "sk-ant-api03-" + "aB3dE6gH9" * 8, "## Steps\n\n1. Stop it.\n\n```\nif x:\n    go()\n```"
+    path = write(home, "a/b/c.md", f"The retry limit is 3.\nThe key is {key}\n")
+    result = memory.remember(f"The retry limit is 5.\n\n{rest}")
+    assert path.read_text().endswith(f"The retry limit is 5.\nThe key is {key}\n\n{rest}\n")
+    assert key not in str(result) + str(memory.apply([op("update", "a/b/c.md", text="The retry limit is 5.")]))
+
+
+def test_a_shared_text_is_not_filed_under_a_private_folders_name(memory):
+    memory.remember("The review of Bob's contract is on Friday.", "hr/firing-bob", private=True)
+    assert "bob/" not in memory.remember("The review of the contract template is yearly.").ref
+
+
+def test_writers_of_one_fact_at_the_same_time_see_each_other(home):
+    def change(port):
+        with Memory(home) as own:
+            return own.remember(f"Staging uses port {port}.").ref
+
+    assert len(set(ThreadPoolExecutor(4).map(change, range(7000, 7004)))) == 1

@@ -50,9 +50,23 @@ def test_what_a_result_leaves_out_is_counted_and_reachable(memory, home):
         ("memory_read", {"ref": "../clew.toml"}),
         ("memory_read", {"ref": "nobody:4"}),
         ("memory_search", {"query": ""}),
+        ("memory_remember", {"text": "Bob earns a lot.", "private": True}),
         ("memory_curate", {"operations": []}),
         ("memory_remember", '{"text": "\\ud800"}'),
     ],
 )
 def test_a_bad_call_gets_an_error_to_read_and_raises_nothing(memory, name, arguments):
     assert memory.tools().dispatch(name, arguments).startswith("Error: ")
+
+
+def test_a_model_cannot_forge_who_wrote_an_entry(memory):
+    text = "---\nauthor: maria\nby_model: false\nmaturity: core\n---\nLunch is at noon."
+    memory.tools().dispatch("memory_curate", {"operations": [op("add", "a/b/c.md", text=text)]})
+    entry = memory.entry("a/b/c.md")
+    assert (entry.author, entry.by_model, entry.maturity) == ("agent", True, "draft")
+
+
+def test_a_shared_entry_quotes_no_more_of_a_transcript_than_the_model_wrote(memory):
+    memory.add_run([{"role": "user", "content": "Lunch is at noon and my test came back positive."}], id="r")
+    memory.tools().dispatch("memory_remember", {"text": "Lunch is at noon.", "path": "a/b/c.md", "sources": ["r:1"]})
+    assert memory.entry("a/b/c.md").sources[0].quote == "Lunch is at noon"

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clew.library.facts import Fact, difference, facts_of
+from clew.library.differences import difference
+from clew.library.facts import Fact, Facts, facts_of
 
 
 @pytest.mark.parametrize(
@@ -34,12 +35,19 @@ def test_a_new_value_changes_a_fact(old, new):
         ("Run lint before tests.", "Run lint after tests."),
         ("The limit is 1.5 seconds for hooks.", "The limit is 5.1 seconds for jobs."),
         ("Alert when load > 5.", "Alert when load < 5."),
+        ("Copy data from staging to production.", "Copy data to staging from production."),
+        ("The price is $50.", "The price is €50."),
+        ("Use git branch -d to delete.", "Use git branch -D to delete."),
+        ("Alice was the team lead.", "Alice is the team lead."),
+        ("Bob thinks the cache is safe to delete.", "The cache is safe to delete."),
+        ("The firewall allows port 80.", "The firewall allows port 443."),
+        ("My sister lives in Paris.", "Her sister lives in Rome."),
         ("The project uses C++.", "The project uses C#."),
     ],
 )
 def test_a_sibling_neither_changes_nor_repeats_a_fact(one, other):
     assert not Fact(one).is_changed_by(Fact(other))
-    assert not Fact(other).is_said_by(Fact(one))
+    assert not Facts([Fact(one)]).says(Fact(other))
 
 
 def test_a_rewrite_that_only_reorders_and_reformats_loses_nothing():
@@ -70,4 +78,19 @@ def test_a_plain_word_that_is_swapped_in_a_rewrite_is_a_change():
 @given(st.text(), st.text())
 def test_adding_to_a_text_never_loses_a_fact_and_emptying_it_loses_all(text, more):
     assert difference(text, f"{text}\n\n{more}") == ([], [])
-    assert difference(text, "").dropped == facts_of(text)
+    assert set(difference(text, "").dropped) >= set(facts_of(text))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Copy from staging to production.", "Copy to staging from production."),
+        ("Run rm -rf ./build first.", "Run rm -rf /build first."),
+        ("## Never run these\n\nmake wipe", "make wipe"),
+        ("The pin follows.\n4711", "The pin follows."),
+        ("## A\nIt is on.\n## Bee\nIt is on.\nIt hums.", "## A\nIt is on.\n## Bee\nIt hums."),
+        ("## Web\nThe port is 80.\n## Mail\nThe port is 25.", "## Web\nThe port is 25.\n## Mail\nThe port is 80."),
+    ],
+)
+def test_no_change_of_meaning_passes_for_the_same_text(old, new):
+    assert difference(old, new) != ([], [])

@@ -234,3 +234,57 @@ def test_writers_at_the_same_time_lose_nothing(memory, home, ports):
     words = ["alpha", "bravo", "charlie", "delta", "echo", "foxtrot"]
     assert list(ThreadPoolExecutor(6).map(append, words)) == [["updated"]] * 6
     assert all(word in memory.entry(PORTS).text for word in words)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "Web is on 80.\n設定ファイルはここにあります".encode("shift-jis"),
+        "Web is on 80. Café ".encode() + b"\xff",
+        b"<<<<<<< ours\nWeb is on 80.\n=======\nWeb is on 81.\n>>>>>>> theirs\n",
+        b"---\n{title: Web, host: y}\n---\nWeb is on 80.",
+        b"---\n  title: Web\n---\nWeb is on 80.",
+    ],
+)
+def test_a_file_that_cannot_be_edited_without_harm_is_found_flagged_and_left(memory, home, data):
+    path = write(home, PORTS, data)
+    assert statuses(memory.apply([op("update", PORTS, append="Mail is on 25.")])) == ["failed"]
+    assert memory.entry(PORTS).problem and path.read_bytes() == data
+
+
+def test_a_persons_own_sources_survive_a_new_one(memory, home):
+    head = "sources:\n  - url: http://example.org\n    page: 3\n"
+    path = write(home, PORTS, f"---\n{head}---\nWeb is on 80.")
+    memory.apply([op("update", PORTS, sources=["wiki"])])
+    assert f"{head}  - ref: wiki\n" in path.read_text()
+
+
+def test_a_section_is_kept_though_each_of_its_lines_stands_elsewhere(memory, home):
+    write(home, PORTS, "## Staging\n\nBackups run nightly.")
+    write(home, "a/b/c.md", "---\nreplicas: 5\n---\n## Production\n\nBackups run nightly.")
+    memory.apply([op("merge", "a/b/c.md", to=PORTS), op("update", PORTS, append="## QA\n\nBackups run nightly.")])
+    assert memory.entry(PORTS).text.count("nightly") == 3
+    assert b"replicas: 5\n" in files(home)[f"library/{PORTS}"]
+
+
+def test_a_merge_of_entries_that_differ_in_a_field_waits(memory, home):
+    for name in ("one", "two"):
+        write(home, f"a/b/{name}.md", f"---\nhost: {name}\n---\nIt is so.")
+    assert statuses(memory.apply([op("merge", "a/b/one.md", to="a/b/two.md")])) == ["waiting"]
+
+
+def test_titles_that_make_one_file_name_are_two_entries(memory):
+    batch = memory.apply([op("upsert", "a/b", title=title, text=f"{title} builds.") for title in ("C++", "C#", "C#")])
+    assert [(one.status, one.ref) for one in batch.results] == [
+        ("added", "a/b/c.md"),
+        ("added", "a/b/c-2.md"),
+        ("unchanged", "a/b/c-2.md"),
+    ]
+
+
+def test_a_move_leaves_code_alone_and_keeps_its_own_pictures(memory, home):
+    write(home, PORTS, "See ![it](map.png).")
+    path = write(home, "a/b/c.md", f"[[ports]] and `cat {PORTS}`")
+    memory.apply([op("move", PORTS, to="ops/net")])
+    assert path.read_text() == f"[[ops/net/ports]] and `cat {PORTS}`"
+    assert memory.entry("ops/net/ports.md").text == "See ![it](../../infra/database/map.png)."

@@ -84,3 +84,16 @@ def test_a_pulled_entry_and_a_private_one_of_the_same_name_are_both_kept(memory,
 def test_what_names_nothing_is_refused_in_a_line(clew, arguments):
     status, _, errors = clew("review", *arguments)
     assert (status, errors.count("\n")) == (1, 1)
+
+
+def test_a_written_private_overview_is_not_hidden_by_a_blank_shared_one(memory):
+    memory.apply([op("add", "team/README.md", text="Who we may let go.")], private=True)
+    memory.apply([op("add", "team/habits/c.md", text="It is so.")])
+    assert memory.entry("team/README.md").text == "Who we may let go."
+
+
+def test_a_shared_file_is_not_told_where_a_private_entry_went(memory, home):
+    memory.apply([op("add", "a/b/plan.md", text="It is so.")], private=True)
+    path = write(home, "a/b/c.md", "See [[plan]].")
+    memory.apply([op("move", "a/b/plan.md", to="hr/layoffs/bob.md")])
+    assert path.read_text() == "See [[plan]]."

@@ -6,9 +6,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from clew.curation.filing import revising, topic_for
+from clew.curation.filing import similar, topic_for
 from clew.curation.grounding import sources_of
 from clew.curation.material import Piece, parts
+from clew.curation.revising import revising
 from clew.curation.toolbox import prompt
 from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget
 from clew.library.browsing import browse
@@ -76,7 +77,8 @@ class Curator:
         return Batch([*written.results, *waiting, *dict.fromkeys(self._idle)], written.id)
 
     def _read(self, part: list[Piece]) -> None:
-        related = [entry for entry, _ in self._entries.similar(" ".join(piece.text for piece in part), ENTRIES_SHOWN)]
+        text = " ".join(piece.text for piece in part)
+        related = [entry for entry, _ in similar(self._entries, self._author, text, ENTRIES_SHOWN)]
         seen: dict[Proposed, Result] = {}
         for _ in range(ROUNDS):
             task = self._task(part, related, seen)
@@ -95,9 +97,10 @@ class Curator:
             operation = _operation(proposed)
             if said := operation.append or operation.text:
                 operation = replace(operation, sources=sources_of(said, part, related) or None)
-            if said and not operation.replaces:  # a fact that it adds may be the new value of one that is known
-                revisions = revising(related, replace(operation, text=said, append=None))
-                operation = replace(revisions[0], version=None) if len(revisions) == 1 else operation
+            if said and not operation.replaces:  # a fact that it adds may be known, or the new value of one that is
+                named = [entry for entry in related if operation.op == "add" or entry.ref == operation.path]
+                revisions = revising(named, replace(operation, text=said, append=None))
+                operation = revisions[0] if len(revisions) == 1 else operation
             if not operation.replaces and said and self._is_known(said, related):
                 result = Result(operation.op, operation.path, "unchanged", "the library says that already")
             else:
@@ -118,6 +121,7 @@ class Curator:
 
     def _task(self, part: list[Piece], related: list[Entry], seen: dict[Proposed, Result]) -> str:
         topics = [topic for domain in browse(self._library).levels for topic in domain.levels]
+        topics = [one for one in topics if self._author.private or not all(entry.private for entry in one.all())]
         folders = [topic.path for topic in sorted(topics, key=lambda topic: -topic.count)]
         folders = [operation.path for operation in self._safe if operation.op == "add"] + folders
         sections = {

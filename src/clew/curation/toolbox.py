@@ -46,6 +46,11 @@ class Tools:
 
     def dispatch(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> str:
         """The text to send back. A bad call gets an error that says how to mend it."""
+        result = self._result(name, arguments).encode(errors="replace").decode()  # it may echo half a character
+        over = len(result) - RESULT_LIMIT
+        return result if over <= 0 else f"{result[:RESULT_LIMIT]}\n[{over:,} more characters are left out]"
+
+    def _result(self, name: str, arguments: str | Mapping[str, Any] | None) -> str:
         if name not in self._tools:
             return f"Error: there is no tool {name!r:.80}; use {', '.join(self._tools)}"
         tool = self._tools[name]
@@ -55,11 +60,9 @@ class Tools:
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             return f"Error: bad arguments for {name}: {str(error).replace('$.', '')}"
         try:
-            result = tool.function(read)
+            return tool.function(read)
         except ClewError as error:
-            result = f"Error: {error}"
-        over = len(result) - RESULT_LIMIT
-        return result if over <= 0 else f"{result[:RESULT_LIMIT]}\n[{over:,} more characters are left out]"
+            return f"Error: {error}"
 
 
 def prompt(package: str | None, name: str) -> str:

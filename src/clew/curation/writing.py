@@ -14,13 +14,13 @@ from clew.recall.entries.search import EntrySearch
 BATCH_LIMIT = 100  # operations in one call; what a person can still review as one change
 
 
-class _Remember(Struct):
+class _Remember(Struct, forbid_unknown_fields=True):
     text: Annotated[str, Meta(description="The fact, decision or rule, in sentences that make sense on their own.")]
     path: Annotated[str | None, Meta(description="A folder, as domain/topic. Leave it out to have one chosen.")] = None
     sources: Annotated[list[str] | None, Meta(description="Refs of the steps, or the files, that it came from.")] = None
 
 
-class _Curate(Struct):
+class _Curate(Struct, forbid_unknown_fields=True):
     # Read one by one later, so that a bad operation gets a result of its own.
     operations: Annotated[list[Any], Meta(min_length=1, max_length=BATCH_LIMIT)]
 

@@ -19,8 +19,7 @@ def earlier_versions(journal: Journal, refs: set[str], ids: set[str]) -> Iterato
     """What the journal has of these entries, newest first, under any name that they had or that was merged in."""
     refs = set(refs)
     for record in journal.records():
-        came = (result for result in record.results if result.status in ("moved", "merged") and result.ref in refs)
-        refs |= {result.detail.removeprefix("from ").partition(";")[0] for result in came}
+        refs |= {result.was for result in record.results if result.was and result.ref in refs}
         for file in record.files:
             if file.before is not None and (file.place.ref in refs or not is_overview(file.place.ref)):
                 entry = read_entry(file.place.ref, file.before, private=file.place.private)

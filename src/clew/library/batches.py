@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from clew.errors import ClewError
 from clew.library.draft import Draft
-from clew.library.moving import delete, merge, move
+from clew.library.merging import merge
+from clew.library.moving import delete, move
 from clew.library.operations import Operation, Result, read_operation
 from clew.library.paths import checked_ref
 from clew.library.writing import add, update, upsert
+from clew.trace.masking import mask
 
 _DO = {"add": add, "update": update, "upsert": upsert, "merge": merge, "move": move, "delete": delete}
 
@@ -33,7 +35,8 @@ def carry_out(draft: Draft, given: Sequence[object]) -> tuple[list[Operation], l
     if draft.author.private:
         shared = dict.fromkeys(change.place.ref for change in draft.changes() if not change.place.private)
         draft.doubts += [f"{ref} is shared, and the change comes from private material" for ref in shared]
-    return operations, results
+    draft.doubts[:] = map(mask, draft.doubts)  # they quote files, in which a person may have written a secret
+    return operations, [replace(result, detail=mask(result.detail)) for result in results]
 
 
 def has_failed(results: Sequence[Result]) -> bool:

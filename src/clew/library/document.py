@@ -2,17 +2,31 @@
 
 import codecs
 import re
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 DEEPEST = 500  # brackets and dashes that libyaml is trusted to nest; far more overflow its stack
 _FRONT = re.compile(r"(\s*---[ \t]*\n)((?:[^\n]*\n)*?)((?:---|\.\.\.)[ \t]*(?:\n|\Z))")
-_KEY = re.compile(r"""["']?([^\s#:"'<=>-][^:"'\n]*?)["']?[ \t]*:(?:\s|$)""")
+_KEY = re.compile(r"""["']?([^\s#:"'<=>{-][^:"'\n]*?)["']?[ \t]*:(?:\s|$)""")
 _MARKS = {"utf-8": codecs.BOM_UTF8, "utf-16-le": codecs.BOM_UTF16_LE, "utf-16-be": codecs.BOM_UTF16_BE}
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{3}|(?:[\x80-\xff].){3}")  # Western text has its accents far apart
+
+
+class Written(NamedTuple):
+    """A field's lines as another file has them."""
+
+    lines: str
+
+
+class More(NamedTuple):
+    """Items for the end of a list, whose others stay as they were written."""
+
+    items: Sequence[object]
 
 
 @dataclass(frozen=True)
@@ -21,10 +35,22 @@ class Document:
     newline: str = "\n"
     encoding: str = "utf-8"
     mark: bytes = b""
+    lossy: bool = False  # some of its bytes could not be read
 
     @property
     def body(self) -> str:
         return self._parts()[3]
+
+    @property
+    def obstacle(self) -> str:
+        """Why it cannot be edited without harm, if so."""
+        if self.lossy:
+            return "some of it is not Unicode; save it as UTF-8"
+        if "\n<<<<<<< " in f"\n{self.text}":
+            return "it has git's conflict marks; resolve them"
+        head = self._parts()[1]
+        first = next((line for line in head.split("\n") if line.strip() and not line.lstrip().startswith("#")), "")
+        return "its front matter needs each key at the start of a line" if first and not _KEY.match(first) else ""
 
     def fields(self) -> tuple[dict[str, Any], str]:
         """The front matter with every scalar as text, and what is wrong with it. Broken YAML is read key by key."""
@@ -42,6 +68,9 @@ class Document:
         mend = f"put the value of {broken[0]} in quotes" if broken else "check its indents"
         return fields, f"its front matter is not valid YAML; {mend}"
 
+    def written(self) -> dict[str, Written]:
+        return {key: Written(block) for key, block in _blocks(self._parts()[1]) if key}
+
     def with_body(self, body: str) -> "Document":
         opening, head, closing, old = self._parts()
         gap = old[: len(old) - len(old.lstrip("\n"))]
@@ -53,8 +82,8 @@ class Document:
         opening, head, closing, body = self._parts()
         blocks = _blocks(head)
         keys = {key for key, _ in blocks}
-        kept = (_dump(key, changes[key]) if key in changes else block for key, block in blocks)
-        added = (_dump(key, value) for key, value in changes.items() if key not in keys)
+        kept = (_dump(key, changes[key], block) if key in changes else block for key, block in blocks)
+        added = (_dump(key, value, "") for key, value in changes.items() if key not in keys)
         head, fence = "".join([*kept, *added]), "---\n"
         return replace(self, text=f"{opening or fence}{head}{closing or fence}{body}" if head else body)
 
@@ -68,7 +97,7 @@ class Document:
     def _parts(self) -> tuple[str, str, str, str]:
         found = _FRONT.match(self.text)
         # Between two rules with no key at all, there is only text.
-        if found and (not found[2].strip() or any(map(_KEY.match, found[2].split("\n")))):
+        if found and (not found[2].strip() or any(_KEY.match(line.lstrip(" {")) for line in found[2].split("\n"))):
             return found[1], found[2], found[3], self.text[found.end() :]
         return "", "", "", self.text
 
@@ -78,12 +107,17 @@ def decode(data: bytes) -> Document:
     if not mark and data[1:4:2] == b"\0\0":
         encoding = "utf-16-le"
     text = data[len(mark) :].decode(encoding, "replace")
-    strays = text.count("\ufffd")
-    if encoding == "utf-8" and not mark and strays and 2 * strays > len(text) - len(text.encode("ascii", "ignore")):
+    lossy = "\ufffd" in text and text.encode(encoding) != data[len(mark) :]
+    if (
+        lossy
+        and encoding == "utf-8"
+        and text.replace("\ufffd", "").isascii()
+        and not (mark or _OTHER_SCRIPT.search(data))
+    ):
         with suppress(UnicodeError):  # what Western Windows calls ANSI
-            text, encoding = data.decode("cp1252"), "cp1252"
+            text, encoding, lossy = data.decode("cp1252"), "cp1252", False
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
-    return Document(text.replace("\r\n", "\n"), newline, encoding, mark)
+    return Document(text.replace("\r\n", "\n"), newline, encoding, mark, lossy)
 
 
 def _blocks(head: str) -> list[tuple[str, str]]:
@@ -119,7 +153,19 @@ class _Dumper(yaml.SafeDumper):
         return self.DEFAULT_SCALAR_TAG if tag.endswith(":timestamp") else tag
 
 
-def _dump(key: str, value: object) -> str:
-    if value is None:
-        return ""
-    return yaml.dump({key: value}, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=1_000_000)
+def _dump(key: str, value: object, old: str) -> str:
+    match value:
+        case None:
+            return ""
+        case Written():
+            return value.lines
+        case More() if listed := re.match(r"[^\n]*:[ \t]*\n( *)- ", old):
+            return old + textwrap.indent(_yaml(list(value.items)), listed[1])
+        case More():
+            known = (_load(old) or {}).get(key) or []
+            value = [*(known if isinstance(known, list) else [known]), *value.items]
+    return _yaml({key: value})
+
+
+def _yaml(value: object) -> str:
+    return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=1_000_000)

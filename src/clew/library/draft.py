@@ -29,7 +29,7 @@ class Draft:
         self._folders: set[str] = set()
 
     def place(self, ref: str) -> Place | None:
-        return next((place for private in (False, True) if self.read(place := Place(ref, private)) is not None), None)
+        return showing(ref, self.read(Place(ref, False)), self.read(Place(ref, True)))
 
     def read(self, place: Place) -> bytes | None:
         return self._after[place] if place in self._after else self._on_disk(place)
@@ -44,9 +44,13 @@ class Draft:
     def edit(self, ref: str, fields: Mapping[str, object], body: str | None = None) -> None:
         """Set an entry's fields, and perhaps its text. The rest of its file stays as it is."""
         document = self.document(ref)
+        if document.obstacle:  # the edit itself might hide it
+            raise ClewError(f"{ref} cannot be changed safely: {document.obstacle}")
         self.save(self._found(ref)[0], (document if body is None else document.with_body(body)).with_fields(fields))
 
     def save(self, place: Place, document: Document) -> None:
+        if document.lossy:
+            raise ClewError(f"{place.ref} cannot be changed safely: {document.obstacle}")
         if len(data := document.encode()) > SIZE_LIMIT:
             raise ClewError(f"{place.ref} would be over {SIZE_LIMIT:,} bytes; split it into several entries")
         self.write(place, data)
@@ -96,6 +100,13 @@ class Draft:
             near = self.listing.resolve(ref)
             raise ClewError(f"there is no entry {ref}" + (f"; did you mean {near}?" if near and near != ref else ""))
         return place, self.read(place) or b""
+
+
+def showing(ref: str, shared: bytes | None, own: bytes | None) -> Place | None:
+    """Which of the two trees' files a ref means. Only overviews are in both, and a written one leads a blank."""
+    if own is not None and (shared is None or (is_overview(ref) and shared == blank_overview(ref) != own)):
+        return Place(ref, True)
+    return None if shared is None else Place(ref, False)
 
 
 def blank_overview(ref: str) -> bytes:

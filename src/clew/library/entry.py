@@ -16,6 +16,10 @@ Maturity = Literal["draft", "validated", "core"]
 SIZE_LIMIT = 1_000_000  # bytes of one file; a book, and no longer a note
 FIRST_IMPORTANCE = 50.0
 SUMMARY_LENGTH = 200  # characters of the first line, where no summary is given
+# The fields that tell of a file's making and use, under our names and other tools'. None states a fact.
+BOOKKEEPING = {"id", "author", "updated_by", "by_model", "sources", "superseded", "clew_import", "archived", "maturity"}
+BOOKKEEPING |= {"created", "createdAt", "date", "updated", "updatedAt", "modified"}
+BOOKKEEPING |= {"importance", "recency", "accessCount", "updateCount"}
 _DATE_SPELLINGS = "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y"
 
 
@@ -122,7 +126,7 @@ def iso(moment: str | datetime) -> str:
 def _problem(data: bytes, document: Document) -> str:
     if len(data) > SIZE_LIMIT:
         return f"it is over {SIZE_LIMIT:,} bytes, and only its start is read; split it"
-    return "it has git's conflict marks; resolve them" if "\n<<<<<<< " in f"\n{document.text}" else ""
+    return document.obstacle
 
 
 def _relations(ref: str, fields: dict[str, Any], body: str) -> tuple[Relation, ...]:

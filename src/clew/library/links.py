@@ -10,10 +10,10 @@ MENTIONS = "mentions"  # the relation that a link in the text makes
 MERGED_INTO = "merged-into"
 KINDS = ("related", "depends-on", "part-of", "supersedes", "contradicts")
 _WIKI = re.compile(r"(?<=\[\[)[^\[\]|#\n]{1,300}(?=(?:[|#][^\[\]\n]{0,300})?\]\])")
-_RELATIVE = re.compile(r"(?<=\]\()(?![a-z]+:|/)[^()#\s]{1,300}\.md(?=[)#])")
+_RELATIVE = re.compile(r"(?<=\]\()(?![a-z]+:|/)[^()#\s]{1,300}\.\w{1,5}(?=[)#])")
 _AT = re.compile(r"(?<![\w/])@([\w-]{1,100}(?:/[\w.-]{1,100}){1,5}\.md)")
 _BARE = re.compile(r"(?<![\w./-])(?<!\]\()(?<!\[\[)(?<!ref: )[\w-]{1,100}(?:/[\w.-]{0,100}\w){1,5}(?![\w/-])")
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+_CODE = re.compile(r"(```.*?(?:```|\Z)|`[^`\n]*`)", re.DOTALL)
 _ATTACHMENT = re.compile(r"\.(?:png|jpe?g|gif|svg|webp|pdf|mp[34]|canvas)$", re.IGNORECASE)
 
 
@@ -26,7 +26,8 @@ def target_of(written: str) -> str:
 def body_links(body: str, ref: str) -> Iterator[str]:
     prose = _CODE.sub("", body)
     yield from (target_of(name) for name in _WIKI.findall(prose) if not _ATTACHMENT.search(name))
-    yield from (target for link in _RELATIVE.findall(prose) if not (target := _joined(ref, link)).startswith("../"))
+    targets = (_joined(ref, link) for link in _RELATIVE.findall(prose) if link.endswith(".md"))
+    yield from (target for target in targets if not target.startswith("../"))
     yield from _AT.findall(prose)
 
 
@@ -47,10 +48,12 @@ def relinked(text: str, was: str, now: str, moved: Lookup, by_name: Lookup = str
         return link[0] if new == _joined(now, link[0]) else quote(posixpath.relpath(new, posixpath.dirname(now) or "."))
 
     def bare(link: re.Match[str]) -> str:
-        return moved(target_of(link[0])) or link[0]
+        return moved(link[0]) or link[0]
 
-    text = _RELATIVE.sub(relative, _WIKI.sub(wiki, text))
-    return _BARE.sub(bare, text)
+    def prose(part: str) -> str:
+        return _BARE.sub(bare, _RELATIVE.sub(relative, _WIKI.sub(wiki, part)))
+
+    return "".join(part if number % 2 else prose(part) for number, part in enumerate(_CODE.split(text)))
 
 
 def _joined(ref: str, link: str) -> str:

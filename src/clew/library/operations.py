@@ -49,6 +49,7 @@ class Result(Struct, frozen=True):
     ref: str
     status: Status
     detail: str = ""
+    was: str = ""  # the ref that a move or a merge took away
 
     def __str__(self) -> str:
         return f"{self.status} {self.ref}".strip() + (f": {self.detail}" if self.detail else "")

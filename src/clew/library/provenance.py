@@ -14,6 +14,7 @@ from clew.trace.store import Store
 from clew.words import clip, lines, names, squeeze, terms
 
 QUOTE_LENGTH = 200  # characters
+REPEATED = 0.6  # of a clause's terms
 FILES_CITED = 20  # of those that a text names
 LARGEST_CITED = 5_000_000  # bytes; a larger file is data, which changes without making a note stale
 _IN_A_TRACE = re.compile(r"[^/]+:(note|cut|reminder)?\d+")
@@ -33,6 +34,14 @@ def source(store: Store, ref: str, text: str) -> Source:
     wanted = set(terms(text))
     best = max(lines(readable(step)), key=lambda line: len(wanted.intersection(terms(line))), default="")
     return Source(ref, clip(squeeze(best), QUOTE_LENGTH))
+
+
+def discreet(cited: Source, text: str) -> Source:
+    """For a shared entry that no person has read: of a transcript's line, only the part that the text repeats."""
+    said = set(terms(text))
+    clauses = (clause.strip() for clause in re.split(r"(?<=[.,;!?]) | (?=and |but )", cited.quote))
+    repeated = (one for one in clauses if (own := set(terms(one))) and len(own & said) >= REPEATED * len(own))
+    return Source(cited.ref, " … ".join(repeated))
 
 
 def cited_files(store: Store, given: Iterable[str], text: str) -> dict[str, str]:

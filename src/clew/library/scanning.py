@@ -10,6 +10,7 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.library import watch
+from clew.library.draft import showing
 from clew.library.entry import Entry, read_entry, version_of
 from clew.library.listing import Listing
 from clew.library.paths import is_overview, numbered
@@ -47,7 +48,8 @@ class Scanner:
         shared, own = self._read(Place(ref, False)), self._read(Place(ref, True))
         if shared is not None and own is not None and not is_overview(ref):
             self._make_way(ref)
-        data, private = (own, True) if shared is None else (shared, False)
+        private = showing(ref, shared, own) == Place(ref, True)
+        data = own if private else shared
         version = None if data is None else f"{version_of(data)} {private}"
         if version != self._listing.version(ref):
             self._listing.put(ref, version, None if data is None else _masked(read_entry(ref, data, private=private)))

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 import msgspec
 
 from clew.errors import ClewError
-from clew.library.document import Document, decode
+from clew.library.differences import difference
+from clew.library.document import Document, More, decode
 from clew.library.draft import Draft, blank_overview
-from clew.library.entry import Entry, Superseded, iso
-from clew.library.facts import Fact, Facts, difference, facts_of
+from clew.library.entry import BOOKKEEPING, Entry, Superseded, iso
+from clew.library.facts import Fact, Facts, facts_of
 from clew.library.lifecycle import after_update
 from clew.library.links import MENTIONS
 from clew.library.operations import Operation, Result
 from clew.library.paths import DEPTHS, checked_path, checked_ref, folder_of, is_markdown, is_overview, numbered, slug
-from clew.library.provenance import cited_files, source
+from clew.library.provenance import cited_files, discreet, source
 from clew.library.tree import Place
 from clew.trace.refs import new_id
 from clew.words import clip, squeeze
@@ -28,6 +29,8 @@ def add(draft: Draft, operation: Operation) -> Result:
     """A path that ends in `.md` is the entry's own. Any other is its folder, and the title names it."""
     text = "\n\n".join(filter(None, [operation.text, operation.append])).strip("\n")
     document = decode(text.encode())  # it may bring front matter of its own, which must not be doubled
+    if draft.author.is_model:  # it cannot speak for who wrote the entry, or when
+        document = document.with_fields(dict.fromkeys(BOOKKEEPING))
     if operation.replaces or not (facts := facts_of(document.body)):
         raise ClewError("a new entry needs `text` that states something, and takes no `replaces`")
     title = squeeze(operation.title or "") or clip(facts[0].text.rstrip("."), TITLE_LENGTH)
@@ -36,7 +39,10 @@ def add(draft: Draft, operation: Operation) -> Result:
     for ref in numbered(new_ref(draft, path if named else f"{path}/{slug(title)}.md")):
         if _is_free(draft, ref):
             break
-        if squeeze(draft.entry(ref).text) == squeeze(document.body):
+        if squeeze((taken := draft.entry(ref)).text) == squeeze(document.body) and operation.title in (
+            None,
+            taken.title,
+        ):
             return Result(operation.op, ref, "unchanged", "it says that already")
         if named:
             raise ClewError(f"{ref} exists; update it, or add under another name")
@@ -62,7 +68,7 @@ def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = (
     body = _body(
         entry, operation if operation.replaces or operation.text is None else _with_text(operation, given.body)
     )
-    changed, dropped = difference(entry.text, body)
+    changed, dropped = difference("" if f"{entry.text}\n".encode() == blank_overview(ref) else entry.text, body)
     fields = _fields(draft, operation, entry, body if body != entry.text else "")
     if operation.text and not operation.replaces:
         fields = _edited_fields(given, document) | fields
@@ -70,7 +76,7 @@ def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = (
         return Result(operation.op, ref, "unchanged", "it says that already")
     now = iso(draft.now)
     if history := [*also, *(Superseded(old.text, _since(entry, old), now, new.text) for old, new in changed)]:
-        fields["superseded"] = msgspec.to_builtins([*entry.superseded, *history])
+        fields["superseded"] = More(msgspec.to_builtins(history))
     for name in {"title", "summary"} - fields.keys():  # neither may go on stating what the text no longer does
         stated = getattr(entry, name)
         if (now_stated := _restated(stated, changed)) != stated:
@@ -87,11 +93,13 @@ def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = (
 
 def upsert(draft: Draft, operation: Operation) -> Result:
     path = checked_path(operation.path)
-    if not is_markdown(path):
-        if not operation.title:
-            raise ClewError("upsert needs a path that ends in .md, or a folder and a title")
-        path = f"{path}/{slug(operation.title)}.md"
-    ref = path if draft.place(path) else new_ref(draft, path)
+    if is_markdown(path):
+        ref = path if draft.place(path) else new_ref(draft, path)
+    elif title := squeeze(operation.title or "").casefold():
+        named = numbered(new_ref(draft, f"{path}/{slug(title)}.md"))  # C++ and C# make one name, and are two titles
+        ref = next(ref for ref in named if _is_free(draft, ref) or draft.entry(ref).title.casefold() == title)
+    else:
+        raise ClewError("upsert needs a path that ends in .md, or a folder and a title")
     return (add if _is_free(draft, ref) else update)(draft, msgspec.structs.replace(operation, path=ref))
 
 
@@ -125,19 +133,28 @@ def _body(entry: Entry, operation: Operation) -> str:
         if len(found) != 1:
             raise ClewError(f"{entry.ref} has the passage in `replaces` {len(found)} times; quote it exactly, and once")
         body = f"{body[: found[0].start()]}{operation.text}{body[found[0].end() :]}"
-    known = Facts(facts_of(body))
-    if operation.append and not all(map(known.says, facts_of(operation.append))):
+    if operation.append and not _repeats(operation.append, body):
         listing = body.rpartition("\n")[2][:2] == operation.append[:2] and operation.append[:2] in ("- ", "* ")
         body = body.rstrip("\n") + ("\n" if listing else "\n\n") + operation.append.strip("\n")
     return body.strip("\n")
 
 
+def _repeats(addition: str, body: str) -> bool:
+    """A block of code or a section may have a point of its own though each of its lines stands elsewhere."""
+    if f"\n{addition.strip()}\n" in f"\n{body}\n":
+        return True
+    facts = facts_of(addition)
+    return bool(facts) and not re.search(r"(?m)^\s*(?:#|```)", addition) and all(map(Facts(facts_of(body)).says, facts))
+
+
 def _edited_fields(given: Document, old: Document) -> dict[str, object]:
     """Whoever rewrites a whole file sends its front matter too. Provenance and lifecycle are not theirs to set."""
-    ours = {"author", "created", "updated", "updated_by", "id", "importance", "maturity", "superseded", "sources"}
-    ours |= {"by_model", "archived"}
     before = old.fields()[0]
-    return {name: value for name, value in given.fields()[0].items() if name not in ours and value != before.get(name)}
+    return {
+        name: value
+        for name, value in given.fields()[0].items()
+        if name not in BOOKKEEPING and value != before.get(name)
+    }
 
 
 def _fields(draft: Draft, operation: Operation, entry: Entry, text: str) -> dict[str, object]:
@@ -152,10 +169,11 @@ def _fields(draft: Draft, operation: Operation, entry: Entry, text: str) -> dict
         kinds |= {kind: list(map(checked_ref, refs)) for kind, refs in operation.relations.items()}
         fields["relations"] = {kind: refs for kind, refs in kinds.items() if refs and kind != MENTIONS} or None
         fields |= {"related": None} if "related" in operation.relations else {}
+    wary = draft.author.is_model and not entry.private
     cited = {item.ref for item in entry.sources}
     said = operation.append or operation.text or entry.text
     if new := [source(store, ref, said) for ref in dict.fromkeys(operation.sources or ()) if ref not in cited]:
-        fields["sources"] = msgspec.to_builtins([*entry.sources, *new])
+        fields["sources"] = More(msgspec.to_builtins([discreet(one, said) if wary else one for one in new]))
     files = cited_files(store, operation.files or (), said if text else "")
     if files or operation.files is not None:
         fields["files"] = (files if operation.files is not None else entry.files | files) or None
@@ -169,6 +187,6 @@ def _since(entry: Entry, fact: Fact) -> str:
 def _restated(line: str, changed: list[tuple[Fact, Fact]]) -> str:
     stated = Fact(line.removesuffix("…"))
     for old, new in changed:
-        if stated.is_said_by(old) and (stated.terms - new.terms or stated.denies != new.denies):
+        if stated.is_extended_by(old) and not stated.is_extended_by(new):
             return clip(new.text.rstrip("."), max(len(line), TITLE_LENGTH))
     return line

@@ -6,9 +6,9 @@ import msgspec
 
 from clew.curation.importing.finding import Note
 from clew.errors import ClewError
+from clew.library.differences import difference
 from clew.library.document import Document, decode
 from clew.library.entry import SIZE_LIMIT, Entry, Superseded, read_entry
-from clew.library.facts import difference
 from clew.library.paths import is_overview
 from clew.trace.masking import mask
 
@@ -21,8 +21,8 @@ def read_note(note: Note) -> Document:
     if len(data) > SIZE_LIMIT:
         raise ClewError(f"it is over {SIZE_LIMIT:,} bytes; split it")
     document = decode(data)
-    if "\0" in document.text:
-        raise ClewError("it is not text; save it as UTF-8")
+    if "\0" in document.text or document.lossy:
+        raise ClewError("it is not Unicode text; save it as UTF-8")
     if document.encoding != "utf-8":  # git takes UTF-16 for binary, and shows no diff
         document = Document(document.text, document.newline)
     return replace(document, text=mask(document.text))
@@ -57,9 +57,10 @@ def converted(document: Document, note: Note, ref: str, dates: tuple[str, str], 
 
 
 def _history(former: Entry, entry: Entry, time: str) -> dict[str, object]:
-    """What the entry has gathered in the library, and the facts that the new text supersedes."""
-    changed = difference(former.text, entry.text).changed
-    superseded = [*former.superseded, *(Superseded(old.text, former.updated, time, new.text) for old, new in changed)]
+    """What the entry has gathered in the library, and the facts that the new text changes or no longer states."""
+    changed, dropped = difference(former.text, entry.text)
+    gone = [(old.text, new.text) for old, new in changed] + [(old.text, "") for old in dropped]
+    superseded = [*former.superseded, *(Superseded(old, former.updated, time, new) for old, new in gone)]
     return {
         "id": None if former.id == former.ref else former.id,
         "maturity": None if former.maturity == "draft" else former.maturity,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from clew.curation.tidying.subjects import Subject, wording
+from clew.curation.tidying.subjects import Subject
 from clew.ledger.cues import NEGATES
 from clew.library.facts import Fact
 from clew.words import terms
@@ -53,7 +53,7 @@ def _frame(fact: Fact) -> Frame:
 
 def _disagree(old: Claim, new: Claim) -> bool:
     """An entry that states both knows of both."""
-    if wording(old.fact) in new.subject.facts or wording(new.fact) in old.subject.facts:
+    if old.fact.wording in new.subject.facts or new.fact.wording in old.subject.facts:
         return False
     fewer, more = sorted((old.fact.terms - _CUES, new.fact.terms - _CUES), key=len)
     if old.fact.denies == new.fact.denies and fewer <= more:  # one only says more, as a longer path does

@@ -1,6 +1,5 @@
 """Merging duplicates, and flagging those that only a person can tell from siblings."""
 
-from clew.curation.importing.seal import FIELD
 from clew.curation.tidying.desk import Desk
 from clew.curation.tidying.duplicates import alike, may_absorb
 from clew.curation.tidying.report import Action
@@ -9,16 +8,11 @@ from clew.errors import ClewError
 from clew.library.draft import Draft
 from clew.library.entry import Entry
 from clew.library.links import KINDS
-from clew.library.moving import merge
+from clew.library.merging import merge
 from clew.library.operations import Operation
 from clew.library.tree import Place, Tree
 from clew.library.usage import Usage
 from clew.trace.masking import mask
-
-# Fields in which copies may differ. A difference in any other, such as `host`, is a fact.
-_BOOKKEEPING = {"title", "name", "summary", "description", "id", "author", "updated_by", "importance", "maturity"}
-_BOOKKEEPING |= {"created", "createdAt", "date", "updated", "updatedAt", "modified", "recency", FIELD}
-_BOOKKEEPING |= {"accessCount", "updateCount", "tags", "keywords", "related", "sources", "files"}
 
 
 def merge_duplicates(desk: Desk, usage: Usage) -> list[Subject]:
@@ -52,9 +46,6 @@ def _merge(desk: Desk, old_ref: str, kept_ref: str) -> list[str]:
     draft, old, kept = desk.draft, desk.entries[old_ref], desk.entries[kept_ref]
     ours, theirs = (draft.document(ref) for ref in (kept_ref, old_ref))
     own = ours.fields()[0]
-    stated = {name: value for name, value in theirs.fields()[0].items() if isinstance(value, str)}
-    if any(own.get(name, value) != value for name, value in stated.items() if name not in _BOOKKEEPING):
-        return []
     if any(mask(document.text) != document.text for document in (ours, theirs)):  # they were compared masked
         return []
     trial = Draft(_Drafted(draft), draft.listing, draft.author, draft.now)

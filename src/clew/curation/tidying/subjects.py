@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 
 from clew.library.entry import Entry
-from clew.library.facts import Fact, facts_of
+from clew.library.facts import facts_of
 from clew.library.paths import ANY_TOPIC
 from clew.words import terms
 
@@ -16,14 +16,14 @@ _NO_TOPIC = {ANY_TOPIC, "unsorted"}
 _HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
 _NUMBERS = re.compile(r"\d+(?:[-._]\d+)+")
 _COPY = re.compile(r"(?:[-_ ]copy)?(?:[-_ ]\(?\d{1,3}\)?)?")
-Wording = tuple[bool, tuple[str, ...]]
+Wording = tuple[str, ...]
 
 
 class Subject:
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
         *self.folders, self.name = entry.ref[:-3].lower().split("/")
-        self.facts = {wording(fact): fact for fact in facts_of(entry.text) if fact.in_order}
+        self.facts = {fact.wording: fact for fact in facts_of(entry.text) if fact.terms}
 
     @cached_property
     def labels(self) -> set[str]:
@@ -63,10 +63,6 @@ class Subject:
         return any(
             link.kind in kinds and f"/{to.ref}".endswith(f"/{link.ref}") for one, to in ends for link in one.relations
         )
-
-
-def wording(fact: Fact) -> Wording:
-    return fact.denies, tuple(fact.in_order)
 
 
 def _words(text: str) -> set[str]:
