@@ -1,7 +1,7 @@
 """Play recorded runs through one empty store, and report what the coach learns of their tools' errors.
 
 A repeat is a failure whose first line, ids and numbers aside, an earlier call had met. It is forewarned if that
-line stood in a reminder that the run had been given, and warned of if `check` spoke of the call.
+line stood in a reminder that the run had been given, and warned of if `check` spoke of the call as a pitfall.
 With --steps, the store is first filled with copies of the runs, to show that the times do not grow with it.
 """
 
@@ -21,6 +21,7 @@ from typing import Any
 from traffic import Message, recorded_runs
 
 from clew import Memory
+from clew.coach.pitfalls.cues import KnownSlip, MissingFile
 from clew.coach.pitfalls.experience import Experience
 from clew.trace.store import find_store
 from clew.trace.traces import Traces
@@ -42,9 +43,11 @@ def play(memory: Memory, runs: list[list[Message]], *, coach: bool = True) -> di
             began = time.perf_counter()
             view = run.compose(messages[:i])
             composed = time.perf_counter()
-            warned = run.check(messages[i]["tool_calls"][0]) is not None
+            warning = run.check(messages[i]["tool_calls"][0])
             seconds["check"].append(time.perf_counter() - composed)
             seconds["compose"].append(composed - began)
+            warned = warning is not None and warning.cue in (KnownSlip.name, MissingFile.name)
+            tally["other_cues_warnings"] += warning is not None and not warned
             error = plain(messages[i + 1]["content"].partition("\n")[0])
             failed = error.startswith("Error")
             tally.update(calls=1, errors=failed, warnings=warned, warnings_right=warned and failed)

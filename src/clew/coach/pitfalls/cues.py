@@ -18,6 +18,7 @@ from clew.trace.history import digest
 from clew.trace.records import Reminder
 
 TOLD_EARLY = 3  # pitfalls in a run, the most
+JUDGED = 6  # of the actions since a reminder, the latest; earlier requests have looked at the others
 OPENING_STEPS = 6  # among which the task is
 T = TypeVar("T")
 
@@ -105,7 +106,8 @@ class KnownSlip:
         if reminder.about:
             return _verdict_on_warning(reminder, later) if later else None
         pitfall = self._told.get(reminder.subject)
-        return next(filter(None, (_verdict_on_note(pitfall, one) for one in later)), None) if pitfall else None
+        verdicts = (_verdict_on_note(pitfall, one) for one in later[-JUDGED:] if pitfall)
+        return next(filter(None, verdicts), None)
 
     def _early(self, situation: Situation) -> Iterator[Advice]:
         if sum(one.lasting and one.cue == self.name for one in situation.trace.reminders) >= TOLD_EARLY:
