@@ -14,7 +14,7 @@ from clew.coach.cue import Advice
 from clew.llm.model import load_llm
 from clew.trace.store import find_store
 from clew.training import tuning
-from clew.training.modelfile import modelfile
+from clew.training.serving import prepare_for_ollama
 from clew.training.runs import recorded_runs
 from clew.training.scoring import share
 
@@ -141,9 +141,16 @@ def test_what_cannot_be_done_is_refused_in_a_line(memory, clew, tmp_path, monkey
     assert not (tmp_path / "out").exists()
 
 
-def test_the_modelfile_has_the_models_own_template():
+def test_ollama_is_given_the_models_own_template_and_settings_that_it_can_read(tmp_path):
     def template(chat, **_):
         return "".join(f"<{message['role']}>{message['content']}" for message in chat) + "<assistant>"
 
-    written = modelfile(SimpleNamespace(apply_chat_template=template, eos_token="<end>"))
+    (tmp_path / "config.json").write_text(json.dumps({"rope_parameters": {"rope_theta": 100000}}))
+    (tmp_path / "tokenizer.json").write_text(tokenizer := json.dumps({"pre_tokenizer": {"type": "ByteLevel"}}))
+    (tmp_path / "model.safetensors").write_text("weights")
+    prepare_for_ollama(tmp_path, SimpleNamespace(apply_chat_template=template, eos_token="<end>"))
+    served = {file.name: file.read_text() for file in (tmp_path / "ollama").iterdir()}
+    assert json.loads(served["config.json"])["rope_theta"] == 100000 and served["model.safetensors"] == "weights"
+    assert "Split" in served["tokenizer.json"] and (tmp_path / "tokenizer.json").read_text() == tokenizer
+    written = (tmp_path / "Modelfile").read_text()
     assert '"""<system>{{ .System }}<user>{{ .Prompt }}<assistant>{{ .Response }}"""\nPARAMETER stop <end>' in written

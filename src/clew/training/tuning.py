@@ -11,7 +11,7 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.training.examples import Example
-from clew.training.modelfile import modelfile
+from clew.training.serving import prepare_for_ollama
 from clew.words import clip, squeeze
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"  # the smallest that takes a chat; it can be tuned on a CPU
@@ -42,7 +42,7 @@ def tune(examples: Sequence[Example], base: str, folder: Path, epochs: float, ba
     seconds = round(time.monotonic() - started)
     trainer.model.merge_and_unload().save_pretrained(folder)
     trainer.processing_class.save_pretrained(folder)
-    (folder / "Modelfile").write_text(modelfile(trainer.processing_class), encoding="utf-8")
+    prepare_for_ollama(folder, trainer.processing_class)
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     tenth = max(len(losses) // 10, 1)
     first, last = (round(sum(part) / tenth, 3) for part in (losses[:tenth], losses[-tenth:]))
