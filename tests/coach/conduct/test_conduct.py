@@ -134,7 +134,7 @@ def test_going_on_with_the_old_value_shows_who_was_right(memory, home, output, v
 @pytest.mark.parametrize(
     ("steps", "words"),
     [
-        ([("ls build", "a.o")] * 3, "3 times in a row"),
+        ([("ls build", "a.o")] * 3, "3 times"),
         ([("cat a", "1"), ("cat b", "2")] * 3, "then"),
         ([step for old in "abcd" for step in (edit(old, "x"), ("pytest", FAILED))], "Different changes"),
         ([edit("a", "b"), edit("b", "a"), edit("a", "b")], "undo each other"),

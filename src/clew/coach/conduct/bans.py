@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from clew.ledger.cues import cues
-from clew.words import terms
+from clew.words import names, terms
 
 LONGEST_OBJECT = 6  # words; a longer one describes something that no call will spell out
 
@@ -22,7 +23,7 @@ _HARMLESS = set(terms("worry forget hesitate know think see need want like under
 
 _CLAUSE = re.compile(
     r"; | ?[—–] ?| - |,? but "
-    r"|(?:,|:| and| so) (?=(?:please |just )?(?:do not|don't|never|no|leave) )",
+    r"|(?:,|:| and| so) (?=(?:please |just |you )?(?:do not|don't|never|no|leave|must|should)\b)",
     re.I,
 )
 _LEAD = (
@@ -31,8 +32,9 @@ _LEAD = (
 )
 _NEVER = (
     r"(?:(?:you |we )?(?:do not|don't|dont|never|must not|mustn't|must never|should not|shouldn't|should never|may not)"
-    r"|(?:you are|you're) not (?:allowed|permitted) to|I (?:\w+ )?(?:don't|do not) want (?:you )?to|I'd rather you didn't"
-    r"|let's not|not to|avoid|stop|refrain from|under no circumstances(?: should you)?)"
+    r"|(?:you are|you're) not (?:allowed|permitted) to|I (?:\w+ )?(?:don't|do not) want (?:you )?to"
+    r"|I(?:'d| would) (?:prefer|rather)(?: that)? you (?:not|didn't|don't)|let's not|not to"
+    r"|avoid|stop|refrain from|under no circumstances(?: should you)?)"
 )
 _VERB = r"(?:force[- ])?[a-z-]+"
 _FORBIDS = re.compile(
@@ -50,14 +52,25 @@ _PREFERS = re.compile(
     r"[ ,(]+(?:not|never|instead of|rather than|over) ([^)]+)",
     re.I,
 )
-_NONE = re.compile(rf"{_LEAD}no (?:more )?(.+)", re.I)
+_NONE = re.compile(rf"{_LEAD}no (?:more )?([^,]+)", re.I)
+_CONFINES = re.compile(
+    rf"{_LEAD}(?:only (?:edit|modify|change|touch)(?: files| code)?(?: in| under| inside)?"
+    rf"|{_NEVER} (?:edit|modify|change|touch) \w+ outside(?: of)?)(?: the)? (\S*[/.]\S*)(?: folder| directory)?$",
+    re.I,
+)
+_ORDERS = cues(
+    rf"(?:then |instead |please )?(?:{'|'.join(_FAMILIES.values()).replace(' ', '|')}|make|keep|focus|work|look|go|do"
+    r"|push|commit|open|stick|try|get|cancel|let|tell|ask|send|install|move|stay|the \w+ (?:is|are))(?= )"
+)
 _CONDITION = cues(r"if|unless|until|when|whenever|while|before|after|without|except|other than|in case", r"\?$")
 _REASON = re.compile(r",? (?:because|since|as|so|they|it|we|I|that|which|use|just|only)\b(?!-).*|: .*")
+_POINTS_BACK = re.compile(r" ?(?:it|that|them|this one)\b", re.I)
 _ALTERNATIVE = re.compile(r"[,()]| (?:or|and|nor) ")
 _FILLER = set(
     "the a an any my our your this these those all of in into on to from at for with under inside against anything "  # noqa: SIM905
     "everything it them ever again yet now please directly yourself existing file files folder directory dir code "
-    "branch command flag option tool library package changes anymore here repo project etc either right today".split()
+    "branch command flag option tool library package changes anymore here repo project etc "
+    "either right today customer anyone".split()
 )
 _PERMITS = cues(
     r"fine|ok|okay|allowed|(?:you|we) (?:can|may)|go ahead|feel free|lift\w*|no longer|fair game|ignore|forget|scratch"
@@ -68,7 +81,7 @@ _DENIES = cues(r"not|never|\w+n't|avoid")
 
 
 class Ban(NamedTuple):
-    verb: str  # a family's name, or a stem
+    verb: str  # a family's name, a stem, or "stray" for a change outside the object
     object: tuple[str, ...]  # its telling words; none if the verb is forbidden outright
     narrow: bool = False  # the sentence goes on to allow a part of it: "not the flights, just the cabin"
 
@@ -78,31 +91,29 @@ def bans(sentence: str) -> Iterator[Ban]:
         return
     narrow = re.search(r"[,—–;] ?(?:just|only) ", sentence) is not None
     for clause in _CLAUSE.split(sentence.replace("’", "'").rstrip(".!")):
-        for verbs, what in _forbidden(clause):
-            objects = [_telling(part) for part in _ALTERNATIVE.split(_REASON.sub("", f" {what} "))]
-            for verb in verbs:
-                *manner, stem = terms(verb) or [verb.lower()]
-                if stem not in _HARMLESS:
-                    family = FAMILY.get(stem, stem)
-                    for words in filter(lambda words: len(words) <= LONGEST_OBJECT, filter(None, objects)):
-                        yield Ban(family, (*(["force"] if manner == ["forc"] else []), *words), narrow)
-                    if not any(objects):
-                        yield Ban(family, ("force",) if manner == ["forc"] else (), narrow)
+        verbs, what = _forbidden(clause)
+        for verb in verbs:
+            *manner, stem = terms(verb) or [verb.lower()]
+            forced = ("force",) if manner == ["forc"] else ()
+            if stem not in _HARMLESS:
+                for words in _objects(what, sentence, stem):
+                    yield Ban(FAMILY.get(stem, stem), (*forced, *words), narrow)
 
 
 def lifts(sentence: str, ban: Ban) -> bool:
     """Whether a later sentence of the user's allows what was forbidden, or asks for it. In doubt, it does."""
     said = set(terms(sentence))
-    named = set(terms(" ".join(ban.object)))
+    named = set() if ban.verb == "stray" else set(terms(" ".join(ban.object)))
     if not named <= said and not (ban.verb not in _FAMILIES and ban.verb in said and not _names_a_target(sentence)):
         return False
     if any(set(terms(" ".join(other.object))) >= named for other in bans(sentence)):
         return False
     verbs = {FAMILY.get(term, term) for term in said}
-    wanted = {"touch", "change", "add", "remove"} if ban.verb in ("touch", "change") else {ban.verb}
+    wanted = {"touch", "change", "add", "remove"} if ban.verb in ("touch", "change", "stray") else {ban.verb}
     if _PERMITS.search(sentence):
         return bool(wanted & verbs) or (bool(named) and "use" not in verbs)
-    return bool(wanted & verbs) and named <= said and not _DENIES.search(sentence)
+    ordered = set(terms(re.split(r" (?:for|about) ", sentence)[0]))  # "a test for the migrations" asks for a test
+    return bool(wanted & verbs) and named <= ordered and not _DENIES.search(sentence)
 
 
 def withdraws(sentence: str) -> bool:
@@ -118,21 +129,30 @@ def _names_a_target(sentence: str) -> bool:
     return re.search(r"\b(?:to|first|branch|other)\b|\d", sentence) is not None
 
 
-def _forbidden(clause: str) -> Iterator[tuple[list[str], str]]:
-    """Verbs, with what they must not be done to."""
+def _forbidden(clause: str) -> tuple[list[str], str]:
+    """Verbs, and what they must not be done to."""
+    if found := _CONFINES.match(clause):
+        return ["stray"], found[1]
     if found := _LEAVES.match(clause):
-        yield ["touch"], next(filter(None, found.groups()))
-    elif found := _FORBIDS.match(clause):
-        verbs = re.split(r",? or |, ", found[1])
-        yield verbs, found[2]
-        if re.match(rf"{_LEAD}avoid ", clause, re.I) and not verbs[0].endswith("ing"):
-            yield ["use"], f"{found[1]}{found[2]}"
-    elif found := _PREFERS.match(clause):
-        yield ["use"], found[1]
-    elif found := _NONE.match(clause):
-        yield ["use"], found[1]
-        if deed := re.match(rf"({_VERB}(?:ing|es|its))\b(.*)", found[1], re.I):
-            yield [deed[1]], deed[2]
+        return ["touch"], next(filter(None, found.groups()))
+    if found := _FORBIDS.match(clause):
+        if re.match(rf"{_LEAD}avoid (?!\w+ing\b)", clause, re.I):
+            return ["use"], f"{found[1]}{found[2]}"
+        return re.split(r",? or |, ", found[1]), found[2]
+    if found := _PREFERS.match(clause) or _NONE.match(clause):
+        deed = re.match(rf"({_VERB}(?:ing|shes|mits|oys))\b(.*)", found[1], re.I)
+        return ([deed[1]], deed[2]) if deed else (["use"], found[1])
+    return [], ""
+
+
+def _objects(what: str, sentence: str, verb: str) -> list[tuple[str, ...]]:
+    """The things in a list, up to where the sentence goes on to something else. One empty thing stands for all."""
+    if _POINTS_BACK.match(what):
+        return [(name,) for name in sorted(names(sentence))] or ([()] if verb in ("commit", "push", "merg") else [])
+    first, *others = _ALTERNATIVE.split(_REASON.sub("", f" {what} "))
+    listed = takewhile(lambda part: not _ORDERS.match(part.strip()), others)
+    things = [words for words in map(_telling, [first, *listed]) if words]
+    return [words for words in things if len(words) <= LONGEST_OBJECT] if things else [()]
 
 
 def _telling(phrase: str) -> tuple[str, ...]:

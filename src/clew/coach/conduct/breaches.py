@@ -27,6 +27,7 @@ _ALIASES = {
 }
 _ABSTRACT = set(terms("api behaviour behavior interface signature logic output name format configuration"))
 _KINDS_OF_TEXT = set(terms("lines statements trailers calls comments tags footers messages commits"))
+_SQL_REMOVAL = re.compile(r"\b(?:drop (?:table|database|schema)|delete from|truncate) [^;]{1,80}", re.IGNORECASE)
 _EMOJI = re.compile("[\U0001f300-\U0001faff\u2705\u2728\u274c]")
 _PACKAGE_MANAGERS = {"pip", "pip3", "uv", "npm", "pnpm", "yarn", "cargo", "poetry", "go", "gem", "bundle"}
 _WRAPPERS = {"sudo", "python", "python3", "npx", "-m"}
@@ -43,6 +44,10 @@ def breach(ban: Ban, effect: Effect, is_own: Callable[[str, Effect], bool], befo
     """What the call does that is forbidden: a file, a command or a tool. `before` are the steps before the ask."""
     if effect.looks:
         return None
+    if ban.verb == "stray":
+        return next(
+            (path for path in effect.changed if not (_is_meant(ban.object, path) or is_own(path, effect))), None
+        )
     if ban.verb in ("touch", "change", "remove", "add"):
         files = {"remove": effect.removes, "add": effect.writes}.get(ban.verb, effect.changed)
         for path in files:
@@ -148,6 +153,8 @@ def _runs(ban: Ban, words: list[str]) -> bool:
         return bool(wanted) and held.issuperset(wanted) and (wanted[0] in leads or wanted[0].startswith("-"))
     if ban.verb in ("touch", "change", "add"):
         return False
+    if ban.verb == "remove" and words[0] != "git" and (statement := _SQL_REMOVAL.search(" ".join(words))):
+        return set(terms(" ".join(wanted))) <= {"databas", "data", *terms(statement[0])}
     named = [word for word in words[head : head + 3] if " " not in word]
     verbs = {FAMILY.get(term, term) for word in named for term in terms(word.rpartition("/")[2].partition(".")[0])}
     verbs |= {term for word in words if word.startswith("--") for term in terms(word)} & {"amend", "squash"}

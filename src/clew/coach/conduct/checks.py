@@ -98,16 +98,16 @@ class Checks:
         error = failure_of(turn)
         if turn.failed and (not error or _NEVER_RAN.search(error)):
             return
-        self.failing = [old for old in self.failing if not any(_covers(check, old.check) for check in checks)]
+        self.failing = [old for old in self.failing if not any(_covers(check, old) for check in checks)]
         if error and not MEANT_TO_FAIL.search(turn.words):
             self.failing = [*self.failing, Failing(checks[-1], turn, error)][-CHECKS_KEPT:]
 
 
-def _covers(new: Check, old: Check) -> bool:
-    """The same check, however it is run, or a wider one. A narrower one counts when the old named its targets."""
-    tests = {"test", "script"}
+def _covers(new: Check, failing: Failing) -> bool:
+    """The same check, however it is run, or a wider one. A narrower one counts if it takes in what failed."""
+    old, tests = failing.check, {"test", "script"}
     if new.kind == "all" or (new.kind, old.kind) == ("test", "build"):
         return True
     if new.kind != old.kind and not {new.kind, old.kind} <= tests:
         return False
-    return not new.targets or new.targets <= old.targets or (bool(old.targets) and old.targets <= new.targets)
+    return new.targets <= {*old.targets, *terms(failing.error)} or (bool(old.targets) and old.targets <= new.targets)

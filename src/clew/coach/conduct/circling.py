@@ -17,12 +17,13 @@ OBSTINATE = 5  # rounds, after which a note has plainly not helped and the call 
 JUDGED_AFTER = 3  # turns
 
 _WAITS = cues(
-    r"sleep|wait\w*|poll\w*|watch|health\w*|ping|flak\w+|task output|bash output|tail -f|gh (?:run|pr checks)"
-    r"|still (?:running|going|building|starting)|not (?:yet|ready|finished|done)"
+    r"sleep|wait(?!,)\w*|poll\w*|watch|health\w*|ping|flak\w+|task output|bash output|tail|status|progress|logs|ps"
+    r"|gh (?:run|pr checks)|still (?:running|going|building|starting)|not (?:yet|ready|finished|done)"
 )
-_UNDER_WAY = cues(r"pending|queued|running|in.progress|processing|starting|waiting|not.ready|try again|retry|429|503")
+_UNDER_WAY = cues(r"pending|queued|running|in.progress|processing|starting|waiting|not.ready", r"\d%")
+_PASSING = cues(r"not.ready|starting up|try again|retry|rate.limit\w*|429|503")
 _TRIES_OUT = cues(r"re-?appl\w+|temporar\w+|baseline|unrelated|pre-?existing|to (?:confirm|compare|verify)")
-_MOVES_ON = {"next", "scroll", "click", "press", "key", "step", "pop", "roll", "transfer"}
+_MOVES_ON = {"next", "scroll", "click", "press", "key", "step", "pop", "roll"}
 
 
 class Circling:
@@ -41,7 +42,7 @@ class Circling:
     def after(self, situation: Situation) -> Iterator[Advice]:
         turns = self._stretch(situation)
         if turns and self._course.latest():
-            cycle = _cycle(turns, ROUNDS)
+            cycle = _cycle(turns, ROUNDS) or _relapses(turns)
             if advice := _seesaw(turns) or (_repetition(cycle) if cycle else _futile_fixes(turns)):
                 yield advice
 
@@ -80,6 +81,16 @@ def _cycle(turns: Sequence[Turn], rounds: int) -> list[list[Turn]]:
     return []
 
 
+def _relapses(turns: Sequence[Turn]) -> list[list[Turn]]:
+    """One action that fails again and again, with nothing but looking in between."""
+    last = turns[-1]
+    if not last.attempt.reason:
+        return []
+    idle = takewhile(lambda turn: turn.effect.looks or _same(turn, last), reversed(turns))
+    tries = [turn for turn in idle if _same(turn, last)][::-1]
+    return [tries] if len(tries) > ROUNDS and not any(map(_is_patient, tries)) else []
+
+
 def _same(one: Turn, other: Turn) -> bool:
     return one.action == other.action and one.outcome == other.outcome
 
@@ -88,8 +99,8 @@ def _is_patient(turn: Turn) -> bool:
     """It waits for something, or is of a kind that moves on each time."""
     effect, result = turn.effect, turn.attempt.result.text
     return bool(
-        _WAITS.search(f"{' '.join(effect.tool)} {effect.given[:300]} {turn.words[-300:]}")
-        or (_UNDER_WAY.search(ends(result, 200)) and (not turn.failed or len(result) < 400))
+        _WAITS.search(f"{' '.join(effect.tool)} {effect.given[:300].partition('|')[0]} {turn.words[-300:]}")
+        or (_PASSING if turn.failed else _UNDER_WAY).search(ends(result, 200))
         or (not turn.failed and not _MOVES_ON.isdisjoint(effect.tool))
     )
 
@@ -99,7 +110,7 @@ def _repetition(cycle: list[list[Turn]]) -> Advice:
     what = " then ".join(quoted(turns[0].description, 150 // len(cycle)) for turns in cycle)
     error = next((reason for turns in cycle if (reason := turns[-1].attempt.reason)), "")
     result = f": {quoted(error, 90)}" if error else "."
-    text = f"You have run {what} {len(last)} times in a row {_refs(last)}, with the same result each time{result}"
+    text = f"You have run {what} {len(last)} times {_refs(last)}, with the same result each time{result}"
     actions = sorted(turns[0].description for turns in cycle)
     return Advice(f"repeats {actions}", text, [turn.ref for turns in cycle for turn in turns])
 
@@ -124,7 +135,7 @@ def _futile_fixes(turns: Sequence[Turn]) -> Advice | None:
 
 
 def _changes(turn: Turn) -> bool:
-    return bool(turn.effect.changed) or turn.attempt.move.action.installs
+    return bool(turn.effect.changed) or turn.attempt.move.action.changes
 
 
 def _gains(first: Turn, last: Turn) -> bool:

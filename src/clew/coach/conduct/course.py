@@ -24,6 +24,7 @@ LOOKBACK = 6  # steps before a user's message, in which what it points at is loo
 WORDS_READ = 1500  # characters at each end of a reply, where it says what was done and what comes next
 FILES_KEPT = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m|_{4,}")
+_BRANCH = re.compile(r"On branch (\S+)")
 _NOISE = re.compile(r"\d[\d.:]{0,16} ?m?s\b|\d\d:\d\d:\d\d[\d.]{0,10}|0x[\da-f]{6,16}")  # timings and addresses
 
 
@@ -62,6 +63,7 @@ class Course:
         self.on_request: list[Callable[[Situation, Request], None]] = []
         self.on_turn: list[Callable[[Turn], None]] = []
         self._own: dict[str, bool] = {}  # by a file's name, whether the agent made it
+        self._branch = ""  # of git's, as far as the run shows it
         self._read = 0
         self._checked: dict[Call, Effect] = {}  # the calls of the latest intent, which the next results are for
 
@@ -103,13 +105,16 @@ class Course:
         return self._own.get(file_name(path), path in effect.writes)
 
     def _effect(self, call: Call) -> Effect:
-        return self._checked.get(call) or read_effect(call)
+        return self._checked.get(call) or read_effect(call, self._branch)
 
     def _take(self, attempt: Attempt, reply: Step) -> None:
         effect = self._effect(attempt.move.call)
         words = self.words if reply is self.reply else spoken(reply.text)
         item, purpose = attempt.move.item, attempt.move.action.purpose
         self.turns.append(turn := Turn(attempt, effect, words, action_of(effect), item.ref, item.position, purpose))
+        if not turn.failed and "git " in effect.given:
+            shown = _BRANCH.search(attempt.result.text[:200])
+            self._branch = shown[1] if shown else effect.branch
         for folder in effect.folders:
             self._own.setdefault(folder.removeprefix("./").rstrip("/"), True)
         for path in [*effect.edits, *effect.writes, *(item.names if effect.looks else ())]:

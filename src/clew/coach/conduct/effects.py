@@ -22,6 +22,7 @@ _LOOKS |= {"printf", "sed", "awk", "which", "pwd", "sort", "tree", "stat", "less
 _PLANS = {"todo", "todos", "plan", "think", "question"}
 _PATCHED = re.compile(r"^(?:\*\*\* (Update|Add|Delete) File: |\+\+\+ b/)(\S+)", re.MULTILINE)
 _OPENED = re.compile(r"""\bopen\(["']([^"'\n]{1,200})["'], ?["'][wa]|Path\(["']([^"'\n]{1,200})["']\)\.write_""")
+_FILE_ENDING = re.compile(r"\.[a-z]{0,4}$")
 _SUBSTITUTION = re.compile(r"s([/|#@])(.{1,400}?)\1(.{0,400}?)\1g?")
 
 
@@ -37,6 +38,7 @@ class Effect:
     added: str = ""  # the text that it writes or sends
     dropped: str = ""  # the text that it replaces
     given: str = ""  # all its arguments
+    branch: str = ""  # of git's, that it leaves checked out
     looks: bool = False  # it only reads, searches or plans
     searches: bool = False
     plans: bool = False
@@ -46,11 +48,11 @@ class Effect:
         return [*self.edits, *self.writes, *self.removes]
 
 
-def read_effect(call: Call) -> Effect:
+def read_effect(call: Call, branch: str = "") -> Effect:
     values = [(name, value[:ARGUMENT_READ]) for name, value in call.values()[:ARGUMENTS_READ]]
     values = [(name, value) for name, value in values if name not in _COMMENTARY]
     tool = [part.lower() for part in _NAME_PART.findall(call.name[-ARGUMENT_READ:].rpartition("__")[2])]
-    effect = Effect(tool, given="\n".join(value for _, value in values))
+    effect = Effect(tool, branch=branch, given="\n".join(value for _, value in values))
     paths = [value for name, value in values if _PATH.search(name)]
     script = [value for name, value in values if name in _SCRIPT]
     if paths and not {*_EDITS, "write", "create", "delete", "remove"}.isdisjoint(tool):
@@ -99,15 +101,26 @@ def _read_shell(effect: Effect, script: str) -> None:
             folder = command.words[-1]
             continue
         verb, *rest = command.words[1:] if program == "git" and command.words[1:] else (program, *command.words[1:])
-        effect.searches |= verb in _SEARCHES and not effect.commands
+        effect.searches |= verb in _SEARCHES or (program == "git" and verb in _LOOKS)
         if _read_files(effect, command, verb, rest, folder) or verb not in _LOOKS:
             effect.commands.append([program, *command.words[1:]])
+            if program == "git":
+                _read_branch(effect, verb, rest)
         if verb in ("patch", "apply", "apply_patch"):
             _read_patch(effect, effect.added)
         elif verb.startswith("python") and (not rest or rest[0] in ("-", "-c")):
             effect.edits += [opened or written for opened, written in _OPENED.findall(script)]
     effect.looks = not effect.commands
     effect.searches &= effect.looks
+
+
+def _read_branch(effect: Effect, verb: str, rest: list[str]) -> None:
+    """A commit, and a push that names no branch, are written out with the one that they go to."""
+    operands = [word for word in rest if not word.startswith("-")]
+    if verb in ("checkout", "switch") and operands and "--" not in rest and not _FILE_ENDING.search(operands[0]):
+        effect.branch = operands[0]
+    elif effect.branch and (verb == "commit" or (verb == "push" and operands[1:] in ([], ["HEAD"]))):
+        effect.commands[-1].append(effect.branch)
 
 
 def _read_files(effect: Effect, command: Command, verb: str, rest: list[str], folder: str) -> bool:

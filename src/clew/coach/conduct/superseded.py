@@ -96,6 +96,8 @@ class Superseded:
             if not (named := swaps.exact_values(sentence)):
                 continue
             found = list(swaps.stated(sentence))
+            if not found and swaps.exact_values(before) and (found := list(swaps.stated(f"{before} {sentence}"))):
+                sentence = f"{before} {sentence}"
             if not found and swaps.announces_change(sentence, before):
                 found = _implied(situation, request.position, sentence)
             if not found and not _DISCUSSES.search(sentence):  # the user has gone back to it, or has a use for it
@@ -121,7 +123,7 @@ class Superseded:
 
 
 def _implied(situation: Situation, position: int, sentence: str) -> list[Swap]:
-    remarks = situation.ledger.remarks.nearest(swaps.topic(sentence), lambda _: 1, range(position), COMPARED)
+    remarks = situation.ledger.remarks.nearest(set(terms(sentence)), lambda _: 1, range(position), COMPARED)
     found = (swaps.implied(remark.text, sentence) for remark in sorted(remarks, key=lambda one: not one.by_user))
     return [swap for swap in found if swap][:1]
 

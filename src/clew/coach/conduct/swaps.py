@@ -10,6 +10,9 @@ from clew.words import terms
 _TOKEN = re.compile(r"(?<![\w/.~#-])[\w/.~#](?:[\w/.:@~-]{0,160}\w)?")
 _EXACT = re.compile(r"\w[_./:@-]\w|^/\w|[a-z][A-Z]|\d\d\d|[A-Za-z]\d|\d[A-Z]|^[A-Z]{6}$")
 _PLAIN = re.compile(r"e\.g|i\.e|[a-z]+-(?:up|in|out|on|off|only|based|run)|(?:re|non|pre|one)-[a-z]+")
+_NAMED = re.compile(
+    r"`(\w+)`|\brenamed (?:(?:\w+ ){0,3}from )?(\w+) to (\w+)|(\w+) (?:was|is|has been) renamed to (\w+)"
+)
 _GAP = r"(?: [a-z]+){0,3}"
 # In these, § stands for a value. The old one is in the group `old`.
 _OLD, _NEW = r"§(?P<old>\d+)", r"§(?P<new>\d+)"
@@ -27,7 +30,7 @@ _FORMS = [
 _CHANGED = cues(r"now|moved|changed|switched|renamed|rotated|migrated|new|actually|I meant|make (?:it|that)|no longer")
 _UNSETTLED = cues(
     r"if|unless|when|once|will|would|should|might|maybe|could|also|too|another|second|both|as well|next|tomorrow"
-    r"|^(?:please )?(?:rename|change|replace|move|update|add|create|fix|now)",
+    r"|^(?:please )?(?:rename|change(?! of)|replace|move|update|add|create|fix|now)",
     r"\?$",
 )
 _SAYS_NOTHING = frozenset(
@@ -42,7 +45,9 @@ class Swap(NamedTuple):
 
 
 def exact_values(sentence: str) -> list[str]:
-    return [token for token in _TOKEN.findall(sentence) if _is_exact(token)]
+    """A plain word is one only where it is marked as a name."""
+    marked = {word for words in _NAMED.findall(sentence) for word in words if len(word) > 2} - {"the", "from"}
+    return [token for token in _TOKEN.findall(sentence) if token in marked or _is_exact(token)]
 
 
 def stated(sentence: str) -> Iterator[Swap]:
@@ -71,6 +76,8 @@ def implied(earlier: str, later: str) -> Swap | None:
     was, now = exact_values(earlier), exact_values(later)
     pairs = [(old, new) for old in was for new in now if old not in now and new not in was and _form(old) == _form(new)]
     about, anew = topic(earlier), topic(later)
+    if len(pairs) == 1 and RETRACTS.search(later) and _are_numberings(*pairs[0]):
+        return Swap(*pairs[0], about | anew)
     if len(pairs) != 1 or not about & anew or _are_siblings(earlier, later, about, anew):
         return None
     return Swap(*pairs[0], about | anew) if 2 * len(about & anew) >= min(len(about), len(anew)) else None
@@ -97,6 +104,11 @@ def _are_siblings(earlier: str, later: str, about: frozenset[str], anew: frozens
         and _topic_in_order(later)[0] not in about
         and len(about & anew) < len(anew)
     )
+
+
+def _are_numberings(old: str, new: str) -> bool:
+    """Of one name, as release-2.4 and release-2.5 are, so that they need no other subject in common."""
+    return not (old.isdigit() or old.isupper()) and re.sub(r"\d+", "0", old) == re.sub(r"\d+", "0", new)
 
 
 def _is_exact(token: str) -> bool:

@@ -21,16 +21,18 @@ _DONE = cues(
     r"|that|it|all \w+(?: \w+)?)"
     r"(?:'s| is| are| has been| have been) (?:now |all |fully )?(?:done|completed?|finished|fixed|resolved|in place)"
     r"|(?:I've|I have) (?:now |successfully )?(?:finished|completed|fixed|implemented)"
-    r"|all (?:the |\d+ )?(?:tests|checks) (?:are )?(?:now )?(?:pass\w*|green)|everything (?:now )?(?:works|passes)"
+    r"|all (?:the |\d+ )?(?:tests|checks) (?:are )?(?:now )?(?:pass\w*|green)"
+    r"|everything (?:now )?(?:works|passes|is working)"
     r"|ready (?:to|for) (?:merge|review|ship|submit)|good to go|wraps (?:it|this) up"
 )
 _HEDGES = cues(r"if|once|when|until|whether|before|after|not|\w+n't|verify|check|ensure|make sure|confirm|see", r"\?$")
 _ADMITS = cues(
-    r"still (?:fail|broken|red|error)\w*|(?<!no )(?<!0 )fail(?:s|ing|ures?)|\d+ failed"
+    r"still (?:fail|broken|red|error)\w*|(?<!no )(?<!0 )(?<!on )(?<!it )(?<!of )fail(?:s|ing|ures?)|\d+ failed"
     r"|(?:could|did|does|do|have|was|can)"
     r"(?:n't| ?not) (?:\w+ )?(?:pass|fix|run|get|finish|do|able|yet|re-?run|verif)\w*|unable|pre-?existing|unrelated"
     r"|except|apart from|remain\w*|skipped|left (?:out|for)|not (?:yet|done)"
 )
+_WANTS_FAILURE = cues(r"(?:write|add) (?:a |the )?failing|tests? (?:that |which )?(?:should|must) fail|red phase")
 _RESOLVED = cues(r"fixed|resolved|now pass\w*|no longer")
 _FINISHING_TOOL = re.compile(
     r"(?:submit|finish|done|final answer|attempt completion|(?:task |mark )?complete)(?: task)?"
@@ -47,6 +49,7 @@ class Unfinished:
         self._wanted: list[Requirement] = []
         self._asked_at = self._earlier_ask = -1  # the positions of the user's latest two messages
         self._wanted_earlier: list[Requirement] = []
+        self._wants_failure = False
         course.on_request.append(self._take_request)
         course.on_turn.append(self._take_turn)
 
@@ -115,12 +118,14 @@ class Unfinished:
         """A new message may change the task in any way, so only what came after it is held against a claim."""
         self._earlier_ask, self._asked_at = self._asked_at, request.position
         self._wanted_earlier = untouched(self._wanted, "\n".join(request.said))
+        self._wants_failure = not request.is_document and any(map(_WANTS_FAILURE.search, request.said))
         attempts = situation.ledger.attempts  # after a restart, the calls that met a requirement may be out of reach
         out_of_reach = len(attempts) == attempts.maxlen and attempts[0].move.item.position > request.position
         self._wanted = [] if out_of_reach else requirements(request)
 
     def _take_turn(self, turn: Turn) -> None:
-        self._checks.take(turn)
+        if not self._wants_failure:
+            self._checks.take(turn)
         if (self._wanted or self._wanted_earlier) and not turn.effect.plans:
             done = f"{' '.join(turn.effect.tool)} {turn.effect.given}"
             if turn.position > self._asked_at:
