@@ -1,5 +1,6 @@
 """A store, opened."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
@@ -19,8 +20,8 @@ from clew.window.policy import Policy, load_policy
 
 if TYPE_CHECKING:  # the library's code loads at first use, so that a program which only composes starts quickly
     from clew.answers.answer import Answer
-    from clew.curation.toolbox import Tools
     from clew.curation.tidying.report import Report as Tidying
+    from clew.curation.toolbox import Tools
     from clew.forgetting.report import Report as Forgetting
     from clew.library.entry import Entry
     from clew.library.operations import Batch, Result
@@ -202,6 +203,8 @@ class Memory:
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""
         self._shared.filler.stop()
+        if vectors and self._shared.search.has_runs():  # an import asks for words alone, and is not kept waiting
+            self._shared.coaching.experience.catch_up(math.inf)
         return complete(self._shared.search, vectors, progress or (lambda _: None))
 
     def close(self) -> None:

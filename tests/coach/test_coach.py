@@ -89,6 +89,8 @@ def test_check_warns_once_and_then_lets_the_agent_decide_until_the_cooldown_is_o
     assert run.check(chosen) is None
     run.compose(history + work(coach.COOLDOWN))
     assert run.check(chosen) == warning
+    run.compose(history + work(coach.COOLDOWN * 3 // 2))
+    assert run.check(chosen) is None
 
 
 def test_a_warning_given_as_the_result_is_no_evidence_and_its_call_counts_as_not_made(memory):

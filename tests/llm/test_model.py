@@ -173,6 +173,15 @@ def test_a_caller_s_own_model_serves_one_call_after_another_and_several_at_once(
     assert outcomes(store) == ["ok"] * 9
 
 
+def test_the_environment_sets_the_time_limit(store, monkeypatch):
+    monkeypatch.setenv("CLEW_LLM_SECONDS", "0.1")
+    over = threading.Event()
+    llm = load_llm(store, Scripted(lambda _: str(over.wait(PATIENCE))))
+    with pytest.raises(ModelUnavailable, match=r"did not finish in 0\.1 s"):
+        llm.complete("test", "", "Hello", str)
+    over.set()
+
+
 def test_the_deadline_holds_for_a_model_that_blocks(store):
     over = threading.Event()
     llm = load_llm(store, Scripted(lambda _: str(over.wait(PATIENCE))))

@@ -17,7 +17,7 @@ from clew.trace.step import Step
 from clew.trace.trace import now
 from clew.words import clip, squeeze
 
-COOLDOWN = 12  # steps, or about six actions, before the same thing is said again
+COOLDOWN = 12  # steps, or about six actions, before the same thing is said again; it doubles each time
 AT_ONCE = 2  # reminders with one request
 REMEMBERED = 200  # of a run's reminders, the latest, which a new one is compared with
 FOLLOWED = 8  # of a run's reminders, the latest, whose outcome is looked for
@@ -80,7 +80,9 @@ class Coach:
                 yield Sequel(reminder.ref, step.ref, _deed(step), now(), verdict or "")
 
     def _may_tell(self, situation: Situation, new: Reminder, same: list[Reminder]) -> bool:
-        if same and (len(situation.trace.order) - same[0].position < COOLDOWN or _is_in_view(situation, same[0])):
+        if same and len(situation.trace.order) - same[0].position < COOLDOWN * 2 ** (len(same) - 1):
+            return False
+        if any(_is_in_view(situation, old) for old in same):
             return False
         since = (datetime.now(UTC) - RETIREMENT).isoformat(timespec="seconds")
         return not is_retired(self._catalogue.verdicts(new.cue, since), new.subject)

@@ -12,7 +12,7 @@ from clew.llm.budget import Budget
 from clew.llm.calls import blank_calls
 from clew.llm.endpoint import Endpoint, missing_extra, parse_spec
 from clew.llm.job import Job, Route
-from clew.trace.settings import OFF
+from clew.trace.settings import OFF, amount
 from clew.trace.store import Store
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class Llm:
     def __init__(self, store: Store, target: "Endpoint | Model") -> None:
         self.name: str = target.name if isinstance(target, Endpoint) else target.model_name
         self._route = Route(self.name, target, store, Budget(store))
+        self._limit = amount("CLEW_LLM_SECONDS", None)  # the coach, which an agent waits for, keeps its own
 
     def complete(
         self,
@@ -58,7 +59,7 @@ class Llm:
         max_tokens: int = MAX_TOKENS,
     ) -> T:
         """One answer, as text or a dataclass. `check` refuses one with a ClewError, which the model is told of."""
-        return self._do(Job(purpose, instructions, prompt, output, check, seconds, max_tokens, TURNS))
+        return self._do(Job(purpose, instructions, prompt, output, check, self._limit or seconds, max_tokens, TURNS))
 
     def work(
         self,
@@ -78,6 +79,7 @@ class Llm:
 
         Raises ToolsUnsupported where the model takes none; `complete` may still serve.
         """
+        seconds = self._limit or seconds
         return self._do(Job(purpose, instructions, prompt, output, check, seconds, max_tokens, turns, tools, dispatch))
 
     def say(

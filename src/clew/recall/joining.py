@@ -59,8 +59,8 @@ def joined(found: Sequence[Found], steps: Sequence[Hit]) -> list[Hit]:
 def outdates(entry: Entry, text: str) -> bool:
     """Whether a text states a fact that the entry once held, and holds no longer."""
     said = [Fact(sentence) for sentence in sentences(text)] if entry.superseded else []
-    stale = [old for old in (Fact(item.text) for item in entry.superseded) if any(map(old.is_said_by, said))]
-    return any(not any(old.is_said_by(Fact(now)) for now in sentences(entry.text)) for old in stale)
+    stale = [old for old in (Fact(item.text) for item in entry.superseded) if any(map(old.is_extended_by, said))]
+    return any(not any(old.is_extended_by(Fact(now)) for now in sentences(entry.text)) for old in stale)
 
 
 def _is_within(entry: Entry, within: Filter) -> bool:

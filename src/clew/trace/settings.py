@@ -49,12 +49,12 @@ def read_settings(path: Path) -> Settings:
             raise ClewError(f"{path}: {name} may name a model or a folder; give an address or code in ${variable}")
         settings = msgspec.structs.replace(settings, **{name: os.environ.get(variable) or getattr(settings, name)})
     # Nor may it spend the money of whoever clones it: it can lower the cap, and only the environment can raise it.
-    tokens = _amount("CLEW_LLM_TOKENS_A_DAY", min(settings.llm_tokens_a_day, DEFAULT_TOKENS_A_DAY))
-    dollars = _amount("CLEW_LLM_DOLLARS_A_DAY", settings.llm_dollars_a_day)
+    tokens = amount("CLEW_LLM_TOKENS_A_DAY", min(settings.llm_tokens_a_day, DEFAULT_TOKENS_A_DAY))
+    dollars = amount("CLEW_LLM_DOLLARS_A_DAY", settings.llm_dollars_a_day)
     return msgspec.structs.replace(settings, llm_tokens_a_day=int(tokens), llm_dollars_a_day=dollars)
 
 
-def _amount(variable: str, otherwise: Default) -> float | Default:
+def amount(variable: str, otherwise: Default) -> float | Default:
     if not (text := os.environ.get(variable, "").strip()):
         return otherwise
     with suppress(ValueError):

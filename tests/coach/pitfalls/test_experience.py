@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from clew import Memory
 from clew.coach.pitfalls.experience import FILE, Experience
-from clew.coach.pitfalls.shell import commands
+from clew.coach.shell import commands
 from clew.trace.store import find_store
 from clew.trace.traces import Traces
 

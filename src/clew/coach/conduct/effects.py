@@ -3,8 +3,9 @@
 import posixpath
 import re
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
-from clew.coach.conduct.shell import Command, read_script
+from clew.coach.shell import Command, commands
 from clew.trace.step import Call
 
 ARGUMENT_READ = 12_000  # characters of one argument; more is the body of a file
@@ -19,6 +20,7 @@ _EDITS = {"edit", "editor", "patch", "replace", "insert", "append"}
 _SEARCHES = {"grep", "glob", "search", "rg", "ag", "ack", "egrep", "find", "fd", "lsof"}
 _LOOKS = _SEARCHES | {"read", "view", "get", "list", "show", "cat", "head", "tail", "ls", "nl", "wc", "diff", "echo"}
 _LOOKS |= {"printf", "sed", "awk", "which", "pwd", "sort", "tree", "stat", "less", "log", "status", "blame", "man"}
+_LEADS_IN = {"do", "then", "else", "if", "while", "until", "!", "{", "xargs"}  # the program comes after these
 _PLANS = {"todo", "todos", "plan", "think", "question"}
 _PATCHED = re.compile(r"^(?:\*\*\* (Update|Add|Delete) File: |\+\+\+ b/)(\S+)", re.MULTILINE)
 _OPENED = re.compile(r"""\bopen\(["']([^"'\n]{1,200})["'], ?["'][wa]|Path\(["']([^"'\n]{1,200})["']\)\.write_""")
@@ -93,17 +95,18 @@ def _read_patch(effect: Effect, patch: str) -> None:
 
 
 def _read_shell(effect: Effect, script: str) -> None:
-    commands, effect.added = read_script(script)
-    folder = ""
-    for command in commands:
-        program = command.words[0].rpartition("/")[2]
+    every, folder = commands(script), ""
+    effect.added = "\n".join(command.body.strip("\n") for command in every if command.body)
+    for command in every:
+        program, *words = list(dropwhile(_LEADS_IN.__contains__, [command.program, *command.words])) or ["echo"]
+        program = program.rpartition("/")[2]
         if program == "cd":
-            folder = command.words[-1]
+            folder = words[-1] if words else ""
             continue
-        verb, *rest = command.words[1:] if program == "git" and command.words[1:] else (program, *command.words[1:])
+        verb, *rest = words if program == "git" and words else (program, *words)
         effect.searches |= verb in _SEARCHES or (program == "git" and verb in _LOOKS)
         if _read_files(effect, command, verb, rest, folder) or verb not in _LOOKS:
-            effect.commands.append([program, *command.words[1:]])
+            effect.commands.append([program, *words])
             if program == "git":
                 _read_branch(effect, verb, rest)
         if verb in ("patch", "apply", "apply_patch"):
@@ -126,7 +129,8 @@ def _read_branch(effect: Effect, verb: str, rest: list[str]) -> None:
 def _read_files(effect: Effect, command: Command, verb: str, rest: list[str], folder: str) -> bool:
     """Note the files that one command changes, and say whether there are any."""
     operands = [word for word in rest if word and not word.startswith("-")]
-    edits, writes, removes = list(command.appends), list(command.overwrites), []
+    sent = [path for path in command.writes if not path.startswith("/dev/")]
+    edits, writes, removes = (sent, [], []) if command.appends else ([], sent, [])
     if verb in ("sed", "perl") and any(word.startswith(("-i", "-pi", "--in-place")) for word in rest):
         edits += [word for word in operands[1:] if " " not in word and not _SUBSTITUTION.fullmatch(word)]
         if operands and (swap := _SUBSTITUTION.fullmatch(operands[0])):

@@ -57,8 +57,9 @@ class Upkeep:
             return self._waiting.popleft() if self._waiting else None
 
     def _keep(self, trace: Trace, moment: Moment) -> None:
-        if trace.deleted:  # the moment may hold what has been forgotten since
-            return
+        with trace.reading():
+            if trace.deleted:  # the moment may hold what has been forgotten since
+                return
         calls, outcome = self._consultant.consult(moment, "bank")
         with trace.writing():
             if not (lost := trace.deleted):

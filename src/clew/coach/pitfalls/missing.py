@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from clew.coach.pitfalls.course import Outcome, remember
 from clew.coach.pitfalls.shapes import FILE_TOOLS, READERS, Shape, is_path
-from clew.coach.pitfalls.shell import Command
 from clew.coach.pitfalls.slips import Slip, mentions
+from clew.coach.shell import Command
 
 FILES_KEPT = 200
 _PATTERN_FIRST = {"grep", "rg", "sed"}

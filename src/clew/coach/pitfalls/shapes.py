@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from clew.coach.pitfalls.shell import SCRIPT_READ, WORDS_READ, Command, commands, expects_failure
+from clew.coach.shell import SCRIPT_READ, WORDS_READ, Command, commands, expects_failure
 from clew.ledger.actions import Action, read_arguments
 from clew.ledger.attempts import Move
 from clew.trace.history import digest

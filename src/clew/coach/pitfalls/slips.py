@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from clew.coach.pitfalls import shapes
 from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape, is_path, short_words
-from clew.coach.pitfalls.shell import Command
+from clew.coach.shell import Command
 from clew.ledger.attempts import Attempt
 from clew.ledger.results import ENDS_READ, hang_notice, is_exception, opens_with_error, output_lines
 from clew.ledger.voices import evidence

@@ -28,6 +28,7 @@ class Command(NamedTuple):
     writes: tuple[str, ...] = ()  # where its output is sent
     body: str = ""  # of its here-document
     then: str = ""  # the operator after it
+    appends: bool = False  # to what it writes
 
     @property
     def text(self) -> str:
@@ -46,19 +47,20 @@ def expects_failure(script: list[Command]) -> bool:
 def _commands(script: str) -> Iterator[Command]:
     words: list[str] = []
     writes: list[str] = []
-    body, redirect, at = "", "", 0
+    body, redirect, at, appends = "", "", 0, False
     while token := _TOKEN.search(script, at):
         at = token.end()
         if token["heredoc"]:
             script, body = _without_body(script, at, token["heredoc"])
         elif token["word"] and redirect:
             writes += [_unquoted(token["word"])] if redirect.endswith(">") else []
+            appends = appends or redirect.endswith(">>")
         elif token["word"]:
             words.append(_unquoted(token["word"]))
         elif token["end"]:
             if words := list(dropwhile(_PRELUDE.fullmatch, words)):
-                yield Command(words[0], tuple(words[1:WORDS_READ]), tuple(writes), body, token["end"])
-            words, writes, body = [], [], ""
+                yield Command(words[0], tuple(words[1:WORDS_READ]), tuple(writes), body, token["end"], appends)
+            words, writes, body, appends = [], [], "", False
         redirect = token["redirect"]
 
 
