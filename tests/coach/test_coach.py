@@ -87,6 +87,7 @@ def test_check_warns_once_and_then_lets_the_agent_decide_until_the_cooldown_is_o
     assert run.check(chosen) == run.check({"role": "assistant", "tool_calls": [chosen]}) == warning
     run.compose(history + work(1))
     assert run.check(chosen) is None
+    assert run.check(call("c", command="kick oven")) == warning
     run.compose(history + work(coach.COOLDOWN))
     assert run.check(chosen) == warning
     run.compose(history + work(coach.COOLDOWN * 3 // 2))
@@ -115,8 +116,8 @@ def test_the_trace_has_each_decision_and_what_the_agent_did_next(memory, clew, n
     assert clew("show", "r:reminder1")[1] == f"{SAID}\n"
 
 
-def speaks(memory, number):
-    return SAID in text(views(memory.run(id=f"r{number}", archive=False), TASK + hot(number) + work(1))[-1])
+def speaks(memory, number, archive=True):
+    return SAID in text(views(memory.run(id=f"r{number}", archive=archive), TASK + hot(number) + work(1))[-1])
 
 
 def test_a_subject_that_keeps_misfiring_is_retired_also_once_the_cache_is_deleted(memory, home, nag):
@@ -125,6 +126,7 @@ def test_a_subject_that_keeps_misfiring_is_retired_also_once_the_cache_is_delete
     memory.close()
     shutil.rmtree(home / "cache")
     assert not speaks(memory, 3)
+    assert speaks(memory, 9, archive=False)
     nag.advice = nag.advice._replace(subject="another oven")
     assert speaks(memory, 4)
 

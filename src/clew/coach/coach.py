@@ -45,9 +45,14 @@ class Coach:
         for cue in self._cues.values():
             if advice := _safely(cue, cue.before, situation, intent):
                 new = _reminder(situation, cue.name, advice, about=about)
-                same = [old for old in _earlier(situation, new) if old.about]
-                if same and same[0].step == new.step:
-                    return same[0] if same[0].about == about else new
+                # Another action is another warning, unless a note has said it in these very words.
+                same = [
+                    old
+                    for old in _earlier(situation, new)
+                    if old.about == about or (not old.about and old.text == new.text)
+                ]
+                if same and same[0].about and same[0].step == new.step:
+                    return same[0]
                 if advice.forced or self._may_tell(situation, new, same):
                     return new
         return None
@@ -84,8 +89,16 @@ class Coach:
             return False
         if any(_is_in_view(situation, old) for old in same):
             return False
-        since = (datetime.now(UTC) - RETIREMENT).isoformat(timespec="seconds")
-        return not is_retired(self._catalogue.verdicts(new.cue, since), new.subject)
+        return not is_retired(self._verdicts(situation, new.cue), new.subject)
+
+    def _verdicts(self, situation: Situation, cue: str) -> list[tuple[str, str]]:
+        if situation.archive:
+            return self._catalogue.verdicts(cue, (datetime.now(UTC) - RETIREMENT).isoformat(timespec="seconds"))
+        trace = situation.trace
+        own = (
+            (one, trace.sequels.get(one.ref)) for one in islice(reversed(trace.reminders), REMEMBERED) if one.cue == cue
+        )
+        return [(one.subject, sequel.verdict) for one, sequel in own if sequel and sequel.verdict]
 
 
 def is_retired(verdicts: Sequence[tuple[str, str]], subject: str) -> bool:

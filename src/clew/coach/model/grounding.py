@@ -7,7 +7,7 @@ from clew.coach.model.replies import Call
 from clew.ledger.cues import NEGATES, cues
 from clew.ledger.results import ALARM, ENDS_READ
 from clew.ledger.voices import readable
-from clew.words import names, terms
+from clew.words import names, sentences, terms
 
 FROM_STEPS = 0.7  # of a call's terms; the rest may be its own wording
 _OWN_WORDING = frozenset(
@@ -32,9 +32,23 @@ def is_borne_out(call: Call, moment: Moment) -> bool:
     lines, text = [moment.citable[number] for number in call.numbers], _STEP_NUMBER.sub("", call.text)
     if call.tool == "status":  # the coach's own reckoning, which nobody else reads
         return True
-    if _IN_THE_USERS_NAME.search(text) and not any(line.kind == "user" for line in lines):
+    if _IN_THE_USERS_NAME.search(text) and not _is_the_users(text, [line for line in lines if line.kind == "user"]):
         return False
     return _has_its_words(text, "\n".join(map(_source, lines))) and _has_its_outcome(text, lines)
+
+
+def _is_the_users(text: str, lines: list[Line]) -> bool:
+    """What is put in the user's mouth is much like one of their own sentences, and denies if that does."""
+    claim = next(filter(_IN_THE_USERS_NAME.search, sentences(text)), text)
+    said = set(terms(claim)) - _OWN_WORDING - set(terms("want require request told"))
+    own = [sentence for line in lines for sentence in sentences(_source(line))]
+    nearest = max(own, key=lambda sentence: len(said.intersection(terms(sentence))), default="")
+    held = said.intersection(terms(" ".join(own)))
+    return (
+        bool(own)
+        and len(held) >= FROM_STEPS * len(said)
+        and bool(NEGATES.search(claim)) == bool(NEGATES.search(nearest))
+    )
 
 
 def _has_its_words(text: str, source: str) -> bool:
