@@ -1,12 +1,11 @@
 """What memory holds on a question: entries, and the steps that plainly speak to it."""
 
 import re
-from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from clew.answers.answer import DIRECT, NOT_IN_MEMORY, Answer
 from clew.library.entry import Entry
-from clew.recall.entries.question import listed
+from clew.recall.entries.siblings import names_a_sibling
 from clew.recall.hits import ENTRY, Hit, as_hits
 from clew.recall.joining import joined
 from clew.recall.passages import Passage
@@ -98,18 +97,7 @@ def _states(passage: Passage, asked: str, query: Query, question: str) -> bool:
     text = " ".join([asked if passage.kind == "agent" else "", *stated])
     held, share = set(terms(text)), query.coverage(text, strict=True)
     enough = share >= (STATED if len(query.weights.keys() & held) > 1 else 1)
-    return bool(stated) and enough and not _is_about_a_sibling(set(terms(question)), held)
-
-
-def _is_about_a_sibling(asked: set[str], held: set[str]) -> bool:
-    """Of production, say, and not of staging."""
-    named = (({one for one in group if one & asked}, {one for one in group if one & held}) for group in _siblings())
-    return any(wanted and told and not wanted & told for wanted, told in named)
-
-
-@cache
-def _siblings() -> list[list[frozenset[str]]]:
-    return [[frozenset(terms(thing)) for thing in line.split()] for line in listed("siblings.txt")]
+    return bool(stated) and enough and not names_a_sibling(set(terms(question)), held)
 
 
 def _is_light(word: str) -> bool:

@@ -26,6 +26,12 @@ def is_sibling(question: Question, candidate: Candidate) -> bool:
     return len(own) <= TERSE or _is_replaced(missing, question.order, best.order)
 
 
+def names_a_sibling(asked: set[str], held: set[str]) -> bool:
+    """By the listed things alone: whether a text's terms tell of production, say, and not of staging."""
+    named = (({one for one in group if one & asked}, {one for one in group if one & held}) for group in _groups())
+    return any(wanted and told and not wanted & told for wanted, told in named)
+
+
 def _is_replaced(missing: set[str], asked: tuple[str, ...], stated: list[str]) -> bool:
     """Whether the passage has another word in a missing one's place, beside the same neighbour."""
     for step in (1, -1):
@@ -46,5 +52,10 @@ def _rivals(term: str) -> set[str]:
 
 @cache
 def _listed() -> dict[str, tuple[set[str], set[str]]]:
-    things = ((set(terms(thing)), set(terms(line))) for line in listed("siblings.txt") for thing in line.split())
+    things = ((set(own), set[str]().union(*group)) for group in _groups() for own in group)
     return {term: (own, group - own) for own, group in things for term in own}
+
+
+@cache
+def _groups() -> list[list[frozenset[str]]]:
+    return [[frozenset(terms(thing)) for thing in line.split()] for line in listed("siblings.txt")]
