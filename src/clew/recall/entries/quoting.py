@@ -7,8 +7,8 @@ from clew.recall.entries.question import Question
 from clew.recall.entries.ranking import Candidate
 from clew.recall.entries.siblings import is_sibling
 
-LENGTH = 500  # characters
-BEHIND = 4.0  # log odds under the best, beyond which a passage adds only noise
+LENGTH = 900  # characters; at 500, one answer in fifteen more was just outside the quotation
+BEHIND = 6.0  # log odds under the best, beyond which a passage adds only noise
 
 
 def quoted(question: Question, ranked: list[Candidate]) -> list[Candidate]:

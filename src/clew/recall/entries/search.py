@@ -105,7 +105,9 @@ class EntrySearch:
                 signals |= self._models.reranker.use(partial(relevance, asked, chosen), quietly=True) or {}
         current = (one for one in ordered if one is best or not one.superseded_by)
         judgement = judge(asked, [candidate for one in current for candidate in one.ranked], chosen, signals)
-        if judgement.verdict == "sure" and (best.superseded_by or best.disputed):
+        if judgement.verdict == "sure" and (
+            best.superseded_by or best.disputed or "\n<<<<<<< " in f"\n{best.entry.text}"
+        ):
             return judgement._replace(verdict="unsure", chance=DOUBTED)
         return judgement
 

@@ -8,6 +8,7 @@ from clew.recall.entries.ranking import Candidate, statement
 from clew.words import terms
 
 TERSE = 12  # terms; a passage this short states one thing, so it has no room for a second subject
+SHORT_QUESTION = 4  # terms; a longer one nearly always has some that its answer lacks
 MOST_MISSING = 2  # terms in which a question may name another thing
 
 
@@ -23,7 +24,10 @@ def is_sibling(question: Question, candidate: Candidate) -> bool:
     missing -= question.kind
     if not missing or len(missing) > min(len(best.held | question.kind), MOST_MISSING):
         return False  # the question is in other words altogether, and no one of them stands out
-    return len(own) <= TERSE or _is_replaced(missing, question.order, best.order)
+    replaced = _is_replaced(missing, question.order, best.order)
+    if len(question.firm) > SHORT_QUESTION:
+        return replaced and len(missing) == 1
+    return replaced or len(own) <= TERSE
 
 
 def names_a_sibling(asked: set[str], held: set[str]) -> bool:

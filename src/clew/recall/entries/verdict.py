@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from clew.recall.entries.question import Question
-from clew.recall.entries.ranking import Candidate, Features, fitted, restated, weigh
+from clew.recall.entries.ranking import Candidate, Features, fitted, restated, statement, weigh
 from clew.recall.entries.siblings import TERSE, is_sibling
+from clew.recall.entries.slants import is_slanted
 
 if TYPE_CHECKING:
     from clew.models.encoders import Reranker
@@ -61,6 +62,8 @@ def is_doubted(question: Question, ranked: list[Candidate], chosen: list[Candida
     best = chosen[0]
     wrong_form = all(candidate.features["wrong_form"] for candidate in chosen)
     if best.passage.former != question.asks_past or wrong_form or is_sibling(question, best):
+        return True
+    if is_slanted(question, statement(question, best).passage.text):
         return True
     answer = restated(question, best)
     for rival in ranked[:RIVALS] if answer else ():
