@@ -9,19 +9,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import CompiledTokenizer, Tokenizer, Truncation
 
 from clew.models.cache import CARD, CONVERSION, GRAPH, converted
 from clew.models.card import TOKENIZER, Card
 from clew.models.texts import fit_for_a_model
+from clew.models.tokenizing import open_tokenizer
 from clew.models.unavailable import ModelUnavailable, or_unavailable
 from clew.models.vectors import unit_rows
-
-
-def open_tokenizer(path: Path, tokens: int) -> CompiledTokenizer:
-    tokenizer = Tokenizer.from_file(path)
-    tokenizer.padding, tokenizer.truncation = None, Truncation(tokens)
-    return tokenizer.compile()
 
 
 def open_graph(path: Path) -> Any:
@@ -46,13 +40,13 @@ class Bert:
             self.card = Card(**json.loads((folder / CARD).read_bytes()))
             tokenizer = aside.submit(open_tokenizer, folder / TOKENIZER, self.card.tokens)  # half of a cold start
             self._graph = open_graph(folder / GRAPH)
-            self._tokenizer = tokenizer.result()
+            self._encode = tokenizer.result()
 
     def run(self, *segments: str) -> NDArray[np.float32]:
         """One text or one pair. Activations are quantised over all of an input, so batching would change results."""
         with or_unavailable(*self._trouble):
             texts = [fit_for_a_model(segment) for segment in segments]
-            tokens = self._tokenizer.encode(texts if texts[1:] else texts[0])
+            tokens = self._encode(*texts)
             inputs = {"ids": np.array([tokens.ids], np.int64), "types": np.array([tokens.type_ids], np.int64)}
             output: NDArray[np.float32] = self._graph.run(None, inputs)[0][0]
             if not np.isfinite(output).all():

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 from clew.models.cache import CARD, GRAPH
 from clew.models.card import CONFIG, TOKENIZER, WEIGHTS, check_files, or_unsupported, read_card, settings
 from clew.models.graph import graph_of, save_graph
+from clew.models.tokenizing import open_tokenizer
 
 
 def convert_once(source: Path | str, target: Path) -> None:
@@ -40,8 +41,8 @@ def convert(checkpoint: Path, name: str, target: Path) -> None:
     with or_unsupported(name):
         card = read_card(checkpoint, name)
         graph = graph_of(checkpoint / WEIGHTS, settings(checkpoint, CONFIG), card.head)
-        tokenizer = Tokenizer.from_file(checkpoint / TOKENIZER)
-        tokenizer.compile()  # only this finds a component that it does not know
+        tokenizer = Tokenizer.from_file(str(checkpoint / TOKENIZER))
+        open_tokenizer(checkpoint / TOKENIZER, card.tokens)  # only this finds a component that it does not know
     save_graph(graph, target / GRAPH)
-    tokenizer.save(target / TOKENIZER, pretty=False)
+    tokenizer.save(str(target / TOKENIZER), pretty=False)
     (target / CARD).write_text(json.dumps(card._asdict()))

@@ -65,17 +65,18 @@ class Log:
 
     def _opened(self) -> BinaryIO | None:
         """The file, if it may have more to read and is still the one that was read so far."""
+        offset = self.offset  # before the size, as another thread may append between the two
         try:
             status = self.path.stat()
-            if self._lost or (status.st_size == self.offset and status.st_ino == self._inode):
+            if self._lost or (status.st_size == offset and status.st_ino == self._inode):
                 return None
             file = self.path.open("rb")
         except FileNotFoundError:
-            self._lost = self.offset > 0
+            self._lost = offset > 0
             return None
         # The inode alone would not tell: a file that is replaced twice often gets its first one back.
         edition = _edition(file.readline())
-        if self.offset and (status.st_size < self.offset or self.edition not in (None, edition)):
+        if offset and (status.st_size < offset or self.edition not in (None, edition)):
             self._lost = True
             file.close()
             return None
