@@ -30,6 +30,11 @@ class Agent:
         self.view = self.run.compose(self.history)
         return self
 
+    def hear(self, words):
+        self.history += [{"role": "assistant", "content": "That failed."}, user(words)]
+        self.view = self.run.compose(self.history)
+        return self
+
     def _call(self, command, tool, arguments):
         return call(f"call_{len(self.history)}", tool, **({"command": command} if command else {}), **arguments)
 

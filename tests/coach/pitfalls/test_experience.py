@@ -72,3 +72,11 @@ def test_a_script_is_split_around_quotes_and_here_documents():
 @given(st.lists(st.sampled_from([*"'\"\\;|&<>()#\n ", "<<E", "E", "rm", "a=b", "é"])).map("".join))
 def test_any_script_can_be_split(script):
     assert all(one.then for one in commands(script))
+
+
+def test_forgetting_removes_the_cache_of_an_older_version(stumble, memory, home):
+    stumble()
+    old = home / "cache" / "experience-1.sqlite"
+    old.write_text("bin/check")
+    memory.forget("r1")
+    assert not old.exists()

@@ -126,3 +126,37 @@ def test_each_warning_is_judged_by_what_came_next(start, stumble, home):
         warning = next(one["ref"] for one in records if one["type"] == "reminder" and one.get("about"))
         verdicts += [one["verdict"] for one in records if one.get("reminder") == warning and one.get("verdict")]
     assert verdicts == ["borne out", "heeded", "misfired"]
+
+
+@pytest.mark.parametrize(
+    ("command", "error", "change"),
+    [
+        ("git push", "error: failed to push some refs to 'origin'", "git pull --rebase"),
+        ("git checkout feat-x", "error: pathspec 'feat-x' did not match any file(s) known to git", "git fetch"),
+        ("./run.sh", "bash: ./run.sh: Permission denied", "chmod +x *.sh"),
+    ],
+)
+def test_a_refusal_stands_through_a_look_but_not_through_a_change(start, command, error, change):
+    assert start(archive=False).do(command, error, 1).do("git status").check(command)
+    for _ in range(3):
+        agent = start().do(command, error, 1).do(change)
+        assert not agent.check(command)
+        agent.do(command, "ok")
+    assert not start().do(change).check(command)
+
+
+def test_a_rejection_stands_through_a_lookup_but_not_through_a_login(start):
+    agent = start().do(tool="list_orders", page="1", output="Error: not authenticated")
+    assert agent.do(tool="get_time", output="noon").check(tool="list_orders", page="1")
+    assert not agent.do(tool="login", user="ann", output="ok").check(tool="list_orders", page="1")
+
+
+@pytest.mark.parametrize(
+    ("command", "error"),
+    [("jq . a.json", "bash: jq: command not found"), ("cat app.yml", "cat: app.yml: No such file or directory")],
+)
+def test_the_user_may_have_put_a_slip_right(start, command, error):
+    for _ in range(3):
+        agent = start().do(command, error, 1).hear("It is there now.")
+        assert not agent.check(command)
+    assert agent.do(command, error, 1).check(command)

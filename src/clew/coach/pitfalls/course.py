@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.coach.pitfalls.fixes import PATIENCE, Open, change_in, fix_in, opened
-from clew.coach.pitfalls.shapes import Shape, folder_of, program_key, read_shape
+from clew.coach.pitfalls.fixes import PATIENCE, Open, change_in, fix_in, has_worked, opened
+from clew.coach.pitfalls.shapes import Shape, code_lines, folder_of, line_key, program_key, read_shape
 from clew.coach.pitfalls.slips import Slip, read_slip
 from clew.ledger.attempts import Attempt
 from clew.ledger.results import ALARM
@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     attempt: Attempt
     shape: Shape
     slip: Slip | None
-    fixed: list[Slip]  # earlier ones, now with their fixes
+    fixed: list[Slip]  # earlier ones, now with their fixes, or known to have passed
 
     @property
     def sound_keys(self) -> list[str]:
@@ -40,6 +40,7 @@ class Course(Struct):
     folders: dict[str, int] = {}  # how often each was worked in
     made: dict[str, None] = {}  # folders of the run's own, which say nothing of its project
     scripts: dict[str, str] = {}
+    written_at: dict[str, str] = {}  # the ref of the step that wrote each
     waiting: list[Open] = []
     tools: dict[str, None] = {}  # the latest that were used, other than a shell
 
@@ -52,7 +53,8 @@ class Course(Struct):
         slip = read_slip(attempt, shape)
         if slip:
             leads = [tool for tool in self.tools if tool != slip.program and not shape.shell and not shape.paths]
-            slip = replace(slip, task=self.task, signs=slip.signs or tuple(map(program_key, leads)))
+            signs = slip.signs or tuple(map(program_key, leads))
+            slip = replace(slip, task=self.task, signs=signs, sources=(attempt.move.item.ref, *self._writers(slip)))
         fixed = self._settle(attempt, shape, slip)
         if slip:
             self.waiting.append(opened(slip, shape))
@@ -60,18 +62,27 @@ class Course(Struct):
             self._count_folders(shape)
         for file, text in shape.writes.items():
             remember(self.scripts, file, text, SCRIPTS_KEPT)
+            remember(self.written_at, file, attempt.move.item.ref, SCRIPTS_KEPT)
         if not shape.shell:
             remember(self.tools, shape.main.program, None, TOOLS_KEPT)
         return Outcome(attempt, shape, slip, fixed)
 
+    def _writers(self, slip: Slip) -> list[str]:
+        scripts = self.scripts.items() if slip.kind == "crashed" else ()
+        return [self.written_at[file] for file, text in scripts if slip.keys[0] in map(line_key, code_lines(text))]
+
     def _settle(self, attempt: Attempt, shape: Shape, slip: Slip | None) -> list[Slip]:
-        ref, worked, fixed = attempt.move.item.ref, attempt.reason is None, []
+        ref, worked, fixed = attempt.move.item.ref, has_worked(attempt), []
+        sound = Outcome(attempt, shape, slip, []).sound_keys if self.waiting else []
         for one in self.waiting:
-            one.age += 1
+            one.age, one.next_ref = one.age + 1, one.next_ref or ref
             if not slip and (worked or shape.shell):
                 one.change = change_in(shape, ref, one.slip) or one.change
             if not slip and (fix := fix_in(shape, ref, worked, one)):
-                fixed.append(replace(one.slip, fix=fix))
+                fixed.append(replace(one.slip, fix=fix, plain=fix.ref == one.next_ref))
+                one.age = PATIENCE
+            elif worked and one.slip.kind == "refused" and one.slip.keys[0] in sound:
+                fixed.append(replace(one.slip, passed=True))
                 one.age = PATIENCE
         self.waiting = [one for one in self.waiting if one.age < PATIENCE]
         return fixed

@@ -5,13 +5,13 @@ from typing import Protocol, TypeVar
 
 from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict
 from clew.coach.pitfalls import wording
-from clew.coach.pitfalls.course import Outcome
 from clew.coach.pitfalls.fixes import bears_on
 from clew.coach.pitfalls.foresight import Prospect, foreseen, project_named, prospects
 from clew.coach.pitfalls.pitfall import Pitfall
 from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape
 from clew.coach.pitfalls.slips import Slip, signs_in
 from clew.coach.pitfalls.table import Table
+from clew.coach.pitfalls.verdicts import verdict_on_note, verdict_on_warning
 from clew.coach.pitfalls.watch import Watch
 from clew.ledger.voices import voice
 from clew.trace.history import digest
@@ -58,7 +58,7 @@ class MissingFile:
         if not (later := self._watch.since(reminder.position - bool(reminder.about))):
             return None
         if reminder.about:
-            return _verdict_on_warning(reminder, later)
+            return verdict_on_warning(reminder, later)
         return "borne out" if later[0].slip and later[0].slip.program == "rm" else "heeded"
 
 
@@ -94,8 +94,7 @@ class KnownSlip:
             self._current = self._past.catch_up(but_runs=situation.trace.lineage[:1])
         if (slip := _fresh_slip(self._watch, situation)) and slip.program not in FILE_TOOLS:
             known = self._known(situation, slip)
-            if known.fix and (slip.kind != "crashed" or known.support > 1):
-                earlier = next(one for one in known.slips if one.fix == known.fix)
+            if not _was_warned(situation, self._watch) and (earlier := _worth_recalling(slip, known)):
                 yield self._advice(situation, known, wording.met_before(slip, earlier, known.fix))
         if situation.archive:
             yield from self._early(situation)
@@ -104,9 +103,9 @@ class KnownSlip:
         self._watch.catch_up(situation)
         later = self._watch.since(reminder.position - bool(reminder.about))
         if reminder.about:
-            return _verdict_on_warning(reminder, later) if later else None
+            return verdict_on_warning(reminder, later) if later else None
         pitfall = self._told.get(reminder.subject)
-        verdicts = (_verdict_on_note(pitfall, one) for one in later[-JUDGED:] if pitfall)
+        verdicts = (verdict_on_note(pitfall, one) for one in later[-JUDGED:] if pitfall)
         return next(filter(None, verdicts), None)
 
     def _early(self, situation: Situation) -> Iterator[Advice]:
@@ -128,7 +127,8 @@ class KnownSlip:
 
     def _foreseen(self, situation: Situation, shape: Shape) -> Pitfall | None:
         watch, project = self._watch, self._project(situation)
-        keys = [key for key in shape.keys if key not in watch.sound]
+        met = {key for slip in watch.slips.values() if slip.kind != "crashed" for key in slip.keys}
+        keys = [key for key in shape.keys if key not in watch.sound and key not in met]
         pitfall = self._past.use(lambda table: foreseen(table, keys, project, situation.trace.lineage))
         return None if not pitfall or self._is_cleared(pitfall) or _prepares(shape, pitfall.slips[0]) else pitfall
 
@@ -179,20 +179,19 @@ def _fresh_slip(watch: Watch, situation: Situation) -> Slip | None:
     return None
 
 
-def _verdict_on_warning(reminder: Reminder, later: list[Outcome]) -> Verdict:
-    first = later[0].attempt.move.item.ref
-    for attempt, _, slip, _ in (one for one in later if one.attempt.move.item.ref == first):
-        if attempt.move.action.description[: len(reminder.about) - 1] in reminder.about:
-            return "borne out" if slip else "misfired"
-    return "heeded"
+def _was_warned(situation: Situation, watch: Watch) -> bool:
+    """Whether the agent made its latest call against a warning, so that a note would only repeat that."""
+    made = watch.outcomes[-1].attempt.move.item.position
+    return any(one.about and one.position >= made for one in situation.trace.reminders[-1:])
 
 
-def _verdict_on_note(pitfall: Pitfall, outcome: Outcome) -> Verdict | None:
-    latest, fix = pitfall.slips[0], pitfall.fix
-    if outcome.slip:
-        return "borne out" if outcome.slip.subject == pitfall.subject else None
-    if bears_on(outcome.shape, latest) and latest.culprit:
-        return "heeded"
-    if latest.keys and latest.keys[0] in outcome.shape.keys:
-        return "misfired"
-    return "heeded" if fix and any(one.program == fix.program for one in outcome.shape.commands) else None
+def _worth_recalling(slip: Slip, known: Pitfall) -> Slip | None:
+    """An earlier slip like this one: in this run, or in others if they did not see its fix at once."""
+    others = [one for one in known.slips if one.ref != slip.ref]
+    same = [one for one in others if one.run == slip.run and one.keys[:1] == slip.keys[:1]]
+    if len(same) == 1 and slip.keys and slip.kind != "crashed":
+        return same[0]
+    is_plain = slip.kind == "hung" or 2 * sum(one.plain for one in others) >= len(others)
+    if not known.fix or is_plain or (slip.kind == "crashed" and known.support == 1):
+        return None
+    return next(one for one in others if one.fix == known.fix)

@@ -18,7 +18,7 @@ from clew.coach.pitfalls.table import Table
 from clew.errors import ClewError
 from clew.trace.traces import Traces
 
-FILE = "experience-1.sqlite"  # raise the number when what is learnt changes, and every store learns again
+FILE = "experience-2.sqlite"  # raise the number when what is learnt changes, and every store learns again
 QUICK_BYTES = 200_000  # of traces, read at a go when a request may be waiting: two or three runs
 T = TypeVar("T")
 logger = logging.getLogger("clew")
@@ -50,6 +50,9 @@ class Experience:
 
     def purge(self) -> None:
         """Forget everything. What the traces still hold is learnt again."""
+        for file in self._path.parent.glob("experience-*.sqlite*"):
+            if not file.name.startswith(FILE):  # another version's
+                file.unlink(missing_ok=True)
         if self._path.exists():
             with self._lock, self._traces.store.lock("experience:write", math.inf):
                 self._unread = []

@@ -1,14 +1,20 @@
 """Finding what put a slip right among the actions after it."""
 
 import re
+from fnmatch import fnmatch
 
 from msgspec import Struct
 
 from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape, short_words, what_runs
 from clew.coach.pitfalls.slips import Fix, Slip
+from clew.ledger.attempts import Attempt
+from clew.ledger.results import ENDS_READ
 from clew.words import LINE_LIMIT, clip, squeeze
 
 PATIENCE = 6  # actions after a slip; what works later than that is other work
+_NONE_RAN = re.compile(r"\b(?:0 (?:passed|passing|tests|examples)|no tests? (?:ran|found|files|to run))\b", re.I)
+_SOME_RAN = re.compile(r"\b[1-9]\d* (?:passed|passing)\b")
+_SUFFIX = re.compile(r"\.[a-z]{1,4}$")  # `a.py` is not another try at `a.json`
 _STEM = re.compile(r"([\w-]+)(?:\.\w{1,4})?/?$")
 
 
@@ -20,6 +26,7 @@ class Open(Struct):
     arguments: list[tuple[str, str]]
     change: Fix | None = None  # the latest since that bears on it
     age: int = 0
+    next_ref: str = ""  # of the action that came next
 
 
 def opened(slip: Slip, shape: Shape) -> Open:
@@ -29,15 +36,25 @@ def opened(slip: Slip, shape: Shape) -> Open:
     return Open(slip, aims, [(name, clip(value, LINE_LIMIT)) for name, value in shape.arguments])
 
 
+def has_worked(attempt: Attempt) -> bool:
+    """A test runner that is given a wrong name may find nothing to run, and call that a success."""
+    ending = attempt.result.text[-ENDS_READ:]
+    return attempt.reason is None and not (_NONE_RAN.search(ending) and not _SOME_RAN.search(ending))
+
+
 def bears_on(shape: Shape, slip: Slip) -> bool:
     """Whether an action may have removed a slip's cause."""
     if shape.enters:
         return True
-    if slip.kind == "rejected":  # a tool may want a file read first, or a booking cancelled
-        return shape.action.changes or any(path in slip.action for path in shape.paths)
+    if slip.kind == "rejected":  # a tool may want a file read first, a booking cancelled, or a login
+        other = shape.main.program != slip.program and not shape.is_inquiry
+        return other or shape.action.changes or any(path in slip.action for path in shape.paths)
     if not slip.culprit:
-        return not shape.only_looks
-    return any(slip.culprit.removeprefix("./") in path for path in shape.makes)
+        return not shape.is_inquiry
+    if shape.subcommand and shape.main.program == slip.program and not slip.never_started:
+        return shape.subcommand not in slip.action.split() and not shape.is_inquiry  # a pull, after a push
+    culprit = slip.culprit.removeprefix("./")
+    return any(culprit in path or fnmatch(culprit, path.removeprefix("./")) for path in shape.makes)
 
 
 def change_in(shape: Shape, ref: str, slip: Slip) -> Fix | None:
@@ -65,7 +82,8 @@ def fix_in(shape: Shape, ref: str, worked: bool, waiting: Open) -> Fix | None:
         main.program != slip.program
     ):
         return None
-    parts = {part for word in main.words for part in re.split(r"[^\w-]+", word)}
+    alike = (word for word in main.words if all(suffix in slip.action for suffix in _SUFFIX.findall(word)))
+    parts = {part for word in alike for part in re.split(r"[^\w-]+", word)}
     again = not parts.isdisjoint(waiting.aims) if waiting.aims else slip.program.rstrip("0123456789") in main.text
     return Fix(shape.text, ref, main.program) if again else None
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from clew.coach.pitfalls.pitfall import SEVERAL, Pitfall, gather
-from clew.coach.pitfalls.shapes import FILE_TOOLS, is_path, program_key
+from clew.coach.pitfalls.shapes import program_key
 from clew.coach.pitfalls.slips import Slip
 from clew.coach.pitfalls.table import Table, Witness
 
@@ -14,7 +14,6 @@ SURE = 0.8  # of the runs that tried a thing, the share that must have slipped
 LIKELY = 0.5  # the same for a line of a script
 COMMON = 0.2  # of a project's runs, the share that makes a pitfall worth telling before there is a sign of it
 COMMON_ANYWHERE = 0.5  # the same of all runs, while this one's project is not known
-HANG_WEIGHT = 3  # a hang wastes minutes, where another slip wastes one step
 TASK_READ = 20_000  # characters
 _ANY_PROJECT = {"src", "lib", "app", "pkg", "cmd", "packages", "source", "internal"}
 _WORD = re.compile(r"[\w-]{3,}")
@@ -53,8 +52,8 @@ def prospects(table: Table, project: str, own: Collection[str]) -> list[Prospect
     for scope, share in [*([(project, COMMON)] if project else []), (None, COMMON_ANYWHERE)]:
         runs = set(table.runs(scope)).difference(own)
         for pitfall in gather(slip for slip in table.slips(scope) if slip.run in runs):
-            weight = HANG_WEIGHT if scope and pitfall.slips[0].kind == "hung" else 1
-            common = weight * pitfall.support >= share * len(runs)
+            of_files = pitfall.slips[0].kind == "hung" and pitfall.slips[0].signs  # which most runs never come near
+            common = not of_files and pitfall.support >= share * len(runs)
             if (common or pitfall.signs) and _still_holds(table, pitfall, project, own):
                 found.setdefault(pitfall.subject, Prospect(pitfall, common, _signs(table, pitfall)))
     return list(found.values())
@@ -62,7 +61,7 @@ def prospects(table: Table, project: str, own: Collection[str]) -> list[Prospect
 
 def _still_holds(table: Table, pitfall: Pitfall, project: str, own: Collection[str]) -> bool:
     latest = pitfall.slips[0]
-    if latest.kind != "refused" and pitfall.fix is None:
+    if pitfall.fix is None and not _is_misuse(latest):
         return False
     if latest.kind in ("hung", "rejected"):  # it goes with the arguments, which no two runs share
         return True
@@ -80,15 +79,19 @@ def _signs(table: Table, pitfall: Pitfall) -> frozenset[str]:
 
 def _slipped(witnesses: list[Witness]) -> tuple[Slip, ...]:
     """Their slips, if the latest and nearly all of them slipped."""
-    slips = tuple(one.slip for one in witnesses if one.slip)
+    slips = tuple(one.slip for one in witnesses if one.slip and not one.slip.passed)
     if slips and slips[0].kind == "crashed":  # the rest of a script counts too, so one run that got by proves less
         return slips if len(slips) > LIKELY * len(witnesses) else ()
-    return slips if slips and witnesses[0].slip and len(slips) >= SURE * len(witnesses) else ()
+    return slips if slips and witnesses[0].slip is slips[0] and len(slips) >= SURE * len(witnesses) else ()
 
 
 def _is_conclusive(slip: Slip) -> bool:
     """Whether one run is evidence enough. Files and records come and go, and what a run installed may have stayed."""
     if slip.fix and slip.fix.prepares:
         return False
-    over_a_word = slip.kind == "refused" and bool(slip.culprit) and not is_path(slip.culprit)
-    return slip.kind == "hung" or slip.never_started or (over_a_word and slip.program not in FILE_TOOLS)
+    return slip.kind == "hung" or _is_misuse(slip)
+
+
+def _is_misuse(slip: Slip) -> bool:
+    """A program or an option that is not there, as against a push or a checkout that was refused on the day."""
+    return slip.never_started or (slip.kind == "refused" and slip.culprit.startswith("-"))

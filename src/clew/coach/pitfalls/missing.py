@@ -17,7 +17,7 @@ _INTERPRETERS = ("python", "node", "bash", "sh", "ruby", "perl", "pytest")
 class Absence(NamedTuple):
     path: str
     ref: str
-    action: str
+    call: str  # the ref of the call, whose result `ref` is
     line: str = ""  # the error that told of it; empty if the run removed it
     in_passing: bool = False  # it was removed by a command that failed over another file
 
@@ -33,7 +33,7 @@ class Missing:
         if shape.is_guarded or not self._gone:
             return None
         for command, here in _located(shape):
-            harmless = command.program == "rm" and command.then != "&&" and command is not shape.commands[-1]
+            harmless = command.program == "rm" and command.then != "&&"  # a warning would cost the same step
             for path in () if harmless else _needs(command, here):
                 if (absence := self._gone.get(path)) and path not in shape.writes:
                     return absence
@@ -43,6 +43,7 @@ class Missing:
 
     def take(self, outcome: Outcome) -> None:
         shape, slip, ref = outcome.shape, outcome.slip, outcome.attempt.result.ref
+        call = outcome.attempt.move.item.ref
         self._forget_what_may_be_made(shape, worked=outcome.attempt.reason is None)
         self._in_background |= any(one.then == "&" for one in shape.commands) or any(
             "background" in name and value == "true" for name, value in shape.arguments
@@ -53,15 +54,18 @@ class Missing:
                 said = outcome.attempt.result.text
                 for word in _operands(command):
                     if not mentions(said, word):
-                        self._note(Absence(_resolved(here, word), ref, shape.text, in_passing=failed_here))
+                        self._note(Absence(_resolved(here, word), ref, call, in_passing=failed_here))
             if failed_here and slip and slip.culprit and not self._in_background:
                 path = _resolved(here, slip.culprit)
                 if path in _needs(command, here) and is_path(slip.culprit) and _says_absent(slip.line):
-                    self._note(Absence(path, ref, shape.text, slip.line))
+                    self._note(Absence(path, ref, call, slip.line))
             if failed_here:
                 break
         if slip and not shape.shell and shape.only_looks and _says_absent(slip.line) and not self._in_background:
-            self._note(Absence(_resolved("", shape.paths[0]), ref, shape.text, slip.line))
+            self._note(Absence(_resolved("", shape.paths[0]), ref, call, slip.line))
+
+    def clear(self) -> None:
+        self._gone.clear()
 
     @staticmethod
     def concerns(slip: Slip) -> bool:

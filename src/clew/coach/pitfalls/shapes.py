@@ -22,6 +22,8 @@ FILE_TOOLS = READERS | {"rm", "rmdir", "mkdir", "touch", "cp", "mv", "echo", "pr
 _MAKERS = {"mkdir", "touch", "ln", "cp", "mv", "chmod"}
 _ENTERS = {"source", ".", "export", "conda", "nvm", "pyenv", "alias"}
 _PATH = re.compile(r"[\w@+~.-]*/[\w@+./-]*|[\w@+.-]*\.[a-z]\w{0,7}")
+_SUBCOMMAND = re.compile(r"[a-z][a-z-]+")
+_INQUIRY = re.compile(r"(?:^|__|\.)(?:get|list|search|find|read|view|show|status|log|diff)(?![a-z])")
 _HOME = re.compile(r"^(?:/(?:Users|home)/[^/]+|/root|~)(?=/)")
 _VERSION = re.compile(r"[\d.]+$")
 _EVERYWHERE = re.compile(r"(?:tests?|testing|docs?|bin|\..*|s)/|/(?:tmp|usr|opt|dev|etc|var|bin)/")
@@ -53,6 +55,18 @@ class Shape:
         return all(one.program in READERS for one in self.commands) if self.shell else bool(self.paths)
 
     @property
+    def subcommand(self) -> str:
+        """As `pull` is of `git pull`."""
+        first = self.main.words[0] if self.shell and self.main.words and self.main.program not in FILE_TOOLS else ""
+        return first if _SUBCOMMAND.fullmatch(first) else ""
+
+    @property
+    def is_inquiry(self) -> bool:
+        """Whether it only looks, or says by its name that it does, as `git status` and `get_order` do."""
+        name = self.subcommand if self.shell else self.main.program
+        return self.only_looks or (len(self.commands) == 1 and not self.writes and bool(_INQUIRY.search(name)))
+
+    @property
     def enters(self) -> bool:
         """Whether it may change which programs and modules are found."""
         return self.action.installs or any(one.program in _ENTERS for one in self.commands)
@@ -73,7 +87,7 @@ class Shape:
         keys = [self.whole]
         for one in self.commands:
             keys += [program_key(one.program), *(word_key(one.program, word) for word in short_words(one))]
-            keys += [runs_key(what_runs(one))]
+            keys += [runs_key(what_runs(one)), *job_keys(one)]
         return dict.fromkeys([*keys, *map(line_key, self.code)])
 
 
@@ -89,6 +103,17 @@ def word_key(program: str, word: str) -> str:
 def runs_key(name: str) -> str:
     """Equal for a program and for the module of that name, however each is started."""
     return f"runs {name}"
+
+
+def job_keys(command: Command) -> list[str]:
+    """One for each file that a program is set to work on, equal whatever other files come with it."""
+    files = [] if command.program in FILE_TOOLS else list(filter(is_path, command.words))
+    manner = " ".join(word for word in short_words(command) if word not in files)
+    return [f"job {command.program} {manner} {file}" for file in files]
+
+
+def path_key(path: str) -> str:
+    return f"path {posixpath.normpath(path)}"
 
 
 def line_key(line: str) -> str:

@@ -50,6 +50,9 @@ class Slip(Struct, frozen=True):
     signs: tuple[str, ...] = ()  # keys of the actions that come just before such a one
     fix: Fix | None = None
     task: str = ""  # a digest
+    sources: tuple[str, ...] = ()  # refs of the call, and of the step that wrote the line that is blamed
+    plain: bool = False  # the agent's very next action was the fix
+    passed: bool = False  # it went away with no cause in sight, so it says nothing of other runs
 
     @property
     def run(self) -> str:
@@ -78,16 +81,18 @@ def read_slip(attempt: Attempt, shape: Shape) -> Slip | None:
         program = shape.main.program
         if shape.code:  # another run's script of that name is another script
             return Slip("hung", ref, shape.text, program, attempt.reason, ref, ())
-        return Slip("hung", ref, shape.text, program, attempt.reason, shapes.what_runs(shape.main), (shape.whole,))
+        error, signs = shapes.what_runs(shape.main), tuple(map(shapes.path_key, filter(is_path, shape.main.words)))
+        keys = (shape.whole, *(shapes.job_keys(shape.main) if len(signs) == 1 else ()))
+        return Slip("hung", ref, shape.text, program, attempt.reason, error, keys, signs=signs)
     said = output_lines(text if len(text) < 2 * ENDS_READ else f"{text[:ENDS_READ]}\n{text[-ENDS_READ:]}")
     return _refusal(ref, said, shape) or _crash(ref, attempt.reason, shape)
 
 
 def signs_in(shape: Shape) -> set[str]:
-    """What an action shows of those to come: the tools it uses, and the lines and names in the scripts it writes."""
+    """What an action shows of those to come: its tools and files, and the lines and names in the scripts it writes."""
     written = [line for text in shape.writes.values() for line in shapes.code_lines(text)[: shapes.LINES_READ]]
     named = (f"name {name}" for line in written for name in _QUOTED.findall(line))
-    return {*shape.keys, *map(shapes.line_key, written), *named}
+    return {*shape.keys, *map(shapes.path_key, shape.paths), *map(shapes.line_key, written), *named}
 
 
 def mentions(text: str, word: str) -> bool:

@@ -11,7 +11,8 @@ from clew.coach.pitfalls.missing import Missing
 from clew.coach.pitfalls.shapes import Shape, read_shape
 from clew.coach.pitfalls.slips import Slip
 from clew.ledger.attempts import Attempt, Move, Pairing, moves
-from clew.ledger.voices import voice
+from clew.ledger.voices import evidence, is_preamble, voice
+from clew.trace.step import Step
 
 OUTCOMES_KEPT = 60
 SLIPS_KEPT = 40
@@ -30,13 +31,20 @@ class Watch:
         self.changes: deque[Shape] = deque(maxlen=CHANGES_KEPT)
         self._last: Attempt | None = None
         self._early = ""  # the ref of a result that was taken before the ledger had it
+        self._read = 0  # steps, that were searched for the user's turns
 
     def catch_up(self, situation: Situation) -> None:
         new = list(takewhile(lambda attempt: attempt is not self._last, reversed(situation.ledger.attempts)))
+        turn = self._new_turn(situation)
         for attempt in reversed(new):
+            if turn is not None and turn < attempt.move.item.position:
+                turn = None
+                self._doubt()
             self._last = attempt
             if attempt.result.ref != self._early:
                 self._take(attempt)
+        if turn is not None:
+            self._doubt()
         for attempt in _relayed(situation):
             if attempt.result.ref != self._early:
                 self._early = attempt.result.ref
@@ -49,6 +57,17 @@ class Watch:
         """The outcomes of the calls that were made at a place in the run, or later."""
         return [outcome for outcome in self.outcomes if outcome.attempt.move.item.position >= position]
 
+    def _new_turn(self, situation: Situation) -> int | None:
+        """Where the user last spoke, if that is news."""
+        order = situation.trace.order
+        unread, self._read = range(self._read, len(order)), len(order)
+        return next((i for i in reversed(unread) if _is_turn(order[i])), None)
+
+    def _doubt(self) -> None:
+        """Between two turns, the user may have put anything right."""
+        self.standing.clear()
+        self.missing.clear()
+
     def _take(self, attempt: Attempt) -> None:
         outcome = self.course.take(attempt)
         shape, slip = outcome.shape, outcome.slip
@@ -56,7 +75,7 @@ class Watch:
         self.missing.take(outcome)
         if not slip or len(shape.commands) > 1:
             self.standing = {key: old for key, old in self.standing.items() if _stands(old, shape)}
-            if not shape.only_looks and (shape.action.changes or shape.writes or shape.enters):
+            if not shape.is_inquiry and (shape.action.changes or shape.writes or shape.enters or shape.subcommand):
                 self.changes.append(shape)
         for key in outcome.sound_keys:
             self.standing.pop(key, None)
@@ -68,8 +87,18 @@ class Watch:
 
 
 def _stands(slip: Slip, shape: Shape) -> bool:
-    """Any edit may give a program the option or the target that it lacked. None makes a program appear."""
-    return not bears_on(shape, slip) and (slip.never_started or not (shape.action.changes or shape.writes))
+    """Any work may give a program the option or the target that it lacked. Little makes a program appear."""
+    same_tool = not shape.shell and shape.main.program == slip.program
+    return not bears_on(shape, slip) and (slip.never_started or shape.is_inquiry or same_tool)
+
+
+def _is_turn(step: Step) -> bool:
+    return (
+        step.role == "user"
+        and voice(step) == "user"
+        and bool(evidence(step.text).strip())
+        and not is_preamble(step.text)
+    )
 
 
 def _relayed(situation: Situation) -> Iterator[Attempt]:

@@ -12,18 +12,18 @@ from clew.words import clip, squeeze
 ERRORS_SHOWN = 2
 SHORTEST = 24  # characters of a quoted line
 Line = str | tuple[str]  # Clew's words, or a quotation
-Said = tuple[str, list[str]]  # a text, and the refs in it
+Said = tuple[str, list[str]]  # a text, and the refs of all the steps that it draws on
 
 
 def again(slip: Slip, fix: Fix | None) -> Said:
     opening = f"This failed at {slip.ref}, and nothing since bears on the cause:"
-    return _with_fix([opening, *_shown(slip)], [slip.ref], fix)
+    return _with_fix([opening, *_shown(slip)], _cited(slip), fix)
 
 
 def as_before(pitfall: Pitfall, fix: Fix | None) -> Said:
     slip = pitfall.slips[0]
     opening = f"An action like this failed in {_runs(pitfall)}, last at {slip.ref}:"
-    return _with_fix([opening, *_shown(slip)], [slip.ref], fix)
+    return _with_fix([opening, *_shown(slip)], _cited(slip), fix)
 
 
 def ahead(pitfall: Pitfall) -> Said:
@@ -32,12 +32,12 @@ def ahead(pitfall: Pitfall) -> Said:
     lines: list[Line] = [f"This failed in {_runs(pitfall)} ({', '.join(refs)}):"]
     lines += [(first.program,), (first.line,)] if first.kind == "rejected" else _shown(first)  # not others' records
     lines += [(slip.line,) for slip in others]
-    return _with_fix(lines, refs, pitfall.fix)
+    return _with_fix(lines, _cited(*examples), pitfall.fix)
 
 
-def met_before(slip: Slip, earlier: Slip, fix: Fix) -> Said:
+def met_before(slip: Slip, earlier: Slip, fix: Fix | None) -> Said:
     opening = f"The error at {slip.ref} was met before, at {earlier.ref}:"
-    return _with_fix([opening, (earlier.line,)], [slip.ref, earlier.ref], fix)
+    return _with_fix([opening, (earlier.line,)], _cited(slip, earlier), fix)
 
 
 def absent(absence: Absence) -> Said:
@@ -47,13 +47,18 @@ def absent(absence: Absence) -> Said:
     else:
         although = ", though that command failed over another file" if absence.in_passing else ""
         lines = [f"This needs a file that was removed at {absence.ref}{although}:", (absence.path,)]
-    return _fitted(lines), [absence.ref]
+    return _fitted(lines), [absence.ref, absence.call]
 
 
 def removed_anyway(slip: Slip, paths: Sequence[str]) -> Said:
     opening = f"The command at {slip.ref} failed only over what was not there:"
     closing = "It removed the others, so the same error awaits another try at these:"
-    return _fitted([opening, (slip.line,), closing, (" ".join(paths),)]), [slip.ref]
+    return _fitted([opening, (slip.line,), closing, (" ".join(paths),)]), _cited(slip)
+
+
+def _cited(*slips: Slip) -> list[str]:
+    """Forgetting any of these must take the reminder with it."""
+    return [ref for slip in slips for ref in (slip.ref, *slip.sources)]
 
 
 def _runs(pitfall: Pitfall) -> str:
