@@ -34,7 +34,7 @@ REFUSED = 0.03  # of answerable questions about the tree, that may be refused
 SIGNALS = (), ("cosine",), ("logit",)
 FEATURES = {  # each part of the verdict has only those that bear on it
     "subject": "asked matched unknown length no_name cosine logit",
-    "stated": "complete literal_gap value_gap reworded no_focus wrong_form no_name sibling",
+    "stated": "complete literal_gap value_gap reworded no_focus wrong_form stated_amiss firm no_name sibling cosine",
     "found": "lead matched restated sibling length logit",
 }
 
@@ -153,7 +153,7 @@ def main() -> None:
     facts = {f["file"]: titled(json.dumps(f["text"]), f["text"]) for f in read_lines(QUESTIONS / "facts.jsonl")}
     with tempfile.TemporaryDirectory() as scratch:
         stores = args.stores or Path(scratch)
-        questions = [*ask(notes, ["notes-fit", "notes-more-fit"], encoder, stores / "notes")]
+        questions = [*ask(notes, ["notes-fit", "notes-more-fit", "notes-third-fit"], encoder, stores / "notes")]
         questions += ask(facts, ["facts-fit"], encoder, stores / "facts")
 
     weights = ranking.fitted()  # changed in place, so that the verdict is fitted to the new ranking

@@ -25,7 +25,7 @@ def is_sibling(question: Question, candidate: Candidate) -> bool:
     if not missing or len(missing) > min(len(best.held | question.kind), MOST_MISSING):
         return False  # the question is in other words altogether, and no one of them stands out
     replaced = _is_replaced(missing, question.order, best.order)
-    if len(question.firm) > SHORT_QUESTION:
+    if question.is_english and len(question.firm) > SHORT_QUESTION:
         return replaced and len(missing) == 1
     return replaced or len(own) <= TERSE
 

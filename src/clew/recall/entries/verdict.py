@@ -97,6 +97,8 @@ def evidence(question: Question, ranked: list[Candidate], chosen: list[Candidate
         "reworded": math.log(1 + len(set(question.order) - held)),
         "no_focus": question.focus in missing,
         "wrong_form": all(candidate.features["wrong_form"] for candidate in chosen),
+        "stated_amiss": statement(question, best).features["wrong_form"],  # a figure in another sentence is no answer
+        "firm": math.log(1 + len(question.firm & best.held)),
         "no_name": bool(question.names - best.match.in_entry),
         "sibling": is_sibling(question, best),
         "lead": sum(math.exp(min(candidate.odds - best.odds, 30)) for candidate in chosen) / total,
