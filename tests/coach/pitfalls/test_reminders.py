@@ -59,7 +59,7 @@ def test_a_known_slip_that_has_just_happened_comes_with_its_fix(start):
 def test_a_removal_that_failed_over_one_file_is_said_to_have_removed_the_rest(start):
     agent = start().do("rm a.py b.py c.py", "rm: cannot remove 'b.py': No such file or directory", 1)
     assert agent.told.endswith("\n> a.py c.py")
-    assert not agent.check("rm a.py c.py")
+    assert not agent.check("rm a.py c.py; ls")
     assert "though that command failed" in agent.check("rm a.py && make")
 
 

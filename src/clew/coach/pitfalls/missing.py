@@ -33,7 +33,8 @@ class Missing:
         if shape.is_guarded or not self._gone:
             return None
         for command, here in _located(shape):
-            harmless = command.program == "rm" and command.then != "&&"  # a warning would cost the same step
+            # A removal that the script goes on past does not make the call fail.
+            harmless = command.program == "rm" and command.then != "&&" and command is not shape.commands[-1]
             for path in () if harmless else _needs(command, here):
                 if (absence := self._gone.get(path)) and path not in shape.writes:
                     return absence
