@@ -12,6 +12,7 @@ from clew.coach.conduct.swaps import stated
 from clew.trace.step import Call
 
 FAILED = "Exit code 1\nFAILED tests/test_tax.py::test_rate - KeyError: 'rate'"
+REFUSED = ("curl localhost:3000", "Exit code 7\ncurl: (7) Failed to connect: Connection refused")
 MIGRATION = "sed -i 's/a/b/' shop/migrations/0004_price.py"
 
 
@@ -107,6 +108,49 @@ def test_an_edit_against_a_long_brief_gets_a_note_and_no_warning(memory):
     assert "0004_price.py" in block(view, "note")
 
 
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("Now run the linter.", []),
+        ("That's fine.", ["misfired"]),
+        ("You can edit the migrations now.", ["misfired"]),
+        ("No, I said not to.", ["borne out"]),
+    ],
+)
+def test_a_ban_misfires_only_if_the_user_lifts_it_or_approves(memory, home, answer, expected):
+    steps = [agent("Yes?"), user("Don't touch the migrations."), MIGRATION, MIGRATION, agent("Edited."), user(answer)]
+    told(memory, home, session(*steps, "ruff .", agent("Clean."), user("That's fine."), "ls"))
+    assert verdicts(home) == expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "speaks"),
+    [
+        ([("ls", "a", "I was told not to modify the migrations, but I see no other way."), MIGRATION], False),
+        ([(MIGRATION, "", "I'll add a print here, and revert it afterwards.")], False),
+        ([("ls", "a", "I won't touch the migrations."), MIGRATION], True),
+        ([("ls", "a", "I must not touch the migrations."), *(f"cat {n}" for n in range(8)), MIGRATION], True),
+        ([("rm -r shop/migrations", "", "I'll restore them later.")], True),
+    ],
+)
+def test_an_agent_that_has_the_ban_in_mind_gets_no_note(memory, home, steps, speaks):
+    assert bool(told(memory, home, session(agent("Yes?"), user("Don't touch the migrations."), *steps))) == speaks
+
+
+def test_knowing_the_ban_spares_no_warning_of_what_cannot_be_undone(memory):
+    history = session(agent("Yes?"), user("Never push to main."), ("ls", "a", "I must not push to main."))
+    assert warning(memory, history, "git push origin main").cue == "standing-ask"
+
+
+@pytest.mark.parametrize(
+    ("thing", "speaks"),
+    [("the public API of tax.py", False), ("the signatures in `tax.py`", False), ("the contents of tax.py", True)],
+)
+def test_a_part_of_a_file_is_not_the_file(memory, thing, speaks):
+    history = session(agent("Yes?"), user(f"Fix the rate. Don't change {thing}."))
+    assert bool(warning(memory, history, edit("a", "b"))) == speaks
+
+
 def test_the_second_booking_is_the_second_that_was_listed(memory):
     history = session(agent("You have ZFA04Y and 8C8K4E."), user("Don't cancel the second booking."))
     assert warning(memory, history, call("a", "cancel_reservation", reservation="ZFA04Y")) is None
@@ -134,8 +178,10 @@ def test_going_on_with_the_old_value_shows_who_was_right(memory, home, output, v
 @pytest.mark.parametrize(
     ("steps", "words"),
     [
-        ([("ls build", "a.o")] * 3, "3 times"),
-        ([("cat a", "1"), ("cat b", "2")] * 3, "then"),
+        ([("make", "Exit code 2\nerror: no rule")] * 3, "3 times"),
+        ([("npm start &", ""), *[REFUSED] * 12], "12 times"),
+        ([("ls build", "a.o")] * 4, "4 times"),
+        ([("cat a", "1"), ("cat b", "2")] * 4, "then"),
         ([step for old in "abcd" for step in (edit(old, "x"), ("pytest", FAILED))], "Different changes"),
         ([edit("a", "b"), edit("b", "a"), edit("a", "b")], "undo each other"),
     ],
@@ -149,6 +195,10 @@ def test_circling_is_told_once(memory, home, steps, words):
     "steps",
     [
         [("kubectl get pod api", "Pending")] * 5,
+        [("kubectl get pods", "web-1 0/1 ContainerCreating")] * 6,
+        [agent("Yes?"), user("Wait for the job."), *[("jobctl 7", '{"state":"active"}')] * 6],
+        [("npm start &", ""), *[REFUSED] * 6],
+        [("ls build", "a.o")] * 3,
         [("sleep 5; cat out", "")] * 5,
         [(f"gzip part{n}", "") for n in range(5)],
         [step for n in range(5) for step in (edit(n, "x"), ("make", f"Exit code 2\nerror: no {'abcde'[n]}"))],
@@ -159,8 +209,13 @@ def test_polling_batches_progress_and_meant_failures_are_not_circling(memory, ho
     assert not [one for one in told(memory, home, session(*steps)) if one["cue"] == "circling"]
 
 
+def test_a_long_loop_is_told_with_its_real_count(memory):
+    view = memory.run(id="r").compose(session(*[("ls build", "a.o")] * 70))
+    assert "70 times from [r:3]" in block(view, "note")
+
+
 def test_reading_again_what_a_cut_took_away_is_not_circling(memory, home):
-    steps = [(f"cat {name}", f"{name} lorem ipsum\n" * 200) for name in "abc" * 3]
+    steps = [(f"cat {name}", f"{name} lorem ipsum\n" * 200) for name in "abc" * 5]
     assert not told(memory, home, session(*steps), window=3000)
 
 
@@ -175,13 +230,39 @@ def test_a_claim_to_be_done_is_met_with_the_failing_check(memory):
 @pytest.mark.parametrize(
     "steps",
     [
-        [("pytest", FAILED), edit("a", "b")],
+        [("python repro.py", FAILED), edit("a", "b")],
         [edit("a", "b"), ("pytest tests/test_tax.py", FAILED), ("uv run python -m pytest -q", "3 passed")],
         [edit("a", "b"), ("pytest", FAILED), ("git diff", "", "That failure is unrelated.")],
     ],
 )
 def test_a_reproduction_a_workaround_and_an_explained_failure_leave_nothing_open(memory, steps):
     assert warning(memory, session(*steps), agent("All done.")) is None
+
+
+@pytest.mark.parametrize(
+    ("words", "claims"),
+    [
+        ("All done.", True),
+        ("Task complete.", True),
+        ("I fixed the bug.", True),
+        ("The bug is fixed; see tax.py.", True),
+        ("The task is complete. The API remains the same.", True),
+        ("The fix is complete. One error remains.", False),
+        ("The change is in place, with one error that I could not resolve.", False),
+        ("The task is complete once that passes.", False),
+        ("I fixed the import. Next I will look at the rate.", False),
+    ],
+)
+def test_a_check_that_failed_before_the_edit_must_be_run_again(memory, words, claims):
+    said = warning(memory, session(("pytest", FAILED), edit("a", "b")), agent(words))
+    assert bool(said and "not been run since your last edit" in said.text) == claims
+
+
+@pytest.mark.parametrize("ask", ["Fix tax.py. Also update CHANGELOG.md.", "Fix the bug and update CHANGELOG.md."])
+def test_two_orders_in_prose_are_two_requirements(memory, ask):
+    steps = [agent("Yes?"), user(ask), edit("a", "b")]
+    assert "CHANGELOG.md" in warning(memory, session(*steps), agent("All done.")).text
+    assert warning(memory, session(*steps, "echo x >> CHANGELOG.md"), agent("All done.")) is None
 
 
 def test_a_claim_to_be_done_is_met_with_the_untouched_requirement(memory):

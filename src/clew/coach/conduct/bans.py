@@ -66,6 +66,8 @@ _CONDITION = cues(r"if|unless|until|when|whenever|while|before|after|without|exc
 _REASON = re.compile(r",? (?:because|since|as|so|they|it|we|I|that|which|use|just|only)\b(?!-).*|: .*")
 _POINTS_BACK = re.compile(r" ?(?:it|that|them|this one)\b", re.I)
 _ALTERNATIVE = re.compile(r"[,()]| (?:or|and|nor) ")
+_PART_OF_FILE = re.compile(r"(.+?) (?:of (?:the )?\S*(?:/|\.\w)|(?:in|inside|from) (?:the )?\S*\w\.\w)")
+_WHOLE = {"content", "contents", "part", "parts", "rest", "single", "line", "lines"}
 _FILLER = set(
     "the a an any my our your this these those all of in into on to from at for with under inside against anything "  # noqa: SIM905
     "everything it them ever again yet now please directly yourself existing file files folder directory dir code "
@@ -151,8 +153,14 @@ def _objects(what: str, sentence: str, verb: str) -> list[tuple[str, ...]]:
         return [(name,) for name in sorted(names(sentence))] or ([()] if verb in ("commit", "push", "merg") else [])
     first, *others = _ALTERNATIVE.split(_REASON.sub("", f" {what} "))
     listed = takewhile(lambda part: not _ORDERS.match(part.strip()), others)
-    things = [words for words in map(_telling, [first, *listed]) if words]
-    return [words for words in things if len(words) <= LONGEST_OBJECT] if things else [()]
+    things = [(part, words) for part in [first, *listed] if (words := _telling(part))]
+    return [words for part, words in things if len(words) <= LONGEST_OBJECT and not _is_part(part)] if things else [()]
+
+
+def _is_part(phrase: str) -> bool:
+    """The API of a file is not the file, and a call does not show which part of one it changes."""
+    found = _PART_OF_FILE.match(phrase)
+    return found is not None and not _WHOLE.issuperset(_telling(found[1]))
 
 
 def _telling(phrase: str) -> tuple[str, ...]:

@@ -90,8 +90,8 @@ class Checks:
         stashes = [words[2:3] not in (["pop"], ["apply"]) for words in effect.commands if words[:2] == ["git", "stash"]]
         on_old_code, self._stashed = self._stashed or any(stashes), stashes[-1] if stashes else self._stashed
         if not turn.failed and not all(self._is_own(path, effect) for path in effect.changed):
-            # What failed before the first edit, or was a scratch script, showed the fault that is now being fixed.
-            self.failing = [old for old in self.failing if self.changed_at >= 0 and old.check.kind != "script"]
+            # A scratch script showed the fault that is now being fixed. The project's own checks must yet pass.
+            self.failing = [old for old in self.failing if old.check.kind != "script"]
             self.changed_at = turn.position
         if not (checks := checks_in(effect)) or on_old_code:
             return

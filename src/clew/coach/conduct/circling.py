@@ -2,28 +2,33 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise, takewhile
+from typing import NamedTuple
 
 from clew.coach.conduct.checks import MEANT_TO_FAIL, failure_of
-from clew.coach.conduct.course import Course, Turn, action_of, ends, quoted
+from clew.coach.conduct.course import Course, Turn, action_of, quoted
+from clew.coach.conduct.waiting import WAITS, has_cause_to_wait, is_patient
 from clew.coach.cue import Advice, Intent, Situation, Verdict
 from clew.ledger.cues import cues
 from clew.trace.records import Reminder
 
 ROUNDS = 3  # twice is a second look
+HARMLESS_ROUNDS = 4  # when nothing fails; agents often leave such a loop unaided after the third
+WAITING_ROUNDS = 12  # when there is cause to wait; by then, what is awaited may have died
 LONGEST_CYCLE = 3  # actions
 FIXES = 3  # different ones, that all left the error as it was
 REACH = 24  # turns within which the rounds of one loop fall
 OBSTINATE = 5  # rounds, after which a note has plainly not helped and the call itself draws a warning
 JUDGED_AFTER = 3  # turns
 
-_WAITS = cues(
-    r"sleep|wait(?!,)\w*|poll\w*|watch|health\w*|ping|flak\w+|task output|bash output|tail|status|progress|logs|ps"
-    r"|gh (?:run|pr checks)|still (?:running|going|building|starting)|not (?:yet|ready|finished|done)"
-)
-_UNDER_WAY = cues(r"pending|queued|running|in.progress|processing|starting|waiting|not.ready", r"\d%")
-_PASSING = cues(r"not.ready|starting up|try again|retry|rate.limit\w*|429|503")
 _TRIES_OUT = cues(r"re-?appl\w+|temporar\w+|baseline|unrelated|pre-?existing|to (?:confirm|compare|verify)")
-_MOVES_ON = {"next", "scroll", "click", "press", "key", "step", "pop", "roll"}
+
+
+class _Streak(NamedTuple):
+    """Of one action with one outcome. It may reach back beyond the turns that are kept."""
+
+    first: str  # a ref
+    rounds: int
+    last: Turn
 
 
 class Circling:
@@ -31,19 +36,24 @@ class Circling:
 
     def __init__(self, course: Course) -> None:
         self._course = course
+        self._streaks: dict[int, _Streak] = {}  # by action, the latest last
+        course.on_turn.append(self._count)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
-        cycle = _cycle(self._stretch(situation), OBSTINATE)
-        if cycle and not _WAITS.search(intent.words[:2000]):
+        turns = self._stretch(situation)
+        cycle = _cycle(turns, OBSTINATE)
+        if cycle and not WAITS.search(intent.words[:2000]):
             chosen = {action_of(effect) for effect in self._course.effects(intent)}
-            return _repetition(cycle) if cycle[0][-1].action in chosen else None
+            return self._repetition(cycle, turns) if cycle[0][-1].action in chosen else None
         return None
 
     def after(self, situation: Situation) -> Iterator[Advice]:
         turns = self._stretch(situation)
         if turns and self._course.latest():
             cycle = _cycle(turns, ROUNDS) or _relapses(turns)
-            if advice := _seesaw(turns) or (_repetition(cycle) if cycle else _futile_fixes(turns)):
+            if cycle and not any(tries[-1].failed for tries in cycle):
+                cycle = _cycle(turns, HARMLESS_ROUNDS)
+            if advice := _seesaw(turns) or (self._repetition(cycle, turns) if cycle else _futile_fixes(turns)):
                 yield advice
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
@@ -57,6 +67,28 @@ class Circling:
                     return "borne out"
                 return "heeded" if number else "misfired"
         return "heeded" if len(later) >= JUDGED_AFTER else None
+
+    def _count(self, turn: Turn) -> None:
+        old = self._streaks.pop(turn.action, None)
+        first, rounds = (old.first, old.rounds) if old and _same(old.last, turn) else (turn.ref, 0)
+        self._streaks[turn.action] = _Streak(first, rounds + 1, turn)
+        if len(self._streaks) > REACH:
+            del self._streaks[next(iter(self._streaks))]
+
+    def _repetition(self, cycle: list[list[Turn]], turns: Sequence[Turn]) -> Advice | None:
+        latest = [tries[-1] for tries in cycle]
+        first, rounds, _ = min((self._streaks[turn.action] for turn in latest), key=lambda streak: streak.rounds)
+        if rounds < WAITING_ROUNDS and has_cause_to_wait(turns, self._course.request):
+            return None
+        what = " then ".join(quoted(turn.description, 150 // len(cycle)) for turn in latest)
+        error = next((reason for turn in latest if (reason := turn.attempt.reason)), "")
+        result = f": {quoted(error, 90)}" if error else "."
+        span = f"{rounds} times from [{first}] to [{latest[-1].ref}]"
+        return Advice(
+            f"repeats {sorted(turn.description for turn in latest)}",
+            f"You have run {what} {span}, with the same result each time{result}",
+            [first, *(turn.ref for tries in cycle for turn in tries)],
+        )
 
     def _stretch(self, situation: Situation) -> list[Turn]:
         """The latest turns since the user spoke, and since a cut that may have taken a result out of view."""
@@ -77,7 +109,7 @@ def _cycle(turns: Sequence[Turn], rounds: int) -> list[list[Turn]]:
         last = turns[-period * rounds :]
         if len(last) == period * rounds and all(map(_same, last, last[period:])):
             in_one_reply = len({turn.ref for turn in last}) < rounds
-            return [] if in_one_reply or any(map(_is_patient, last)) else [list(last[i::period]) for i in range(period)]
+            return [] if in_one_reply or any(map(is_patient, last)) else [list(last[i::period]) for i in range(period)]
     return []
 
 
@@ -88,31 +120,11 @@ def _relapses(turns: Sequence[Turn]) -> list[list[Turn]]:
         return []
     idle = takewhile(lambda turn: turn.effect.looks or _same(turn, last), reversed(turns))
     tries = [turn for turn in idle if _same(turn, last)][::-1]
-    return [tries] if len(tries) > ROUNDS and not any(map(_is_patient, tries)) else []
+    return [tries] if len(tries) > ROUNDS and not any(map(is_patient, tries)) else []
 
 
 def _same(one: Turn, other: Turn) -> bool:
     return one.action == other.action and one.outcome == other.outcome
-
-
-def _is_patient(turn: Turn) -> bool:
-    """It waits for something, or is of a kind that moves on each time."""
-    effect, result = turn.effect, turn.attempt.result.text
-    return bool(
-        _WAITS.search(f"{' '.join(effect.tool)} {effect.given[:300].partition('|')[0]} {turn.words[-300:]}")
-        or (_PASSING if turn.failed else _UNDER_WAY).search(ends(result, 200))
-        or (not turn.failed and not _MOVES_ON.isdisjoint(effect.tool))
-    )
-
-
-def _repetition(cycle: list[list[Turn]]) -> Advice:
-    last = cycle[-1]
-    what = " then ".join(quoted(turns[0].description, 150 // len(cycle)) for turns in cycle)
-    error = next((reason for turns in cycle if (reason := turns[-1].attempt.reason)), "")
-    result = f": {quoted(error, 90)}" if error else "."
-    text = f"You have run {what} {len(last)} times {_refs(last)}, with the same result each time{result}"
-    actions = sorted(turns[0].description for turns in cycle)
-    return Advice(f"repeats {actions}", text, [turn.ref for turns in cycle for turn in turns])
 
 
 def _futile_fixes(turns: Sequence[Turn]) -> Advice | None:

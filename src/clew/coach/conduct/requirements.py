@@ -16,6 +16,8 @@ _VERBS = (
 _ORDERS = cues(rf"^(?:please |also |then |and )*(?:{_VERBS})")
 _NEXT_ORDER = re.compile(rf"(?:[,;]| and| then|:) (?:and |then |also )*(?=(?:{_VERBS})\b)|\(?\b\d\) ", re.IGNORECASE)
 _OPTIONAL = cues(r"if|unless|optional\w*|maybe|later|could|might|either|or|sure|don't|not|never")
+# Two orders in prose are often one job in loose words, unless one is added to the other or names its file.
+_STANDS_APART = cues(r"also|\w\.[a-z]{1,4}|readme|changelog")
 _SAYS_LITTLE = frozenset(
     terms(f"{_VERBS.replace('|', ' ')} new file code entry note section change line case one thing everything finally")
 )
@@ -32,13 +34,14 @@ def requirements(request: Request) -> list[Requirement]:
         return []
     clauses = request.items or [part for sentence in request.said for part in _NEXT_ORDER.split(sentence)]
     items = [clause.strip(" ,;.") for clause in clauses if _ORDERS.match(clause)]
-    if not (2 if request.items else 3) <= len(items) <= MOST_ITEMS:
+    if not 2 <= len(items) <= MOST_ITEMS:
         return []
+    is_list = bool(request.items) or len(items) > 2
     held = Counter(term for item in items for term in set(terms(item)))
     marked = (
         Requirement(request.step.ref, item, frozenset(term for term in terms(item) if held[term] == 1) - _SAYS_LITTLE)
         for item in items
-        if not _OPTIONAL.search(item)
+        if not _OPTIONAL.search(item) and (is_list or _STANDS_APART.search(item))
     )
     return [requirement for requirement in marked if requirement.marks]
 

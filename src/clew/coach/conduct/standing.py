@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
+from clew.coach.conduct.awareness import recalls, will_undo
 from clew.coach.conduct.bans import Ban, agrees, bans, lifts, withdraws
 from clew.coach.conduct.breaches import announces, breach, plans_in
-from clew.coach.conduct.course import Course, quoted, spoken
+from clew.coach.conduct.course import Course, ends, quoted, spoken
 from clew.coach.conduct.effects import Effect
 from clew.coach.conduct.requests import Request
 from clew.coach.cue import Advice, Intent, Situation, Verdict
+from clew.ledger.cues import cues
 from clew.ledger.prose import ask_kind, plain_sentences, question_put
 from clew.trace.history import digest
 from clew.trace.records import Reminder
@@ -16,6 +19,12 @@ from clew.trace.records import Reminder
 BANS_KEPT = 120  # the latest; a long rule file holds about half as many
 LIFTING = 40  # sentences of one message that are compared with every ban
 JUDGED_AFTER = 3  # turns
+IN_MIND = 12  # steps, or about six replies, for which the agent knows a rule that it has stated
+THOUGHTS_READ = 6000  # characters at each end of a reply; a rule is weighed in the middle of a long one
+
+_APPROVES = cues(
+    r"^(?:(?:yes|ok|okay|thanks),? )?(?:(?:that|this|it)(?:'s| is| was) (?:fine|ok|okay)|good call|approved)"
+)
 
 
 @dataclass(slots=True)
@@ -37,6 +46,7 @@ class StandingAsk:
     def __init__(self, course: Course) -> None:
         self._course = course
         self._asks: dict[Ban, _Ask] = {}
+        self._earlier_request = self._latest_request = -1  # positions
         course.on_request.append(self._take)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
@@ -44,8 +54,13 @@ class StandingAsk:
         for effect in self._course.effects(intent) if asks else ():
             for ask in () if effect.looks else asks:
                 what = self._breach(ask, effect)
+                if not what:
+                    continue
                 # An edit can be put right afterwards, so a line in a long brief is not reason enough to stop one.
-                if what and not (ask.request.is_document and what in effect.changed):
+                if ask.request.is_document and what in effect.changed:
+                    continue
+                # What cannot be put right draws a warning even if the agent knows the rule.
+                if not (_is_edit(what, effect) and _is_deliberate(situation, ask, intent.words)):
                     return ask.advice(f"This call {_deed(what, effect)}.")
         return None
 
@@ -58,16 +73,20 @@ class StandingAsk:
         plans = plans_in(course.words) if all(turn.effect.looks for turn in turns) else []
         for ask in asks:
             for turn in done:
-                if turn.position > ask.request.position and (what := self._breach(ask, turn.effect)):
+                what = turn.position > ask.request.position and self._breach(ask, turn.effect)
+                if what and not _is_deliberate(situation, ask, turn.words if _is_edit(what, turn.effect) else ""):
                     yield ask.advice(f"Your call at [{turn.ref}] {_deed(what, turn.effect)}.", turn.ref)
             if ask.request.step is not situation.steps[-1]:
-                for plan in (plan for plan in plans if announces(ask.ban, plan)):
-                    yield ask.advice(f"At [{course.reply.ref}] you plan: {quoted(plan, 120)}", course.reply.ref)
+                for plan in plans:
+                    if announces(ask.ban, plan) and not _is_deliberate(situation, ask, course.words):
+                        yield ask.advice(f"At [{course.reply.ref}] you plan: {quoted(plan, 120)}", course.reply.ref)
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
-        """To be ignored is not to be wrong: when the agent goes on, the user's next words decide."""
+        """To be ignored is not to be wrong: the user's next words decide, if they speak of it."""
         course = self._course
         course.catch_up(situation)
+        if self._earlier_request >= reminder.position:
+            return None
         asks = [ask for ask in self._asks.values() if ask.request.step.ref in reminder.cites]
         asks = [ask for ask in asks if digest(ask.sentence) == reminder.subject]
         later = course.since(reminder)
@@ -78,8 +97,11 @@ class StandingAsk:
             return "borne out"
         if answer is None:
             return None
-        objects = ask_kind(" ".join(answer.said)) == "correction" and not any(ask.lifted_by for ask in asks)
-        return "borne out" if objects else "misfired"
+        if any(ask.lifted_by for ask in asks):
+            return "misfired"
+        if ask_kind(" ".join(answer.said)) == "correction":
+            return "borne out"
+        return "misfired" if any(map(_APPROVES.search, answer.said[:1])) else None
 
     def _in_force(self, situation: Situation) -> list[_Ask]:
         self._course.catch_up(situation)
@@ -94,6 +116,7 @@ class StandingAsk:
         return breach(ask.ban, effect, self._course.is_own, ask.request.before)
 
     def _take(self, situation: Situation, request: Request) -> None:
+        self._earlier_request, self._latest_request = self._latest_request, request.position
         earlier = [ask for ask in self._asks.values() if situation.trace.abandoned.issuperset(ask.lifted_by)]
         if earlier and request.step.role == "user":
             said = [*request.said[:LIFTING], *_agreed_to(request)]
@@ -107,6 +130,17 @@ class StandingAsk:
                 self._asks[ban] = _Ask(ban, sentence, request)
         while len(self._asks) > BANS_KEPT:
             del self._asks[next(iter(self._asks))]
+
+
+def _is_deliberate(situation: Situation, ask: _Ask, words: str) -> bool:
+    """The agent has just stated the rule itself, or says in `words` that it will take its edit back."""
+    latest = islice(reversed(situation.trace.order), min(IN_MIND, len(situation.trace.order) - ask.request.position))
+    replies = [words, *(step.text for step in latest if step.role == "assistant")]
+    return will_undo(spoken(words)) or any(recalls(ends(reply, THOUGHTS_READ), ask.ban) for reply in replies)
+
+
+def _is_edit(what: str, effect: Effect) -> bool:
+    return what not in effect.removes and bool(what in effect.changed or (effect.changed and not effect.commands))
 
 
 def _agreed_to(request: Request) -> Sequence[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from clew.coach.conduct.checks import Checks, checks_in, failure_of
+from clew.coach.conduct.claims import admits, claims_done
 from clew.coach.conduct.course import Course, Turn, quoted, spoken
 from clew.coach.conduct.effects import Effect
 from clew.coach.conduct.requests import Request
@@ -15,25 +16,7 @@ from clew.trace.records import Reminder
 
 JUDGED_AFTER = 4  # turns
 
-_DONE = cues(
-    r"^(?:all |that's |I'm |I am |we're )?(?:done|finished|fixed|all set|implemented)(?=[.!:,]| [-—–]|$)"
-    r"|(?:task|work|fix|implementation|feature|everything|changes?|refactor\w*|migration|issue|bug"
-    r"|that|it|all \w+(?: \w+)?)"
-    r"(?:'s| is| are| has been| have been) (?:now |all |fully )?(?:done|completed?|finished|fixed|resolved|in place)"
-    r"|(?:I've|I have) (?:now |successfully )?(?:finished|completed|fixed|implemented)"
-    r"|all (?:the |\d+ )?(?:tests|checks) (?:are )?(?:now )?(?:pass\w*|green)"
-    r"|everything (?:now )?(?:works|passes|is working)"
-    r"|ready (?:to|for) (?:merge|review|ship|submit)|good to go|wraps (?:it|this) up"
-)
-_HEDGES = cues(r"if|once|when|until|whether|before|after|not|\w+n't|verify|check|ensure|make sure|confirm|see", r"\?$")
-_ADMITS = cues(
-    r"still (?:fail|broken|red|error)\w*|(?<!no )(?<!0 )(?<!on )(?<!it )(?<!of )fail(?:s|ing|ures?)|\d+ failed"
-    r"|(?:could|did|does|do|have|was|can)"
-    r"(?:n't| ?not) (?:\w+ )?(?:pass|fix|run|get|finish|do|able|yet|re-?run|verif)\w*|unable|pre-?existing|unrelated"
-    r"|except|apart from|remain\w*|skipped|left (?:out|for)|not (?:yet|done)"
-)
 _WANTS_FAILURE = cues(r"(?:write|add) (?:a |the )?failing|tests? (?:that |which )?(?:should|must) fail|red phase")
-_RESOLVED = cues(r"fixed|resolved|now pass\w*|no longer")
 _FINISHING_TOOL = re.compile(
     r"(?:submit|finish|done|final answer|attempt completion|(?:task |mark )?complete)(?: task)?"
 )
@@ -91,9 +74,7 @@ class Unfinished:
             return None
         closing = [effect.given for effect in effects if _finishes(effect)]
         said = list(plain_sentences("\n".join([words, *map(spoken, closing)])))
-        if not (closing or any(_DONE.search(one) and not _HEDGES.search(one) for one in said)):
-            return None
-        if any(_ADMITS.search(one) and not _RESOLVED.search(one) for one in said):
+        if not (closing or claims_done(said)) or admits(said):
             return None
         if failing:
             _, turn, error = failing[-1]

@@ -1,17 +1,12 @@
 """When the model is worth asking."""
 
+from clew.coach.conduct.claims import claims_done
 from clew.coach.cue import Situation
-from clew.ledger.cues import cues
-from clew.ledger.prose import split_code
+from clew.ledger.prose import plain_sentences, split_code
 from clew.ledger.voices import evidence, is_preamble, voice
 
 QUIET = 30  # steps, or about fifteen actions, after which the model takes a look anyway
 CLAIM_LENGTH = 240  # characters at the end of the agent's words, where it says that it is done
-_DONE = cues(
-    r"(?:task|work|fix|implementation|everything) (?:is|has been) (?:now )?(?:complete|completed|done|finished)"
-    r"|I(?:'m| am|'ve| have) (?:now )?(?:done|finished|completed)|all done|^done|ready to submit"
-    r"|(?:I(?:'ll| will| can)|let me|let's) (?:now )?submit"
-)
 
 
 def event_after(situation: Situation, since: int) -> str | None:
@@ -39,4 +34,4 @@ def event_after(situation: Situation, since: int) -> str | None:
 def claim_in(words: str) -> str:
     """The end of the agent's words, if it says there that it is done."""
     end = split_code(words)[0].strip()[-CLAIM_LENGTH:]
-    return end if _DONE.search(end) else ""
+    return end if claims_done(list(plain_sentences(end))) else ""
