@@ -14,7 +14,7 @@ from clew.library.paths import is_markdown, names_entry
 from clew.memory import Memory
 from clew.recall.episodes import load_episode
 from clew.trace.browsing import Overview, look_up, overview, overviews, records_of
-from clew.trace.records import Cut, Note, Record, Reminder
+from clew.trace.records import Cut, Item, Note, Record, Reminder
 from clew.trace.step import Media, Reasoning, Step
 from clew.trace.store import find_store
 from clew.words import lines, squeeze
@@ -108,14 +108,14 @@ def _in_brief(record: Step | Note | Cut | Reminder) -> tuple[str, str]:
             return "clew", f"cut {record.tokens_before:,} tokens of history to {record.tokens_after:,}"
 
 
-def _in_full(record: Step | Note | Cut | Reminder) -> str:
+def _in_full(record: Step | Note | Cut | Reminder | Item) -> str:
     match record:
         case Step():
             heading = "  ".join(filter(None, [record.ref, record.role, record.name, record.time]))
             thoughts = [f"(reasoning) {part.text}" for part in record.parts if isinstance(part, Reasoning)]
             media = [f"({part.kind}; --json has its data)" for part in record.parts if isinstance(part, Media)]
             return "\n\n".join([heading, *thoughts, record.full_text, *media])
-        case Note() | Reminder():
+        case Note() | Reminder() | Item():
             return record.text
         case Cut():
             return record.ledger or f"The steps before {record.first} were dropped, with no ledger."

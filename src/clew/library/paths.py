@@ -38,7 +38,7 @@ def is_markdown(name: str) -> bool:
 
 def names_entry(ref: str) -> bool:
     """Tells an entry's ref from that of a step, a note or a cut."""
-    return re.search(r":(?:note|cut|reminder)?\d+(?:#L[\dL-]+)?$", ref) is None
+    return re.search(r":(?:note|cut|reminder|item)?\d+(?:#L[\dL-]+)?$", ref) is None
 
 
 def is_overview(ref: str) -> bool:

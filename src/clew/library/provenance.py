@@ -17,7 +17,7 @@ QUOTE_LENGTH = 200  # characters
 REPEATED = 0.6  # of a clause's terms
 FILES_CITED = 20  # of those that a text names
 LARGEST_CITED = 5_000_000  # bytes; a larger file is data, which changes without making a note stale
-_IN_A_TRACE = re.compile(r"[^/]+:(note|cut|reminder)?\d+")
+_IN_A_TRACE = re.compile(r"[^/]+:(note|cut|reminder|item)?\d+")
 _FILE_LINE = re.compile(r"\.\w+:\d+$")
 
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from clew.errors import ClewError
 from clew.trace.log import Log
-from clew.trace.records import Cut, Finish, Note, Record, Reminder, Start
+from clew.trace.records import Cut, Finish, Item, Note, Record, Reminder, Start
 from clew.trace.refs import run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -60,10 +60,10 @@ def records_of(store: Store, run: str) -> list[Record]:
     return records
 
 
-def look_up(store: Store, ref: str) -> Step | Note | Cut | Reminder:
+def look_up(store: Store, ref: str) -> Step | Note | Cut | Reminder | Item:
     records = records_of(store, run_of(ref) or ref)
     for record in records:
-        if isinstance(record, Step | Note | Cut | Reminder) and record.ref == ref:
+        if isinstance(record, Step | Note | Cut | Reminder | Item) and record.ref == ref:
             return record
     raise ClewError(
         f"there is no {ref}: the run has {overview(records).steps} steps; `clew show {run_of(ref)}` lists them"
