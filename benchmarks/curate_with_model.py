@@ -1,12 +1,13 @@
 """What a real model makes of curation. Set $CLEW_LLM, then:
 
-    python benchmarks/curate_with_model.py
+    python benchmarks/curate_with_model.py [CASE...]
 
 Each case starts from a library that holds two entries. `kept` counts the wanted facts, known by a key, that the library
 holds afterwards. The entries are printed, since whether they are true and well filed needs a reader.
 """
 
 import json
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -36,7 +37,8 @@ CASES = {
 
 
 def main() -> None:
-    for name, (material, keys) in CASES.items():
+    for name in sys.argv[1:] or CASES:
+        material, keys = CASES[name]
         with tempfile.TemporaryDirectory() as home, Memory(home) as memory:
             for path, text in KNOWN.items():
                 memory.remember(text, path)

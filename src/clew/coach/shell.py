@@ -29,6 +29,7 @@ class Command(NamedTuple):
     body: str = ""  # of its here-document
     then: str = ""  # the operator after it
     appends: bool = False  # to what it writes
+    as_root: bool = False
 
     @property
     def text(self) -> str:
@@ -58,8 +59,9 @@ def _commands(script: str) -> Iterator[Command]:
         elif token["word"]:
             words.append(_unquoted(token["word"]))
         elif token["end"]:
-            if words := list(dropwhile(_PRELUDE.fullmatch, words)):
-                yield Command(words[0], tuple(words[1:WORDS_READ]), tuple(writes), body, token["end"], appends)
+            if own := list(dropwhile(_PRELUDE.fullmatch, words)):
+                as_root = "sudo" in words[: -len(own)]
+                yield Command(own[0], tuple(own[1:WORDS_READ]), tuple(writes), body, token["end"], appends, as_root)
             words, writes, body, appends = [], [], "", False
         redirect = token["redirect"]
 

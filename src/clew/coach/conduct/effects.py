@@ -100,6 +100,8 @@ def _read_shell(effect: Effect, script: str) -> None:
     for command in every:
         program, *words = list(dropwhile(_LEADS_IN.__contains__, [command.program, *command.words])) or ["echo"]
         program = program.rpartition("/")[2]
+        if command.as_root:
+            effect.commands.append(["sudo", program, *words])
         if program == "cd":
             folder = words[-1] if words else ""
             continue
