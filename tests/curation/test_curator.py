@@ -67,6 +67,11 @@ def test_nonsense_or_a_failure_midway_changes_nothing_and_is_reported(home, repl
     assert not files(home)
 
 
+def test_small_talk_is_not_filed_though_the_material_has_it(home):
+    said = "Morning! Thanks, that looks good. Talk later."
+    assert statuses(curate(home, proposes({"text": said}), DONE, text=said)[0]) == ["failed"]
+
+
 def test_a_delete_waits_without_holding_up_the_rest(home, clew):
     write(home, "a/b/old.md", "It was so.")
     batch, _ = curate(home, proposes({"op": "delete", "path": "a/b/old.md"}, {"text": "Staging uses port 6000."}), DONE)

@@ -10,11 +10,16 @@ from clew.words import clip, terms
 
 GROUNDED = 0.6  # of a fact's terms, that the material must hold; the rest may be the model's own wording
 FEWEST_TERMS = 3  # of a text that states something
+_PLEASANTRIES = frozenset(
+    terms(
+        "hi hello hey morning evening thanks thank cheers sorry bye later soon talk see looks sounds good great nice fine"
+    )
+)
 
 
 def sources_of(text: str, material: Sequence[Piece], related: Sequence[Entry]) -> list[str]:
     """The source of each fact in a text. A fact that has none is refused."""
-    if len(set(terms(text))) < FEWEST_TERMS:
+    if len(set(terms(text)) - _PLEASANTRIES) < FEWEST_TERMS:
         raise ClewError(f"{clip(text, 80)!r} states nothing; write a whole sentence")
     held = [(piece.source, set(terms(f"{piece.speaker} {piece.text}"))) for piece in material]
     known = set(terms(" ".join(entry.text for entry in related))).union(*(words for _, words in held))
