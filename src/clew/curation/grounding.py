@@ -11,9 +11,7 @@ from clew.words import clip, terms
 GROUNDED = 0.6  # of a fact's terms, that the material must hold; the rest may be the model's own wording
 FEWEST_TERMS = 3  # of a text that states something
 _PLEASANTRIES = frozenset(
-    terms(
-        "hi hello hey morning evening thanks thank cheers sorry bye later soon talk see looks sounds good great nice fine"
-    )
+    terms("hi hello hey morning thanks cheers sorry bye later soon talk see looks sounds good great nice fine")
 )
 
 
