@@ -192,7 +192,7 @@ class Run:
 
     def _coached(self, trace: Trace, mode: Mode) -> tuple[Coach, Situation]:
         past = self._shared.past(trace)
-        past.catch_up(trace)
+        past.keep_up(trace)
         return self._shared.coaching.of(trace, mode), Situation(trace, past.ledger, self._archive)
 
     def _learn(self, trace: Trace, sent: Size, tokens: int, cached: int) -> None:

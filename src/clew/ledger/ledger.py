@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from clew.ledger import prose
@@ -15,7 +15,7 @@ from clew.ledger.observation import Kind, Observation
 from clew.ledger.remarks import Remarks
 from clew.ledger.results import ENDS_READ
 from clew.ledger.revisions import Revisions
-from clew.ledger.uses import Uses
+from clew.ledger.uses import How, Uses
 from clew.ledger.voices import evidence, voice
 from clew.trace.records import Item
 from clew.trace.step import Step
@@ -52,10 +52,11 @@ class Ledger:
         self.failures = Failures()
         self.revisions = Revisions()
         self.remarks = Remarks()
-        self.uses = Uses()
+        self.uses = Uses()  # as of the last `mine`
         self.deeds: dict[str, Deed] = {}  # by the call's description, oldest first
         self.answered: dict[Observation, str] = {}  # the agent's question, for an ask too short to stand alone
         self.banked: dict[str, Observation] = {}  # the bank's knowledge and procedures, by the item's ref
+        self._unmined: deque[Callable[[], None]] = deque()
         self._last_words = ""  # of the agent's
         self._prompt: set[str] = set()
         self._pairing = Pairing()
@@ -69,6 +70,11 @@ class Ledger:
                 self._add_reply(step, position, text)
             case "tool":
                 self._add_result(step, position, text)
+
+    def mine(self) -> None:
+        """Read every line for its names. That is most of a ledger's cost, and only a cut needs it."""
+        while self._unmined:
+            self._unmined.popleft()()
 
     def take_bank(self, items: Iterable[Item], positions: Mapping[str, int]) -> None:
         """These are the bank's items now. None joins the asks or revises a statement, whatever it says."""
@@ -84,6 +90,9 @@ class Ledger:
             return any(old in revised and not old.terms.isdisjoint(item.terms) for old in cited)
         said = self.said_in.get(item.ref, ()) if item.kind == "excerpt" and item.action is None else ()
         return item in revised or any(old in revised and old.overlaps(item.text) for old in said)
+
+    def _later(self, items: Iterable[Observation], how: How) -> None:
+        self._unmined.append(lambda: self.uses.add(items, how))
 
     def _is_system_prompt(self, text: str) -> bool:
         """The opening prompt is always in view, also when the caller rewrites it, say with the time of day."""
@@ -108,7 +117,7 @@ class Ledger:
             self.remarks.add(prose.split_code(text)[0], step.ref, position, by_user=True)
             for before, sentence in pairwise(["", *prose.plain_sentences(text)]):
                 self.revisions.add(ask, sentence, before)
-        self.uses.add(_excerpts(text, step, position), "said" if pasted else "called")
+        self._later(_excerpts(text, step, position), "said" if pasted else "called")
 
     def _add_reply(self, step: Step, position: int, text: str) -> None:
         self._last_words = words = prose.without_headings(prose.split_code(text)[0])
@@ -120,15 +129,15 @@ class Ledger:
             self.statements[item.kind].append(item)
             self.said_in[step.ref].append(item)
             self.revisions.add(item, item.text, said[number - 1] if number else "")
-        self.uses.add([*made, *_excerpts(text, step, position)], "said")
+        self._later(chain(made, _excerpts(text, step, position)), "said")
         for move in moves(step, position):
             self._pairing.called(move)
             arguments = "\n".join(value for _, value in move.call.values())
-            self.uses.add([move.item, *_excerpts(arguments, step, position, move.item)], "called")
+            self._later(chain([move.item], _excerpts(arguments, step, position, move.item)), "called")
 
     def _add_result(self, step: Step, position: int, text: str) -> None:
         attempt = self._pairing.answered(step)
-        self.uses.add(_excerpts(text, step, position, attempt.move.item if attempt else None), "seen")
+        self._later(_excerpts(text, step, position, attempt.move.item if attempt else None), "seen")
         if attempt is None:
             return
         self.attempts.append(attempt)

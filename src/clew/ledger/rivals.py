@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import dropwhile, pairwise
 
 from clew.ledger.cues import CORRECTS, FORBIDS, NEGATES, RETRACTS, cues
@@ -235,6 +235,7 @@ def _gist(rule: str) -> frozenset[str]:
     return _terms(rule) - _terms("always never must avoid make sure remember only")
 
 
+@lru_cache(maxsize=4096)  # each remark is compared with many
 def _terms(*texts: str) -> frozenset[str]:
     """Without the words that fit any subject."""
     return frozenset(terms(" ".join(texts))) - _LIGHT

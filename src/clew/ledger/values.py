@@ -1,6 +1,8 @@
 """The words of a sentence that look like values, and of what shape."""
 
 import re
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal
 
 from clew.ledger.cues import cues
@@ -21,7 +23,8 @@ _SPELT = re.compile(r"[#@_./\d]|[a-z][A-Z]")
 _AS_SUBJECT = re.compile(r"(?:['’]s|(?: [A-Z]\w+)? (?:is|was|will|has|took|can|[a-z]+s))\b")
 
 
-def values(sentence: str) -> dict[str, Shape]:
+@lru_cache(maxsize=2048)  # each sentence is compared with many
+def values(sentence: str) -> Mapping[str, Shape]:
     found = ((match[0], _shape(match, sentence)) for match in _TOKEN.finditer(sentence))
     return {token.casefold(): shape for token, shape in found if shape and terms(token)}
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -45,7 +45,7 @@ class Fact:
         return frozenset(terms(self.text))
 
     @cached_property
-    def values(self) -> dict[str, Shape]:
+    def values(self) -> Mapping[str, Shape]:
         return values(self.text[:LONGEST])
 
     @cached_property

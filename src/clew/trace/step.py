@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -32,10 +33,7 @@ class Call(Tagged, frozen=True):
 
     def values(self) -> list[tuple[str, str]]:
         """Each argument's name and text, with nesting flattened."""
-        try:
-            return list(_leaves("", json.loads(self.arguments)))
-        except (ValueError, RecursionError):
-            return [("", self.arguments)]
+        return list(_values(self.arguments))
 
 
 class Result(Tagged, frozen=True):
@@ -76,6 +74,14 @@ class Step(Tagged, frozen=True):
     def full_text(self) -> str:
         """The text, followed by each call with its arguments."""
         return "\n".join(filter(None, [self.text, *(call.text for call in self.calls)]))
+
+
+@lru_cache(maxsize=16)  # the ledger, the window and each cue read the latest calls
+def _values(arguments: str) -> tuple[tuple[str, str], ...]:
+    try:
+        return tuple(_leaves("", json.loads(arguments)))
+    except (ValueError, RecursionError):
+        return (("", arguments),)
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:

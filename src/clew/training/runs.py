@@ -48,5 +48,5 @@ class Walk:
         return (replies[one.ref] for one in self.records() if isinstance(one, Step) and one.ref in replies)
 
     def situation(self) -> Situation:
-        self._past.catch_up(self.trace)
+        self._past.keep_up(self.trace)
         return Situation(self.trace, self._past.ledger, archive=False)

@@ -1,11 +1,13 @@
 """What is derived from a trace. It is made again from the trace whenever it is needed, and not before."""
 
 import sys
+from collections import deque
 
 from clew.ledger.ledger import Ledger
 from clew.recall.run_index import RunIndex
 from clew.trace.bank import standing
 from clew.trace.changes import RETRIES_REMEMBERED
+from clew.trace.step import Step
 from clew.trace.trace import Trace
 from clew.window.meter import Meter
 
@@ -20,10 +22,18 @@ class Past:
         self._meters: dict[str | None, Meter] = {}
         self._unsettled: list[int] = []  # positions of the steps that the ledger has yet to take in
         self._indexed_early: set[int] = set()
+        self._unindexed: deque[tuple[Step, int]] = deque()
         self.length = 0
 
     def catch_up(self, trace: Trace) -> None:
-        """Take in the new steps. The ledger cannot forget, so it waits for one that the caller may still withdraw."""
+        """Take in the new steps, for a cut or a recall."""
+        self.keep_up(trace)
+        self.ledger.mine()
+        while self._unindexed:
+            self.index.add(*self._unindexed.popleft())
+
+    def keep_up(self, trace: Trace) -> None:
+        """The quick part, which the coach needs. The ledger cannot forget, so it waits for a step that may go."""
         waiting = [position for position in self._unsettled if position >= self.length - RETRIES_REMEMBERED]
         self._indexed_early.intersection_update(waiting)
         waiting += range(self.length, len(trace.order))
@@ -34,7 +44,7 @@ class Past:
             settled = not abandoned and (step is not trace.path[-1] or step.role == "tool")
             self.positions[step.ref] = WITHDRAWN if abandoned else position
             if (settled or (not abandoned and step.role != "assistant")) and position not in self._indexed_early:
-                self.index.add(step, position)
+                self._unindexed.append((step, position))
                 self._indexed_early.update(() if settled else [position])
             if settled:
                 self.ledger.add(step, position)
