@@ -18,6 +18,7 @@ from clew.trace.store import find_store
 
 PORT = 2539  # CLEW on a telephone's keys
 COLLECT_AFTER = 150_000  # new objects; at Python's 700, long-lived ledgers are swept so often that requests stall
+TURN_SECONDS = 0.0002  # of a thread; at Python's 0.005, a request waits that long for work behind it, again and again
 _BASE_URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs', and LiteLLM's and LangChain's
 Window = Annotated[
     int | None, Tokens, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
@@ -44,7 +45,7 @@ def serve(
     with Memory() as memory:
         server = Server(Proxy(memory, upstream, window, policy_named(policy), archive, coach), port)
         print(f"Set your client's base URL to {server.url}\nRuns are kept in {find_store().runs}", flush=True)
-        gc.set_threshold(COLLECT_AFTER)
+        _tune_python()
         server.serve()
 
 
@@ -70,8 +71,14 @@ def wrap(
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))  # "*" works only alone
         changes = dict.fromkeys(_BASE_URL_VARIABLES, server.url) | {"NO_PROXY": direct, "no_proxy": direct}
+        _tune_python()
         with server.in_background():
             return _run(command, os.environ | changes)
+
+
+def _tune_python() -> None:
+    gc.set_threshold(COLLECT_AFTER)
+    sys.setswitchinterval(TURN_SECONDS)
 
 
 def _run(command: tuple[str, ...], environment: dict[str, str]) -> int:
