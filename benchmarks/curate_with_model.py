@@ -25,7 +25,8 @@ RUN = [
 CASES = {
     "decisions": (
         {
-            "text": "Meeting notes. We chose Postgres for billing because it has row locks. Invoices are kept for 7 years."
+            "text": "Meeting notes. We chose Postgres for billing because it has row locks. "
+            "Invoices are kept for 7 years."
         },
         ["row locks", "7 years"],
     ),
