@@ -8,7 +8,7 @@ from clew.words import terms
 
 _ASKS_WHO_DOES = re.compile(r"\s*(?:who|what|which \w+) (?!is |was |does |has )(\w+s) (.+)", re.IGNORECASE)
 _ASKS_TO_WHOM = re.compile(r"\s*(?:whom?|what|which \w+) do(?:es)? (.+) (\w+)\W*$", re.IGNORECASE)
-_PASSIVE = re.compile(r"\w+(?:ed|en) by\b")
+_PASSIVE = re.compile(r"\w+(?:ed|en) by\b|\w+s with\b")  # "the door opens with the key" says that the key opens it
 _ONCE = re.compile(r"(?<!\bis )(?<!\bare )(?<!\bbe )\bused to \w|~~")
 _CONDITION = re.compile(r"\W*(?:if|when|unless) ([^,]+), (.+)", re.IGNORECASE | re.DOTALL)
 _ASKS_CONDITION = re.compile(r"\b(?:if|when|unless|happens?)\b", re.IGNORECASE)
