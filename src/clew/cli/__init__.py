@@ -12,6 +12,10 @@ from clew.errors import ClewError
 _COMMANDS = {
     "serve": ("proxying", "Run a proxy that gives a Chat Completions endpoint a memory."),
     "wrap": ("proxying", "Run a command with its OpenAI base URL pointed at a proxy of its own."),
+    "install": ("installing", "Set up hooks and MCP in Claude Code, Codex or Gemini CLI."),
+    "uninstall": ("installing", "Take Clew out of an agent's settings again."),
+    "hook": ("hooking", "Answer one hook event of an agent. `install` sets it up."),
+    "mcp": ("serving_mcp", "Serve memory as MCP tools."),
     "replay": ("replaying", "Run the loop over a recorded run, and report."),
     "import": ("importing", "Bring agents' transcripts, or Markdown notes, into the store."),
     "export": ("importing", "Write a run as ATIF or as a list of messages."),
