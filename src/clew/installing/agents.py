@@ -1,0 +1,84 @@
+"""Where each agent keeps its settings, and what Clew puts there."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from clew.hooks.events import SUBSCRIPTIONS
+from clew.installing.parts import NAME, Exclusion, Hooks, Part, Server, TomlServer
+from clew.installing.program import Program, hook_command
+from clew.installing.projects import git_folder, main_worktree
+
+Agent = Literal["claude-code", "codex", "gemini"]
+TITLES: dict[Agent, str] = {"claude-code": "Claude Code", "codex": "Codex", "gemini": "Gemini CLI"}
+# Codex gives its hooks the whole environment and its MCP servers nearly none, and both must find the same store.
+_PASSED_ON = ["CLEW_HOME", "CLEW_MODELS", "CLEW_ENCODER", "CLEW_RERANKER", "XDG_CACHE_HOME"]
+_PRIVATE_SETTINGS = ".claude/settings.local.json"
+
+
+class Target(NamedTuple):
+    file: Path
+    parts: tuple[Part, ...]
+    strict: bool = False  # JSON in which the agent takes no comments
+
+
+def home_of(agent: Agent) -> Path:
+    match agent:
+        case "claude-code":
+            return _folder("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
+        case "codex":
+            return _folder("CODEX_HOME", Path.home() / ".codex")
+        case "gemini":
+            return _folder("GEMINI_CLI_HOME", Path.home()) / ".gemini"
+
+
+def targets(agent: Agent, project: Path | None, program: Program) -> list[Target]:
+    """For a project, or with None for the user."""
+    hooks = _hooks(agent, program)
+    if agent == "claude-code":
+        return _claude_code(project, hooks, program)
+    folder = project / f".{agent}" if project else home_of(agent)
+    if agent == "gemini":
+        return [Target(folder / "settings.json", (hooks, Server(("mcpServers",), program, {})))]
+    server = TomlServer(("mcp_servers",), program, {"env_vars": _PASSED_ON})
+    return [Target(folder / "hooks.json", (hooks,), strict=True), Target(folder / "config.toml", (server,))]
+
+
+def left_to_do(agent: Agent, project: Path | None) -> list[str]:
+    """What an agent lets nobody but the person do."""
+    steps = [f"Start {TITLES[agent]} again{f' in {project}' if project else ''}; `/mcp` should list {NAME}."]
+    if project or agent == "gemini":
+        steps.append("If it asks whether you trust the folder, say yes: it runs no hook or server in any other.")
+    if agent == "codex":
+        steps.append("Open `/hooks` and trust Clew's. Codex skips a new or changed hook until you do.")
+    if project and agent != "claude-code" and git_folder(project):
+        steps.append(f".{agent}/ now holds a path of this machine. Keep that out of commits, or use --user instead.")
+    return steps
+
+
+def _claude_code(project: Path | None, hooks: Hooks, program: Program) -> list[Target]:
+    """A project's `settings.json` and `.mcp.json` are shared with teammates, so neither is touched."""
+    state = _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+    settings = project / _PRIVATE_SETTINGS if project else home_of("claude-code") / "settings.json"
+    scope = ("projects", main_worktree(project).as_posix()) if project else ()
+    server = Server((*scope, "mcpServers"), program, {"type": "stdio"})
+    found = [Target(settings, (hooks,), strict=True), Target(state, (server,), strict=True)]
+    if project and (git := git_folder(project)):
+        found.append(Target(git / "info" / "exclude", (Exclusion(f"/{_PRIVATE_SETTINGS}"),)))
+    return found
+
+
+def _hooks(agent: Agent, program: Program) -> Hooks:
+    command = hook_command(program, agent, powershell=sys.platform == "win32" and agent != "claude-code")
+    groups: dict[str, dict[str, Any]] = {}
+    for event, matcher, seconds in SUBSCRIPTIONS[agent]:
+        handler = {"type": "command", "command": command, "timeout": seconds}
+        if agent == "gemini":
+            handler |= {"timeout": seconds * 1000, "name": NAME}
+        groups[event] = ({"matcher": matcher} if matcher else {}) | {"hooks": [handler]}
+    return Hooks(agent, groups)
+
+
+def _folder(variable: str, otherwise: Path) -> Path:
+    return Path(os.environ.get(variable) or otherwise).expanduser().absolute()

@@ -1,0 +1,90 @@
+"""A person's settings files: reading them in any encoding, and changing all of them or none."""
+
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from clew.errors import ClewError
+
+SIZE_LIMIT = 64 * 2**20  # bytes; Claude Code's state file, the largest, grows to a few million
+_MARK = "\ufeff"
+
+
+class Change(NamedTuple):
+    file: Path
+    before: bytes | None  # None if there is no file
+    after: bytes | None
+    diff: list[str]
+    stays: Path  # the nearest folder above that is not removed when the file leaves it empty
+
+
+class Decoded(NamedTuple):
+    text: str
+    codec: str
+    mark: str
+
+    def encoded(self, text: str) -> bytes:
+        return (self.mark + text).encode(self.codec)
+
+
+def read(file: Path) -> bytes | None:
+    if not file.exists():
+        return None
+    if not file.is_file() or file.stat().st_size > SIZE_LIMIT:
+        raise ValueError(f"it is not a file of at most {SIZE_LIMIT >> 20} MiB")
+    return file.read_bytes()
+
+
+def decoded(data: bytes) -> Decoded:
+    codec = json.detect_encoding(data).removesuffix("-sig")
+    if codec in ("utf-16", "utf-32"):
+        codec += "-le" if data.startswith(b"\xff") else "-be"
+    text = data.decode(codec)
+    return Decoded(text.removeprefix(_MARK), codec, _MARK * text.startswith(_MARK))
+
+
+def carry_out(changes: Sequence[Change]) -> None:
+    done: list[Change] = []
+    try:
+        for change in changes:
+            _write(change.file, change.after, change.stays)
+            done.append(change)
+    except BaseException as error:
+        for undone in reversed(done):
+            _write(undone.file, undone.before, undone.stays)
+        if isinstance(error, OSError):
+            raise ClewError(f"cannot write {change.file}: {error.strerror}; nothing was changed") from error
+        raise
+
+
+def _write(file: Path, data: bytes | None, stays: Path) -> None:
+    """The agent may be running, and must see the old file or the new. A link stays a link."""
+    real = file.resolve()
+    if data is None:
+        real.unlink()
+        with suppress(OSError):  # one that holds something else
+            for folder in file.parents:
+                if stays in folder.parents:
+                    folder.rmdir()
+        return
+    real.parent.mkdir(parents=True, exist_ok=True)
+    if real.exists():
+        real.open("ab").close()  # a file that was made read-only is not replaced behind its back
+    handle, name = tempfile.mkstemp(dir=real.parent, prefix=".clew-")
+    draft = Path(name)
+    try:
+        with os.fdopen(handle, "wb") as opened:
+            opened.write(data)
+        if real.exists():
+            was = real.stat()
+            with suppress(OSError, AttributeError):
+                os.chown(draft, was.st_uid, was.st_gid)
+            draft.chmod(stat.S_IMODE(was.st_mode))
+        draft.replace(real)
+    finally:
+        draft.unlink(missing_ok=True)

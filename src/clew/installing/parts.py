@@ -1,0 +1,209 @@
+"""Clew's parts of an agent's settings. Each can put itself into a file's text, take itself out, and say what is there."""
+
+import json
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from clew.installing import json_text, toml_text
+from clew.installing.json_text import Keys
+from clew.installing.program import Program, is_hook, server_options
+
+NAME = "clew"
+
+
+class Part(Protocol):
+    """The methods raise ValueError at a text that they cannot read."""
+
+    def put(self, text: str) -> str: ...
+
+    def remove(self, text: str, kept: Collection[Keys]) -> str:
+        """What it leaves empty goes too, unless that is in `kept`."""
+
+    def shown(self, text: str) -> list[str]:
+        """Its own settings, a line each, and never a word of anyone else's."""
+
+    def found_empty(self, text: str) -> list[Keys]:
+        """The empty objects and lists that it would fill."""
+
+
+@dataclass(frozen=True)
+class Hooks:
+    agent: str
+    groups: Mapping[str, dict[str, Any]]  # by event, each with one handler
+
+    def put(self, text: str) -> str:
+        text = _with_root(text)
+        while stale := next(self._stale(json_text.read(text)), None):
+            text = _pruned(text, stale, [()])
+        settings = json_text.read(text)
+        present = {keys[1]: keys for keys in self._own(settings)}
+        for event, group in self.groups.items():
+            if event in present:
+                text = _updated(text, present[event], group["hooks"][0])
+            else:
+                text = json_text.put(text, ("hooks", event, len(_at(settings, ("hooks", event), list))), group)
+        return text
+
+    def remove(self, text: str, kept: Collection[Keys]) -> str:
+        while own := list(self._own(_settings(text))):
+            text = _pruned(text, own[-1], kept)
+        return text
+
+    def shown(self, text: str) -> list[str]:
+        settings = _settings(text)
+        wanted = ("command", "timeout")
+        return [_line(keys[:2], _at(settings, keys, dict), wanted) for keys in self._own(settings)]
+
+    def found_empty(self, text: str) -> list[Keys]:
+        return [keys for event in self.groups for keys in _empty_along(text, ("hooks", event))]
+
+    def _own(self, settings: object) -> Iterator[Keys]:
+        for event, groups in _at(settings, ("hooks",), dict).items():
+            for number, group in enumerate(groups if isinstance(groups, list) else ()):
+                handlers = group.get("hooks") if isinstance(group, dict) else None
+                for place, handler in enumerate(handlers if isinstance(handlers, list) else ()):
+                    if is_hook(handler, self.agent):
+                        yield "hooks", event, number, "hooks", place
+
+    def _stale(self, settings: object) -> Iterator[Keys]:
+        """Handlers for what Clew no longer listens to, and second ones."""
+        unmet = {(event, group.get("matcher")) for event, group in self.groups.items()}
+        for keys in self._own(settings):
+            subscription = str(keys[1]), str(_at(settings, keys[:3], dict).get("matcher") or "") or None
+            if subscription not in unmet:
+                yield keys
+            unmet.discard(subscription)
+
+
+@dataclass(frozen=True)
+class Server:
+    """The entry for `clew mcp`. Options and variables that a person has added to it stay."""
+
+    parent: Keys
+    program: Program
+    extras: Mapping[str, Any]  # for a new entry
+
+    def put(self, text: str) -> str:
+        text = _with_root(text)
+        if entry := self._entry(text):
+            return _updated(text, (*self.parent, NAME), self._fields(entry))
+        return json_text.put(text, (*self.parent, NAME), self._fields(entry))
+
+    def remove(self, text: str, kept: Collection[Keys]) -> str:
+        return _pruned(text, (*self.parent, NAME), kept) if self.shown(text) else text
+
+    def shown(self, text: str) -> list[str]:
+        entry = self._entry(text)
+        wanted = ("command", "args", *self.extras)
+        return [] if server_options(entry) is None else [_line((*self.parent, NAME), entry, wanted)]
+
+    def found_empty(self, text: str) -> list[Keys]:
+        return _empty_along(text, self.parent)
+
+    def _entry(self, text: str) -> dict[str, Any]:
+        return dict(_at(_settings(text), (*self.parent, NAME), dict))
+
+    def _fields(self, entry: Mapping[str, Any]) -> dict[str, Any]:
+        """A server of that name which the person starts in another way is theirs, and stays as it is."""
+        if (options := server_options(entry)) is None and entry:
+            return {}
+        fields = {"command": self.program[0], "args": [*self.program[1:], "mcp", *(options or ())]}
+        return fields if entry else fields | dict(self.extras)
+
+
+class TomlServer(Server):
+    def put(self, text: str) -> str:
+        entry = self._entry(text)
+        news = {name: value for name, value in self._fields(entry).items() if entry.get(name) != value}
+        return toml_text.put(text, str(self.parent[0]), NAME, news) if news else text
+
+    def remove(self, text: str, kept: Collection[Keys]) -> str:
+        return toml_text.remove(text, str(self.parent[0]), NAME) if self.shown(text) else text
+
+    def found_empty(self, text: str) -> list[Keys]:
+        return []
+
+    def _entry(self, text: str) -> dict[str, Any]:
+        return dict(_at(tomllib.loads(text), (*self.parent, NAME), dict))
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """A line in git's own list of what to ignore, which is never committed."""
+
+    pattern: str
+
+    def put(self, text: str) -> str:
+        return text if self.pattern in text.splitlines() else self._block(text) + text
+
+    def remove(self, text: str, kept: Collection[Keys]) -> str:
+        return text.replace(self._block(text), "")
+
+    def shown(self, text: str) -> list[str]:
+        return [self.pattern] if self._block(text) in text else []
+
+    def found_empty(self, text: str) -> list[Keys]:
+        return []
+
+    def _block(self, text: str) -> str:
+        return f"# Added by `clew install`:\n{self.pattern}\n".replace("\n", json_text.newline(text))
+
+
+def _settings(text: str) -> Any:
+    return json_text.read(_with_root(text))
+
+
+def _with_root(text: str) -> str:
+    return text if text.strip() else "{}" + json_text.newline(text) + text
+
+
+def _at(value: Any, keys: Keys, kind: type) -> Any:
+    """The object or list under these keys, or an empty one if they are not there."""
+    for depth, key in enumerate(keys):
+        if isinstance(key, str) and not isinstance(value, dict):
+            raise ValueError(f"{_dotted(keys[:depth]) or 'the whole'} should be an object")
+        if isinstance(key, str) and key not in value:
+            return kind()
+        value = value[key]
+    if not isinstance(value, kind):
+        raise ValueError(f"{_dotted(keys)} should be {'a list' if kind is list else 'an object'}")
+    return value
+
+
+def _updated(text: str, keys: Keys, fields: Mapping[str, Any]) -> str:
+    present = _at(json_text.read(text), keys, dict)
+    for name, value in fields.items():
+        if present.get(name) != value:
+            text = json_text.put(text, (*keys, name), value)
+    return text
+
+
+def _pruned(text: str, keys: Keys, kept: Collection[Keys]) -> str:
+    """Remove a value, and then each object or list that held nothing else. A group's matcher is nothing else."""
+    text, above = json_text.remove(text, keys), keys[:-1]
+    if above in kept:
+        return text
+    if not above:
+        return text.removeprefix("{}" + json_text.newline(text)) if text.strip() == "{}" else text
+    left = _at(json_text.read(text), above, object)
+    is_spent = "hooks" not in left if isinstance(above[-1], int) else not left
+    return _pruned(text, above, kept) if is_spent else text
+
+
+def _empty_along(text: str, keys: Keys) -> list[Keys]:
+    value = json_text.read(text) if text.strip() else None
+    for depth in range(len(keys) + 1):
+        if value in ({}, []):
+            return [keys[:depth]]
+        value = value.get(keys[depth]) if isinstance(value, dict) and depth < len(keys) else None
+    return []
+
+
+def _line(keys: Keys, fields: Mapping[str, Any], wanted: Collection[str]) -> str:
+    return f"{_dotted(keys)}: {json.dumps({name: fields[name] for name in wanted if name in fields}, ensure_ascii=False)}"
+
+
+def _dotted(keys: Keys) -> str:
+    return ".".join(map(str, keys))
