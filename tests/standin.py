@@ -1,18 +1,26 @@
-"""A scripted Chat Completions provider on loopback, as strict as a real one, and an agent that talks to it."""
+"""A scripted provider on loopback, as strict as the real ones, and an agent that talks to it.
+
+Chat Completions is here, and the other protocols are in providers/. One script drives them all.
+"""
 
 import json
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from email.message import Message as Headers
+from fnmatch import fnmatchcase
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socket import socket
 from typing import Any, Self
 
-Message = dict[str, Any]
-CHAT = "/v1/chat/completions"
+from providers.agents import SYSTEM, TASK, made_up_file
+from providers.anthropic import Messages
+from providers.gemini import Gemini
+from providers.ollama import Ollama
+from providers.responses import Responses
+from providers.wire import Answer, Message, Refusal, Request, count_tokens, event, pieces, tool_call
+
+CHAT, MESSAGES, RESPONSES, OLLAMA = "/v1/chat/completions", "/v1/messages", "/v1/responses", "/api/chat"
+GEMINI = "/v1*/models/*:*[gG]enerateContent"
 PATIENCE = 20  # seconds; only a failing test waits this long
 TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]
 TOO_LONG = {
@@ -42,44 +50,6 @@ def too_long(provider: str, tokens: int, window: int) -> bytes:
     return re.sub(r'"\{(\w+)\}"|\{(\w+)\}', lambda m: str(tokens if "tokens" in m[0] else window), text).encode()
 
 
-@dataclass
-class Request:
-    method: str
-    target: str
-    headers: Headers
-    body: bytes
-    connection: socket
-    status: int = 0  # of the answer
-
-    @property
-    def fields(self) -> dict[str, Any]:
-        return json.loads(self.body)
-
-    @property
-    def messages(self) -> list[Message]:
-        return self.fields["messages"]
-
-
-@dataclass
-class Answer:
-    """A body in pieces is streamed, and one that raises ConnectionError is broken off."""
-
-    body: bytes | dict[str, Any] | Iterable[bytes]
-    status: int = 200
-    headers: list[tuple[str, str]] = field(default_factory=list)
-
-
-def count_tokens(messages: list[Message], tools: Any = None) -> int:
-    """A tokenizer of its own, so that Clew has rates to learn."""
-    texts = [json.dumps(tools or "")]
-    for message in messages:
-        texts += [
-            str(message.get("content") or ""),
-            *(str(call["function"]) for call in message.get("tool_calls") or []),
-        ]
-    return 4 * len(messages) + len(re.findall(r"[A-Za-z]{1,6}|\d{1,3}|\S", " ".join(texts)))
-
-
 def is_paired(messages: list[Message]) -> bool:
     """Whether each call is directly followed by its result, and each result follows its call."""
     waiting: set[str] = set()
@@ -95,35 +65,39 @@ def is_paired(messages: list[Message]) -> bool:
 
 def calling(text: str, name: str, arguments: dict[str, dict[str, str]]) -> Message:
     """A reply with a call for each id in `arguments`."""
-    calls = [
-        {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(values)}}
-        for id, values in arguments.items()
-    ]
+    calls = [tool_call(id, name, values) for id, values in arguments.items()]
     return {"role": "assistant", "content": text, "tool_calls": calls}
 
 
 def chunks(reply: Message, size: int = 16) -> Iterator[dict[str, Any]]:
     """A reply as a stream's chunks, with `size` characters in each."""
-
-    def pieces(text: str) -> list[str]:
-        return [text[i : i + size] for i in range(0, len(text), size)]
-
-    deltas: list[Message] = [{"role": "assistant"}, *({"content": piece} for piece in pieces(reply["content"]))]
+    deltas: list[Message] = [{"role": "assistant"}, *({"content": piece} for piece in pieces(reply["content"], size))]
     for index, call in enumerate(reply.get("tool_calls", [])):
         deltas.append({"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": ""}}]})
-        for piece in pieces(call["function"]["arguments"]):
+        for piece in pieces(call["function"]["arguments"], size):
             deltas.append({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
     for delta in [*deltas, {}]:
         choice = {"index": 0, "delta": delta, "finish_reason": None if delta else _finish_reason(reply)}
         yield {"id": "c", "object": "chat.completion.chunk", "choices": [choice]}
 
 
-def event(data: Any) -> bytes:
-    return f"data: {data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)}\n\n".encode()
-
-
 def _finish_reason(reply: Message) -> str:
     return "tool_calls" if reply.get("tool_calls") else "stop"
+
+
+def _matches(request: Request, route: str) -> bool:
+    return fnmatchcase(request.target.partition("?")[0], route)
+
+
+def _refusing(route: Callable[[Request], Answer], error: Callable[[Refusal], Message]) -> Callable[[Request], Answer]:
+    def answer(request: Request) -> Answer:
+        try:
+            return route(request)
+        except Refusal as refusal:
+            request.refusal = str(refusal)
+            return Answer(error(refusal), 400)
+
+    return answer
 
 
 class StandIn:
@@ -131,12 +105,24 @@ class StandIn:
         self.window = window
         self.wording = "openai"
         self.truncates = False  # like Ollama: too long a request is answered, and counted as a full window
+        self.fails_in_stream = False  # Responses may report an overflow inside a 200
         self.script: Callable[[Request], Message] = self._read_two_files
-        self.routes: dict[str, Callable[[Request], Answer]] = {CHAT: self.complete}
+        messages, responses, ollama, gemini = Messages(self), Responses(self), Ollama(self), Gemini(self)
+        self.routes: dict[str, Callable[[Request], Answer]] = {
+            CHAT: self.complete,
+            MESSAGES: _refusing(messages.answer, messages.error),
+            f"{MESSAGES}/count_tokens": messages.count,
+            RESPONSES: _refusing(responses.answer, responses.error),
+            "/v1/conversations": responses.open_conversation,
+            OLLAMA: _refusing(ollama.answer, ollama.error),
+            GEMINI: _refusing(gemini.answer, gemini.error),
+            "/v1*/models/*:countTokens": gemini.count,
+        }
         self.requests: list[Request] = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.standin = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self.root = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"{self.root}/v1"
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
@@ -148,14 +134,24 @@ class StandIn:
 
     @property
     def chats(self) -> list[Request]:
-        return [request for request in self.requests if request.target.startswith(CHAT)]
+        """The requests to a model, in any protocol."""
+        routes = (CHAT, MESSAGES, RESPONSES, OLLAMA, GEMINI)
+        return [request for request in self.requests if any(_matches(request, route) for route in routes)]
+
+    @property
+    def refusals(self) -> list[str]:
+        return [request.refusal for request in self.requests if request.refusal]
 
     def complete(self, request: Request) -> Answer:
         fields = request.fields
-        tokens = count_tokens(fields["messages"], fields.get("tools"))
+        request.history = fields["messages"]
+        request.tools = [tool.get("function", tool).get("name") for tool in fields.get("tools") or []]
+        request.tokens = tokens = count_tokens(fields["messages"], fields.get("tools"))
         if not is_paired(fields["messages"]):
-            return Answer({"error": {"message": "a tool call and its result must go together"}}, 400)
+            request.refusal = "a tool call and its result must go together"
+            return Answer({"error": {"message": request.refusal}}, 400)
         if tokens > self.window and not self.truncates:
+            request.refusal = "too long"
             return Answer(too_long(self.wording, tokens, self.window), 400)
         reply = self.script(request)
         usage = {"prompt_tokens": min(tokens, self.window), "completion_tokens": count_tokens([reply])}
@@ -168,7 +164,7 @@ class StandIn:
         return Answer(map(event, [*chunks(reply), *counted, "[DONE]"]))
 
     def _read_two_files(self, request: Request) -> Message:
-        if "tools" not in request.fields:
+        if not request.tools:
             return {"role": "assistant", "content": "Noted."}
         number = len(self.chats)
         paths = {f"call_{number}{side}": {"path": f"src/part_{number}{side}.py"} for side in "ab"}
@@ -188,7 +184,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         request = Request(self.command, self.path, self.headers, body, self.connection)
         standin.requests.append(request)
-        route = standin.routes.get(self.path.partition("?")[0])
+        route = next((route for path, route in reversed(standin.routes.items()) if _matches(request, path)), None)
         answer = route(request) if route else Answer(b"404 page not found", 404)
         request.status = answer.status
         self._write(answer)
@@ -202,7 +198,10 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             framing = {"content-type": "text/event-stream", "transfer-encoding": "chunked"}
         self.send_response_only(answer.status)
-        for name, value in [*framing.items(), *answer.headers]:
+        for name, value in [
+            *(each for each in framing.items() if each[0] not in dict(answer.headers)),
+            *answer.headers,
+        ]:
             self.send_header(name, value)
         self.end_headers()
         if isinstance(body, bytes):
@@ -216,11 +215,11 @@ class _Handler(BaseHTTPRequestHandler):
 class Agent:
     """Resends its whole history through an `openai` client, and answers each call with a made-up file."""
 
-    def __init__(self, client: Any, task: str = "Find out why the importer is slow.", **options: Any) -> None:
+    def __init__(self, client: Any, task: str = TASK, **options: Any) -> None:
         self.client = client
         self.options = options
         self.history: list[Message] = [
-            {"role": "system", "content": "You are a careful engineer."},
+            {"role": "system", "content": SYSTEM},
             {"role": "user", "content": task},
         ]
 
@@ -229,8 +228,7 @@ class Agent:
             reply = self._reply()
             self.history.append(reply)
             for call in reply.get("tool_calls", []):
-                lines = (f"def step_{i}(rows): return load(rows, batch={i})  # {call['id']}" for i in range(6))
-                self.history.append({"role": "tool", "tool_call_id": call["id"], "content": "\n".join(lines)})
+                self.history.append({"role": "tool", "tool_call_id": call["id"], "content": made_up_file(call["id"])})
         return self
 
     def _reply(self) -> Message:
