@@ -14,7 +14,7 @@ ITEM_FIELDS = {  # the required ones, and the optional ones; other kinds of item
     "custom_tool_call": ({"call_id", "name", "input"}, {"caller", "namespace", "async"}),
     "custom_tool_call_output": ({"call_id", "output"}, {"caller", "name"}),
 }
-COMMON_FIELDS = {"type", "id", "status"}
+COMMON_FIELDS = {"type", "id", "status", "internal_chat_message_metadata_passthrough"}  # Codex sends the last
 CALLS = ("function_call", "custom_tool_call")
 
 
