@@ -29,7 +29,7 @@ def as_dict(value: Any) -> Any:
 
 
 def read_message(raw: Any) -> Turn:
-    message = _storable(as_dict(raw))
+    message = plain(as_dict(raw))
     if not isinstance(message, dict):
         raise ClewError(f"expected an object with a role and content, not {type(raw).__name__}")
     role = message.get("role")
@@ -170,13 +170,13 @@ def _time(timestamp: Any) -> str:
         return ""
 
 
-def _storable(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Plain JSON that UTF-8 can hold. Clients that clip strings by UTF-16 units leave half characters behind."""
     if isinstance(value, str):
-        plain = str.__str__(value)  # of a subclass, such as an enum's member or the coach's warning
-        return plain if plain.isascii() else _SURROGATE.sub("\ufffd", plain)
+        text = str.__str__(value)  # of a subclass, such as an enum's member or the coach's warning
+        return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
     if isinstance(value, Mapping):
-        return {_storable(str(key)): _storable(item) for key, item in value.items()}
+        return {plain(str(key)): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_storable(as_dict(item)) for item in value]
+        return [plain(as_dict(item)) for item in value]
     return value if isinstance(value, int | float | None) else str(value)
