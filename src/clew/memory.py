@@ -159,16 +159,18 @@ class Memory:
 
         return self._shared.library.undo(None if batch is None else str(batch), person())
 
-    def tools(self, author: str = "agent", *, private: bool = False) -> "Tools":
-        """Function tools with which your agent searches, reads and curates memory."""
+    def tools(self, author: str = "agent", *, private: bool = False, ask: bool = False) -> "Tools":
+        """Function tools with which your agent searches, reads and curates memory. `ask` adds one that answers."""
+        from clew.answers.tool import asking_tool
         from clew.curation.reading import reading_tools
         from clew.curation.toolbox import Tools
         from clew.curation.writing import writing_tools
         from clew.library.operations import Author
 
         shared, writer = self._shared, Author(checked_id(author), is_model=True, private=private)
-        reading = reading_tools(shared.library, self.recall, shared.traces)
-        return Tools([*reading, *writing_tools(shared.library, shared.entries, writer)])
+        reading = reading_tools(shared.library, self.recall, shared.traces, terse=False)
+        asking = [asking_tool(self.ask)] if ask else []
+        return Tools([*reading, *asking, *writing_tools(shared.library, shared.entries, writer)])
 
     def curate(
         self,
@@ -206,6 +208,12 @@ class Memory:
         if vectors and self._shared.search.has_runs():  # an import asks for words alone, and is not kept waiting
             self._shared.coaching.experience.catch_up(math.inf)
         return complete(self._shared.search, vectors, progress or (lambda _: None))
+
+    def sync_in_background(self) -> bool:
+        """Keep the indexes up at low priority until `close`, as a run does. False if there is no store yet."""
+        if exists := self._shared.traces.store.runs.exists():
+            self._shared.filler.note_request()
+        return exists
 
     def close(self) -> None:
         self._shared.close()

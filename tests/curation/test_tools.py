@@ -4,6 +4,10 @@ import re
 import pytest
 from notes import op, write
 
+from clew.trace.records import Item, Note
+from clew.trace.store import find_store
+from clew.trace.trace import Trace
+
 
 def test_schemas_are_plain_function_tools(memory):
     schemas = {tool["function"]["name"]: tool["function"] for tool in memory.tools().schemas}
@@ -29,6 +33,45 @@ def test_an_agent_writes_finds_and_reads_under_its_own_name(memory):
 def test_a_step_is_read_by_its_ref(memory):
     memory.add_run([{"role": "user", "content": "Use tabs."}], id="monday")
     assert memory.tools().dispatch("memory_read", {"ref": "monday:1"}).endswith("> Use tabs.")
+
+
+def test_every_kind_of_ref_opens(memory, home):
+    write(home, "a/b/list.md", "One.\nTwo.\nThree.")
+    memory.add_run([{"role": "user", "content": "Count.\nUno\nDos\nTres"}], id="monday")
+    with (trace := Trace(find_store(), "monday")).writing():
+        trace.append(Note("monday:note1", "monday:1", "Noted.", []), Item("monday:item1", "status", "Counting.", []))
+
+    def read(ref):
+        return memory.tools().dispatch("memory_read", {"ref": ref})
+
+    assert read("[monday:1#L2-3]").endswith("lines 2-3 of 4\n> Uno\n> Dos")
+    assert read("a/b/list.md#L2").endswith("lines 2-2 of 3\n> Two.")
+    assert "> [monday:1] user: Count. Uno" in read("monday")
+    assert read("monday:note1").endswith("> Noted.") and read("monday:item1").endswith("> Counting.")
+    assert read("monday:1#L9-12").startswith("Error: monday:1 has lines 1-4")
+
+
+def test_a_search_is_narrowed_and_paged(memory):
+    for run in ("monday", "tuesday"):
+        memory.add_run([{"role": "user", "content": f"Port {n} is open on {run}."} for n in range(8)], id=run)
+
+    def refs(**arguments):
+        result = memory.tools().dispatch("memory_search", {"query": "open port", "run": "monday", **arguments})
+        return re.findall(r"^\[(.+?)\]", result, re.MULTILINE), re.findall(r"offset (\d+)", result)
+
+    first, (offset,) = refs()
+    rest, more = refs(offset=offset)
+    assert sorted(first + rest) == [f"monday:{n}" for n in range(1, 9)] and not more
+    assert refs(kind="agent") == ([], [])
+
+
+def test_pages_of_short_lines_lose_nothing(memory):
+    memory.add_run([{"role": "user", "content": "x\n" * 7000}], id="r")
+    seen, offsets = 0, [0]
+    while offsets:
+        page = memory.tools().dispatch("memory_read", {"ref": "r:1", "offset": offsets[0]})
+        seen, offsets = seen + page.count("> x"), re.findall(r"offset (\d+)", page)
+    assert seen == 7000
 
 
 def test_what_a_result_leaves_out_is_counted_and_reachable(memory, home):

@@ -1,10 +1,10 @@
 """Functions offered to a model: their schemas, and a dispatcher that never raises at a model's mistake."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -31,6 +31,11 @@ class Tool:
         }
 
 
+class Reply(NamedTuple):
+    text: str
+    is_error: bool
+
+
 class Tools:
     """Give `schemas` to the model as its `tools`, and each call that it makes to `dispatch`."""
 
@@ -44,30 +49,42 @@ class Tools:
     def __contains__(self, name: object) -> bool:
         return name in self._tools
 
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self._tools.values())
+
     def dispatch(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> str:
         """The text to send back. A bad call gets an error that says how to mend it."""
-        result = self._result(name, arguments).encode(errors="replace").decode()  # it may echo half a character
-        over = len(result) - RESULT_LIMIT
-        return result if over <= 0 else f"{result[:RESULT_LIMIT]}\n[{over:,} more characters are left out]"
+        return self.call(name, arguments).text
+
+    def call(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> Reply:
+        """As `dispatch`, for a protocol that marks errors."""
+        try:
+            return Reply(_bounded(self._result(name, arguments)), is_error=False)
+        except ClewError as error:
+            return Reply(_bounded(f"Error: {error}"), is_error=True)
 
     def _result(self, name: str, arguments: str | Mapping[str, Any] | None) -> str:
         if name not in self._tools:
-            return f"Error: there is no tool {name!r:.80}; use {', '.join(self._tools)}"
+            raise ClewError(f"there is no tool {name!r:.80}; use {', '.join(self._tools)}")
         tool = self._tools[name]
         try:
             given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {}
             read = msgspec.convert(given, tool.arguments, strict=False)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            return f"Error: bad arguments for {name}: {str(error).replace('$.', '')}"
-        try:
-            return tool.function(read)
-        except ClewError as error:
-            return f"Error: {error}"
+            fields = ", ".join(tool.arguments.__struct_fields__)
+            raise ClewError(f"bad arguments for {name}: {str(error).replace('$.', '')}; it takes {fields}") from None
+        return tool.function(read)
 
 
 def prompt(package: str | None, name: str) -> str:
     """The text file of that name beside a package's code."""
     return files(f"{package}").joinpath(f"{name}.txt").read_text(encoding="utf-8").strip()
+
+
+def _bounded(result: str) -> str:
+    result = result.encode(errors="replace").decode()  # it may echo half a character
+    over = len(result) - RESULT_LIMIT
+    return result if over <= 0 else f"{result[:RESULT_LIMIT]}\n[{over:,} more characters are left out]"
 
 
 def _plain(schema: Any, definitions: Mapping[str, Any]) -> Any:

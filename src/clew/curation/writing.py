@@ -7,8 +7,9 @@ from msgspec import Meta, Struct
 
 from clew.curation.filing import remember
 from clew.curation.toolbox import Tool, prompt
+from clew.errors import ClewError
 from clew.library.library import Library
-from clew.library.operations import Author, Operation
+from clew.library.operations import Author, Batch, Operation
 from clew.recall.entries.search import EntrySearch
 
 BATCH_LIMIT = 100  # operations in one call; what a person can still review as one change
@@ -34,9 +35,19 @@ def writing_tools(library: Library, entries: EntrySearch, author: Author) -> lis
         return str(remember(library, entries, author, **msgspec.structs.asdict(arguments)))
 
     def curate(arguments: _Curate) -> str:
-        return str(library.apply(arguments.operations, author))
+        batch = library.apply(arguments.operations, author)
+        if failed := [f"operation {n} {one}" for n, one in enumerate(batch.results, 1) if one.status == "failed"]:
+            raise ClewError("\n".join([*failed, "Nothing was written. Mend that, and send the whole batch again."]))
+        return _told(batch)
 
     return [
         Tool("memory_remember", prompt(__package__, "remember_tool"), _Remember, keep),
         Tool("memory_curate", prompt(__package__, "curate_tool"), _Curate, curate, shown=_CurateAsShown),
     ]
+
+
+def _told(batch: Batch) -> str:
+    """All of a batch waits for one reason, which is given once."""
+    first, *rest = batch.results
+    rest = [msgspec.structs.replace(one, detail="") if one.status == "waiting" else one for one in rest]
+    return str(Batch([first, *rest]))

@@ -1,4 +1,4 @@
-"""Clew's parts of an agent's settings. Each can put itself into a file's text, take itself out, and say what is there."""
+"""Clew's parts of an agent's settings. Each can put itself into a file's text, and take itself out."""
 
 import json
 import tomllib
@@ -202,7 +202,9 @@ def _empty_along(text: str, keys: Keys) -> list[Keys]:
 
 
 def _line(keys: Keys, fields: Mapping[str, Any], wanted: Collection[str]) -> str:
-    return f"{_dotted(keys)}: {json.dumps({name: fields[name] for name in wanted if name in fields}, ensure_ascii=False)}"
+    return (
+        f"{_dotted(keys)}: {json.dumps({name: fields[name] for name in wanted if name in fields}, ensure_ascii=False)}"
+    )
 
 
 def _dotted(keys: Keys) -> str:

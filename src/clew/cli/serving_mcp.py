@@ -1,0 +1,40 @@
+"""`clew mcp`."""
+
+import sys
+
+from clew.cli.options import Flag
+from clew.errors import ClewError
+from clew.mcp.server import mcp_server, serve_stdio
+from clew.memory import Memory
+from clew.trace.settings import OFF
+from clew.trace.store import find_store
+
+PORT = 2540  # next to the proxy's
+
+
+def mcp(
+    *, http: Flag = False, host: str | None = None, port: int | None = None, private: Flag = False, llm: str = OFF
+) -> None:
+    """Serve memory as MCP tools, over standard input and output unless you ask for HTTP.
+
+    Args:
+        http: Serve streamable HTTP at /mcp.
+        host: The address to listen on: 127.0.0.1 by default. Beyond loopback, $CLEW_MCP_TOKEN must be set.
+        port: The port to listen on: 2540 by default.
+        private: Keep what the agent adds out of git until you share it.
+        llm: A language model for `ask`. $CLEW_LLM is not used, since the caller is a model and can read the evidence.
+    """
+    if not http and (host, port) != (None, None):
+        raise ClewError("--host and --port are for HTTP; add --http")
+    with Memory(llm=llm) as memory:
+        server = mcp_server(memory, private=private, has_llm=llm.strip().lower() not in ("", OFF))
+        if http:
+            from clew.mcp.http import Listener
+
+            listener = Listener(server, host or "127.0.0.1", PORT if port is None else port)
+            print(f"Serving {find_store().home} at {listener.url}", flush=True)
+            listener.serve()
+        else:
+            if sys.stdin.isatty():
+                print("Waiting for an MCP client; Ctrl-D ends. `clew install AGENT` sets one up.", file=sys.stderr)
+            serve_stdio(server)

@@ -1,0 +1,123 @@
+"""Memory's tools as an MCP server."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import anyio
+from mcp import stdio_server, types
+from mcp.server import Server, ServerRequestContext
+
+from clew.curation.toolbox import Reply, Tools, prompt
+from clew.ledger.voices import block
+from clew.memory import Memory
+from clew.recall.filling import POLL_SECONDS
+from clew.words import clip
+
+AUTHOR_LENGTH = 60  # characters of a client's name
+logger = logging.getLogger("clew")
+
+
+class Offer(NamedTuple):
+    tool: str  # its name in `Memory.tools`
+    title: str
+    read_only: bool = False
+    idempotent: bool = False
+    destructive: bool = False
+    quotes: bool = True  # whether its result repeats what memory holds
+
+
+# `ask` and `show` are not read-only: each counts a use of an entry, which `tidy` goes by.
+OFFERS = {
+    "recall": Offer("memory_search", "Search memory", read_only=True, idempotent=True),
+    "ask": Offer("memory_ask", "Ask memory"),
+    "show": Offer("memory_read", "Open a ref"),
+    "remember": Offer("memory_remember", "Remember", idempotent=True, quotes=False),
+    "curate": Offer("memory_curate", "Change the library", destructive=True, quotes=False),
+    "browse": Offer("memory_browse", "Browse the library", read_only=True, idempotent=True),
+}
+
+
+def mcp_server(memory: Memory, *, private: bool = False, has_llm: bool = False) -> Server[None]:
+    @cache
+    def tools(author: str) -> Tools:
+        own = {tool.name: tool for tool in memory.tools(author, private=private, ask=True)}
+        return Tools(replace(own[offer.tool], name=name) for name, offer in OFFERS.items())
+
+    def answer(author: str, name: str, arguments: dict[str, Any] | None) -> Reply:
+        try:
+            memory.sync_in_background()  # which also makes the background give way
+            return tools(author).call(name, arguments)
+        except Exception as error:
+            logger.exception("the tool %s failed", name)
+            return Reply(f"Error: Clew failed ({error!r:.300}); go on without it, and tell the user", is_error=True)
+
+    async def list_tools(context: ServerRequestContext[None], _: object) -> types.ListToolsResult:
+        schemas = await anyio.to_thread.run_sync(lambda: tools(_author(context)).schemas)
+        return types.ListToolsResult(tools=[_described(schema["function"], has_llm) for schema in schemas])
+
+    async def call_tool(context: ServerRequestContext[None], call: types.CallToolRequestParams) -> types.CallToolResult:
+        text, is_error = await anyio.to_thread.run_sync(answer, _author(context), call.name, call.arguments)
+        if not is_error and OFFERS[call.name].quotes:
+            text = block("note", text)  # the result is recorded as a step, and must not be recalled as a new one
+        return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)
+
+    async def keep_up() -> None:
+        while not await anyio.to_thread.run_sync(memory.sync_in_background):
+            await anyio.sleep(POLL_SECONDS)  # a hook may make the store later
+
+    @asynccontextmanager
+    async def lifespan(_: Server[None]) -> AsyncIterator[None]:
+        async with anyio.create_task_group() as group:
+            group.start_soon(keep_up)
+            yield
+            group.cancel_scope.cancel()
+
+    return Server(
+        "clew",
+        title="Clew",
+        version=version("clew-memory"),
+        instructions=prompt(__package__, "instructions"),
+        lifespan=lifespan,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+def serve_stdio(server: Server[None]) -> None:
+    """Until the client closes its end. The SDK sends any stray output to stderr meanwhile."""
+
+    async def serve() -> None:
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    anyio.run(serve)
+
+
+def _described(function: dict[str, Any], has_llm: bool) -> types.Tool:
+    offer = OFFERS[function["name"]]
+    hints = types.ToolAnnotations(
+        title=offer.title,
+        read_only_hint=offer.read_only,
+        destructive_hint=offer.destructive,
+        idempotent_hint=offer.idempotent,
+        open_world_hint=has_llm and function["name"] == "ask",
+    )
+    return types.Tool(
+        name=function["name"],
+        title=offer.title,
+        description=function["description"],
+        input_schema=function["parameters"],
+        annotations=hints,
+    )
+
+
+def _author(context: ServerRequestContext[None]) -> str:
+    """Entries are signed with the client's name."""
+    client = context.session.client_params
+    name = "".join(filter(str.isprintable, client.client_info.name)) if client else ""
+    return clip(name.strip(), AUTHOR_LENGTH) or "agent"
