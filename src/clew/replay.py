@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from clew.formats.dialects.prompt import Prompt
 from clew.formats.openai import read_message, tools_size
 from clew.formats.reader import Reader
 from clew.formats.recording import Recording
@@ -40,7 +41,7 @@ class Replay(Struct):
 def replay(recording: Recording, store: Store, window: int, policy: Policy, advance: Callable[[], None]) -> Replay:
     """Compose a request wherever the recording has a reply, and once at its end if it stops short of one."""
     messages, meter = recording.messages, Meter()
-    turns = Reader().read(messages).turns
+    turns = Reader().read(Prompt.of(messages, format="chat")).turns
     known = {id(message): meter.tokens(turn.size) for message, turn in zip(messages, turns, strict=True)}
 
     def tokens(message: Any) -> float:

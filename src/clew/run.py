@@ -8,17 +8,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from msgspec import structs
+
 from clew.coach.coach import Coach
 from clew.coach.cue import Situation
 from clew.coach.mode import Mode
 from clew.coach.warning import Reminder, read_intent
 from clew.errors import ClewError
-from clew.formats.completions import read_completion, read_too_long
+from clew.formats.completions import Completion, is_signature_broken, read_too_long
+from clew.formats.dialects.choosing import dialect_of_response
+from clew.formats.dialects.dialect import Dialect
+from clew.formats.dialects.prompt import Prompt
 from clew.formats.openai import read_message, tools_size
 from clew.shared import Shared
 from clew.trace import records
 from clew.trace.finishing import Ending, ending_of, finish_history, finish_named
-from clew.trace.history import History
+from clew.trace.history import History, Turn
 from clew.trace.records import Overflow, Usage
 from clew.trace.size import Size, total
 from clew.trace.trace import Trace
@@ -26,6 +31,7 @@ from clew.trace.traces import Caller
 from clew.window.budget import NEARING, RETREAT, room_for_input
 from clew.window.meter import Meter
 from clew.window.policy import Policy, remembers
+from clew.window.signing import resigned
 from clew.window.window import Window
 
 logger = logging.getLogger("clew")
@@ -33,11 +39,11 @@ logger = logging.getLogger("clew")
 
 @dataclass(frozen=True)
 class _Request:
-    messages: list[Any]
+    prompt: Prompt
     history: History
-    overhead: Size  # tool definitions and the chat template
-    reply_tokens: int | None
-    sent: Size = Size()  # noqa: RUF009 - immutable
+    overhead: Size = Size()  # noqa: RUF009 - immutable; tool definitions and the chat template
+    reply_tokens: int | None = None
+    sent: Size | None = None  # not known where the provider holds the history
 
 
 class Run:
@@ -64,22 +70,49 @@ class Run:
         trace = self._caller.current
         return trace.saved_id if trace else self._caller.id
 
-    def compose(self, messages: Sequence[Any], *, tools: Any = None, reply_tokens: int | None = None) -> list[Any]:
-        """Record what is new in the whole history, and return the messages to send."""
+    def compose(
+        self,
+        messages: Sequence[Any],
+        *,
+        system: Any = None,
+        tools: Any = None,
+        reply_tokens: int | None = None,
+        format: str | Dialect | None = None,
+    ) -> list[Any]:
+        """Record what is new in the whole history, and return the messages to send, in the same shape.
+
+        Args:
+            system: The system prompt or instructions, where they are sent apart from the messages.
+            format: `chat`, `anthropic`, `responses` or `ollama`. By default, the messages and tools show it.
+        """
         if reply_tokens is not None and (not isinstance(reply_tokens, int) or reply_tokens < 0):
             raise ClewError(f"reply_tokens must be a whole number, not {reply_tokens!r}")
-        history = self._shared.reader.read(messages)
-        return self._compose(
-            _Request(list(messages), history, total([Size(requests=1), tools_size(tools)]), reply_tokens)
-        )
+        prompt, overhead = Prompt.of(messages, system, format, tools), total([Size(requests=1), tools_size(tools)])
+        return self._compose(_Request(prompt, self._shared.reader.read(prompt), overhead, reply_tokens))
 
     async def acompose(
-        self, messages: Sequence[Any], *, tools: Any = None, reply_tokens: int | None = None
+        self,
+        messages: Sequence[Any],
+        *,
+        system: Any = None,
+        tools: Any = None,
+        reply_tokens: int | None = None,
+        format: str | Dialect | None = None,
     ) -> list[Any]:
         """`compose` on a worker thread, so that the event loop goes on."""
         import asyncio  # loaded already by whoever awaits this, and slow to load for those who do not
 
-        return await asyncio.to_thread(self.compose, messages, tools=tools, reply_tokens=reply_tokens)
+        return await asyncio.to_thread(
+            self.compose, messages, system=system, tools=tools, reply_tokens=reply_tokens, format=format
+        )
+
+    def observe(self, prompt: Prompt, *, after: str | None) -> None:
+        """Record messages that go to a provider which holds the history. `after` is the id that they go on from."""
+        with self._lock:
+            held = History() if after is None else self._shared.traces.held(after, self._caller)
+            history = held.extended(self._shared.reader.read(prompt).turns[len(prompt.system) if held else 0 :])
+            with self._recording(history):
+                self._last = _Request(prompt, history)
 
     def check(self, call: Any) -> Reminder | None:
         """The coach's warning of a tool call that is about to be made, or of a whole reply; mostly None."""
@@ -98,21 +131,27 @@ class Run:
 
     def record(self, response: Any) -> None:
         """Take in the provider's answer to the last view: its reply is recorded, and its usage tunes the estimates."""
-        completion = read_completion(response)
         with self._lock:
             last = self._last_request()
-            history = last.history.extended([read_message(completion.reply)] if completion.reply else [])
-            with self._recording(history) as trace:
-                if completion.prompt_tokens:
+            completion = dialect_of_response(response, last.prompt.dialect).completion(response)
+            with self._recording(last.history.extended(_reply(completion))) as trace:
+                if completion.prompt_tokens and last.sent:
                     self._learn(trace, last.sent, completion.prompt_tokens, completion.cached_tokens)
 
     def shrink(self, error: object) -> list[Any] | None:
-        """If the provider's error says that the last view was too long, a shorter one to retry with; else None."""
-        complaint = read_too_long(str(error))
-        if complaint is None:
+        """If the provider's error says that the last view was too long, a shorter one to retry with; else None.
+
+        Likewise if it says that signed reasoning no longer holds: then the view goes without it.
+        """
+        complaint, broken = read_too_long(str(error)), is_signature_broken(str(error))
+        if complaint is None and not broken:
             return None
         with self._lock:
             last = self._last_request()
+            if last.sent is None:
+                return None
+            if complaint is None:
+                return self._compose(last, unsign=True) if last.prompt.dialect.SIGNS else None
             with self._recording(last.history) as trace:
                 if complaint.tokens:
                     self._learn(trace, last.sent, complaint.tokens, 0)
@@ -121,6 +160,11 @@ class Run:
                 if sent <= room_for_input(limit, last.reply_tokens):  # the figures do not explain the refusal
                     limit = RETREAT * sent + (last.reply_tokens or 0)
             return self._compose(last, Overflow(self._window, int(limit), self._caller.model))
+
+    def aside(self) -> Self:
+        """Mark this as a side call: it may go on from a run's steps, but as a run of its own."""
+        self._caller = replace(self._caller, aside=True)
+        return self
 
     def look_ahead(self) -> None:
         """Bring the ledger up to date if a cut is coming, so that the request which brings it need not wait."""
@@ -163,7 +207,7 @@ class Run:
             self._caller, self._ending = replace(self._caller, current=trace), ending_of(trace, history)
             yield trace
 
-    def _compose(self, request: _Request, refusal: Overflow | None = None) -> list[Any]:
+    def _compose(self, request: _Request, refusal: Overflow | None = None, *, unsign: bool = False) -> list[Any]:
         shared = self._shared
         shared.filler.note_request()
         with self._lock, self._recording(request.history) as trace:
@@ -172,12 +216,13 @@ class Run:
             past, earlier, policy = shared.past(trace), shared.earlier, self._policy
             told = self._reminders(trace)
             window = Window(
-                request.messages, request.history, trace, past, earlier, policy, self._archive, meter, room, told
+                request.prompt, request.history, trace, past, earlier, policy, self._archive, meter, room, told
             )
             layout, decided = window.compose()
+            layout, edits = resigned(layout, trace, refused=unsign) if request.prompt.dialect.SIGNS else (layout, [])
             # A refusal is kept only once a request fits under it, or a wrong guess would end the run for good.
-            trace.append(*([refusal] if refusal else []), *decided)
-            self._last = replace(request, sent=total([layout.size, request.overhead]))
+            trace.append(*([refusal] if refusal else []), *decided, *edits)
+            self._last = replace(request, sent=total([layout.sent_size, request.overhead]))
             return layout.view()
 
     def _reminders(self, trace: Trace) -> list[records.Reminder]:
@@ -221,3 +266,10 @@ class Run:
         if self._last is None:
             raise ClewError("nothing was composed yet; call compose first")
         return self._last
+
+
+def _reply(completion: Completion) -> list[Turn]:
+    if not completion.reply:
+        return []
+    step, size = read_message(completion.reply)
+    return [Turn(structs.replace(step, reply_id=completion.id), size)]

@@ -7,7 +7,8 @@ from openai.types.chat import ChatCompletion
 from standin import TOO_LONG, calling, chunks, too_long
 
 from clew.errors import ClewError
-from clew.formats.completions import Assembly, read_completion, read_too_long
+from clew.formats.completions import read_completion, read_too_long
+from clew.formats.streams import ChatAssembly
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 replies = st.builds(
@@ -18,10 +19,10 @@ replies = st.builds(
 
 
 def assembled(stream):
-    assembly = Assembly()
-    for chunk in stream:
+    assembly = ChatAssembly()
+    for chunk in [*stream, {"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 1}}]:
         assembly.add(chunk)
-    return read_completion(assembly.completion()).reply
+    return read_completion(assembly.end()).reply
 
 
 def calls_in(chunk):
@@ -74,12 +75,12 @@ def test_a_completion_is_read_from_a_dictionary_or_the_sdks_object():
     reply = {"role": "assistant", "content": "Hi"}
     usage = {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}}
     body = {"choices": [{"message": reply}], "usage": usage}
-    assert read_completion(body) == read_completion(ChatCompletion.construct(**body)) == (reply, 9, 4)
+    assert read_completion(body) == read_completion(ChatCompletion.construct(**body)) == (reply, 9, 4, "")
 
 
 @pytest.mark.parametrize("body", [{"choices": []}, {"choices": None, "usage": {"prompt_tokens": "9"}}, {"usage": 3}])
 def test_what_a_completion_lacks_is_left_empty(body):
-    assert read_completion(body) == (None, 0, 0)
+    assert read_completion(body) == (None, 0, 0, "")
 
 
 @pytest.mark.parametrize("body", ["Hi", None, {"role": "assistant"}])

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from standin import chunks, event
 
 from clew.formats.completions import read_completion
+from clew.formats.streams import ChatAssembly
 from clew.proxy.events import overheard
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -27,7 +28,7 @@ def overhear(data, places=(), *, hide_usage=False):
         completions.append(read_completion(completion))
 
     async def listen():
-        return [piece async for piece in overheard(stream(), hand_over, hide_usage=hide_usage)]
+        return [piece async for piece in overheard(stream(), ChatAssembly(), hand_over, hide_usage=hide_usage)]
 
     return asyncio.run(listen()), completions
 

@@ -8,7 +8,7 @@ import openai
 import pytest
 from standin import CHAT, PATIENCE, Answer, chunks, event
 
-from clew.proxy import app
+from clew.proxy import bodies
 from clew.trace.step import Step
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello."}]}
@@ -65,7 +65,7 @@ def test_a_compressed_answer_can_still_be_read(serve, provider, route):
     assert serve().http.post(route, json=HELLO).content == body
 
 
-@pytest.mark.parametrize("route", ["/v1/responses", "/v1/messages", "/api/chat", "/v1/completions"])
+@pytest.mark.parametrize("route", ["/api/generate", "/v1/completions"])
 def test_chat_on_a_route_with_no_memory_passes_with_a_warning(serve, provider, caplog, route):
     proxy = serve()
     proxy.http.post(route, json=HELLO)
@@ -146,6 +146,6 @@ def test_a_request_meant_for_another_host_is_refused(serve, provider):
 
 @pytest.mark.parametrize("body", [b" " * 101, iter([b" " * 60] * 2)], ids=["announced", "in pieces"])
 def test_a_chat_request_over_the_limit_is_refused(serve, provider, monkeypatch, body):
-    monkeypatch.setattr(app, "BODY_LIMIT", 100)
+    monkeypatch.setattr(bodies, "BODY_LIMIT", 100)
     assert serve().http.post(CHAT, content=body).status_code == 413
     assert not provider.requests

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -13,13 +14,13 @@ from clew.cli.options import PolicyName, Tokens, policy_named
 from clew.errors import ClewError
 from clew.memory import Memory
 from clew.proxy.app import Proxy
+from clew.proxy.redirecting import redirected
 from clew.proxy.server import Server
 from clew.trace.store import find_store
 
 PORT = 2539  # CLEW on a telephone's keys
 COLLECT_AFTER = 150_000  # new objects; at Python's 700, long-lived ledgers are swept so often that requests stall
 TURN_SECONDS = 0.0002  # of a thread; at Python's 0.005, a request waits that long for work behind it, again and again
-_BASE_URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs', and LiteLLM's and LangChain's
 Window = Annotated[
     int | None, Tokens, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
 ]
@@ -36,7 +37,7 @@ def serve(
     archive: Archive = None,
     coach: Coach = None,
 ) -> None:
-    """Run a proxy that gives a Chat Completions endpoint a memory.
+    """Run a proxy that gives an OpenAI, Anthropic or Ollama endpoint a memory.
 
     Args:
         upstream: The provider's base URL, such as http://127.0.0.1:11434/v1.
@@ -44,7 +45,8 @@ def serve(
     """
     with Memory() as memory:
         server = Server(Proxy(memory, upstream, window, policy_named(policy), archive, coach), port)
-        print(f"Set your client's base URL to {server.url}\nRuns are kept in {find_store().runs}", flush=True)
+        print(f"Set your client's base URL to {server.url}\nFor Anthropic's and Ollama's clients, leave out the /v1.")
+        print(f"Runs are kept in {find_store().runs}", flush=True)
         _tune_python()
         server.serve()
 
@@ -57,23 +59,24 @@ def wrap(
     archive: Archive = None,
     coach: Coach = None,
 ) -> int:
-    """Run a command with its OpenAI base URL pointed at a proxy of its own.
+    """Run a command with its base URLs pointed at a proxy of its own.
 
     Args:
         command: The command and its arguments, after `--`.
-        upstream: The provider's base URL. By default, where the command would have gone.
+        upstream: The base URL for OpenAI's clients, or for `claude`. By default, where the command would have gone.
     """
     if not command:
         raise ClewError("wrap needs a command, as in: clew wrap --window 8000 -- python agent.py")
-    upstream = upstream or next(filter(None, map(os.environ.get, _BASE_URL_VARIABLES)), "https://api.openai.com/v1")
-    with Memory() as memory:
-        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive, coach), 0)
-        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))  # "*" works only alone
-        changes = dict.fromkeys(_BASE_URL_VARIABLES, server.url) | {"NO_PROXY": direct, "no_proxy": direct}
+    with Memory() as memory, ExitStack() as serving:
+
+        def proxy_for(url: str) -> str:
+            server = Server(Proxy(memory, url, window, policy_named(policy), archive, coach), 0)
+            serving.enter_context(server.in_background())
+            return server.url
+
+        arguments, environment = redirected(command, os.environ, upstream, proxy_for)
         _tune_python()
-        with server.in_background():
-            return _run(command, os.environ | changes)
+        return _run(arguments, environment)
 
 
 def _tune_python() -> None:
@@ -81,7 +84,7 @@ def _tune_python() -> None:
     sys.setswitchinterval(TURN_SECONDS)
 
 
-def _run(command: tuple[str, ...], environment: dict[str, str]) -> int:
+def _run(command: list[str], environment: dict[str, str]) -> int:
     try:
         child = subprocess.Popen(command, env=environment)
     except OSError as error:

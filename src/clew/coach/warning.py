@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from clew.coach.cue import Intent
 from clew.errors import ClewError
+from clew.formats.dialects.choosing import as_reply
 from clew.formats.openai import as_dict, read_message
 from clew.ledger.attempts import moves
 from clew.ledger.voices import block, evidence
@@ -28,10 +29,10 @@ class Reminder(str):
 def read_intent(chosen: Any, position: int) -> Intent:
     """From a tool call, or a whole reply of the agent's."""
     chosen = as_dict(chosen)
-    if not isinstance(chosen, Mapping):
+    if not isinstance(chosen, Mapping | list) or chosen == []:
         raise ClewError(f"check takes a tool call or the assistant's message, not {type(chosen).__name__}")
     try:
-        step = read_message(chosen if "role" in chosen else {"role": "assistant", "tool_calls": [chosen]}).step
+        step = read_message(as_reply(chosen)).step
     except (ClewError, RecursionError) as error:
         raise ClewError(f"check takes a tool call or the assistant's message: {error}") from None
     return Intent(evidence(step.text), moves(step, position))

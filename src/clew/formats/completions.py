@@ -1,8 +1,6 @@
-"""What a Chat Completions provider answers: replies, streams of pieces, and complaints about length."""
+"""What a provider answers: a Chat Completions reply, and any provider's complaints that a retry can mend."""
 
-import json
 import re
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 from clew.errors import ClewError
@@ -13,6 +11,7 @@ _TOO_LONG = re.compile(
     r"|(prompt|input) is too long|longer than the context length|reduce the length of the messages",
     re.IGNORECASE,
 )
+_SIGNATURE = re.compile(r"bound to a different conversation")
 _LIMIT = re.compile(r"maximum context length is (\d+)|n_ctx\W+(\d+)|> (\d+) maximum")
 _COUNT = re.compile(
     r"resulted in (\d+)|(\d+) in the messages|n_prompt_tokens\W+(\d+)|too long: (\d+)|has (\d+) input tokens"
@@ -23,6 +22,7 @@ class Completion(NamedTuple):
     reply: Message | None
     prompt_tokens: int
     cached_tokens: int
+    id: str = ""  # by which a later request may go on from it, where the provider holds the history
 
 
 class TooLong(NamedTuple):
@@ -37,8 +37,8 @@ def read_completion(response: Any) -> Completion:
     reply = _at(body, "choices", 0, "message")
     return Completion(
         {**reply, "role": "assistant"} if isinstance(reply, dict) else None,
-        _count(_at(body, "usage", "prompt_tokens")),
-        _count(_at(body, "usage", "prompt_tokens_details", "cached_tokens")),
+        counted(_at(body, "usage", "prompt_tokens")),
+        counted(_at(body, "usage", "prompt_tokens_details", "cached_tokens")),
     )
 
 
@@ -46,49 +46,8 @@ def read_too_long(error: str) -> TooLong | None:
     return TooLong(_number(_LIMIT, error), _number(_COUNT, error)) if _TOO_LONG.search(error) else None
 
 
-class Assembly:
-    """Joins the chunks of a stream into the completion that an unstreamed call would have returned."""
-
-    def __init__(self) -> None:
-        self.finished = False
-        self.usage: Any = None
-        self._texts: defaultdict[str, list[str]] = defaultdict(list)
-        self._calls: list[dict[str, Any]] = []
-        self._by_index: dict[Any, dict[str, Any]] = {}
-
-    def add(self, chunk: dict[str, Any]) -> None:
-        self.usage = chunk.get("usage") or self.usage
-        for choice in chunk.get("choices") or []:
-            if choice.get("index"):
-                continue
-            self.finished |= bool(choice.get("finish_reason"))
-            for field, piece in (choice.get("delta") or {}).items():
-                if field == "tool_calls":
-                    for call in piece or []:
-                        self._add_call(call)
-                elif field != "role" and isinstance(piece, str):
-                    self._texts[field].append(piece)
-
-    def completion(self) -> dict[str, Any]:
-        reply: Message = {field: "".join(pieces) for field, pieces in self._texts.items()}
-        reply["tool_calls"] = [
-            {"id": call["id"], "type": "function", "function": {key: "".join(call[key]) for key in _CALL_TEXTS}}
-            for call in self._calls
-        ]
-        return {"choices": [{"message": reply}], "usage": self.usage}
-
-    def _add_call(self, piece: dict[str, Any]) -> None:
-        call = self._by_index.get(piece.get("index"))
-        # Some servers give every call the same index, or none; a new id tells them apart.
-        if call is None or piece.get("id") not in (None, "", call["id"]):
-            call = self._by_index[piece.get("index")] = {"id": piece.get("id"), "name": [], "arguments": []}
-            self._calls.append(call)
-        for key in _CALL_TEXTS:
-            text = _at(piece, "function", key) or ""
-            call[key].append(text if isinstance(text, str) else json.dumps(text))
-
-
-_CALL_TEXTS = ("name", "arguments")
+def is_signature_broken(error: str) -> bool:
+    return bool(_SIGNATURE.search(error))
 
 
 def _at(value: Any, *path: str | int) -> Any:
@@ -100,7 +59,7 @@ def _at(value: Any, *path: str | int) -> Any:
     return value
 
 
-def _count(value: Any) -> int:
+def counted(value: Any) -> int:
     return value if isinstance(value, int) and value > 0 else 0
 
 

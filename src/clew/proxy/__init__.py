@@ -1,1 +1,1 @@
-"""The proxy: a Chat Completions endpoint with the loop inside."""
+"""The proxy: the chat routes of providers, with the loop inside."""

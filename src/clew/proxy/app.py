@@ -10,12 +10,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from clew.memory import Memory
+from clew.proxy import bodies
 from clew.proxy.chat import Chat
-from clew.proxy.upstream import Relay, Upstream, names_loopback, refusal
+from clew.proxy.routes import CHAT, Route, route_of
+from clew.proxy.upstream import Relay, Upstream, names_loopback
 from clew.window.policy import Policy
 
-BODY_LIMIT = 128 * 2**20  # bytes of one chat request: four times what the most generous provider takes
-_OTHER_CHAT_ROUTES = ("/responses", "/messages", "/api/chat", "/api/generate", "/completions", "generateContent")
+_OTHER_CHAT_ROUTES = ("/api/generate", "/completions", "generatecontent")
 logger = logging.getLogger("clew")
 
 
@@ -36,27 +37,33 @@ class Proxy:
         self._chat = Chat(memory, self.upstream, window, policy, archive, coach)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        route = route_of(scope["path"].rstrip("/"), request.headers)
+        refusal = (route or CHAT).refusal
         try:
-            response = await self._route(Request(scope, receive))
+            response = await self._answer(request, route)
         except ClientDisconnect:
             return
+        except bodies.TooLarge:
+            limit = bodies.BODY_LIMIT >> 20
+            response = refusal(413, "request_too_large", f"a chat request may have {limit} MiB at most")
         except httpx2.HTTPError as error:
             problem = f"no answer from {self.upstream.root} ({str(error) or type(error).__name__}); is it running?"
             logger.warning("%s", problem)
             response = refusal(502, "upstream_unreachable", problem)
         await response(scope, receive, send)
 
-    async def _route(self, request: Request) -> Response:
+    async def _answer(self, request: Request, route: Route | None) -> Response:
+        refusal, path = (route or CHAT).refusal, request.scope["path"].rstrip("/")
         # A page that points its own domain at this port would otherwise reach a local model as if it were local.
         if not names_loopback(request.headers.get("host", "localhost")):
             return refusal(403, "host_not_allowed", "this proxy answers to 127.0.0.1 and localhost alone")
-        path = request.scope["path"].rstrip("/")
-        if request.method == "POST" and path.endswith("/chat/completions"):
-            body = await _body(request)
-            if body is None:
-                return refusal(413, "request_too_large", f"a chat request may have {BODY_LIMIT >> 20} MiB at most")
-            return await _unless_client_leaves(request, self._chat.answer(request, body))
-        if request.method == "POST" and path.lower().endswith(tuple(map(str.lower, _OTHER_CHAT_ROUTES))):
+        if request.headers.get("upgrade", "").lower() == "websocket":  # at this status, Codex goes on to HTTP at once
+            return refusal(426, "websocket_unsupported", "this proxy speaks HTTP alone")
+        if request.method == "POST" and route:
+            body = await bodies.read_body(request)
+            return await _unless_client_leaves(request, self._chat.answer(route, request, body))
+        if request.method == "POST" and path.lower().endswith(_OTHER_CHAT_ROUTES):
             logger.warning("chat on %s passes by with no memory; point the client at /v1/chat/completions", path)
         return Relay(await self.upstream.send(request))
 
@@ -73,14 +80,3 @@ async def _unless_client_leaves(request: Request, answer: Awaitable[Response]) -
     finally:
         answering.cancel()
         leaving.cancel()
-
-
-async def _body(request: Request) -> bytes | None:
-    if int(request.headers.get("content-length", 0)) > BODY_LIMIT:
-        return None
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > BODY_LIMIT:
-            return None
-    return bytes(body)

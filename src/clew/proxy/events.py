@@ -1,4 +1,4 @@
-"""Listening to a stream of server-sent events as it passes."""
+"""Listening to a stream as it passes: server-sent events, or a JSON value on each line."""
 
 import json
 import re
@@ -6,44 +6,46 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from clew.formats.completions import Assembly
+from clew.formats.streams import Assembly
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
+_LINE_END = re.compile(rb"\n")
 
 
 async def overheard(
-    stream: AsyncIterator[bytes], on_completion: Callable[[Any], Awaitable[None]], *, hide_usage: bool
+    stream: AsyncIterator[bytes],
+    assembly: Assembly,
+    on_response: Callable[[Any], Awaitable[None]],
+    *,
+    lines: bool = False,
+    hide_usage: bool = False,
 ) -> AsyncIterator[bytes]:
-    """The same bytes, an event at a time.
-
-    Clients may stop reading at the finish reason or at `[DONE]`, and usage comes between the two. So the reply is
-    handed over before the first, and again with its usage before the second.
-    """
-    assembly, told, counted = Assembly(), False, False
-    async for event in _events(stream):
-        data = b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
+    """The same bytes, an event at a time. The response is handed over before the event that completes it."""
+    async for event in _split(stream, _LINE_END if lines else _EVENT_END):
+        data = event if lines else _data(event)
+        response, hidden = assembly.end() if data == b"[DONE]" else None, False
         with suppress(ValueError, TypeError, AttributeError, RecursionError):  # what Clew cannot read, the client may
             chunk = json.loads(data)
-            assembly.add(chunk)
-            if hide_usage and chunk.get("usage") and not chunk.get("choices"):
-                continue
-        if assembly.finished and not told:
-            await on_completion(assembly.completion() | {"usage": None})
-            told = True
-        if data == b"[DONE]" and told and assembly.usage and not counted:
-            await on_completion(assembly.completion())
-            counted = True
-        yield event
-    if told and assembly.usage and not counted:
-        await on_completion(assembly.completion())
+            response = assembly.add(chunk)
+            hidden = hide_usage and chunk.get("usage") and not chunk.get("choices")
+        if response:
+            await on_response(response)
+        if not hidden:
+            yield event
+    if response := assembly.end():
+        await on_response(response)
 
 
-async def _events(stream: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+def _data(event: bytes) -> bytes:
+    return b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
+
+
+async def _split(stream: AsyncIterator[bytes], ending: re.Pattern[bytes]) -> AsyncIterator[bytes]:
     buffer = bytearray()
     async for piece in stream:
         searched = max(len(buffer) - 3, 0)
         buffer += piece
-        while end := _EVENT_END.search(buffer, searched):
+        while end := ending.search(buffer, searched):
             yield bytes(buffer[: end.end()])
             del buffer[: end.end()]
             searched = 0

@@ -5,6 +5,7 @@ from typing import Any
 
 import httpx2
 
+from clew.proxy.routes import positive
 from clew.proxy.upstream import Upstream
 
 FRESH_SECONDS = 60  # a server may be restarted with another window
@@ -45,7 +46,7 @@ class LoadedWindows:
             return window
         properties = await self._get("/props", headers)
         if "default_generation_settings" in properties:
-            return _positive(properties["default_generation_settings"]["n_ctx"])
+            return positive(properties["default_generation_settings"]["n_ctx"])
         self._tells = False
         return None
 
@@ -63,8 +64,4 @@ class LoadedWindows:
 def _ollama_window(running: Any, model: str) -> int | None:
     wanted = {model.lower(), f"{model.lower()}:latest"}
     windows = (entry.get("context_length") for entry in running["models"] or [] if entry["name"].lower() in wanted)
-    return _positive(next(windows, None))
-
-
-def _positive(value: Any) -> int | None:
-    return value if isinstance(value, int) and value > 0 else None
+    return positive(next(windows, None))

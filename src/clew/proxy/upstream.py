@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from clew.errors import ClewError
@@ -46,21 +46,25 @@ class Upstream:
             trust_env=not is_loopback(parts.host),
         )
 
-    def url(self, path: str, query: bytes) -> str:
-        """`/v1` on the proxy is the upstream's base URL; other paths, like Ollama's `/api`, are beside it."""
-        in_api = path.startswith(("/v1/", "/chat/completions"))
+    def url(self, path: str, query: bytes, *, anthropic: bool = False) -> str:
+        """`/v1` on the proxy is the upstream's base URL; other paths, like Ollama's `/api`, are beside it.
+
+        Anthropic's base URLs stop short of `/v1`, so for its clients the upstream may be given either way.
+        """
+        in_api = path.startswith(("/v1/", "/chat/completions", "/responses")) and not anthropic
         url = self._base + path.removeprefix("/v1") if in_api else self.root + path
         query = b"&".join(filter(None, [self._query, query]))
         return f"{url}?{query.decode('latin-1')}" if query else url
 
-    async def send(self, request: Request, body: bytes | None = None) -> httpx2.Response:
-        """Forward a request. With a `body` of Clew's own, the answer is asked for in a form that Clew can read."""
+    async def send(self, request: Request, body: bytes | None = None, *, new: bool = False) -> httpx2.Response:
+        """Forward a request. With a `body` that Clew has read or made `new`, it asks for an answer that it can read."""
         own = {b"content-length", b"accept-encoding"} if body is not None else set()
-        headers = _end_to_end(request.headers.raw, {b"x-clew-run", *own})
+        headers = _end_to_end(request.headers.raw, {b"x-clew-run", *own, *(_OF_THE_BODY if new else ())})
+        path, query = request.scope["raw_path"].decode("latin-1"), request.scope["query_string"]
         has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
         outgoing = httpx2.Request(
             request.method,
-            self.url(request.scope["raw_path"].decode("latin-1"), request.scope["query_string"]),
+            self.url(path, query, anthropic="anthropic-version" in request.headers),
             headers=[*headers, (b"accept-encoding", b"identity")] if own else headers,
             content=request.stream() if body is None and has_body else body,
             extensions={"timeout": self.client.timeout.as_dict()},
@@ -91,11 +95,6 @@ def whole(answer: httpx2.Response) -> Response:
     response = Response(answer.content, answer.status_code)
     response.raw_headers += _end_to_end(answer.headers.raw, _OF_THE_BODY)
     return response
-
-
-def refusal(status: int, code: str, message: str) -> Response:
-    kind = "invalid_request_error" if status < 500 else "api_error"
-    return JSONResponse({"error": {"message": f"clew: {message}", "type": kind, "param": None, "code": code}}, status)
 
 
 def is_loopback(host: str | None) -> bool:

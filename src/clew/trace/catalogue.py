@@ -30,7 +30,7 @@ logger = logging.getLogger("clew")
 
 
 class Catalogue:
-    """A run is marked with the digest of each prefix of its history, the key of each reply, and that of its task."""
+    """A run is marked with a digest of each prefix of its history, each reply's key and id, and its task's key."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -133,6 +133,7 @@ class Catalogue:
 def _index(db: sqlite3.Connection, trace: Trace, newest: int, touched: float) -> None:
     first = max(len(trace.path) - newest, 0)
     digests = trace.chain[first:] + [step.key for step in trace.path[first:] if step.role == "assistant"]
+    digests += [step.reply_id for step in trace.path[first:] if step.reply_id]
     if first == 0 and trace.path and trace.path[-1].role == "user":
         digests.append(trace.path[-1].key)  # until there is a reply, nothing else outlasts a change of system prompt
     row = (trace.id, trace.log.path.name, trace.log.offset, trace.start and trace.start.conversation, touched)

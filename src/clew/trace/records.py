@@ -122,6 +122,13 @@ class Short(Tagged, frozen=True):
     arguments: list[str]  # one for each of the step's calls
 
 
+class Edits(Tagged, frozen=True):
+    """What Clew has changed in a history whose provider signs reasoning, from here on."""
+
+    digest: str = ""
+    unsigned: int = 0  # so many of the run's first steps are sent without their reasoning
+
+
 class Usage(Tagged, frozen=True):
     """The provider's count for a request of a known size."""
 
@@ -146,5 +153,18 @@ class Finish(Tagged, frozen=True):
 
 
 Record = (
-    Start | Step | Rewrite | Cut | Note | Reminder | Sequel | Item | Consultation | Short | Usage | Overflow | Finish
+    Start
+    | Step
+    | Rewrite
+    | Cut
+    | Note
+    | Reminder
+    | Sequel
+    | Item
+    | Consultation
+    | Short
+    | Edits
+    | Usage
+    | Overflow
+    | Finish
 )

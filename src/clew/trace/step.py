@@ -60,6 +60,8 @@ class Step(Tagged, frozen=True):
     name: str | None = None
     extra: dict[str, Any] | None = None  # the message's other fields
     forgotten: bool = False  # if so, this is a tombstone: the step's place and key, without its words
+    hooked: bool = False  # a hook reported it, so the agent's transcript words it differently
+    reply_id: str = ""  # the provider's, by which a later request may go on from this reply
 
     @property
     def text(self) -> str:

@@ -14,7 +14,7 @@ def tombstone(step: Step) -> Step:
     results = [Result(part.call_id, FORGOTTEN) for part in step.parts if isinstance(part, Result)]
     calls = [Call(call.id, "forgotten", "{}") for call in step.calls]
     parts = (results[0] if results else Text(FORGOTTEN), *calls)
-    return Step(step.ref, step.role, parts, step.key, step.time, forgotten=True)
+    return Step(step.ref, step.role, parts, step.key, step.time, forgotten=True, reply_id=step.reply_id)
 
 
 def blanked(record: Derived) -> Derived:

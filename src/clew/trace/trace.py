@@ -13,6 +13,7 @@ from clew.trace.log import Log
 from clew.trace.records import (
     Consultation,
     Cut,
+    Edits,
     Finish,
     Item,
     Note,
@@ -54,6 +55,7 @@ class Trace:
         self.bank: dict[str, Item] = {}  # by ref, oldest first
         self.consulted: Consultation | None = None  # the latest on whether to remind
         self.shorts: dict[str, Short] = {}
+        self.edits: Edits | None = None
         self.usage: deque[Usage] = deque(maxlen=USAGE_KEPT)
         self.overflow: Overflow | None = None
         self.finish: Finish | None = None
@@ -167,6 +169,8 @@ class Trace:
                     self.consulted = record
             case Short():
                 self.shorts[record.step] = record
+            case Edits():
+                self.edits = record
             case Usage():
                 self.usage.append(record)
             case Overflow():

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from clew.trace.catalogue import Catalogue
 from clew.trace.changes import changes
-from clew.trace.history import History, shared_length
+from clew.trace.history import History, Turn, shared_length
 from clew.trace.log import Log
 from clew.trace.matching import Match, Relation, match
 from clew.trace.records import FORMAT, Start
 from clew.trace.refs import new_id, run_of
+from clew.trace.size import Size
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.summaries import may_open_with_summary
@@ -31,6 +32,7 @@ class Caller:
     named: bool = False  # the caller chose that id, and all that it sends belongs to that run or a fork of it
     conversation: str | None = None
     model: str | None = None
+    aside: bool = False  # a side call, which may go on from a run's steps but never moves that run on
     current: Trace | None = None  # where its last history went
 
 
@@ -75,6 +77,15 @@ class Traces:
         records = Log(self.store.trace_file(run_of(ref))).read()
         return next((record for record in records if isinstance(record, Step) and record.ref == ref), None)
 
+    def held(self, reply: str, caller: Caller) -> History:
+        """The history that a provider holds: as far as the reply with that id, or else all of the caller's run."""
+        for id in [*self.catalogue.marked([reply], None), *[caller.id] * caller.named]:
+            with (trace := self.get(id)).reading():
+                ends = (i + 1 for i in reversed(range(len(trace.path))) if trace.path[i].reply_id == reply)
+                end = next(ends, len(trace.path))
+                return History([Turn(step, Size()) for step in trace.path[:end]], trace.chain[:end])
+        return History()
+
     @contextmanager
     def recording(self, history: History, caller: Caller) -> Iterator[Trace]:
         """Record what is new in the history, and hold the trace that it went to."""
@@ -103,7 +114,9 @@ class Traces:
                 expected = _is_expected(trace, history, caller)
                 found = match(trace, history, expected=expected, named=caller.conversation is not None)
                 shared = shared_length(trace.chain, history.chain)
-                if found is None and caller.named:
+                if caller.aside and caller.current is None:
+                    found = Match(shared, Relation.FORKS) if shared >= max(history.asked, 1) else None
+                elif found is None and caller.named:
                     found = Match(shared, Relation.FORKS if shared >= history.head else Relation.REWRITES)
                 if found and trace.path and (best is None or found > best[0]):
                     best = found, trace, trace.chain[-1:], trace.path[shared - 1].ref if shared else None

@@ -4,44 +4,51 @@ import json
 from typing import Any
 
 from clew.formats.completions import TooLong
+from clew.formats.dialects.dialect import Plan, Said, Slot
+from clew.formats.dialects.prompt import Prompt
 from clew.formats.openai import read_message, tools_size
 from clew.ledger.voices import OUT_OF_VIEW
+from clew.trace.records import Short
 from clew.window.budget import RETREAT, room_for_input
 from clew.window.meter import Meter
 
 _METER = Meter()  # it never learns, so its first guess stands
-_GAP = {"role": "assistant", "content": OUT_OF_VIEW}  # many templates want roles to alternate
+_GAP = Said("assistant", OUT_OF_VIEW)  # many templates want roles to alternate
 _LEFT_OUT = "\n[... left out ...]\n"
 SHORTEST = 200  # characters that a shortened message keeps
 
 
-def task_and_recent(messages: list[Any], window: int | None, tools: Any, reply_tokens: int | None) -> list[Any]:
+def task_and_recent(prompt: Prompt, window: int | None, tools: Any, reply_tokens: int | None) -> list[Any]:
     if window is None:
-        return messages
-    return _within(messages, room_for_input(window, reply_tokens) - _METER.tokens(tools_size(tools)))
+        return prompt.history
+    return _within(prompt, room_for_input(window, reply_tokens) - _METER.tokens(tools_size(tools)))
 
 
-def after_refusal(
-    messages: list[Any], view: list[Any], complaint: TooLong, reply_tokens: int | None
-) -> list[Any] | None:
+def after_refusal(prompt: Prompt, view: Prompt, complaint: TooLong, reply_tokens: int | None) -> list[Any] | None:
     """A view that is shorter than the refused one, if there is any."""
     share = RETREAT
     if complaint.limit and complaint.tokens:
         share *= min(room_for_input(complaint.limit, reply_tokens) / complaint.tokens, 1)
-    room = share * sum(map(_tokens, view))
+    room = share * sum(map(_tokens, _messages(view)))
     if complaint.limit:
         room = min(room, room_for_input(complaint.limit, reply_tokens))
-    shorter = _within(messages, room)
-    return None if shorter == view else shorter
+    shorter = _within(prompt, room)
+    return None if shorter == view.history else shorter
 
 
-def _within(messages: list[Any], room: float) -> list[Any]:
+def unsigned(prompt: Prompt) -> list[Any]:
+    """The history without any signed reasoning."""
+    return prompt.view([Slot(i, unsigned=True) for i in range(len(prompt.contents))])
+
+
+def _within(prompt: Prompt, room: float) -> list[Any]:
+    messages = _messages(prompt)
     roles = [message.get("role") if isinstance(message, dict) else None for message in messages]
     sizes = list(map(_tokens, messages))
     if sum(sizes) <= room or None in roles or "user" not in roles:
-        return messages
+        return prompt.history
     head = roles.index("user") + 1
-    room -= sum(sizes[:head]) + _tokens(_GAP)
+    room -= sum(sizes[:head]) + _tokens({"role": _GAP.role, "content": _GAP.text})
     first, spent = len(messages), 0.0
     for i in range(len(messages) - 1, head - 1, -1):
         spent += sizes[i]
@@ -49,20 +56,25 @@ def _within(messages: list[Any], room: float) -> list[Any]:
             break
         if roles[i] not in ("tool", "function"):
             first = i
-    recent = messages[first:]
-    if recent and sum(sizes[first:]) > room:
-        recent = [_shortened(message, room / len(recent)) for message in recent]
+    recent = range(first, len(messages))
+    share = room / len(recent) if recent and sum(sizes[first:]) > room else None
     gap = [_GAP] if recent and first > head and roles[first] != "assistant" else []
-    return [*messages[:head], *gap, *recent]
+    slots = (Slot(i, None if share is None else _short(messages[i], share), unsigned=True) for i in recent)
+    plan: Plan = [*map(Slot, range(head)), *gap, *slots]
+    return prompt.view(plan)
 
 
-def _shortened(message: dict[str, Any], room: float) -> dict[str, Any]:
+def _short(message: dict[str, Any], room: float) -> Short | None:
     """The message with the middle of its text left out, as far as is needed."""
     text = message.get("content")
-    if not isinstance(text, str) or _tokens(message) <= room or len(text) <= SHORTEST:
-        return message
+    if message.get("tool_calls") or not isinstance(text, str) or _tokens(message) <= room or len(text) <= SHORTEST:
+        return None
     half = max(int(len(text) * room / _tokens(message)), SHORTEST) // 2
-    return {**message, "content": text[:half] + _LEFT_OUT + text[-half:]}
+    return Short("", text[:half] + _LEFT_OUT + text[-half:], [])
+
+
+def _messages(prompt: Prompt) -> list[Any]:
+    return [prompt.message(i) for i in range(len(prompt.contents))]
 
 
 def _tokens(message: Any) -> float:

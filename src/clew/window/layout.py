@@ -1,23 +1,26 @@
 """A request as it will be sent: which messages, with what added and what shortened."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from operator import sub
 from typing import Any
 
-from clew.formats.openai import Message, read_message, shortened, with_note
+from clew.formats.dialects.dialect import Said, Slot
+from clew.formats.dialects.prompt import Prompt
+from clew.formats.openai import read_message, shortened
 from clew.ledger.voices import AFTER_LEDGER, BEFORE_LEDGER, OUT_OF_VIEW
 from clew.trace.history import History
 from clew.trace.records import Note, Short
 from clew.trace.size import Size, measure, total
-from clew.trace.step import Step
+from clew.trace.step import Reasoning, Step
 from clew.words import squeeze
 
 
 @dataclass(frozen=True)
 class Layout:
-    messages: Sequence[Any]
+    prompt: Prompt
     history: History
     steps: Sequence[Step]  # the recorded step of each message
     head: int  # the messages before this are the task
@@ -25,16 +28,24 @@ class Layout:
     ledger: str
     shorts: Mapping[str, Short]
     notes: Mapping[str, Note]
+    signed: Container[str] | None = None  # the refs of the steps that keep their signed reasoning, if not all do
 
     def view(self) -> list[Any]:
-        if self._is_whole and not self.notes:
-            return list(self.messages)
-        return [*map(self._sent, range(self.head)), *self._bridge(), *map(self._sent, self._recent)]
+        if self._is_whole and not self.notes and self.signed is None:
+            return list(self.prompt.history)
+        return self.prompt.view([*map(self._slot, range(self.head)), *self._bridge(), *map(self._slot, self._recent)])
+
+    @property
+    def sent_size(self) -> Size:
+        """`size`, less the reasoning that is left out."""
+        shown = () if self.signed is None else map(self._slot, self._recent)
+        parts = (part for slot in shown if slot.unsigned and not slot.short for part in self.steps[slot.step].parts)
+        return Size(*map(sub, self.size, total(measure(part.text) for part in parts if isinstance(part, Reasoning))))
 
     @cached_property
     def size(self) -> Size:
         task = (turn.size for turn in self.history.turns[: self.head])
-        bridge = (measure(message["content"], messages=1) for message in self._bridge())
+        bridge = (measure(said.text, messages=1) for said in self._bridge())
         notes = (measure(f"\n\n{note.text}") for note in self._notes)
         if self._is_whole:
             return total([self.history.size, *notes])
@@ -42,7 +53,7 @@ class Layout:
 
     def size_of(self, index: int) -> Size:
         short = self.shorts.get(self.steps[index].ref)
-        return read_message(shortened(self.messages[index], short)).size if short else self.history.turns[index].size
+        return (read_message(shortened(self.prompt.message(index), short)) if short else self.history.turns[index]).size
 
     @cached_property
     def whole(self) -> set[str]:
@@ -77,16 +88,16 @@ class Layout:
         shown = chain(self.steps[: self.head], self.steps[self.first :]) if self.notes else ()
         return [self.notes[step.ref] for step in shown if step.ref in self.notes]
 
-    def _bridge(self) -> list[Message]:
+    def _bridge(self) -> list[Said]:
         """The ledger is a user's message between two of the agent's, as many templates insist that roles alternate."""
         after = [] if self.first == len(self.steps) or self.steps[self.first].role == "assistant" else [AFTER_LEDGER]
         texts = [BEFORE_LEDGER, self.ledger, *after] if self.ledger else []
         if not self.ledger and after and self.first > self.head:
             texts = [OUT_OF_VIEW]
-        return [{"role": "user" if i % 2 else "assistant", "content": text} for i, text in enumerate(texts)]
+        return [Said("user" if i % 2 else "assistant", text) for i, text in enumerate(texts)]
 
-    def _sent(self, index: int) -> Any:
-        message, ref = self.messages[index], self.steps[index].ref
-        if short := self.shorts.get(ref):
-            message = shortened(message, short)
-        return with_note(message, self.notes[ref].text) if ref in self.notes else message
+    def _slot(self, index: int) -> Slot:
+        step = self.steps[index]
+        note = self.notes.get(step.ref)
+        unsigned = self.signed is not None and step.role == "assistant" and step.ref not in self.signed
+        return Slot(index, self.shorts.get(step.ref), note.text if note else "", unsigned)

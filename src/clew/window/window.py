@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from clew.errors import WindowTooSmall
+from clew.formats.dialects.prompt import Prompt
 from clew.recall.earlier import Earlier
 from clew.trace.history import History
 from clew.trace.records import Cut, Record, Reminder, Short
@@ -39,7 +39,7 @@ Decision = tuple[Layout, list[Record]]
 class Window:
     """One request's worth of deciding. It returns what should be recorded, and writes nothing to the trace."""
 
-    messages: Sequence[Any]
+    prompt: Prompt
     history: History
     trace: Trace
     past: Past
@@ -58,7 +58,7 @@ class Window:
         head = self.history.head
         kinds = ("reminder", "archive", "brief") if self.archive else ("reminder",)
         notes = {ref: note for ref, note in self.trace.notes.items() if note.kind in kinds}
-        layout = Layout(self.messages, self.history, self.trace.path, head, head, "", {}, notes)
+        layout = Layout(self.prompt, self.history, self.trace.path, head, head, "", {}, notes)
         if self._free(layout) >= 0:
             return self._noted(layout, self._free(layout), cut=False)
         bare = replace(layout, notes={})  # a task with nothing after it cannot be cut, so its brief gives way
@@ -72,9 +72,7 @@ class Window:
         first = next((i for i in reversed(range(self._head, len(trace.path))) if trace.path[i].ref == cut.first), None)
         if first is None:
             return None
-        layout = Layout(
-            self.messages, self.history, trace.path, self._head, first, cut.ledger, trace.shorts, trace.notes
-        )
+        layout = Layout(self.prompt, self.history, trace.path, self._head, first, cut.ledger, trace.shorts, trace.notes)
         shorts: dict[str, Short] = {}
         if self._free(layout) < 0:
             exchange = self._exchange
@@ -91,7 +89,7 @@ class Window:
     def _cut(self) -> Decision:
         self.past.catch_up(self.trace)
         bare = Layout(
-            self.messages, self.history, self.trace.path, self._head, len(self.history), "", {}, self.trace.briefs
+            self.prompt, self.history, self.trace.path, self._head, len(self.history), "", {}, self.trace.briefs
         )
         room = self._free(bare) - BRIDGE_TOKENS
         if not self._exchange or room < 0:

@@ -1,0 +1,1 @@
+"""The shapes in which a live history may come, and goes out again."""

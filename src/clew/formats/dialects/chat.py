@@ -1,0 +1,33 @@
+"""Chat Completions histories, whose messages are steps as they are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from clew.formats.completions import read_completion as completion
+from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
+from clew.formats.openai import as_dict, shortened, with_note
+
+__all__ = ["SIGNS", "completion", "split", "translate", "write"]
+
+SIGNS = False
+
+
+def split(history: Sequence[Any]) -> list[Piece]:
+    return [Piece(message if type(message) is dict else as_dict(message), message) for message in history]
+
+
+def translate(content: Any) -> Any:
+    return content
+
+
+def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
+    return [
+        {"role": item.role, "content": item.text} if isinstance(item, Said) else _edited(pieces[item.step].origin, item)
+        for item in plan
+    ]
+
+
+def _edited(message: Any, slot: Slot) -> Any:
+    if slot.short:
+        message = shortened(message, slot.short)
+    return with_note(message, slot.note) if slot.note else message

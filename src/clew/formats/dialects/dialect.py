@@ -1,0 +1,56 @@
+"""The seam between a caller's own messages and the loop, which thinks in steps."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from clew.formats.completions import Completion
+from clew.formats.openai import Message
+from clew.trace.records import Short
+
+
+class Piece(NamedTuple):
+    """As much of a history as makes one step."""
+
+    content: Any  # it is translated again only when it no longer equals what stood in its place
+    origin: Any = None  # whatever else the dialect needs to write it back
+
+
+class Slot(NamedTuple):
+    """A step that is sent, and what is changed in it."""
+
+    step: int  # its place among the pieces
+    short: Short | None = None
+    note: str = ""
+    unsigned: bool = False  # its signed reasoning no longer holds, and is left out
+
+    @property
+    def is_untouched(self) -> bool:
+        return not (self.short or self.note or self.unsigned)
+
+
+class Said(NamedTuple):
+    """A message of Clew's own, where steps were cut."""
+
+    role: str
+    text: str
+
+
+Plan = Sequence[Slot | Said]
+
+
+class Dialect(Protocol):
+    """A module or an object that knows one shape of history."""
+
+    SIGNS: bool  # whether a provider may bind a reply's reasoning to all that came before it
+
+    def split(self, history: Sequence[Any], /) -> list[Piece]:
+        """A piece for each message, or each tool result of one. It runs at every request, so it does little."""
+
+    def translate(self, content: Any, /) -> Message:
+        """A piece's content as a Chat Completions message."""
+
+    def write(self, pieces: Sequence[Piece], plan: Plan, /) -> list[Any]:
+        """The history to send. What is untouched stays the caller's own object."""
+
+    def completion(self, response: Any, /) -> Completion:
+        """A provider's answer, with its reply as `translate` will give it once it is part of the history."""

@@ -1,0 +1,61 @@
+"""Ollama's own chat messages: Chat Completions with objects for arguments, images apart, and no ids."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from clew.formats.completions import Completion, counted
+from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
+from clew.formats.openai import Message, as_dict, plain, with_note
+from clew.formats.recording import inline, parts
+from clew.formats.source import decoded, mapping, objects
+
+SIGNS = False
+
+
+def split(history: Sequence[Any]) -> list[Piece]:
+    """Each piece is a message and how many results came just before it, which is what pairs one with its call."""
+    pieces, results = [], 0
+    for given in history:
+        message = mapping(as_dict(given))
+        pieces.append(Piece((message, results), given))
+        results = results + 1 if message.get("role") == "tool" else 0
+    return pieces
+
+
+def translate(content: Any) -> Message:
+    """Ids are made up even where the server gave some, since its own SDK drops them."""
+    message, results = plain(content)
+    images = [inline("image/*", image) for image in message.get("images") or []]
+    return {
+        "role": message.get("role"),
+        "content": [*parts(message.get("content")), *images] if images else message.get("content"),
+        "reasoning_content": message.get("thinking"),
+        "tool_calls": [{**call, "id": f"call_{i}"} for i, call in enumerate(objects(message.get("tool_calls")))],
+        "tool_call_id": f"call_{results}",
+    }
+
+
+def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
+    return [
+        {"role": item.role, "content": item.text} if isinstance(item, Said) else _edited(pieces[item.step].origin, item)
+        for item in plan
+    ]
+
+
+def completion(response: Any) -> Completion:
+    body = mapping(as_dict(response))
+    reply = mapping(body.get("message"))
+    spoke = reply.get("content") or reply.get("tool_calls")
+    return Completion(translate((reply, 0)) if spoke else None, counted(body.get("prompt_eval_count")), 0)
+
+
+def _edited(message: Any, slot: Slot) -> Any:
+    if short := slot.short:
+        message = {name: value for name, value in as_dict(message).items() if name != "thinking"}
+        message["content"] = short.text
+        if calls := message.get("tool_calls"):
+            message["tool_calls"] = [
+                {**call, "function": {**call["function"], "arguments": mapping(decoded(arguments))}}
+                for call, arguments in zip(plain(calls), short.arguments, strict=True)
+            ]
+    return with_note(message, slot.note) if slot.note else message

@@ -1,0 +1,144 @@
+"""OpenAI Responses items. All that the model wrote in one go is one step, so reasoning never loses what follows it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from clew.errors import ClewError
+from clew.formats import responses
+from clew.formats.completions import Completion, counted
+from clew.formats.dialects.dialect import Piece, Plan, Said
+from clew.formats.openai import Message, as_dict, plain
+from clew.formats.recording import Draft, joined
+from clew.formats.source import Object, dig, mapping, objects, text
+from clew.trace.records import Short
+
+SIGNS = False
+# They stand for more than Clew can see: tools that were added on the way, or all that came before.
+_STANDING = ("additional_tools", "compaction", "compaction_summary", "tool_search_call", "tool_search_output")
+_REPLY_ITEMS = ("reasoning", "mcp_approval_request", "mcp_list_tools", "item_reference")
+_TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+
+
+def split(history: Sequence[Any]) -> list[Piece]:
+    """Each piece is a list of items."""
+    pieces: list[Piece] = []
+    replying = False
+    for given in history:
+        item = mapping(as_dict(given))
+        was_replying, replying = replying, _is_reply(item)
+        if not (replying and was_replying):
+            pieces.append(Piece([], []))
+        pieces[-1].content.append(item)
+        pieces[-1].origin.append(given)
+    return pieces
+
+
+def translate(content: Any) -> Message:
+    items, draft = plain(content), Draft()
+    for item in items:
+        responses.add(draft, {"type": "message", **item} if "role" in item else item, None)
+    if _is_reply(items[0]):
+        return _as_one(draft.messages)
+    if draft.messages:
+        return draft.messages[0]
+    if not (kind := _kind(items[0])):
+        raise ClewError('it has neither a "type" nor a "role"')
+    shown = {name: value for name, value in items[0].items() if name != "encrypted_content"}
+    return {"role": "tool" if kind == "mcp_approval_response" else "developer", "content": [shown]}
+
+
+def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
+    written: list[Any] = []
+    expected = 0
+    for item in plan:
+        if isinstance(item, Said):
+            written.append(_message(item.role, item.text))
+            continue
+        written += _standing(pieces[expected : item.step])
+        expected, piece = item.step + 1, pieces[item.step]
+        items = list(_shortened(piece, item.short)) if item.short else piece.origin
+        written += [*items[:-1], *_noted(items[-1], item.note)] if item.note else items
+    return written
+
+
+def completion(response: Any) -> Completion:
+    body = mapping(plain(as_dict(response)))
+    output = [item for item in objects(body.get("output")) if _is_reply(item)]
+    # A server's own tools make it read the prompt several times, and the usage is the sum.
+    once = all("call_id" in item for item in output if _kind(item).endswith("_call"))
+    tokens = counted(dig(body, "usage", "input_tokens")) if once else 0
+    cached = counted(dig(body, "usage", "input_tokens_details", "cached_tokens"))
+    return Completion(translate(output) if output else None, tokens, cached, text(body.get("id")))
+
+
+def _as_one(messages: list[Message]) -> Message:
+    reply = {"role": "assistant", "content": joined(message["content"] for message in messages)}
+    thought = joined(message.get("reasoning_content") for message in messages)
+    calls = [call for message in messages for call in message.get("tool_calls", [])]
+    return {**reply, "reasoning_content": thought, "tool_calls": calls}
+
+
+def _standing(cut: Sequence[Piece]) -> Iterator[Any]:
+    """What outlasts a cut. An id would tie a call to its reasoning, which is gone."""
+    for piece in cut:
+        for item, given in zip(piece.content, piece.origin, strict=True):
+            if (kind := item.get("type")) in _STANDING:
+                yield {name: value for name, value in item.items() if name != "id"} if "_call" in kind else given
+
+
+def _shortened(piece: Piece, short: Short) -> Iterator[Any]:
+    """No item is left out, as reasoning needs the one that follows it."""
+    arguments, words = iter(short.arguments), short.text
+    for item, given in zip(piece.content, piece.origin, strict=True):
+        kind = _kind(item)
+        if kind.endswith("_call"):
+            field, brief = "input" if "input" in item else "arguments", next(arguments)
+            yield {**item, field: brief} if isinstance(item.get(field), str) else given
+        elif kind in _TEXT_OUTPUTS or isinstance(item.get("output"), str):
+            yield {**item, "output": _replaced(item.get("output"), "user", words)}
+        elif "role" in item:
+            yield {**item, "content": _replaced(item.get("content"), item["role"], words or "…")}
+            words = ""
+        elif kind == "shell_call_output":
+            yield {**item, "output": _shell_output(objects(plain(item.get("output"))), words)}
+        else:
+            yield given
+
+
+def _shell_output(outputs: list[Object], words: str) -> list[Object]:
+    return [{**one, "stdout": "" if i else words, "stderr": ""} for i, one in enumerate(outputs)]
+
+
+def _replaced(content: Any, role: str, words: str) -> Any:
+    if not isinstance(content, list):
+        return words
+    return [_part(role, words), *(part for part in content if "text" not in mapping(as_dict(part)))]
+
+
+def _noted(given: Any, note: str) -> list[Any]:
+    """A note joins the item where it can, since a user's message would end the turn and its reasoning."""
+    item = mapping(as_dict(given))
+    field = "content" if "role" in item else "output" if _kind(item) in _TEXT_OUTPUTS else None
+    if field is None:
+        return [given, _message("user", note)]
+    if isinstance(old := item.get(field), list):
+        return [{**item, field: [*old, _part(item.get("role", "user"), note)]}]
+    return [{**item, field: f"{text(old)}\n\n{note}"}]
+
+
+def _message(role: str, words: str) -> Object:
+    return {"type": "message", "role": role, "content": words}
+
+
+def _part(role: str, words: str) -> Object:
+    if role == "assistant":
+        return {"type": "output_text", "text": words, "annotations": []}
+    return {"type": "input_text", "text": words}
+
+
+def _kind(item: Object) -> str:
+    return str(item.get("type") or "")
+
+
+def _is_reply(item: Object) -> bool:
+    return item.get("role") == "assistant" or (kind := _kind(item)).endswith("_call") or kind in _REPLY_ITEMS

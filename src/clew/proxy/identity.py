@@ -1,0 +1,58 @@
+"""What a request says of the conversation that it belongs to."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from clew.formats.source import Object, decoded, dig, mapping, objects
+from clew.proxy.routes import ANTHROPIC, RESPONSES, Held, Route
+from clew.trace.masking import mask
+from clew.trace.refs import ID_LIMIT
+
+_ID_HEADERS = ("thread-id", "session-id", "x-session-id", "x-conversation-id", "x-claude-code-session-id")
+_ID_METADATA = ("conversation_id", "session_id", "thread_id")
+_SIDE_CLASSES = ("auxiliary", "compaction", "compact", "memory_consolidation")
+
+
+class Identity(NamedTuple):
+    run: str | None = None
+    conversation: str | None = None
+    aside: bool = False  # a call that a coding agent makes beside its work, as for a title or a summary
+
+
+def identify(route: Route, headers: Mapping[str, str], fields: Object, held: Held | None) -> Identity:
+    """A coding agent's run has the id that its hooks and its transcript give it."""
+    if named := headers.get("x-clew-run"):
+        return Identity(named)
+    if session := _session(route, headers, fields):
+        return Identity(None, session, aside=True) if _is_aside(headers, fields) else Identity(session)
+    if held and (conversation := _usable([held.conversation])):
+        return Identity(conversation)
+    metadata = mapping(fields.get("metadata"))
+    given = [*map(headers.get, _ID_HEADERS), *map(metadata.get, _ID_METADATA), fields.get("prompt_cache_key")]
+    return Identity(None, _usable(given))
+
+
+def _session(route: Route, headers: Mapping[str, str], fields: Object) -> str | None:
+    if route is RESPONSES:
+        return _usable([headers.get("thread-id"), headers.get("thread_id")])
+    if route is not ANTHROPIC:
+        return None
+    user = decoded(dig(fields, "metadata", "user_id"))
+    session = _usable([headers.get("x-claude-code-session-id"), dig(user, "session_id")])
+    agent = headers.get("x-claude-code-agent-id")
+    return _usable([f"{session}.{agent}"]) if session and agent else session
+
+
+def _is_aside(headers: Mapping[str, str], fields: Object) -> bool:
+    """The agent says so, or the model has no tool that the agent would run."""
+    if kind := headers.get("x-claude-code-request-class"):
+        return kind in _SIDE_CLASSES
+    if headers.get("x-openai-subagent") in _SIDE_CLASSES:
+        return True
+    own = any("input_schema" in tool or "parameters" in tool for tool in objects(fields.get("tools")))
+    return not (own or fields.get("thread"))
+
+
+def _usable(ids: Iterable[Any]) -> str | None:
+    usable = (mask(id.strip()) for id in ids if isinstance(id, str) and id.isprintable() and len(id) <= ID_LIMIT)
+    return next(filter(None, usable), None)

@@ -1,0 +1,34 @@
+"""Pointing a command's clients at proxies. Each provider gets its own, so no key goes anywhere new."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
+
+OLLAMA_PORT = 11434
+_OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs', and LiteLLM's and LangChain's
+
+
+def redirected(
+    command: Sequence[str], environment: Mapping[str, str], upstream: str | None, proxy_for: Callable[[str], str]
+) -> tuple[list[str], dict[str, str]]:
+    """The command and its environment. `proxy_for` starts a proxy for an upstream, and returns its base URL."""
+    program, given = PurePath(command[0]).stem, environment.get
+    own = upstream if program == "claude" else None
+    openai = proxy_for(upstream or next(filter(None, map(given, _OPENAI)), "https://api.openai.com/v1"))
+    anthropic = proxy_for(own or given("ANTHROPIC_BASE_URL") or "https://api.anthropic.com")
+    ollama = proxy_for(_ollama_url(given("OLLAMA_HOST", "")))
+    direct = given("no_proxy") or given("NO_PROXY")
+    direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))  # "*" works only alone
+    changes = dict.fromkeys(_OPENAI, openai) | dict.fromkeys(("NO_PROXY", "no_proxy"), direct)
+    changes |= {"ANTHROPIC_BASE_URL": anthropic.removesuffix("/v1"), "OLLAMA_HOST": ollama.removesuffix("/v1")}
+    changes["CLAUDE_CODE_GATEWAY_HINT_HEADERS"] = "1"  # so that it says which of its requests are side calls
+    options = ["-c", f'openai_base_url="{openai}"'] if program == "codex" else []  # it reads no variable
+    return [command[0], *options, *command[1:]], {**environment, **changes}
+
+
+def _ollama_url(host: str) -> str:
+    """Ollama's variable may lack the scheme, the host or the port, and a server's often says to listen everywhere."""
+    if "://" in host:
+        return host
+    address, slash, path = host.strip().partition("/")
+    name, _, port = address.rpartition(":") if address.rpartition(":")[2].isdigit() else (address, "", "")
+    return f"http://{'127.0.0.1' if name in ('', '0.0.0.0') else name}:{port or OLLAMA_PORT}{slash}{path}"
