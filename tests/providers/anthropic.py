@@ -104,7 +104,9 @@ class Messages:
         """The digest of the whole prompt, its valid signatures, and the blocks dropped at the client's wish."""
         controls = (fields.get("thinking") or {}).get("block_binding")
         require(not controls or BINDING_BETA in betas, "thinking.block_binding: Extra inputs are not permitted")
-        prefix, signatures, dropped = _digest(blocks(fields.get("system")), fields.get("tools") or []), [], []
+        # A deferred tool is no part of the prompt until a result names it.
+        tools = [tool for tool in fields.get("tools") or [] if not tool.get("defer_loading")]
+        prefix, signatures, dropped = _digest(blocks(fields.get("system")), tools), [], []
         for i, message in enumerate(fields["messages"]):
             content = blocks(message.get("content"))
             for j, block in enumerate(content):

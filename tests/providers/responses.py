@@ -58,6 +58,8 @@ class Responses:
 
         reply = self._standin.script(request)
         output = _output(reply, tools, reasons=(fields.get("reasoning") or {"effort": "none"}).get("effort") != "none")
+        if kind_of(items[-1]) == "compaction_trigger":
+            output = [{"type": "compaction", "id": _new_id("cmp"), "encrypted_content": uuid4().hex}]
         self._outputs.append(output)
         if conversation or fields.get("store") is not False:
             self._held[conversation or response["id"]] = items + output
@@ -104,7 +106,7 @@ def _item_events(item: Message) -> Iterator[tuple[str, dict[str, Any]]]:
         yield from deltas("function_call_arguments", "arguments", item["arguments"])
     elif item["type"] == "custom_tool_call":
         yield from deltas("custom_tool_call_input", "input", item["input"])
-    else:
+    elif item["type"] != "compaction":
         said = item["type"] == "message"
         [part] = item["content" if said else "summary"]
         whole, text = ("content_part", "output_text") if said else ("reasoning_summary_part", "reasoning_summary_text")

@@ -1,0 +1,6 @@
+"""The parts of real_agents.py."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
