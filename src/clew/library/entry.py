@@ -19,7 +19,7 @@ SUMMARY_LENGTH = 200  # characters of the first line, where no summary is given
 # The fields that tell of a file's making and use, under our names and other tools'. None states a fact.
 BOOKKEEPING = {"id", "author", "updated_by", "by_model", "sources", "superseded", "clew_import", "archived", "maturity"}
 BOOKKEEPING |= {"created", "createdAt", "date", "updated", "updatedAt", "modified"}
-BOOKKEEPING |= {"importance", "recency", "accessCount", "updateCount"}
+BOOKKEEPING |= {"importance", "recency", "accessCount", "updateCount", "clew_file"}
 _DATE_SPELLINGS = "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y"
 
 

@@ -1,8 +1,10 @@
 """Moving, deleting and sharing: what takes an entry from its place, and mends the links to it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from clew.errors import ClewError
+from clew.library.document import Document
 from clew.library.draft import Draft
 from clew.library.entry import Entry
 from clew.library.links import relinked
@@ -22,13 +24,18 @@ def move(draft: Draft, operation: Operation) -> Result:
         return Result(operation.op, ref, "unchanged", "it is there already")
     if draft.place(ref):
         raise ClewError(f"{ref} exists; merge into it, or move to another name")
+    relocate(draft, entry, ref)
+    redirect(draft, entry, ref)
+    return Result(operation.op, ref, "moved", f"from {entry.ref}", was=entry.ref)
+
+
+def relocate(draft: Draft, entry: Entry, ref: str) -> None:
+    """Move an entry's file, and mend the links in it."""
     document = draft.document(entry.ref)
     document = replace(document, text=relinked(document.text, entry.ref, ref, {entry.ref: ref}.get))
     unnamed = entry.id == entry.ref  # its uses are kept under its ref
     draft.save(Place(ref, entry.private), document.with_fields({"id": entry.id}) if unnamed else document)
     draft.write(Place(entry.ref, entry.private), None)
-    redirect(draft, entry, ref)
-    return Result(operation.op, ref, "moved", f"from {entry.ref}", was=entry.ref)
 
 
 def delete(draft: Draft, operation: Operation) -> Result:
@@ -49,11 +56,11 @@ def share(draft: Draft, ref: str) -> Result:
     return Result("share", ref, "moved", "it is shared now")
 
 
-def redirect(draft: Draft, old: Entry, new: str) -> None:
+def redirect(draft: Draft, old: Entry, new: str, spares: Callable[[Document], bool] = lambda _: False) -> None:
     """Mend the links to an entry. No shared file is told the name of a private one."""
     for ref in dict.fromkeys([*(link.ref for link in draft.listing.backlinks(old.ref)), *draft.written]):
         if ref != old.ref and (place := draft.place(ref)) and (place.private or not old.private):
             document = draft.document(ref)
             text = relinked(document.text, ref, ref, {old.ref: new}.get, draft.listing.resolve)
-            if text != document.text and not document.obstacle:
+            if text != document.text and not document.obstacle and not spares(document):
                 draft.save(place, replace(document, text=text))

@@ -1,0 +1,53 @@
+"""Anthropic's memory tool, kept in the library."""
+
+import asyncio
+
+from clew.errors import ClewError
+from clew.integrations._commands import Commands
+from clew.integrations._extras import needing
+from clew.library.files import Files
+from clew.library.operations import Author
+from clew.memory import Memory
+from clew.trace.refs import checked_id
+
+with needing("anthropic"):
+    from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, BetaBuiltinFunctionTool, ToolError
+    from anthropic.types.beta import BetaMemoryTool20250818Param
+
+__all__ = ["AsyncMemoryTool", "MemoryTool"]
+
+
+class _Tool:
+    def __init__(self, memory: Memory, *, folder: str = "", author: str = "claude", private: bool = False) -> None:
+        """Give it to the SDK's tool runner among its `tools`.
+
+        Args:
+            folder: The part of the library that the model sees as `/memories`. By default, all of it.
+            author: The name under which its changes are kept.
+            private: Keep what it adds out of git.
+        """
+        writer = Author(checked_id(author), is_model=True, private=private)
+        self._commands = Commands(Files(memory._shared.library, writer), folder)
+
+    def to_dict(self) -> BetaMemoryTool20250818Param:
+        return {"type": "memory_20250818", "name": "memory"}
+
+    def _call(self, input: object) -> str:
+        try:
+            return self._commands.obey(input)
+        except ClewError as error:
+            raise ToolError(f"Error: {error}") from None
+
+
+class MemoryTool(_Tool, BetaBuiltinFunctionTool):
+    """For `Anthropic`."""
+
+    def call(self, input: object) -> str:
+        return self._call(input)
+
+
+class AsyncMemoryTool(_Tool, BetaAsyncBuiltinFunctionTool):
+    """For `AsyncAnthropic`."""
+
+    async def call(self, input: object) -> str:
+        return await asyncio.to_thread(self._call, input)
