@@ -1,17 +1,10 @@
 """The `clew` command. Each command's module is imported only when it runs."""
 
-import keyword
-import logging
-import os
 import sys
 
-from cyclopts import App, CycloptsError
-
-from clew.errors import ClewError
-
 _COMMANDS = {
-    "serve": ("proxying", "Run a proxy that gives a Chat Completions endpoint a memory."),
-    "wrap": ("proxying", "Run a command with its OpenAI base URL pointed at a proxy of its own."),
+    "serve": ("proxying", "Run a proxy that gives an OpenAI, Anthropic or Ollama endpoint a memory."),
+    "wrap": ("proxying", "Run a command with its base URLs pointed at a proxy of its own."),
     "install": ("installing", "Set up hooks and MCP in Claude Code, Codex or Gemini CLI."),
     "uninstall": ("installing", "Take Clew out of an agent's settings again."),
     "hook": ("hooking", "Answer one hook event of an agent. `install` sets it up."),
@@ -39,50 +32,13 @@ _COMMANDS = {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    app = App(name="clew", help="A memory for long-running LLM agents.", result_action="return_value", version=_version)
-    for order, (name, (module, summary)) in enumerate(_COMMANDS.items()):
-        function = f"{name}_" if keyword.iskeyword(name) else name
-        app.command(f"clew.cli.{module}:{function}", name=name, help=summary, sort_key=order)
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("clew: %(message)s"))
-    handler.addFilter(_NotAgain())
-    logging.getLogger("clew").handlers = [handler]
-    try:
-        status = app(arguments, exit_on_error=False, print_error=False)
-    except CycloptsError as error:
-        status = _fail(f"{' '.join(str(error).split())} See --help.", 2)
-    except ClewError as error:
-        status = _fail(str(error), 1)
-    except KeyboardInterrupt:
-        status = 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
-        status = 0
-    except OSError as error:
-        status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
-    sys.exit(status or 0)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # An agent waits for its hook at every step, and takes a parser's status 2 for a refusal.
+    if arguments[:1] == ["hook"] and not {"-h", "--help"} & set(arguments):
+        from clew.hooks.client import serve
 
+        serve(arguments[1:])
+        sys.exit(0)
+    from clew.cli.parsing import run
 
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("clew-memory")
-
-
-def _fail(message: str, status: int) -> int:
-    print(f"clew: {message}", file=sys.stderr)
-    return status
-
-
-class _NotAgain(logging.Filter):
-    """A proxy meets the same trouble at every request; a person needs to hear of it only now and then."""
-
-    QUIET_SECONDS = 600
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._said: dict[str, float] = {}
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        self._said = {text: at for text, at in self._said.items() if record.created - at < self.QUIET_SECONDS}
-        return self._said.setdefault(record.getMessage(), record.created) is record.created
+    run(_COMMANDS, arguments)

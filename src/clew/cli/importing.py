@@ -21,6 +21,7 @@ from clew.formats.files import NoTranscript, files_under, may_be_transcript, rea
 from clew.formats.naming import id_beside, is_among
 from clew.formats.recording import Recording
 from clew.formats.stored import recording_of
+from clew.hooks.merging import complete, is_proxied
 from clew.memory import Memory
 from clew.trace.browsing import records_of
 from clew.trace.log import Log
@@ -151,7 +152,12 @@ class _Import:
     def _record(self, recording: Recording) -> str:
         trace = Trace(self._store, recording.id)
         with trace.reading():
-            id = id_beside(recording, trace.order)
+            is_hooked = any(step.hooked for step in trace.order)  # under the id that the agent itself gave
+            id = recording.id if is_hooked else id_beside(recording, trace.order)
+        if id == recording.id and (is_hooked or is_proxied(trace, recording)):
+            complete(trace, recording)
+            self._memory.run(id=id).finish(recording.success)
+            return id
         if id == recording.id and is_among(recording, trace.order):
             self._memory.run(id=id).finish(recording.success)
             return id

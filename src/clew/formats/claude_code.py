@@ -1,19 +1,19 @@
 """Claude Code's session files. A session is a run, and so is each of its subagents."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from clew.formats import anthropic
 from clew.formats.openai import Message
 from clew.formats.recording import Draft, Recording
-from clew.formats.source import Object, Source, dig, text
+from clew.formats.source import Object, dig, text
 
 
 def detect(record: Object) -> bool:
     return record.get("type") in ("user", "assistant") and dig(record, "message", "role") is not None
 
 
-def read(source: Source) -> Iterator[Recording]:
+def read(source: Iterable[Object]) -> Iterator[Recording]:
     drafts: defaultdict[str, Draft] = defaultdict(Draft)
     owners: dict[str, str] = {}  # each record's run, by its uuid
     replies: dict[tuple[str, str], Message | None] = {}  # by run and message id: a reply takes a line for each block

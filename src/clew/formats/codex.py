@@ -1,10 +1,10 @@
 """Codex's rollout files: Responses items, among events that mostly repeat them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from clew.formats import responses
-from clew.formats.recording import Draft, Recording
-from clew.formats.source import Object, Source, mapping, objects, text
+from clew.formats.recording import Draft, Recording, said
+from clew.formats.source import Object, dig, mapping, objects, text
 
 _SPOKEN = ("user_message", "agent_message", "agent_reasoning")
 
@@ -14,7 +14,7 @@ def detect(record: Object) -> bool:
     return wrapped or _is_bare_header(record)
 
 
-def read(source: Source) -> Iterator[Recording]:
+def read(source: Iterable[Object]) -> Iterator[Recording]:
     entries = [entry for record in source if _matters(entry := _unwrapped(record))]
     items = (payload for kind, payload, _ in entries if kind == "response_item")
     told = [text(part.get("text")).strip() for item in items for part in _pieces(item)]
@@ -31,7 +31,33 @@ def read(source: Source) -> Iterator[Recording]:
             words = text(payload.get("message") or payload.get("text")).strip()
             if words and (kind == "compacted" or not (words in exactly or words in anywhere)):
                 responses.add(draft, _as_item(payload.get("type"), words), time)
-    yield draft.finish(header.get("id"), started=header.get("timestamp"))
+    yield draft.finish(_run_of(header), started=header.get("timestamp"))
+
+
+def around(records: Iterable[Object], call: str) -> tuple[str, int | None]:
+    """The agent's words that led to a call and to no earlier one, and the call's exit code.
+
+    A script may make the call, and then only the event of its end bears its id.
+    """
+    words = ""
+    for kind, payload, _ in map(_unwrapped, records):
+        ended = mapping(payload.get("item")) if payload.get("type") == "item_completed" else payload
+        if kind == "response_item" and payload.get("role") in ("user", "assistant"):
+            words = said(payload.get("content")) if payload["role"] == "assistant" else ""
+        elif kind == "event_msg" and ("exit_code" in ended or "status" in ended):
+            if call in (ended.get("id"), ended.get("call_id")):
+                return words, code if isinstance(code := ended.get("exit_code"), int) else None
+            words = ""
+        elif text(payload.get("type")).endswith("_output"):
+            words = ""
+    return words, None
+
+
+def _run_of(header: Object) -> str:
+    """A subagent has a file and a thread of its own, and its hooks name it beside the session."""
+    thread = text(header.get("id"))
+    parent = dig(header, "source", "subagent", "thread_spawn", "parent_thread_id")
+    return f"{text(header.get('session_id') or parent)}.{thread}" if parent else thread
 
 
 def _is_bare_header(record: Object) -> bool:

@@ -1,12 +1,16 @@
 """Gemini CLI's chats: one JSON object, or a log of records that amend each other. Also Gemini's own `parts`."""
 
+import re
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+from clew.formats.naming import is_session
 from clew.formats.recording import Draft, Recording, image, inline, joined, output
 from clew.formats.source import Object, Source, dig, mapping, objects, text
 
+ACKNOWLEDGED = "Got it. Thanks for the additional context!"  # what Gemini CLI has the model say to its own summary
+_FROM_HOOKS = re.compile(r"\s*<hook_context>[^<>]*</hook_context>\s*")  # it escapes what stands between the tags
 _ROLES = {"user": "user", "gemini": "assistant", "model": "assistant"}  # the rest are notices on the screen
 _CALL, _RESPONSE = ("functionCall", "function_call"), ("functionResponse", "function_response")
 
@@ -19,8 +23,12 @@ def detect(record: Object) -> bool:
 def read(source: Source) -> Iterator[Recording]:
     header: Object = {}
     entries: dict[str | int, Object] = {}
-    unnamed = count()
+    unnamed, is_copy = count(), False
     for record in source:
+        # After a summary, the messages that were kept are written again under new ids.
+        is_copy = "type" in record and (is_copy or is_acknowledgement(record))
+        if is_copy:
+            continue
         if "$rewindTo" in record:
             while text(record["$rewindTo"]) in entries:
                 entries.popitem()
@@ -31,13 +39,22 @@ def read(source: Source) -> Iterator[Recording]:
             entries[text(record.get("id")) or next(unnamed)] = record
         else:
             if header.get("sessionId") and record.get("sessionId") not in (None, header["sessionId"]):
-                yield _recording(header, entries)
+                yield _recording(header, entries, source.path.parent.name)
                 header, entries = {}, {}
             # A new list of messages follows a compaction. Those that it leaves out were still said.
             fields = mapping(record.get("$set", record))
             entries |= {text(entry.get("id")) or next(unnamed): entry for entry in _listed(fields)}
             header |= fields
-    yield _recording(header, entries)
+    yield _recording(header, entries, source.path.parent.name)
+
+
+def is_acknowledgement(record: Object) -> bool:
+    return record.get("type") == "gemini" and record.get("content") == [{"text": ACKNOWLEDGED}]
+
+
+def without_hooks(words: str) -> str:
+    """What a hook added is neither the user's word nor the tool's."""
+    return _FROM_HOOKS.sub("\n", words).strip() if "<hook_context>" in words else words
 
 
 def add(draft: Draft, entry: Object, answered: set[str]) -> None:
@@ -65,12 +82,15 @@ def add(draft: Draft, entry: Object, answered: set[str]) -> None:
             answered.add(id)
 
 
-def _recording(header: Object, entries: dict[str | int, Object]) -> Recording:
+def _recording(header: Object, entries: dict[str | int, Object], folder: str) -> Recording:
     draft, answered = Draft(), set[str]()
     draft.model = dig(header, "meta", "model")
     for entry in entries.values():
         add(draft, entry, answered)
-    return draft.finish(header.get("sessionId"), started=header.get("startTime") or header.get("start_time"))
+    id = header.get("sessionId")
+    if header.get("kind") == "subagent" and is_session(folder):  # it is kept in a folder named for its session
+        id = f"{folder}.{id}"
+    return draft.finish(id, started=header.get("startTime") or header.get("start_time"))
 
 
 def _amend(entry: Object, patch: Object) -> None:
@@ -89,11 +109,13 @@ def _content(pieces: list[Object]) -> list[Any]:
                 content.append(f"Error: {text(error).removeprefix('Error: ')}")
             else:
                 returned = output(dig(body, "output") if mapping(body).keys() == {"output"} else body)
-                content += returned if isinstance(returned, list) else [returned]
+                content += returned if isinstance(returned, list) else [without_hooks(returned)]
         elif data := _field(piece, ("inlineData", "inline_data")):
             content.append(inline(data.get("mimeType") or data.get("mime_type"), data.get("data")))
         elif text(dig(piece, "fileData", "mimeType")).startswith("image/"):
             content.append(image(text(dig(piece, "fileData", "fileUri"))))
+        elif "<hook_context>" in text(piece.get("text")):
+            content += filter(None, [without_hooks(text(piece["text"]))])
         else:
             content.append(piece)
     return content

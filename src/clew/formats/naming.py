@@ -38,11 +38,16 @@ def is_among(recording: Recording, stored: list[Step]) -> bool:
     return Counter(read_message(message).step.key for message in recording.messages) <= Counter(s.key for s in stored)
 
 
+def is_session(id: str) -> bool:
+    """Whether an id is a coding agent's, which is hardly shared by chance."""
+    return _UUID.search(id) is not None
+
+
 def _is_same(recording: Recording, stored: list[Step]) -> bool:
     asks, replies = ([step.key for step in stored if step.role == role] for role in ("user", "assistant"))
     same_ask = not asks or not set(asks).isdisjoint(_keys(recording.messages, "user"))
-    if _UUID.search(recording.id) and (same_ask or not replies):
-        return True  # such an id is hardly shared by chance, and each door words the replies in its own way
+    if is_session(recording.id) and (same_ask or not replies):
+        return True  # each door words the replies in its own way
     first = next(_keys(recording.messages, "assistant"), None)
     if first is None or not replies or replies == [stored[-1].key]:  # a lone last reply may have been half written
         return same_ask or first in replies

@@ -39,5 +39,5 @@ SUBSCRIPTIONS: dict[str, tuple[Subscription, ...]] = {
         "Stop",
         "SessionEnd",
     ),
-    "gemini": _to("SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent", "PreCompress", "SessionEnd"),
+    "gemini": _to("SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent", "SessionEnd"),
 }

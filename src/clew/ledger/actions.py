@@ -14,6 +14,8 @@ _EDITING_TOOL = re.compile(r"edit|write|patch|create|replace|insert|delete", re.
 _PATH_ARGUMENT = re.compile(r"path|file", re.IGNORECASE)
 _SCRIPT_ARGUMENTS = {"command", "cmd", "script"}
 _COMMENTARY = {"description", "explanation", "reason", "thought"}
+_PATCH = "*** Begin Patch"  # Codex edits files with a patch that names them
+_PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
 _HEREDOC = re.compile(r"""<<-? ?["']?(\w+)""")
 _SHELL_WRITE = re.compile(
     r"(?:\b(?:cat|echo|printf)\b[^|;&]*?>>?|\btee(?: -a)?) ?([\w./-]+\.\w+)|\bsed -i\b.*?['\"] ([\w./-]+\.\w+)"
@@ -48,6 +50,8 @@ class Arguments(NamedTuple):
 
 def read_arguments(call: Call) -> Arguments:
     values = [(name, value.strip()) for name, value in call.values() if name not in _COMMENTARY and value.strip()]
+    if patched := [path for _, value in values if value.startswith(_PATCH) for path in _PATCHED.findall(value)]:
+        return Arguments(values, "", [clip(squeeze(path), LINE_LIMIT) for path in patched])
     script = " ".join(value for name, value in values if name in _SCRIPT_ARGUMENTS)
     paths = [clip(squeeze(value), LINE_LIMIT) for name, value in values if _PATH_ARGUMENT.search(name)]
     return Arguments(values, script, paths)

@@ -31,7 +31,12 @@ _PREAMBLE = re.compile(
     r"|local-command-\w+|command-name|command-message(?!.*<command-args>\s*[^<\s])|ide_\w+))",
     re.DOTALL,
 )
-_OWN_BLOCK = re.compile(r"^<clew-(ledger|note|warning)>\n.*?(^</clew-\1>$|\Z)", re.DOTALL | re.MULTILINE)
+# Claude Code puts a label before a hook's words. Gemini CLI escapes them, and wraps them in a tag.
+_OWN_BLOCK = re.compile(
+    r"(?:^|(?<=context: )|(?<=error: )|<hook_context>)(?:<|&lt;)clew-(ledger|note|warning)(?:>|&gt;)\n"
+    r".*?(?:^(?:<|&lt;)/clew-\1(?:>|&gt;)(?:</hook_context>)?$|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
 _TAG = re.compile(r"<(?=\s*/?\s*clew-)", re.IGNORECASE)
 _WRAPPED = re.compile(r'\s*\{\s*"returncode"\s*:')
 
@@ -44,7 +49,7 @@ def voice(step: Step) -> Voice:
 
 def evidence(text: str) -> str:
     """The text as it is mined and quoted. Clew's own words come back when a caller resends what it was given."""
-    text = _OWN_BLOCK.sub("", text) if "<clew-" in text else text
+    text = _OWN_BLOCK.sub("", text) if "clew-" in text else text
     if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER):
         return ""
     return _unwrapped(text) if _WRAPPED.match(text) else text

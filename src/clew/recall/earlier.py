@@ -87,6 +87,11 @@ class Earlier:
         found = (self._use(work) if self._has_others(own) else None) or []
         return [(load_episode(self.traces.store, run), passage) for run, passage in found]
 
+    def typed(self, own: Collection[str], count: int) -> list[Passage]:
+        """The latest passages of users' messages in other runs."""
+        within = Filter(but_runs=own, kinds=["user"])
+        return (self._use(lambda indexes: indexes.table.latest(within, count)) if self._has_others(own) else None) or []
+
     def known(self, question: str) -> "Found | None":
         """The passage of the library that surely answers a question."""
         findings = self._consult(lambda: self.shelf.entries.search(question, STRONG_HITS, quick=True))

@@ -50,8 +50,13 @@ def passages(step: Step) -> list[Passage]:
 
 
 def seconds(time: str) -> int:
+    return int(moment(time))
+
+
+def moment(time: str) -> float:
+    """Seconds since 1970, or 0 for what is no time."""
     try:
-        return int(datetime.fromisoformat(time).timestamp())
+        return datetime.fromisoformat(time).timestamp()
     except (ValueError, OverflowError, OSError):
         return 0
 

@@ -20,6 +20,7 @@ OFF = "none"
 DEFAULT_ENCODER = "intfloat/e5-small-v2"
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEFAULT_TOKENS_A_DAY = 1_000_000  # a few hundred calls; a runaway loop costs a few dollars on a mid-priced model
+_SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -29,6 +30,8 @@ class Settings(msgspec.Struct, frozen=True):
     )
     encoder: str = DEFAULT_ENCODER
     reranker: str = DEFAULT_RERANKER
+    resident: bool = True  # whether hooks may keep a process loaded while the agent runs
+    stop_calls: bool = False  # whether a hook stops a call that the coach warns of
     llm_tokens_a_day: Annotated[int, msgspec.Meta(ge=0)] = DEFAULT_TOKENS_A_DAY
     llm_dollars_a_day: Annotated[float, msgspec.Meta(ge=0)] | None = None
 
@@ -48,10 +51,22 @@ def read_settings(path: Path) -> Settings:
         if re.match(r"[^:]{2,}:", getattr(settings, name)):
             raise ClewError(f"{path}: {name} may name a model or a folder; give an address or code in ${variable}")
         settings = msgspec.structs.replace(settings, **{name: os.environ.get(variable) or getattr(settings, name)})
+    settings = msgspec.structs.replace(
+        settings,
+        resident=_switch("CLEW_RESIDENT", settings.resident),
+        stop_calls=_switch("CLEW_STOP_CALLS", settings.stop_calls),
+    )
     # Nor may it spend the money of whoever clones it: it can lower the cap, and only the environment can raise it.
     tokens = amount("CLEW_LLM_TOKENS_A_DAY", min(settings.llm_tokens_a_day, DEFAULT_TOKENS_A_DAY))
     dollars = amount("CLEW_LLM_DOLLARS_A_DAY", settings.llm_dollars_a_day)
     return msgspec.structs.replace(settings, llm_tokens_a_day=int(tokens), llm_dollars_a_day=dollars)
+
+
+def _switch(variable: str, otherwise: bool) -> bool:
+    text = os.environ.get(variable, "").strip()
+    if text and text.lower() not in _SWITCH:
+        raise ClewError(f"${variable} is {text!r}; set it to on or off")
+    return _SWITCH.get(text.lower(), otherwise)
 
 
 def amount(variable: str, otherwise: Default) -> float | Default:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clew.errors import ClewError
+from clew.trace.locating import FOLDER as FOLDER
+from clew.trace.locating import project_of
 from clew.trace.locks import locked
 from clew.trace.records import FORMAT
 from clew.trace.settings import Settings, read_settings
 
-FOLDER = ".clew"
 LOCK_SECONDS = 30  # far longer than any step takes, so a holder this slow is stuck
 _IGNORED = "# Private to this machine.\n/cache/\n/local/\n/runs/\n/usage.jsonl\n/workshop/\n"
 RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
@@ -67,11 +68,7 @@ def find_store(path: str | os.PathLike[str] | None = None) -> Store:
 
 
 def _nearest(start: Path) -> Path:
-    # The search ends at a repository's root, so that a store further up never serves two projects.
-    for folder in (start, *start.parents):
-        if (folder / FOLDER).is_dir() or (folder / ".git").exists():
-            return folder / FOLDER
-    return start / FOLDER
+    return Path(project_of(str(start)) or start, FOLDER)
 
 
 def _main_worktree(root: Path) -> Path | None:

@@ -25,14 +25,14 @@ class Past:
         self._unindexed: deque[tuple[Step, int]] = deque()
         self.length = 0
 
-    def catch_up(self, trace: Trace) -> None:
-        """Take in the new steps, for a cut or a recall."""
-        self.keep_up(trace)
+    def catch_up(self, trace: Trace, *, final: bool = False) -> None:
+        """Take in the new steps, for a cut or a recall. `final` says that not even the newest can be taken back."""
+        self.keep_up(trace, final=final)
         self.ledger.mine()
         while self._unindexed:
             self.index.add(*self._unindexed.popleft())
 
-    def keep_up(self, trace: Trace) -> None:
+    def keep_up(self, trace: Trace, *, final: bool = False) -> None:
         """The quick part, which the coach needs. The ledger cannot forget, so it waits for a step that may go."""
         waiting = [position for position in self._unsettled if position >= self.length - RETRIES_REMEMBERED]
         self._indexed_early.intersection_update(waiting)
@@ -41,7 +41,7 @@ class Past:
         for position in waiting:
             step = trace.order[position]
             abandoned = step.ref in trace.abandoned  # the caller may yet take it up
-            settled = not abandoned and (step is not trace.path[-1] or step.role == "tool")
+            settled = not abandoned and (final or step is not trace.path[-1] or step.role == "tool")
             self.positions[step.ref] = WITHDRAWN if abandoned else position
             if (settled or (not abandoned and step.role != "assistant")) and position not in self._indexed_early:
                 self._unindexed.append((step, position))

@@ -56,7 +56,8 @@ class Recaller:
 
     def oldest_in(self, layout: Layout) -> int:
         """The position of the oldest of the recent steps."""
-        return min(self.past.positions[step.ref] for step in layout.steps[layout.first :])
+        recent = layout.steps[layout.first :]
+        return min(self.past.positions[step.ref] for step in recent) if recent else self.past.length
 
     def from_archive(self, question: Question) -> Iterator[list[Quotation]]:
         for passage in self.earlier.answers(question.subject, self.trace.lineage) if question.factual else ():

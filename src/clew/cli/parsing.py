@@ -1,0 +1,62 @@
+"""Running the command that the arguments name, and turning its failure into one line."""
+
+import keyword
+import logging
+import os
+import sys
+from collections.abc import Mapping
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError
+
+from clew.errors import ClewError
+
+
+def run(commands: Mapping[str, tuple[str, str]], arguments: list[str]) -> NoReturn:
+    app = App(name="clew", help="A memory for long-running LLM agents.", result_action="return_value", version=_version)
+    for order, (name, (module, summary)) in enumerate(commands.items()):
+        function = f"{name}_" if keyword.iskeyword(name) else name
+        app.command(f"clew.cli.{module}:{function}", name=name, help=summary, sort_key=order)
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("clew: %(message)s"))
+    handler.addFilter(_NotAgain())
+    logging.getLogger("clew").handlers = [handler]
+    try:
+        status = app(arguments, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        status = _fail(f"{' '.join(str(error).split())} See --help.", 2)
+    except ClewError as error:
+        status = _fail(str(error), 1)
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        status = 0
+    except OSError as error:
+        status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    sys.exit(status or 0)
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("clew-memory")
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"clew: {message}", file=sys.stderr)
+    return status
+
+
+class _NotAgain(logging.Filter):
+    """A proxy meets the same trouble at every request; a person needs to hear of it only now and then."""
+
+    QUIET_SECONDS = 600
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: dict[str, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        self._said = {text: at for text, at in self._said.items() if record.created - at < self.QUIET_SECONDS}
+        return self._said.setdefault(record.getMessage(), record.created) is record.created

@@ -1,0 +1,177 @@
+"""From an event to the run, and from the run's words to the agent's JSON."""
+
+import json
+import logging
+import threading
+import time
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+from clew.errors import ClewError
+from clew.formats.openai import Message
+from clew.formats.recording import Draft
+from clew.formats.source import Object, text
+from clew.hooks import transcripts
+from clew.hooks.payloads import Event, read_event
+from clew.hooks.said import is_news, sweep
+from clew.live import LiveRun
+from clew.shared import Shared
+from clew.trace.masking import mask
+from clew.trace.store import find_store
+from clew.words import clip, squeeze
+
+TWICE_SECONDS = 2  # within which the same words are another hook's answer to the same event
+QUIET_SECONDS = 600  # before the user hears of the same trouble again
+INDEXING_SECONDS = 2  # at the start of a session, for what earlier ones left unindexed
+TROUBLE_LENGTH = 400  # characters
+logger = logging.getLogger("clew")
+
+
+class Words(NamedTuple):
+    context: str = ""  # for the model
+    stop: bool = False  # the context is the reason why a call is not made
+
+
+class Desk:
+    """Answers the events of one store, from any number of threads."""
+
+    def __init__(self, home: str) -> None:
+        self._store = find_store(home)
+        self.settings = self._store.settings
+        self._shared = Shared(self._store)
+        self._troubles = _Troubles()
+        logger.addHandler(self._troubles)
+
+    def answer(self, agent: str, payload: Object) -> str:
+        answer: Object = {}
+        try:
+            self.settings = find_store(self._store.home).settings
+            if event := read_event(agent, payload):
+                answer = _for_agent(event, self._words(transcripts.attributed(event)))
+        except Exception as error:  # memory never breaks its host
+            logger.warning("this step may be missing from memory: %s", _described(error))
+        is_new = partial(is_news, self._store, text(payload.get("session_id")), seconds=QUIET_SECONDS)
+        if troubles := list(filter(is_new, self._troubles.take())):
+            answer["systemMessage"] = "\n".join(f"Clew: {trouble}" for trouble in troubles)
+        return json.dumps(answer)
+
+    def close(self) -> None:
+        self._shared.close()
+        logger.removeHandler(self._troubles)
+
+    def _words(self, event: Event) -> Words:
+        run = LiveRun(self._shared, self.settings, event.run, event.model)
+        context = ""
+        match event.kind:
+            case "start":
+                context = self._start(event, run)
+            case "compacted":
+                context = self._once(event, run.restore(), TWICE_SECONDS)
+            case "call" if self.settings.stop_calls or event.agent != "gemini":
+                return self._before(event, run)
+            case "result":
+                context = self._after(event, run)
+            case "prompt" if event.words:
+                context = self._add(event, run, [{"role": "user", "content": event.words}])
+            case "reply" if event.words:
+                _add_unreported(run, transcripts.lately(event))
+                self._add(event, run, [{"role": "assistant", "content": event.words}], quietly=True)
+        if event.name in ("SessionEnd", "SubagentStop") and not run.is_new:
+            run.finish()
+        return Words(context)
+
+    def _start(self, event: Event, run: LiveRun) -> str:
+        self._store.create()
+        sweep(self._store)
+        if run.is_new:
+            deadline = time.monotonic() + INDEXING_SECONDS
+            while self.settings.archive and not self._shared.earlier.archive.catch_up() and time.monotonic() < deadline:
+                time.sleep(0.01)  # another process may be at work on it
+            return self._once(event, run.brief())
+        if run.is_proxied:
+            run.finish()  # its last session may not have ended in order, and this one may have no proxy
+        run.resume()
+        return ""
+
+    def _before(self, event: Event, run: LiveRun) -> Words:
+        warning = self._warning(event, run)
+        if warning and self.settings.stop_calls:  # no event will follow, so this is the call's result
+            self._add(event, run, _exchange(event, transcripts.lately(event), warning), quietly=True)
+            return Words(warning, stop=True)
+        return Words(self._once(event, warning, TWICE_SECONDS))
+
+    def _after(self, event: Event, run: LiveRun) -> str:
+        _add_unreported(run, lately := transcripts.lately(event))
+        # Gemini CLI takes no words before a call, and the others show them only with its result.
+        warning = self._warning(event, run) if event.agent == "gemini" and not self.settings.stop_calls else ""
+        return _joined(self._once(event, warning, TWICE_SECONDS), self._add(event, run, _exchange(event, lately)))
+
+    def _warning(self, event: Event, run: LiveRun) -> str:
+        return "" if run.is_proxied else run.check(event.call) or ""
+
+    def _add(self, event: Event, run: LiveRun, messages: list[Message], *, quietly: bool = False) -> str:
+        compacted = transcripts.compacted(event) if event.agent == "gemini" else ""
+        brief, note = run.add(messages, partial(transcripts.earlier, event), compacted=compacted, quietly=quietly)
+        return _joined(self._once(event, brief), note)
+
+    def _once(self, event: Event, words: str, *seconds: float) -> str:
+        return words if words and is_news(self._store, event.run, words, *seconds) else ""
+
+
+def answer_alone(home: str, agent: str, payload: Object) -> str:
+    with closing(Desk(home)) as desk:
+        return desk.answer(agent, payload)
+
+
+def _add_unreported(run: LiveRun, lately: transcripts.Lately) -> None:
+    for exchange in () if run.is_new else lately.exchanges:
+        run.add(exchange, list, quietly=True)
+
+
+def _exchange(event: Event, lately: transcripts.Lately, in_place: str = "") -> list[Message]:
+    """A call and its result are recorded together, so that calls which run at once never part them."""
+    draft, call = Draft(), event.call
+    words, code, _ = lately
+    draft.call(draft.say("assistant", words, None), call["id"], *call["function"].values())
+    result = in_place or event.result
+    draft.result(call["id"], f"Exit code {code}\n{text(result)}" if code is not None else result, None, event.failed)
+    return draft.messages
+
+
+def _for_agent(event: Event, words: Words) -> Object:
+    """No answer ever holds an approval, which would skip the user's own."""
+    if not words.context:
+        return {}
+    if not words.stop:
+        return {"hookSpecificOutput": {"hookEventName": event.name, "additionalContext": words.context}}
+    if event.agent == "gemini":
+        return {"decision": "deny", "reason": words.context}
+    refusal = {"permissionDecision": "deny", "permissionDecisionReason": words.context}
+    return {"hookSpecificOutput": {"hookEventName": event.name, **refusal}}
+
+
+def _joined(*texts: str) -> str:
+    return "\n".join(filter(None, texts))
+
+
+def _described(error: Exception) -> str:
+    return str(error) if isinstance(error, ClewError | OSError) else f"{type(error).__name__}: {error}"
+
+
+class _Troubles(logging.Handler):
+    """A hook has no terminal, so what Clew logs goes out with the next answer."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._unsaid: dict[str, None] = {}
+        self._taking = threading.Lock()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with self._taking:
+            self._unsaid[clip(squeeze(mask(record.getMessage())), TROUBLE_LENGTH)] = None
+
+    def take(self) -> list[str]:
+        with self._taking:
+            taken, self._unsaid = self._unsaid, {}
+        return list(taken)

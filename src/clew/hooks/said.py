@@ -1,0 +1,28 @@
+"""What was said lately, so that a hook which is installed twice speaks once, and trouble is not told at every step."""
+
+import time
+from contextlib import suppress
+
+from clew.errors import ClewError
+from clew.trace.history import digest
+from clew.trace.store import Store
+
+KEPT_SECONDS = 86_400
+
+
+def is_news(store: Store, run: str, words: str, seconds: float = KEPT_SECONDS) -> bool:
+    """Whether these words have not gone to a run for so long. If so, they count as said now."""
+    mark = store.cache / "said" / digest(ascii([run, words]))
+    with suppress(OSError, ClewError), store.lock("hooks:said"):
+        if mark.exists() and time.time() - mark.stat().st_mtime < seconds:
+            return False
+        mark.parent.mkdir(exist_ok=True)
+        mark.touch()
+    return True
+
+
+def sweep(store: Store) -> None:
+    for mark in store.cache.glob("said/*"):
+        with suppress(OSError):
+            if time.time() - mark.stat().st_mtime > KEPT_SECONDS:
+                mark.unlink()

@@ -1,0 +1,16 @@
+"""Which folder holds a project's store. Every hook loads this, so it does without `pathlib`."""
+
+# ruff: noqa: PTH110, PTH112, PTH118, PTH120
+import os
+
+FOLDER = ".clew"
+
+
+def project_of(start: str) -> str | None:
+    """The nearest folder with a store or a repository: a store further up must never serve two projects."""
+    folder, below = start, ""
+    while folder != below:
+        if os.path.isdir(os.path.join(folder, FOLDER)) or os.path.exists(os.path.join(folder, ".git")):
+            return folder
+        folder, below = os.path.dirname(folder), folder
+    return None

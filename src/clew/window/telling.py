@@ -1,0 +1,77 @@
+"""Handing a new session what the user told earlier ones, so that it need not be said again."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date
+from itertools import groupby
+from typing import NamedTuple
+
+from clew.ledger.cues import cues
+from clew.ledger.lasting import Firmness
+from clew.ledger.voices import block
+from clew.recall.earlier import Earlier
+from clew.recall.episodes import load_episode
+from clew.recall.told import Saying, bearing_on, is_delegated
+from clew.window.meter import Meter
+from clew.window.quoting import quotation
+from clew.words import quote
+
+STANDING_LIMIT, BEARING_LIMIT = 600, 250  # tokens: about a dozen sayings, and three or four
+EPISODE_LINES = 8
+_TOLD = (
+    "The user said this in other sessions on this project, newest first. Where two disagree, the newer holds. "
+    "Some of it may have been meant for that session alone."
+)
+_LATEST = "This is a record of the latest other session on this project."
+_GOES_ON = cues(
+    r"^(?:please |let's )?(?:continue|carry on|resume)|left off|where (?:were|was|did) (?:we|I)|yesterday"
+    r"|(?:last|previous) (?:session|time)"
+)
+
+
+class Telling(NamedTuple):
+    text: str = ""
+    cites: Sequence[str] = ()
+
+
+def standing(sayings: Sequence[Saying], meter: Meter) -> Telling:
+    """For the start of a session: the firmest that fit."""
+    firm = [saying for saying in sayings if saying.firmness > Firmness.REMARK]
+    return _fitted(sorted(firm, key=lambda saying: -saying.firmness), sayings, meter, STANDING_LIMIT)
+
+
+def bearing(prompt: str, sayings: Sequence[Saying], in_view: str, meter: Meter) -> Telling:
+    unseen = (saying for saying in bearing_on(prompt, sayings) if saying.text not in in_view)
+    return _fitted(unseen, sayings, meter, BEARING_LIMIT)
+
+
+def handover(prompt: str, earlier: Earlier, own: Sequence[str]) -> Telling:
+    """The latest session in brief, if a first prompt asks to go on with it."""
+    runs = earlier.traces.catalogue.sizes() if _GOES_ON.search(prompt) else {}
+    latest = next((run for run in runs if run not in own and not is_delegated(run, earlier)), None)
+    if latest is None or not earlier.traces.exists(latest):
+        return Telling()
+    episode = load_episode(earlier.traces.store, latest)
+    lines = episode.lines()[:EPISODE_LINES]
+    quoted = (quote(f"{label}: {line.text} [{line.ref}]") for label, line in lines)
+    text = block("note", "\n".join([_LATEST, f"{episode.heading}:", *quoted]))
+    return Telling(text, [line.ref for _, line in lines]) if lines else Telling()
+
+
+def _fitted(wanted: Iterable[Saying], order: Sequence[Saying], meter: Meter, limit: float) -> Telling:
+    taken: set[Saying] = set()
+    telling = Telling()
+    for saying in wanted:
+        taken.add(saying)
+        more = _worded([one for one in order if one in taken])
+        if meter.count(more.text) > limit:
+            break
+        telling = more
+    return telling
+
+
+def _worded(sayings: list[Saying]) -> Telling:
+    quotations = [
+        quotation(ref, (0, 0), "user", "\n".join(one.text for one in said), f", {date.fromtimestamp(max(time, 0))}")
+        for (ref, time), said in groupby(sayings, key=lambda saying: (saying.ref, saying.time))
+    ]
+    return Telling(block("note", "\n".join([_TOLD, *(one.text for one in quotations)])), [q.ref for q in quotations])
