@@ -13,6 +13,7 @@ def test_schemas_are_plain_function_tools(memory):
     schemas = {tool["function"]["name"]: tool["function"] for tool in memory.tools().schemas}
     assert schemas.keys() == {f"memory_{name}" for name in ("search", "read", "browse", "remember", "curate")}
     assert not re.search(r"\$ref|\$defs|anyOf", json.dumps(schemas))
+    assert "episode" in schemas["memory_search"]["parameters"]["properties"]["kind"]["enum"]
     operation = schemas["memory_curate"]["parameters"]["properties"]["operations"]["items"]
     assert operation["required"] == ["op", "path", "reason"] and "upsert" in operation["properties"]["op"]["enum"]
 

@@ -66,7 +66,7 @@ def test_claude_code_gets_nothing_that_teammates_share(clew, project, user, monk
     server = load(user / ".claude.json")["projects"][project.as_posix()]["mcpServers"]["clew"]
     assert (server["command"], server["args"]) == (script.as_posix(), ["mcp"])
     assert {path.name for path in project.glob("*")} == {".git", ".claude", "src"}
-    assert "/.claude/settings.local.json" in (project / ".git/info/exclude").read_text().splitlines()
+    assert "**/.claude/settings.local.json" in (project / ".git/info/exclude").read_text().splitlines()
 
 
 @pytest.mark.parametrize(
@@ -206,6 +206,14 @@ def test_a_link_stays_a_link_and_a_mode_stays(clew, user, save):
 
 
 @posix
+def test_a_file_that_was_moved_behind_a_link_is_emptied_and_not_deleted(clew, project, user):
+    clew("install", "gemini", "--yes")
+    (link := project / HOOKS["gemini"]).symlink_to(link.rename(user / "gemini.json"))
+    clew("uninstall", "gemini", "--yes")
+    assert load(link) == {}
+
+
+@posix
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_command_needs_no_path_and_never_reads_as_a_block(clew, project, started_as, agent):
     script = started_as("""it's a "venv" `id`; ü""")
@@ -246,6 +254,26 @@ def test_what_the_agent_wrote_while_the_question_stood_is_kept(clew, user, save,
     answer(lambda: save(user / ".claude.json", '{"starts": 7}') and "y")
     clew("install", "claude-code", "--user")
     assert load(user / ".claude.json").keys() == {"starts", "mcpServers"}
+
+
+def test_a_folder_that_is_no_repository_gets_a_store_so_that_hooks_know_it(clew, user, monkeypatch):
+    (folder := user / "essay").mkdir()
+    monkeypatch.chdir(folder)
+    assert "clew.toml" in clew("install", "gemini", "--yes")[1]
+    (folder / ".clew/clew.toml").write_text("a broken store stops no uninstall")
+    clew("uninstall", "gemini", "--yes")
+    assert [path.name for path in folder.iterdir()] == [".clew"]
+
+
+@pytest.mark.parametrize("place", ["worktree", "part"])
+def test_claude_code_knows_a_project_by_its_main_worktree(clew, project, user, save, monkeypatch, place):
+    save(project / ".git/worktrees/w/commondir", "../..\n")
+    worktree = save(user / "w" / ".git", f"gitdir: {project}/.git/worktrees/w\n").parent
+    part = save(project / "part/.clew/clew.toml", "broken").parents[1]
+    monkeypatch.chdir(folder := worktree if place == "worktree" else part)
+    clew("install", "claude-code", "--yes")
+    assert list(load(user / ".claude.json")["projects"]) == [project.as_posix()]
+    assert (folder / HOOKS["claude-code"]).exists() and (project / ".git/info/exclude").exists()
 
 
 def test_the_home_folder_is_no_project(clew, user, monkeypatch):

@@ -8,6 +8,7 @@ import anyio
 import pytest
 from mcp import StdioServerParameters
 from notes import op, write
+from scripted import Scripted
 
 from clew import Memory
 from clew.mcp.server import mcp_server
@@ -89,6 +90,9 @@ def test_ask_calls_a_model_only_if_the_command_names_one_and_then_says_so(clew, 
     write(home, "a/b/c.md", PORT)
     write(home, "a/b/d.md", "The staging database listens on port 6000.")
     monkeypatch.setenv("CLEW_LLM", "openai:m")
+    model = Scripted()
+    for module in ("endpoint", "model"):
+        monkeypatch.setattr(f"clew.llm.{module}.parse_spec", lambda _: model)
     results, question = [], {"question": "Which port does the staging database listen on?"}
 
     def serve(server):
@@ -97,7 +101,21 @@ def test_ask_calls_a_model_only_if_the_command_names_one_and_then_says_so(clew, 
     monkeypatch.setattr("clew.cli.serving_mcp.serve_stdio", serve)
     assert clew("mcp", *["--llm", "openai:m"] * is_named)[0] == 0
     assert [tool.name for tool in results[0].tools if tool.annotations.open_world_hint] == ["ask"] * is_named
-    assert ("No model's answer was used" in text(results[1])) == is_named  # no test can reach one
+    assert bool(model.sent) == is_named and "5433" in text(results[1])
+
+
+def test_no_store_is_made_in_the_home_folder(clew, talk, tmp_path, monkeypatch):
+    monkeypatch.delenv("CLEW_HOME")
+    monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
+    monkeypatch.chdir(tmp_path)
+    results = []
+
+    def serve(server):
+        results.extend(talk(("remember", {"text": PORT}), to=server))
+
+    monkeypatch.setattr("clew.cli.serving_mcp.serve_stdio", serve)
+    clew("mcp")
+    assert results[0].is_error and "$CLEW_HOME" in text(results[0]) and not (tmp_path / ".clew").exists()
 
 
 def test_a_delete_waits_for_a_person(talk, home):
@@ -118,6 +136,7 @@ def test_a_private_server_keeps_entries_out_of_git(talk, memory):
         (("forget", {}), "use recall, ask, show"),
         (("recall", {"q": "port"}), "bad arguments for recall: Object missing required field `query`"),
         (("recall", {"query": "port", "since": "whenever"}), "like 2025-03-01"),
+        (("recall", {"query": "port", "kind": "note"}), "entry or episode"),
         (("show", {"ref": "../clew.toml"}), "domain/topic/name.md"),
         (("curate", {"operations": [op("add", "a/b", text="Fine."), op("move", "a/b/c.md")]}), "operation 2 failed"),
     ],

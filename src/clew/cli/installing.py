@@ -18,7 +18,7 @@ from clew.installing.agents import TITLES, Agent, left_to_do
 from clew.installing.files import Change, carry_out
 from clew.installing.plan import installing, is_installed, uninstalling
 from clew.installing.program import this_program
-from clew.installing.projects import project_at
+from clew.installing.projects import is_root, project_at
 from clew.installing.transcripts import has_messages, transcripts_of
 
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], negative="", help="Make the changes without asking.")]
@@ -44,7 +44,8 @@ def install(
     """
     project, here, program = _scope(user), project_at(Path.cwd()), this_program()
     report = _settle(lambda: installing(agent, project, program), yes=yes, dry_run=dry_run, json=json)
-    earlier = transcripts_of(agent, here) if here and import_ is not False else []
+    offered = import_ is not False and (here if here and is_root(here) else project)
+    earlier = transcripts_of(agent, offered) if offered else []
     steps = left_to_do(agent, project) if report["changes"] else []
     if here and is_installed(agent, here if user else None):
         other = f"clew uninstall {agent}{'' if user else ' --user'}"

@@ -1,6 +1,8 @@
 """`clew mcp`."""
 
+import os
 import sys
+from pathlib import Path
 
 from clew.cli.options import Flag
 from clew.errors import ClewError
@@ -26,8 +28,12 @@ def mcp(
     """
     if not http and (host, port) != (None, None):
         raise ClewError("--host and --port are for HTTP; add --http")
+    if has_llm := llm.strip().lower() not in ("", OFF):
+        from clew.llm.endpoint import parse_spec
+
+        parse_spec(llm.strip())  # a bad one is refused now, and not at some later question
     with Memory(llm=llm) as memory:
-        server = mcp_server(memory, private=private, has_llm=llm.strip().lower() not in ("", OFF))
+        server = mcp_server(memory, private=private, has_llm=has_llm, no_writing=_outside_any_project())
         if http:
             from clew.mcp.http import Listener
 
@@ -38,3 +44,11 @@ def mcp(
             if sys.stdin.isatty():
                 print("Waiting for an MCP client; Ctrl-D ends. `clew install AGENT` sets one up.", file=sys.stderr)
             serve_stdio(server)
+
+
+def _outside_any_project() -> str:
+    """A client may start its servers in the home folder. A store made there would serve every folder below it."""
+    store = find_store().home
+    if os.environ.get("CLEW_HOME") or store.exists() or not Path.home().resolve().is_relative_to(store.parent):
+        return ""
+    return f"{store.parent} is not a project, so nothing is kept; the user can start you in one, or set $CLEW_HOME"

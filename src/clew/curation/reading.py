@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
@@ -13,7 +13,8 @@ from clew.curation.toolbox import Tool, prompt
 from clew.errors import ClewError
 from clew.library.browsing import browse, heading, marks
 from clew.library.library import Library
-from clew.recall.hits import Hit
+from clew.recall.hits import ENTRY, Hit
+from clew.recall.passages import KINDS
 from clew.trace.traces import Traces
 from clew.words import clip, quote
 
@@ -24,7 +25,10 @@ HIT_LENGTH = 600
 ITEMS = 40  # of one level, at a time
 ITEM_LENGTH = 140
 Offset = Annotated[int, Meta(ge=0, description="Where to go on from, if an earlier result said that there is more.")]
-Kind = Literal["entry", "episode", "user", "agent", "call", "tool", "system"]
+_KIND = Meta(  # the search checks it, and names the choices when it refuses one
+    description="Only library entries, whole runs (episode), or steps of one kind. Leave it out for all.",
+    extra_json_schema={"enum": [ENTRY, "episode", *KINDS]},
+)
 
 
 class _Search(Struct):
@@ -32,10 +36,7 @@ class _Search(Struct):
 
 
 class _NarrowedSearch(_Search):
-    kind: Annotated[
-        Kind | None,
-        Meta(description="Only library entries, whole runs (episode), or steps of one kind. Leave it out for all."),
-    ] = None
+    kind: Annotated[str | None, _KIND] = None
     run: Annotated[str | None, Meta(description="Only this run: the part of a step's ref before the colon.")] = None
     since: Annotated[str | None, Meta(description="The earliest day, as 2025-03-01 or yesterday.")] = None
     until: Annotated[str | None, Meta(description="The last day.")] = None

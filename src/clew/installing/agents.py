@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 from clew.hooks.events import SUBSCRIPTIONS
 from clew.installing.parts import NAME, Exclusion, Hooks, Part, Server, TomlServer
 from clew.installing.program import Program, hook_command
-from clew.installing.projects import git_folder, main_worktree
+from clew.installing.projects import repository_of
+from clew.trace.store import FOLDER
 
 Agent = Literal["claude-code", "codex", "gemini"]
 TITLES: dict[Agent, str] = {"claude-code": "Claude Code", "codex": "Codex", "gemini": "Gemini CLI"}
@@ -49,11 +50,13 @@ def left_to_do(agent: Agent, project: Path | None) -> list[str]:
     """What an agent lets nobody but the person do."""
     steps = [f"Start {TITLES[agent]} again{f' in {project}' if project else ''}; `/mcp` should list {NAME}."]
     if project or agent == "gemini":
-        steps.append("If it asks whether you trust the folder, say yes: it runs no hook or server in any other.")
+        steps.append("Trust the folder if it asks, or it will not run Clew there.")
     if agent == "codex":
         steps.append("Open `/hooks` and trust Clew's. Codex skips a new or changed hook until you do.")
-    if project and agent != "claude-code" and git_folder(project):
+    if project and agent != "claude-code" and repository_of(project):
         steps.append(f".{agent}/ now holds a path of this machine. Keep that out of commits, or use --user instead.")
+    if not project:
+        steps.append(f"Hooks record in any git repository. In another folder, run `mkdir {FOLDER}` first.")
     return steps
 
 
@@ -61,11 +64,12 @@ def _claude_code(project: Path | None, hooks: Hooks, program: Program) -> list[T
     """A project's `settings.json` and `.mcp.json` are shared with teammates, so neither is touched."""
     state = _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
     settings = project / _PRIVATE_SETTINGS if project else home_of("claude-code") / "settings.json"
-    scope = ("projects", main_worktree(project).as_posix()) if project else ()
+    repository = repository_of(project) if project else None
+    scope = ("projects", (repository.root if repository else project).as_posix()) if project else ()
     server = Server((*scope, "mcpServers"), program, {"type": "stdio"})
     found = [Target(settings, (hooks,), strict=True), Target(state, (server,), strict=True)]
-    if project and (git := git_folder(project)):
-        found.append(Target(git / "info" / "exclude", (Exclusion(f"/{_PRIVATE_SETTINGS}"),)))
+    if repository:
+        found.append(Target(repository.git / "info" / "exclude", (Exclusion(f"**/{_PRIVATE_SETTINGS}"),)))
     return found
 
 

@@ -15,7 +15,10 @@ from clew.installing.agents import Agent, Target, targets
 from clew.installing.files import Change, decoded, read
 from clew.installing.json_text import Keys
 from clew.installing.program import Program
+from clew.installing.projects import is_root
 from clew.trace.masking import mask
+from clew.trace.records import FORMAT
+from clew.trace.store import FOLDER
 
 
 class Found(msgspec.Struct, omit_defaults=True):
@@ -44,7 +47,7 @@ def installing(agent: Agent, project: Path | None, program: Program) -> list[Cha
             if empty:
                 found.keys[str(target.file)] = list(dict.fromkeys([*found.keys.get(str(target.file), ()), *empty]))
     found.paths = sorted(set(found.paths) - {str(project), str(Path.home())})
-    return changes + _receipt_change(agent, project, found)
+    return changes + _store_change(project) + _receipt_change(agent, project, found)
 
 
 def uninstalling(agent: Agent, project: Path | None) -> list[Change]:
@@ -52,9 +55,12 @@ def uninstalling(agent: Agent, project: Path | None) -> list[Change]:
     staying = {project, Path.home(), *map(Path, found.paths)}
     for target in targets(agent, project, ("",)):
         with _reading(target) as (before, text):
-            edited = text
+            edited, kept = text, found.keys.get(str(target.file), [])
+            if target.file.is_symlink() and target.file not in staying:  # deleting its file would leave it dangling
+                staying.add(target.file)
+                kept.append(())
             for part in reversed(target.parts):
-                edited = part.remove(edited, found.keys.get(str(target.file), ()))
+                edited = part.remove(edited, kept)
             if edited != text:
                 stays = next((one for one in target.file.parents if one in staying), target.file.parent.parent)
                 change = _change(target, before, text, edited, stays)
@@ -87,6 +93,14 @@ def _change(target: Target, before: bytes | None, text: str, edited: str, stays:
     old, new = ([mask(line) for part in target.parts for line in part.shown(one)] for one in (text, edited))
     diff = [line for line in list(unified_diff(old, new, n=0, lineterm=""))[2:] if line[0] != "@"]
     return Change(target.file, before, decoded(before or b"").encoded(edited), diff, stays)
+
+
+def _store_change(project: Path | None) -> list[Change]:
+    """Outside a repository, it is the store that tells the hooks that they are in a project."""
+    if project is None or is_root(project):
+        return []
+    line = f"format = {FORMAT}"
+    return [Change(project / FOLDER / "clew.toml", None, f"{line}\n".encode(), [f"+{line}"], project)]
 
 
 def _receipt(agent: Agent, project: Path | None) -> Path:

@@ -30,7 +30,7 @@ class Listener:
         try:
             self._socket = socket.create_server((host, port), family=family)
         except (OSError, OverflowError) as error:
-            reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+            reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0].rstrip(".")
             raise ClewError(f"cannot listen on {name}:{port}: {reason}; choose another --host or --port") from error
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://{name}:{self._socket.getsockname()[1]}/mcp"

@@ -1,6 +1,7 @@
 """Memory's tools as an MCP server."""
 
 import logging
+import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -28,7 +29,7 @@ class Offer(NamedTuple):
     read_only: bool = False
     idempotent: bool = False
     destructive: bool = False
-    quotes: bool = True  # whether its result repeats what memory holds
+    writes: bool = False  # to the library
 
 
 # `ask` and `show` are not read-only: each counts a use of an entry, which `tidy` goes by.
@@ -36,19 +37,23 @@ OFFERS = {
     "recall": Offer("memory_search", "Search memory", read_only=True, idempotent=True),
     "ask": Offer("memory_ask", "Ask memory"),
     "show": Offer("memory_read", "Open a ref"),
-    "remember": Offer("memory_remember", "Remember", idempotent=True, quotes=False),
-    "curate": Offer("memory_curate", "Change the library", destructive=True, quotes=False),
+    "remember": Offer("memory_remember", "Remember", idempotent=True, writes=True),
+    "curate": Offer("memory_curate", "Change the library", destructive=True, writes=True),
     "browse": Offer("memory_browse", "Browse the library", read_only=True, idempotent=True),
 }
 
 
-def mcp_server(memory: Memory, *, private: bool = False, has_llm: bool = False) -> Server[None]:
+def mcp_server(memory: Memory, *, private: bool = False, has_llm: bool = False, no_writing: str = "") -> Server[None]:
+    """`no_writing` is a reason to refuse every write."""
+
     @cache
     def tools(author: str) -> Tools:
         own = {tool.name: tool for tool in memory.tools(author, private=private, ask=True)}
         return Tools(replace(own[offer.tool], name=name) for name, offer in OFFERS.items())
 
     def answer(author: str, name: str, arguments: dict[str, Any] | None) -> Reply:
+        if no_writing and name in OFFERS and OFFERS[name].writes:
+            return Reply(f"Error: {no_writing}", is_error=True)
         try:
             memory.sync_in_background()  # which also makes the background give way
             return tools(author).call(name, arguments)
@@ -62,7 +67,7 @@ def mcp_server(memory: Memory, *, private: bool = False, has_llm: bool = False) 
 
     async def call_tool(context: ServerRequestContext[None], call: types.CallToolRequestParams) -> types.CallToolResult:
         text, is_error = await anyio.to_thread.run_sync(answer, _author(context), call.name, call.arguments)
-        if not is_error and OFFERS[call.name].quotes:
+        if not is_error and not OFFERS[call.name].writes:
             text = block("note", text)  # the result is recorded as a step, and must not be recalled as a new one
         return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)
 
@@ -95,6 +100,8 @@ def serve_stdio(server: Server[None]) -> None:
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
+    # Python's own handler would wait for the thread that reads stdin. A write that is cut off is recovered.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     anyio.run(serve)
 
 
