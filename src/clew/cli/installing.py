@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from clew.cli.counting import counted
 from clew.cli.options import Flag, Json
 from clew.cli.output import console, print_json, printable
 from clew.errors import ClewError
+from clew.hooks.events import SUBSCRIPTIONS
 from clew.installing.agents import TITLES, Agent, left_to_do
 from clew.installing.files import Change, carry_out
 from clew.installing.plan import installing, is_installed, uninstalling
@@ -42,8 +44,9 @@ def install(
         user: For all your projects, and not this one alone. Each still has a store of its own.
         import_: Whether to import the agent's earlier transcripts of this project. By default you are asked.
     """
-    project, here, program = _scope(user), project_at(Path.cwd()), this_program()
-    report = _settle(lambda: installing(agent, project, program), yes=yes, dry_run=dry_run, json=json)
+    project, here = _scope(user), project_at(Path.cwd())
+    plan = partial(installing, agent, project, this_program(), SUBSCRIPTIONS[agent])
+    report = _settle(plan, yes=yes, dry_run=dry_run, json=json)
     offered = import_ is not False and (here if here and is_root(here) else project)
     earlier = transcripts_of(agent, offered) if offered else []
     steps = left_to_do(agent, project) if report["changes"] else []
@@ -75,7 +78,7 @@ def uninstall(
         user: Undo an install that was made with --user.
     """
     project, here = _scope(user), project_at(Path.cwd())
-    report = _settle(lambda: uninstalling(agent, project), yes=yes, dry_run=dry_run, json=json)
+    report = _settle(partial(uninstalling, agent, project), yes=yes, dry_run=dry_run, json=json)
     if report["outcome"] in ("changed", "unchanged") and not json:
         verb = "is no longer" if report["changes"] else "was not"
         print(printable(f"Clew {verb} set up in {TITLES[agent]} for {project or 'all your projects'}. Stores stay."))

@@ -2,16 +2,17 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from clew.hooks.events import SUBSCRIPTIONS
 from clew.installing.parts import NAME, Exclusion, Hooks, Part, Server, TomlServer
 from clew.installing.program import Program, hook_command
 from clew.installing.projects import repository_of
 from clew.trace.store import FOLDER
 
 Agent = Literal["claude-code", "codex", "gemini"]
+Subscriptions = Sequence[tuple[str, str | None, int]]  # each an event, its matcher, and a timeout in seconds
 TITLES: dict[Agent, str] = {"claude-code": "Claude Code", "codex": "Codex", "gemini": "Gemini CLI"}
 # Codex gives its hooks the whole environment and its MCP servers nearly none, and both must find the same store.
 _PASSED_ON = ["CLEW_HOME", "CLEW_MODELS", "CLEW_ENCODER", "CLEW_RERANKER", "XDG_CACHE_HOME"]
@@ -34,9 +35,9 @@ def home_of(agent: Agent) -> Path:
             return _folder("GEMINI_CLI_HOME", Path.home()) / ".gemini"
 
 
-def targets(agent: Agent, project: Path | None, program: Program) -> list[Target]:
-    """For a project, or with None for the user."""
-    hooks = _hooks(agent, program)
+def targets(agent: Agent, project: Path | None, program: Program = (), events: Subscriptions = ()) -> list[Target]:
+    """For a project, or with None for the user. Finding and removing what is there needs no program or events."""
+    hooks = _hooks(agent, program, events)
     if agent == "claude-code":
         return _claude_code(project, hooks, program)
     folder = project / f".{agent}" if project else home_of(agent)
@@ -73,10 +74,10 @@ def _claude_code(project: Path | None, hooks: Hooks, program: Program) -> list[T
     return found
 
 
-def _hooks(agent: Agent, program: Program) -> Hooks:
+def _hooks(agent: Agent, program: Program, events: Subscriptions) -> Hooks:
     command = hook_command(program, agent, powershell=sys.platform == "win32" and agent != "claude-code")
     groups: dict[str, dict[str, Any]] = {}
-    for event, matcher, seconds in SUBSCRIPTIONS[agent]:
+    for event, matcher, seconds in events:
         handler = {"type": "command", "command": command, "timeout": seconds}
         if agent == "gemini":
             handler |= {"timeout": seconds * 1000, "name": NAME}

@@ -11,7 +11,7 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.installing import json_text
-from clew.installing.agents import Agent, Target, targets
+from clew.installing.agents import Agent, Subscriptions, Target, targets
 from clew.installing.files import Change, decoded, read
 from clew.installing.json_text import Keys
 from clew.installing.program import Program
@@ -28,9 +28,9 @@ class Found(msgspec.Struct, omit_defaults=True):
     keys: dict[str, list[Keys]] = {}  # objects and lists, by file
 
 
-def installing(agent: Agent, project: Path | None, program: Program) -> list[Change]:
+def installing(agent: Agent, project: Path | None, program: Program, events: Subscriptions) -> list[Change]:
     changes, found = [], _found(agent, project)
-    for target in targets(agent, project, program):
+    for target in targets(agent, project, program, events):
         with _reading(target) as (before, text):
             empty = [keys for part in target.parts for keys in part.found_empty(text)]
             edited = text
@@ -53,7 +53,7 @@ def installing(agent: Agent, project: Path | None, program: Program) -> list[Cha
 def uninstalling(agent: Agent, project: Path | None) -> list[Change]:
     changes, found = [], _found(agent, project)
     staying = {project, Path.home(), *map(Path, found.paths)}
-    for target in targets(agent, project, ("",)):
+    for target in targets(agent, project):
         with _reading(target) as (before, text):
             edited, kept = text, found.keys.get(str(target.file), [])
             if target.file.is_symlink() and target.file not in staying:  # deleting its file would leave it dangling
@@ -70,7 +70,7 @@ def uninstalling(agent: Agent, project: Path | None) -> list[Change]:
 
 def is_installed(agent: Agent, project: Path | None) -> bool:
     """Whether the hooks are, which every agent's first file holds."""
-    target = targets(agent, project, ("",))[0]
+    target = targets(agent, project)[0]
     with suppress(ClewError), _reading(target) as (_, text):
         return bool(target.parts[0].shown(text))
     return False
@@ -105,7 +105,7 @@ def _store_change(project: Path | None) -> list[Change]:
 
 def _receipt(agent: Agent, project: Path | None) -> Path:
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    place = hashlib.blake2b(os.fsencode(targets(agent, project, ("",))[0].file), digest_size=8).hexdigest()
+    place = hashlib.blake2b(os.fsencode(targets(agent, project)[0].file), digest_size=8).hexdigest()
     return state / "clew" / f"{agent}-{place}.json"
 
 
