@@ -13,11 +13,13 @@ KEPT_SECONDS = 86_400
 def is_news(store: Store, run: str, words: str, seconds: float = KEPT_SECONDS) -> bool:
     """Whether these words have not gone to a run for so long. If so, they count as said now."""
     mark = store.cache / "said" / digest(ascii([run, words]))
-    with suppress(OSError, ClewError), store.lock("hooks:said"):
-        if mark.exists() and time.time() - mark.stat().st_mtime < seconds:
-            return False
-        mark.parent.mkdir(exist_ok=True)
-        mark.touch()
+    with suppress(OSError, ClewError):
+        store.create()
+        with store.lock("hooks:said"):
+            if mark.exists() and time.time() - mark.stat().st_mtime < seconds:
+                return False
+            mark.parent.mkdir(exist_ok=True)
+            mark.touch()
     return True
 
 

@@ -1,0 +1,132 @@
+"""Real processes. Each wait is for a process to end, and so is as short as it can be."""
+
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from clew.hooks import line
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="waits for processes as Linux does")
+HOOK = [sys.executable, "-m", "clew", "hook", "claude-code"]
+
+
+@pytest.fixture
+def one(session, monkeypatch):
+    """A session whose hooks use a resident, with sockets in a folder of the test's own."""
+    monkeypatch.delenv("CLEW_RESIDENT")
+    with tempfile.TemporaryDirectory(prefix="c") as folder:
+        monkeypatch.setenv("XDG_RUNTIME_DIR", folder)
+        yield session()
+        for pid in residents():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def residents():
+    return [int(file.read_text()) for file in Path(os.environ["XDG_RUNTIME_DIR"]).glob("*/*.pid")]
+
+
+def ends(pid):
+    with suppress(ProcessLookupError), open(os.pidfd_open(pid)) as process:
+        return bool(select.select([process], [], [], 10)[0])
+    return True
+
+
+def test_hooks_at_once_share_one_resident_which_ends_with_the_last_session(one, session):
+    calls = [one.event("PostToolUse", **one.call(f"echo {n}"), tool_response=str(n)) for n in range(3)]
+
+    def send(event):
+        return subprocess.run(HOOK, input=json.dumps(event).encode(), capture_output=True, check=True).stdout
+
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(send, calls * 2)) == {b"{}\n"}
+    path, [pid] = one.trace().path, residents()
+    assert sorted(
+        (call.calls[0].values()[0][1], result.text) for call, result in zip(path[::2], path[1::2], strict=True)
+    ) == [(f"echo {n}", str(n)) for n in range(3)]
+    [folder] = Path(os.environ["XDG_RUNTIME_DIR"]).iterdir()
+    assert folder.stat().st_mode & 0o777 == 0o700
+    other = session()
+    other.start(), one.end(), other.prompt("Hello.")
+    assert residents() == [pid]
+    other.end()
+    assert ends(pid) and not residents()
+
+
+def test_the_resident_ends_when_its_agent_has_gone_without_a_word(one):
+    script = "import subprocess, sys; subprocess.run(sys.argv[1], input=sys.argv[2].encode(), shell=True); input()"
+    command = [sys.executable, "-c", script, f"{' '.join(HOOK)} || exit 1", json.dumps(one.event("SessionStart"))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+        assert agent.stdout.readline() == b"{}\n"
+        [pid] = residents()
+        agent.kill()
+    assert ends(pid)
+
+
+def test_the_resident_ends_when_its_store_is_removed(one, home):
+    one.start()
+    [pid] = residents()
+    shutil.rmtree(home)
+    assert ends(pid) and not home.exists()
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_dead_or_hung_resident_loses_no_step(one, monkeypatch, fate):
+    one.prompt("First.")
+    [pid] = residents()
+    os.kill(pid, fate)
+    if fate == signal.SIGSTOP:
+        monkeypatch.setattr(line, "STARTING_SECONDS", 0.1)
+        monkeypatch.setattr(line, "SILENCE_SECONDS", 0.1)
+    one.prompt("Second.")
+    assert one.steps() == [("user", "First."), ("user", "Second.")] and ends(pid)
+
+
+@pytest.mark.parametrize("change", [{"idle_seconds": 0}, {}], ids=["idle", "upgraded"])
+def test_a_resident_leaves_when_it_is_idle_or_out_of_date(one, home, monkeypatch, change):
+    from clew.hooks import resident
+
+    home.mkdir(), (home / "clew.toml").touch()
+    monkeypatch.setattr(signal, "alarm", lambda _: 0)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(line.address_of(str(home)))
+        listener.listen()
+        serving = resident.Resident(str(home), listener, **change)
+        if not change:
+            monkeypatch.setattr(resident, "edition", lambda: 0)
+        serving.serve()
+        assert listener.fileno() == -1
+
+
+def test_callers_with_other_settings_do_not_share_a_resident(one, home, monkeypatch):
+    before = line.address_of(str(home))
+    monkeypatch.setenv("TERM", "dumb")
+    assert line.address_of(str(home)) == before
+    monkeypatch.setenv("CLEW_COACH", "off")
+    assert line.address_of(str(home)) != before
+
+
+def test_a_folder_that_is_open_to_others_or_too_deep_is_passed_over(one, home, monkeypatch, tmp_path):
+    first = Path(line.address_of(str(home))).parent
+    monkeypatch.setenv("TMPDIR", str(first.parent / "t"))
+    first.chmod(0o777)
+    assert Path(line.address_of(str(home))).parent == first.parent / "t" / first.name
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path / ("deep" * 30)))
+    assert Path(line.address_of(str(home))).parent == first.parent / "t" / first.name
+
+
+def test_the_hook_loads_nothing_heavy():
+    script = "import sys, clew.cli, clew.hooks.client; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"cyclopts", "msgspec", "logging", "subprocess"} & set(loaded)
