@@ -1,0 +1,88 @@
+"""Clew as the input filter and the hooks of a run of the OpenAI Agents SDK."""
+
+import asyncio
+from contextvars import ContextVar
+from copy import copy
+from typing import Any, TypeVar
+
+from clew.formats.openai import as_dict
+from clew.integrations._extras import needing
+from clew.integrations._loop import Adapter, Exchange, Request, Tool, call_of
+
+with needing("openai-agents"):
+    from agents import (
+        Agent,
+        FunctionTool,
+        ModelResponse,
+        RunContextWrapper,
+        ToolGuardrailFunctionOutput,
+        ToolInputGuardrail,
+        ToolInputGuardrailData,
+    )
+    from agents.lifecycle import RunHooksBase
+    from agents.run import CallModelData, ModelInputData
+
+__all__ = ["Clew"]
+
+T = TypeVar("T")
+# The filter is told nothing of its run, but the hooks and tools that follow it run in its task or in one begun by it.
+_latest: ContextVar[tuple[object, Exchange | None]] = ContextVar("clew", default=(None, None))
+
+
+class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
+    """Pass it as a run's `hooks`, and its `filter` as the `call_model_input_filter` of the run's config."""
+
+    def equip(self, agent: Agent[T]) -> Agent[T]:
+        """A copy of the agent that has `recall` and `show`, and whose function tools ask the coach before they run."""
+        return agent.clone(tools=[*map(_coached, agent.tools), *map(_tool, self._tools)])
+
+    async def filter(self, data: CallModelData[Any]) -> ModelInputData:
+        given, agent = data.model_data, data.agent
+        if _is_held_by_server(given.input):
+            _latest.set((agent, None))
+            return given
+        functions = (tool for tool in agent.tools if isinstance(tool, FunctionTool))
+        tools = [[tool.name, tool.description, tool.params_json_schema] for tool in functions]
+        model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
+        request = Request(given.input, "responses", given.instructions, tools, agent.model_settings.max_tokens, model)
+        exchange = await asyncio.to_thread(self._exchange, request)
+        _latest.set((agent, exchange))
+        return ModelInputData(exchange.view, given.instructions)
+
+    async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
+        if exchange := _exchange_of(agent):
+            cached = as_dict(response.usage.input_tokens_details)
+            usage = {"input_tokens": response.usage.input_tokens, "input_tokens_details": cached}
+            await asyncio.to_thread(exchange.record, {"output": response.output, "usage": usage})
+
+
+def _is_held_by_server(items: list[Any]) -> bool:
+    """Then only what is new is sent, which in the midst of a run is the results of calls."""
+    return not items or str(as_dict(items[0]).get("type")).endswith("_output")
+
+
+def _exchange_of(agent: object) -> Exchange | None:
+    """An agent that runs as a tool, with no filter of its own, would otherwise find its caller's."""
+    owner, exchange = _latest.get()
+    return exchange if owner is agent else None
+
+
+async def _check(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+    call = call_of(data.context.tool_call_id, data.context.tool_name, data.context.tool_arguments)
+    if (exchange := _exchange_of(data.agent)) and (warning := await asyncio.to_thread(exchange.check, call)):
+        return ToolGuardrailFunctionOutput.reject_content(warning)
+    return ToolGuardrailFunctionOutput.allow()
+
+
+def _coached(tool: T) -> T:
+    if isinstance(tool, FunctionTool):
+        tool = copy(tool)
+        tool.tool_input_guardrails = [*(tool.tool_input_guardrails or []), ToolInputGuardrail(_check, "clew")]
+    return tool
+
+
+def _tool(tool: Tool) -> FunctionTool:
+    async def invoke(_: object, arguments: str) -> str:
+        return await asyncio.to_thread(tool.call, arguments)
+
+    return FunctionTool(tool.name, tool.description, tool.parameters, invoke, strict_json_schema=False)
