@@ -9,13 +9,14 @@ from typing import Any, Literal, NamedTuple
 from clew.installing.parts import NAME, Exclusion, Hooks, Part, Server, TomlServer
 from clew.installing.program import Program, hook_command
 from clew.installing.projects import repository_of
-from clew.trace.store import FOLDER
+from clew.trace.locating import FOLDER
 
 Agent = Literal["claude-code", "codex", "gemini"]
 Subscriptions = Sequence[tuple[str, str | None, int]]  # each an event, its matcher, and a timeout in seconds
 TITLES: dict[Agent, str] = {"claude-code": "Claude Code", "codex": "Codex", "gemini": "Gemini CLI"}
 # Codex gives its hooks the whole environment and its MCP servers nearly none, and both must find the same store.
 _PASSED_ON = ["CLEW_HOME", "CLEW_MODELS", "CLEW_ENCODER", "CLEW_RERANKER", "XDG_CACHE_HOME"]
+STARTUP_SECONDS = 60  # the MCP SDK loads in a second or two, and far more slowly on a busy machine
 _PRIVATE_SETTINGS = ".claude/settings.local.json"
 
 
@@ -43,7 +44,7 @@ def targets(agent: Agent, project: Path | None, program: Program = (), events: S
     folder = project / f".{agent}" if project else home_of(agent)
     if agent == "gemini":
         return [Target(folder / "settings.json", (hooks, Server(("mcpServers",), program, {})))]
-    server = TomlServer(("mcp_servers",), program, {"env_vars": _PASSED_ON})
+    server = TomlServer(("mcp_servers",), program, {"env_vars": _PASSED_ON, "startup_timeout_sec": STARTUP_SECONDS})
     return [Target(folder / "hooks.json", (hooks,), strict=True), Target(folder / "config.toml", (server,))]
 
 

@@ -16,9 +16,9 @@ from clew.installing.files import Change, decoded, read
 from clew.installing.json_text import Keys
 from clew.installing.program import Program
 from clew.installing.projects import is_root
+from clew.trace.locating import FOLDER
 from clew.trace.masking import mask
 from clew.trace.records import FORMAT
-from clew.trace.store import FOLDER
 
 
 class Found(msgspec.Struct, omit_defaults=True):

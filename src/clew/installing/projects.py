@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from clew.trace.store import FOLDER
+from clew.trace.locating import project_of
 
 
 class Repository(NamedTuple):
@@ -15,19 +15,17 @@ class Repository(NamedTuple):
 def project_at(folder: Path) -> Path | None:
     """The nearest repository or folder with a store, else the folder itself. The home folder is no project."""
     home = Path.home().resolve()
-    roots = (one for one in (folder, *folder.parents) if not home.is_relative_to(one) and is_root(one))
-    return None if home.is_relative_to(folder) else next(roots, folder)
+    found = (Path(project_of(str(folder)) or folder), folder)
+    return next((one for one in found if not home.is_relative_to(one)), None)
 
 
 def is_root(folder: Path) -> bool:
-    return (folder / ".git").exists() or (folder / FOLDER).is_dir()
+    return project_of(str(folder)) == str(folder)
 
 
 def is_within(folder: Path, project: Path) -> bool:
     """A repository or a store further down is another project."""
-    if not folder.is_relative_to(project):
-        return False
-    return not any(is_root(one) for one in (folder, *folder.parents) if project in one.parents)
+    return folder.is_relative_to(project) and project not in Path(project_of(str(folder)) or project).parents
 
 
 def repository_of(project: Path) -> Repository | None:
