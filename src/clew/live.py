@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -51,6 +52,13 @@ class LiveRun(Run):
         """Only the proxy sees a system prompt. While it carries the run, it records and adds all that there is."""
         with self._trace.reading():
             return _is_proxied(self._trace)
+
+    @property
+    def last_words(self) -> str:
+        """What the agent last said since the user spoke."""
+        with self._trace.reading():
+            turn = takewhile(lambda step: step.role != "user", reversed(self._trace.path[-REPORTED_AGAIN:]))
+            return next((step.text for step in turn if step.role == "assistant" and step.text), "")
 
     def brief(self) -> str:
         """For a run with no steps. It is recorded with the first, as a session that is merely opened is no run."""
@@ -126,7 +134,6 @@ class LiveRun(Run):
     @contextmanager
     def _holding(self) -> Iterator[Trace]:
         self._shared.traces.store.create()
-        self._shared.filler.note_request()
         trace = self._trace
         with trace.writing():
             yield trace

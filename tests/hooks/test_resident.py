@@ -38,7 +38,7 @@ def residents():
 
 
 def ends(pid):
-    with suppress(ProcessLookupError), open(os.pidfd_open(pid)) as process:
+    with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(pid)) as process:
         return bool(select.select([process], [], [], 10)[0])
     return True
 

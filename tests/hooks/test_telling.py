@@ -31,7 +31,7 @@ def test_a_brief_that_missed_the_start_comes_with_the_first_prompt(session):
 
 
 def test_a_remark_comes_back_only_on_its_subject(session):
-    session().prompt("The invoice export is owned by the finance people.")
+    session().prompt("Review the code with care. " * 20 + "The invoice export is owned by the finance people.")
     tuesday = session("codex")
     assert tuesday.start() + tuesday.prompt("Rename the login button.") == ""
     assert "finance people" in tuesday.prompt("Add a column to the invoice export.")

@@ -12,6 +12,7 @@ from clew.formats.source import Object, Source, dig, mapping, objects, text
 ACKNOWLEDGED = "Got it. Thanks for the additional context!"  # what Gemini CLI has the model say to its own summary
 _FROM_HOOKS = re.compile(r"\s*<hook_context>[^<>]*</hook_context>\s*")  # it escapes what stands between the tags
 _ROLES = {"user": "user", "gemini": "assistant", "model": "assistant"}  # the rest are notices on the screen
+_PENDING = ("validating", "scheduled", "awaiting_approval", "executing")
 _CALL, _RESPONSE = ("functionCall", "function_call"), ("functionResponse", "function_response")
 
 
@@ -77,6 +78,8 @@ def add(draft: Draft, entry: Object, answered: set[str]) -> None:
     draft.model = entry.get("model") or draft.model
     ids = [draft.call(message, call.get("id"), call.get("name"), call.get("args")) for call in calls]
     for id, call in zip(ids, calls, strict=True):
+        if call.get("status") in _PENDING and not call.get("result"):
+            continue
         if returned := _content(_pieces(call.get("result"))) or call.get("resultDisplay") or call.get("status"):
             draft.result(id, returned, call.get("timestamp") or time, call.get("status") in ("error", "cancelled"))
             answered.add(id)
@@ -116,7 +119,7 @@ def _content(pieces: list[Object]) -> list[Any]:
             content.append(image(text(dig(piece, "fileData", "fileUri"))))
         elif "<hook_context>" in text(piece.get("text")):
             content += filter(None, [without_hooks(text(piece["text"]))])
-        else:
+        elif not text(piece.get("text")).lstrip().startswith("<loaded_context>"):  # rule files, ahead of a task
             content.append(piece)
     return content
 

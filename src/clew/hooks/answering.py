@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import closing
 from functools import partial
+from importlib import import_module
 from typing import NamedTuple
 
 from clew.errors import ClewError
@@ -36,7 +37,11 @@ class Words(NamedTuple):
 class Desk:
     """Answers the events of one store, from any number of threads."""
 
-    def __init__(self, home: str) -> None:
+    def __init__(self, home: str, *, stays: bool = False) -> None:
+        """One that `stays` fills in the indexes between events."""
+        if stays:
+            import_module("clew.recall.indexes")  # numpy breaks for good if two threads load it at once
+        self._stays = stays
         self._store = find_store(home)
         self.settings = self._store.settings
         self._shared = Shared(self._store)
@@ -63,6 +68,8 @@ class Desk:
     def _words(self, event: Event) -> Words:
         run = LiveRun(self._shared, self.settings, event.run, event.model)
         context = ""
+        if self._stays:
+            self._shared.filler.note_request()
         match event.kind:
             case "start":
                 context = self._start(event, run)
@@ -75,8 +82,7 @@ class Desk:
             case "prompt" if event.words:
                 context = self._add(event, run, [{"role": "user", "content": event.words}])
             case "reply" if event.words:
-                _add_unreported(run, transcripts.lately(event))
-                self._add(event, run, [{"role": "assistant", "content": event.words}], quietly=True)
+                self._reply(event, run)
         if event.name in ("SessionEnd", "SubagentStop") and not run.is_new:
             run.finish()
         return Words(context)
@@ -103,9 +109,21 @@ class Desk:
 
     def _after(self, event: Event, run: LiveRun) -> str:
         _add_unreported(run, lately := transcripts.lately(event))
-        # Gemini CLI takes no words before a call, and the others show them only with its result.
-        warning = self._warning(event, run) if event.agent == "gemini" and not self.settings.stop_calls else ""
+        warning = ""
+        if event.agent == "gemini":
+            # It takes no words before a call; and with no ids, only the run shows which call was a reply's first.
+            warning = "" if self.settings.stop_calls else self._warning(event, run)
+            lately = lately._replace(words="") if lately.words == run.last_words else lately
         return _joined(self._once(event, warning, TWICE_SECONDS), self._add(event, run, _exchange(event, lately)))
+
+    def _reply(self, event: Event, run: LiveRun) -> None:
+        """Nothing is said, as that would make the agent go on."""
+        _add_unreported(run, lately := transcripts.lately(event))
+        # Gemini CLI joins all of a turn's replies, and the earlier ones were recorded with their calls.
+        is_last = event.agent == "gemini" and lately.words.strip() and squeeze(lately.words) in squeeze(event.words)
+        self._add(
+            event, run, [{"role": "assistant", "content": lately.words if is_last else event.words}], quietly=True
+        )
 
     def _warning(self, event: Event, run: LiveRun) -> str:
         return "" if run.is_proxied else run.check(event.call) or ""

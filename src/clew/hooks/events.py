@@ -10,7 +10,7 @@ class Subscription(NamedTuple):
 
 
 PATIENT = 30  # the first event of a session loads Clew, and may meet a cold disk
-PARTING = 5  # nobody wants to wait for an agent that is closing
+PARTING = 3  # the most that Codex allows a hook as it closes
 
 
 def _to(*events: str) -> tuple[Subscription, ...]:

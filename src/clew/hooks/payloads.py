@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from clew.errors import ClewError
 from clew.formats.gemini import without_hooks
-from clew.formats.recording import is_media, output, parts
+from clew.formats.recording import output, said
 from clew.formats.source import Object, dig, mapping, text
 from clew.ledger.voices import block, evidence
 from clew.trace.history import digest
@@ -58,8 +58,8 @@ class Event:
     def words(self) -> str:
         """Of a prompt or a reply. Gemini CLI may put a hook's own words in front of a prompt."""
         fields = ["prompt"] if self.kind == "prompt" else ["last_assistant_message", "prompt_response"]
-        said = without_hooks(evidence(text(next(filter(None, map(self.payload.get, fields)), None)))).strip()
-        return "" if said == _NO_REPLY else said
+        words = without_hooks(evidence(text(next(filter(None, map(self.payload.get, fields)), None)))).strip()
+        return "" if words == _NO_REPLY else words
 
     @property
     def call(self) -> Object:
@@ -80,7 +80,7 @@ class Event:
         content = self.payload.get("error") if self.name == "PostToolUseFailure" else _shown(self.payload)
         command = text(dig(self.payload, "tool_input", "command"))
         if _OWN_TOOL.match(text(self.payload.get("tool_name"))) or _OWN_COMMAND.match(command):
-            return block("note", "\n".join(part["text"] for part in parts(content) if not is_media(part)))
+            return block("note", said(content)) if evidence(said(content)).strip() else content
         return content
 
 
@@ -118,8 +118,8 @@ def _shown(payload: Object) -> Any:
 def _from_gemini(response: Object) -> str:
     content = response["llmContent"]
     pieces = content if isinstance(content, list) else [content]
-    said = "\n".join(piece if isinstance(piece, str) else text(dig(piece, "text")) for piece in pieces if piece)
-    said = said or text(dig(response, "error", "message"))
+    shown = "\n".join(piece if isinstance(piece, str) else text(dig(piece, "text")) for piece in pieces if piece)
+    shown = shown or text(dig(response, "error", "message"))
     # Failure is told from the start of a result, and Gemini CLI gives the status at its end.
-    status = _GEMINI_STATUS.search(said[-400:])
-    return (f"Exit code {status[1]}\n" if status else "") + _GEMINI_WRAPPING.sub("", said)
+    status = _GEMINI_STATUS.search(shown[-400:])
+    return (f"Exit code {status[1]}\n" if status else "") + _GEMINI_WRAPPING.sub("", shown)

@@ -88,7 +88,7 @@ class Resident:
         with self._loading:
             from clew.hooks.answering import Desk
 
-            self._desk = self._desk or Desk(self._home)
+            self._desk = self._desk or Desk(self._home, stays=True)
             return self._desk
 
     def _leave(self) -> None:

@@ -17,6 +17,7 @@ from clew.formats.openai import Message
 from clew.formats.recording import iso, said
 from clew.formats.source import Object, decoded, dig, mapping, text
 from clew.hooks.payloads import Event
+from clew.ledger.voices import is_preamble
 from clew.trace.step import PROMPT_ROLES
 
 TAIL_BYTES = 200_000  # in which the reply that made a call is looked for
@@ -31,7 +32,7 @@ def earlier(event: Event) -> list[Message]:
     with suppress(ClewError):
         recordings = list(read_recordings(path, lambda _: None)) if path else []
         messages = next((one.messages for one in recordings if one.id == event.run), [])
-    messages = [message for message in messages if message["role"] not in PROMPT_ROLES]
+    messages = [one for one in messages if one["role"] not in PROMPT_ROLES and not _is_preamble(one)]
     if event.kind in ("call", "result"):
         id = event.call["id"]
         messages = list(takewhile(lambda message: id not in _ids(message), messages))
@@ -47,9 +48,9 @@ class Lately(NamedTuple):
 
 
 def lately(event: Event) -> Lately:
-    if event.agent == "gemini":  # it reports every call, and gives all of a turn's words at the end
-        return Lately()
     id, records = event.call["id"], _tail(event)
+    if event.agent == "gemini":  # it reports every call
+        return Lately(next((said(one.get("content")) for one in reversed(records) if one.get("type") == "gemini"), ""))
     reader = codex if event.agent == "codex" else claude_code
     messages = [message for recording in reader.read(records) for message in recording.messages]
     exchanges = [pair for pair in _exchanges(messages[-MESSAGES_READ:]) if _ids(pair[0]) != [id]]
@@ -82,6 +83,10 @@ def attributed(event: Event) -> Event:
             payload = {**event.payload, "agent_id": newest.stem, "agent_transcript_path": str(newest)}
             return replace(event, run=f"{event.run}.{newest.stem}", payload=payload)
     return event
+
+
+def _is_preamble(message: Message) -> bool:
+    return message["role"] == "user" and is_preamble(said(message["content"]))
 
 
 def _exchanges(messages: list[Message]) -> Iterator[list[Message]]:

@@ -8,7 +8,7 @@ from clew.ledger.cues import cues
 from clew.ledger.ledger import PASTED_LENGTH
 from clew.ledger.prose import SENTENCE_LIMIT, plain_sentences, split_code
 from clew.ledger.voices import is_preamble
-from clew.words import clip, names, sentences, terms
+from clew.words import clip, sentences, terms
 
 SHORT_MESSAGE = 400  # characters; the facts in a longer one are mostly a report or a review of the work at hand
 LONGEST_HEADING, LONGEST_ASIDE = 8, 4  # words of a line that only announces the next, with a colon and without
@@ -17,8 +17,8 @@ MESSAGES_KEPT = 8192  # readings, as every prompt goes through the same earlier 
 
 
 class Firmness(IntEnum):
-    REMARK = 0  # it states something, perhaps only of that moment
-    LIKELY = 1  # a ban, or a fact with a value
+    REMARK = 0  # anything else that may be a statement; it is told only on its subject
+    LIKELY = 1  # a ban, a wish or a fact
     SURE = 2  # its wording says that it is meant to last
 
 
@@ -29,7 +29,7 @@ _NOT_PROSE = re.compile(r'^\W*[\[(]|\\n|:=|\w\("|\.\w+:\d|[{};]$')
 _ASKS = cues(r"^(?:can|could|would|will|do|does|did|should|is|are) (?:you|we|I|it|there)", "[?？]$")
 _ORDERS = cues(r"^(?:can|could|would|will) you (?:please )?(?:always|never|stop|remember to)")
 _COURTESY = re.compile(
-    r"^(?:(?:please|pls|and|but|just|oh|hey|hi|no|nope|actually|sorry|thanks|again|note|important|nb"
+    r"^(?:(?:please|pls|and|but|just|oh|hey|hi|no(?=[,.!]| (?:don|we|I))|nope|also|actually|sorry|thanks|again|note|important|nb"
     r"|in (?:this|our) \w+)[,:!.]? )+",
     re.IGNORECASE,
 )
@@ -42,18 +42,23 @@ _ANNOUNCED = cues(
 )
 _HABIT = cues(
     r"^(?:always|never|don't ever|do not ever|prefer|whenever|every time|each time)"
-    r"|(?:you|we|must|should|to|and|so|but)(?: should| must)? (?:always|never)|(?<=[,;:–—-] )(?:always|never)"
+    r"|(?:you|we|must|should|to|and|so|but) (?:always|never)|(?<=[,;:–—-] )(?:always|never)"
     r"|(?:I|we)(?:'d| would| really| much| generally| usually)* (?:prefer|hate|dislike|like (?:my|our|it when)|rather)"
     r"|we (?:only |don't |do not |no longer )?(?:use|deploy|keep|write|follow|support|target|name|allow|squash|release)"
     r"|(?:this|our) (?:repo|repository|project|codebase|team|company) (?:uses|follows|requires|is|has|only|runs)"
-    r"|(?:stop|quit) \w+ing|my name is|call me"
+    r"|(?:stop|quit) \w+ing|my name is|call me|(?:ask|tell|warn|check with) me (?:first|before|when|if)"
     r"|^(?:all|every|any) .{1,60} (?:must|should|needs?|ha(?:ve|s) to|go(?:es)?)"
 )
 _RULE = cues(
-    r"^(?:don't|do not|avoid|make sure|be sure|only|keep|stick|stay|leave .{1,60} alone|no (?!I|we|it|that)\w+)"
+    r"^(?:don't|do not|avoid|be sure|only|keep|stick|stay|leave .{1,60} alone|no (?!I|we|it|that)\w+)"
     r"|^(?:before|after|when|if) (?:you|\w+ing) [^,]{1,80},|(?<=[,;:–—-] )(?:so )?(?:don't|do not)"
     r"|must|mustn't|should(?:n't| not)? (?:be|use|go|have|follow)|(?:has|have|needs?) to (?:be|go|use|follow)"
-    r"|(?:use|write|put|run|answer|reply|indent) .{1,80}(?:instead of|rather than|, not|, never)|^use"
+    r"|(?:use|write|put|run|answer|reply|indent) .{1,80}(?:instead of|rather than|, not|, never)"
+    r"|^use(?! (?:the|that|this|option)\b)|^(?:for|to) [^,]{1,40},? (?:use|run|call)|^make sure(?! (?:it|that|this))"
+    r"|^(?:write|put|name|format|answer|reply|give|prefix|sign|document) (?:\w+ )?(?:all|every|any|each)"
+    r"|^I(?: don't| do not| never)? (?:want|like|use|work)(?! (?:to|you to|it|this|that|a|the)\b)"
+    r"|^I(?:'m| am) (?:on|a|using)"
+    r"|^you(?:'ll| will)? (?:need|have) to|^(?:answer|reply|respond|speak) in|only$|(?:in|for|with) (?:every|each) task"
     r"|(?:before|after) (?:you |every |each |any )?(?:commit|push|merg|deploy|releas)\w*"
     r"|no longer|any ?more|(?:allowed|forbidden|deprecated)|you (?:can|may) .{1,60} (?:now|again)",
     "不要|必须|禁止|不再",
@@ -69,17 +74,19 @@ _PASSING = cues(
 _POINTS = cues(r"^(?:it|this|that) (?:has|is|was|happens|happened)")
 _STATES = cues(
     r"(?<=\S )(?:is|are|uses?|lives?|runs?|listens?|sits?|goes|go|means|owns|needs|requires|expects|takes|points"
-    r"|belongs?|handles|comes?|happens?|expires?|moved|changed|renamed|switched|decided|agreed)|^our"
+    r"|always|never|depends?|belongs?|handles|needs?|(?:start|end)s? with|has|have|gets?|holds?|contains?|serves?"
+    r"|comes?|happens?|expires?|moved|changed|renamed|switched|decided|agreed)|^our"
     r"|^we(?! (?:need|should|did|want|can|could|have to))",
     "是|使用|位于",
 )
 _NO_STATEMENT = cues(
     r"^(?:it|that|this|these|those|they|there|here|now|I|you|what|why|how|which|where|who|is|are|can|could|let's|let"
     r"|add|fix|make|write|create|check|run|update|change|remove|delete|find|show|tell|explain|look|see|try|go|help"
-    r"|implement|read|test|verify|ensure|give|list|print|if|when)"
+    r"|implement|read|test|verify|ensure|give|list|print|if|when|investigate|move|rename|refactor|open|revert|commit"
+    r"|push|review|debug|build|install|replace|use|put|set|take|start|do|get|clean|split|merge|turn|yes|looks|sounds)"
+    r"|too \w+|n't work|now$|slow|stale|flaky|again|fine|good|done|correct|better|right"
     r"|fail\w*|broken|problem|errors?|bugs?|crash\w*|wrong|still|seems?|not working|missing"
 )
-_VALUE = re.compile(r"\d|`|(?<=[a-z,] )[A-Z]\w|(?<=\s)[~.]?/\w|\w/|\w-\w+-\w")
 
 
 def is_typed(message: str) -> bool:
@@ -125,6 +132,6 @@ def _firmness(sentence: str, announced: bool, *, is_short: bool) -> Firmness | N
         return Firmness.SURE
     if (rule := _RULE.search(plain)) and (is_short or not rule.start()):
         return Firmness.SURE if _HERE.search(sentence) else Firmness.LIKELY
-    if _STATES.search(plain) and not _NO_STATEMENT.search(plain):
-        return Firmness.LIKELY if is_short and (_VALUE.search(plain) or names(plain)) else Firmness.REMARK
-    return None
+    if _NO_STATEMENT.search(plain):
+        return None
+    return Firmness.LIKELY if is_short and _STATES.search(plain) else Firmness.REMARK

@@ -20,6 +20,7 @@ _RELAYED = re.compile(
       | (?:execution\ )?(?:result|output|observation|response)\ (?:of|from)\ (?:tool\ )?\S{1,60}\s?:
       | (?:tool|function)\ \S{1,60}\ (?:returned|output|result)\s?:
       | \[(?:observation|(?:tool|command|function)[ _](?:output|result|response))\b[^\]\n]{0,60}\]
+      | message\ type:\ (?:final_answer|message)\n | <(?:task-notification|subagent_notification)>  # from a subagent
       | exit\ code:?\ -?\d
       | \{\s*"returncode"\s*:
       | <(?:returncode|output|observation|tool_(?:response|result|output)|function_results|local-command-stdout)\b
