@@ -162,8 +162,8 @@ class Run:
             return self._compose(last, Overflow(self._window, int(limit), self._caller.model))
 
     def aside(self) -> Self:
-        """Mark this as a side call: it may go on from a run's steps, but as a run of its own."""
-        self._caller = replace(self._caller, aside=True)
+        """Mark this as a side call: it may go on from a run's steps and notes, but as a run of its own."""
+        self._caller, self._coach = replace(self._caller, aside=True), None
         return self
 
     def look_ahead(self) -> None:

@@ -113,7 +113,6 @@ def test_a_broken_signature_is_retried_without_thinking(serve, provider, proxy_h
 @pytest.mark.parametrize("shape", SHAPES)
 def test_without_memory_the_run_goes_on(serve, provider, proxy_home, shape):
     proxy_home.write_text("not a folder")
-    provider.window = 2000
     agent_of(shape, serve()).work(12)
     assert not provider.refusals and "part_1a" not in provider.chats[-1].text
 
@@ -145,7 +144,7 @@ def test_ollamas_window_is_the_one_that_the_request_sets(serve, provider):
     ("shape", "error", "words"),
     [
         ("anthropic", anthropic.BadRequestError, "prompt is too long"),
-        ("responses", openai.BadRequestError, "context_length_exceeded"),
+        ("responses", openai.BadRequestError, "maximum context"),
         ("ollama", ollama.ResponseError, "longer than the context length"),
     ],
 )
@@ -258,3 +257,27 @@ def test_a_request_that_only_loads_a_model_makes_no_run(serve, provider):
     proxy = serve()
     proxy.http.post(OLLAMA, json={"model": "m", "messages": []})
     assert provider.requests[-1].target == OLLAMA and not proxy.runs()
+
+
+def test_a_system_entry_after_the_task_outlasts_cuts_and_a_note_goes_before_one(serve, provider):
+    proxy = serve()
+    agent = agent_of("anthropic", proxy)
+    for number in range(12):
+        if number == 11:
+            agent.history[-1]["content"].append({"type": "text", "text": f"Open {proxy.runs()[0]}:5 again."})
+        agent.history.append({"role": "system", "content": f"Entry {number}."})
+        agent.work()
+
+    sent = provider.chats[-1].messages
+    assert not provider.refusals and not proxy.records(Rewrite)
+    assert sent[1]["content"] == "Entry 0." and "<clew-ledger>" in sent[3]["content"][0]["text"]
+    assert "<clew-note>" in sent[-2]["content"][-1]["text"] and sent[-1]["role"] == "system"
+
+
+def test_developer_messages_between_a_call_and_its_output_do_not_part_them(serve, provider):
+    proxy = serve()
+    agent = agent_of("responses", proxy, extra_headers={"thread-id": "t1"})
+    for _ in range(10):
+        agent.work()
+        agent.history[-2:-2] = [{"role": "developer", "content": f"A hook says {i}."} for i in range(5)]
+    assert not provider.refusals and proxy.records(Cut) and proxy.runs() == ["t1"]

@@ -47,6 +47,8 @@ def read_message(raw: Any) -> Turn:
 
 
 def tools_size(tools: Any) -> Size:
+    if isinstance(tools, list):  # a deferred tool is not in the prompt
+        tools = [tool for tool in tools if not (isinstance(tool, dict) and tool.get("defer_loading"))]
     return measure(json.dumps(tools, ensure_ascii=False, default=str)) if tools else Size()
 
 

@@ -54,11 +54,11 @@ class Chat:
         if not messages:  # as in a request that only loads a model
             return Relay(await self._upstream.send(request, body))
         held = route.held(fields)
-        who, exchange = identify(route, request.headers, fields, held), Exchange(route, fields, held)
         window = None if held else await self._window_for(route, fields, request.headers.get("authorization"))
+        who, exchange = identify(route, request.headers, fields, held), Exchange(route, fields, held, window)
         send = partial(self._send, route, request, body, fields, exchange)
         try:
-            await asyncio.to_thread(exchange.compose, partial(self._begin, who, fields, window), window)
+            await asyncio.to_thread(exchange.compose, partial(self._begin, who, fields, window))
             answer, asked_usage = await send()
             if answer.is_error and await asyncio.to_thread(exchange.mend, answer.text):
                 logger.warning("the provider refused a request, so it was cut further and sent again; check --window")
@@ -86,14 +86,13 @@ class Chat:
         return min(filter(None, [self._window, loaded]), default=None)
 
     def _begin(self, who: Identity, fields: Object, window: int | None) -> Run:
-        """A side call gets no notes of its own. One with tools repeats the run's history, and so keeps the run's."""
         run = self._memory.run(
             window,
             id=who.run,
             model=str(fields["model"]) if "model" in fields else None,
             policy=self._policy,
-            archive=False if who.aside and not fields.get("tools") else self._archive,
-            coach=False if who.aside else self._coach,
+            archive=self._archive,
+            coach=self._coach,
             conversation=who.conversation,
         )
         return run.aside() if who.aside else run

@@ -8,7 +8,7 @@ from clew.errors import ClewError, WindowTooSmall
 from clew.formats.completions import is_signature_broken, read_too_long
 from clew.formats.dialects.prompt import Prompt
 from clew.formats.source import Object
-from clew.proxy.routes import Held, Route, reply_tokens
+from clew.proxy.routes import Held, Route
 from clew.run import Run
 from clew.trace.masking import mask
 from clew.window.fallback import after_refusal, task_and_recent, unsigned
@@ -18,15 +18,16 @@ logger = logging.getLogger("clew")
 
 
 class Exchange:
-    def __init__(self, route: Route, fields: Object, held: Held | None) -> None:
+    def __init__(self, route: Route, fields: Object, held: Held | None, window: int | None) -> None:
         self.messages: list[Any] = route.messages(fields)
         self.view: list[Any] = self.messages
         self.run: Run | None = None
         self.streams = bool(fields.get("stream"))
         self._format, self._system, self._held = route.format, fields.get(route.system), held
-        self._tools, self._reply_tokens = fields.get("tools") or fields.get("functions"), reply_tokens(fields)
+        self._tools, self._window = fields.get("tools") or fields.get("functions"), window
+        self._reply_tokens = route.reply_tokens(fields, window)
 
-    def compose(self, begin: Callable[[], Run], window: int | None) -> None:
+    def compose(self, begin: Callable[[], Run]) -> None:
         try:
             run = begin()
             if self._held:
@@ -44,7 +45,7 @@ class Exchange:
             raise
         except Exception as error:  # memory never breaks its host
             logger.warning(_FALLING_BACK, describe(error))
-            self._fall_back(lambda prompt: task_and_recent(prompt, window, self._tools, self._reply_tokens))
+            self._fall_back(lambda prompt: task_and_recent(prompt, self._window, self._tools, self._reply_tokens))
 
     def mend(self, refusal: str) -> bool:
         """Make a view that the provider may take, if it refused this one for its length or its signatures."""

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from clew.formats.source import Object, decoded, dig, mapping, objects
+from clew.formats.recording import parts
+from clew.formats.source import Object, decoded, dig, mapping, objects, text
 from clew.proxy.routes import ANTHROPIC, RESPONSES, Held, Route
 from clew.trace.masking import mask
 from clew.trace.refs import ID_LIMIT
 
 _ID_HEADERS = ("thread-id", "session-id", "x-session-id", "x-conversation-id", "x-claude-code-session-id")
 _ID_METADATA = ("conversation_id", "session_id", "thread_id")
-_SIDE_CLASSES = ("auxiliary", "compaction", "compact", "memory_consolidation")
+_SIDE_KINDS = ("auxiliary", "compaction", "prewarm", "memory")
+# How Claude Code opens its requests for a summary and for a suggestion, where no header gives their kind.
+_SIDE_OPENINGS = ("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE")
 
 
 class Identity(NamedTuple):
@@ -24,7 +27,7 @@ def identify(route: Route, headers: Mapping[str, str], fields: Object, held: Hel
     if named := headers.get("x-clew-run"):
         return Identity(named)
     if session := _session(route, headers, fields):
-        return Identity(None, session, aside=True) if _is_aside(headers, fields) else Identity(session)
+        return Identity(None, session, aside=True) if _is_aside(route, headers, fields) else Identity(session)
     if held and (conversation := _usable([held.conversation])):
         return Identity(conversation)
     metadata = mapping(fields.get("metadata"))
@@ -43,14 +46,16 @@ def _session(route: Route, headers: Mapping[str, str], fields: Object) -> str | 
     return _usable([f"{session}.{agent}"]) if session and agent else session
 
 
-def _is_aside(headers: Mapping[str, str], fields: Object) -> bool:
-    """The agent says so, or the model has no tool that the agent would run."""
+def _is_aside(route: Route, headers: Mapping[str, str], fields: Object) -> bool:
+    """The agent says so, or the request shows it: the model has no tool that the agent would run."""
+    if route is RESPONSES:
+        return dig(decoded(headers.get("x-codex-turn-metadata")), "request_kind") in _SIDE_KINDS
     if kind := headers.get("x-claude-code-request-class"):
-        return kind in _SIDE_CLASSES
-    if headers.get("x-openai-subagent") in _SIDE_CLASSES:
+        return kind in _SIDE_KINDS
+    asked = next((one for one in reversed(objects(fields["messages"])) if one.get("role") == "user"), {})
+    if any(text(part.get("text")).startswith(_SIDE_OPENINGS) for part in parts(asked.get("content"))):
         return True
-    own = any("input_schema" in tool or "parameters" in tool for tool in objects(fields.get("tools")))
-    return not (own or fields.get("thread"))
+    return not (fields.get("thread") or any("input_schema" in tool for tool in objects(fields.get("tools"))))
 
 
 def _usable(ids: Iterable[Any]) -> str | None:

@@ -9,6 +9,9 @@ from starlette.responses import JSONResponse, Response
 from clew.formats.source import Object, dig, objects, text
 from clew.formats.streams import AnthropicAssembly, Assembly, ChatAssembly, OllamaAssembly, ResponsesAssembly
 
+# Of the window, the most that Anthropic's `max_tokens` takes. It is required, so clients give the model's ceiling.
+CEILING_SHARE = 1 / 4
+
 
 @dataclass(frozen=True)
 class Held:
@@ -35,10 +38,10 @@ class Route:
         given = fields.get(self.history)
         return [{"role": "user", "content": given}] if isinstance(given, str) and self is RESPONSES else given
 
-
-def reply_tokens(fields: Object) -> int | None:
-    names = ("max_completion_tokens", "max_tokens", "max_output_tokens")
-    return positive(next(filter(None, map(fields.get, names)), dig(fields, "options", "num_predict")))
+    def reply_tokens(self, fields: Object, window: int | None) -> int | None:
+        names = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+        asked = positive(next(filter(None, map(fields.get, names)), dig(fields, "options", "num_predict")))
+        return min(asked, int(window * CEILING_SHARE)) if asked and window and self is ANTHROPIC else asked
 
 
 def positive(value: Any) -> int | None:

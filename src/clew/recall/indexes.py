@@ -16,7 +16,7 @@ from clew.recall.ranking import SHORTLIST, TOLD_WITHIN, Matches
 from clew.recall.table import Table
 from clew.recall.vectors import Floats, Vectors
 from clew.recall.word_index import WordIndex
-from clew.trace.log import Log
+from clew.trace.log import Log, first_record
 from clew.trace.step import Step
 from clew.trace.store import Store
 
@@ -63,7 +63,8 @@ class Indexes:
             if budget > 0:
                 start, edition = places.get(run, (0, 0))
                 log = Log(self._store.trace_file(run), start, edition)
-                self.table.add(run, read_passages(log, start + budget), log)
+                found, opening = read_passages(log, start + budget), first_record(log.path)
+                self.table.add(run, [] if opening and opening.aside else found, log)
                 budget -= log.offset - start
         self.words.reload()
         if len(self.words) > len(self.table):

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numkong
 import numpy as np
 from numpy.typing import NDArray
+
+# isort: split
+import numkong  # after numpy, whose inner module it loads: that breaks numpy while another thread is loading it
 
 from clew.trace.history import digest
 

@@ -18,6 +18,7 @@ class Start(Tagged, frozen=True):
     conversation: str | None = None  # the caller's own id, which forks share
     parent: str | None = None  # for a fork, the last step that it has in common with another run
     edition: int = 0  # when forgetting last wrote the file anew, in microseconds since 1970
+    aside: bool = False  # a call that an agent made beside its work; it is kept, but not searched
 
 
 class Rewrite(Tagged, frozen=True):

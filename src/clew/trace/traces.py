@@ -68,7 +68,7 @@ class Traces:
         """A new run that goes on from one of the trace's steps. It has no file until it has a step of its own."""
         fork = Trace(self.store, self.unused_id())
         conversation = caller.conversation or (trace.start and trace.start.conversation) or None
-        fork.append(Start(FORMAT, fork.id, now(), caller.model, conversation, parent))
+        fork.append(Start(FORMAT, fork.id, now(), caller.model, conversation, parent, aside=caller.aside))
         fork.forgotten |= trace.forgotten
         return fork
 
@@ -95,7 +95,7 @@ class Traces:
                 if trace.chain[-1:] != seen or trace.deleted:
                     continue  # another request moved the run on, or its file went, so the choice is made again
                 if trace.start is None:
-                    trace.append(Start(FORMAT, trace.id, now(), caller.model, caller.conversation))
+                    trace.append(Start(FORMAT, trace.id, now(), caller.model, caller.conversation, aside=caller.aside))
                 records = changes(trace, history, now())
                 trace.append(*records)
                 try:
@@ -111,6 +111,8 @@ class Traces:
         best: tuple[Match, Trace, list[str], str | None] | None = None
         for trace in self._candidates(history, caller):
             with trace.reading():
+                if trace.start and trace.start.aside and not caller.aside and trace.id != caller.id:
+                    continue
                 expected = _is_expected(trace, history, caller)
                 found = match(trace, history, expected=expected, named=caller.conversation is not None)
                 shared = shared_length(trace.chain, history.chain)

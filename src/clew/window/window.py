@@ -10,6 +10,7 @@ from clew.recall.earlier import Earlier
 from clew.trace.history import History
 from clew.trace.records import Cut, Record, Reminder, Short
 from clew.trace.size import total
+from clew.trace.step import PROMPT_ROLES
 from clew.trace.trace import Trace
 from clew.window.compiling import compile_ledger
 from clew.window.layout import Layout
@@ -141,7 +142,8 @@ class Window:
         }
 
     def _noted(self, layout: Layout, free: float, *, cut: bool) -> Decision:
-        if not remembers(self.policy) or layout.steps[-1].ref in layout.notes:
+        aside = self.trace.start and self.trace.start.aside
+        if aside or not remembers(self.policy) or layout.steps[-1].ref in layout.notes:
             return layout, []
         told = fitting(self.reminders, self.meter, min(free - 1, REMINDER_SHARE * self.room))
         writer = NoteWriter(self._recaller, self.meter, self.room, self.archive)
@@ -163,7 +165,7 @@ class Window:
             role = self.trace.path[start].role
             if role == "assistant" or (start == self._head and self.trace.path[-1].role == "tool"):
                 return range(start, end)
-            unanswered += role != "tool"
+            unanswered += role not in ("tool", *PROMPT_ROLES)
             if unanswered > UNANSWERED:
                 break
         return range(max(end - 1, self._head), end)

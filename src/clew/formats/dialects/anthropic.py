@@ -14,6 +14,7 @@ from clew.trace.records import Short
 SIGNS = True
 MARKER = "cache_control"
 THOUGHTS = ("thinking", "redacted_thinking")
+_REMINDER = "<system-reminder>"
 _ONLY_THOUGHT = "(no reply)"  # a message may not be empty
 _PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -24,17 +25,19 @@ class _Origin(NamedTuple):
 
 
 def split(history: Sequence[Any]) -> list[Piece]:
-    """Each piece is a role and content. A result's role is `tool`."""
+    """Each piece is a role and content."""
     pieces = []
     for place, given in enumerate(history):
         message, origin = mapping(as_dict(given)), _Origin(place, given)
         role, content = message.get("role"), message.get("content")
-        if role == "user" and isinstance(content, list) and (results := [one for one in content if _is_result(one)]):
-            pieces += [Piece(("tool", [result]), origin) for result in results]
-            if len(results) == len(content):
-                continue
-            content = [block for block in content if not _is_result(block)]
-        pieces.append(Piece((role, content), origin))
+        if role != "user" or not content or not isinstance(content, list):
+            pieces.append(Piece((role, content), origin, str(role)))
+            continue
+        voices: dict[str, list[Any]] = {"tool": [], "system": [], "user": []}
+        for block in content:
+            voices[_voice(block)].append(block)
+        pieces += [Piece(("tool", [result]), origin) for result in voices.pop("tool")]
+        pieces += [Piece((voice, blocks), origin, voice) for voice, blocks in voices.items() if blocks]
     return pieces
 
 
@@ -142,6 +145,14 @@ def _text(words: str, marker: Object | None = None) -> Object:
 
 def _kind(block: Any) -> str:
     return str(block.get("type") if isinstance(block, dict) else getattr(block, "type", ""))
+
+
+def _voice(block: Any) -> str:
+    """Claude Code adds blocks of its own to the user's message. It also relays so what the user typed meanwhile."""
+    if _is_result(block):
+        return "tool"
+    words = text(dig(block, "text")).lstrip()
+    return "system" if words.startswith(_REMINDER) and not words.startswith(f"{_REMINDER}\nThe user sent") else "user"
 
 
 def _is_result(block: Any) -> bool:

@@ -13,6 +13,7 @@ class Piece(NamedTuple):
 
     content: Any  # it is translated again only when it no longer equals what stood in its place
     origin: Any = None  # whatever else the dialect needs to write it back
+    role: str = ""  # given where system messages may come after the message that the model is to answer
 
 
 class Slot(NamedTuple):

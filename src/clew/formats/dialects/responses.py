@@ -27,7 +27,7 @@ def split(history: Sequence[Any]) -> list[Piece]:
         item = mapping(as_dict(given))
         was_replying, replying = replying, _is_reply(item)
         if not (replying and was_replying):
-            pieces.append(Piece([], []))
+            pieces.append(Piece([], [], "assistant" if replying else _role(item)))
         pieces[-1].content.append(item)
         pieces[-1].origin.append(given)
     return pieces
@@ -41,10 +41,10 @@ def translate(content: Any) -> Message:
         return _as_one(draft.messages)
     if draft.messages:
         return draft.messages[0]
-    if not (kind := _kind(items[0])):
+    if not _kind(items[0]):
         raise ClewError('it has neither a "type" nor a "role"')
     shown = {name: value for name, value in items[0].items() if name != "encrypted_content"}
-    return {"role": "tool" if kind == "mcp_approval_response" else "developer", "content": [shown]}
+    return {"role": _role(items[0]), "content": [shown]}
 
 
 def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
@@ -96,7 +96,7 @@ def _shortened(piece: Piece, short: Short) -> Iterator[Any]:
             yield {**item, field: brief} if isinstance(item.get(field), str) else given
         elif kind in _TEXT_OUTPUTS or isinstance(item.get("output"), str):
             yield {**item, "output": _replaced(item.get("output"), "user", words)}
-        elif "role" in item:
+        elif "role" in item and "content" in item:
             yield {**item, "content": _replaced(item.get("content"), item["role"], words or "…")}
             words = ""
         elif kind == "shell_call_output":
@@ -118,7 +118,7 @@ def _replaced(content: Any, role: str, words: str) -> Any:
 def _noted(given: Any, note: str) -> list[Any]:
     """A note joins the item where it can, since a user's message would end the turn and its reasoning."""
     item = mapping(as_dict(given))
-    field = "content" if "role" in item else "output" if _kind(item) in _TEXT_OUTPUTS else None
+    field = "content" if "role" in item and "content" in item else "output" if _kind(item) in _TEXT_OUTPUTS else None
     if field is None:
         return [given, _message("user", note)]
     if isinstance(old := item.get(field), list):
@@ -138,6 +138,13 @@ def _part(role: str, words: str) -> Object:
 
 def _kind(item: Object) -> str:
     return str(item.get("type") or "")
+
+
+def _role(item: Object) -> str:
+    """Of an item that is no part of a reply. One of an unknown kind sets things up, as a developer's message does."""
+    if _kind(item).endswith(("_output", "_result", "_response")):
+        return "tool"
+    return text(item.get("role")) or ("user" if _kind(item) == "agent_message" else "developer")
 
 
 def _is_reply(item: Object) -> bool:
