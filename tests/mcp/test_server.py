@@ -9,10 +9,10 @@ import pytest
 from mcp import StdioServerParameters
 from notes import op, write
 from scripted import Scripted
+from toy_models import Encoder
 
 from clew import Memory
 from clew.mcp.server import mcp_server
-from clew.recall.filling import Filler
 
 PORT = "The staging database listens on port 5433."
 
@@ -177,9 +177,11 @@ def test_a_slow_call_holds_up_no_other(talk, memory, monkeypatch):
     assert not talk(both)[0].is_error
 
 
-def test_the_indexes_are_filled_in_with_no_call(talk, home, monkeypatch):
-    with Memory(home) as other:
-        other.add_run([{"role": "user", "content": PORT}])
-    started = threading.Event()
-    monkeypatch.setattr(Filler, "_work", lambda _: started.set())
-    assert talk(lambda _: anyio.to_thread.run_sync(started.wait, 10)) == [True]
+def test_vectors_are_filled_in_with_no_call(talk, memory, home, monkeypatch):
+    memory.add_run([{"role": "user", "content": PORT}])
+    memory.close()
+    embedded, passages = threading.Event(), Encoder.passages
+    monkeypatch.setattr(Encoder, "passages", lambda self, texts: embedded.set() or passages(self, texts))
+    monkeypatch.setenv("CLEW_ENCODER", "toy_models:Encoder")
+    with Memory(home) as served:
+        assert talk(lambda _: anyio.to_thread.run_sync(embedded.wait, 20), to=mcp_server(served)) == [True]
