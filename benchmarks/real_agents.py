@@ -25,7 +25,8 @@ from typing import Any
 
 from agent_trial.programs import PROGRAMS
 from agent_trial.stage import Failed, Stage
-from agent_trial.trials import TRIALS, Findings
+from agent_trial.trials import TRIALS
+from agent_trial.work import Findings
 from standin import StandIn
 
 

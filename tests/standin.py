@@ -191,6 +191,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_DELETE = do_POST
 
+    def do_HEAD(self) -> None:
+        self._write(Answer(b""))
+
     def _write(self, answer: Answer) -> None:
         body = json.dumps(answer.body).encode() if isinstance(answer.body, dict) else answer.body
         if isinstance(body, bytes):

@@ -49,7 +49,7 @@ class ClaudeCode:
 
     def is_compaction(self, request: Request) -> bool:
         said = [message["content"] for message in request.history if message["role"] == "user"]
-        return "<summary>" in said[-1]
+        return "<summary> block" in said[-1]
 
 
 class Codex:
