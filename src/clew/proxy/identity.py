@@ -11,7 +11,7 @@ from clew.trace.refs import ID_LIMIT
 
 _ID_HEADERS = ("thread-id", "session-id", "x-session-id", "x-conversation-id", "x-claude-code-session-id")
 _ID_METADATA = ("conversation_id", "session_id", "thread_id")
-_SIDE_KINDS = ("auxiliary", "compaction", "prewarm", "memory")
+_SIDE_KINDS = ("auxiliary", "compaction", "prewarm", "memory", "thread_title")
 # How Claude Code opens its requests for a summary and for a suggestion, where no header gives their kind.
 _SIDE_OPENINGS = ("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE")
 
@@ -49,7 +49,8 @@ def _session(route: Route, headers: Mapping[str, str], fields: Object) -> str | 
 def _is_aside(route: Route, headers: Mapping[str, str], fields: Object) -> bool:
     """The agent says so, or the request shows it: the model has no tool that the agent would run."""
     if route is RESPONSES:
-        return dig(decoded(headers.get("x-codex-turn-metadata")), "request_kind") in _SIDE_KINDS
+        turn = mapping(decoded(headers.get("x-codex-turn-metadata")))
+        return turn.get("request_kind") in _SIDE_KINDS or turn.get("thread_source") in _SIDE_KINDS
     if kind := headers.get("x-claude-code-request-class"):
         return kind in _SIDE_KINDS
     asked = next((one for one in reversed(objects(fields["messages"])) if one.get("role") == "user"), {})
