@@ -26,6 +26,7 @@ from clew.formats.source import decoded
 
 CLEW = Path(sysconfig.get_path("scripts"), "clew")
 COMPACTION_EVERY = 300  # steps
+PAUSE_EVERY, PAUSE_SECONDS = 15, 0.7  # a model thinks between steps, and then the indexes are filled in
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 
 
@@ -87,6 +88,8 @@ class Session:
                 self._write("assistant", [{"type": "text", "text": text}, *made])
                 if not made:
                     self.send("Stop", last_assistant_message=text)
+            if number % PAUSE_EVERY == 0:
+                time.sleep(PAUSE_SECONDS)
             if number % COMPACTION_EVERY == 0:
                 self.send("SessionStart", "after a compaction", source="compact")
 

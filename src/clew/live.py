@@ -60,6 +60,12 @@ class LiveRun(Run):
             turn = takewhile(lambda step: step.role != "user", reversed(self._trace.path[-REPORTED_AGAIN:]))
             return next((step.text for step in turn if step.role == "assistant" and step.text), "")
 
+    def unknown(self, exchanges: Iterable[Sequence[Message]]) -> list[Sequence[Message]]:
+        """Those of these calls with their results that the run lacks."""
+        with self._trace.reading():
+            known = _latest_calls(self._trace)
+        return [pair for pair in exchanges if pair[1]["tool_call_id"] not in known]
+
     def brief(self) -> str:
         """For a run with no steps. It is recorded with the first, as a session that is merely opened is no run."""
         with self._trace.reading():
@@ -159,8 +165,12 @@ def _take_over(trace: Trace) -> None:
 def _is_known(trace: Trace, steps: Sequence[Step]) -> bool:
     """A hook may be installed twice, or try again because its resident died."""
     if ids := {call.id for call in steps[0].calls}:
-        return any(call.id in ids for step in trace.path[-REPORTED_AGAIN:] for call in step.calls)
+        return ids <= _latest_calls(trace)
     return bool(trace.path) and trace.path[-1].key == steps[-1].key
+
+
+def _latest_calls(trace: Trace) -> set[str]:
+    return {call.id for step in trace.path[-REPORTED_AGAIN:] if step.role == "assistant" for call in step.calls}
 
 
 def _is_due(trace: Trace, compacted: str) -> bool:

@@ -99,6 +99,7 @@ def test_a_resident_leaves_when_it_is_idle_or_out_of_date(one, home, monkeypatch
 
     home.mkdir(), (home / "clew.toml").touch()
     monkeypatch.setattr(signal, "alarm", lambda _: 0)
+    monkeypatch.setattr(resident, "STARTING_SECONDS", 3600)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(line.address_of(str(home)))
         listener.listen()

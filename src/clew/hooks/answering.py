@@ -6,7 +6,6 @@ import threading
 import time
 from contextlib import closing
 from functools import partial
-from importlib import import_module
 from typing import NamedTuple
 
 from clew.errors import ClewError
@@ -39,8 +38,6 @@ class Desk:
 
     def __init__(self, home: str, *, stays: bool = False) -> None:
         """One that `stays` fills in the indexes between events."""
-        if stays:
-            import_module("clew.recall.indexes")  # numpy breaks for good if two threads load it at once
         self._stays = stays
         self._store = find_store(home)
         self.settings = self._store.settings
@@ -143,7 +140,7 @@ def answer_alone(home: str, agent: str, payload: Object) -> str:
 
 
 def _add_unreported(run: LiveRun, lately: transcripts.Lately) -> None:
-    for exchange in () if run.is_new else lately.exchanges:
+    for exchange in () if run.is_new else run.unknown(lately.exchanges):
         run.add(exchange, list, quietly=True)
 
 

@@ -12,7 +12,7 @@ from hashlib import blake2b
 PULSE = b" "  # sent while a resident works on an answer
 PULSE_SECONDS = 0.2
 SILENCE_SECONDS = 2  # without a pulse, after which a resident is taken to hang
-WORK_SECONDS = 15  # with one; half of what the agent waits, so that there is time to do without it
+WORK_SECONDS = 20  # with one; the agent waits 30, which leaves time to do without it
 STARTING_SECONDS = 5  # for a new resident's first pulse
 LONGEST_ADDRESS = 100  # bytes; macOS allows 104
 _SETTINGS = ("CLEW_", "OLLAMA_", "OPENAI_", "HF_")  # prefixes of the variables that Clew reads, beside the keys

@@ -12,13 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clew.hooks.line import PULSE, PULSE_SECONDS, WORK_SECONDS, edition
+from clew.hooks.line import PULSE, PULSE_SECONDS, STARTING_SECONDS, WORK_SECONDS, edition
 from clew.hooks.processes import agent_above, is_running
 
 if TYPE_CHECKING:
     from clew.hooks.answering import Desk
 
-IDLE_SECONDS = 300  # longer than most commands and most pauses; coming back costs under a second
+IDLE_SECONDS = 300  # longer than most commands and most pauses, as coming back costs a second or so
 LEAVING_SECONDS = 3  # for work in the background to stop
 
 
@@ -48,9 +48,9 @@ class Resident:
             is_current = edition() == self._edition and Path(self._home, "clew.toml").exists()
         except OSError:
             return False
-        is_used = not self._served or any(map(is_running, set(self._agents.copy().values())))
-        is_idle = time.monotonic() - self._last_request > self._idle_seconds
-        return is_current and is_used and not is_idle and Path(self._address).exists()
+        idle = time.monotonic() - self._last_request
+        is_used = any(map(is_running, set(self._agents.copy().values()))) if self._served else idle < STARTING_SECONDS
+        return is_current and is_used and idle < self._idle_seconds and Path(self._address).exists()
 
     def _take_call(self) -> None:
         line, _ = self._listener.accept()

@@ -20,7 +20,7 @@ from clew.hooks.payloads import Event
 from clew.ledger.voices import is_preamble
 from clew.trace.step import PROMPT_ROLES
 
-TAIL_BYTES = 200_000  # in which the reply that made a call is looked for
+TAIL_BYTES, TAIL_LINES = 200_000, 48  # in which the reply that made a call is looked for
 SNAPSHOT_BYTES = 8_000_000  # and a compaction, after which Gemini CLI writes again all that it kept
 MESSAGES_READ = 12  # of those, the latest, among which a call that raised no event is looked for
 _REFUSED = re.compile(r"apply_patch verification failed|patch rejected|(exec command )?rejected by user")  # by Codex
@@ -102,7 +102,7 @@ def _exchanges(messages: list[Message]) -> Iterator[list[Message]]:
 
 def _tail(event: Event) -> list[Object]:
     with _mapped(_path(event)) as data:
-        lines = data[-TAIL_BYTES:].split(b"\n")
+        lines = data[-TAIL_BYTES:].split(b"\n")[-TAIL_LINES:]
     return [record for line in lines if (record := mapping(decoded(line)))]
 
 

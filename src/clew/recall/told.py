@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -26,14 +26,14 @@ class Saying(NamedTuple):
     firmness: Firmness
 
 
-def told(earlier: Earlier, own: Collection[str]) -> list[Saying]:
+def told(earlier: Earlier, own: Collection[str]) -> Sequence[Saying]:
     """Newest first, each once."""
     kept: dict[str, Saying] = {}
     for saying in _sayings(earlier, own):
         kept.setdefault(saying.text.casefold(), saying)
     firmest = (islice((one for one in kept.values() if one.firmness is level), SAYINGS_KEPT) for level in Firmness)
     chosen = {saying for level in firmest for saying in level}
-    return _current([saying for saying in kept.values() if saying in chosen])
+    return _current(tuple(saying for saying in kept.values() if saying in chosen))
 
 
 def bearing_on(prompt: str, sayings: Sequence[Saying]) -> list[Saying]:
@@ -54,7 +54,9 @@ def is_delegated(run: str, earlier: Earlier) -> bool:
 
 def _sayings(earlier: Earlier, own: Collection[str]) -> Iterator[Saying]:
     delegated = cache(lambda run: is_delegated(run, earlier))
-    passages = sorted(earlier.typed(own, PASSAGES_READ), key=lambda one: (-one.time, one.run, -one.step, one.piece))
+    passages = earlier.typed(own, PASSAGES_READ)
+    recency = {run: place for place, run in enumerate(earlier.traces.catalogue.sizes())}  # times are whole seconds
+    passages.sort(key=lambda one: (-one.time, recency.get(one.run, 0), -one.step, one.piece))
     for _, group in groupby(passages, key=lambda passage: passage.place):
         pieces = list(group)
         if not delegated(pieces[0].run):
@@ -62,7 +64,8 @@ def _sayings(earlier: Earlier, own: Collection[str]) -> Iterator[Saying]:
             yield from (Saying(pieces[0].ref, pieces[0].time, text, firmness) for text, firmness in found)
 
 
-def _current(sayings: list[Saying]) -> list[Saying]:
+@lru_cache(maxsize=4)  # a session asks at each prompt, and other sessions seldom speak meanwhile
+def _current(sayings: tuple[Saying, ...]) -> Sequence[Saying]:
     """What revises a saying takes its place, and is as firm as it was."""
     revisions, items = Revisions(), {}
     for position, saying in enumerate(reversed(sayings)):

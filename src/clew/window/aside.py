@@ -91,7 +91,7 @@ class Aside:
         return next((i for i in reversed(range(len(path))) if path[i].ref == cut.first), 0) if cut else 0
 
     @cached_property
-    def _sayings(self) -> list[Saying]:
+    def _sayings(self) -> Sequence[Saying]:
         return told(self.earlier, self.trace.lineage) if self.archive else []
 
     @property
