@@ -13,6 +13,7 @@ import os
 import re
 import sqlite3
 import textwrap
+from functools import partial
 from pathlib import Path
 
 from openai import BadRequestError, OpenAI
@@ -20,6 +21,7 @@ from openai import BadRequestError, OpenAI
 from clew import Memory, Run
 
 PASSAGE = 600  # characters; several must fit in a small window
+SOURCES = 3  # as many steps as Clew opens at once
 SUFFIXES = {".md", ".rst", ".txt"}
 INSTRUCTIONS = """\
 You research a question in a folder of documents, a passage at a time. After each passage, say in one sentence what it \
@@ -60,33 +62,47 @@ class Documents:
         return f"{file}: {text}"
 
 
-def research(run: Run, client: OpenAI, model: str, documents: Documents, question: str, turns: int, reply: int) -> str:
-    history = [{"role": "system", "content": INSTRUCTIONS}]
+class Agent:
+    """A conversation that only grows."""
 
-    def say(text: str, tokens: int = reply) -> str:
-        history.append({"role": "user", "content": text})
-        view = run.compose(history, reply_tokens=tokens)  # the task, a ledger of what was cut, and the latest steps
+    def __init__(self, run: Run, client: OpenAI, model: str) -> None:
+        self.run, self.send = run, partial(client.chat.completions.create, model=model)
+        self.history = [{"role": "system", "content": INSTRUCTIONS}]
+
+    def say(self, text: str, tokens: int) -> str:
+        self.history.append({"role": "user", "content": text})
+        view = self.run.compose(self.history, reply_tokens=tokens)  # the task, a ledger of the past, the latest steps
         try:
-            response = client.chat.completions.create(model=model, messages=view, max_tokens=tokens)
+            response = self.send(messages=view, max_tokens=tokens)
         except BadRequestError as error:
-            if (view := run.shrink(error)) is None:
+            if (view := self.run.shrink(error)) is None:
                 raise
-            response = client.chat.completions.create(model=model, messages=view, max_tokens=tokens)
-        run.record(response)
-        history.append({"role": "assistant", "content": response.choices[0].message.content or ""})
-        return history[-1]["content"]
+            response = self.send(messages=view, max_tokens=tokens)
+        self.run.record(response)
+        self.history.append({"role": "assistant", "content": response.choices[0].message.content or ""})
+        return self.history[-1]["content"]
 
-    said = say(f"Research this question: {question}")
+
+def explore(agent: Agent, documents: Documents, question: str, turns: int, tokens: int) -> None:
+    said = agent.say(f"Research this question: {question}", tokens)
     for turn in range(1, turns + 1):
         command, words = found.groups() if (found := COMMAND.search(said)) else ("", "")
         chosen = documents.more() if command == "MORE" else documents.search(words)
         passage = chosen or documents.search(question)
         if passage is None or (command == "DONE" and turn > 1):
-            break
-        said = say(f"Observation: {passage}")  # this opening tells Clew that these are not the user's words
+            return
+        said = agent.say(f"Observation: {passage}", tokens)  # this opening tells Clew that the user did not say it
         print(f"{turn:>4}  {passage.partition(': ')[0]}  {textwrap.shorten(said, 80)}", flush=True)
-    # A question from the user makes Clew recall what bears on it from all that was cut.
-    return say(f"Stop reading, and answer from what you found. {question}", 4 * reply)
+
+
+def conclude(agent: Agent, memory: Memory, question: str, tokens: int) -> None:
+    """Clew opens the steps that a message names, so the best passages return, however long ago they were cut."""
+    sources = memory.recall(question, SOURCES, run=agent.run.id, kind="tool")
+    refs = " ".join(f"[{hit.ref}]" for hit in sources)
+    answer = agent.say(
+        f"Stop reading. Answer from what you found, and from {refs or 'nothing else'}. {question}", tokens
+    )
+    print(f"\n{answer}\n", *(f"[{hit.ref}] {hit.text}" for hit in sources), sep="\n")
 
 
 def main() -> None:
@@ -104,9 +120,11 @@ def main() -> None:
     address, key = os.getenv("OPENAI_BASE_URL", "http://127.0.0.1:11434/v1"), os.getenv("OPENAI_API_KEY", "none")
     client, documents = OpenAI(base_url=address, api_key=key), Documents(given.folder)
     with Memory() as memory, memory.run(given.window, model=given.model) as run:
-        answer = research(run, client, given.model, documents, given.question, given.turns, given.reply)
+        agent = Agent(run, client, given.model)
+        explore(agent, documents, given.question, given.turns, given.reply)
+        conclude(agent, memory, given.question, 4 * given.reply)
         run.finish()
-        print(f"\n{answer}\n\nEvery step is kept: clew show {run.id}")
+        print(f"\nEvery step is kept: clew show {run.id}")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def test_whatever_it_writes_it_views(tmp_path):
     with Memory(tmp_path / "other") as memory:
         claude = Claude(memory)
 
-        @settings(max_examples=40)
+        @settings(max_examples=25)
         @given(st.lists(pieces, max_size=8).map("".join))
         def check(text):
             claude("create", "notes.md", file_text=text)

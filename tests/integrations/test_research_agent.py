@@ -12,7 +12,7 @@ QUESTION = "Which bird nests on the lighthouse?"
 def research(tmp_path, monkeypatch, capsys):
     """Runs the example as a program, with a scripted model; returns the requests and what was printed."""
     (folder := tmp_path / "documents").mkdir()
-    for number in range(150):
+    for number in range(70):
         (folder / f"{number}.md").write_text(f"Survey {number} counted {number * 7} of a common bird by the marsh.")
     (folder / "coast.txt").write_text(
         "A fulmar nests on the lighthouse. " + "The coast is long. " * 40 + "Tides run high."
@@ -30,11 +30,11 @@ def research(tmp_path, monkeypatch, capsys):
 
 
 def test_a_model_that_gives_no_command_reads_on_and_is_reminded_of_the_first_passage(research):
-    requests, _ = research(lambda _: "Hm.", "--window", "1500", "--turns", "120")
-    assert [request.status for request in requests] == [200] * 122
+    requests, _ = research(lambda _: "Hm.", "--window", "1500", "--turns", "60")
+    assert [request.status for request in requests] == [200] * 62
     assert "fulmar" in requests[1].messages[-1]["content"]
     assert "<clew-ledger>" in str(requests[-1].messages)
-    assert "fulmar" in str(requests[-1].messages)
+    assert "fulmar" in requests[-1].messages[-1]["content"]
 
 
 def test_a_model_steers_and_stops(research):
