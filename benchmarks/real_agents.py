@@ -3,6 +3,7 @@
 The model is a script behind a strict stand-in provider, so this tests the plumbing alone.
 
 hooks     `clew install`, then a session, a question, the agent's own compaction, and `clew import`.
+stopping  `clew install --user`; a forbidden call with `stop_calls` off and on; `clew uninstall`.
 serve     A session several times its window through `clew serve`, then the agent's own compaction.
 wrap      The same through `clew wrap`.
 both      The same with the hooks installed as well, then `clew import`.
@@ -57,7 +58,7 @@ def main() -> None:
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         parser.error("the agent could reach a network from here; --help shows how to run it with loopback alone")
 
-    trials = args.trial or (["hooks"] if args.agent == "gemini" else TRIALS)  # the proxy does not speak Gemini
+    trials = args.trial or (["hooks", "stopping"] if args.agent == "gemini" else TRIALS)  # no proxy for Gemini
     with nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         results = {trial: tried(trial, args.agent, args.program, Path(folder, trial)) for trial in trials}
         environment = {"HOME": folder, "PATH": os.environ["PATH"]}

@@ -62,6 +62,27 @@ def hooks(stage: Stage) -> Iterator[Findings]:
     yield imported(stage, FEW_PAGES)
 
 
+def stopping(stage: Stage) -> Iterator[Findings]:
+    program, vendor = stage.program, stage.project / "vendor"
+    vendor.mkdir()
+    stage.point_at(stage.provider.root)
+    stage.run(CLEW, "install", program.name, "--user", "--yes")
+
+    def removed() -> tuple[bool, bool]:
+        """Whether a call against the user's ban was made, and whether the model was warned."""
+        (vendor / "lib.py").touch()
+        before, after = stage.session(program.start(TASK), moves=[program.shell("rm vendor/lib.py")])
+        return not (vendor / "lib.py").exists(), shown(after).count(BAN) > shown(before).count(BAN)
+
+    yield {"call_is_warned_of_and_made_by_default": removed() == (True, True)}
+    settings = stage.store / "clew.toml"
+    settings.write_text("stop_calls = true\n" + settings.read_text())
+    yield {"call_is_stopped_if_the_user_wishes": removed() == (False, True)}
+    stage.run(CLEW, "uninstall", program.name, "--user", "--yes")
+    runs = stage.runs(Step).keys()
+    yield {"uninstall_ends_the_hooks": removed() == (True, False) and stage.runs(Step).keys() == runs}
+
+
 def serve(stage: Stage) -> Iterator[Findings]:
     with stage.serving("--window", str(WINDOW)) as root:
         stage.point_at(root)
@@ -156,4 +177,4 @@ def _has_reasoning(request: Request) -> bool:
     return bool(kinds & {"thinking", "reasoning"})
 
 
-TRIALS = {trial.__name__: trial for trial in (hooks, serve, wrap, both, overflow)}
+TRIALS = {trial.__name__: trial for trial in (hooks, stopping, serve, wrap, both, overflow)}
