@@ -142,6 +142,7 @@ def main() -> None:
         home = (options.keep or Path(scratch)) / ".clew"
         os.environ |= {"CLEW_HOME": str(home), "CLEW_COACH": "cues", "CLEW_RERANKER": "none"}
         os.environ.setdefault("CLEW_ENCODER", "none")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed Clew has its bytecode
         if not home.exists():
             fill(
                 home, [run for file in sorted(options.runs.glob("*.gz")) for run in recorded_runs(file)], options.stored

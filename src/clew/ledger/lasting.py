@@ -29,7 +29,8 @@ _NOT_PROSE = re.compile(r'^\W*[\[(]|\\n|:=|\w\("|\.\w+:\d|[{};]$')
 _ASKS = cues(r"^(?:can|could|would|will|do|does|did|should|is|are) (?:you|we|I|it|there)", "[?？]$")
 _ORDERS = cues(r"^(?:can|could|would|will) you (?:please )?(?:always|never|stop|remember to)")
 _COURTESY = re.compile(
-    r"^(?:(?:please|pls|and|but|just|oh|hey|hi|no(?=[,.!]| (?:don|we|I))|nope|also|actually|sorry|thanks|again|note|important|nb"
+    r"^(?:(?:please|pls|and|but|just|oh|hey|hi|no(?=[,.!]| (?:don|we|I))|nope|also|actually|sorry"
+    r"|thanks|again|note|important|nb"
     r"|in (?:this|our) \w+)[,:!.]? )+",
     re.IGNORECASE,
 )
