@@ -125,13 +125,11 @@ def test_an_overflow_is_cut_further_and_retried(serve, provider, shape):
     assert len(provider.refusals) == len(proxy.records(Overflow)) >= 1
 
 
-def test_an_overflow_inside_a_stream_is_learnt_for_the_clients_retry(serve, provider):
+def test_an_overflow_inside_a_stream_is_retried_too(serve, provider):
     provider.window, provider.fails_in_stream = 1500, True
-    agent = agent_of("responses", serve(None), stream=True)
-    for _ in range(10):
-        agent.work()
-    statuses = [answer.status for answer in agent.answers]
-    assert statuses[statuses.index("failed") + 1] == "completed"
+    proxy = serve(None)
+    agent = agent_of("responses", proxy, stream=True).work(10)
+    assert proxy.records(Overflow) and {answer.status for answer in agent.answers} == {"completed"}
 
 
 def test_ollamas_window_is_the_one_that_the_request_sets(serve, provider):

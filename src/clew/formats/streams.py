@@ -110,7 +110,7 @@ class ResponsesAssembly:
             self._items.append(chunk.get("item"))
         if kind in ("response.completed", "response.incomplete"):
             return response | {"output": response.get("output") or self._items}
-        return response | {"output": []} if kind == "response.failed" else None
+        return None
 
     def end(self) -> None:
         return None

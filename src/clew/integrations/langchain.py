@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+from clew.exchange import Exchange, Request, safely
 from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Exchange, Request, Tool, call_of, safely
+from clew.integrations._loop import Adapter, Tool, call_of
 
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest

@@ -5,9 +5,10 @@ from contextvars import ContextVar
 from copy import copy
 from typing import Any, TypeVar
 
+from clew.exchange import Exchange, Request
 from clew.formats.openai import as_dict
 from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Exchange, Request, Tool, call_of
+from clew.integrations._loop import Adapter, Tool, call_of
 
 with needing("openai-agents"):
     from agents import (

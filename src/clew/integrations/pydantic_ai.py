@@ -4,8 +4,9 @@ import asyncio
 from copy import copy
 from typing import Any, Self
 
+from clew.exchange import Exchange, Request
 from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Exchange, Request, Tool, call_of
+from clew.integrations._loop import Adapter, Tool, call_of
 
 with needing("pydantic-ai"):
     import pydantic_ai

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from clew.ledger import code_mode
 from clew.trace.step import Call
 from clew.words import LINE_LIMIT, clip, lines, squeeze
 
@@ -50,6 +51,9 @@ class Arguments(NamedTuple):
 
 def read_arguments(call: Call) -> Arguments:
     values = [(name, value.strip()) for name, value in call.values() if name not in _COMMENTARY and value.strip()]
+    if len(values) == 1 and not values[0][0] and (used := code_mode.uses(values[0][1])):
+        commands = "\n".join(words for name, words in used if name == "cmd")
+        values = [(name, words) for name, words in used if name != "cmd"] + [("cmd", commands)] * bool(commands)
     if patched := [path for _, value in values if value.startswith(_PATCH) for path in _PATCHED.findall(value)]:
         return Arguments(values, "", [clip(squeeze(path), LINE_LIMIT) for path in patched])
     script = " ".join(value for name, value in values if name in _SCRIPT_ARGUMENTS)
@@ -60,7 +64,7 @@ def read_arguments(call: Call) -> Arguments:
 def read_action(call: Call) -> Action:
     values, script, paths = read_arguments(call)
     tool = f"{squeeze(call.name)}:"
-    if paths and _EDITING_TOOL.search(call.name):
+    if paths and (_EDITING_TOOL.search(call.name) or values[0][1].startswith(_PATCH)):
         description = clip(" ".join([tool, *paths]), LINE_LIMIT)
         return Action(description, description, paths, changes=True)
     if script:

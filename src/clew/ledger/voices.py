@@ -4,6 +4,7 @@ import json
 import re
 from typing import Literal
 
+from clew.ledger import code_mode
 from clew.trace.step import Step
 
 Voice = Literal["user", "agent", "tool"]
@@ -53,7 +54,7 @@ def evidence(text: str) -> str:
     text = _OWN_BLOCK.sub("", text) if "clew-" in text else text
     if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER):
         return ""
-    return _unwrapped(text) if _WRAPPED.match(text) else text
+    return _unwrapped(text) if _WRAPPED.match(text) else code_mode.printed(text) or text
 
 
 def block(name: str, body: str) -> str:

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx2
 from starlette.background import BackgroundTask
@@ -12,19 +12,26 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from clew.errors import WindowTooSmall
+from clew.exchange import Exchange, safely
 from clew.formats.source import Object, dig, mapping
 from clew.memory import Memory
 from clew.proxy.bodies import decoded, encoded, unpacked
-from clew.proxy.events import overheard
-from clew.proxy.exchange import Exchange, describe
+from clew.proxy.events import overheard, peek
 from clew.proxy.identity import Identity, identify
 from clew.proxy.loaded import LoadedWindows
-from clew.proxy.routes import CHAT, OLLAMA, Route, positive
+from clew.proxy.routes import CHAT, OLLAMA, RESPONSES, Route, positive
 from clew.proxy.upstream import Relay, Upstream, whole
 from clew.run import Run
 from clew.window.policy import Policy
 
 logger = logging.getLogger("clew")
+
+
+class _Sent(NamedTuple):
+    answer: httpx2.Response
+    error: str
+    stream: AsyncIterator[bytes] | None
+    asked_usage: bool  # by Clew, and not by the client
 
 
 class Chat:
@@ -53,24 +60,24 @@ class Chat:
             return Relay(await self._upstream.send(request, body))
         if not messages:  # as in a request that only loads a model
             return Relay(await self._upstream.send(request, body))
-        held = route.held(fields)
-        window = None if held else await self._window_for(route, fields, request.headers.get("authorization"))
-        who, exchange = identify(route, request.headers, fields, held), Exchange(route, fields, held, window)
-        send = partial(self._send, route, request, body, fields, exchange)
+        authorization, who = request.headers.get("authorization"), identify(route, request.headers, fields)
+        window = None if route.held(fields) else await self._window_for(route, fields, authorization)
+        asked = route.request(fields, window)
+        begin = partial(self._begin, who, asked.model, window)
         try:
-            await asyncio.to_thread(exchange.compose, partial(self._begin, who, fields, window))
-            answer, asked_usage = await send()
-            if answer.is_error and await asyncio.to_thread(exchange.mend, answer.text):
+            # The window was meant for the agent's own work, so a side call that cannot fit still goes out.
+            exchange = await asyncio.to_thread(Exchange, begin, asked, window, strict=not who.aside)
+            sent = await self._send(route, request, body, fields, exchange.view)
+            if sent.error and await asyncio.to_thread(exchange.mend, sent.error):
                 logger.warning("the provider refused a request, so it was cut further and sent again; check --window")
-                answer, asked_usage = await send()
+                await sent.answer.aclose()
+                sent = await self._send(route, request, body, fields, exchange.view)
         except WindowTooSmall as error:
-            if not who.aside:
-                return route.refusal(400, "context_length_exceeded", f"{route.too_long}: {error}")
-            return Relay(await self._upstream.send(request, body))  # the window was meant for the agent's own work
-        response, run = await _deliver(route, answer, exchange, asked_usage), exchange.run
-        response.background = BackgroundTask(_safely, run.look_ahead) if run else None
-        if run and run.id.isascii():
-            response.raw_headers.append((b"x-clew-run", run.id.encode()))
+            return route.refusal(400, "context_length_exceeded", f"{route.too_long}: {error}")
+        response = await _deliver(route, sent, exchange)
+        if run := exchange.run:
+            response.background = BackgroundTask(asyncio.to_thread, safely, run.look_ahead)
+            response.raw_headers += [(b"x-clew-run", run.id.encode())] if run.id.isascii() else []
         return response
 
     async def _window_for(self, route: Route, fields: Object, authorization: str | None) -> int | None:
@@ -85,11 +92,11 @@ class Chat:
             logger.warning("the window of %s is unknown, so nothing is cut until it overflows; give --window", model)
         return min(filter(None, [self._window, loaded]), default=None)
 
-    def _begin(self, who: Identity, fields: Object, window: int | None) -> Run:
+    def _begin(self, who: Identity, model: str | None, window: int | None) -> Run:
         run = self._memory.run(
             window,
             id=who.run,
-            model=str(fields["model"]) if "model" in fields else None,
+            model=model,
             policy=self._policy,
             archive=self._archive,
             coach=self._coach,
@@ -97,44 +104,43 @@ class Chat:
         )
         return run.aside() if who.aside else run
 
-    async def _send(
-        self, route: Route, request: Request, body: bytes, fields: Object, exchange: Exchange
-    ) -> tuple[httpx2.Response, bool]:
-        """The upstream's answer, read if it is an error, and whether Clew asked for usage that the client did not."""
-        changes: Object = {} if exchange.view == exchange.messages else {route.history: exchange.view}
+    async def _send(self, route: Route, request: Request, body: bytes, fields: Object, view: list[Any]) -> _Sent:
+        changes: Object = {} if view == route.messages(fields) else {route.history: view}
         options = mapping(fields.get("stream_options"))
         if changes and route is CHAT and fields.get("stream") and self._may_ask_usage:
             changes |= {} if options.get("include_usage") else {"stream_options": {**options, "include_usage": True}}
         answer = await self._upstream.send(request, encoded(fields | changes) if changes else body, new=bool(changes))
-        if answer.is_error:
-            await answer.aread()
-            if "stream_options" in changes and "stream_options" in answer.text:
-                self._may_ask_usage = False
-                return await self._send(route, request, body, fields, exchange)
-        return answer, "stream_options" in changes
+        try:
+            error, stream = await _opened(route, answer, bool(fields.get("stream")))
+        except BaseException:  # as when the client has left
+            await answer.aclose()
+            raise
+        if "stream_options" in changes and "stream_options" in error:
+            self._may_ask_usage = False
+            return await self._send(route, request, body, fields, view)
+        return _Sent(answer, error, stream, "stream_options" in changes)
 
 
-async def _deliver(route: Route, answer: httpx2.Response, exchange: Exchange, asked_usage: bool) -> Response:
+async def _opened(route: Route, answer: httpx2.Response, streams: bool) -> tuple[str, AsyncIterator[bytes] | None]:
+    """An answer's error, if it is one, and its stream, if it has one. Otherwise it is read whole."""
+    kind = answer.headers.get("content-type", "")
+    if answer.is_success and ("event-stream" in kind or "ndjson" in kind or (streams and not kind)):
+        return await peek(answer.aiter_bytes()) if route is RESPONSES else ("", answer.aiter_bytes())
+    await answer.aread()
+    return answer.text if answer.is_error else "", None
+
+
+async def _deliver(route: Route, sent: _Sent, exchange: Exchange) -> Response:
     async def record(response: Any) -> None:
         # Recording takes a millisecond unless it must wait for the run, and so would the trip to a thread.
-        if exchange.run:
-            await _safely(partial(exchange.record, response), in_thread=exchange.run.is_busy())
-
-    kind = answer.headers.get("content-type", "")
-    if answer.is_success and ("event-stream" in kind or "ndjson" in kind or (exchange.streams and not kind)):
-        stream, lines = answer.aiter_bytes(), "ndjson" in kind
-        return Relay(answer, overheard(stream, route.assembly(), record, lines=lines, hide_usage=asked_usage))
-    await answer.aread()
-    if answer.is_success and (response := decoded(answer.content)):
-        await record(response)
-    return whole(answer)
-
-
-async def _safely(work: Callable[[], None], *, in_thread: bool = True) -> None:
-    try:
-        if in_thread:
-            await asyncio.to_thread(work)
+        if exchange.run and exchange.run.is_busy():
+            await asyncio.to_thread(exchange.record, response)
         else:
-            work()
-    except Exception as error:  # memory never breaks its host
-        logger.warning("memory failed, and the provider's answer was passed on as it is: %s", describe(error))
+            exchange.record(response)
+
+    if sent.stream:
+        heard = overheard(sent.stream, route.assembly(), record, lines=route is OLLAMA, hide_usage=sent.asked_usage)
+        return Relay(sent.answer, heard)
+    if sent.answer.is_success and (response := decoded(sent.answer.content)):
+        await record(response)
+    return whole(sent.answer)

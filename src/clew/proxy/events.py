@@ -2,14 +2,19 @@
 
 import json
 import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from clew.formats.source import dig, text
 from clew.formats.streams import Assembly
+from clew.proxy.bodies import decoded
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 _LINE_END = re.compile(rb"\n")
+_PREAMBLE = ("response.created", "response.queued", "response.in_progress", "keepalive", None)
+PEEK_SECONDS = 5  # a refusal comes at once; after that, pings must reach the client
 
 
 async def overheard(
@@ -34,6 +39,24 @@ async def overheard(
             yield event
     if response := assembly.end():
         await on_response(response)
+
+
+async def peek(stream: AsyncIterator[bytes]) -> tuple[str, AsyncIterator[bytes]]:
+    """The error, if a Responses stream fails before it says anything; and the whole stream again."""
+    events, seen, kind = _split(stream, _EVENT_END), [], None
+    deadline = time.monotonic() + PEEK_SECONDS
+    async for event in events:
+        seen.append(event)
+        if (kind := dig(decoded(_data(event)), "type")) not in _PREAMBLE or time.monotonic() > deadline:
+            break
+
+    async def again() -> AsyncIterator[bytes]:
+        yield b"".join(seen)
+        async for event in events:
+            yield event
+
+    failure = decoded(_data(seen[-1])) if kind in ("response.failed", "error") else None
+    return text(dig(failure, "response", "error") or failure), again()
 
 
 def _data(event: bytes) -> bytes:

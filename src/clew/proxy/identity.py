@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from clew.formats.recording import parts
 from clew.formats.source import Object, decoded, dig, mapping, objects, text
-from clew.proxy.routes import ANTHROPIC, RESPONSES, Held, Route
+from clew.proxy.routes import ANTHROPIC, RESPONSES, Route
 from clew.trace.masking import mask
 from clew.trace.refs import ID_LIMIT
 
@@ -22,13 +22,13 @@ class Identity(NamedTuple):
     aside: bool = False  # a call that a coding agent makes beside its work, as for a title or a summary
 
 
-def identify(route: Route, headers: Mapping[str, str], fields: Object, held: Held | None) -> Identity:
+def identify(route: Route, headers: Mapping[str, str], fields: Object) -> Identity:
     """A coding agent's run has the id that its hooks and its transcript give it."""
     if named := headers.get("x-clew-run"):
         return Identity(named)
     if session := _session(route, headers, fields):
         return Identity(None, session, aside=True) if _is_aside(route, headers, fields) else Identity(session)
-    if held and (conversation := _usable([held.conversation])):
+    if (held := route.held(fields)) and (conversation := _usable([held.conversation])):
         return Identity(conversation)
     metadata = mapping(fields.get("metadata"))
     given = [*map(headers.get, _ID_HEADERS), *map(metadata.get, _ID_METADATA), fields.get("prompt_cache_key")]
@@ -36,14 +36,17 @@ def identify(route: Route, headers: Mapping[str, str], fields: Object, held: Hel
 
 
 def _session(route: Route, headers: Mapping[str, str], fields: Object) -> str | None:
+    """A subagent's id follows its session's."""
     if route is RESPONSES:
-        return _usable([headers.get("thread-id"), headers.get("thread_id")])
-    if route is not ANTHROPIC:
+        agent = _usable([headers.get("thread-id"), headers.get("thread_id")])
+        session = agent and _usable([headers.get("session-id"), headers.get("session_id"), agent])
+    elif route is ANTHROPIC:
+        user = decoded(dig(fields, "metadata", "user_id"))
+        session = _usable([headers.get("x-claude-code-session-id"), dig(user, "session_id")])
+        agent = headers.get("x-claude-code-agent-id")
+    else:
         return None
-    user = decoded(dig(fields, "metadata", "user_id"))
-    session = _usable([headers.get("x-claude-code-session-id"), dig(user, "session_id")])
-    agent = headers.get("x-claude-code-agent-id")
-    return _usable([f"{session}.{agent}"]) if session and agent else session
+    return _usable([f"{session}.{agent}"]) if session and agent not in (None, session) else session
 
 
 def _is_aside(route: Route, headers: Mapping[str, str], fields: Object) -> bool:

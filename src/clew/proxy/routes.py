@@ -6,19 +6,12 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
+from clew.exchange import Held, Request
 from clew.formats.source import Object, dig, objects, text
 from clew.formats.streams import AnthropicAssembly, Assembly, ChatAssembly, OllamaAssembly, ResponsesAssembly
 
 # Of the window, the most that Anthropic's `max_tokens` takes. It is required, so clients give the model's ceiling.
 CEILING_SHARE = 1 / 4
-
-
-@dataclass(frozen=True)
-class Held:
-    """The provider holds the history, and the request has only what is new."""
-
-    after: str | None = None  # the id of the reply or the conversation that it goes on from
-    conversation: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +31,13 @@ class Route:
         given = fields.get(self.history)
         return [{"role": "user", "content": given}] if isinstance(given, str) and self is RESPONSES else given
 
-    def reply_tokens(self, fields: Object, window: int | None) -> int | None:
+    def request(self, fields: Object, window: int | None) -> Request:
+        tools = fields.get("tools") or fields.get("functions")
+        model = str(fields["model"]) if "model" in fields else None
+        system, reply_tokens = fields.get(self.system), self._reply_tokens(fields, window)
+        return Request(self.messages(fields), self.format, system, tools, reply_tokens, model, held=self.held(fields))
+
+    def _reply_tokens(self, fields: Object, window: int | None) -> int | None:
         names = ("max_completion_tokens", "max_tokens", "max_output_tokens")
         asked = positive(next(filter(None, map(fields.get, names)), dig(fields, "options", "num_predict")))
         return min(asked, int(window * CEILING_SHARE)) if asked and window and self is ANTHROPIC else asked

@@ -47,7 +47,7 @@ def _known_places(trace: Trace, history: History, shared: int) -> list[Place | N
     held: list[tuple[Step, Place]] = [(step, step.ref) for step in dropped + retried]
     held += [(step, position) for position, step in enumerate(trace.path[shared:], shared)]
     sure = {step.key for step in dropped if is_distinctive(step)}
-    sure |= {step.key for step, _ in held[len(dropped) :] if step.role == "assistant"}
+    sure |= {step.key for step, _ in held[len(dropped) :] if step.role == "assistant" or step.hooked}
     end = max([0, history.head - shared, *(i + 1 for i, step in enumerate(steps) if step.key in sure)])
     indexes: defaultdict[str, list[int]] = defaultdict(list)
     for index, (step, _) in enumerate(held):

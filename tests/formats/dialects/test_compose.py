@@ -78,7 +78,9 @@ def test_the_sdks_own_objects_go_in_and_a_valid_history_comes_out(memory, provid
         run.record(answer)
         history += added
 
-    records = [json.loads(line) for file in tmp_path.glob("store/runs/*.jsonl") for line in file.read_text().splitlines()]
+    records = [
+        json.loads(line) for file in tmp_path.glob("store/runs/*.jsonl") for line in file.read_text().splitlines()
+    ]
     kinds = [record["type"] for record in records]
     assert not provider.refusals and "<clew-ledger>" in provider.chats[-1].text
     assert (kinds.count("start"), kinds.count("rewrite"), kinds.count("usage")) == (1, 0, 10)

@@ -43,7 +43,7 @@ class Turn:
     @cached_property
     def outcome(self) -> int:
         """Equal for two results that are the same."""
-        return hash(_NOISE.sub("", ends(self.attempt.result.text, ENDS_READ)))
+        return hash(_NOISE.sub("", ends(evidence(self.attempt.result.text), ENDS_READ)))
 
     @property
     def failed(self) -> bool:

@@ -1,0 +1,102 @@
+"""One request through the loop, for a door that stands in an agent's way. Memory never breaks its host."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from clew.errors import ClewError, WindowTooSmall
+from clew.formats.completions import is_signature_broken, read_too_long
+from clew.formats.dialects.dialect import Dialect
+from clew.formats.dialects.prompt import Prompt
+from clew.formats.openai import Message
+from clew.run import Run
+from clew.trace.masking import mask
+from clew.window.fallback import after_refusal, task_and_recent, unsigned
+
+RETRIES = 2  # of one request: for its length, and for signed thinking that no longer holds
+T = TypeVar("T")
+logger = logging.getLogger("clew")
+
+
+class Held(NamedTuple):
+    """The provider holds the history, and the request has only what is new."""
+
+    after: str | None = None  # the id of the reply or the conversation that it goes on from
+    conversation: str | None = None
+
+
+class Request(NamedTuple):
+    """What an agent is about to send."""
+
+    messages: Sequence[Any]
+    format: str | Dialect
+    system: Any
+    tools: Any
+    reply_tokens: int | None
+    model: str | None
+    conversation: str | None = None
+    held: Held | None = None
+
+    def prompt(self, messages: Sequence[Any]) -> Prompt:
+        return Prompt.of(messages, self.system, self.format)
+
+
+class Exchange:
+    """A request, its reply, and the calls in that reply. Whatever goes wrong, `view` is a history to send."""
+
+    def __init__(self, begin: Callable[[], Run], request: Request, window: int | None, *, strict: bool = False) -> None:
+        """If `strict`, a task that cannot fit is an error. Otherwise that is the provider's to say."""
+        self._request, self._retries = request, RETRIES
+        self._raised = (WindowTooSmall,) if strict else ()
+        self.run: Run | None = None
+        view = safely(self._compose, begin, but=self._raised)
+        if view is None and not request.held:
+            tools, reply_tokens = request.tools, request.reply_tokens
+            view = safely(lambda: task_and_recent(request.prompt(request.messages), window, tools, reply_tokens))
+        self.view: list[Any] = view or list(request.messages)
+
+    def mend(self, error: object) -> bool:
+        """Whether the provider's error is one that another view can mend. If so, `view` is now that one."""
+        self._retries -= 1
+        refused = self.view
+        if self._retries >= 0 and not self._request.held:
+            shorter = self.run and safely(self.run.shrink, error, but=self._raised)
+            self.view = shorter or safely(self._retreat, str(error)) or refused
+        return self.view != refused
+
+    def record(self, response: Any) -> None:
+        if self.run:
+            safely(self.run.record, response)
+
+    def check(self, call: Message) -> str | None:
+        warning = safely(self.run.check, call) if self.run else None
+        return str(warning) if warning else None  # a plain string, which any framework can store
+
+    def _compose(self, begin: Callable[[], Run]) -> list[Any]:
+        run, (messages, format, system, tools, reply_tokens, *_, held) = begin(), self._request
+        if held:
+            run.observe(self._request.prompt(messages), after=held.after)
+            view = list(messages)
+        else:
+            view = run.compose(messages, system=system, tools=tools, reply_tokens=reply_tokens, format=format)
+        self.run = run
+        return view
+
+    def _retreat(self, error: str) -> list[Any] | None:
+        """`shrink`, for when the loop itself has failed."""
+        request = self._request
+        if complaint := read_too_long(error):
+            whole, sent = request.prompt(request.messages), request.prompt(self.view)
+            return after_refusal(whole, sent, complaint, request.reply_tokens)
+        return unsigned(request.prompt(request.messages)) if is_signature_broken(error) else None
+
+
+def safely(work: Callable[..., T], *arguments: object, but: tuple[type[Exception], ...] = ()) -> T | None:
+    try:
+        return work(*arguments)
+    except but:
+        raise
+    except Exception as error:
+        cause = str(error) if isinstance(error, ClewError) else mask(repr(error))
+        logger.warning("memory failed, and the agent goes on without it: %s", cause)
+        return None
