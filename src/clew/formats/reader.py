@@ -60,8 +60,12 @@ class Reader:
                 if 0 <= (at := len(old.contents) - back) < len(contents) and old.contents[at] == contents[at]
             ]
             if earlier:
-                return max(earlier, key=lambda old: len(old.contents))
+                return max(earlier, key=_length)
         return _Seen(dialect, [], History())
+
+
+def _length(seen: _Seen) -> int:
+    return len(seen.contents)
 
 
 def _read(prompt: Prompt, step: int) -> Turn:

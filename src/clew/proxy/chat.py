@@ -68,7 +68,8 @@ class Chat:
             # The window was meant for the agent's own work, so a side call that cannot fit still goes out.
             exchange = await asyncio.to_thread(Exchange, begin, asked, window, strict=not who.aside)
             sent = await self._send(route, request, body, fields, exchange.view)
-            if sent.error and await asyncio.to_thread(exchange.mend, sent.error):
+            mended = await asyncio.to_thread(exchange.mend, sent.error) if sent.error else False
+            if mended:
                 logger.warning("the provider refused a request, so it was cut further and sent again; check --window")
                 await sent.answer.aclose()
                 sent = await self._send(route, request, body, fields, exchange.view)
