@@ -54,18 +54,14 @@ class Reader:
         with self._lock:
             seen = [old for old in reversed(self._seen) if old.dialect is dialect]
         for back in LOOK_BACK:
-            earlier = [
+            earlier: list[_Seen] = [
                 old
                 for old in seen
                 if 0 <= (at := len(old.contents) - back) < len(contents) and old.contents[at] == contents[at]
             ]
             if earlier:
-                return max(earlier, key=_length)
+                return max(earlier, key=lambda old: len(old.contents))
         return _Seen(dialect, [], History())
-
-
-def _length(seen: _Seen) -> int:
-    return len(seen.contents)
 
 
 def _read(prompt: Prompt, step: int) -> Turn:
