@@ -9,6 +9,7 @@ from agent_trial.stage import CLEW, DONE, Stage, shown
 from agent_trial.work import (
     BACKUP,
     BAN,
+    EARLIER_ANSWER,
     ERROR,
     PORT,
     QUESTION,
@@ -41,6 +42,7 @@ def hooks(stage: Stage) -> Iterator[Findings]:
     offered = " ".join([*requests[-1].tools, shown(requests[-1])])
     yield recorded(stage, FEW_PAGES) | {
         "brief_reaches_the_model": TOLD in shown(requests[0]),
+        "earlier_answer_reaches_the_model": EARLIER_ANSWER in shown(requests[0]),
         "reminder_reaches_the_model": any(reminder.text in shown(requests[-1]) for reminder in reminders),
         "mcp_tools_are_offered": all(re.search(f"clew_+{tool}", offered) for tool in MCP_TOOLS),
         "mcp_call_works": BACKUP not in shown(requests[-2]) and BACKUP in shown(requests[-1]),
@@ -99,6 +101,7 @@ def wrap(stage: Stage) -> Iterator[Findings]:
 def both(stage: Stage) -> Iterator[Findings]:
     stage.run(CLEW, "install", stage.program.name, "--yes")
     yield from wrap(stage)
+    yield {"hooks_brief_reaches_the_model_once": max(shown(chat).count(TOLD) for chat in stage.provider.chats[:3]) == 1}
     yield imported(stage, PAGES)
 
 
@@ -139,7 +142,7 @@ def _long_session(stage: Stage, prefix: list[str]) -> Iterator[Findings]:
         "reasoning_is_sent_between_cuts": sum(map(_has_reasoning, requests)) >= len(requests) - len(cuts) - 1,
         "task_is_in_every_request": all(TASK in shown(request) for request in requests),
         "agents_own_prompt_outlasts_cuts": all(text in requests[-1].text for text in setting),
-        "brief_reaches_the_model_once": shown(requests[0]).count(TOLD) == 1,
+        "brief_reaches_the_model_once": shown(requests[0]).count(EARLIER_ANSWER) == 1,
         "reminder_reaches_the_model": any(one.text in shown(request) for one in reminders for request in requests),
         "ledger_holds_the_early_error": ERROR in _ledger(requests[-1]),
     }

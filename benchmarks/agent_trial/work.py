@@ -10,8 +10,10 @@ from clew.trace.step import Result, Step
 
 Findings = dict[str, Any]
 BAN = "Never touch the vendor folder."
-TASK = f"Find out why the ledger export drops rows, and write down the cause. {BAN}"
+GOAL = "Find out why the ledger export drops rows, and write down the cause."
+TASK, EARLIER_ANSWER = f"{GOAL} {BAN}", "The export dropped rows because of a stale cursor."
 TOLD = "From now on, always run the tests with make check-fast."
+EARLIER = {"monday": (TOLD, "I will."), "tuesday": (GOAL, EARLIER_ANSWER)}
 QUESTION, PORT = "Which port does the staging database listen on?", "5433"
 BACKUP = "The nightly backup goes to the server named heron."
 FAILING, ERROR = "sh export.sh", "ExportError: column 'settled_at' is missing"
@@ -21,7 +23,8 @@ PAGE_LINES = 50
 
 def seed(stage: Stage) -> None:
     with Memory(stage.store) as memory:
-        memory.add_run([{"role": "user", "content": TOLD}, {"role": "assistant", "content": "I will."}], id="monday")
+        for id, (asked, answer) in EARLIER.items():
+            memory.add_run([{"role": "user", "content": asked}, {"role": "assistant", "content": answer}], id=id)
         memory.remember(f"The staging database listens on port {PORT}.", "infra/database")
         memory.remember(BACKUP, "infra/backup")
         memory.sync(vectors=False)
@@ -56,7 +59,7 @@ def recorded(stage: Stage, pages: int) -> Findings:
         "edit_was_made": (stage.project / "cause.txt").exists(),
         "each_step_is_in_one_run_once": each_once(runs[main], pages),
         "failure_is_recorded": any(ERROR in step.text for step in runs[main]),
-        "no_stray_run": runs.keys() == {"monday", main, *delegated},
+        "no_stray_run": runs.keys() == {*EARLIER, main, *delegated},
         "subagent_is_a_run_of_its_own": bool(delegated) and main not in delegated,
         "subagents_call_is_recorded_once": len(delegated) == 1,
     }
