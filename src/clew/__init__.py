@@ -1,8 +1,8 @@
 """Clew: a local-first memory harness for long-running LLM agents."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # every hook loads this file, and `typing` would add a tenth to its time
 if TYPE_CHECKING:
     from clew.answers.answer import Answer
     from clew.coach.warning import Reminder

@@ -130,4 +130,4 @@ def test_a_folder_that_is_open_to_others_or_too_deep_is_passed_over(one, home, m
 def test_the_hook_loads_nothing_heavy():
     script = "import sys, clew.cli, clew.hooks.client; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"cyclopts", "msgspec", "logging", "subprocess"} & set(loaded)
+    assert not {"cyclopts", "msgspec", "logging", "subprocess", "typing"} & set(loaded)

@@ -1,7 +1,7 @@
 """The line between a hook and the resident process that keeps its store loaded: finding one, or starting it."""
 
+import _socket  # `socket` adds enums and selectors to it, and a tenth to a hook's time
 import os
-import socket
 import stat
 import sys
 import time
@@ -28,11 +28,11 @@ def ask(home: str, request: bytes, *, start: bool) -> str:
         raise Unanswered
     address = address_of(home)
     for _ in range(2):  # a resident may be leaving just now
+        line = _socket.socket(_socket.AF_UNIX)
         try:
-            with socket.socket(socket.AF_UNIX) as line:
-                patience = _connect(line, address, home, start)
-                if answer := _exchange(line, request, patience):
-                    return answer
+            patience = _connect(line, address, home, start)
+            if answer := _exchange(line, request, patience):
+                return answer
         except (ConnectionError, FileNotFoundError):
             continue
         except TimeoutError:
@@ -40,6 +40,8 @@ def ask(home: str, request: bytes, *, start: bool) -> str:
             break
         except OSError:
             break
+        finally:
+            line.close()
     raise Unanswered
 
 
@@ -72,7 +74,7 @@ def _is_private(folder: str) -> bool:
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077
 
 
-def _connect(line: socket.socket, address: str, home: str, start: bool) -> float:
+def _connect(line: _socket.socket, address: str, home: str, start: bool) -> float:
     """Returns how long the first pulse may take."""
     line.settimeout(SILENCE_SECONDS)
     try:
@@ -88,7 +90,7 @@ def _connect(line: socket.socket, address: str, home: str, start: bool) -> float
     return STARTING_SECONDS if is_new else SILENCE_SECONDS
 
 
-def _exchange(line: socket.socket, request: bytes, patience: float) -> str:
+def _exchange(line: _socket.socket, request: bytes, patience: float) -> str:
     """Empty if the resident went before it had answered in full."""
     line.settimeout(patience)
     line.sendall(request + b"\n")
