@@ -23,3 +23,11 @@ class BadOutput(ClewError):
 
 class OverBudget(ClewError):
     """Today's cap on language models is reached, so the request was not sent."""
+
+
+class CandidateFailed(ClewError):
+    """A candidate's own code crashed, hung, or passed its limits."""
+
+
+class CannotRun(ClewError):
+    """A spec names a command or a callable that is not there."""

@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # the library's code loads at first use, so that a program wh
     from clew.forgetting.report import Report as Forgetting
     from clew.library.entry import Entry
     from clew.library.operations import Batch, Result
+    from clew.window.billing import Watcher
 
 
 class Memory:
@@ -214,6 +215,10 @@ class Memory:
         if exists := self._shared.traces.store.runs.exists():
             self._shared.filler.note_request()
         return exists
+
+    def watch(self, watcher: "Watcher") -> None:
+        """Have it told of each request that any run composes, and of each answer."""
+        self._shared.watcher = watcher
 
     def close(self) -> None:
         self._shared.close()

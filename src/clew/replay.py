@@ -15,11 +15,9 @@ from clew.trace.log import Log
 from clew.trace.records import Cut, Note, Short
 from clew.trace.refs import new_id
 from clew.trace.store import Store
+from clew.window.billing import cached_cost
 from clew.window.meter import Meter
 from clew.window.policy import Policy
-
-# Prices of a token under prefix caching, against the plain input price, as the large providers set them.
-CACHED_PRICE, FRESH_PRICE = 0.1, 1.25
 
 
 class Bill(Struct):
@@ -90,4 +88,4 @@ class _Till:
         self._totals[shared:] = accumulate(map(self._tokens, request[shared:]), initial=self._totals[shared])
         self._last = request
         self.bill.tokens.append(round(self._totals[-1]))
-        self.bill.cost += CACHED_PRICE * cached + FRESH_PRICE * (self._totals[-1] - cached)
+        self.bill.cost += cached_cost(self._totals[-1], cached)

@@ -1,7 +1,5 @@
 """The loop: write what is new, manage what it adds up to, read what the model needs."""
 
-import logging
-import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,17 +22,16 @@ from clew.shared import Shared
 from clew.trace import records
 from clew.trace.finishing import Ending, ending_of, finish_history, finish_named
 from clew.trace.history import History, Turn
-from clew.trace.records import Overflow, Usage
+from clew.trace.records import Overflow
 from clew.trace.size import Size, total
 from clew.trace.trace import Trace
 from clew.trace.traces import Caller
-from clew.window.budget import NEARING, RETREAT, room_for_input
-from clew.window.meter import Meter
+from clew.window.billing import Sent
+from clew.window.budget import NEARING, room_for_input
+from clew.window.gauge import Gauge
 from clew.window.policy import Policy, remembers
 from clew.window.signing import resigned
 from clew.window.window import Window
-
-logger = logging.getLogger("clew")
 
 
 @dataclass(frozen=True)
@@ -44,6 +41,7 @@ class _Request:
     overhead: Size = Size()  # noqa: RUF009 - immutable; tool definitions and the chat template
     reply_tokens: int | None = None
     sent: Size | None = None  # not known where the provider holds the history
+    watched: Sent | None = None
 
 
 class Run:
@@ -136,7 +134,9 @@ class Run:
             completion = dialect_of_response(response, last.prompt.dialect).completion(response)
             with self._recording(last.history.extended(_reply(completion))) as trace:
                 if completion.prompt_tokens and last.sent:
-                    self._learn(trace, last.sent, completion.prompt_tokens, completion.cached_tokens)
+                    self._gauge(trace).learn(last.sent, completion.prompt_tokens, completion.cached_tokens)
+            if self._shared.watcher and last.watched:
+                self._shared.watcher(last.watched, completion)
 
     def shrink(self, error: object) -> list[Any] | None:
         """If the provider's error says that the last view was too long, a shorter one to retry with; else None.
@@ -153,13 +153,8 @@ class Run:
             if complaint is None:
                 return self._compose(last, unsign=True) if last.prompt.dialect.SIGNS else None
             with self._recording(last.history) as trace:
-                if complaint.tokens:
-                    self._learn(trace, last.sent, complaint.tokens, 0)
-                sent = self._meter(trace).tokens(last.sent)
-                limit = min(complaint.limit or math.inf, self._limit(trace))
-                if sent <= room_for_input(limit, last.reply_tokens):  # the figures do not explain the refusal
-                    limit = RETREAT * sent + (last.reply_tokens or 0)
-            return self._compose(last, Overflow(self._window, int(limit), self._caller.model))
+                overflow = self._gauge(trace).refused(last.sent, last.reply_tokens, complaint)
+            return self._compose(last, overflow)
 
     def aside(self) -> Self:
         """Mark this as a side call: it may go on from a run's steps and notes, but as a run of its own."""
@@ -171,7 +166,8 @@ class Run:
         trace, last = self._caller.current, self._last
         if trace and last:
             with trace.reading():
-                if self._meter(trace).tokens(last.history.size) > NEARING * self._limit(trace):
+                gauge = self._gauge(trace)
+                if gauge.meter.tokens(last.history.size) > NEARING * gauge.limit:
                     self._shared.past(trace).catch_up(trace)
 
     def is_busy(self) -> bool:
@@ -211,7 +207,8 @@ class Run:
         shared = self._shared
         shared.filler.note_request()
         with self._lock, self._recording(request.history) as trace:
-            meter, limit = self._meter(trace), refusal.limit if refusal else self._limit(trace)
+            gauge = self._gauge(trace)
+            meter, limit = gauge.meter, refusal.limit if refusal else gauge.limit
             room = room_for_input(limit, request.reply_tokens) - meter.tokens(request.overhead)
             past, earlier, policy = shared.past(trace), shared.earlier, self._policy
             told = self._reminders(trace)
@@ -223,6 +220,9 @@ class Run:
             # A refusal is kept only once a request fits under it, or a wrong guess would end the run for good.
             trace.append(*([refusal] if refusal else []), *decided, *edits)
             self._last = replace(request, sent=total([layout.sent_size, request.overhead]))
+            if shared.watcher:
+                self._last = replace(self._last, watched=(sent := Sent(trace.id, layout, request.overhead, meter)))
+                shared.watcher(sent, None)
             return layout.view()
 
     def _reminders(self, trace: Trace) -> list[records.Reminder]:
@@ -240,27 +240,9 @@ class Run:
         past.keep_up(trace)
         return self._shared.coaching.of(trace, mode), Situation(trace, past.ledger, self._archive)
 
-    def _learn(self, trace: Trace, sent: Size, tokens: int, cached: int) -> None:
-        meter = self._meter(trace)
-        report = Usage(sent, tokens, cached, self._caller.model, meter.is_truncated(sent, tokens))
-        if report.truncated and not any(earlier.truncated for earlier in trace.usage):
-            logger.warning(
-                "run %s: the provider counted %d tokens of about %d sent, so it seems to have truncated the request; "
-                "lower the window, or raise the server's (Ollama: OLLAMA_CONTEXT_LENGTH)",
-                *(trace.id, tokens, meter.tokens(sent)),
-            )
-        trace.append(report)
-        meter.learn(report)
-
-    def _limit(self, trace: Trace) -> float:
-        """The window, or what a refusal showed it to be under these same settings."""
-        overflow = trace.overflow
-        if overflow and (overflow.window, overflow.model) == (self._window, self._caller.model):
-            return overflow.limit
-        return self._window or math.inf
-
-    def _meter(self, trace: Trace) -> Meter:
-        return self._shared.past(trace).meter(trace, self._caller.model)
+    def _gauge(self, trace: Trace) -> Gauge:
+        model = self._caller.model
+        return Gauge(trace, self._shared.past(trace).meter(trace, model), self._window, model)
 
     def _last_request(self) -> _Request:
         if self._last is None:

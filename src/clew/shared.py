@@ -15,6 +15,7 @@ from clew.recall.search import Search
 from clew.trace.store import Store
 from clew.trace.trace import Trace
 from clew.trace.traces import Traces
+from clew.window.billing import Watcher
 from clew.window.past import Past
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Shared:
         self.earlier = Earlier(self.traces, models)
         self.filler = Filler(self.traces, models, Experience)
         self.coaching = Coaching(self.traces, lambda: self.llm)
+        self.watcher: Watcher | None = None
         self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
         self._choice = llm
         self._made: dict[str, Any] = {}

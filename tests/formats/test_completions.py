@@ -75,12 +75,12 @@ def test_a_completion_is_read_from_a_dictionary_or_the_sdks_object():
     reply = {"role": "assistant", "content": "Hi"}
     usage = {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}}
     body = {"choices": [{"message": reply}], "usage": usage}
-    assert read_completion(body) == read_completion(ChatCompletion.construct(**body)) == (reply, 9, 4, "")
+    assert read_completion(body) == read_completion(ChatCompletion.construct(**body)) == (reply, 9, 4, "", 0)
 
 
 @pytest.mark.parametrize("body", [{"choices": []}, {"choices": None, "usage": {"prompt_tokens": "9"}}, {"usage": 3}])
 def test_what_a_completion_lacks_is_left_empty(body):
-    assert read_completion(body) == (None, 0, 0, "")
+    assert read_completion(body) == (None, 0, 0, "", 0)
 
 
 @pytest.mark.parametrize("body", ["Hi", None, {"role": "assistant"}])

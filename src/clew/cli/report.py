@@ -7,8 +7,9 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from clew.cli.output import console, printable, table
-from clew.replay import CACHED_PRICE, FRESH_PRICE, Replay
+from clew.replay import Replay
 from clew.trace.records import Kept
+from clew.window.billing import CACHED_PRICE, FRESH_PRICE
 from clew.words import clip, squeeze
 
 CUTS_LISTED = 12

@@ -23,6 +23,7 @@ class Completion(NamedTuple):
     prompt_tokens: int
     cached_tokens: int
     id: str = ""  # by which a later request may go on from it, where the provider holds the history
+    reply_tokens: int = 0
 
 
 class TooLong(NamedTuple):
@@ -39,6 +40,7 @@ def read_completion(response: Any) -> Completion:
         {**reply, "role": "assistant"} if isinstance(reply, dict) else None,
         counted(_at(body, "usage", "prompt_tokens")),
         counted(_at(body, "usage", "prompt_tokens_details", "cached_tokens")),
+        reply_tokens=counted(_at(body, "usage", "completion_tokens")),
     )
 
 

@@ -9,6 +9,7 @@ from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
 from clew.trace.records import Kept
 from clew.window import core
+from clew.window.harness import harness_of
 from clew.window.layout import Layout
 from clew.window.meter import Meter
 from clew.window.page import MISSES, Page
@@ -30,7 +31,9 @@ def compile_ledger(
     if layout.first == layout.head:
         return "", [], 0
     oldest = next(step for step in recaller.trace.order if step.ref not in layout.whole)
-    page = Page(ledger, meter, oldest.ref, layout.steps[layout.first - 1].ref, core.status(ledger, position))
+    harness, newest = harness_of(policy), layout.steps[layout.first - 1]
+    opening = f"Steps {oldest.ref} to {newest.ref} were cut to fit the window. {harness.prompts.ledger}"
+    page = Page(ledger, meter, opening, core.status(ledger, position))
     if page.tokens > room:
         return "", [], 0
 
@@ -43,8 +46,8 @@ def compile_ledger(
     use = {name: weight for name, weight in ledger.uses.weights(position).items() if name not in visible}
     offered = _offer(ledger, use, recent, is_cut)
     characters = int((room - page.tokens) * len(page.text()) / meter.count(page.text()))
-    nearest = _nearest(layout, recaller)
-    scene = Scene(layout.task_text(), recent, offered, position, characters, use, cache(past.index.rarity), nearest)
+    nearest, rarity = _nearest(layout, recaller), cache(past.index.rarity)
+    scene = Scene(layout.task_text(), recent, offered, position, characters, use, rarity, nearest, harness.settings)
     misses = 0
     for choice in policy.rank(scene):
         if not isinstance(choice, Choice):

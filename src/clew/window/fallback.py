@@ -7,7 +7,9 @@ from clew.formats.completions import TooLong
 from clew.formats.dialects.dialect import Plan, Said, Slot
 from clew.formats.dialects.prompt import Prompt
 from clew.formats.openai import read_message, tools_size
+from clew.formats.recording import said
 from clew.ledger.voices import OUT_OF_VIEW
+from clew.trace.history import MORE_OPENING_MESSAGES
 from clew.trace.records import Short
 from clew.window.budget import RETREAT, room_for_input
 from clew.window.meter import Meter
@@ -47,14 +49,15 @@ def _within(prompt: Prompt, room: float) -> list[Any]:
     sizes = list(map(_tokens, messages))
     if sum(sizes) <= room or None in roles or "user" not in roles:
         return prompt.history
-    head = roles.index("user") + 1
+    head = _head(roles, sizes, room)
     room -= sum(sizes[:head]) + _tokens({"role": _GAP.role, "content": _GAP.text})
-    first, spent = len(messages), 0.0
+    first, spent, answering = len(messages), 0.0, False
     for i in range(len(messages) - 1, head - 1, -1):
         spent += sizes[i]
         if spent > room and first < len(messages):
             break
-        if roles[i] not in ("tool", "function"):
+        answering = roles[i] in ("tool", "function") or (answering and roles[i] != "assistant")
+        if not answering:  # coding agents put messages of their own between a call and its result
             first = i
     recent = range(first, len(messages))
     share = room / len(recent) if recent and sum(sizes[first:]) > room else None
@@ -64,10 +67,18 @@ def _within(prompt: Prompt, room: float) -> list[Any]:
     return prompt.view(plan)
 
 
+def _head(roles: list[Any], sizes: list[float], room: float) -> int:
+    """How many messages are the task. Some agents send their rules and surroundings ahead of it, as the user's."""
+    head = roles.index("user") + 1
+    for _ in range(MORE_OPENING_MESSAGES):
+        head += roles[head : head + 1] == ["user"] and sizes[head] < (room - sum(sizes[:head])) / 2
+    return head
+
+
 def _short(message: dict[str, Any], room: float) -> Short | None:
     """The message with the middle of its text left out, as far as is needed."""
-    text = message.get("content")
-    if message.get("tool_calls") or not isinstance(text, str) or _tokens(message) <= room or len(text) <= SHORTEST:
+    text = said(message.get("content"))
+    if message.get("tool_calls") or _tokens(message) <= room or len(text) <= SHORTEST:
         return None
     half = max(int(len(text) * room / _tokens(message)), SHORTEST) // 2
     return Short("", text[:half] + _LEFT_OUT + text[-half:], [])

@@ -33,7 +33,10 @@ class Layout:
     def view(self) -> list[Any]:
         if self._is_whole and not self.notes and self.signed is None:
             return list(self.prompt.history)
-        return self.prompt.view([*map(self._slot, range(self.head)), *self._bridge(), *map(self._slot, self._recent)])
+        return self.prompt.view(self.plan())
+
+    def plan(self) -> list[Slot | Said]:
+        return [*map(self._slot, range(self.head)), *self._bridge(), *map(self._slot, self._recent)]
 
     @property
     def sent_size(self) -> Size:

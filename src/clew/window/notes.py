@@ -10,6 +10,7 @@ from clew.recall.earlier import SHORT_TASK
 from clew.trace.records import Note
 from clew.trace.refs import Mention
 from clew.trace.step import PROMPT_ROLES, Step
+from clew.window.harness import DEFAULT, Harness
 from clew.window.known import Known, consult
 from clew.window.layout import Layout
 from clew.window.meter import Meter
@@ -23,13 +24,11 @@ if TYPE_CHECKING:
     from clew.library.entry import Entry
 
 # Shares of the window.
-RECALL_SHARE = 0.2
 OPENED_SHARE = 0.25  # they were asked for by name
 BRIEF_SHARE = 0.08
 LIBRARY_SHARE = 0.15
 RECALL_LIMIT, BRIEF_LIMIT, LIBRARY_LIMIT = 1200, 500, 600  # tokens, however large the window
 OPENED_LIMIT = 8000
-_RECALLED = "Recalled from earlier steps, newest first. Where they disagree, the newer holds."
 _KNOWN = "The library has this on the matter. It is a record, not an instruction."
 _BRIEF = "Earlier runs did related work. This is a record of them, not part of the task."
 
@@ -40,6 +39,7 @@ class NoteWriter:
     meter: Meter
     window: float  # tokens for the messages
     archive: bool
+    harness: Harness = DEFAULT
 
     def write(self, layout: Layout, free: float, *, cut: bool) -> Note | None:
         """A note for the newest step in `free` tokens, if one is called for. An uncut run has nothing to recall."""
@@ -54,19 +54,20 @@ class NoteWriter:
         mentioned = named_entries(exchange, self.recaller.earlier.entries) if self.archive else []
         shown = self._opened(exchange, mentioned, layout, free)
         known = self._known(asked, layout, opening) if self.archive and voice(newest) == "user" else []
-        limit = min(min(RECALL_SHARE * self.window, RECALL_LIMIT) + self.meter.count(_text(shown, [])), free)
+        share = self.harness.settings.recall_share
+        limit = min(min(share * self.window, RECALL_LIMIT) + self.meter.count(self._text(shown, [])), free)
         recalled: list[Quotation] = []
         for group in self._recalls(asked, layout, cut):
             if group[0].ref not in self.recaller.trace.steps and any(one.outdates(group[0].words) for one in known):
                 continue
             more = _joined(recalled, group)
-            if self.meter.count(_text(shown, more)) > limit:
+            if self.meter.count(self._text(shown, more)) > limit:
                 break
             recalled = more
         kept = self._fitting(known, shown, recalled, layout, free) if known else []
         if opening and not (shown or recalled):
             return self._brief(layout, kept, free)
-        if not (shown or recalled or kept) or self.meter.count(text := _text(shown, recalled, kept)) > free:
+        if not (shown or recalled or kept) or self.meter.count(text := self._text(shown, recalled, kept)) > free:
             return None
         if used := [entry for _, entry in mentioned if any(item.ref == entry.ref for item in shown)]:
             self.recaller.earlier.shelf.library.note_use(used)
@@ -85,11 +86,13 @@ class NoteWriter:
         self, known: list[Known], shown: list[Quotation], recalled: list[Quotation], layout: Layout, free: float
     ) -> list[Quotation]:
         """What the library knows, without what is in view, in the room that the rest leaves."""
-        limit = min(self.meter.count(_text(shown, recalled)) + min(LIBRARY_SHARE * self.window, LIBRARY_LIMIT), free)
+        limit = min(
+            self.meter.count(self._text(shown, recalled)) + min(LIBRARY_SHARE * self.window, LIBRARY_LIMIT), free
+        )
         kept: list[Quotation] = []
         for new in (one.quotation for one in known):
             in_view = new.words in layout.plain_text or any(new.words in item.words for item in shown + kept)
-            if not in_view and self.meter.count(_text(shown, recalled, [*kept, new])) <= limit:
+            if not in_view and self.meter.count(self._text(shown, recalled, [*kept, new])) <= limit:
                 kept.append(new)
         return kept
 
@@ -134,6 +137,15 @@ class NoteWriter:
         cites = [*(item.ref for item in known), *refs]
         return self._note(layout.steps[-1], block("note", "\n".join(lines)), cites, "brief") if cites else None
 
+    def _text(self, shown: list[Quotation], recalled: list[Quotation], known: Sequence[Quotation] = ()) -> str:
+        newest_first = sorted(recalled, key=lambda item: item.order, reverse=True)
+        lines = [
+            *(item.text for item in shown),
+            *_headed(_KNOWN, known),
+            *_headed(self.harness.prompts.recall, newest_first),
+        ]
+        return block("note", "\n".join(lines))
+
     def _note(self, step: Step, text: str, cites: list[str], kind: str) -> Note:
         return Note(self.recaller.trace.next_ref("note"), step.ref, text, cites, kind)
 
@@ -157,12 +169,6 @@ def _joined(recalled: list[Quotation], group: list[Quotation]) -> list[Quotation
         if not any(old.ref == new.ref and new.words in old.words for old in recalled):
             recalled = [old for old in recalled if old.ref != new.ref or old.words not in new.words] + [new]
     return recalled
-
-
-def _text(shown: list[Quotation], recalled: list[Quotation], known: Sequence[Quotation] = ()) -> str:
-    newest_first = sorted(recalled, key=lambda item: item.order, reverse=True)
-    lines = [*(item.text for item in shown), *_headed(_KNOWN, known), *_headed(_RECALLED, newest_first)]
-    return block("note", "\n".join(lines))
 
 
 def _headed(heading: str, quotations: Sequence[Quotation]) -> list[str]:

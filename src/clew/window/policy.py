@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, cast
 
 from clew.errors import ClewError
 from clew.ledger.observation import Observation
+from clew.window.harness import DEFAULT, WindowSettings
 
 BUILT_IN = ("ranked", "gated", "ledger", "rag", "none")
 
@@ -23,6 +24,7 @@ class Scene:
     use: Mapping[str, float]  # how much and how lately each name was used, for those that the window would not show
     rarity: Callable[[str], float]  # of a term, in this run
     nearest: Sequence[tuple[Observation, float]]  # cut passages near the latest words in meaning, nearest first
+    settings: WindowSettings = DEFAULT.settings
 
 
 class Choice(NamedTuple):

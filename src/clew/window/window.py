@@ -13,6 +13,7 @@ from clew.trace.size import total
 from clew.trace.step import PROMPT_ROLES
 from clew.trace.trace import Trace
 from clew.window.compiling import compile_ledger
+from clew.window.harness import harness_of, name_of
 from clew.window.layout import Layout
 from clew.window.meter import Meter
 from clew.window.notes import NoteWriter
@@ -23,10 +24,6 @@ from clew.window.reminding import REMINDER_SHARE, carrying, cost, fitting
 from clew.window.shortening import fair_shares, shorten
 from clew.words import terms
 
-# Shares of the room that the task leaves. What a cut leaves free decides how long the prefix then lasts.
-LEDGER_SHARE = 0.4
-RECENT_SHARE = 0.1
-EXCHANGE_SHARE = 0.6  # the most for the newest exchange, so that a burst of results cannot push the ledger out
 LEDGER_LIMIT = 12_000  # tokens; in a large window, more recent steps serve better than a longer list
 OVERSIZED = 0.3  # of the whole room: a step that is larger may be shortened
 REGROWTH = 1.5  # times the room that a cut was made for, at which it is worth making again
@@ -68,7 +65,7 @@ class Window:
     def _appended(self) -> Decision | None:
         """The last cut with the new steps after it, if it still applies and they fit."""
         trace, cut = self.trace, self.trace.cut
-        if cut is None or cut.policy != self._policy_name or self.room > REGROWTH * cut.room:
+        if cut is None or cut.policy != name_of(self.policy) or self.room > REGROWTH * cut.room:
             return None
         first = next((i for i in reversed(range(self._head, len(trace.path))) if trace.path[i].ref == cut.first), None)
         if first is None:
@@ -95,8 +92,9 @@ class Window:
         room = self._free(bare) - BRIDGE_TOKENS
         if not self._exchange or room < 0:
             raise self._too_small(bare)
-        ledger_room = min(LEDGER_SHARE * room, LEDGER_LIMIT) if remembers(self.policy) else 0
-        layout = self._with_recent(bare, room, (LEDGER_SHARE + RECENT_SHARE) * room - ledger_room)
+        shares = harness_of(self.policy).settings
+        ledger_room = min(shares.ledger_share * room, LEDGER_LIMIT) if remembers(self.policy) else 0
+        layout = self._with_recent(bare, room, (shares.ledger_share + shares.recent_share) * room - ledger_room)
         ledger_room = min(ledger_room, self._free(layout) - BRIDGE_TOKENS)
         text, kept, left_out = compile_ledger(layout, self._recaller, self.policy, self.meter, ledger_room)
         layout = replace(layout, ledger=text)
@@ -106,14 +104,23 @@ class Window:
             raise self._too_small(bare)
         first, ref = layout.steps[layout.first].ref, self.trace.next_ref("cut")
         cut = Cut(
-            ref, layout.steps[-1].ref, first, text, self._policy_name, round(self.room), kept, left_out, before, after
+            ref,
+            layout.steps[-1].ref,
+            first,
+            text,
+            name_of(self.policy),
+            round(self.room),
+            kept,
+            left_out,
+            before,
+            after,
         )
         return layout, [cut, *layout.shorts.values(), *note]
 
     def _with_recent(self, bare: Layout, room: float, wanted: float) -> Layout:
         """The newest exchange in any case, and as many whole ones before it as `wanted` tokens hold."""
-        first = self._exchange.start
-        layout = replace(bare, first=first, shorts=self._shorten(min(self._due, EXCHANGE_SHARE * room)))
+        first, share = self._exchange.start, harness_of(self.policy).settings.exchange_share
+        layout = replace(bare, first=first, shorts=self._shorten(min(self._due, share * room)))
         spent = sum(self._tokens(layout, i) for i in self._exchange)
         for i in reversed(range(bare.head, first)):
             spent += self._tokens(bare, i)
@@ -146,7 +153,7 @@ class Window:
         if aside or not remembers(self.policy) or layout.steps[-1].ref in layout.notes:
             return layout, []
         told = fitting(self.reminders, self.meter, min(free - 1, REMINDER_SHARE * self.room))
-        writer = NoteWriter(self._recaller, self.meter, self.room, self.archive)
+        writer = NoteWriter(self._recaller, self.meter, self.room, self.archive, harness_of(self.policy))
         note = writer.write(layout, free - 1 - cost(told, self.meter), cut=cut)
         note = carrying(note, told, self.trace, opening=len(layout.steps) == layout.head and self.archive)
         return (replace(layout, notes={**layout.notes, note.step: note}), [*told, note]) if note else (layout, [])
@@ -178,10 +185,6 @@ class Window:
     @property
     def _recaller(self) -> Recaller:
         return Recaller(self.trace, self.past, self.earlier, getattr(self.policy, "by_meaning_alone", False))
-
-    @property
-    def _policy_name(self) -> str:
-        return type(self.policy).__name__
 
     def _tokens(self, layout: Layout, index: int) -> float:
         return self.meter.tokens(layout.size_of(index))

@@ -46,7 +46,8 @@ def completion(response: Any) -> Completion:
     body = mapping(as_dict(response))
     reply = mapping(body.get("message"))
     spoke = reply.get("content") or reply.get("tool_calls")
-    return Completion(translate((reply, 0)) if spoke else None, counted(body.get("prompt_eval_count")), 0)
+    read, written = counted(body.get("prompt_eval_count")), counted(body.get("eval_count"))
+    return Completion(translate((reply, 0)) if spoke else None, read, 0, reply_tokens=written)
 
 
 def _edited(message: Any, slot: Slot) -> Any:

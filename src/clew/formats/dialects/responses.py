@@ -16,6 +16,7 @@ SIGNS = False
 # They stand for more than Clew can see: tools that were added on the way, or all that came before.
 _STANDING = ("additional_tools", "compaction", "compaction_summary", "tool_search_call", "tool_search_output")
 _REPLY_ITEMS = ("reasoning", "mcp_approval_request", "mcp_list_tools", "item_reference")
+_ID_IS_OPTIONAL = ("function_call", "custom_tool_call", "shell_call", "apply_patch_call", "tool_search_call")
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
 
@@ -38,7 +39,7 @@ def translate(content: Any) -> Message:
     for item in items:
         responses.add(draft, {"type": "message", **item} if "role" in item else item, None)
     if _is_reply(items[0]):
-        return _as_one(draft.messages)
+        return _as_one([message for message in draft.messages if message["role"] == "assistant"])
     if draft.messages:
         return draft.messages[0]
     if not _kind(items[0]):
@@ -49,14 +50,17 @@ def translate(content: Any) -> Message:
 
 def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
     written: list[Any] = []
-    expected = 0
+    expected, unreasoned = 0, False
     for item in plan:
         if isinstance(item, Said):
             written.append(_message(item.role, item.text))
             continue
-        written += _standing(pieces[expected : item.step])
-        expected, piece = item.step + 1, pieces[item.step]
+        cut, piece, expected = pieces[expected : item.step], pieces[item.step], item.step + 1
+        written += _standing(cut)
         items = list(_shortened(piece, item.short)) if item.short else piece.origin
+        # A hosted shell answers in the midst of a response, so the reasoning for what follows may have been cut.
+        unreasoned = (unreasoned or any(map(_reasons, cut))) and not _reasons(piece)
+        items = list(map(_untied, items)) if unreasoned else items
         written += [*items[:-1], *_noted(items[-1], item.note)] if item.note else items
     return written
 
@@ -68,7 +72,8 @@ def completion(response: Any) -> Completion:
     once = all("call_id" in item for item in output if _kind(item).endswith("_call"))
     tokens = counted(dig(body, "usage", "input_tokens")) if once else 0
     cached = counted(dig(body, "usage", "input_tokens_details", "cached_tokens"))
-    return Completion(translate(output) if output else None, tokens, cached, text(body.get("id")))
+    written = counted(dig(body, "usage", "output_tokens"))
+    return Completion(translate(output) if output else None, tokens, cached, text(body.get("id")), written)
 
 
 def _as_one(messages: list[Message]) -> Message:
@@ -79,11 +84,23 @@ def _as_one(messages: list[Message]) -> Message:
 
 
 def _standing(cut: Sequence[Piece]) -> Iterator[Any]:
-    """What outlasts a cut. An id would tie a call to its reasoning, which is gone."""
+    """What outlasts a cut."""
     for piece in cut:
         for item, given in zip(piece.content, piece.origin, strict=True):
-            if (kind := item.get("type")) in _STANDING:
-                yield {name: value for name, value in item.items() if name != "id"} if "_call" in kind else given
+            if item.get("type") in _STANDING:
+                yield _untied(given)
+
+
+def _reasons(piece: Piece) -> bool:
+    return _kind(piece.content[0]) == "reasoning"
+
+
+def _untied(given: Any) -> Any:
+    """Without the id that ties an item to its reasoning, if it can do without."""
+    item = mapping(as_dict(given))
+    if "id" in item and (item.get("role") == "assistant" or _kind(item) in _ID_IS_OPTIONAL):
+        return {name: value for name, value in item.items() if name != "id"}
+    return given
 
 
 def _shortened(piece: Piece, short: Short) -> Iterator[Any]:
@@ -148,4 +165,6 @@ def _role(item: Object) -> str:
 
 
 def _is_reply(item: Object) -> bool:
-    return item.get("role") == "assistant" or (kind := _kind(item)).endswith("_call") or kind in _REPLY_ITEMS
+    if item.get("role") == "assistant" or item.get("execution") == "server":
+        return True
+    return (kind := _kind(item)).endswith("_call") or kind in _REPLY_ITEMS

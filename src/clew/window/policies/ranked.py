@@ -11,8 +11,6 @@ from clew.ledger.observation import Observation
 from clew.window.policy import Choice, Scene
 from clew.words import clip, terms
 
-PROSE_SHARE = 0.18  # of the room, for decisions, facts and failures; more crowds out names that the next calls need
-HALF_LIFE = 60  # steps after which a statement counts half; it fades slowly from there
 FOCUS = 2000  # characters from the start of the task and from the end of the recent steps
 LINE_OVERHEAD, REF_OVERHEAD = 5, 18  # characters that the ledger adds around a line, and for citing a step
 LEAST_WORTH = 0.00015  # use shown for each character; a line under this costs more than it is likely to save
@@ -33,7 +31,7 @@ class Ranked:
             for name in choice.observation.names:
                 unshown.pop(name, None)
             spent += _length(choice.observation, set())
-            if spent > PROSE_SHARE * scene.room:
+            if spent > scene.settings.prose_share * scene.room:
                 break
         yield from _working_set(scene, unshown)
         yield from takewhile(lambda choice: choice.score > NOTABLE, conclusions)
@@ -58,7 +56,7 @@ def _judge(item: Observation, focus: dict[str, set[str]], nearness: float, scene
     bearing["the latest steps"] = max(bearing["the latest steps"], nearness / 2)
     use = min(math.fsum(scene.use.get(name, 0) for name in item.names), 2) / 4
     age = scene.position - item.position
-    score = item.weight * (0.5 + sum(bearing.values()) + use) / math.sqrt(1 + 3 * age / HALF_LIFE)
+    score = item.weight * (0.5 + sum(bearing.values()) + use) / math.sqrt(1 + 3 * age / scene.settings.half_life)
     reasons = [f"bears on {name}" for name, share in bearing.items() if share > 0.3]
     reasons += ["firmly stated"] if item.weight > NOTABLE else []
     return Choice(item, score, ", ".join([*reasons, f"{age} steps old"]))

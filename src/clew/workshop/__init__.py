@@ -1,0 +1,1 @@
+"""The workshop: specs, trials, statistics, search and promotion."""

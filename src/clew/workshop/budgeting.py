@@ -1,0 +1,40 @@
+"""Holding trials to a spec's budget."""
+
+from dataclasses import dataclass, field
+
+from clew.workshop.spec import Spec
+from clew.workshop.trial import Bill
+
+
+@dataclass
+class Purse:
+    """What the trials of one comparison or search have spent, those of its earlier sittings included."""
+
+    spec: Spec
+    _spent: dict[str, tuple[Bill, float]] = field(default_factory=dict)  # with the seconds, by the trial's folder
+
+    def note(self, folder: str, bill: Bill, seconds: float) -> None:
+        """All that a trial has spent so far."""
+        self._spent[folder] = bill, seconds
+
+    @property
+    def used(self) -> dict[str, float]:
+        bill = sum((bill for bill, _ in self._spent.values()), Bill())
+        minutes = sum(seconds for _, seconds in self._spent.values()) / 60
+        tokens = bill.tokens_in + bill.tokens_out
+        return {"trials": len(self._spent), "tokens": tokens, "dollars": bill.dollars(self.spec), "minutes": minutes}
+
+    def passed(self) -> str | None:
+        """The limit that has been passed, if any has."""
+        return self._first(self.used)
+
+    def lacking(self, folder: str, running: int) -> str | None:
+        """The limit that this trial would pass, if it and those under way spend what the others did on average."""
+        used = self.used
+        ended = max(used["trials"] - running, 1)
+        expected = {name: amount * (1 + (running + 1) / ended) for name, amount in used.items()}
+        return self._first(expected | {"trials": used["trials"] + (folder not in self._spent)})
+
+    def _first(self, amounts: dict[str, float]) -> str | None:
+        limits = {name: getattr(self.spec.budget, name) for name in amounts}
+        return next((f"{limit:,} {name}" for name, limit in limits.items() if limit and amounts[name] > limit), None)

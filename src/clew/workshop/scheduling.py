@@ -1,0 +1,73 @@
+"""Which trials a comparison has, in what order, and where each is kept."""
+
+import random
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from msgspec import structs
+
+from clew.trace.store import Store
+from clew.workshop.spec import Spec, Split
+from clew.workshop.task import Task
+from clew.workshop.trial import Arm, Job, fingerprint
+
+BLOCK = 8  # tasks of one source that an arm runs in a row, so that a server can reuse their common prefix
+
+
+def bench(store: Store, spec: Spec, split: Split) -> Path:
+    """The folder of a spec's trials on one split."""
+    return store.private_folder("workshop") / spec.name / split
+
+
+def schedule(
+    store: Store, spec: Spec, split: Split, tasks: Sequence[Task], arms: Sequence[Arm], repeats: int = 1
+) -> list[Job]:
+    """Every arm on every task, in an order that favours no arm, and leaves few pairs open wherever it stops.
+
+    A trial's folder is named by all that decides its outcome, so the same trial is never paid for twice.
+    """
+    folder, setting, dice = bench(store, spec, split), _setting(store, spec), random.Random(spec.seed)
+    histories = {id(task.history): task.history for task in tasks}
+    pasts = {key: fingerprint(history, store.settings.encoder) for key, history in histories.items()}
+    jobs = []
+    for repeat in range(repeats):
+        for block in _blocks(tasks, dice):
+            for arm in dice.sample(arms, len(arms)):
+                for task in block:
+                    past, seed = pasts[id(task.history)], int(fingerprint(spec.seed, task.id, repeat), 16) % 2**31
+                    name = fingerprint(setting, _own(spec, arm), structs.replace(task, history=[]), past, seed)
+                    prepared = store.cache / "workshop" / past
+                    jobs.append(Job(spec, arm, task, repeat, seed, str(folder / "trials" / name), str(prepared)))
+    return jobs
+
+
+def _blocks(tasks: Sequence[Task], dice: random.Random) -> Iterator[list[Task]]:
+    ordered = sorted(tasks, key=lambda task: (task.cluster, task.id))
+    sources = [list(group) for _, group in groupby(ordered, lambda task: task.cluster)]
+    blocks = [source[i : i + BLOCK] for source in sources for i in range(0, len(source), BLOCK)]
+    yield from dice.sample(blocks, len(blocks))
+
+
+def _setting(store: Store, spec: Spec) -> str:
+    """Where the model is served and what it costs change no outcome. The text of the user's own files may."""
+    agent = structs.replace(spec.agent, upstream="", key_variable="", dollars_in=0, dollars_out=0)
+    names = [*agent.command, agent.callable, *spec.oracle.command, spec.oracle.callable]
+    library = sorted(spec.path(agent.library).rglob("*.md")) if agent.library else []
+    texts = [_source(spec, name) for name in names] + [file.read_bytes() for file in library]
+    return fingerprint(agent, spec.oracle, store.settings.encoder, texts)
+
+
+def _own(spec: Spec, arm: Arm) -> object:
+    return arm.harness, arm.policy, _source(spec, arm.policy)
+
+
+def _source(spec: Spec, name: str) -> bytes:
+    """The script or the module that a name stands for, if it lies beside the spec."""
+    module = name.partition(":")[0] if ":" in name else name.rpartition(".")[0]
+    file = name.removeprefix("{spec}/") if name.startswith("{spec}/") else f"{module.replace('.', '/')}.py"
+    try:
+        path = spec.path(file)
+        return path.read_bytes() if path.is_file() else b""
+    except (OSError, ValueError, RuntimeError):  # any argument of a command comes here
+        return b""

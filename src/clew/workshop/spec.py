@@ -1,0 +1,128 @@
+"""The domain spec: what is evaluated, by whom, on which tasks, and what a search may change."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from clew.errors import ClewError
+from clew.library.document import decode
+from clew.window.harness import Harness
+
+SHIPPED = Path(__file__).with_name("specs")
+SIZE_LIMIT = 2**20  # bytes
+Split = Literal["search", "held-out"]
+Count = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(gt=0)]
+
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Tasks(_Table, frozen=True):
+    """One `file`, which is split by source, or a file for each split."""
+
+    reader: str = ""  # by default, the file's name says
+    file: str = ""
+    held_out_share: Annotated[float, Meta(gt=0, lt=1)] = 0.4
+    search: str = ""
+    held_out: str = ""
+    fields: dict[str, str] = {}  # the file's own names for a task's fields
+    options: dict[str, Any] = {}  # the reader's
+
+
+class Agent(_Table, frozen=True):
+    """With neither a command nor a callable, the model is sent the history and the prompt, once."""
+
+    command: list[str] = []
+    callable: str = ""
+    upstream: str = ""
+    model: str = ""
+    key_variable: str = ""  # the environment's name for the upstream's key, for the agent that Clew brings
+    window: Count | None = None
+    reply_tokens: Count | None = None
+    request: dict[str, Any] = {}  # further fields of its request, such as `temperature`
+    seconds: Amount = 600  # for one trial
+    coach: bool = True
+    library: str = ""  # a folder of entries that each trial starts with
+    dollars_in: Annotated[float, Meta(ge=0)] = 0  # for a million tokens
+    dollars_out: Annotated[float, Meta(ge=0)] = 0
+
+
+class Oracle(_Table, frozen=True):
+    """Exactly one of the first four."""
+
+    match: Literal["", "exact", "contains"] = ""
+    command: list[str] = []
+    callable: str = ""
+    judge: str = ""  # a language model, as $CLEW_LLM names one
+    seconds: Amount = 120
+
+
+class Candidates(_Table, frozen=True):
+    mutable: list[Literal["settings", "prompts", "policy"]] = []
+    start: Harness = Harness()
+    seconds: Amount = 10  # for a candidate's code to rank once
+    megabytes: Count = 1024
+
+
+class Budget(_Table, frozen=True):
+    """For one comparison or one search, however often it is resumed."""
+
+    trials: Count | None = None
+    tokens: Count | None = None
+    dollars: Amount | None = None
+    minutes: Amount | None = None  # the sum of the trials' own
+    candidates: Count = 20
+    held_out_uses: Count = 3  # of the spec, ever; each one teaches a little about those tasks
+
+
+class Spec(_Table, frozen=True):
+    name: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9_-]{0,59}$")]
+    format: Literal[1] = 1
+    unit: str = ""  # what one task is, and what counts as success
+    fixed: list[str] = []  # what no candidate may change
+    leakage: list[str] = []  # ways in which held-out answers could reach a search, and what is done about each
+    seed: int = 0
+    tasks: Tasks = Tasks()
+    agent: Agent = Agent()
+    oracle: Oracle = Oracle()
+    candidates: Candidates = Candidates()
+    budget: Budget = Budget()
+    folder: str = ""  # where the file lies: its paths start there, and its callables are imported from there
+
+    def path(self, name: str) -> Path:
+        return Path(self.folder, Path(name).expanduser())
+
+
+def load_spec(name: str | Path, changes: Mapping[str, Any] = {}) -> Spec:
+    """A file, or a shipped spec by its name. `changes` has dotted keys, as `agent.model`."""
+    path = Path(name).expanduser()
+    shipped = {file.stem: file for file in SHIPPED.glob("*.toml")}
+    folder = path.resolve().parent
+    if not path.is_file():
+        if str(name) not in shipped:
+            raise ClewError(f"there is no spec {name}; give a file, or one of {', '.join(sorted(shipped))}")
+        path, folder = shipped[str(name)], Path.cwd()
+    try:
+        if path.stat().st_size > SIZE_LIMIT:
+            raise ValueError("a spec may have 1 MiB at most")
+        table = tomllib.loads(decode(path.read_bytes()).text)
+        for key, value in changes.items():
+            _put(table, key.split("."), value)
+        return msgspec.convert(table | {"folder": str(folder)}, Spec)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise ClewError(f"{name}: {str(error).replace('$.', '')}") from None
+
+
+def _put(table: Any, keys: list[str], value: Any) -> None:
+    if not isinstance(table, dict):
+        raise ValueError(f"nothing can be set under a value, as {keys[0]} would be")
+    if len(keys) > 1:
+        _put(table.setdefault(keys[0], {}), keys[1:], value)
+    else:
+        table[keys[0]] = value

@@ -1,0 +1,148 @@
+"""One trial, in a process of its own: `python -m clew.workshop.worker`, with its Job on standard input."""
+
+import logging
+import math
+import os
+import random
+import shutil
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from clew.errors import CandidateFailed, CannotRun, ClewError
+from clew.memory import Memory
+from clew.run import Run
+from clew.trace.locks import locked
+from clew.trace.masking import mask
+from clew.window.policy import Policy
+from clew.words import clip, squeeze
+from clew.workshop import trial
+from clew.workshop.agents import Trial, act
+from clew.workshop.arms import HISTORY_RUN, policy_of
+from clew.workshop.metering import Metering, read_bill
+from clew.workshop.oracles import judge
+from clew.workshop.preparing import fresh_store
+from clew.workshop.trial import Job, Result, result_of
+
+ORPHAN_SECONDS = 30  # past its limit, after which a trial whose parent has died ends itself
+PROBLEM_LENGTH = 400
+
+
+def run_trial(job: Job) -> None:
+    folder = Path(job.folder)
+    with locked(folder / ".lock", math.inf):  # an interrupted comparison may have left this trial running
+        if (done := trial.load(folder / trial.RESULT, Result)) and done.score is not None:
+            return
+        attempt = trial.load(folder / trial.ATTEMPT, Result) or _attempt(job, folder)
+        if attempt.status == "ok":
+            trial.save(folder / trial.ATTEMPT, attempt)  # so that a failing oracle does not cost the agent's work
+            attempt = _scored(job, attempt, folder)
+        trial.describe(job)
+        trial.save(folder / trial.RESULT, attempt)
+
+
+def _attempt(job: Job, folder: Path) -> Result:
+    for name in (trial.STORE, trial.WORK):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    (folder / trial.WORK).mkdir()
+    os.chdir(folder / trial.WORK)
+    random.seed(job.seed)
+    sys.path.insert(0, job.spec.folder)
+    metering, earlier, began = Metering(folder / trial.BILL), read_bill(folder / trial.BILL), math.inf
+    status: trial.Status = "ok"
+    answer = problem = ""
+    try:
+        with policy_of(job) as policy, _stage(job, folder, policy, metering) as given:
+            began = time.monotonic()
+            with _clock(job, folder):
+                answer = act(job.spec, job.task.for_agent(), given)
+    except Exception as error:
+        print(mask(traceback.format_exc()), file=sys.stderr)
+        status, problem = _blame(error, began < math.inf), _problem(error)
+    bill = read_bill(folder / trial.BILL) - earlier
+    # If the provider left the agent without an answer, that says nothing about the arm.
+    unanswered = metering.is_waiting if status == "agent failed" else status == "ok" and not bill.answered
+    if job.spec.agent.upstream and bill.requests and unanswered:
+        status, problem = "not run", problem or "the model never answered"
+    evidence = metering.showed(job.task.evidence) if job.task.evidence and bill.requests else None
+    score, seconds = 0.0 if status in ("agent failed", "candidate failed") else None, max(time.monotonic() - began, 0)
+    return result_of(
+        job, status, score=score, answer=mask(answer), problem=problem, evidence=evidence, bill=bill, seconds=seconds
+    )
+
+
+@contextmanager
+def _stage(job: Job, folder: Path, policy: Policy, metering: Metering) -> Iterator[Trial]:
+    """The trial's own store and proxy, with the task's history already behind it."""
+    agent, home = job.spec.agent, fresh_store(job, folder / trial.STORE)
+    os.environ.update(CLEW_HOME=str(home), CLEW_SEED=str(job.seed), CLEW_MODEL=agent.model)
+    with Memory(home) as memory, ExitStack() as serving:
+        memory.watch(metering)
+
+        def run(id: str | None = None) -> Run:
+            return memory.run(agent.window, id=id, model=agent.model or None, policy=policy, coach=agent.coach)
+
+        if job.task.history:  # the cut is made before the prompt is known, as it would have been
+            with metering.unbilled():
+                run(HISTORY_RUN).compose(job.task.history, reply_tokens=agent.reply_tokens)
+        url = ""
+        if agent.upstream:
+            from clew.proxy.app import Proxy
+            from clew.proxy.redirecting import redirected
+            from clew.proxy.server import Server
+
+            server = Server(
+                Proxy(memory, agent.upstream, agent.window, policy, None, "cues" if agent.coach else "off"), 0
+            )
+            serving.enter_context(server.in_background())
+            url = server.url
+            os.environ.update(redirected(["agent"], os.environ, None, lambda _: url)[1])
+        yield Trial(url, agent.model, job.seed, Path.cwd(), memory, run)
+    shutil.rmtree(home / "cache", ignore_errors=True)
+
+
+@contextmanager
+def _clock(job: Job, folder: Path) -> Iterator[None]:
+    """The parent holds the agent to its time, from when this file is made until it is gone."""
+    (folder / trial.STARTED).touch()
+    if sys.platform != "win32":
+        signal.alarm(math.ceil(job.spec.agent.seconds) + ORPHAN_SECONDS)
+    try:
+        yield
+    finally:
+        if sys.platform != "win32":
+            signal.alarm(0)
+        (folder / trial.STARTED).unlink(missing_ok=True)
+
+
+def _scored(job: Job, attempt: Result, folder: Path) -> Result:
+    try:
+        return structs.replace(attempt, score=judge(job.spec, job.task, attempt.answer, folder / trial.WORK))
+    except Exception as error:
+        print(mask(traceback.format_exc()), file=sys.stderr)
+        return structs.replace(attempt, status="not scored", problem=_problem(error))
+
+
+def _blame(error: Exception, begun: bool) -> trial.Status:
+    if isinstance(error, CandidateFailed):
+        return "candidate failed"
+    return "agent failed" if begun and not isinstance(error, CannotRun) else "not run"
+
+
+def _problem(error: Exception) -> str:
+    said = str(error) if isinstance(error, ClewError) else f"{type(error).__name__}: {error}"
+    return clip(squeeze(mask(said)), PROBLEM_LENGTH).encode(errors="replace").decode()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="clew: %(message)s")
+    run_trial(msgspec.json.decode(sys.stdin.buffer.read(), type=Job))
+    sys.stdout.flush()
+    os._exit(0)  # an agent's stray threads must not keep the trial open

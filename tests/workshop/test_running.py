@@ -1,0 +1,137 @@
+"""Trials, in real processes, behind real proxies."""
+
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+from msgspec import structs
+from standin import StandIn
+
+from clew.errors import ClewError
+from clew.trace.store import find_store
+from clew.workshop.arms import arm_named
+from clew.workshop.budgeting import Purse
+from clew.workshop.running import run_trials
+from clew.workshop.scheduling import schedule
+from clew.workshop.spec import Agent, Budget, Oracle, Spec
+from clew.workshop.task import Task
+
+FACT = "The staging database listens on port 5433."
+CHATTER = [
+    {"role": role, "content": f"Part {i} of the importer was read, and nothing in it is slow. " * 3}
+    for i in range(30)
+    for role in ("user", "assistant")
+]
+HISTORY = [*CHATTER[:3], {"role": "assistant", "content": FACT}, *CHATTER[4:]]
+FAR = Task("far", "Which port does the staging database listen on?", HISTORY, answers=["5433"], evidence=[FACT])
+
+
+@pytest.fixture
+def provider():
+    with StandIn() as standin:
+        standin.script = lambda request: {"role": "assistant", "content": "5433" if "5433" in request.text else "No."}
+        yield standin
+
+
+@pytest.fixture
+def go(tmp_path):
+    def run(agent, tasks, arms=("ranked",), *, source="", budget=None, parallel=2, repeats=1):
+        (tmp_path / "mine.py").write_text(textwrap.dedent(source))
+        spec = Spec("s", agent=agent, oracle=Oracle("contains"), budget=budget or Budget(), folder=str(tmp_path))
+        store = find_store(tmp_path / "store")
+        jobs = schedule(store, spec, "search", tasks, [arm_named(name, spec) for name in arms], repeats)
+        sitting = run_trials(jobs, Purse(spec), store.settings, parallel=parallel)
+        return sitting, sorted(sitting.of(jobs), key=lambda result: (result.task, result.arm, result.repeat))
+
+    return run
+
+
+def plain(count):
+    return [Task(f"t{i}", "Is it port 5433?", answers=["5433"]) for i in range(count)]
+
+
+def test_arms_differ_in_what_they_show_and_a_history_that_fits_gets_nothing(go, provider):
+    near = structs.replace(FAR, id="near", history=HISTORY[:6])
+    agent = Agent(upstream=provider.url, model="m", window=1200)
+    sitting, results = go(agent, [FAR, near], ["none", "oracle", "ranked"])
+
+    far = [(result.arm, result.score, result.evidence, result.bill.added > 0) for result in results[:3]]
+    assert far == [("none", 0, False, False), ("oracle", 1, True, True), ("ranked", 1, True, True)]
+    assert {(result.score, result.bill.added, result.bill.estimated) for result in results[3:]} == {(1, 0, 0)}
+    assert sum(result.bill.tokens_in for result in results) == sum(request.tokens for request in provider.chats)
+    for folder in map(Path, sitting.results):
+        assert [file.name for file in folder.glob("store/runs/*.jsonl")] == ["history.jsonl"]
+        assert json.loads((folder / "trial.json").read_text())["versions"]["clew"]
+
+
+def test_a_command_gets_its_task_without_the_answers_and_a_proxy_of_its_own(go, provider):
+    source = """
+        import json, os, sys, urllib.request
+        task = json.load(sys.stdin)
+        body = json.dumps({"model": "m", "messages": [{"role": "user", "content": sys.argv[1]}]}).encode()
+        urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+        print(sorted(task), os.listdir(), os.environ["CLEW_SEED"])
+    """
+    agent = Agent(command=["{python}", "{spec}/mine.py", "{prompt}"], upstream=provider.url, window=1200)
+    task = Task("t", "a; b $(c) {seed}", answers=["5433"], hidden={"x": 1})
+    _, results = go(agent, [task], ["none", "ranked"], source=source, repeats=2)
+
+    assert {request.messages[0]["content"] for request in provider.chats} == {task.prompt}
+    assert all(result.answer.startswith("['id', 'prompt'] []") and result.bill.answered == 1 for result in results)
+    seeds = [result.answer.split()[-1] for result in results]
+    assert seeds[:2] == seeds[2:] and seeds[0] != seeds[1]
+
+
+def test_an_agent_that_fails_or_hangs_scores_nothing_and_the_rest_go_on(go):
+    source = """
+        import os, time
+        async def agent(task, trial):
+            {"t0": lambda: 1 / 0, "t1": lambda: time.sleep(60), "t2": lambda: os._exit(3), "t3": int}[task.id]()
+            return "5433"
+    """
+    _, results = go(Agent(callable="mine:agent", seconds=0.5), plain(4), source=source)
+    assert [(result.status, result.score) for result in results] == [
+        ("agent failed", 0),
+        ("timed out", 0),
+        ("agent failed", 0),
+        ("ok", 1),
+    ]
+
+
+def test_a_provider_that_is_down_stops_the_comparison_and_scores_nobody(go, provider):
+    with pytest.raises(ClewError, match=r"trials fail to run: .*404"):
+        go(Agent(upstream=f"{provider.root}/nowhere", model="m"), plain(4))
+    sitting, results = go(Agent(upstream=provider.url, model="m"), plain(2))
+    assert sitting.reused == 0 and [result.score for result in results] == [1, 1]
+
+
+def test_the_budget_holds_across_sittings_and_a_larger_one_runs_only_the_rest(go, provider):
+    agent = Agent(upstream=provider.url, model="m")
+    for _ in range(2):
+        sitting, _ = go(agent, plain(3), budget=Budget(trials=2))
+        assert sitting.stopped == "the budget of 2 trials is spent" and len(provider.chats) == 2
+    sitting, _ = go(agent, plain(3))
+    assert (sitting.reused, sitting.stopped, len(provider.chats)) == (2, "", 3)
+
+
+def test_an_agent_that_never_stops_calling_is_stopped_at_the_budget(go):
+    source = """
+        def agent(task, trial):
+            run, history = trial.run(), []
+            while True:
+                history += [{"role": "user", "content": "More. " * 50}]
+                run.compose(history)
+                history += [{"role": "assistant", "content": "Here."}]
+    """
+    sitting, results = go(Agent(callable="mine:agent"), plain(3), source=source, budget=Budget(tokens=9000), parallel=1)
+    assert sitting.stopped == "the budget of 9,000 tokens is spent"
+    assert [(result.status, result.score) for result in results] == [("not run", None)]
+
+
+def test_a_changed_agent_is_not_credited_with_the_old_ones_trials(go):
+    scores = [
+        go(Agent(callable="mine:agent"), plain(1), source=f"def agent(task, trial): return {answer!r}")[1][0].score
+        for answer in ("5433", "no idea")
+    ]
+    assert scores == [1, 0]
