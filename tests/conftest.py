@@ -13,9 +13,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """The store's folder. No test can reach any other, or a real model."""
+    """The store's folder. No test can reach any other, a real model, or the code that this machine trusts."""
     monkeypatch.setenv("CLEW_HOME", str(tmp_path / "store"))
     monkeypatch.setenv("CLEW_MODELS", str(tmp_path / "models"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))  # where trust in code is kept
     monkeypatch.delenv("CLEW_COACH", raising=False)
     monkeypatch.setenv("CLEW_ENCODER", "none")
     monkeypatch.setenv("CLEW_RERANKER", "none")
