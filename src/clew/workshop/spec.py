@@ -68,6 +68,8 @@ class Candidates(_Table, frozen=True):
     start: Harness = Harness()
     seconds: Amount = 10  # for a candidate's code to rank once
     megabytes: Count = 1024
+    # The quality that a finalist must gain to justify twice the cost: a tenth more has to buy about three points.
+    doubling_gain: Annotated[float, Meta(ge=0)] = 0.2
 
 
 class Budget(_Table, frozen=True):
