@@ -1,0 +1,179 @@
+"""Arms against a baseline: each arm's means, and its paired differences with their intervals and verdicts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from clew.errors import ClewError
+from clew.workshop.spec import Spec
+from clew.workshop.statistics import RISK, Estimate, estimate
+from clew.workshop.trial import Result
+
+# Token counts have long tails, so a task that was not drawn may differ by more than any that was.
+TAIL = 2.0
+Verdict = Literal["better", "worse", "no detectable difference", "too few sources"]
+Trials = Mapping[tuple[str, int], Result]  # one arm's, by task and repeat
+
+
+class Measure(Struct, frozen=True):
+    read: Callable[[Result], float | None]
+    is_share: bool = False  # from 0 to 1, where more is better; otherwise an amount, where less is
+
+
+MEASURES = {
+    "success": Measure(lambda result: result.score, is_share=True),
+    "evidence": Measure(lambda result: result.evidence, is_share=True),
+    "tokens": Measure(lambda result: result.bill.tokens_in + result.bill.tokens_out),
+    "cost": Measure(lambda result: result.bill.cost),
+}
+
+
+class Difference(Struct, frozen=True):
+    """An arm less the baseline, for a task."""
+
+    mean: float
+    low: float | None  # the 95% interval, taken by itself; one source gives none
+    high: float | None
+    verdict: Verdict  # allows for the number of arms
+    tasks: int
+    sources: int
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """One arm. Its means are for a task, over the trials that are paired with the baseline's."""
+
+    name: str
+    tasks: int
+    trials: int
+    success: float | None = None
+    evidence: float | None = None
+    tokens: float | None = None
+    cost: float | None = None  # of the input under prefix caching, in tokens; always an estimate
+    dollars: float | None = None
+    added: float | None = None  # tokens of Clew's own words
+    estimated: bool = False  # whether any tokens were counted by Clew and not by the provider
+    failures: dict[str, int] = {}  # trials that scored 0 by failing, by status
+    unscored: int = 0  # trials without a score
+    unpaired: int = 0  # trials left out because their partners have none
+    differences: dict[str, Difference] = {}  # by measure; the baseline has none
+
+
+class Comparison(Struct, frozen=True):
+    baseline: str
+    arms: list[Summary]  # the baseline first
+    kinds: dict[str, list[Summary]] = {}  # the same for each kind of task, if there are several
+
+    def arm(self, name: str) -> Summary:
+        return {arm.name: arm for arm in self.arms}[name]
+
+
+def compare(results: Iterable[Result], baseline: str, spec: Spec | None = None) -> Comparison:
+    """Arms come in the order of their first results. A spec with prices adds dollars."""
+    results = list(results)
+    names = list(dict.fromkeys(result.arm for result in results))
+    if names and baseline not in names:
+        names.append(baseline)
+    names.sort(key=lambda name: name != baseline)
+    if len({(result.arm, result.task, result.repeat) for result in results}) < len(results):
+        raise ClewError("two trials have the same arm, task and repeat; give each arm and task a name of its own")
+    measures = dict(MEASURES)
+    if spec and (spec.agent.dollars_in or spec.agent.dollars_out):
+        measures["dollars"] = Measure(lambda result: result.bill.dollars(spec))
+    kinds = _grouped(results, lambda result: result.kind)
+    parts = {kind: _summaries(kinds[kind], names, measures, len(kinds)) for kind in sorted(kinds) if len(kinds) > 1}
+    return Comparison(baseline, _summaries(results, names, measures, 1) if names else [], parts)
+
+
+def paired(own: Trials, base: Trials, measure: Measure) -> Estimate | None:
+    clusters, unseen = _differences(own, base, measure)
+    return estimate(clusters, unseen) if clusters else None
+
+
+def _summaries(results: list[Result], names: list[str], measures: dict[str, Measure], families: int) -> list[Summary]:
+    arms = _grouped(results, lambda result: result.arm)
+    scored = {name: {(r.task, r.repeat): r for r in arms[name] if r.score is not None} for name in names}
+    base, others = scored[names[0]], {name: scored[name] for name in names[1:]}
+    found = {label: _against(base, others, measure, RISK / families) for label, measure in measures.items()}
+    summaries = []
+    for name in names:
+        partners = [base] if name in others else list(others.values()) or [base]
+        kept = [result for key, result in scored[name].items() if any(key in partner for partner in partners)]
+        summaries.append(
+            structs.replace(
+                _means(name, kept, measures),
+                unscored=len(arms[name]) - len(scored[name]),
+                unpaired=len(scored[name]) - len(kept),
+                differences={label: each[name] for label, each in found.items() if name in each},
+            )
+        )
+    return summaries
+
+
+def _means(name: str, results: list[Result], measures: dict[str, Measure]) -> Summary:
+    tasks = _grouped(results, lambda result: result.task).values()
+
+    def mean(read: Callable[[Result], float | None]) -> float | None:
+        values = [[value for result in task if (value := read(result)) is not None] for task in tasks]
+        return fmean(map(fmean, filter(None, values))) if any(values) else None
+
+    summary = Summary(
+        name=name,
+        tasks=len(tasks),
+        trials=len(results),
+        added=mean(lambda result: result.bill.added),
+        estimated=any(result.bill.estimated for result in results),
+        failures=dict(Counter(result.status for result in results if result.status != "ok")),
+    )
+    return structs.replace(summary, **{label: mean(measure.read) for label, measure in measures.items()})
+
+
+def _against(base: Trials, others: Mapping[str, Trials], measure: Measure, risk: float) -> dict[str, Difference]:
+    samples = {name: _differences(own, base, measure) for name, own in others.items()}
+    estimates = {name: estimate(*sample) for name, sample in samples.items() if sample[0]}
+    apart, differences = _told_apart(estimates, risk), {}
+    for name, each in estimates.items():
+        clusters, ends = samples[name][0], each.interval()
+        verdict: Verdict = "no detectable difference" if ends else "too few sources"
+        if name in apart:
+            verdict = "better" if (each.mean > 0) == measure.is_share else "worse"
+        if ends and measure.is_share:
+            ends = max(ends[0], -1), min(ends[1], 1)
+        low, high = ends or (None, None)
+        differences[name] = Difference(each.mean, low, high, verdict, sum(map(len, clusters)), len(clusters))
+    return differences
+
+
+def _differences(own: Trials, base: Trials, measure: Measure) -> tuple[list[list[float]], float]:
+    """Each task's difference, with its repeats averaged, by cluster; and how large an unseen one might be."""
+    clusters: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    values: set[float] = set()
+    for key, result in own.items():
+        if key in base and (a := measure.read(result)) is not None and (b := measure.read(base[key])) is not None:
+            clusters[result.cluster][result.task].append(a - b)
+            values.update((a, b))
+    differences = [[fmean(repeats) for repeats in tasks.values()] for tasks in clusters.values()]
+    largest = max((abs(each) for cluster in differences for each in cluster), default=0)
+    if measure.is_share:
+        return differences, 1 if values <= {0, 1} or not largest else min(TAIL * largest, 1)
+    return (differences, TAIL * largest or max(values)) if any(values) else ([], 0)
+
+
+def _told_apart(estimates: Mapping[str, Estimate], risk: float) -> set[str]:
+    """Holm's method: the risk is shared among the arms that have not been told from the baseline yet."""
+    apart: set[str] = set()
+    while rest := estimates.keys() - apart:
+        intervals = {name: estimates[name].interval(risk / len(rest)) for name in rest}
+        if not (clear := {name for name, ends in intervals.items() if ends and not ends[0] <= 0 <= ends[1]}):
+            break
+        apart |= clear
+    return apart
+
+
+def _grouped(results: Sequence[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return groups
