@@ -33,6 +33,7 @@ class Tasks(_Table, frozen=True):
     held_out: str = ""
     fields: dict[str, str] = {}  # the file's own names for a task's fields
     options: dict[str, Any] = {}  # the reader's
+    skip: list[str] = []  # ids of tasks to leave out
 
 
 class Agent(_Table, frozen=True):
@@ -61,6 +62,7 @@ class Oracle(_Table, frozen=True):
     callable: str = ""
     judge: str = ""  # a language model, as $CLEW_LLM names one
     seconds: Amount = 120
+    by_status: bool = False  # the command exits with 0 for right and 1 for wrong, and prints no score
 
 
 class Candidates(_Table, frozen=True):
@@ -70,6 +72,8 @@ class Candidates(_Table, frozen=True):
     megabytes: Count = 1024
     # The quality that a finalist must gain to justify twice the cost: a tenth more has to buy about three points.
     doubling_gain: Annotated[float, Meta(ge=0)] = 0.2
+    # The success that a cheaper one may lose at worst and be promoted. Showing less takes hundreds of tasks.
+    margin: Annotated[float, Meta(ge=0, le=1)] = 0.02
 
 
 class Budget(_Table, frozen=True):

@@ -1,0 +1,113 @@
+"""A spec's tasks, and the split that each belongs to."""
+
+import pkgutil
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from clew.errors import ClewError
+from clew.formats.openai import Message
+from clew.trace.store import Store
+from clew.workshop.agents import resolve
+from clew.workshop.spec import Spec, Split
+from clew.workshop.task import Task
+from clew.workshop.trial import fingerprint
+
+# A reader is `read(spec, path, store) -> Iterable[Task]`. The path is None if the spec names no file.
+READERS = {
+    "jsonl": "clew.workshop.readers.tables:read_json",
+    "csv": "clew.workshop.readers.tables:read_csv",
+    "lines": "clew.workshop.readers.tables:read_lines",
+    "locomo": "clew.workshop.readers.locomo:read",
+    "longmemeval": "clew.workshop.readers.longmemeval:read",
+    "xbench": "clew.workshop.readers.xbench:read",
+}
+_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "csv", ".txt": "lines"}
+
+
+def load_tasks(store: Store, spec: Spec, split: Split) -> list[Task]:
+    """If each split has its file, the other's is not opened."""
+    given = spec.tasks
+    if not (given.search or given.held_out):
+        return load_splits(store, spec)[split]
+    if given.file:
+        raise ClewError("tasks has both `file` and a split's own file; give `file` alone, or `search` and `held_out`")
+    name = given.search if split == "search" else given.held_out
+    return _read(store, spec, name) if name else []
+
+
+def load_splits(store: Store, spec: Spec) -> dict[Split, list[Task]]:
+    splits: dict[Split, list[Task]] = {"search": [], "held-out": []}
+    if spec.tasks.search or spec.tasks.held_out:
+        return {split: load_tasks(store, spec, split) for split in splits}
+    for task in _read(store, spec, spec.tasks.file):
+        splits[split_of(task.cluster, spec)].append(task)
+    return splits
+
+
+def split_of(source: str, spec: Spec) -> Split:
+    """Each source draws its own lot, so no task moves when others come or go."""
+    lot = int(fingerprint("split", spec.seed, source), 16) / 2**64
+    return "held-out" if lot < spec.tasks.held_out_share else "search"
+
+
+def conversation(history: list[Message]) -> list[Message]:
+    """A history less its instructions, which unrelated tasks may well share."""
+    return [message for message in history if message.get("role") not in ("system", "developer")]
+
+
+def _read(store: Store, spec: Spec, name: str) -> list[Task]:
+    path = spec.path(name) if name else None
+    reader = spec.tasks.reader or _reader_for(path)
+    if path and not path.exists():
+        raise ClewError(f"there is no file {path}; the paths under [tasks] start at the spec's folder")
+    if reader in READERS:
+        found = pkgutil.resolve_name(READERS[reader])(spec, path, store)
+    elif ":" in reader:
+        found = _users_own(reader, spec, path, store)
+    else:
+        raise ClewError(f"there is no reader {reader}; give module:function, or one of {', '.join(READERS)}")
+    skipped = set(spec.tasks.skip)
+    tasks = _sharing(task for task in found if task.id not in skipped)
+    if len(ids := Counter(task.id for task in tasks)) < len(tasks):
+        place = next(place for place, task in enumerate(tasks, 1) if ids[task.id] > 1)
+        raise ClewError(f"{name or reader}: task {place} has the id of a later one; give each its own")
+    return tasks
+
+
+def _reader_for(path: Path | None) -> str:
+    if path is None:
+        raise ClewError("the spec has no tasks; set tasks.file, or tasks.search and tasks.held_out")
+    if reader := _BY_SUFFIX.get(Path(path.name.lower().removesuffix(".gz")).suffix):
+        return reader
+    raise ClewError(f"{path}: its name does not say how to read it; save it as .csv or .jsonl, or set tasks.reader")
+
+
+def _users_own(name: str, spec: Spec, path: Path | None, store: Store) -> list[Task]:
+    try:
+        found = resolve(name, spec)(spec, path, store)
+        return [task if isinstance(task, Task) else msgspec.convert(task, Task) for task in found]
+    except ClewError:
+        raise
+    except Exception as error:
+        raise ClewError(
+            f"the reader {name} failed with {type(error).__name__}: {' '.join(str(error).split())}; "
+            "it takes (spec, path, store), and yields a Task or a dict for each task"
+        ) from error
+
+
+def _sharing(tasks: Iterable[Task]) -> list[Task]:
+    """Equal histories become one object, and the source of those tasks that name none."""
+    listed = list(tasks)
+    objects = {id(task.history): task.history for task in listed}
+    digests = {key: fingerprint(history) for key, history in objects.items()}
+    histories = {digests[key]: history for key, history in objects.items()}
+    sources = {digest: f"history-{digest}" if conversation(history) else "" for digest, history in histories.items()}
+    return [
+        structs.replace(task, history=histories[digest], source=task.source or sources[digest])
+        for task in listed
+        for digest in [digests[id(task.history)]]
+    ]
