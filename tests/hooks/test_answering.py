@@ -1,4 +1,6 @@
 import pytest
+
+from clew.trace.refs import short
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -54,7 +56,7 @@ def test_a_warning_reaches_the_model_and_the_call_goes_ahead(session, agent):
     one = session(agent)
     one.prompt(RULE)
     said = one.shell("git push origin main", "done")
-    assert said.count("Never run git push") == 1 and f"{one.id}:1" in said
+    assert said.count("Never run git push") == 1 and short(f"{one.id}:1") in said
     assert one.trace().reminders and one.steps()[-1] == ("tool", "done")
 
 
@@ -230,3 +232,11 @@ def test_a_store_is_made_only_in_a_project(session, monkeypatch, tmp_path):
     session().send("UserPromptSubmit", prompt="Hi.", cwd=str(tmp_path / "app/vendor/lib"))
     assert list(tmp_path.rglob(".clew")) == [tmp_path / "app/.clew"]
     assert len(list(tmp_path.glob("app/.clew/runs/*.jsonl"))) == 2
+
+
+def test_what_a_hook_added_to_the_prompt_is_not_sent_again_by_the_proxy(session, memory):
+    memory.remember("The staging database listens on port 5433.")
+    one, question = session(), "Which port does the staging database listen on?"
+    assert "5433" in one.prompt(question)
+    history = [{"role": "system", "content": "You code."}, {"role": "user", "content": question}]
+    assert memory.run(id=one.id).compose(history) == history

@@ -33,6 +33,7 @@ def test_the_coach_sees_a_script_fail_again_and_again(tmp_path):
         run = memory.run(8000)
         for i in range(4):
             history.append({"type": "custom_tool_call", "call_id": f"c{i}", "name": "exec", "input": script})
+            history.append({"role": "developer", "content": f"Server {i} has connected."})
             history.append({"type": "custom_tool_call_output", "call_id": f"c{i}", "output": report(i, 3, "no table")})
             shown = json.dumps(run.compose(history))
     assert "exec: sh export.sh" in shown

@@ -8,7 +8,7 @@ from clew.errors import WindowTooSmall
 from clew.formats.dialects.prompt import Prompt
 from clew.recall.earlier import Earlier
 from clew.trace.history import History
-from clew.trace.records import Cut, Record, Reminder, Short
+from clew.trace.records import Cut, Note, Record, Reminder, Short
 from clew.trace.size import total
 from clew.trace.step import PROMPT_ROLES
 from clew.trace.trace import Trace
@@ -55,7 +55,7 @@ class Window:
         """The history itself if it fits, with what earlier runs and the coach have added to it."""
         head = self.history.head
         kinds = ("reminder", "archive", "brief") if self.archive else ("reminder",)
-        notes = {ref: note for ref, note in self.trace.notes.items() if note.kind in kinds}
+        notes = {ref: note for ref, note in self._notes.items() if note.kind in kinds}
         layout = Layout(self.prompt, self.history, self.trace.path, head, head, "", {}, notes)
         if self._free(layout) >= 0:
             return self._noted(layout, self._free(layout), cut=False)
@@ -70,7 +70,7 @@ class Window:
         first = next((i for i in reversed(range(self._head, len(trace.path))) if trace.path[i].ref == cut.first), None)
         if first is None:
             return None
-        layout = Layout(self.prompt, self.history, trace.path, self._head, first, cut.ledger, trace.shorts, trace.notes)
+        layout = Layout(self.prompt, self.history, trace.path, self._head, first, cut.ledger, trace.shorts, self._notes)
         shorts: dict[str, Short] = {}
         if self._free(layout) < 0:
             exchange = self._exchange
@@ -86,9 +86,8 @@ class Window:
 
     def _cut(self) -> Decision:
         self.past.catch_up(self.trace)
-        bare = Layout(
-            self.prompt, self.history, self.trace.path, self._head, len(self.history), "", {}, self.trace.briefs
-        )
+        briefs = {ref: note for ref, note in self._notes.items() if note.kind == "brief"}
+        bare = Layout(self.prompt, self.history, self.trace.path, self._head, len(self.history), "", {}, briefs)
         room = self._free(bare) - BRIDGE_TOKENS
         if not self._exchange or room < 0:
             raise self._too_small(bare)
@@ -150,13 +149,19 @@ class Window:
 
     def _noted(self, layout: Layout, free: float, *, cut: bool) -> Decision:
         aside = self.trace.start and self.trace.start.aside
-        if aside or not remembers(self.policy) or layout.steps[-1].ref in layout.notes:
+        if aside or layout.steps[-1].hooked or not remembers(self.policy) or layout.steps[-1].ref in layout.notes:
             return layout, []
         told = fitting(self.reminders, self.meter, min(free - 1, REMINDER_SHARE * self.room))
         writer = NoteWriter(self._recaller, self.meter, self.room, self.archive, harness_of(self.policy))
         note = writer.write(layout, free - 1 - cost(told, self.meter), cut=cut)
         note = carrying(note, told, self.trace, opening=len(layout.steps) == layout.head and self.archive)
         return (replace(layout, notes={**layout.notes, note.step: note}), [*told, note]) if note else (layout, [])
+
+    @cached_property
+    def _notes(self) -> dict[str, Note]:
+        """Those on a step that a hook recorded are in the history already, as the hook's own words."""
+        steps = self.trace.steps
+        return {ref: note for ref, note in self.trace.notes.items() if ref in steps and not steps[ref].hooked}
 
     @cached_property
     def _head(self) -> int:

@@ -16,7 +16,7 @@ from clew.ledger.results import ENDS_READ
 from clew.ledger.voices import evidence, voice
 from clew.trace.masking import mask
 from clew.trace.records import Reminder
-from clew.trace.step import Call, Step
+from clew.trace.step import PROMPT_ROLES, Call, Step
 from clew.words import clip, squeeze
 
 TURNS_KEPT = 60  # the latest; further back than any loop reaches
@@ -72,7 +72,8 @@ class Course:
         if self._read == len(order):
             return
         for position in range(self._read, len(order)):
-            step = order[position]
+            if (step := order[position]).role in PROMPT_ROLES:
+                continue
             if (speaker := voice(step)) == "user" and evidence(step.text).strip():
                 self.request = read_request(step, position, order[max(position - LOOKBACK, 0) : position])
                 for listener in self.on_request:
