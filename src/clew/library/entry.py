@@ -16,10 +16,11 @@ Maturity = Literal["draft", "validated", "core"]
 SIZE_LIMIT = 1_000_000  # bytes of one file; a book, and no longer a note
 FIRST_IMPORTANCE = 50.0
 SUMMARY_LENGTH = 200  # characters of the first line, where no summary is given
+HARNESS = "clew_harness"  # the field that marks a promoted harness, with a digest of its text as it was promoted
 # The fields that tell of a file's making and use, under our names and other tools'. None states a fact.
 BOOKKEEPING = {"id", "author", "updated_by", "by_model", "sources", "superseded", "clew_import", "archived", "maturity"}
 BOOKKEEPING |= {"created", "createdAt", "date", "updated", "updatedAt", "modified"}
-BOOKKEEPING |= {"importance", "recency", "accessCount", "updateCount", "clew_file"}
+BOOKKEEPING |= {"importance", "recency", "accessCount", "updateCount", "clew_file", HARNESS}
 _DATE_SPELLINGS = "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y"
 
 
@@ -64,6 +65,7 @@ class Entry(Struct, frozen=True):
     private: bool = False
     version: str = ""  # a digest of the file
     problem: str = ""  # what a person should mend in the file
+    is_harness: bool = False  # it states no fact, so it is never recalled, merged or aged
 
     @property
     def gist(self) -> str:
@@ -89,7 +91,7 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
         text=document.body.strip("\n"),
         summary=one("summary", "description"),
         tags=tuple(dict.fromkeys(filter(None, tags))),
-        relations=_relations(ref, fields, document.body),
+        relations=_relations(ref, fields, "" if HARNESS in fields else document.body),
         sources=tuple(Source(**item) for item in _records(fields.get("sources"), "ref", "quote")),
         files=_files(fields.get("files")),
         superseded=tuple(
@@ -107,6 +109,7 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
         private=private,
         version=version_of(data),
         problem=_problem(data, document) or problem,
+        is_harness=HARNESS in fields,
     )
 
 

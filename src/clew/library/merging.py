@@ -14,7 +14,7 @@ from clew.library.moving import redirect
 from clew.library.operations import Operation, Result
 from clew.library.paths import checked_ref
 from clew.library.tree import Place
-from clew.library.writing import update
+from clew.library.writing import refuse_harness, update
 from clew.words import terms
 
 _JOINED = {"title", "name", "tags", "keywords", "related", "relations", "files"}  # each in a way of its own
@@ -26,6 +26,7 @@ def merge(draft: Draft, operation: Operation, *, archive: bool = False) -> Resul
     old, kept = draft.entry(checked_ref(operation.path)), draft.entry(checked_ref(operation.to))
     if old.ref == kept.ref:
         raise ClewError(f"{old.ref} cannot be merged into itself")
+    refuse_harness(old, kept)
     if old.private != kept.private:
         raise ClewError(f"{(old if old.private else kept).ref} is private and the other is not; share it first")
     if obstacle := draft.document(old.ref).obstacle:

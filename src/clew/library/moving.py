@@ -32,7 +32,8 @@ def move(draft: Draft, operation: Operation) -> Result:
 def relocate(draft: Draft, entry: Entry, ref: str) -> None:
     """Move an entry's file, and mend the links in it."""
     document = draft.document(entry.ref)
-    document = replace(document, text=relinked(document.text, entry.ref, ref, {entry.ref: ref}.get))
+    if not entry.is_harness:  # whose code may have what looks like a link
+        document = replace(document, text=relinked(document.text, entry.ref, ref, {entry.ref: ref}.get))
     unnamed = entry.id == entry.ref  # its uses are kept under its ref
     draft.save(Place(ref, entry.private), document.with_fields({"id": entry.id}) if unnamed else document)
     draft.write(Place(entry.ref, entry.private), None)
@@ -62,5 +63,5 @@ def redirect(draft: Draft, old: Entry, new: str, spares: Callable[[Document], bo
         if ref != old.ref and (place := draft.place(ref)) and (place.private or not old.private):
             document = draft.document(ref)
             text = relinked(document.text, ref, ref, {old.ref: new}.get, draft.listing.resolve)
-            if text != document.text and not document.obstacle and not spares(document):
+            if text != document.text and not (document.obstacle or spares(document) or draft.entry(ref).is_harness):
                 draft.save(place, replace(document, text=text))

@@ -18,6 +18,7 @@ from clew.library.operations import Operation, Result
 from clew.library.paths import DEPTHS, checked_path, checked_ref, folder_of, is_markdown, is_overview, numbered, slug
 from clew.library.provenance import cited_files, discreet, source
 from clew.library.tree import Place
+from clew.trace.browsing import in_full
 from clew.trace.refs import new_id
 from clew.words import clip, squeeze
 
@@ -64,6 +65,7 @@ def add(draft: Draft, operation: Operation) -> Result:
 def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = ()) -> Result:
     ref = checked_ref(operation.path)
     entry, document = draft.entry(ref), draft.document(ref)
+    refuse_harness(entry)
     given = Document(operation.text or "")
     body = _body(
         entry, operation if operation.replaces or operation.text is None else _with_text(operation, given.body)
@@ -101,6 +103,11 @@ def upsert(draft: Draft, operation: Operation) -> Result:
     else:
         raise ClewError("upsert needs a path that ends in .md, or a folder and a title")
     return (add if _is_free(draft, ref) else update)(draft, msgspec.structs.replace(operation, path=ref))
+
+
+def refuse_harness(*entries: Entry) -> None:
+    if ref := next((entry.ref for entry in entries if entry.is_harness), None):
+        raise ClewError(f"{ref} is a promoted harness, which only `clew promote` or your editor changes; use another")
 
 
 def new_ref(draft: Draft, ref: str) -> str:
@@ -172,7 +179,8 @@ def _fields(draft: Draft, operation: Operation, entry: Entry, text: str) -> dict
     wary = draft.author.is_model and not entry.private
     cited = {item.ref for item in entry.sources}
     said = operation.append or operation.text or entry.text
-    if new := [source(store, ref, said) for ref in dict.fromkeys(operation.sources or ()) if ref not in cited]:
+    refs = dict.fromkeys(in_full(store, ref) for ref in operation.sources or ())
+    if new := [source(store, ref, said) for ref in refs if ref not in cited]:
         fields["sources"] = More(msgspec.to_builtins([discreet(one, said) if wary else one for one in new]))
     files = cited_files(store, operation.files or (), said if text else "")
     if files or operation.files is not None:

@@ -1,15 +1,18 @@
 """The seam where a policy decides what a ledger shows."""
 
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, cast
 
 from clew.errors import ClewError
 from clew.ledger.observation import Observation
+from clew.trace.store import Store, find_store
 from clew.window.harness import DEFAULT, WindowSettings
 
 BUILT_IN = ("ranked", "gated", "ledger", "rag", "none")
+_ENTRY = re.compile(r"[\w-]+|[^:]*/.*|.*\.md")  # what may be a ref or a short name
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,30 @@ def remembers(policy: Policy) -> bool:
     return getattr(policy, "remembers", True)
 
 
-def load_policy(policy: str | Policy) -> Policy:
-    """A built-in by name, or a class or instance by dotted path."""
+def may_name_entry(policy: str) -> bool:
+    return policy not in BUILT_IN and _ENTRY.fullmatch(policy) is not None
+
+
+def load_policy(policy: str | Policy, store: Store | None = None) -> Policy:
+    """A built-in by name, a promoted harness by its ref or short name, or a class or instance by dotted path."""
     found: object = policy
+    if isinstance(policy, str) and may_name_entry(policy):
+        from clew.window.promoted import find_promoted, promoted_policy  # which loads some of the library's code
+
+        if promoted := find_promoted(store := store or find_store(), policy):
+            return promoted_policy(promoted)
+        if "/" in policy:
+            raise ClewError(f"there is no harness {policy} in {store.home}; `clew tree` lists the library")
     if isinstance(policy, str):
         try:
             found = pkgutil.resolve_name(f"clew.window.policies.{policy}:policy" if policy in BUILT_IN else policy)
         except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-            choices = ", ".join(BUILT_IN)
+            choices = ", ".join([*BUILT_IN, "a promoted harness"])
             raise ClewError(f"no policy {policy!r} ({error}); use {choices} or a path like my_module.Mine") from error
+    return as_policy(found, repr(policy))
+
+
+def as_policy(found: object, name: str) -> Policy:
     if not callable(getattr(found, "rank", None)):
-        raise ClewError(f"{policy!r} is not a policy: it needs a method rank(scene)")
+        raise ClewError(f"{name} is not a policy: it needs a method rank(scene)")
     return cast(Policy, found() if isinstance(found, type) else found)

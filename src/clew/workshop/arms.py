@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from msgspec import structs
 
 from clew.ledger.observation import Observation
+from clew.trace.store import Store, find_store
 from clew.window.harness import Harnessed
-from clew.window.policy import BUILT_IN, Choice, Policy, Scene, load_policy
+from clew.window.policy import BUILT_IN, Choice, Policy, Scene, load_policy, may_name_entry
+from clew.window.promoted import find_promoted, require_trusted
 from clew.words import squeeze
 from clew.workshop.agents import resolve
 from clew.workshop.spec import Spec
@@ -31,11 +33,13 @@ class KnownEvidence:
         return [Choice(item, 1, "known evidence") for item in self._known]
 
 
-def arm_named(name: str, spec: Spec) -> Arm:
-    """A built-in policy, `oracle`, or a dotted path; each under the settings that the spec starts from."""
+def arm_named(name: str, spec: Spec, store: Store | None = None) -> Arm:
+    """A promoted harness as it is; or a built-in policy, `oracle` or a dotted path, under the spec's first settings."""
     harness = structs.replace(spec.candidates.start, code="")
     if name in BUILT_IN:
         return Arm(name, structs.replace(harness, policy=name))
+    if name != ORACLE and may_name_entry(name) and (promoted := find_promoted(store or find_store(), name)):
+        return Arm(name, require_trusted(promoted))
     if name != ORACLE:
         load_policy(resolve(name, spec))  # type: ignore[arg-type]  # so that a bad path is refused before any trial
     return Arm(name, harness, name)

@@ -14,7 +14,7 @@ from clew.trace.masking import mask
 class Desk:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
-        self.entries = {entry.ref: entry for entry in draft.listing.under()}
+        self.entries = {entry.ref: entry for entry in draft.listing.under() if not entry.is_harness}
         self.actions: list[Action] = []
         self.flags: list[Flag] = []
 

@@ -164,8 +164,8 @@ def follows(later: Mark, earlier: Mark) -> bool:
 def _news(held: Mark, room: int, listing: Listing) -> tuple[Mark, list[Change]]:
     """The listing's mark, and about `room` characters of the changes that the index lacks."""
     mark, changes = listing.mark, []
-    for change in listing.since(held.serial if follows(mark, held) else 0):
-        changes.append(change)
-        if (room := room - ENTRY_CHARACTERS - len(change[2].text if change[2] else "")) < 0:
+    for serial, ref, entry in listing.since(held.serial if follows(mark, held) else 0):
+        changes.append((serial, ref, None if entry and entry.is_harness else entry))
+        if (room := room - ENTRY_CHARACTERS - len(entry.text if entry else "")) < 0:
             break
     return mark, changes
