@@ -87,11 +87,6 @@ def compare(results: Iterable[Result], baseline: str, spec: Spec | None = None) 
     return Comparison(baseline, _summaries(results, names, measures, 1) if names else [], parts)
 
 
-def paired(own: Trials, base: Trials, measure: Measure) -> Estimate | None:
-    clusters, unseen = _differences(own, base, measure)
-    return estimate(clusters, unseen) if clusters else None
-
-
 def _summaries(results: list[Result], names: list[str], measures: dict[str, Measure], families: int) -> list[Summary]:
     arms = _grouped(results, lambda result: result.arm)
     scored = {name: {(r.task, r.repeat): r for r in arms[name] if r.score is not None} for name in names}
@@ -131,7 +126,7 @@ def _means(name: str, results: list[Result], measures: dict[str, Measure]) -> Su
 
 
 def _against(base: Trials, others: Mapping[str, Trials], measure: Measure, risk: float) -> dict[str, Difference]:
-    samples = {name: _differences(own, base, measure) for name, own in others.items()}
+    samples = {name: paired(own, base, measure) for name, own in others.items()}
     estimates = {name: estimate(*sample) for name, sample in samples.items() if sample[0]}
     apart, differences = _told_apart(estimates, risk), {}
     for name, each in estimates.items():
@@ -146,7 +141,7 @@ def _against(base: Trials, others: Mapping[str, Trials], measure: Measure, risk:
     return differences
 
 
-def _differences(own: Trials, base: Trials, measure: Measure) -> tuple[list[list[float]], float]:
+def paired(own: Trials, base: Trials, measure: Measure) -> tuple[list[list[float]], float]:
     """Each task's difference, with its repeats averaged, by cluster; and how large an unseen one might be."""
     clusters: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     values: set[float] = set()
