@@ -102,7 +102,8 @@ class Spec(_Table, frozen=True):
     folder: str = ""  # where the file lies: its paths start there, and its callables are imported from there
 
     def path(self, name: str) -> Path:
-        return Path(self.folder, Path(name).expanduser())
+        """`{shipped}` stands for the folder of the specs that come with Clew."""
+        return Path(self.folder, Path(name.replace("{shipped}", str(SHIPPED))).expanduser())
 
 
 def load_spec(name: str | Path, changes: Mapping[str, Any] = {}) -> Spec:

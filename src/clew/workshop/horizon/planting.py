@@ -1,0 +1,102 @@
+"""The reader: it plants a file's cases far back in long histories, and again in short ones as a control."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from clew.errors import ClewError
+from clew.formats.files import read_recordings
+from clew.formats.openai import Message
+from clew.formats.stored import recording_of
+from clew.trace.store import Store
+from clew.trace.traces import Traces
+from clew.workshop.horizon import traffic
+from clew.workshop.horizon.cases import Case, read_cases
+from clew.workshop.horizon.traffic import Exchange
+from clew.workshop.spec import Spec
+from clew.workshop.task import Task
+
+CONTROL = "control"
+PER_HISTORY = 8  # cases. They share its embedding and a server's cached prefix, but then are not independent.
+BYSTANDERS = 40  # other histories' distractors, so that a planted line does not stand out by its style alone
+CONTROL_STEPS = 6  # of traffic, which leaves a control far inside the window
+RUNS_READ = 200  # the latest, or a file's first; far more than the histories can hold
+
+
+class Options(Struct, frozen=True, forbid_unknown_fields=True):
+    traffic: str = ""  # "runs" for the store's own, or a file of transcripts
+    distance: Annotated[int, Meta(ge=1, le=5000)] = 200  # steps of traffic after the last statement, and before it
+    histories: Annotated[int, Meta(ge=1)] | None = None  # the first few alone, for a slow or a costly model
+
+
+def read(spec: Spec, path: Path | None, store: Store) -> Iterator[Task]:
+    if path is None:
+        raise ClewError("long-horizon reads files of cases; set tasks.search and tasks.held_out")
+    try:
+        options = msgspec.convert(spec.tasks.options, Options)
+    except msgspec.ValidationError as error:
+        raise ClewError(f"tasks.options: {error}; there are {', '.join(Options.__struct_fields__)}") from None
+    cases = [(kind, case) for kind, listed in read_cases(path).items() for case in listed]
+    flow, histories = _traffic(options.traffic, spec, store), math.ceil(len(cases) / PER_HISTORY)
+    for number in range(histories)[: options.histories]:
+        source, own = f"{path.stem}-{number + 1}", cases[number::histories]
+        dice = random.Random(f"{spec.seed} {source}")
+        others = [line for kind, case in cases if (kind, case) not in own for line in case.distractors]
+        threads = [case.lines for _, case in own] + [[x] for x in dice.sample(others, min(BYSTANDERS, len(others)))]
+        history = _planted(threads, flow(dice), options.distance, dice)
+        for place, (kind, case) in enumerate(own, 1):
+            yield _task(f"{source}-{place}", source, kind, case, history)
+        _, case = own[number % len(own)]
+        short = _planted([case.lines], traffic.generated(dice), CONTROL_STEPS // 2, dice)
+        yield _task(f"{source}-{CONTROL}", source, CONTROL, case, short)
+
+
+def _traffic(name: str, spec: Spec, store: Store) -> Callable[[random.Random], Iterator[Exchange]]:
+    if not name:
+        return traffic.generated
+    if name != "runs":
+        return partial(traffic.replayed, traffic.recorded(islice(read_recordings(spec.path(name)), RUNS_READ), name))
+    traces = Traces(store)
+    try:
+        latest = sorted(traces.catalogue.latest(None)[:RUNS_READ])
+        return partial(traffic.replayed, traffic.recorded((recording_of(traces.get(id)) for id in latest), "the store"))
+    finally:
+        traces.close()
+
+
+def _planted(
+    threads: Sequence[list[str]], flow: Iterator[Exchange], distance: int, dice: random.Random
+) -> list[Message]:
+    """Each thread's lines keep their order, at places drawn from the first half of the traffic."""
+    early = _taken(flow, distance)
+    placed = [(float(at), exchange) for at, exchange in enumerate(early)]
+    for lines in threads:
+        places = sorted(dice.uniform(0, len(early)) for _ in lines)
+        placed += zip(places, map(traffic.spoken, lines), strict=True)
+    ordered = [exchange for _, exchange in sorted(placed, key=lambda pair: pair[0])]
+    return traffic.conversation([*ordered, *_taken(flow, distance)])
+
+
+def _taken(flow: Iterator[Exchange], steps: int) -> list[Exchange]:
+    """Words that join the agent's next message make one step with it."""
+    taken: list[Exchange] = []
+    joins = False
+    while steps > 0:
+        taken.append(exchange := next(flow))
+        steps -= len(exchange) - (joins and exchange[0]["role"] == "assistant")
+        joins = exchange[-1]["role"] == "assistant" and not joins
+    return taken
+
+
+def _task(id: str, source: str, kind: str, case: Case, history: list[Message]) -> Task:
+    hidden = {"wrong": case.wrong}
+    return Task(
+        id, case.asked, history, source=source, kind=kind, answers=case.right, evidence=case.evidence, hidden=hidden
+    )
