@@ -81,6 +81,7 @@ def _command(spec: Spec, task: Task, trial: Trial) -> str:
         "seed": trial.seed,
         "model": trial.model,
         "base_url": trial.base_url,
+        "upstream": spec.agent.upstream,  # for calls that are not the agent's, such as a simulated user's
     }
     command = filled(spec.agent.command, spec, **values, folder=trial.folder)
     try:

@@ -37,8 +37,8 @@ def schedule(
                 for task in block:
                     past, seed = pasts[id(task.history)], int(fingerprint(spec.seed, task.id, repeat), 16) % 2**31
                     name = fingerprint(setting, _own(spec, arm), structs.replace(task, history=[]), past, seed)
-                    prepared = store.cache / "workshop" / past
-                    jobs.append(Job(spec, arm, task, repeat, seed, str(folder / "trials" / name), str(prepared)))
+                    places = folder / "trials" / name, store.cache / "workshop" / past, store.home
+                    jobs.append(Job(spec, arm, task, repeat, seed, *map(str, places)))
     return jobs
 
 
@@ -54,15 +54,15 @@ def _setting(store: Store, spec: Spec) -> str:
     agent = structs.replace(spec.agent, upstream="", key_variable="", dollars_in=0, dollars_out=0)
     names = [*agent.command, agent.callable, *spec.oracle.command, spec.oracle.callable]
     library = sorted(spec.path(agent.library).rglob("*.md")) if agent.library else []
-    texts = [_source(spec, name) for name in names] + [file.read_bytes() for file in library]
+    texts = [source_of(spec, name) for name in names] + [file.read_bytes() for file in library]
     return fingerprint(agent, spec.oracle, store.settings.encoder, texts)
 
 
 def _own(spec: Spec, arm: Arm) -> object:
-    return arm.harness, arm.policy, _source(spec, arm.policy)
+    return arm.harness, arm.policy, source_of(spec, arm.policy)
 
 
-def _source(spec: Spec, name: str) -> bytes:
+def source_of(spec: Spec, name: str) -> bytes:
     """The script or the module that a name stands for, if it lies beside the spec."""
     module = name.partition(":")[0] if ":" in name else name.rpartition(".")[0]
     file = name.removeprefix("{spec}/") if name.startswith("{spec}/") else f"{module.replace('.', '/')}.py"

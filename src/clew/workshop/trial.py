@@ -42,6 +42,7 @@ class Job(Struct, frozen=True):
     seed: int  # the same in every arm
     folder: str
     prepared: str = ""  # where a store with the task's history is kept, for all the trials that share it
+    home: str = ""  # the user's own store, which pays for a judge
 
 
 class Bill(Struct, frozen=True):

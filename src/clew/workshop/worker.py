@@ -40,7 +40,10 @@ def run_trial(job: Job) -> None:
     with locked(folder / ".lock", math.inf):  # an interrupted comparison may have left this trial running
         if (done := trial.load(folder / trial.RESULT, Result)) and done.score is not None:
             return
+        environment = dict(os.environ)
         attempt = trial.load(folder / trial.ATTEMPT, Result) or _attempt(job, folder)
+        os.environ.clear()  # the agent's points at a proxy that is gone, and an oracle may call a model itself
+        os.environ.update(environment)
         if attempt.status == "ok":
             trial.save(folder / trial.ATTEMPT, attempt)  # so that a failing oracle does not cost the agent's work
             attempt = _scored(job, attempt, folder)
@@ -124,7 +127,8 @@ def _clock(job: Job, folder: Path) -> Iterator[None]:
 
 def _scored(job: Job, attempt: Result, folder: Path) -> Result:
     try:
-        return structs.replace(attempt, score=judge(job.spec, job.task, attempt.answer, folder / trial.WORK))
+        score = judge(job.spec, job.task, attempt.answer, folder / trial.WORK, job.home)
+        return structs.replace(attempt, score=score)
     except Exception as error:
         print(mask(traceback.format_exc()), file=sys.stderr)
         return structs.replace(attempt, status="not scored", problem=_problem(error))

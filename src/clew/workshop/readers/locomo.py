@@ -22,7 +22,7 @@ _TURN = re.compile(r"(\d+):(\d+)")  # mostly "D3:12", but the file also has "D:3
 
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
-    categories: list[Category] = [1, 2, 3, 4]
+    categories: tuple[Category, ...] = (1, 2, 3, 4)
 
 
 class _Turn(Struct):

@@ -1,0 +1,69 @@
+"""Faults in the tasks themselves, and in the sizes of the splits."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from clew.words import squeeze
+from clew.workshop.checking.finding import Finding, error, label, some, warning
+from clew.workshop.matching import matches
+from clew.workshop.oracles import wrong_answers
+from clew.workshop.spec import Spec, Split
+from clew.workshop.task import Task
+
+FEW_SOURCES = 10  # with fewer, an interval is so wide that only a very large difference shows
+
+
+def sizes(spec: Spec, splits: Mapping[Split, Sequence[Task]], *, searching: bool) -> Iterator[Finding]:
+    for split, tasks in splits.items():
+        sources, key = len({task.cluster for task in tasks}), split.replace("-", "_")
+        if not sources:
+            by_file = spec.tasks.search or spec.tasks.held_out
+            mend = f"give them in tasks.{key}" if by_file else "add tasks of other sources, or change the seed"
+            yield error("tasks", f"the {split} split has no tasks; {mend}")
+        elif 0 < sources < FEW_SOURCES:
+            yield warning("tasks", f"the {split} split has too few sources ({sources}) to show a modest gain; add some")
+    if searching and (limit := spec.budget.trials) and limit < 2 * len(splits["search"]):
+        yield warning("budget.trials", f"two arms on the search split take {2 * len(splits['search']):,}; raise it")
+
+
+def faults(spec: Spec, tasks: Sequence[Task]) -> Iterator[Finding]:
+    if lost := _without_their_evidence(tasks):
+        yield error("tasks", f"evidence is not in the history, in {some('task', lost)}; quote it exactly")
+    unanswered = [label(task) for task in tasks if not any(map(str.strip, task.answers))]
+    if unanswered and spec.oracle.judge:
+        yield warning("tasks", f"the judge has no reference for {some('task', unanswered)}; give answers")
+    if not spec.oracle.match:
+        return
+    if unanswered:
+        mend = "fill it in, or name its column as tasks.fields.answers"
+        yield error("tasks", f"there is no answer to match in {some('task', unanswered)}; {mend}")
+    if spec.oracle.match == "contains":
+        if refused := [label(task) for task in tasks if not all(_passes(task, right) for right in _rights(task))]:
+            yield error("oracle", f"it fails the known answer of {some('task', refused)}; take that out of `wrong`")
+        if echoed := [label(task) for task in tasks if _passes(task, task.prompt)]:
+            mend = 'reword them, list `wrong` answers, or match "exact"'
+            yield warning("oracle", f"repeating the prompt passes {some('task', echoed)}; {mend}")
+
+
+def _rights(task: Task) -> list[str]:
+    return [right for right in task.answers if right.strip()] if wrong_answers(task) else []
+
+
+def _passes(task: Task, answer: str) -> bool:
+    return matches(answer, task.answers, wrong_answers(task), whole=False)
+
+
+def _without_their_evidence(tasks: Sequence[Task]) -> list[str]:
+    histories = {id(task.history): task.history for task in tasks if task.evidence}
+    texts = {key: "\n".join(squeeze(_text(message)) for message in history) for key, history in histories.items()}
+    return [
+        label(task)
+        for task in tasks
+        if task.history and not all(squeeze(passage) in texts[id(task.history)] for passage in task.evidence)
+    ]
+
+
+def _text(value: object) -> str:
+    """Every string in a message, a call's arguments among them."""
+    if isinstance(value, dict | list):
+        return " ".join(map(_text, value.values() if isinstance(value, dict) else value))
+    return value if isinstance(value, str) else ""
