@@ -13,6 +13,7 @@ from clew.recall.hits import Hit
 from clew.recall.query import checked_filter
 from clew.run import Run
 from clew.shared import Shared
+from clew.trace.browsing import in_full
 from clew.trace.refs import checked_id
 from clew.trace.store import find_store
 from clew.trace.traces import Caller
@@ -55,7 +56,7 @@ class Memory:
             window: The model's whole context, in tokens. With None, nothing is cut until the provider refuses.
             id: The run's name. Without one, the run is recognised from its messages.
             model: The model's name, kept with the run.
-            policy: `ranked`, `gated`, `ledger`, `rag`, `none`, a dotted path, or a policy itself.
+            policy: `ranked`, `gated`, `ledger`, `rag`, `none`, a promoted harness, a dotted path, or a policy itself.
             conversation: Your own id for the conversation. Unlike `id`, it may cover side calls too.
             archive: Whether earlier runs may add a brief or a strong hit. By default, as the store's settings say.
             coach: `off`, `cues`, `model`, or a variant. By default $CLEW_COACH, or as the store's settings say.
@@ -72,7 +73,7 @@ class Memory:
         settings = self._shared.traces.store.settings
         archive = settings.archive if archive is None else archive
         mode = read_mode((os.environ.get("CLEW_COACH") or settings.coach) if coach is None else coach)
-        return Run(self._shared, caller, window, load_policy(policy), archive, mode)
+        return Run(self._shared, caller, window, load_policy(policy, self._shared.traces.store), archive, mode)
 
     def add_run(
         self, messages: Sequence[Any], *, id: str | None = None, model: str | None = None, success: bool | None = None
@@ -108,6 +109,7 @@ class Memory:
         if not isinstance(k, int) or k < 1:
             raise ClewError(f"k must be a positive whole number, not {k!r}")
         traces, search = self._shared.traces, self._shared.search
+        run = in_full(traces.store, run) if run else run
         within = checked_filter(run, kind, since, until)
         if run is not None and not traces.exists(run):
             raise ClewError(f"there is no run {run!r} in {traces.store.home}; `clew runs` lists them")

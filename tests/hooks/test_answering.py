@@ -1,11 +1,10 @@
 import pytest
-
-from clew.trace.refs import short
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from clew.hooks.events import SUBSCRIPTIONS
 from clew.hooks.payloads import read_event
+from clew.trace.refs import short
 
 AGENTS = list(SUBSCRIPTIONS)
 RULE = "Fix the build. Never run git push."

@@ -114,6 +114,28 @@ def test_a_codex_subagent_has_the_id_that_its_hooks_give_it(session, imported):
     assert one.steps("t2")[-1] == ("user", "Count.")
 
 
+def test_a_subagent_that_was_imported_under_its_bare_id_does_not_come_in_twice(session, imported, home):
+    one, sub = session("codex"), session("codex")
+    one.write(*codex_opening(sub, "Count."))  # as an earlier release read it: with no regard to its parent
+    imported(one.transcript)
+    source = {"subagent": {"thread_spawn": {"parent_thread_id": one.id}}}
+    sub.write(*codex_opening(sub, "Count.", session_id=one.id, source=source))
+    assert "nothing new" in imported(sub.transcript)
+    sub.write(codex(type="message", role="assistant", content="Three."))
+    assert "1 new step" in imported(sub.transcript)
+    assert [file.stem for file in home.glob("runs/*.jsonl")] == [sub.id]
+
+
+def test_a_gemini_session_that_was_imported_with_a_hook_s_words_does_not_come_in_twice(session, imported, memory):
+    one, prompt = session("gemini"), "<hook_context>Branch: main</hook_context>\n\nList the files."
+    memory.add_run([{"role": "user", "content": prompt}, {"role": "assistant", "content": "One."}], id=one.id)
+    one.write({"sessionId": one.id, "projectHash": "p"}, {"id": "1", "type": "user", "content": prompt})
+    one.write({"id": "2", "type": "gemini", "content": "One."})
+    assert "nothing new" in imported(one.transcript)
+    one.write({"id": "3", "type": "user", "content": "Thanks."})
+    assert "1 new step" in imported(one.transcript)
+
+
 def test_the_transcript_of_a_proxied_session_adds_nothing(session, imported, memory):
     one, earlier = session(), (datetime.now(UTC) - timedelta(seconds=5)).isoformat()
     said = [("system", "You code."), ("user", "<system-reminder>x</system-reminder>\nHi."), ("assistant", "Hello.")]

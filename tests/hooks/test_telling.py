@@ -3,6 +3,7 @@
 import pytest
 
 from clew.ledger.lasting import Firmness, lasting
+from clew.trace.refs import short
 
 
 @pytest.mark.parametrize(
@@ -18,7 +19,7 @@ def test_what_one_agent_was_told_on_monday_another_gets_on_tuesday(session, firs
 
     tuesday = session(second)
     brief = tuesday.start()
-    assert "We use pnpm here, not npm." in brief and "port 5433" in brief and f"{monday.id}:1" in brief
+    assert "We use pnpm here, not npm." in brief and "port 5433" in brief and short(f"{monday.id}:1") in brief
     assert not any(words in brief for words in ("retry", "sudo", "brief"))
     assert tuesday.prompt("Install lodash.") == ""
     assert [note.text for note in tuesday.trace().notes.values()] == [brief]

@@ -13,7 +13,7 @@ from clew.ledger.voices import readable
 from clew.library.paths import is_markdown, names_entry
 from clew.memory import Memory
 from clew.recall.episodes import load_episode
-from clew.trace.browsing import Overview, look_up, overview, overviews, records_of
+from clew.trace.browsing import Overview, in_full, look_up, overview, overviews, records_of
 from clew.trace.records import Cut, Item, Note, Record, Reminder
 from clew.trace.step import Media, Reasoning, Step
 from clew.trace.store import find_store
@@ -52,6 +52,7 @@ def show(ref: str, /, *, json: Json = False) -> None:
             `RUN:note1` for a note.
     """
     store = find_store()
+    ref = in_full(store, ref)
     if paged := re.fullmatch(r"(.+:\d+)#L(\d+)(?:-L?(\d+))?", ref):
         rows = list(lines(readable(step))) if isinstance(step := look_up(store, paged[1]), Step) else []
         rows = rows[max(int(paged[2]) - 1, 0) : int(paged[3] or paged[2])]
@@ -73,7 +74,8 @@ def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="-
         run: The run's id.
         success: Whether it did what was asked, if you know.
     """
-    records_of(find_store(), run)
+    store = find_store()
+    records_of(store, run := in_full(store, run))
     with Memory() as memory:
         named = memory.run(id=run)
         named.finish(success)

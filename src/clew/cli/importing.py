@@ -18,12 +18,12 @@ from clew.curation.importing.placing import checked_into
 from clew.errors import ClewError
 from clew.formats import anthropic, atif, lists
 from clew.formats.files import NoTranscript, files_under, may_be_transcript, read_recordings
-from clew.formats.naming import id_beside, is_among
+from clew.formats.naming import id_beside, is_among, under_stored_id
 from clew.formats.recording import Recording
 from clew.formats.stored import recording_of
-from clew.hooks.merging import complete, is_proxied
+from clew.hooks.merging import complete, is_worded_otherwise
 from clew.memory import Memory
-from clew.trace.browsing import records_of
+from clew.trace.browsing import in_full, records_of
 from clew.trace.log import Log
 from clew.trace.step import Step
 from clew.trace.store import Store, find_store
@@ -98,7 +98,7 @@ def export(
         output: The file to write, in place of standard output.
     """
     store = find_store()
-    records_of(store, run)
+    records_of(store, run := in_full(store, run))
     recording = recording_of(Trace(store, run))
     if not recording.messages:
         raise ClewError(f"run {run} has no steps that can be read")
@@ -150,11 +150,12 @@ class _Import:
         self._progress.update(self._bar, description=f"Importing: {counted(self.report.new_steps, 'new step')}")
 
     def _record(self, recording: Recording) -> str:
+        recording = under_stored_id(recording, lambda id: self._store.trace_file(id).exists())
         trace = Trace(self._store, recording.id)
         with trace.reading():
-            is_hooked = any(step.hooked for step in trace.order)  # under the id that the agent itself gave
-            id = recording.id if is_hooked else id_beside(recording, trace.order)
-        if id == recording.id and (is_hooked or is_proxied(trace, recording)):
+            is_merged = is_worded_otherwise(trace, recording)
+            id = recording.id if is_merged else id_beside(recording, trace.order)
+        if is_merged:
             complete(trace, recording)
             self._memory.run(id=id).finish(recording.success)
             return id

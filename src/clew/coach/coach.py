@@ -13,6 +13,7 @@ from clew.trace.catalogue import Catalogue
 from clew.trace.history import digest
 from clew.trace.masking import mask
 from clew.trace.records import Reminder, Sequel
+from clew.trace.refs import run_of, with_aliases
 from clew.trace.step import Step
 from clew.trace.trace import now
 from clew.words import clip, squeeze
@@ -111,13 +112,14 @@ def is_retired(verdicts: Sequence[tuple[str, str]], subject: str) -> bool:
 
 def _reminder(situation: Situation, cue: str, advice: Advice, *, about: str = "", ahead: int = 0) -> Reminder:
     trace = situation.trace
+    text = mask(with_aliases(advice.text, [*trace.lineage, *map(run_of, advice.cites)]))
     return Reminder(
         ref=trace.next_ref("reminder", ahead),
         step=trace.path[-1].ref if trace.path else "",
         position=len(trace.order),
         cue=cue,
         subject=digest(advice.subject),
-        text=mask(advice.text) if advice.forced else clip(mask(advice.text), REMINDER_LENGTH),
+        text=text if advice.forced else clip(text, REMINDER_LENGTH),
         cites=list(dict.fromkeys(advice.cites)),
         about=about,
         lasting=advice.lasting,

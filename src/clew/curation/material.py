@@ -11,7 +11,7 @@ from clew.ledger.results import failure_reason
 from clew.ledger.voices import evidence, is_preamble, voice
 from clew.library.document import decode
 from clew.library.entry import SIZE_LIMIT
-from clew.trace.browsing import records_of
+from clew.trace.browsing import in_full, records_of
 from clew.trace.masking import mask
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.store import Store
@@ -64,7 +64,7 @@ def _of_file(store: Store, path: Path) -> list[Piece]:
 
 
 def _of_run(store: Store, run: str) -> list[Piece]:
-    records_of(store, run)
+    records_of(store, run := in_full(store, run))
     trace = Trace(store, run)
     with trace.reading():
         steps = [step for step in trace.order if step.ref not in trace.abandoned and step.role not in PROMPT_ROLES]

@@ -9,7 +9,7 @@ from clew.library.browsing import open_entry, particulars
 from clew.library.library import Library
 from clew.library.paths import names_entry
 from clew.recall.episodes import load_episode
-from clew.trace.browsing import look_up, records_of
+from clew.trace.browsing import in_full, look_up, records_of
 from clew.trace.records import Cut, Item, Note, Reminder
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -28,7 +28,7 @@ class Opened(NamedTuple):
 
 def open_ref(library: Library, store: Store, given: str) -> Opened:
     """An entry, a run, a step or what Clew added to a run; after `#L10-20`, those lines of it."""
-    if not (ref := given.strip(" []`\n")):
+    if not (ref := in_full(store, given.strip(" []`\n"))):
         raise ClewError("the ref is empty; give one as it was printed, such as RUN:7 or domain/topic/name.md")
     if not (span := _LINES.fullmatch(ref)):
         return _whole(library, store, ref)

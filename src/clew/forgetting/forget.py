@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from clew.errors import ClewError
-from clew.forgetting import entries, paperwork
+from clew.forgetting import entries, paperwork, workshop
 from clew.forgetting.loss import Loss
 from clew.forgetting.planning import Plan, make_plan
 from clew.forgetting.report import Report
@@ -16,6 +16,7 @@ from clew.forgetting.runs import sweep
 from clew.library.operations import person
 from clew.library.tree import write_whole
 from clew.shared import Shared
+from clew.trace.browsing import in_full
 from clew.trace.store import Store
 
 FOLDER = "forgetting"
@@ -34,6 +35,7 @@ def forget(shared: Shared, ref: str, *, dry_run: bool) -> Report:
 def plan(shared: Shared, ref: str) -> Plan:
     if not isinstance(ref, str) or not ref.strip():
         raise ClewError("the ref is empty, so nothing was forgotten; name a run, a step or an entry")
+    ref = in_full(shared.traces.store, ref)
     if unfinished := _unfinished(shared.traces.store):
         if unfinished.report.ref == ref:
             return unfinished
@@ -70,6 +72,7 @@ def _erase(shared: Shared, loss: Loss) -> None:
     shared.coaching.experience.purge()
     sweep(shared.traces, loss)  # a request that was under way may have quoted the old index
     shared.asker.clear()
+    workshop.erase(store, loss)
     paperwork.calls(store, loss, dry_run=False)
 
 

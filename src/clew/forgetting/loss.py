@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from clew.library.entry import Entry
-from clew.trace.refs import mentions, run_of
+from clew.trace.refs import mentions, run_of, short
 from clew.trace.step import Media, Step
 from clew.words import terms
 
@@ -26,14 +26,18 @@ class Loss:
 
     def is_in(self, text: str) -> bool:
         """Whether the text names what goes, repeats a phrase of it, or has a word that can have come only from it."""
-        if self.steps and any(mention.ref in self.steps for mention in mentions(text, self._run)):
+        if self.steps and any(short(mention.ref) in self._short_refs for mention in mentions(text, self._run)):
             return True
         if self.entries and self._entry_refs.search(text):
             return True
         held = terms(text)
         return not self.own_terms.isdisjoint(held) or any(
-            not phrases.isdisjoint(_phrases(held, length)) for length, phrases in self._phrases.items()
+            not phrases.isdisjoint(phrases_of(held, length)) for length, phrases in self._phrases.items()
         )
+
+    @cached_property
+    def _short_refs(self) -> set[str]:
+        return set(map(short, self.steps))
 
     @cached_property
     def _run(self) -> str:
@@ -50,7 +54,7 @@ class Loss:
         found: dict[int, set[tuple[str, ...]]] = {}
         for held in map(terms, self.texts):
             if (length := min(len(held), PHRASE)) > 1:
-                found.setdefault(length, set()).update(_phrases(held, length))
+                found.setdefault(length, set()).update(phrases_of(held, length))
         return found
 
 
@@ -76,5 +80,5 @@ def strings(value: object) -> Iterator[str]:
             yield from strings(item)
 
 
-def _phrases(held: list[str], length: int) -> Iterator[tuple[str, ...]]:
+def phrases_of(held: list[str], length: int) -> Iterator[tuple[str, ...]]:
     return zip(*(held[start:] for start in range(length)), strict=False)

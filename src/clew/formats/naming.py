@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from clew.errors import ClewError
 from clew.formats.openai import Message, read_message
@@ -22,6 +22,12 @@ def named(recording: Recording, stem: str) -> Recording:
     except ClewError:
         return recording._replace(id=_marked(recording.id or stem, recording.messages, "user"))
     return recording
+
+
+def under_stored_id(recording: Recording, exists: Callable[[str], bool]) -> Recording:
+    """Earlier releases stored a subagent of Codex or Gemini CLI under its own id, without its session's."""
+    own = recording.id.rpartition(".")[2]
+    return recording._replace(id=own) if is_session(own) and exists(own) and not exists(recording.id) else recording
 
 
 def id_beside(recording: Recording, stored: list[Step]) -> str:

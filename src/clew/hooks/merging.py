@@ -8,7 +8,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from clew.formats.naming import is_session
+from clew.formats.gemini import without_hooks
+from clew.formats.naming import id_beside, is_session
 from clew.formats.openai import read_message
 from clew.formats.recording import Recording
 from clew.ledger.lasting import is_typed
@@ -22,10 +23,14 @@ from clew.words import squeeze
 LOOK_AHEAD = 400  # steps, among which a message of the transcript is looked for
 
 
-def is_proxied(trace: Trace, recording: Recording) -> bool:
-    """Whether a session's run begins with a system prompt, and did not come from its transcript."""
-    if not (trace.path and trace.path[0].role in PROMPT_ROLES and is_session(recording.id)):
+def is_worded_otherwise(trace: Trace, recording: Recording) -> bool:
+    """Whether a session's run came by hooks or the proxy, or from an import that still kept the hooks' words."""
+    if any(step.hooked for step in trace.order):
+        return True
+    if not (trace.path and is_session(recording.id)) or id_beside(recording, trace.order) != recording.id:
         return False
+    if trace.path[0].role not in PROMPT_ROLES:
+        return any(step.role != "assistant" and without_hooks(step.text) != step.text for step in trace.order)
     return bool(trace.usage) or trace.path[0].key != read_message(recording.messages[0]).step.key
 
 
@@ -127,7 +132,7 @@ class _Match:
 
 def _words(step: Step) -> str:
     """With a space at each end, so that one text is found in another by whole words."""
-    return "" if step.role == "tool" else f" {squeeze(evidence(step.text))} "
+    return "" if step.role == "tool" else f" {squeeze(without_hooks(evidence(step.text)))} "
 
 
 def _answers(step: Step) -> list[str]:

@@ -19,6 +19,7 @@ from clew.recall.passages import Passage
 from clew.recall.query import QUERY_LENGTH, Filter
 from clew.recall.ranking import Ranked, in_order, rank, weigh
 from clew.recall.shelf import Shelf
+from clew.trace.browsing import in_full
 from clew.trace.refs import mentions, run_of
 from clew.trace.traces import Traces
 from clew.words import terms
@@ -97,7 +98,7 @@ class Search:
 
     def _opened(self, text: str, within: Filter) -> Iterator[Hit]:
         """Refs in the query; and "step 124" of the run that it names, else of the latest run that is long enough."""
-        refs = (mention.ref for mention in mentions(text, next(iter(within.runs), "-")))
+        refs = (in_full(self._traces.store, one.ref) for one in mentions(text, next(iter(within.runs), "-")))
         wanted = [((run_of(ref),), int(ref.rpartition(":")[2])) for ref in refs if self._traces.exists(run_of(ref))]
         places: list[tuple[tuple[str, ...], int]] = [place for place in wanted if _allows(within, *place[0])]
         for number in _STEP.findall(text):

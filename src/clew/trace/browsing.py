@@ -1,11 +1,13 @@
 """Reading traces for a person: what runs there are, and what a ref names."""
 
+from pathlib import Path
+
 from msgspec import Struct
 
 from clew.errors import ClewError
-from clew.trace.log import Log
+from clew.trace.log import Log, first_record
 from clew.trace.records import Cut, Finish, Item, Note, Record, Reminder, Start
-from clew.trace.refs import run_of
+from clew.trace.refs import alias, may_be_alias, run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.words import clip, squeeze
@@ -53,6 +55,15 @@ def overview(records: list[Record]) -> Overview:
     return run
 
 
+def in_full(store: Store, given: str) -> str:
+    """A ref or a run's id as it is stored, if it was given by the alias of one run. Anything else stays as it is."""
+    name, colon, place = given.partition(":")
+    if not may_be_alias(name) or store.trace_file(name).exists():
+        return given
+    runs = [run for run in map(_id_of, store.runs.glob("*.jsonl")) if alias(run) == name]
+    return runs[0] + colon + place if len(runs) == 1 else given
+
+
 def records_of(store: Store, run: str) -> list[Record]:
     records = list(Log(store.trace_file(run)).read())
     if not records:
@@ -68,6 +79,12 @@ def look_up(store: Store, ref: str) -> Step | Note | Cut | Reminder | Item:
     raise ClewError(
         f"there is no {ref}: the run has {overview(records).steps} steps; `clew show {run_of(ref)}` lists them"
     )
+
+
+def _id_of(file: Path) -> str:
+    """A file is named for its run, unless the id would not do as a name."""
+    first = first_record(file) if "~" in file.name else None
+    return first.id if isinstance(first, Start) else file.stem
 
 
 def _is_forgotten(records: list[Record]) -> bool:

@@ -2,14 +2,18 @@
 
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
 from typing import NamedTuple
 
 from clew.errors import ClewError
 
 ID_LIMIT = 200  # characters; an id is repeated in every ref
+LONG_ID = 24  # characters; a longer id, such as a UUID at some 20 tokens, would take much of a ledger
+ALIAS_SYLLABLES = 5  # two billion aliases, and none like an id that Clew makes
 _SYLLABLES = [consonant + vowel for consonant in "bdfghjkmnprstvz" for vowel in "aeiou"]
 _NUMBERED = re.compile(r":\d")
+_IN_A_RUN = re.compile(r"[a-z]*\d+")
 
 
 class Mention(NamedTuple):
@@ -19,7 +23,31 @@ class Mention(NamedTuple):
 
 def new_id() -> str:
     """Four syllables: 31 million ids that cost few tokens, and that a small model can copy."""
-    return "".join(_SYLLABLES[byte % len(_SYLLABLES)] for byte in secrets.token_bytes(4))
+    return _spelt(secrets.token_bytes(4))
+
+
+def alias(run: str) -> str:
+    """A run's id as a model is shown it. It is a digest, since long ids often share their start or their end."""
+    if len(run) <= LONG_ID:
+        return run
+    return _spelt(blake2b(run.encode(errors="replace"), digest_size=ALIAS_SYLLABLES).digest())
+
+
+def may_be_alias(id: str) -> bool:
+    return len(id) == 2 * ALIAS_SYLLABLES and all(id[at : at + 2] in _SYLLABLES for at in range(0, len(id), 2))
+
+
+def short(ref: str) -> str:
+    """A ref with its run's alias. An entry's stays as it is."""
+    run, _, place = ref.rpartition(":")
+    return f"{alias(run)}:{place}" if len(run) > LONG_ID and _IN_A_RUN.fullmatch(place) else ref
+
+
+def with_aliases(text: str, runs: Iterable[str]) -> str:
+    """The text, with the refs into these runs made short."""
+    for run in sorted({run for run in runs if len(run) > LONG_ID}, key=len, reverse=True):
+        text = text.replace(f"{run}:", f"{alias(run)}:")
+    return text
 
 
 def checked_id(id: str) -> str:
@@ -41,3 +69,7 @@ def mentions(text: str, run: str) -> Iterator[Mention]:
     )
     for ref, first, last in re.findall(pattern, text):
         yield Mention(ref, (int(first), int(last or first)) if first else None)
+
+
+def _spelt(data: bytes) -> str:
+    return "".join(_SYLLABLES[byte % len(_SYLLABLES)] for byte in data)

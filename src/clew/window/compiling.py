@@ -8,6 +8,7 @@ from clew.errors import ClewError
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
 from clew.trace.records import Kept
+from clew.trace.refs import short
 from clew.window import core
 from clew.window.harness import harness_of
 from clew.window.layout import Layout
@@ -32,7 +33,7 @@ def compile_ledger(
         return "", [], 0
     oldest = next(step for step in recaller.trace.order if step.ref not in layout.whole)
     harness, newest = harness_of(policy), layout.steps[layout.first - 1]
-    opening = f"Steps {oldest.ref} to {newest.ref} were cut to fit the window. {harness.prompts.ledger}"
+    opening = f"Steps {short(oldest.ref)} to {short(newest.ref)} were cut to fit the window. {harness.prompts.ledger}"
     page = Page(ledger, meter, opening, core.status(ledger, position))
     if page.tokens > room:
         return "", [], 0

@@ -7,6 +7,7 @@ from itertools import accumulate, islice
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
 from clew.ledger.prose import is_rule
+from clew.trace.refs import short
 from clew.window.page import MISSES, Page
 from clew.window.policy import Choice
 from clew.words import clip, sentences
@@ -27,8 +28,8 @@ def status(ledger: Ledger, position: int) -> list[str]:
     lines = [f"- Files changed: {', '.join(files)}{f' and {more} more' if more else ''}"] if files else []
     for call, times in list(ledger.deeds.values())[-DEEDS_LISTED:]:
         done = "Done at" if times == 1 else f"Done {times} times, last at"
-        lines.append(f"- {done} [{call.ref}] {clip(call.text, DEED_LENGTH)}")
-    failing = [failure.ref for failure in ledger.failures.open if position - failure.position < STILL_FAILING]
+        lines.append(f"- {done} [{short(call.ref)}] {clip(call.text, DEED_LENGTH)}")
+    failing = [short(one.ref) for one in ledger.failures.open if position - one.position < STILL_FAILING]
     if failing:
         lines.append(f"- Failed lately, and not seen to pass since: {', '.join(failing[-3:])}")
     return lines

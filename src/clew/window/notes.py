@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from clew.ledger.voices import block, evidence, is_preamble, voice
 from clew.recall.earlier import SHORT_TASK
+from clew.trace.browsing import in_full
 from clew.trace.records import Note
 from clew.trace.refs import Mention
 from clew.trace.step import PROMPT_ROLES, Step
@@ -115,6 +116,7 @@ class NoteWriter:
         trace, traces = self.recaller.trace, self.recaller.earlier.traces
 
         def out_of_view(ref: str) -> Step | None:
+            ref = in_full(traces.store, ref)
             step = trace.steps.get(ref) or traces.step(ref)
             return step if step and ref not in layout.whole else None
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from clew.ledger.voices import evidence, readable, voice
 from clew.recall.naming import entry_mentions
-from clew.trace.refs import Mention, mentions
+from clew.trace.refs import Mention, mentions, short
 from clew.trace.step import Step
 from clew.window.meter import Meter
 from clew.window.quoting import LIBRARY, Quotation, quotation
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 AT_ONCE = 3
 FOCUS = 400  # characters of the mentioning message, whose words say what matters in an oversized step
 _STEP = re.compile(r"\bstep (\d{2,9})\b", re.IGNORECASE)  # "step 3" is nearly always a step of some plan
+_OWN_TOOL = re.compile(r"memory_|clew_|^(show|recall)$")  # as `Memory.tools`, MCP clients and the adapters name them
+_OWN_USE = re.compile(r"\bclew (show|recall) |\bmcp__clew__\w+\(")  # in a shell, and in one of Codex's scripts
 
 
 class Named(NamedTuple):
@@ -30,15 +32,12 @@ class Named(NamedTuple):
 def named_entries(
     exchange: Sequence[Step], find: "Callable[[Collection[str]], Mapping[str, Entry]]"
 ) -> "list[tuple[Mention, Entry]]":
-    """A call to one of memory's own tools needs no help. A bare file name is more likely one of the project's."""
-    texts = (
-        text
-        for step in exchange
-        if voice(step) != "tool"
-        for text in (step.text, *(call.arguments for call in step.calls if "memory_" not in call.name))
-    )
-    said = "\n".join(evidence(text) for text in texts if ".md" in text)
-    named = [one for one in dict.fromkeys(entry_mentions(said)) if _is_distinct(one.ref) or f"[{one.ref}" in said]
+    """A bare file name is more likely one of the project's."""
+    spoken = (step for step in exchange if voice(step) != "tool")
+    texts = (text for step in spoken for text in (step.text, *(call.arguments for call in step.calls)))
+    said, fetched = "\n".join(evidence(text) for text in texts if ".md" in text), _asked_of_memory(exchange)
+    unfetched = (one for one in dict.fromkeys(entry_mentions(said)) if one.ref not in fetched)
+    named = [one for one in unfetched if _is_distinct(one.ref) or f"[{one.ref}" in said]
     entries = find({mention.ref for mention in named}) if named else {}
     return [(mention, entries[mention.ref]) for mention in named if mention.ref in entries]
 
@@ -55,12 +54,19 @@ def opened(
     said = "\n".join(evidence(step.full_text) for step in exchange if voice(step) != "tool")
     asked = " ".join(evidence(step.text) for step in exchange if voice(step) == "user")
     named = [*mentions(said, run), *(Mention(f"{run}:{number}", None) for number in _STEP.findall(asked))]
+    fetched = {short(mention.ref) for mention in mentions(_asked_of_memory(exchange), run)}
     wanted: list[Named] = []
-    for mention in dict.fromkeys(named):
-        if len(wanted) < AT_ONCE and (step := find(mention.ref)):
-            wanted.append(Named(mention, voice(step), readable(step)))
+    for mention in {(short(one.ref), one.lines): one for one in named}.values():
+        if len(wanted) < AT_ONCE and short(mention.ref) not in fetched and (step := find(mention.ref)):
+            wanted.append(Named(mention._replace(ref=step.ref), voice(step), readable(step)))
     wanted += [Named(mention, LIBRARY, entry.text or entry.gist) for mention, entry in entries[: AT_ONCE - len(wanted)]]
     return [_open(one, set(terms(said[:FOCUS])), meter, room / len(wanted)) for one in wanted]
+
+
+def _asked_of_memory(exchange: Sequence[Step]) -> str:
+    """The arguments of the calls to memory's own tools. What they name needs no help."""
+    calls = (call for step in exchange for call in step.calls)
+    return "\n".join(call.arguments for call in calls if _OWN_TOOL.search(call.name) or _OWN_USE.search(call.arguments))
 
 
 def _is_distinct(ref: str) -> bool:

@@ -8,6 +8,7 @@ from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
 from clew.ledger.voices import block
 from clew.trace.records import Kept
+from clew.trace.refs import short
 from clew.window.meter import Meter
 from clew.window.policy import Choice
 from clew.words import clip, quote, sentences
@@ -75,21 +76,22 @@ class Page:
         """The lines that show an observation, with their places. Excerpts of one call share its line."""
         action = item if item.kind == "action" else item.action
         if item.kind == "failure" and action:
-            yield (item.position, 0, 0, 0), f"- [{item.ref}] {action.text}\n{quote(text, '  ')}{self._outcome(item)}"
+            line = f"- [{short(item.ref)}] {action.text}\n{quote(text, '  ')}{self._outcome(item)}"
+            yield (item.position, 0, 0, 0), line
         elif action:
-            yield (action.position, 1 + action.line, 0, 0), f"- [{action.ref}] {action.text}"
+            yield (action.position, 1 + action.line, 0, 0), f"- [{short(action.ref)}] {action.text}"
             if item.position != action.position:
-                yield (action.position, 1 + action.line, item.position, -1), f"  gave [{item.ref}]:"
+                yield (action.position, 1 + action.line, item.position, -1), f"  gave [{short(item.ref)}]:"
             if item is not action:
                 yield (action.position, 1 + action.line, item.position, item.line), quote(text, "  ")
         elif item.cites:  # quoted, as a model may have taken its words from a tool
-            cited = " ".join(f"[{ref}]" for ref in item.cites)
+            cited = " ".join(f"[{short(ref)}]" for ref in item.cites)
             yield (item.position, 0, 0, crc32(text.encode())), f"- {cited} {item.kind}:\n{quote(text, '  ')}"
         elif item.kind in ("excerpt", "passage"):
-            yield (item.position, 0, 0, -1), f"- [{item.ref}] said:"
+            yield (item.position, 0, 0, -1), f"- [{short(item.ref)}] said:"
             yield (item.position, 0, 0, item.line), quote(text, "  ")
         else:
-            line = f"- [{item.ref}] {_LABELS.get(item.kind, '')}{text}{standing(item, self._ledger)}"
+            line = f"- [{short(item.ref)}] {_LABELS.get(item.kind, '')}{text}{standing(item, self._ledger)}"
             if question := self._ledger.answered.get(item):
                 line += f' (answering "{clip(question, QUESTION_LENGTH)}")'
             yield (item.position, 0, 0, item.line), line
@@ -100,8 +102,8 @@ class Page:
             return ""
         same = failure.action is not None and fix.passed.text == failure.action.text
         how = "" if same else f" as {clip(fix.passed.text, ACTION_IN_PASSING)}"
-        after = f", after [{fix.change.ref}] {clip(fix.change.text, ACTION_IN_PASSING)}" if fix.change else ""
-        return f"\n  Worked at [{fix.passed.ref}]{how}{after}"
+        after = f", after [{short(fix.change.ref)}] {clip(fix.change.text, ACTION_IN_PASSING)}" if fix.change else ""
+        return f"\n  Worked at [{short(fix.passed.ref)}]{how}{after}"
 
 
 def standing(item: Observation, ledger: Ledger) -> str:
@@ -109,5 +111,5 @@ def standing(item: Observation, ledger: Ledger) -> str:
     revisions = ledger.revisions
     if item in revisions.successor:
         extent = "partly superseded" if len(sentences(item.text)) > 1 else "superseded"
-        return f" ({extent} by {revisions.current(item).ref})"
-    return f" (current; revises {revisions.predecessor[item].ref})" if item in revisions.predecessor else ""
+        return f" ({extent} by {short(revisions.current(item).ref)})"
+    return f" (current; revises {short(revisions.predecessor[item].ref)})" if item in revisions.predecessor else ""

@@ -1,7 +1,10 @@
 """Setting other people's text inside Clew's own, so that it cannot pass for Clew's."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from clew.ledger.episode import Cited, Episode
+from clew.trace.refs import alias, short
 from clew.words import quote, squeeze
 
 LIBRARY = "the library"  # as the speaker of an entry
@@ -18,5 +21,12 @@ class Quotation(NamedTuple):
 def quotation(ref: str, order: tuple[int, int], speaker: str, text: str, remark: str = "") -> Quotation:
     """`speaker` is a kind of passage, or a name."""
     return Quotation(
-        ref, order, squeeze(text), f"[{ref}] from {_SPEAKERS.get(speaker, speaker)}{remark}:\n{quote(text)}"
+        ref, order, squeeze(text), f"[{short(ref)}] from {_SPEAKERS.get(speaker, speaker)}{remark}:\n{quote(text)}"
     )
+
+
+def recounted(episode: Episode, lines: Iterable[tuple[str, Cited]]) -> Iterator[tuple[str, str]]:
+    """The refs of these lines of an episode, each with its text. The first has the heading."""
+    for number, (label, line) in enumerate(lines):
+        heading = "" if number else episode.heading.replace(episode.run, alias(episode.run), 1) + ":\n"
+        yield line.ref, heading + quote(f"{label}: {line.text} [{short(line.ref)}]")

@@ -12,9 +12,9 @@ from clew.trace.trace import Trace
 from clew.window.layout import Layout
 from clew.window.past import Past
 from clew.window.questions import Question
-from clew.window.quoting import Quotation, quotation
+from clew.window.quoting import Quotation, quotation, recounted
 from clew.window.revising import Revised
-from clew.words import quote, squeeze
+from clew.words import squeeze
 
 # A question is about something that was cut if a passage holds this share of it, or the ranker is this sure.
 COVERAGE = {True: 0.34, False: 0.55}  # by whether it is direct
@@ -69,9 +69,7 @@ class Recaller:
             lines = episode.lines() if episode.result else []
             if lines and passage and all(line.ref != passage.ref for _, line in lines):
                 lines.insert(1, ("Said", Cited(passage.ref, squeeze(passage.text))))
-            for number, (label, line) in enumerate(lines):
-                heading = "" if number else f"{episode.heading}:\n"
-                yield line.ref, heading + quote(f"{label}: {line.text} [{line.ref}]")
+            yield from recounted(episode, lines)
 
     def _meaning(self, text: str, before: int) -> tuple[Scored, Callable[[Passage], bool]]:
         matches = self.earlier.by_meaning(text, self.trace.lineage, needed=self.by_meaning_alone)

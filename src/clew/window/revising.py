@@ -8,6 +8,7 @@ from clew.ledger.observation import Observation
 from clew.ledger.remarks import Remark
 from clew.ledger.rivals import Inquiry, Verdict
 from clew.recall.passages import Passage
+from clew.trace.refs import short
 from clew.window.past import Past
 from clew.window.questions import Question
 from clew.window.quoting import Quotation, quotation
@@ -51,9 +52,10 @@ class Revised:
         """Says whether some words of a step were replaced or replace others."""
         if link := _firmest(self._from(ref, text)):
             extent = "partly superseded" if len(sentences(text)) > 1 else "superseded"
-            return f" ({'' if link.verdict is Verdict.SURE else 'probably '}{extent} by {self._current(link.new).ref})"
+            current = short(self._current(link.new).ref)
+            return f" ({'' if link.verdict is Verdict.SURE else 'probably '}{extent} by {current})"
         if link := _firmest(self._to(ref, text)):
-            return f" (current; {'' if link.verdict is Verdict.SURE else 'probably '}revises {link.old.ref})"
+            return f" (current; {'' if link.verdict is Verdict.SURE else 'probably '}revises {short(link.old.ref)})"
         return ""
 
     def _known(self, passage: Passage) -> Iterator[Link]:

@@ -8,6 +8,7 @@ from typing import Any
 from clew.ledger.results import ALARM
 from clew.ledger.voices import evidence
 from clew.trace.records import Short
+from clew.trace.refs import short
 from clew.trace.step import Call, Step
 from clew.window.meter import Meter
 from clew.words import lines, terms
@@ -42,8 +43,8 @@ def shorten_text(text: str, ref: str, focus: set[str], meter: Meter, room: float
     if meter.count(text) <= room:
         return text
     rows = list(lines(text))
-    hint = f"; write {ref}#L1-40 to see such lines" if paged else ""
-    footer = f"[Shortened. The whole is {'entry' if ref.endswith('.md') else 'step'} {ref}{hint}.]"
+    hint = f"; write {short(ref)}#L1-40 to see such lines" if paged else ""
+    footer = f"[Shortened. The whole is {'entry' if ref.endswith('.md') else 'step'} {short(ref)}{hint}.]"
     gap = meter.count(GAP)
     left = room - meter.count(footer) - gap
     chosen: set[int] = set()

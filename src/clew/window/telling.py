@@ -12,8 +12,7 @@ from clew.recall.earlier import Earlier
 from clew.recall.episodes import load_episode
 from clew.recall.told import Saying, bearing_on, is_delegated
 from clew.window.meter import Meter
-from clew.window.quoting import quotation
-from clew.words import quote
+from clew.window.quoting import quotation, recounted
 
 STANDING_LIMIT, BEARING_LIMIT = 600, 250  # tokens: about a dozen sayings, and three or four
 EPISODE_LINES = 8
@@ -51,10 +50,9 @@ def handover(prompt: str, earlier: Earlier, own: Sequence[str]) -> Telling:
     if latest is None or not earlier.traces.exists(latest):
         return Telling()
     episode = load_episode(earlier.traces.store, latest)
-    lines = episode.lines()[:EPISODE_LINES]
-    quoted = (quote(f"{label}: {line.text} [{line.ref}]") for label, line in lines)
-    text = block("note", "\n".join([_LATEST, f"{episode.heading}:", *quoted]))
-    return Telling(text, [line.ref for _, line in lines]) if lines else Telling()
+    lines = list(recounted(episode, episode.lines()[:EPISODE_LINES]))
+    text = block("note", "\n".join([_LATEST, *(line for _, line in lines)]))
+    return Telling(text, [ref for ref, _ in lines]) if lines else Telling()
 
 
 def _fitted(wanted: Iterable[Saying], order: Sequence[Saying], meter: Meter, limit: float) -> Telling:
