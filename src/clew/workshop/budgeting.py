@@ -35,6 +35,11 @@ class Purse:
         expected = {name: amount * (1 + (running + 1) / ended) for name, amount in used.items()}
         return self._first(expected | {"trials": used["trials"] + (folder not in self._spent)})
 
+    def lacking_for(self, trials: int) -> str | None:
+        """The limit that so many more would pass, if they spend what the others did on average."""
+        used = self.used
+        return self._first({name: amount + amount * trials / max(used["trials"], 1) for name, amount in used.items()})
+
     def _first(self, amounts: dict[str, float]) -> str | None:
         limits = {name: getattr(self.spec.budget, name) for name in amounts}
         return next((f"{limit:,} {name}" for name, limit in limits.items() if limit and amounts[name] > limit), None)

@@ -129,11 +129,26 @@ def worth(candidate: Candidate, start: Candidate, spec: Spec) -> float:
 
 
 def choose(candidates: Sequence[Candidate], spec: Spec) -> Candidate | None:
-    """The worthiest on the frontier that is no worse in quality than the start, if it is worth more than the start."""
+    """The worthiest on the frontier that is within the margin of the start's quality, if it is worth more than that."""
     if (start := starting_point(candidates, spec)) is None:
         return None
-    better = [one for one in frontier(candidates, spec) if one.quality >= start.quality and worth(one, start, spec) > 0]
+    least = start.quality - spec.candidates.margin
+    better = [one for one in frontier(candidates, spec) if one.quality >= least and worth(one, start, spec) > 0]
     return max(better, key=lambda one: worth(one, start, spec), default=None)
+
+
+def standing(candidate: Candidate, candidates: Sequence[Candidate], spec: Spec) -> dict[str, object]:
+    """Its line in a report. The first of `candidates` is the start."""
+    if (scores := candidate.scores) and scores.status != "scored":
+        return {"name": candidate.name, "status": scores.status, "problem": scores.problem}
+    return {
+        "name": candidate.name,
+        "status": "scored",
+        "quality": round(candidate.quality, 4),
+        "cost": round(candidate.cost),
+        "worth": round(worth(candidate, candidates[0], spec), 4),
+        "on_frontier": any(one is candidate for one in frontier(candidates, spec)),
+    }
 
 
 def finalist(store: Store, spec: Spec) -> Candidate:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from msgspec import structs
 
+from clew.errors import ClewError
 from clew.trace.store import Store
 from clew.workshop.spec import Spec, Split
 from clew.workshop.task import Task
-from clew.workshop.trial import Arm, Job, fingerprint
+from clew.workshop.trial import ORACLE, Arm, Job, fingerprint
 
 BLOCK = 8  # tasks of one source that an arm runs in a row, so that a server can reuse their common prefix
 
@@ -27,6 +28,8 @@ def schedule(
 
     A trial's folder is named by all that decides its outcome, so the same trial is never paid for twice.
     """
+    if tasks and any(arm.policy == ORACLE for arm in arms) and not any(task.evidence for task in tasks):
+        raise ClewError(f"the arm `oracle` hands over a task's evidence, and {spec.name}'s tasks have none; leave it out")
     folder, setting, dice = bench(store, spec, split), _setting(store, spec), random.Random(spec.seed)
     histories = {id(task.history): task.history for task in tasks}
     pasts = {key: fingerprint(history, store.settings.encoder) for key, history in histories.items()}
@@ -59,7 +62,8 @@ def _setting(store: Store, spec: Spec) -> str:
 
 
 def _own(spec: Spec, arm: Arm) -> object:
-    return arm.harness, arm.policy, source_of(spec, arm.policy)
+    limits = (spec.candidates.seconds, spec.candidates.megabytes) if arm.harness.code else ()
+    return arm.harness, arm.policy, source_of(spec, arm.policy), *limits
 
 
 def source_of(spec: Spec, name: str) -> bytes:

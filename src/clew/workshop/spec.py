@@ -49,6 +49,7 @@ class Agent(_Table, frozen=True):
     request: dict[str, Any] = {}  # further fields of its request, such as `temperature`
     seconds: Amount = 600  # for one trial
     coach: bool = True
+    vectors: bool = True  # false keeps the encoder and the reranker out of trials
     library: str = ""  # a folder of entries that each trial starts with
     dollars_in: Annotated[float, Meta(ge=0)] = 0  # for a million tokens
     dollars_out: Annotated[float, Meta(ge=0)] = 0

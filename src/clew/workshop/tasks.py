@@ -24,6 +24,7 @@ READERS = {
     "locomo": "clew.workshop.readers.locomo:read",
     "longmemeval": "clew.workshop.readers.longmemeval:read",
     "xbench": "clew.workshop.readers.xbench:read",
+    "runs": "clew.workshop.replaying.runs:read",
     "long-horizon": "clew.workshop.horizon.planting:read",
 }
 _BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "csv", ".txt": "lines"}

@@ -21,6 +21,7 @@ from clew.memory import Memory
 from clew.run import Run
 from clew.trace.locks import locked
 from clew.trace.masking import mask
+from clew.trace.settings import OFF
 from clew.window.policy import Policy
 from clew.words import clip, squeeze
 from clew.workshop import trial
@@ -86,6 +87,8 @@ def _stage(job: Job, folder: Path, policy: Policy, metering: Metering) -> Iterat
     """The trial's own store and proxy, with the task's history already behind it."""
     agent, home = job.spec.agent, fresh_store(job, folder / trial.STORE)
     os.environ.update(CLEW_HOME=str(home), CLEW_SEED=str(job.seed), CLEW_MODEL=agent.model)
+    if not agent.vectors:
+        os.environ.update(CLEW_ENCODER=OFF, CLEW_RERANKER=OFF)
     with Memory(home) as memory, ExitStack() as serving:
         memory.watch(metering)
 
