@@ -82,6 +82,8 @@ def _going(report: Report) -> Iterator[str]:
         "proposals that wait for review": report.proposals,
     }
     yield from (f"  {label}: {_listed(refs)}" for label, refs in parts.items() if refs)
+    if report.workshop:
+        yield f"  the workshop's trials, candidates and traces that hold it: {len(report.workshop):,}"
     if report.calls:
         yield f"  the texts of recorded requests to models: {report.calls:,}"
     yield "  all that indexes, episodes and cached answers hold of it"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from clew.errors import ClewError
-from clew.forgetting import paperwork
+from clew.forgetting import paperwork, workshop
 from clew.forgetting.echoes import EXCERPT_LENGTH, find_echoes
 from clew.forgetting.entries import Edited, draft_loss, drawn_from
 from clew.forgetting.loss import Loss, entry_text, step_text
@@ -74,6 +74,7 @@ def make_plan(library: Library, ref: str) -> Plan:
         batches=tuple(file.stem for file in paperwork.batches(store, loss)),
         proposals=tuple(file.stem for file in paperwork.proposals(store, loss)),
         calls=paperwork.calls(store, loss, dry_run=True),
+        workshop=tuple(path.relative_to(store.private).as_posix() for path in workshop.holders(store, loss)),
         echoes=echoes.found,
         more_echoes=echoes.more,
     )

@@ -27,6 +27,7 @@ class Report(Struct, frozen=True):
     inherited: tuple[str, ...] = ()  # steps of a run that stay, because those forks rest on them
     echoes: tuple[Excerpt, ...] = ()  # where its words still stand, the likeliest first
     more_echoes: int = 0
+    workshop: tuple[str, ...] = ()  # paths in the store: trials, prepared stores, candidates and their traces
 
     @property
     def is_empty(self) -> bool:

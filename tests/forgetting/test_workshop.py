@@ -1,0 +1,78 @@
+"""Forgetting reaches the copies that trials make of a run."""
+
+import json
+
+import pytest
+from histories import TASK, work
+
+from clew.trace.store import find_store
+from clew.window.harness import Harness
+from clew.window.harness_entry import write_entry
+from clew.workshop.budgeting import Purse
+from clew.workshop.candidates import Scores, read_candidate, shelf, write_harness
+from clew.workshop.running import run_trials
+from clew.workshop.scheduling import schedule
+from clew.workshop.search.archiving import record
+from clew.workshop.spec import Agent, Oracle, Spec, Tasks
+from clew.workshop.task import Task
+from clew.workshop.trial import Arm
+
+
+@pytest.fixture
+def plant(home):
+    def put(path, value):
+        file = home / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(value if isinstance(value, str) else json.dumps(value))
+        return file
+
+    return put
+
+
+def test_real_trials_their_prepared_stores_and_a_candidates_traces_go(memory, history, holders, tmp_path, clew):
+    memory.add_run(history, id="monday")
+    (tmp_path / "forgetful.py").write_text("def act(task, trial):\n    return 'no'\n")
+    agent = Agent(callable="forgetful:act", window=2000)
+    spec = Spec("s", tasks=Tasks(reader="runs"), agent=agent, oracle=Oracle("exact"), folder=str(tmp_path))
+    tasks = [Task("monday", "Go?", history, answers=["no"]), Task("other", "Go?", [*TASK, *work(2)], answers=["no"])]
+    store = find_store()
+    jobs = schedule(store, spec, "search", tasks, [Arm("start")])
+    run_trials(jobs, Purse(spec), store.settings, parallel=2)
+    write_harness(folder := shelf(store, spec) / "000", Harness())
+    record(read_candidate(folder), Scores("scored", "b", 1, 1), jobs)
+    assert all(any(part in file for file in holders()) for part in ("/trials/", "/traces/", "cache/workshop/"))
+
+    assert "the workshop's trials, candidates and traces" in clew("forget", "monday:4", "--yes")[1]
+    assert holders() == []
+    assert len(list(folder.parents[1].glob("trials/*"))) == 1 and read_candidate(folder).scores.status == "scored"
+
+
+def test_a_paid_trial_goes_for_a_copy_and_stays_for_a_chance_phrase(memory, history, secret, plant):
+    memory.add_run(history, id="monday")
+    for name, answer in {"copy": f"It said:\n{secret}", "chance": "Remember that the vault opens at nine."}.items():
+        plant(f"workshop/s/held-out/trials/{name}/trial.json", {"spec": {"tasks": {"file": "mine.jsonl"}}})
+        plant(f"workshop/s/held-out/trials/{name}/result.json", {"answer": answer})
+    count = plant("workshop/held-out.json", [])
+
+    assert memory.forget("monday:4").workshop == ("workshop/s/held-out/trials/copy",)
+    assert [folder.name for folder in count.parent.glob("s/*/trials/*")] == ["chance"] and count.exists()
+
+
+def test_a_candidate_that_memorised_a_word_goes_whole_and_no_link_is_followed(memory, history, secret, plant, tmp_path):
+    memory.add_run(history, id="monday")
+    plant("workshop/s/search/trials/a/trial.json", {"spec": {"tasks": {"reader": "runs"}}})
+    plant("workshop/s/search/candidates/001/harness.toml", "")
+    learnt = plant("workshop/s/search/candidates/001/policy.py", "WANTED = 'zanzibarite'")
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "notes.txt").write_text(secret)
+    (learnt.parents[2] / "linked").symlink_to(outside)
+
+    memory.forget("monday")
+    assert not learnt.parent.exists() and (outside / "notes.txt").exists()
+
+
+def test_forgetting_a_harness_spares_the_trials_that_share_its_prompts(memory, plant):
+    plant("library/harnesses/promoted/s.md", write_entry(Harness(), "# The harness for s").text)
+    setup = plant("workshop/s/search/trials/a/trial.json", {"prompt": Harness().prompts.ledger})
+
+    assert memory.forget("harnesses/promoted/s.md").entries and setup.exists()
