@@ -29,7 +29,7 @@ tasks = { search = "search.jsonl", held_out = "held.jsonl" }
 agent = { callable = "ports_agent:act", model = "scripted" }
 oracle = { match = "exact" }
 candidates = { mutable = ["settings", "policy"] }
-budget = { held_out_uses = 2 }
+budget = { trials = 100, held_out_uses = 2 }
 """
 AGENT = "def act(task, trial):\n    return task.prompt.split()[-1]\n"
 

@@ -27,7 +27,7 @@ class Use(Struct, frozen=True):
     purpose: str
     what: str
     key: str  # the same when it is resumed
-    tasks: list[str]  # a digest of each
+    tasks: list[str]  # digests
 
 
 class Tally(Struct, frozen=True):
@@ -63,10 +63,11 @@ def use(store: Store, spec: Spec, purpose: str, what: str, tasks: Sequence[Task]
 
 
 def _marks(tasks: Sequence[Task]) -> list[str]:
-    """By what each asks, since ids and labels are as easily changed as a spec's name."""
+    """Two for each: it is the same task under a new id, and also when a reader's option has changed its data."""
     histories = {id(task.history): task.history for task in tasks}
     pasts = {key: fingerprint(history) for key, history in histories.items()}
-    return sorted({fingerprint(squeeze(task.prompt), task.data, pasts[id(task.history)]) for task in tasks})
+    contents = {fingerprint(squeeze(task.prompt), task.data, pasts[id(task.history)]) for task in tasks}
+    return sorted(contents | {fingerprint(task.id, squeeze(task.prompt)) for task in tasks})
 
 
 def _read(log: Path) -> list[Use]:
