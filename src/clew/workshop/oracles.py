@@ -1,5 +1,6 @@
 """Scoring an answer. An oracle that fails raises, so that its failure is never taken for a wrong answer."""
 
+import inspect
 import math
 import os
 import re
@@ -104,10 +105,11 @@ def _last_line(file: IO[bytes]) -> str:
 def _callable(spec: Spec, task: Task, answer: str, folder: Path) -> float:
     """A thread cannot be ended, but one that hangs does not outlive its process."""
     function, outcome = resolve(spec.oracle.callable, spec), Future[Any]()
+    wanted = {"folder": folder} if "folder" in inspect.signature(function).parameters else {}
 
     def call() -> None:
         try:
-            outcome.set_result(finished(function(task, answer, folder)))
+            outcome.set_result(finished(function(task, answer, **wanted)))
         except BaseException as error:
             outcome.set_exception(error)
 

@@ -36,20 +36,16 @@ def faults(spec: Spec, tasks: Sequence[Task]) -> Iterator[Finding]:
     if unanswered:
         mend = "fill it in, or name its column as tasks.fields.answers"
         yield error("tasks", f"there is no answer to match in {some('task', unanswered)}; {mend}")
-    if spec.oracle.match == "contains":
-        if refused := [label(task) for task in tasks if not all(_passes(task, right) for right in _rights(task))]:
-            yield error("oracle", f"it fails the known answer of {some('task', refused)}; take that out of `wrong`")
-        if echoed := [label(task) for task in tasks if _passes(task, task.prompt)]:
-            mend = 'reword them, list `wrong` answers, or match "exact"'
-            yield warning("oracle", f"repeating the prompt passes {some('task', echoed)}; {mend}")
+    whole = spec.oracle.match == "exact"
 
+    def passes(task: Task, answer: str) -> bool:
+        return matches(answer, task.answers, wrong_answers(task), whole=whole)
 
-def _rights(task: Task) -> list[str]:
-    return [right for right in task.answers if right.strip()] if wrong_answers(task) else []
-
-
-def _passes(task: Task, answer: str) -> bool:
-    return matches(answer, task.answers, wrong_answers(task), whole=False)
+    if both := [label(task) for task in tasks if any(passes(task, wrong) for wrong in wrong_answers(task))]:
+        yield error("tasks", f"an answer is both right and `wrong` in {some('task', both)}; take it out of one")
+    if not whole and (echoed := [label(task) for task in tasks if passes(task, task.prompt)]):
+        mend = 'reword them, list `wrong` answers, or match "exact"'
+        yield warning("oracle", f"repeating the prompt passes {some('task', echoed)}; {mend}")
 
 
 def _without_their_evidence(tasks: Sequence[Task]) -> list[str]:

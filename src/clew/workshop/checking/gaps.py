@@ -73,7 +73,7 @@ def _oracle(spec: Spec) -> Iterator[Finding]:
     elif oracle.command:
         yield from _command(spec, "oracle.command", oracle.command)
     elif oracle.callable:
-        yield from _callable(spec, "oracle.callable", oracle.callable, ("task", "answer", "folder"))
+        yield from _callable(spec, "oracle.callable", oracle.callable, ("task", "answer"), "folder")
     elif oracle.judge:
         try:
             parse_spec(oracle.judge)
@@ -100,7 +100,7 @@ def _is_beside(spec: Spec, part: str) -> bool:
     return bool(re.fullmatch(r"[\w.][\w./-]{0,200}", part)) and spec.path(part).is_file()
 
 
-def _callable(spec: Spec, key: str, name: str, arguments: tuple[str, ...]) -> Iterator[Finding]:
+def _callable(spec: Spec, key: str, name: str, arguments: tuple[str, ...], optional: str = "") -> Iterator[Finding]:
     try:
         function = resolve(name, spec)
     except ClewError as problem:
@@ -109,9 +109,11 @@ def _callable(spec: Spec, key: str, name: str, arguments: tuple[str, ...]) -> It
         yield error(key, f"importing {name} raises {type(problem).__name__}: {problem}; mend its module")
     else:
         try:
-            inspect.signature(function).bind(*arguments)
+            signature = inspect.signature(function)
+            signature.bind(*arguments, **dict.fromkeys({optional} & set(signature.parameters)))
         except (TypeError, ValueError):
-            yield error(key, f"{name} must be a function of ({', '.join(arguments)})")
+            also = f", and may take `{optional}` too" if optional else ""
+            yield error(key, f"{name} must be a function of ({', '.join(arguments)}){also}")
 
 
 def _search(spec: Spec) -> Iterator[Finding]:

@@ -36,7 +36,7 @@ def probe(store: Store, spec: Spec, tasks: Sequence[Task]) -> list[Finding]:
     faulty: dict[str, list[str]] = defaultdict(list)
     deadline, tried = time.monotonic() + PATIENCE, 0
     for task in tasks:
-        answers = {"empty": "", "nonsense": NONSENSE} | {"known": right for right in task.answers[:1]}
+        answers = {"empty": "", "nonsense": NONSENSE} | ({"known": task.answers[0]} if task.answers else {})
         scores = {kind: [_score(store, spec, task, text) for _ in range(REPEATS)] for kind, text in answers.items()}
         tried += 1
         for fault in _faults(scores):
