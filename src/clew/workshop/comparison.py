@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
@@ -12,8 +11,8 @@ from clew.workshop.spec import Spec
 from clew.workshop.statistics import RISK, Estimate, estimate
 from clew.workshop.trial import Result
 
-# Token counts have long tails, so a task that was not drawn may differ by more than any that was.
-TAIL = 2.0
+# Token counts and graded scores have long tails: a task that was not drawn may differ by far more than any that was.
+TAIL = 3
 Verdict = Literal["better", "worse", "no detectable difference", "too few sources"]
 Trials = Mapping[tuple[str, int], Result]  # one arm's, by task and repeat
 
@@ -29,6 +28,14 @@ MEASURES = {
     "tokens": Measure(lambda result: result.bill.tokens_in + result.bill.tokens_out),
     "cost": Measure(lambda result: result.bill.cost),
 }
+
+
+class Sample(NamedTuple):
+    """What `estimate` takes."""
+
+    clusters: list[list[float]]
+    unseen: float
+    tail: float
 
 
 class Difference(Struct, frozen=True):
@@ -108,15 +115,14 @@ def _summaries(results: list[Result], names: list[str], measures: dict[str, Meas
 
 
 def _means(name: str, results: list[Result], measures: dict[str, Measure]) -> Summary:
-    tasks = _grouped(results, lambda result: result.task).values()
-
     def mean(read: Callable[[Result], float | None]) -> float | None:
-        values = [[value for result in task if (value := read(result)) is not None] for task in tasks]
-        return fmean(map(fmean, filter(None, values))) if any(values) else None
+        values = [(result.task, value) for result in results if (value := read(result)) is not None]
+        repeats = Counter(task for task, _ in values)
+        return sum(value / repeats[task] for task, value in values) / len(repeats) if values else None
 
     summary = Summary(
         name=name,
-        tasks=len(tasks),
+        tasks=len({result.task for result in results}),
         trials=len(results),
         added=mean(lambda result: result.bill.added),
         estimated=any(result.bill.estimated for result in results),
@@ -127,10 +133,10 @@ def _means(name: str, results: list[Result], measures: dict[str, Measure]) -> Su
 
 def _against(base: Trials, others: Mapping[str, Trials], measure: Measure, risk: float) -> dict[str, Difference]:
     samples = {name: paired(own, base, measure) for name, own in others.items()}
-    estimates = {name: estimate(*sample) for name, sample in samples.items() if sample[0]}
+    estimates = {name: estimate(*sample) for name, sample in samples.items() if sample.clusters}
     apart, differences = _told_apart(estimates, risk), {}
     for name, each in estimates.items():
-        clusters, ends = samples[name][0], each.interval()
+        clusters, ends = samples[name].clusters, each.interval()
         verdict: Verdict = "no detectable difference" if ends else "too few sources"
         if name in apart:
             verdict = "better" if (each.mean > 0) == measure.is_share else "worse"
@@ -141,19 +147,26 @@ def _against(base: Trials, others: Mapping[str, Trials], measure: Measure, risk:
     return differences
 
 
-def paired(own: Trials, base: Trials, measure: Measure) -> tuple[list[list[float]], float]:
+def paired(own: Trials, base: Trials, measure: Measure) -> Sample:
     """Each task's difference, with its repeats averaged, by cluster; and how large an unseen one might be."""
-    clusters: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    tasks: dict[tuple[str, str], list[float]] = defaultdict(list)
     values: set[float] = set()
     for key, result in own.items():
         if key in base and (a := measure.read(result)) is not None and (b := measure.read(base[key])) is not None:
-            clusters[result.cluster][result.task].append(a - b)
+            tasks[result.cluster, result.task].append(a - b)
             values.update((a, b))
-    differences = [[fmean(repeats) for repeats in tasks.values()] for tasks in clusters.values()]
-    largest = max((abs(each) for cluster in differences for each in cluster), default=0)
-    if measure.is_share:
-        return differences, 1 if values <= {0, 1} or not largest else min(TAIL * largest, 1)
-    return (differences, TAIL * largest or max(values)) if any(values) else ([], 0)
+    if not (measure.is_share or any(values)):  # nothing was metered
+        return Sample([], 0, 1)
+    clusters = defaultdict(list)
+    for (cluster, _), repeats in tasks.items():
+        clusters[cluster].append(sum(repeats) / len(repeats))
+    if measure.is_share and values <= {0, 1}:
+        return Sample(list(clusters.values()), 1, 1)
+    # With no disagreement to go by, one might span the whole scale. That counts for less with each that is seen.
+    seen = [abs(each) for cluster in clusters.values() for each in cluster if each]
+    scale = 1 if measure.is_share else max(values)
+    unseen = max(*seen, 0, scale / (1 + len(seen)) ** 2)
+    return Sample(list(clusters.values()), unseen, min(TAIL, scale / unseen) if measure.is_share else TAIL)
 
 
 def _told_apart(estimates: Mapping[str, Estimate], risk: float) -> set[str]:

@@ -123,7 +123,7 @@ def _guessed(waiting: Sequence[Job]) -> tuple[list[_Outlay], list[str]]:
 
 def _spread(known: Sequence[Result], arm: str, baseline: str) -> Spread | None:
     own, base = ({(r.task, r.repeat): r for r in known if r.arm == name} for name in (arm, baseline))
-    clusters, unseen = paired(own, base, MEASURES["success"])
+    clusters, unseen, _ = paired(own, base, MEASURES["success"])
     return spread_of(clusters, unseen, USUAL) if sum(map(len, clusters)) >= PILOT else None
 
 
