@@ -13,7 +13,6 @@ from clew.run import Run
 from clew.trace.masking import mask
 from clew.window.fallback import after_refusal, task_and_recent, unsigned
 
-RETRIES = 2  # of one request: for its length, and for signed thinking that no longer holds
 T = TypeVar("T")
 logger = logging.getLogger("clew")
 
@@ -46,7 +45,8 @@ class Exchange:
 
     def __init__(self, begin: Callable[[], Run], request: Request, window: int | None, *, strict: bool = False) -> None:
         """If `strict`, a task that cannot fit is an error. Otherwise that is the provider's to say."""
-        self._request, self._retries = request, RETRIES
+        self._request = request
+        self._mendable: list[Callable[[str], object]] = [] if request.held else [read_too_long, is_signature_broken]
         self._raised = (WindowTooSmall,) if strict else ()
         self.run: Run | None = None
         view = safely(self._compose, begin, but=self._raised)
@@ -56,10 +56,13 @@ class Exchange:
         self.view: list[Any] = view or list(request.messages)
 
     def mend(self, error: object) -> bool:
-        """Whether the provider's error is one that another view can mend. If so, `view` is now that one."""
-        self._retries -= 1
+        """Whether the provider's error is one that another view can mend. If so, `view` is now that one.
+
+        Each kind of error is mended once.
+        """
         refused = self.view
-        if self._retries >= 0 and not self._request.held:
+        if kind := next((is_of_kind for is_of_kind in self._mendable if is_of_kind(str(error))), None):
+            self._mendable.remove(kind)
             shorter = self.run and safely(self.run.shrink, error, but=self._raised)
             self.view = shorter or safely(self._retreat, str(error)) or refused
         return self.view != refused
@@ -88,7 +91,7 @@ class Exchange:
         if complaint := read_too_long(error):
             whole, sent = request.prompt(request.messages), request.prompt(self.view)
             return after_refusal(whole, sent, complaint, request.reply_tokens)
-        return unsigned(request.prompt(request.messages)) if is_signature_broken(error) else None
+        return unsigned(request.prompt(self.view))
 
 
 def safely(work: Callable[..., T], *arguments: object, but: tuple[type[Exception], ...] = ()) -> T | None:

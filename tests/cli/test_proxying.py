@@ -110,6 +110,13 @@ def test_wrap_passes_on_the_arguments_and_the_exit_status(finish, provider):
     assert (status, json.loads(output)) == (7, arguments)
 
 
+def test_wrap_leaves_alone_another_providers_address_that_it_cannot_serve(finish, provider):
+    host, program = "http://ana:pw@127.0.0.1:1", "import os; print(os.environ['OLLAMA_HOST'])"
+    arguments = ["wrap", "--upstream", provider.url, "--", sys.executable, "-c", program]
+    status, output, errors = finish(*arguments, OLLAMA_HOST=host, ANTHROPIC_BASE_URL=provider.root)
+    assert (status, output.strip()) == (0, host) and "OLLAMA_HOST is left as it is" in errors
+
+
 def test_wrap_outlasts_ctrl_c_and_passes_on_a_request_to_stop(start, provider):
     program = "import signal; print('ready', flush=True); signal.pause()"
     with start("wrap", "--upstream", provider.url, "--", sys.executable, "-c", program) as process:

@@ -5,6 +5,7 @@ import re
 import sys
 from importlib import import_module
 
+import agents
 import pydantic_ai
 import pytest
 from integrations.hosts import Graph, LangChain, OpenAIAgents, PydanticAI, read
@@ -207,6 +208,17 @@ def test_a_handoff_stays_valid_and_is_recorded(memory, provider):
     host.run(TASK)
     assert not provider.refusals
     assert DONE["content"] in [trace.path[-1].text for trace in traces(memory)]
+
+
+def test_equipping_keeps_the_agents_own_namesake_and_may_be_done_twice(memory, provider):
+    host = OpenAIAgents(provider, "responses", memory, WINDOW)
+    own = agents.function_tool(read, name_override="show")
+    host.agent = host.clew.equip(host.clew.equip(agents.Agent("engineer", tools=[own])))
+    replying(provider, [calling("", "show", {"c": {"path": "a.py"}}), DONE])
+    host.run(TASK)
+
+    assert read("a.py") in provider.chats[-1].text
+    assert [(tool.name, len(tool.tool_input_guardrails)) for tool in host.agent.tools] == [("show", 1), ("recall", 1)]
 
 
 def test_a_history_that_the_server_holds_is_left_alone(memory, provider):

@@ -47,6 +47,7 @@ def check(fields: dict[str, Any], betas: str) -> None:
         _check_message(f"messages.{i}", message, betas)
     _check_order([message["role"] for message in messages])
     _check_pairs(messages)
+    _check_server_tools(messages)
     _check_breakpoints(fields)
 
 
@@ -107,6 +108,21 @@ def _check_pairs(messages: list[Message]) -> None:
         for id in waiting:
             require(id not in seen, f"messages.{i}: `tool_use` ids must be unique")
             seen.add(id)
+
+
+def _check_server_tools(messages: list[Message]) -> None:
+    waiting: set[str] = set()
+    for i, message in enumerate(messages):
+        for block in blocks(message.get("content")):
+            if message["role"] == "user" and waiting:
+                require(
+                    block["type"] == "tool_result", f"messages.{i}: only results may precede a server tool's result"
+                )
+            elif block["type"].endswith("_tool_use"):
+                waiting.add(block["id"])
+            elif block["type"].endswith("_tool_result"):
+                require(block["tool_use_id"] in waiting, f"messages.{i}: a server tool's result has no call before it")
+                waiting.remove(block["tool_use_id"])
 
 
 def _check_breakpoints(fields: dict[str, Any]) -> None:

@@ -110,6 +110,16 @@ def test_a_broken_signature_is_retried_without_thinking(serve, provider, proxy_h
     assert len(provider.refusals) == 1 and not thoughts(provider.chats[-1])
 
 
+def test_a_request_with_a_broken_signature_that_is_also_too_long_is_mended_twice(serve, provider, caplog):
+    agent = agent_of("anthropic", serve(None)).work(8)
+    agent.history[2]["content"][0]["content"] = "edited by the client"
+    provider.window = 1500
+    agent.work(1)
+
+    assert len(provider.refusals) == 2 and "<clew-ledger>" in provider.chats[-1].text
+    assert "sent again, without its signed thinking" in caplog.text
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_without_memory_the_run_goes_on(serve, provider, proxy_home, shape):
     proxy_home.write_text("not a folder")

@@ -64,13 +64,18 @@ def with_note(raw: Any, note: str) -> Message:
 def shortened(raw: Any, short: Short) -> Message:
     message = {field: value for field, value in as_dict(raw).items() if field not in _REASONING_FIELDS}
     content = message.get("content")
-    if isinstance(content, list) and (media := [part for part in content if _text_of(part) is None]):
+    if isinstance(content, list) and (media := list(filter(_outlasts_shortening, map(as_dict, content)))):
         message["content"] = [{"type": "text", "text": short.text}, *media]
     elif content:
         message["content"] = short.text
     if calls := message.get("tool_calls"):
         message["tool_calls"] = list(map(_with_arguments, map(as_dict, calls), short.arguments))
     return message
+
+
+def _outlasts_shortening(part: Any) -> bool:
+    """Pictures and files do. What a provider's own tool returned within a reply does not."""
+    return _text_of(part) is None and not (isinstance(part, dict) and str(part.get("type")).endswith("_tool_result"))
 
 
 def _with_arguments(call: Message, arguments: str) -> Message:

@@ -12,6 +12,7 @@ _SHOWS_FAILURE = re.compile(
     r"\s*(<tool_use_error>|<error>|error\b|fatal:|exit code:? -?[1-9]|<returncode>-?[1-9]|\{\s*\"error\"\s*:\s*[\"{])",
     re.IGNORECASE,
 )
+_PART_KINDS = ("text", "image", "image_url", "document", "input_file", "computer_screenshot")
 _LATEST_SECOND = 1e10  # in the year 2286; a larger count of time is in smaller units
 
 
@@ -95,7 +96,7 @@ def output(value: Any) -> Any:
     """What a tool returned, as content: parts if it is made of them, else text."""
     pieces = value if isinstance(value, list) else [value]
     kinds = (text(dig(piece, "type")) for piece in pieces)
-    return pieces if all(kind.endswith(("text", "image", "image_url", "document")) for kind in kinds) else text(value)
+    return pieces if all(kind.endswith(_PART_KINDS) for kind in kinds) else text(value)
 
 
 def image(url: str) -> Object:
@@ -130,8 +131,10 @@ def iso(time: Any) -> str:
 def _part(piece: str | Object) -> Object:
     if isinstance(piece, str) or not is_media(piece):
         return {"type": "text", "text": piece if isinstance(piece, str) else piece["text"]}
-    if piece.get("type") == "input_image" and isinstance(piece.get("image_url"), str):
+    if piece.get("type") in ("input_image", "computer_screenshot") and isinstance(piece.get("image_url"), str):
         return image(piece["image_url"])
+    if piece.get("type") == "input_file" and piece.get("file_data"):
+        return {"type": "file", "file": {name: piece[name] for name in ("filename", "file_data") if name in piece}}
     source = piece.get("source")
     if piece.get("type") == "image" and (url := dig(source, "url") or dig(source, "path") or dig(source, "uri")):
         return image(text(url))

@@ -35,7 +35,9 @@ class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
 
     def equip(self, agent: Agent[T]) -> Agent[T]:
         """A copy of the agent that has `recall` and `show`, and whose function tools ask the coach before they run."""
-        return agent.clone(tools=[*map(_coached, agent.tools), *map(_tool, self._tools)])
+        taken = {tool.name for tool in agent.tools}  # the SDK would call the later of two namesakes
+        added = (_tool(tool) for tool in self._tools if tool.name not in taken)
+        return agent.clone(tools=[*map(_coached, agent.tools), *added])
 
     async def filter(self, data: CallModelData[Any]) -> ModelInputData:
         given, agent = data.model_data, data.agent
@@ -75,10 +77,13 @@ async def _check(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
     return ToolGuardrailFunctionOutput.allow()
 
 
+_COACH: ToolInputGuardrail[Any] = ToolInputGuardrail(_check, "clew")
+
+
 def _coached(tool: T) -> T:
-    if isinstance(tool, FunctionTool):
+    if isinstance(tool, FunctionTool) and _COACH not in (tool.tool_input_guardrails or []):
         tool = copy(tool)
-        tool.tool_input_guardrails = [*(tool.tool_input_guardrails or []), ToolInputGuardrail(_check, "clew")]
+        tool.tool_input_guardrails = [*(tool.tool_input_guardrails or []), _COACH]
     return tool
 
 

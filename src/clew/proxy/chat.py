@@ -13,6 +13,7 @@ from starlette.responses import Response
 
 from clew.errors import WindowTooSmall
 from clew.exchange import Exchange, safely
+from clew.formats.completions import read_too_long
 from clew.formats.source import Object, dig, mapping
 from clew.memory import Memory
 from clew.proxy.bodies import decoded, encoded, unpacked
@@ -68,9 +69,9 @@ class Chat:
             # The window was meant for the agent's own work, so a side call that cannot fit still goes out.
             exchange = await asyncio.to_thread(Exchange, begin, asked, window, strict=not who.aside)
             sent = await self._send(route, request, body, fields, exchange.view)
-            mended = await asyncio.to_thread(exchange.mend, sent.error) if sent.error else False
-            if mended:
-                logger.warning("the provider refused a request, so it was cut further and sent again; check --window")
+            while sent.error and bool(await asyncio.to_thread(exchange.mend, sent.error)):
+                mend = "cut further; check --window" if read_too_long(sent.error) else "without its signed thinking"
+                logger.warning("the provider refused a request, so it was sent again, %s", mend)
                 await sent.answer.aclose()
                 sent = await self._send(route, request, body, fields, exchange.view)
         except WindowTooSmall as error:
@@ -82,10 +83,8 @@ class Chat:
         return response
 
     async def _window_for(self, route: Route, fields: Object, authorization: str | None) -> int | None:
-        model, asked = (
-            str(fields.get("model")),
-            positive(dig(fields, "options", "num_ctx")) if route is OLLAMA else None,
-        )
+        model = str(fields.get("model"))
+        asked = positive(dig(fields, "options", "num_ctx")) if route is OLLAMA else None
         loaded = asked or await self._loaded.of(model, authorization)
         if loaded and self._window and self._window > loaded:
             logger.warning("--window is %d, but %s is loaded with %d; using that", self._window, model, loaded)

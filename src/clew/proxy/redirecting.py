@@ -1,10 +1,14 @@
 """Pointing a command's clients at proxies. Each provider gets its own, so no key goes anywhere new."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 
+from clew.errors import ClewError
+
 OLLAMA_PORT = 11434
 _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs', and LiteLLM's and LangChain's
+logger = logging.getLogger("clew")
 
 
 def redirected(
@@ -14,12 +18,18 @@ def redirected(
     program, given = PurePath(command[0]).stem, environment.get
     own = upstream if program == "claude" else None
     openai = proxy_for(upstream or next(filter(None, map(given, _OPENAI)), "https://api.openai.com/v1"))
-    anthropic = proxy_for(own or given("ANTHROPIC_BASE_URL") or "https://api.anthropic.com")
-    ollama = proxy_for(_ollama_url(given("OLLAMA_HOST", "")))
+    others = {
+        "ANTHROPIC_BASE_URL": own or given("ANTHROPIC_BASE_URL") or "https://api.anthropic.com",
+        "OLLAMA_HOST": _ollama_url(given("OLLAMA_HOST", "")),
+    }
     direct = given("no_proxy") or given("NO_PROXY")
     direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))  # "*" works only alone
     changes = dict.fromkeys(_OPENAI, openai) | dict.fromkeys(("NO_PROXY", "no_proxy"), direct)
-    changes |= {"ANTHROPIC_BASE_URL": anthropic.removesuffix("/v1"), "OLLAMA_HOST": ollama.removesuffix("/v1")}
+    for variable, url in others.items():
+        try:
+            changes[variable] = proxy_for(url).removesuffix("/v1")
+        except ClewError as error:  # the command may well not use this provider
+            logger.warning("%s is left as it is, and its requests get no memory: %s", variable, error)
     changes["CLAUDE_CODE_GATEWAY_HINT_HEADERS"] = "1"  # so that it says which of its requests are side calls
     options = ["-c", f'openai_base_url="{openai}"'] if program == "codex" else []  # it reads no variable
     return [command[0], *options, *command[1:]], {**environment, **changes}

@@ -118,6 +118,19 @@ def test_the_shape_is_known_from_the_messages(format, message):
     assert dialect_for(None, [TASK, message]) is DIALECTS[format]
 
 
+@pytest.mark.parametrize(("format", "pairing"), [("ollama", {"tool_name": "edit"}), ("chat", {"tool_call_id": "c"})])
+def test_an_untyped_call_with_an_id_is_known_by_its_result(format, pairing):
+    reply = {"role": "assistant", "tool_calls": [CALLS["ollama"] | {"id": "c"}]}
+    assert dialect_for(None, [TASK, reply, {"role": "tool", "content": "Done.", **pairing}]) is DIALECTS[format]
+
+
+def test_a_long_reply_of_the_sdks_text_blocks_is_shortened_with_no_format_given(memory):
+    reply = {"role": "assistant", "content": [anthropic.types.TextBlock(type="text", text="A dull line.\n" * 3000)]}
+    assert (
+        "[Shortened." in memory.run(2000).compose([TASK, reply, {"role": "user", "content": "Go on."}])[-2]["content"]
+    )
+
+
 def test_an_unknown_format_is_named(memory):
     with pytest.raises(ClewError, match="no format 'gemini'; use chat, anthropic"):
         memory.run().compose([TASK], format="gemini")
@@ -133,6 +146,29 @@ def test_while_a_servers_tool_is_pending_a_note_goes_inside_the_result():
     ]
     (block,) = Prompt.of(history).view([Slot(0), Slot(1), Slot(2, note="Mind.")])[2]["content"]
     assert [part["text"] for part in block["content"]] == ["done", "Mind."]
+
+
+def test_a_screenshot_is_counted_as_a_picture_and_not_as_its_bytes(memory):
+    screen = {"type": "computer_screenshot", "image_url": "data:image/png;base64," + "aGk9" * 50_000}
+    call = {"type": "computer_call", "call_id": "c", "action": {"type": "screenshot"}}
+    history = [TASK, call, {"type": "computer_call_output", "call_id": "c", "output": screen}]
+    assert memory.run(2000).compose(history) == history
+
+
+def test_a_document_that_a_tool_returned_is_shortened_and_can_be_found(memory):
+    source = {"type": "text", "media_type": "text/plain", "data": "A dull line.\n" * 3000 + "The quorum is nine."}
+    result = {"type": "tool_result", "tool_use_id": "c", "content": [{"type": "document", "source": source}]}
+    history = [TASK, {"role": "assistant", "content": [CALLS["anthropic"]]}, {"role": "user", "content": [result]}]
+    (short,) = memory.run(2000).compose(history)[-1]["content"][0]["content"]
+    assert "[Shortened." in short["text"] and "nine" in memory.recall("quorum")[0].text
+
+
+def test_a_reply_that_is_too_long_goes_without_what_the_server_fetched(memory):
+    call = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "importer"}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": [{"encrypted_content": "aGk9" * 9000}]}
+    said = {"type": "text", "text": "It reads each row twice."}
+    history = [TASK, {"role": "assistant", "content": [call, found, said]}, {"role": "user", "content": "Go on."}]
+    assert memory.run(2000).compose(history)[-2]["content"] == [said]
 
 
 def test_tools_that_were_added_on_the_way_outlast_a_cut():

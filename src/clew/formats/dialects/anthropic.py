@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 from clew.formats.completions import Completion, counted
 from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
 from clew.formats.openai import Message, as_dict, plain
-from clew.formats.recording import Draft, joined
+from clew.formats.recording import Draft, joined, said
 from clew.formats.source import Object, decoded, dig, mapping, objects, text
 from clew.trace.records import Short
 
 SIGNS = True
 MARKER = "cache_control"
 THOUGHTS = ("thinking", "redacted_thinking")
-_REMINDER = "<system-reminder>"
+_INJECTED = ("<system-reminder>", "<local-command-", "<command-name>")
+_RELAYED = "<system-reminder>\nThe user sent"
 _ONLY_THOUGHT = "(no reply)"  # a message may not be empty
 _PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -42,12 +43,11 @@ def split(history: Sequence[Any]) -> list[Piece]:
 
 
 def translate(content: Any) -> Message:
-    role, said = plain(content)
-    blocks, draft = [_unmarked(block) for block in objects(_blocks(said))], Draft()
+    role, given = plain(content)
+    blocks, draft = _read(given), Draft()
     if role == "tool":
         result = blocks[0]
-        returned = [_unmarked(block) for block in objects(_blocks(result.get("content")))]
-        return draft.result(result.get("tool_use_id"), returned, None, result.get("is_error"))
+        return draft.result(result.get("tool_use_id"), _read(result.get("content")), None, result.get("is_error"))
     spoken = [block for block in blocks if block.get("type") not in ("tool_use", *THOUGHTS)]
     message = draft.say(role, spoken, None, joined(block.get("thinking") for block in blocks))
     for block in blocks:
@@ -58,14 +58,18 @@ def translate(content: Any) -> Message:
 
 def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
     written: list[Any] = []
-    marker = _marker_of_cut(pieces, plan)
+    marker, pending, expected = _marker_of_cut(pieces, plan), _pending(pieces), 0
     last_said = next((item for item in reversed(plan) if isinstance(item, Said)), None)
     for _, group in groupby(plan, lambda item: item if isinstance(item, Said) else pieces[item.step].origin.place):
         first, *others = group
         if isinstance(first, Said):
             written.append({"role": first.role, "content": [_text(first.text, marker if first is last_said else {})]})
-        else:
-            written.append(_message(pieces, [first, *(slot for slot in others if isinstance(slot, Slot))]))
+            continue
+        slots = [first, *(slot for slot in others if isinstance(slot, Slot))]
+        # A server's call that was cut comes back with the first reply after it, since its result is yet to come.
+        awaited, follows_cut, expected = pending[first.step], first.step > expected, slots[-1].step + 1
+        restored = awaited if follows_cut and pieces[first.step].role == "assistant" else []
+        written.append(_message(pieces, slots, restored, results_only=bool(awaited)))
     return written
 
 
@@ -75,16 +79,23 @@ def completion(response: Any) -> Completion:
     reply = translate(("assistant", body["content"])) if body.get("content") else None
     # A server's own tools make it read the prompt several times, and the usage is the sum.
     once = not any(_kind(block).endswith("_tool_use") for block in objects(body.get("content")))
-    return Completion(reply, sum(counts) if once else 0, counts[1], text(body.get("id")))
+    written = counted(dig(body, "usage", "output_tokens"))
+    return Completion(reply, sum(counts) if once else 0, counts[1], text(body.get("id")), written)
 
 
-def _message(pieces: Sequence[Piece], slots: list[Slot]) -> Any:
+def _read(content: Any) -> list[Object]:
+    """Clients move their breakpoints at every request, and may leave out the nulls that a provider sent."""
+    blocks = (block if (words := _words(block)) is None else _text(words) for block in objects(_blocks(content)))
+    return [{name: value for name, value in block.items() if name != MARKER and value is not None} for block in blocks]
+
+
+def _message(pieces: Sequence[Piece], slots: list[Slot], restored: list[Any], *, results_only: bool) -> Any:
+    """While a server's own tool has yet to answer, the user's message may hold nothing but results."""
     origin, after = pieces[slots[0].step].origin, slots[-1].step + 1
     shares = [pieces[i].origin.place == origin.place for i in (slots[0].step - 1, after) if 0 <= i < len(pieces)]
-    if not any(shares) and all(slot.is_untouched for slot in slots):
+    if not (restored or any(shares)) and all(slot.is_untouched for slot in slots):
         return origin.message
-    before = pieces[max(slots[0].step - 1, 0)].content[1]
-    blocks = [block for slot in slots for block in _edited(pieces[slot.step], slot, _awaits_server(before))]
+    blocks = [*restored, *(block for slot in slots for block in _edited(pieces[slot.step], slot, results_only))]
     blocks.sort(key=lambda block: not _is_result(block))  # results come first
     given = origin.message if isinstance(origin.message, dict) else {"role": origin.message.role}
     return {**given, "content": blocks or [_text(_ONLY_THOUGHT)]}
@@ -107,18 +118,23 @@ def _edited(piece: Piece, slot: Slot, results_only: bool) -> list[Any]:
 
 
 def _shortened(blocks: list[Any], short: Short) -> Iterator[Any]:
-    """The short text takes the place of the first, and the breakpoint of the last that has one."""
-    texts = [as_dict(block) for block in blocks if _kind(block) == "text"]
+    """The short text takes the place of the first, and the breakpoint of the last that has one.
+
+    A server's call goes with its result, which cannot be edited.
+    """
+    read = [mapping(as_dict(block)) for block in blocks]
+    texts = [block for block in read if _words(block) is not None]
     marker = next(({MARKER: block[MARKER]} for block in reversed(texts) if block.get(MARKER)), {})
-    arguments, said = iter(short.arguments), not short.text.strip()
-    for block in blocks:
+    served = {text(block.get("id")) for block in read} & {text(block.get("tool_use_id")) for block in read} - {""}
+    arguments = iter(short.arguments)
+    for block, given in zip(read, blocks, strict=True):
         if _kind(block) == "tool_use":
-            yield {**as_dict(block), "input": mapping(decoded(next(arguments)))}
-        elif _kind(block) != "text":
-            yield block
-        elif not said:
+            yield {**block, "input": mapping(decoded(next(arguments)))}
+        elif texts and block is texts[0] and short.text.strip():
             yield _text(short.text, marker)
-            said = True
+            texts = []
+        elif _words(block) is None and text(block.get("id") or block.get("tool_use_id")) not in served:
+            yield given
 
 
 def _marker_of_cut(pieces: Sequence[Piece], plan: Plan) -> Object:
@@ -128,11 +144,31 @@ def _marker_of_cut(pieces: Sequence[Piece], plan: Plan) -> Object:
     return next(({MARKER: block[MARKER]} for content in cut for block in objects(content) if block.get(MARKER)), {})
 
 
-def _awaits_server(reply: Any) -> bool:
-    """While a server's own tool has yet to answer, the next message may hold nothing but results."""
-    blocks = [mapping(as_dict(block)) for block in _blocks(reply)]
-    answered = {block.get("tool_use_id") for block in blocks}
-    return any(_kind(block).endswith("_tool_use") and block.get("id") not in answered for block in blocks)
+def _pending(pieces: Sequence[Piece]) -> list[list[Any]]:
+    """For each piece, the earlier calls of a server's own tools that have yet to answer."""
+    before: list[list[Any]] = []
+    calls: dict[str, Any] = {}
+    for piece in pieces:
+        before.append(list(calls.values()))
+        for block in _blocks(piece.content[1]) if piece.role == "assistant" else ():
+            if (kind := _kind(block)).endswith("_tool_use"):
+                calls[text(as_dict(block).get("id"))] = block
+            elif kind.endswith("_tool_result"):
+                calls.pop(text(as_dict(block).get("tool_use_id")), None)
+    return before
+
+
+def _words(block: Object) -> str | None:
+    """Of a text, or of a document or a search result that is made of text."""
+    source = mapping(block.get("source"))
+    match block.get("type"), source.get("type"):
+        case "text", _:
+            return text(block.get("text"))
+        case "document", "text" | "content":
+            return joined([block.get("title"), said(source.get("data") or source.get("content"))])
+        case "search_result", _:
+            return joined([block.get("title"), block.get("source"), said(block.get("content"))])
+    return None
 
 
 def _blocks(content: Any) -> list[Any]:
@@ -152,13 +188,8 @@ def _voice(block: Any) -> str:
     if _is_result(block):
         return "tool"
     words = text(dig(block, "text")).lstrip()
-    return "system" if words.startswith(_REMINDER) and not words.startswith(f"{_REMINDER}\nThe user sent") else "user"
+    return "system" if words.startswith(_INJECTED) and not words.startswith(_RELAYED) else "user"
 
 
 def _is_result(block: Any) -> bool:
     return _kind(block) == "tool_result"
-
-
-def _unmarked(block: Object) -> Object:
-    """Clients move their breakpoints at every request, and may leave out the nulls that a provider sent."""
-    return {name: value for name, value in block.items() if name != MARKER and value is not None}

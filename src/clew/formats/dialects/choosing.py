@@ -10,6 +10,7 @@ from clew.formats.openai import Message, as_dict
 from clew.formats.source import mapping
 
 DIALECTS: dict[str, Dialect] = {"chat": chat, "anthropic": anthropic, "responses": responses, "ollama": ollama}
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "redacted_thinking")  # as endings, for a server's own tools
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 
 
@@ -55,7 +56,9 @@ def _of_message(given: Any) -> Dialect | None:
     if calls := message.get("tool_calls"):
         call = mapping(as_dict(calls[0])) if isinstance(calls, list) else {}
         untyped = "type" not in call and isinstance(mapping(call.get("function")).get("arguments"), dict)
-        return ollama if untyped and not call.get("id") else chat
+        if untyped:  # later versions of Ollama give ids, and then only the result tells
+            return None if call.get("id") else ollama
+        return chat
     if isinstance(content := message.get("content"), list):
         return next(filter(None, map(_of_part, content)), None)
     return ollama if message.get("images") or message.get("thinking") or "tool_name" in message else None
@@ -63,7 +66,7 @@ def _of_message(given: Any) -> Dialect | None:
 
 def _of_part(given: Any) -> Dialect | None:
     part = mapping(as_dict(given))
-    if part.get("type") in ("tool_use", "tool_result", "redacted_thinking") or part.keys() & {"signature", "source"}:
+    if str(part.get("type")).endswith(_ANTHROPIC_BLOCKS) or part.keys() & {"signature", "source"}:
         return anthropic
     return responses if part.get("type") in _RESPONSES_PARTS else None
 
