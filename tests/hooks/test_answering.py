@@ -27,7 +27,7 @@ def test_a_session_that_is_only_opened_is_no_run(session, home):
 
 def test_every_registered_event_is_understood():
     for agent, events in SUBSCRIPTIONS.items():
-        assert all(read_event(agent, {"session_id": "s", "hook_event_name": one.event}) for one in events)
+        assert all(read_event(agent, {"session_id": "s", "hook_event_name": one}) for one in events)
 
 
 def test_each_agent_s_failure_is_recorded_as_one(session):

@@ -110,6 +110,14 @@ def test_a_resident_leaves_when_it_is_idle_or_out_of_date(one, home, monkeypatch
         assert listener.fileno() == -1
 
 
+def test_a_pulse_after_the_answer_does_not_lose_it():
+    hook, resident = socket.socketpair()
+    with hook, resident:
+        resident.sendall(line.PULSE + b'{"a": 1}\n' + line.PULSE)
+        resident.shutdown(socket.SHUT_WR)
+        assert line._exchange(hook, b"{}", 1) == '{"a": 1}'
+
+
 def test_callers_with_other_settings_do_not_share_a_resident(one, home, monkeypatch):
     before = line.address_of(str(home))
     monkeypatch.setenv("TERM", "dumb")

@@ -67,6 +67,14 @@ def test_a_session_can_go_on_where_another_left_off(session):
     assert "the grammar is not" in session().prompt("Pick up where we left off.")
 
 
+def test_the_latest_session_is_the_one_that_was_held_last_and_not_stored_last(session, memory):
+    for day, task in (("2025-03-02", "Port the parser."), ("2025-03-01", "Rename the lexer.")):
+        said = [{"role": "user", "content": task, "timestamp": day}, {"role": "assistant", "content": "Half done."}]
+        memory.add_run(said)
+    assert "Port the parser" in session().prompt("What did we do yesterday?")
+    assert session().prompt("The build broke yesterday.") == ""
+
+
 def test_the_library_answers_a_prompt(session, memory):
     memory.remember("Releases are signed with the key in vault/release.", path="infra/releases")
     assert "vault/release" in session().prompt("Which key are releases signed with?")
@@ -77,6 +85,8 @@ def test_the_library_answers_a_prompt(session, memory):
     [
         "please don't touch the migrations folder",
         "Use tabs, not spaces.",
+        "Do not change any files under vendor/.",
+        "Don't call getUser from a view.",
         "I prefer small commits.",
         "Run make lint before you commit.",
         "fyi the api keys live in 1Password",
@@ -95,6 +105,9 @@ def test_ordinary_wording_of_a_rule_or_a_fact_lasts(message):
     [
         "Fix the failing test in parser.py.",
         "Don't commit yet.",
+        "Review the parser. Do not change any files. Only report.",
+        "Don't write any code, just plan.",
+        "Reply with the word OK.",
         "The login page is broken on Safari 17.",
         "Should we always rebase?",
         "Look at this:\n```\nAlways run as root.\n```",
@@ -104,3 +117,18 @@ def test_ordinary_wording_of_a_rule_or_a_fact_lasts(message):
 )
 def test_tasks_questions_and_other_people_s_words_do_not(message):
     assert lasting(message) == ()
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "The header is blue.",
+        "The loadConfig helper is duplicated and should be removed.",
+        "Since this is a network call, it needs a timeout.",
+        "The retry loop has a counter that goes up on each pass through the queue, but nothing ever resets it.",
+        "I want the linter to do it for me.",
+        "Build a list of things to do. " * 15 + "Use cookies to keep the list.",
+    ],
+)
+def test_remarks_on_the_work_at_hand_are_not_told_at_the_start(message):
+    assert all(firmness is Firmness.REMARK for _, firmness in lasting(message))

@@ -55,7 +55,7 @@ def test_each_subscription_gets_a_hook_in_the_agents_own_unit_of_time(clew, proj
     timeouts = {
         event: group["hooks"][0]["timeout"] for event, (group,) in load(project / HOOKS[agent])["hooks"].items()
     }
-    assert timeouts == {one.event: one.seconds * (1000 if agent == "gemini" else 1) for one in SUBSCRIPTIONS[agent]}
+    assert timeouts == {event: s * (1000 if agent == "gemini" else 1) for event, s in SUBSCRIPTIONS[agent].items()}
 
 
 def test_claude_code_gets_nothing_that_teammates_share(clew, project, user, monkeypatch, started_as):

@@ -106,7 +106,7 @@ def test_ask_calls_a_model_only_if_the_command_names_one_and_then_says_so(clew, 
 
 def test_no_store_is_made_in_the_home_folder(clew, talk, tmp_path, monkeypatch):
     monkeypatch.delenv("CLEW_HOME")
-    monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     results = []
 

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from pathlib import Path
 
 from clew.cli.options import Flag
 from clew.errors import ClewError
 from clew.mcp.server import mcp_server, serve_stdio
 from clew.memory import Memory
+from clew.trace.locating import holds_home
 from clew.trace.settings import OFF
 from clew.trace.store import find_store
 
@@ -49,6 +49,6 @@ def mcp(
 def _outside_any_project() -> str:
     """A client may start its servers in the home folder. A store made there would serve every folder below it."""
     store = find_store().home
-    if os.environ.get("CLEW_HOME") or store.exists() or not Path.home().resolve().is_relative_to(store.parent):
+    if os.environ.get("CLEW_HOME") or store.exists() or not holds_home(str(store.parent)):
         return ""
     return f"{store.parent} is not a project, so nothing is kept; the user can start you in one, or set $CLEW_HOME"

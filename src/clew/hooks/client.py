@@ -4,12 +4,12 @@ import json
 import os
 import sys
 
+from clew.hooks.events import SUBSCRIPTIONS
 from clew.hooks.line import Unanswered, ask
-from clew.trace.locating import FOLDER, project_of
+from clew.trace.locating import FOLDER, holds_home, is_within, project_of
 
 # ruff: noqa: PTH109, PTH111, PTH118 - `pathlib` is slow to load
 
-AGENTS = ("claude-code", "codex", "gemini")
 LARGEST_EVENT = 64_000_000  # bytes; agents cut a tool's output long before that
 
 
@@ -27,8 +27,8 @@ def serve(arguments: list[str]) -> None:
 
 
 def _answer(arguments: list[str]) -> str:
-    if len(arguments) != 1 or arguments[0] not in AGENTS:
-        raise ValueError(f"it takes one of {', '.join(AGENTS)}; run `clew install` again")
+    if len(arguments) != 1 or arguments[0] not in SUBSCRIPTIONS:
+        raise ValueError(f"it takes one of {', '.join(SUBSCRIPTIONS)}; run `clew install` again")
     agent, payload = arguments[0], _read()
     home = _home(agent, payload.get("cwd"))
     if home is None:
@@ -62,16 +62,11 @@ def _home(agent: str, cwd: object) -> str | None:
     start = os.path.realpath(cwd if isinstance(cwd, str) and cwd else os.getcwd())
     # Claude Code's cwd follows its shell, perhaps into a submodule, and a session must stay in one store.
     began = os.environ.get("CLAUDE_PROJECT_DIR") if agent == "claude-code" else None
-    project = _project(os.path.realpath(began)) if began and _is_within(start, os.path.realpath(began)) else None
+    project = _project(os.path.realpath(began)) if began and is_within(start, os.path.realpath(began)) else None
     project = project or _project(start)
     return os.path.realpath(os.path.join(project, FOLDER)) if project else None
 
 
 def _project(start: str) -> str | None:
-    """A home folder may be a repository of dotfiles, and is no project."""
     project = project_of(start)
-    return None if project is None or _is_within(os.path.realpath(os.path.expanduser("~")), project) else project
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return os.path.join(path, "").startswith(os.path.join(folder, ""))
+    return None if project is None or holds_home(project) else project

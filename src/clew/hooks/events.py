@@ -1,43 +1,16 @@
-"""The events of each coding agent that Clew's hook is registered for."""
-
-from typing import NamedTuple
-
-
-class Subscription(NamedTuple):
-    event: str
-    matcher: str | None  # None takes every tool and source
-    seconds: int  # after which the agent gives up on the hook
-
+"""The events of each coding agent that Clew's hook is registered for, each with its timeout in seconds."""
 
 PATIENT = 30  # the first event of a session loads Clew, and may meet a cold disk
 PARTING = 3  # the most that Codex allows a hook as it closes
+_COMMON = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "SubagentStart", "SubagentStop", "Stop")
 
 
-def _to(*events: str) -> tuple[Subscription, ...]:
-    return tuple(Subscription(event, None, PARTING if event == "SessionEnd" else PATIENT) for event in events)
+def _to(*events: str) -> dict[str, int]:
+    return dict.fromkeys(events, PATIENT) | {"SessionEnd": PARTING}
 
 
-SUBSCRIPTIONS: dict[str, tuple[Subscription, ...]] = {
-    "claude-code": _to(
-        "SessionStart",
-        "UserPromptSubmit",
-        "PreToolUse",
-        "PostToolUse",
-        "PostToolUseFailure",
-        "SubagentStart",
-        "SubagentStop",
-        "Stop",
-        "SessionEnd",
-    ),
-    "codex": _to(
-        "SessionStart",
-        "UserPromptSubmit",
-        "PreToolUse",
-        "PostToolUse",
-        "SubagentStart",
-        "SubagentStop",
-        "Stop",
-        "SessionEnd",
-    ),
-    "gemini": _to("SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent", "SessionEnd"),
+SUBSCRIPTIONS = {
+    "claude-code": _to(*_COMMON, "PostToolUseFailure"),
+    "codex": _to(*_COMMON),
+    "gemini": _to("SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent"),
 }

@@ -95,7 +95,7 @@ def _exchange(line: _socket.socket, request: bytes, patience: float) -> str:
     line.settimeout(patience)
     line.sendall(request + b"\n")
     answer, deadline = b"", time.monotonic() + WORK_SECONDS
-    while not answer.endswith(b"\n"):
+    while b"\n" not in answer:  # a last pulse may follow it
         if time.monotonic() > deadline:
             raise TimeoutError
         if not (piece := line.recv(65536)):

@@ -1,10 +1,9 @@
 """What only the agent's own transcript tells. It may lag, be missing or change its shape, so nothing depends on it."""
 
-import mmap
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -63,9 +62,9 @@ def lately(event: Event) -> Lately:
 
 def compacted(event: Event) -> str:
     """When Gemini CLI last compacted. Its PreCompress comes before every request, and so tells nothing."""
-    with _mapped(_path(event)) as data:
-        at = data.rfind(f'"{gemini.ACKNOWLEDGED}"'.encode(), max(len(data) - SNAPSHOT_BYTES, 0))
-        line = data[data.rfind(b"\n", 0, at) + 1 : data.find(b"\n", at)] if at >= 0 else b""
+    data = _end(event, SNAPSHOT_BYTES)
+    at = data.rfind(f'"{gemini.ACKNOWLEDGED}"'.encode())
+    line = data[data.rfind(b"\n", 0, at) + 1 : data.find(b"\n", at)] if at >= 0 else b""
     record = mapping(decoded(line))
     if gemini.is_acknowledgement(record):
         return iso(record.get("timestamp"))
@@ -101,21 +100,15 @@ def _exchanges(messages: list[Message]) -> Iterator[list[Message]]:
 
 
 def _tail(event: Event) -> list[Object]:
-    with _mapped(_path(event)) as data:
-        lines = data[-TAIL_BYTES:].split(b"\n")[-TAIL_LINES:]
+    lines = _end(event, TAIL_BYTES).split(b"\n")[-TAIL_LINES:]
     return [record for line in lines if (record := mapping(decoded(line)))]
 
 
-@contextmanager
-def _mapped(path: Path | None) -> Iterator[mmap.mmap | bytes]:
-    data = None
-    with suppress(OSError, ValueError), (path or Path(os.devnull)).open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    try:
-        yield data or b""
-    finally:
-        if data:
-            data.close()
+def _end(event: Event, size: int) -> bytes:
+    with suppress(OSError), (_path(event) or Path(os.devnull)).open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+        return file.read(size)
+    return b""
 
 
 def _path(event: Event) -> Path | None:

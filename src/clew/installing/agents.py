@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from clew.installing.projects import repository_of
 from clew.trace.locating import FOLDER
 
 Agent = Literal["claude-code", "codex", "gemini"]
-Subscriptions = Sequence[tuple[str, str | None, int]]  # each an event, its matcher, and a timeout in seconds
+Subscriptions = Mapping[str, int]  # each event, with its timeout in seconds
 TITLES: dict[Agent, str] = {"claude-code": "Claude Code", "codex": "Codex", "gemini": "Gemini CLI"}
 # Codex gives its hooks the whole environment and its MCP servers nearly none, and both must find the same store.
 _PASSED_ON = ["CLEW_HOME", "CLEW_MODELS", "CLEW_ENCODER", "CLEW_RERANKER", "XDG_CACHE_HOME"]
@@ -36,9 +36,11 @@ def home_of(agent: Agent) -> Path:
             return _folder("GEMINI_CLI_HOME", Path.home()) / ".gemini"
 
 
-def targets(agent: Agent, project: Path | None, program: Program = (), events: Subscriptions = ()) -> list[Target]:
+def targets(
+    agent: Agent, project: Path | None, program: Program = (), events: Subscriptions | None = None
+) -> list[Target]:
     """For a project, or with None for the user. Finding and removing what is there needs no program or events."""
-    hooks = _hooks(agent, program, events)
+    hooks = _hooks(agent, program, events or {})
     if agent == "claude-code":
         return _claude_code(project, hooks, program)
     folder = project / f".{agent}" if project else home_of(agent)
@@ -77,13 +79,12 @@ def _claude_code(project: Path | None, hooks: Hooks, program: Program) -> list[T
 
 def _hooks(agent: Agent, program: Program, events: Subscriptions) -> Hooks:
     command = hook_command(program, agent, powershell=sys.platform == "win32" and agent != "claude-code")
-    groups: dict[str, dict[str, Any]] = {}
-    for event, matcher, seconds in events:
-        handler = {"type": "command", "command": command, "timeout": seconds}
+    handlers: dict[str, dict[str, Any]] = {}
+    for event, seconds in events.items():
+        handlers[event] = {"type": "command", "command": command, "timeout": seconds}
         if agent == "gemini":
-            handler |= {"timeout": seconds * 1000, "name": NAME}
-        groups[event] = ({"matcher": matcher} if matcher else {}) | {"hooks": [handler]}
-    return Hooks(agent, groups)
+            handlers[event] |= {"timeout": seconds * 1000, "name": NAME}
+    return Hooks(agent, handlers)
 
 
 def _folder(variable: str, otherwise: Path) -> Path:

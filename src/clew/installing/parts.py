@@ -31,7 +31,7 @@ class Part(Protocol):
 @dataclass(frozen=True)
 class Hooks:
     agent: str
-    groups: Mapping[str, dict[str, Any]]  # by event, each with one handler
+    handlers: Mapping[str, dict[str, Any]]  # by event
 
     def put(self, text: str) -> str:
         text = _with_root(text)
@@ -39,11 +39,12 @@ class Hooks:
             text = _pruned(text, stale, [()])
         settings = json_text.read(text)
         present = {keys[1]: keys for keys in self._own(settings)}
-        for event, group in self.groups.items():
+        for event, handler in self.handlers.items():
             if event in present:
-                text = _updated(text, present[event], group["hooks"][0])
+                text = _updated(text, present[event], handler)
             else:
-                text = json_text.put(text, ("hooks", event, len(_at(settings, ("hooks", event), list))), group)
+                place = len(_at(settings, ("hooks", event), list))
+                text = json_text.put(text, ("hooks", event, place), {"hooks": [handler]})
         return text
 
     def remove(self, text: str, kept: Collection[Keys]) -> str:
@@ -57,7 +58,7 @@ class Hooks:
         return [_line(keys[:2], _at(settings, keys, dict), wanted) for keys in self._own(settings)]
 
     def found_empty(self, text: str) -> list[Keys]:
-        return [keys for event in self.groups for keys in _empty_along(text, ("hooks", event))]
+        return [keys for event in self.handlers for keys in _empty_along(text, ("hooks", event))]
 
     def _own(self, settings: object) -> Iterator[Keys]:
         for event, groups in _at(settings, ("hooks",), dict).items():
@@ -68,13 +69,13 @@ class Hooks:
                         yield "hooks", event, number, "hooks", place
 
     def _stale(self, settings: object) -> Iterator[Keys]:
-        """Handlers for what Clew no longer listens to, and second ones."""
-        unmet = {(event, group.get("matcher")) for event, group in self.groups.items()}
+        """Handlers for what Clew no longer listens to, second ones, and those that a matcher narrows."""
+        unmet = set(self.handlers)
         for keys in self._own(settings):
-            subscription = str(keys[1]), str(_at(settings, keys[:3], dict).get("matcher") or "") or None
-            if subscription not in unmet:
+            if keys[1] not in unmet or _at(settings, keys[:3], dict).get("matcher"):
                 yield keys
-            unmet.discard(subscription)
+            else:
+                unmet.discard(str(keys[1]))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from clew.trace.locating import project_of
+from clew.trace.locating import holds_home, project_of
 
 
 class Repository(NamedTuple):
@@ -14,9 +14,8 @@ class Repository(NamedTuple):
 
 def project_at(folder: Path) -> Path | None:
     """The nearest repository or folder with a store, else the folder itself. The home folder is no project."""
-    home = Path.home().resolve()
     found = (Path(project_of(str(folder)) or folder), folder)
-    return next((one for one in found if not home.is_relative_to(one)), None)
+    return next((one for one in found if not holds_home(str(one))), None)
 
 
 def is_root(folder: Path) -> bool:

@@ -12,6 +12,7 @@ from clew.words import clip, sentences, terms
 
 SHORT_MESSAGE = 400  # characters; the facts in a longer one are mostly a report or a review of the work at hand
 LONGEST_HEADING, LONGEST_ASIDE = 8, 4  # words of a line that only announces the next, with a colon and without
+FEWEST_TERMS, LONGEST_FACT = 3, 14  # terms and words; less is a report ("CI is red"), and more is an argument
 OWN_SENTENCES = 3  # at each end of a long message; what lies between is mostly pasted
 MESSAGES_KEPT = 8192  # readings, as every prompt goes through the same earlier messages
 
@@ -35,7 +36,8 @@ _COURTESY = re.compile(
     re.IGNORECASE,
 )
 _ANNOUNCED = cues(
-    r"from (?:now|here) on|going forward|in (?:the )?future|for (?:the )?future|next time|as a (?:general )?rule"
+    r"from (?:now|here) on|going forward|in (?:the )?future(?! \w+s\b)|for (?:the )?future|next time"
+    r"|as a (?:general )?rule"
     r"|(?<!I )(?<!n't )(?<!you )remember|(?:keep|bear) in mind|don't forget|for the record|for reference|fyi|heads.up"
     r"|(?:just )?so you know|(?:house|ground|team|new|one|general) rules?|(?:rule|convention|policy|reminder)(?=:)"
     r"|(?:our|the team's|company|by) (?:convention|policy|rule|standard)s?|under no circumstances|off.limits",
@@ -55,15 +57,17 @@ _RULE = cues(
     r"|^(?:before|after|when|if) (?:you|\w+ing) [^,]{1,80},|(?<=[,;:–—-] )(?:so )?(?:don't|do not)"
     r"|must|mustn't|should(?:n't| not)? (?:be|use|go|have|follow)|(?:has|have|needs?) to (?:be|go|use|follow)"
     r"|(?:use|write|put|run|answer|reply|indent) .{1,80}(?:instead of|rather than|, not|, never)"
-    r"|^use(?! (?:the|that|this|option)\b)|^(?:for|to) [^,]{1,40},? (?:use|run|call)|^make sure(?! (?:it|that|this))"
+    r"|^make sure(?! (?:it|that|this))"
     r"|^(?:write|put|name|format|answer|reply|give|prefix|sign|document) (?:\w+ )?(?:all|every|any|each)"
     r"|^I(?: don't| do not| never)? (?:want|like|use|work)(?! (?:to|you to|it|this|that|a|the)\b)"
     r"|^I(?:'m| am) (?:on|a|using)"
-    r"|^you(?:'ll| will)? (?:need|have) to|^(?:answer|reply|respond|speak) in|only$|(?:in|for|with) (?:every|each) task"
+    r"|^you(?:'ll| will)? (?:need|have) to|^(?:answer|reply|respond|speak) in|(?:in|for|with) (?:every|each) task"
     r"|(?:before|after) (?:you |every |each |any )?(?:commit|push|merg|deploy|releas)\w*"
     r"|no longer|any ?more|(?:allowed|forbidden|deprecated)|you (?:can|may) .{1,60} (?:now|again)",
     "不要|必须|禁止|不再",
 )
+# In a long message, such a sentence is part of the task's description.
+_HOW = cues(r"^use(?! (?:the|that|this|option)\b)|^(?:for|to) [^,]{1,40},? (?:use|run|call)")
 _HERE = cues(r"(?:in|for|on) (?:this|our) (?:repo|repository|project|codebase|team)|around here")
 _PASSING = cues(
     r"for now|yet|this time|today|tonight|right now|at the moment|for the moment"
@@ -71,6 +75,18 @@ _PASSING = cues(
     r"|don't (?:worry|know|think|see|understand)"
     r"|let's see|we (?:need to|did)|keep (?:going|working)|no (?:worries|problem|need|thanks)",
     "暂时|这次",
+)
+# A session that obeyed these could do no work, so they were meant for one task.
+_HANDS_OFF = cues(
+    r"(?:don't|do not|without) (?:\w+ or )?(?:chang|edit|modify|touch|writ|mak|implement|fix|creat|run|us|call)\w* "
+    r"(?:any(?:thing| \w+)?|(?:the )?(?:code|files|changes|tools))(?: else| at all)?(?=[,;]|\W*$)"
+    r"|^(?:only |just )(?:report|plan|review|read|look|answer|reply|say|explain|list|tell|show)"
+    r"|^(?:answer|reply|respond) with|^no (?:code )?(?:changes|edits)(?=[,;]|\W*$)"
+)
+# What points at something in view, or names a function, is about the work at hand.
+_AT_HAND = re.compile(
+    r"(?i:\b(?:th(?:is|ese)(?! (?:repo|project|codebase|team))|(?:do|fix|make) (?:it|that)|too \w+)\b)"
+    r"|\w\(\)|\b[a-z]{2,}[A-Z][a-z]|\b(?:[A-Z]+[a-z]+){3}|\b[A-Z]{3,}[a-z]{3}"
 )
 _POINTS = cues(r"^(?:it|this|that) (?:has|is|was|happens|happened)")
 _STATES = cues(
@@ -127,12 +143,16 @@ def _firmness(sentence: str, announced: bool, *, is_short: bool) -> Firmness | N
         return Firmness.SURE if _ORDERS.search(plain) else None
     if announced or (_ANNOUNCED.search(sentence) and not _POINTS.search(plain)):
         return Firmness.SURE
-    if _PASSING.search(sentence):
+    if _PASSING.search(sentence) or _HANDS_OFF.search(plain):
         return None
     if _HABIT.search(plain):
         return Firmness.SURE
-    if (rule := _RULE.search(plain)) and (is_short or not rule.start()):
+    is_general = is_short and not _AT_HAND.search(plain)
+    rule = _RULE.search(plain) or (_HOW.search(plain) if is_short else None)
+    is_order = rule is not None and rule.start() == 0 and not plain.startswith("I ")
+    if is_order or (rule and is_general):
         return Firmness.SURE if _HERE.search(sentence) else Firmness.LIKELY
     if _NO_STATEMENT.search(plain):
         return None
-    return Firmness.LIKELY if is_short and _STATES.search(plain) else Firmness.REMARK
+    is_fact = _STATES.search(plain) and len(terms(plain)) >= FEWEST_TERMS and len(plain.split()) <= LONGEST_FACT
+    return Firmness.LIKELY if is_general and is_fact else Firmness.REMARK

@@ -10,6 +10,7 @@ from clew.ledger.lasting import Firmness, lasting
 from clew.ledger.observation import Observation
 from clew.ledger.revisions import Revisions
 from clew.recall.earlier import SHORT_TASK, Earlier
+from clew.recall.passages import Passage
 from clew.words import terms
 
 PASSAGES_READ = 4000  # the user's latest: months of typing
@@ -46,22 +47,24 @@ def bearing_on(prompt: str, sayings: Sequence[Saying]) -> list[Saying]:
     return sorted(close, key=lambda saying: -shared[saying])
 
 
-def is_delegated(run: str, earlier: Earlier) -> bool:
-    """Whether a run is a subagent's, whose prompts another agent wrote."""
-    session = run.rpartition(".")[0]
-    return bool(session) and earlier.traces.exists(session)
+def latest_session(earlier: Earlier, own: Collection[str]) -> str | None:
+    """The run in which the user last spoke, whenever it was stored."""
+    return next((passage.run for passage in _typed(earlier, own)), None)
+
+
+def _typed(earlier: Earlier, own: Collection[str]) -> list[Passage]:
+    """Newest first, and without subagents' prompts, which another agent wrote."""
+    is_delegated = cache(lambda run: "." in run and earlier.traces.exists(run.rpartition(".")[0]))
+    passages = (one for one in earlier.typed(own, PASSAGES_READ) if not is_delegated(one.run))
+    recency = {run: place for place, run in enumerate(earlier.traces.catalogue.sizes())}  # times are whole seconds
+    return sorted(passages, key=lambda one: (-one.time, recency.get(one.run, 0), -one.step, one.piece))
 
 
 def _sayings(earlier: Earlier, own: Collection[str]) -> Iterator[Saying]:
-    delegated = cache(lambda run: is_delegated(run, earlier))
-    passages = earlier.typed(own, PASSAGES_READ)
-    recency = {run: place for place, run in enumerate(earlier.traces.catalogue.sizes())}  # times are whole seconds
-    passages.sort(key=lambda one: (-one.time, recency.get(one.run, 0), -one.step, one.piece))
-    for _, group in groupby(passages, key=lambda passage: passage.place):
+    for _, group in groupby(_typed(earlier, own), key=lambda passage: passage.place):
         pieces = list(group)
-        if not delegated(pieces[0].run):
-            found = lasting("\n".join(piece.text for piece in pieces))
-            yield from (Saying(pieces[0].ref, pieces[0].time, text, firmness) for text, firmness in found)
+        found = lasting("\n".join(piece.text for piece in pieces))
+        yield from (Saying(pieces[0].ref, pieces[0].time, text, firmness) for text, firmness in found)
 
 
 @lru_cache(maxsize=4)  # a session asks at each prompt, and other sessions seldom speak meanwhile

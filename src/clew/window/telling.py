@@ -10,7 +10,7 @@ from clew.ledger.lasting import Firmness
 from clew.ledger.voices import block
 from clew.recall.earlier import Earlier
 from clew.recall.episodes import load_episode
-from clew.recall.told import Saying, bearing_on, is_delegated
+from clew.recall.told import Saying, bearing_on, latest_session
 from clew.window.meter import Meter
 from clew.window.quoting import quotation, recounted
 
@@ -22,8 +22,8 @@ _TOLD = (
 )
 _LATEST = "This is a record of the latest other session on this project."
 _GOES_ON = cues(
-    r"^(?:please |let's )?(?:continue|carry on|resume)|left off|where (?:were|was|did) (?:we|I)|yesterday"
-    r"|(?:last|previous) (?:session|time)"
+    r"^(?:please |let's )?(?:continue|carry on|resume)|left off|where (?:were|was|did) (?:we|I)"
+    r"|(?:last|previous|yesterday's) (?:session|work)|(?:we|you) (?:\w+ ){1,4}(?:yesterday|last time)"
 )
 
 
@@ -45,8 +45,7 @@ def bearing(prompt: str, sayings: Sequence[Saying], in_view: str, meter: Meter) 
 
 def handover(prompt: str, earlier: Earlier, own: Sequence[str]) -> Telling:
     """The latest session in brief, if a first prompt asks to go on with it."""
-    runs = earlier.traces.catalogue.sizes() if _GOES_ON.search(prompt) else {}
-    latest = next((run for run in runs if run not in own and not is_delegated(run, earlier)), None)
+    latest = latest_session(earlier, own) if _GOES_ON.search(prompt) else None
     if latest is None or not earlier.traces.exists(latest):
         return Telling()
     episode = load_episode(earlier.traces.store, latest)
