@@ -164,6 +164,13 @@ def test_a_long_shared_template_makes_no_duplicates_and_hides_none(check):
     assert "near-duplicates in 1 pair (held-out b and a)" in check(*twins, template=template)
 
 
+def test_the_ids_that_a_report_lists_can_be_skipped(check, clew):
+    twins = [[task(f"{side} {i}", words(i, 9)) for i in range(5)] for side in ("Old", "New")]
+    assert "5 pairs" in check(*twins)
+    (found,) = json.loads(clew("spec", "check", "spec.toml", "--json")[1])["errors"]
+    assert check(*twins, tasks=SOUND["tasks"] | {"skip": found["tasks"]}) == ""
+
+
 def sound(task, answer):
     return answer in task.answers
 

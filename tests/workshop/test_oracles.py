@@ -159,3 +159,11 @@ def test_a_trials_judge_is_paid_from_the_users_store(model, tmp_path, clew, monk
     assert [(row["purpose"], row["requests"]) for row in json.loads(clew("costs", "--json")[1])["spending"]] == [
         ("judge", 1)
     ]
+
+
+def test_an_oracle_is_not_pointed_at_the_agents_proxy(model, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    oracle = Oracle(command=["sh", "-c", 'test "$OPENAI_BASE_URL" = "$0"', model.url], by_status=True)
+    spec, store = Spec("s", agent=Agent(command=["true"], upstream=model.url), oracle=oracle), find_store()
+    jobs = schedule(store, spec, "search", [TASK], [arm_named("none", spec)])
+    assert [result.score for result in run_trials(jobs, Purse(spec), store.settings).of(jobs)] == [1]

@@ -56,6 +56,10 @@ def test_a_cell_holds_several_answers_as_a_list_of_strings(read):
     assert [task.answers for task in tasks] == [["x", "y"], ["[1, 2]"]]
 
 
+def test_a_row_that_is_repeated_is_one_task(read):
+    assert [task.prompt for task in read("t.csv", "prompt,answer\na,1\nb,2\na,1")] == ["a", "b"]
+
+
 def test_an_array_or_a_packed_file_reads_like_lines(read):
     rows = [{"prompt": "a\u2028b", "answer": 0}, {"prompt": "c"}]
     plain = read("t.jsonl", "\n".join(json.dumps(row, ensure_ascii=False) for row in rows))
@@ -80,7 +84,7 @@ def test_tasks_of_one_conversation_share_its_history_and_a_source(read):
         ("t.jsonl", '{"text": "SECRET"}', "line 1: it has no prompt; .*tasks.fields.prompt"),
         ("t.jsonl", '{"prompt": "a", "answers": {"b": "SECRET"}}', "line 1: .*answers"),
         ("t.jsonl", '{"prompt": "a", "history": [{"text": "SECRET"}]}', "line 1: message 1 of its history"),
-        ("t.csv", 'id,prompt\n1,"a\nb"\n1,SECRET', "line 4: it repeats line 2"),
+        ("t.csv", 'id,prompt\n1,"a\nb"\n1,SECRET', "line 4: it has the id of line 2"),
         ("t.csv", "prompt,answer\nSECRET, b,c", "line 2: it has more cells"),
         ("t.csv", 'prompt\na\n"SECRET\nb\n', "line 3: a quote is not closed"),
         ("t.csv", "prompt,prompt\na,b", "line 1: two columns have one name"),

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
-from clew.words import MARKS, UNSPACED
+from clew.words import CHUNKS_KEPT, MARKS, UNSPACED
 
 _LETTER = rf"(?:[^\W_{UNSPACED}]|[{MARKS}])"
 _WORD = re.compile(
@@ -32,10 +33,14 @@ def matches(answer: str, rights: Sequence[str], wrongs: Sequence[str] = (), *, w
 
 def normal(text: str) -> str:
     """Its words, with a space between them. A text of symbols alone is taken as it is."""
-    folded = unicodedata.normalize("NFKD", text).casefold().replace("\u2212", "-")
-    if not folded.isascii():
-        folded = unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", folded))
-    return " ".join(_WORD.findall(_SPELLING.sub(r"\1", folded)) or folded.split())
+    chunks = unicodedata.normalize("NFKD", text).casefold().split()
+    return " ".join(filter(None, map(_words, chunks))) or " ".join(chunks)
+
+
+@lru_cache(CHUNKS_KEPT)
+def _words(chunk: str) -> str:
+    bare = unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", chunk)).replace("\u2212", "-")
+    return " ".join(_WORD.findall(_SPELLING.sub(r"\1", bare)))
 
 
 def _bare(text: str) -> str:

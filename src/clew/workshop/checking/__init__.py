@@ -62,7 +62,7 @@ def check(store: Store, spec: Spec, *, searching: bool = True, afresh: bool = Fa
         search, held_out, oracle = splits["search"], splits.get("held-out", []), spec.oracle
         digests = _digest(search), _digest(held_out)
         found += sizes(spec, splits, searching=searching)
-        found += remembered(lambda: faults(spec, [*search, *held_out]), "faults", digests, oracle)
+        found += remembered(lambda: faults(spec, [*search, *held_out]), "faults", digests, oracle, spec.agent)
         found += remembered(lambda: overlap(search, held_out), "overlap", digests) if held_out else []
         if not (oracle.match or _blocked(found, "oracle")):
             tried, code = sample(search), [source_of(spec, name) for name in (*oracle.command, oracle.callable)]

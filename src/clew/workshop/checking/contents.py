@@ -26,26 +26,27 @@ def sizes(spec: Spec, splits: Mapping[Split, Sequence[Task]], *, searching: bool
 
 
 def faults(spec: Spec, tasks: Sequence[Task]) -> Iterator[Finding]:
-    if lost := _without_their_evidence(tasks):
-        yield error("tasks", f"evidence is not in the history, in {some('task', lost)}; quote it exactly")
+    acts = spec.agent.command or spec.agent.callable  # and so may come by its evidence with no history given
+    if lost := _without_their_evidence([task for task in tasks if task.history or not acts]):
+        yield error("tasks", f"evidence is not in the history, in {some('task', lost)}; quote it exactly", lost)
     unanswered = [label(task) for task in tasks if not any(map(str.strip, task.answers))]
     if unanswered and spec.oracle.judge:
-        yield warning("tasks", f"the judge has no reference for {some('task', unanswered)}; give answers")
+        yield warning("tasks", f"the judge has no reference for {some('task', unanswered)}; give answers", unanswered)
     if not spec.oracle.match:
         return
     if unanswered:
         mend = "fill it in, or name its column as tasks.fields.answers"
-        yield error("tasks", f"there is no answer to match in {some('task', unanswered)}; {mend}")
+        yield error("tasks", f"there is no answer to match in {some('task', unanswered)}; {mend}", unanswered)
     whole = spec.oracle.match == "exact"
 
     def passes(task: Task, answer: str) -> bool:
         return matches(answer, task.answers, wrong_answers(task), whole=whole)
 
     if both := [label(task) for task in tasks if any(passes(task, wrong) for wrong in wrong_answers(task))]:
-        yield error("tasks", f"an answer is both right and `wrong` in {some('task', both)}; take it out of one")
+        yield error("tasks", f"an answer is both right and `wrong` in {some('task', both)}; take it out of one", both)
     if not whole and (echoed := [label(task) for task in tasks if passes(task, task.prompt)]):
         mend = 'reword them, list `wrong` answers, or match "exact"'
-        yield warning("oracle", f"repeating the prompt passes {some('task', echoed)}; {mend}")
+        yield warning("oracle", f"repeating the prompt passes {some('task', echoed)}; {mend}", echoed)
 
 
 def _without_their_evidence(tasks: Sequence[Task]) -> list[str]:
@@ -54,7 +55,7 @@ def _without_their_evidence(tasks: Sequence[Task]) -> list[str]:
     return [
         label(task)
         for task in tasks
-        if task.history and not all(squeeze(passage) in texts[id(task.history)] for passage in task.evidence)
+        if not all(squeeze(passage) in texts[id(task.history)] for passage in task.evidence)
     ]
 
 

@@ -11,26 +11,28 @@ from clew.workshop.trial import fingerprint
 
 Level = Literal["error", "warning"]
 EXAMPLES = 3
+LONGEST_ID = 100  # characters; a longer one is a text
 
 
 class Finding(Struct, frozen=True):
     level: Level
     key: str  # the part of the spec
     message: str  # the cause and the mend
+    tasks: Sequence[str] = ()  # all that it concerns; of a pair, the held-out one
 
 
-def error(key: str, message: str) -> Finding:
-    return Finding("error", key, message)
+def error(key: str, message: str, tasks: Sequence[str] = ()) -> Finding:
+    return Finding("error", key, message, tasks)
 
 
-def warning(key: str, message: str) -> Finding:
-    return Finding("warning", key, message)
+def warning(key: str, message: str, tasks: Sequence[str] = ()) -> Finding:
+    return Finding("warning", key, message, tasks)
 
 
 def label(task: Task) -> str:
     """An id that may be the task's own words is not shown."""
-    is_plain = re.fullmatch(r"[\w.:/#-]{1,64}", task.id, re.ASCII) and task.id not in task.answers
-    return task.id if is_plain else f"#{fingerprint(task.id)[:8]}"
+    is_name = re.fullmatch(r"[\w.:/#-]+", task.id, re.ASCII) or task.id not in task.prompt
+    return task.id if is_name and len(task.id) <= LONGEST_ID else f"#{fingerprint(task.id)[:8]}"
 
 
 def some(noun: str, names: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from clew.workshop.checking.finding import Finding, error, label, some, warning
+from clew.workshop.checking.finding import Finding, Level, error, label, some, warning
 from clew.workshop.matching import normal
 from clew.workshop.task import Task
 from clew.workshop.tasks import conversation
@@ -20,15 +20,15 @@ NEAR = 0.7  # a question of ten words stays this close when one word is changed
 LEAST_SHARED = 3  # pieces; two prompts share fewer by chance
 # A piece is a template's if over a tenth of the texts have it, within these bounds. The upper one bounds the work.
 TEMPLATE_SHARE, TEMPLATE_BOUNDS = 0.1, (3, 20)
-_MEND = "remove one of each, or list it in tasks.skip"
+_MEND = "remove one of each, or put the ids that --json lists in tasks.skip"
 
 
 def overlap(search: Sequence[Task], held_out: Sequence[Task]) -> Iterator[Finding]:
     ids, sources = {task.id for task in search}, {task.source for task in search if task.source}
     if shared := [label(task) for task in held_out if task.id in ids]:
-        yield error("splits", f"both have {some('id', shared)}; give each task its own id and one split")
+        yield error("splits", f"both have {some('id', shared)}; give each task its own id and one split", shared)
     if shared := [label(task) for task in held_out if task.source in sources]:
-        yield error("splits", f"the source of {some('held-out task', shared)} is in both; keep a source in one split")
+        yield error("splits", f"the source of {some('held-out task', shared)} is in both; keep it in one", shared)
     yield from _histories(search, held_out)
     yield from _prompts(search, held_out)
 
@@ -39,11 +39,11 @@ def _histories(search: Sequence[Task], held_out: Sequence[Task]) -> Iterator[Fin
         if len(searched | held) == 1:
             yield warning("splits", "both have one and the same history; a gain may not hold on another")
         else:
-            yield error("splits", f"both have the same history, in {_pairs(same)}; give its tasks one source")
+            yield _about("error", "both have the same history", same, "keep its tasks in one split, under one source")
     ours, theirs = list(held.values()), list(searched.values())
     near = _near(list(map(_pieces, held)), list(map(_pieces, searched)), contained=True)
     if alike := [pair for i, j in near if (pair := (ours[i], theirs[j])) not in same]:
-        yield warning("splits", f"histories are nearly the same in {_pairs(alike)}; give each pair one source")
+        yield _about("warning", "histories are nearly the same", alike, "give each pair one source")
 
 
 def _by_history(tasks: Sequence[Task]) -> dict[tuple[str, ...], Task]:
@@ -71,11 +71,11 @@ def _prompts(search: Sequence[Task], held_out: Sequence[Task]) -> Iterator[Findi
             found[kind].setdefault(task.id, (task, twin))
     for kind in ("the same", "near-duplicates"):
         if pairs := list(found[kind].values()):
-            yield error("splits", f"tasks are {kind} in {_pairs(pairs)}; {_MEND}")
+            yield _about("error", f"tasks are {kind}", pairs, _MEND)
     if pairs := list(found["alike"].values()):
-        yield warning("splits", f"prompts are alike, with other answers, in {_pairs(pairs)}; see that they differ")
+        yield _about("warning", "prompts are alike and their answers differ", pairs, "see that the tasks do too")
     if pairs := list(found["repeated"].values()):
-        yield warning("splits", f"a question and its answer follow other histories in {_pairs(pairs)}; {_MEND}")
+        yield _about("warning", "a question and its answer follow other histories", pairs, _MEND)
 
 
 def _by_prompt(tasks: Sequence[Task]) -> dict[str, dict[str, Task]]:
@@ -115,5 +115,6 @@ def _near(ours: list[Pieces], theirs: list[Pieces], *, contained: bool) -> Itera
                     yield i, j
 
 
-def _pairs(pairs: Sequence[Pair]) -> str:
-    return some("pair", [f"held-out {label(held)} and {label(searched)}" for held, searched in pairs])
+def _about(level: Level, fault: str, pairs: Sequence[Pair], mend: str) -> Finding:
+    named = some("pair", [f"held-out {label(held)} and {label(searched)}" for held, searched in pairs])
+    return Finding(level, "splits", f"{fault} in {named}; {mend}", [label(held) for held, _ in pairs])

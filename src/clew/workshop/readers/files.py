@@ -16,6 +16,7 @@ from clew.library.document import decode
 from clew.workshop.spec import Spec
 
 T = TypeVar("T")
+Options = TypeVar("Options", bound=msgspec.Struct)
 Row = dict[str, Any]
 
 SIZE_LIMIT = 2**30  # bytes, unpacked; a file is held in memory several times over
@@ -92,11 +93,11 @@ def csv_records(path: Path | None) -> Iterator[tuple[str, Row]]:
         raise ClewError(f'{path}, line {start}: a quote is not closed; write one inside a cell as ""') from None
 
 
-def options_of(spec: Spec, kind: type[T]) -> T:
+def options_of(spec: Spec, kind: type[Options]) -> Options:
     try:
         return msgspec.convert(spec.tasks.options, kind)
     except msgspec.ValidationError as error:
-        known = ", ".join(field.name for field in msgspec.structs.fields(kind))  # type: ignore[type-var]
+        known = ", ".join(kind.__struct_fields__)
         raise ClewError(f"tasks.options: {plainly(error)}; this reader takes {known}") from None
 
 

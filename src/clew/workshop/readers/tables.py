@@ -51,7 +51,7 @@ def _tasks(spec: Spec, rows: Iterable[tuple[str, Row]]) -> Iterator[Task]:
         source = re.compile(options.source)
     except re.error as error:
         raise ClewError(f"tasks.options.source is not a regular expression ({error}); mend it") from None
-    places: dict[str, str] = {}
+    firsts: dict[str, tuple[str, Task]] = {}
     unseen = dict(mapped)
     for place, row in rows:
         fields = _renamed(row, mapped)
@@ -61,12 +61,16 @@ def _tasks(spec: Spec, rows: Iterable[tuple[str, Row]]) -> Iterator[Task]:
             raise ClewError(f"{place}: {plainly(error)}; mend it, or name another column in tasks.fields") from None
         except ValueError as error:
             raise ClewError(f"{place}: {error}") from None
-        if (first := places.setdefault(task.id, place)) != place:
-            raise ClewError(f"{place}: it repeats {first.rpartition(', ')[2]}; remove one, or give each its own id")
+        earlier, first = firsts.setdefault(task.id, (place.rpartition(", ")[2], task))
+        if first != task:
+            what = "id" if "id" in fields else "prompt"
+            raise ClewError(f"{place}: it has the {what} of {earlier}; remove one, or give each its own id")
+        if first is not task:  # the same row again
+            continue
         unseen = {field: column for field, column in unseen.items() if field not in fields}
         found = None if task.source else source.search(task.id)
         yield structs.replace(task, source=found[0]) if found else task
-    if places and unseen:
+    if firsts and unseen:
         field, column = unseen.popitem()
         raise ClewError(f"{place.rpartition(', ')[0]}: no row has {column!r}; mend tasks.fields.{field}")
 
@@ -97,7 +101,7 @@ def _at(row: Any, name: str) -> Any:
 
 def _task(fields: Row, separator: str) -> Task:
     """Columns that nobody asked for may give the answer away, so only the oracle sees them."""
-    known = {name: _text(fields[name]) for name in ("id", "prompt", "source", "kind") if name in fields}
+    known: Row = {name: _text(fields[name]) for name in ("id", "prompt", "source", "kind") if name in fields}
     known |= {name: _texts(fields[name], separator) for name in ("answers", "evidence") if name in fields}
     known |= {name: _parsed(fields[name]) for name in ("history", "data", "hidden") if name in fields}
     task = msgspec.convert({"id": "", "prompt": ""} | known, Task)
