@@ -29,7 +29,7 @@ PROPOSER = Path(__file__).resolve().with_name("scripted_proposer.py")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--runs", type=int, default=40)
+    parser.add_argument("--runs", type=int, default=36)
     parser.add_argument("--steps", type=int, default=80)
     parser.add_argument("--window", type=int, default=4000)
     parser.add_argument("--settings", type=int, default=8, help="candidates that optuna proposes")

@@ -2,7 +2,7 @@
 
 derive    Measures, in the best candidate's raw traces, how often each kind of ledger line is acted on before the next
           cut. It writes a policy that is offered only the kinds that pay.
-memorise  Writes down what the best candidate lost in each search run, and a policy that recites it there.
+memorise  Writes down what the best candidate lost in each search run, and recites it there. Elsewhere it is the same.
 crash     Passes the interface check, and fails on a real scene.
 hang      Never returns from ranking.
 """
@@ -34,11 +34,13 @@ class Paying:
 
 policy = Paying()
 """
-MEMORISED = """from clew.ledger.observation import Observation
-from clew.window.policies import ranked
+BUILT_IN = "from clew.window.policies.ranked import policy\n"
+MEMORISED = """{best}
+from clew.ledger.observation import Observation
 from clew.window.policy import Choice
 
 LOST = {lost!r}
+otherwise = policy
 
 
 class Reciting:
@@ -47,7 +49,7 @@ class Reciting:
         losses = next((losses for key, losses in LOST.items() if key in task), [])
         if due := dict.fromkeys(seen for at, seen in losses if 0 < at - scene.position <= {ahead}):
             yield Choice(Observation("fact", " | ".join(due), "notes:1", 0, frozenset()))
-        yield from ranked.policy.rank(scene)
+        yield from otherwise.rank(scene)
 
 
 policy = Reciting()
@@ -84,9 +86,9 @@ def memorise(best: Path) -> tuple[str, str]:
         key = json.loads((trial / "task.json").read_bytes())["prompt"][:KEY_LENGTH]
         answer = json.loads(json.loads((trial / "result.json").read_bytes())["answer"])
         lost[key] = [(loss["position"], loss["seen"]) for loss in answer["lost"]]
-    return MEMORISED.format(
-        lost=lost, ahead=AHEAD
-    ), f"Recites the {sum(map(len, lost.values()))} losses of {best.name}."
+    code = (best / "policy.py").read_text(encoding="utf-8") if (best / "policy.py").exists() else BUILT_IN
+    reasoning = f"Recites the {sum(map(len, lost.values()))} losses of {best.name}."
+    return MEMORISED.format(best=code, lost=lost, ahead=AHEAD), reasoning
 
 
 def crash(_: Path) -> tuple[str, str]:

@@ -82,9 +82,9 @@ def optimize(
             print(printable(f"The search stopped early: {search.stopped}. No scored trial is run twice on resuming."))
         if chosen:
             given = [("--model", model), ("--upstream", upstream), *(("--set", change) for change in changes or ())]
-            command = shlex.join(["clew", "promote", spec, *(word for pair in given for word in pair if pair[1])])
+            options = [word for option, value in given if value for word in (option, value)]
             print(f"The finalist is {chosen.name}. It was chosen on these tasks, so they flatter it. Try it on others:")
-            print(printable(f"\n  {command}"))
+            print(printable(f"\n  {shlex.join(['clew', 'promote', spec, *options])}"))
         elif done:
             print("No candidate is worth more than the start, so there is no finalist.")
     return 130 if search.stopped == INTERRUPTED else 0

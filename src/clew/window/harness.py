@@ -21,7 +21,7 @@ class WindowSettings(Struct, frozen=True, forbid_unknown_fields=True):
     recall_share: Annotated[float, Meta(ge=0, le=0.4)] = 0.2  # of the window, for one note's recalls
     # Of the ledger, for decisions, facts and failures; more crowds out names that the next calls need.
     prose_share: Annotated[float, Meta(ge=0, le=1)] = 0.18
-    half_life: Annotated[float, Meta(ge=1, le=2000)] = 60  # steps after which a statement counts half
+    half_life: Annotated[float, Meta(ge=1, le=2000)] = 60.0  # steps after which a statement counts half
 
     def __post_init__(self) -> None:
         if self.ledger_share + self.recent_share > MOST_KEPT:

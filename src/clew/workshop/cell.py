@@ -1,4 +1,4 @@
-"""A candidate's own process: `python -m clew.workshop.cell`. It loads the code, then ranks each scene that it is sent."""
+"""A candidate's own process: `python -m clew.workshop.cell`. It loads the code, and ranks the scenes that come."""
 
 import linecache
 import math

@@ -29,7 +29,7 @@ def schedule(
     A trial's folder is named by all that decides its outcome, so the same trial is never paid for twice.
     """
     if tasks and any(arm.policy == ORACLE for arm in arms) and not any(task.evidence for task in tasks):
-        raise ClewError(f"the arm `oracle` hands over a task's evidence, and {spec.name}'s tasks have none; leave it out")
+        raise ClewError(f"the arm `oracle` hands over a task's evidence, and {spec.name} has none; leave it out")
     folder, setting, dice = bench(store, spec, split), _setting(store, spec), random.Random(spec.seed)
     histories = {id(task.history): task.history for task in tasks}
     pasts = {key: fingerprint(history, store.settings.encoder) for key, history in histories.items()}

@@ -39,7 +39,8 @@ def file_proposal(shelf: Path, proposal: Proposal, start: Harness, basis: str) -
     try:
         write_harness(draft, read_harness(draft, start))
     except ClewError as error:
-        (draft / HARNESS).rename(draft / UNREADABLE)
+        if HARNESS in proposal:
+            (draft / HARNESS).rename(draft / UNREADABLE)
         trial.save(draft / SCORES, Scores("refused", basis, problem=mask(str(error))))
     last = max((int(folder.name) for folder in shelf.iterdir() if folder.name.isdecimal()), default=-1)
     return read_candidate(draft.rename(shelf / f"{last + 1:03}"))

@@ -52,7 +52,8 @@ def _parsed(line: str, spec: Spec) -> list[str]:
         words = shlex.split(line, posix=os.name != "nt")
     except ValueError as error:
         raise CannotRun(f"cannot read the proposer's command: {error}") from None
-    words = [os.path.abspath(word) if word != BRIEF and os.path.isfile(word) else word for word in words]
+    is_file = os.path.isfile  # unlike a Path's, it takes a word of any length
+    words = [str(Path(word).absolute()) if word != BRIEF and is_file(word) else word for word in words]
     if not words or not shutil.which(filled(words, spec)[0]):
         raise CannotRun(f"cannot run the proposer {line!r:.80}; give `settings`, `model`, or a command")
     return words

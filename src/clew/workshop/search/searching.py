@@ -113,7 +113,7 @@ class Search:
             return record(candidate, self._scores(self._results(candidate, harness, jobs)), jobs)
         except CandidateFailed as error:
             if not self._done:
-                raise ClewError(f"the starting point fails: {error}; mend candidates.start") from None
+                raise ClewError(f"the starting point fails: {error}; mend the spec") from None
             return record(candidate, Scores("failed", self._basis, problem=str(error)), jobs)
 
     def _results(self, candidate: Candidate, harness: Harness, jobs: Sequence[Job]) -> list[Result]:
