@@ -35,6 +35,8 @@ def test_a_remark_comes_back_only_on_its_subject(session):
     session().prompt("Review the code with care. " * 20 + "The invoice export is owned by the finance people.")
     tuesday = session("codex")
     assert tuesday.start() + tuesday.prompt("Rename the login button.") == ""
+    plan = "Plan: parse each ledger, round totals, mail the invoice, cache fonts, export charts, then tidy the logs."
+    assert tuesday.prompt(plan) == ""
     assert "finance people" in tuesday.prompt("Add a column to the invoice export.")
     assert "finance people" not in tuesday.prompt("Sort the invoice export by date.")
 
@@ -73,6 +75,7 @@ def test_the_latest_session_is_the_one_that_was_held_last_and_not_stored_last(se
         memory.add_run(said)
     assert "Port the parser" in session().prompt("What did we do yesterday?")
     assert session().prompt("The build broke yesterday.") == ""
+    assert session().prompt("Add a flag. " * 30 + "It shows the previous session.") == ""
 
 
 def test_the_library_answers_a_prompt(session, memory):

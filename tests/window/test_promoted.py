@@ -159,3 +159,14 @@ def test_upkeep_of_the_library_leaves_it_as_it_was_tried(shelve, coded, memory, 
     assert memory.apply([{"op": "move", "path": REF, "to": "ops/agents/old", "reason": "r"}]).written
     trust.grant(coded.code)
     assert harness_of(load_policy("ports")) == coded and not caplog.messages
+
+
+@pytest.mark.parametrize("name", ["ports", "ports.md", "x" * 300])
+def test_a_harness_that_is_missing_is_not_looked_for_among_modules(shelve, coded, ran, tmp_path, monkeypatch, name):
+    shelve(PLAIN, "harnesses/promoted/other.md")
+    (tmp_path / "ports.py").write_text(coded.code)
+    monkeypatch.syspath_prepend(tmp_path)
+    for use in (load_policy, lambda name: arm_named(name, Spec("s", folder=str(tmp_path)))):
+        with pytest.raises(ClewError, match="harness"):
+            use(name)
+    assert not ran.exists()

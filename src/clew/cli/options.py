@@ -12,7 +12,7 @@ Json = Annotated[bool, Parameter(negative="", help="Print JSON.")]
 Flag = Annotated[bool, Parameter(negative="")]
 Tokens = Parameter(validator=validators.Number(gt=0))
 PolicyName = Annotated[
-    str, Parameter(help="`ranked`, `gated`, `ledger`, `rag`, `none`, a promoted harness, or the dotted path of your own.")
+    str, Parameter(help="`ranked`, `gated`, `ledger`, `rag`, `none`, a promoted harness, or your own by dotted path.")
 ]
 
 

@@ -37,8 +37,11 @@ class RunIndex:
             self._firsts.setdefault(passage.place, passage)
             self._speakers.add(passage.speaker)
 
+    def holders(self, term: str) -> int:
+        return len(self._postings.get(term, ()))
+
     def rarity(self, term: str) -> float:
-        return rarity(len(self._postings.get(term, ())), len(self._passages))
+        return rarity(self.holders(term), len(self._passages))
 
     def read(self, text: str, before: int) -> Query:
         """A query about the steps before a position. A term that only later ones hold counts as unknown."""

@@ -16,6 +16,7 @@ from clew.words import terms
 PASSAGES_READ = 4000  # the user's latest: months of typing
 SAYINGS_KEPT = 300  # the latest of each firmness
 SHARED_TERMS, SHARED_PART = 2, 0.4  # that a saying and a prompt have in common: a count, and a part of the shorter
+REMARK_PART = 0.3  # of the longer, for a mere remark: a long text shares a few words with anything
 COMMON = 0.1  # of the sayings; a term that more of them hold names no subject
 FEW = 3  # sayings that may hold a term however few there are
 
@@ -43,8 +44,13 @@ def bearing_on(prompt: str, sayings: Sequence[Saying]) -> list[Saying]:
     holders = Counter(term for about in held.values() for term in about)
     telling = {term for term in asked if holders[term] <= max(FEW, COMMON * len(sayings))}
     shared = {saying: len(about & telling) for saying, about in held.items()}
-    close = [one for one in sayings if shared[one] >= max(SHARED_TERMS, SHARED_PART * min(len(asked), len(held[one])))]
-    return sorted(close, key=lambda saying: -shared[saying])
+
+    def is_close(saying: Saying) -> bool:
+        shorter, longer = sorted([len(asked), len(held[saying])])
+        part = REMARK_PART * longer if saying.firmness is Firmness.REMARK else 0
+        return shared[saying] >= max(SHARED_TERMS, SHARED_PART * shorter, part)
+
+    return sorted(filter(is_close, sayings), key=lambda saying: -shared[saying])
 
 
 def latest_session(earlier: Earlier, own: Collection[str]) -> str | None:

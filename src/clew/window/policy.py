@@ -12,7 +12,7 @@ from clew.trace.store import Store, find_store
 from clew.window.harness import DEFAULT, WindowSettings
 
 BUILT_IN = ("ranked", "gated", "ledger", "rag", "none")
-_ENTRY = re.compile(r"[\w-]+|[^:]*/.*|.*\.md")  # what may be a ref or a short name
+_ENTRY = re.compile(r"[\w-]+|[^:]*/.*|.*\.md")  # a ref or a short name, which is never imported
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,17 @@ def remembers(policy: Policy) -> bool:
     return getattr(policy, "remembers", True)
 
 
-def may_name_entry(policy: str) -> bool:
+def names_harness(policy: str) -> bool:
     return policy not in BUILT_IN and _ENTRY.fullmatch(policy) is not None
 
 
 def load_policy(policy: str | Policy, store: Store | None = None) -> Policy:
     """A built-in by name, a promoted harness by its ref or short name, or a class or instance by dotted path."""
     found: object = policy
-    if isinstance(policy, str) and may_name_entry(policy):
-        from clew.window.promoted import find_promoted, promoted_policy  # which loads some of the library's code
+    if isinstance(policy, str) and names_harness(policy):
+        from clew.window.promoted import named_harness, promoted_policy  # which loads some of the library's code
 
-        if promoted := find_promoted(store := store or find_store(), policy):
-            return promoted_policy(promoted)
-        if "/" in policy:
-            raise ClewError(f"there is no harness {policy} in {store.home}; `clew tree` lists the library")
+        return promoted_policy(named_harness(store or find_store(), policy))
     if isinstance(policy, str):
         try:
             found = pkgutil.resolve_name(f"clew.window.policies.{policy}:policy" if policy in BUILT_IN else policy)

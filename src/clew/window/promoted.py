@@ -18,7 +18,7 @@ from clew.trace.store import Store
 from clew.window import trust
 from clew.window.harness import Harness, Harnessed
 from clew.window.harness_entry import Kept, read_entry
-from clew.window.policy import Policy, as_policy, load_policy
+from clew.window.policy import BUILT_IN, Policy, as_policy, load_policy
 
 FOLDER = "harnesses/promoted"
 REMEMBERED = 32  # entries, and pieces of code, that a process keeps ready; more than any program switches between
@@ -35,11 +35,23 @@ class Promoted(NamedTuple):
 def find_promoted(store: Store, name: str) -> Promoted | None:
     """By its ref, or by its file's name wherever that has moved."""
     tree, ref = Tree(store), checked_ref(name)
-    for place in _places(tree, ref):
-        if (data := tree.read(place)) is not None and (kept := _read(place.ref, data)):
-            _last_seen[store.home, ref] = place
-            return Promoted(place, *kept)
+    try:
+        for place in _places(tree, ref):
+            if (data := tree.read(place)) is not None and (kept := _read(place.ref, data)):
+                _last_seen[store.home, ref] = place
+                return Promoted(place, *kept)
+    except OSError as error:
+        raise ClewError(f"cannot read the harness {name!r:.80}: {error.strerror}; check its name and file") from error
     return None
+
+
+def named_harness(store: Store, name: str) -> Promoted:
+    if promoted := find_promoted(store, name):
+        return promoted
+    raise ClewError(
+        f"no policy {name!r}, and no harness of that name in {store.home}; "
+        f"use {', '.join(BUILT_IN)}, a harness that `clew tree` lists, or a path like my_module.Mine"
+    )
 
 
 def require_trusted(promoted: Promoted) -> Harness:

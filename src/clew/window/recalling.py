@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
+from itertools import islice
 
 from clew.ledger.episode import Cited
 from clew.recall.earlier import Earlier
@@ -10,6 +11,7 @@ from clew.recall.passages import Passage, Scored
 from clew.recall.ranking import Matches, rank
 from clew.trace.trace import Trace
 from clew.window.layout import Layout
+from clew.window.leads import leads
 from clew.window.past import Past
 from clew.window.questions import Question
 from clew.window.quoting import Quotation, quotation, recounted
@@ -38,12 +40,14 @@ class Recaller:
         if self.by_meaning_alone and meaning:
             passages = [passage for passage, _ in meaning]
         else:
-            ranked = rank(query, Matches(index.search(query, before), meaning, index.first_passages, is_embedded))
-            ranked = [item for item in ranked if self.past.positions[item.passage.ref] < before]
+            matches = Matches(index.search(query, before), meaning, index.first_passages, is_embedded)
+            ranked = [item for item in rank(query, matches) if self.past.positions[item.passage.ref] < before]
             covered = any(query.coverage(item.passage.text) >= COVERAGE[question.direct] for item in ranked[:5])
             if not covered and not (question.direct and ranked and ranked[0].chance >= SURE):
                 return
             passages = [item.passage for item in ranked if item.chance >= NEAR_BEST[question.direct] * ranked[0].chance]
+            if question.direct:
+                passages = list(islice(leads(query, passages, matches, index, before), MOST[True]))
         passages = passages[: MOST[question.direct]]
         revised = Revised(passages, question, self.past)
         for passage in passages:

@@ -16,6 +16,7 @@ from clew.window.quoting import quotation, recounted
 
 STANDING_LIMIT, BEARING_LIMIT = 600, 250  # tokens: about a dozen sayings, and three or four
 EPISODE_LINES = 8
+OPENING_LENGTH = 200  # characters of a prompt in which it may ask to go on; further down, it describes the task
 _TOLD = (
     "The user said this in other sessions on this project, newest first. Where two disagree, the newer holds. "
     "Some of it may have been meant for that session alone."
@@ -45,7 +46,7 @@ def bearing(prompt: str, sayings: Sequence[Saying], in_view: str, meter: Meter) 
 
 def handover(prompt: str, earlier: Earlier, own: Sequence[str]) -> Telling:
     """The latest session in brief, if a first prompt asks to go on with it."""
-    latest = latest_session(earlier, own) if _GOES_ON.search(prompt) else None
+    latest = latest_session(earlier, own) if _GOES_ON.search(prompt[:OPENING_LENGTH]) else None
     if latest is None or not earlier.traces.exists(latest):
         return Telling()
     episode = load_episode(earlier.traces.store, latest)

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 
 from msgspec import structs
 
+from clew.errors import CannotRun
 from clew.ledger.observation import Observation
 from clew.trace.store import Store, find_store
 from clew.window.harness import Harnessed
-from clew.window.policy import BUILT_IN, Choice, Policy, Scene, load_policy, may_name_entry
+from clew.window.policy import BUILT_IN, Choice, Policy, Scene, load_policy, names_harness
 from clew.window.promoted import find_promoted, require_trusted
 from clew.words import squeeze
 from clew.workshop.agents import resolve
@@ -38,7 +39,9 @@ def arm_named(name: str, spec: Spec, store: Store | None = None) -> Arm:
     harness = structs.replace(spec.candidates.start, code="")
     if name in BUILT_IN:
         return Arm(name, structs.replace(harness, policy=name))
-    if name != ORACLE and may_name_entry(name) and (promoted := find_promoted(store or find_store(), name)):
+    if name != ORACLE and names_harness(name):
+        if (promoted := find_promoted(store or find_store(), name)) is None:
+            raise CannotRun(f"there is no policy or promoted harness {name!r}; `clew tree` lists the library")
         return Arm(name, require_trusted(promoted))
     if name != ORACLE:
         load_policy(resolve(name, spec))  # type: ignore[arg-type]  # so that a bad path is refused before any trial

@@ -14,7 +14,7 @@ from clew.trace.store import Store
 from clew.window import trust
 from clew.window.harness import Harness
 from clew.window.harness_entry import write_entry
-from clew.window.policy import may_name_entry
+from clew.window.policy import names_harness
 from clew.window.promoted import FOLDER, find_promoted
 from clew.workshop.evidence import account
 from clew.workshop.promoting import Decision
@@ -55,7 +55,7 @@ def keep(store: Store, spec: Spec, decision: Decision) -> Receipt:
         batch = library.journal.commit(
             draft, [f"promote candidate {decision.challenger.name} of {spec.name}"], [result]
         )
-    return Receipt(place.ref, spec.name if may_name_entry(spec.name) else place.ref, batch)
+    return Receipt(place.ref, spec.name if names_harness(spec.name) else place.ref, batch)
 
 
 def _place(store: Store, spec: Spec) -> Place:

@@ -116,7 +116,7 @@ def _guessed(waiting: Sequence[Job]) -> tuple[list[_Outlay], list[str]]:
         outlays.append(_Outlay(bill, min(sent / READ_RATE + bill.tokens_out / WRITE_RATE, agent.seconds)))
     asks = f"{requests} requests, each {GROWTH:,} tokens longer than the last" if requests > 1 else "one request"
     return outlays, [
-        f"A trial makes {asks}, with the task's history up to the window, nothing cached, and {reply:,} tokens of reply.",
+        f"A trial makes {asks}, with its history up to the window, nothing cached, and {reply:,} tokens of reply.",
         f"The model reads {READ_RATE:,} tokens a second and writes {WRITE_RATE}. One on a CPU is far slower.",
     ]
 

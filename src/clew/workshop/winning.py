@@ -37,7 +37,8 @@ def rule(challenger: Summary, incumbent: Summary, margin: float) -> Ruling:
     if saving >= SAVING:
         loss, allowed = _points(-success.low), _points(margin)
         return Ruling("unproven", f"it is cheaper, but may be worse by {loss}, and the margin is {allowed}")
-    return Ruling("unproven", "it is neither detectably better nor clearly cheaper")
+    ends = f"from {_points(-success.low)} worse to {_points(success.high)} better"
+    return Ruling("unproven", f"it is not clearly cheaper, and on these tasks may be anything {ends}")
 
 
 def _least_saving(challenger: Summary, incumbent: Summary) -> float:

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,7 @@ from clew.errors import ClewError
 from clew.formats.files import read_recordings
 from clew.formats.openai import Message
 from clew.formats.stored import recording_of
+from clew.trace.browsing import overviews
 from clew.trace.store import Store
 from clew.trace.traces import Traces
 from clew.workshop.horizon import traffic
@@ -27,6 +29,7 @@ CONTROL = "control"
 PER_HISTORY = 8  # cases. They share its embedding and a server's cached prefix, but then are not independent.
 BYSTANDERS = 40  # other histories' distractors, so that a planted line does not stand out by its style alone
 CONTROL_STEPS = 6  # of traffic, which leaves a control far inside the window
+MARGIN = 0.1  # of a line's part, at each end, so that two lines of a case never share a step
 RUNS_READ = 200  # the latest, or a file's first; far more than the histories can hold
 
 
@@ -63,22 +66,19 @@ def _traffic(name: str, spec: Spec, store: Store) -> Callable[[random.Random], I
         return traffic.generated
     if name != "runs":
         return partial(traffic.replayed, traffic.recorded(islice(read_recordings(spec.path(name)), RUNS_READ), name))
-    traces = Traces(store)
-    try:
-        latest = sorted(traces.catalogue.latest(None)[:RUNS_READ])
-        return partial(traffic.replayed, traffic.recorded((recording_of(traces.get(id)) for id in latest), "the store"))
-    finally:
-        traces.close()
+    with closing(Traces(store)) as traces:
+        latest = (recording_of(traces.get(run.id)) for run in overviews(store)[-RUNS_READ:])
+        return partial(traffic.replayed, traffic.recorded(latest, "the store"))
 
 
 def _planted(
     threads: Sequence[list[str]], flow: Iterator[Exchange], distance: int, dice: random.Random
 ) -> list[Message]:
-    """Each thread's lines keep their order, at places drawn from the first half of the traffic."""
+    """The first half of the traffic is divided evenly among a thread's lines, and each falls somewhere in its part."""
     early = _taken(flow, distance)
     placed = [(float(at), exchange) for at, exchange in enumerate(early)]
     for lines in threads:
-        places = sorted(dice.uniform(0, len(early)) for _ in lines)
+        places = [(part + dice.uniform(MARGIN, 1 - MARGIN)) * len(early) / len(lines) for part in range(len(lines))]
         placed += zip(places, map(traffic.spoken, lines), strict=True)
     ordered = [exchange for _, exchange in sorted(placed, key=lambda pair: pair[0])]
     return traffic.conversation([*ordered, *_taken(flow, distance)])
