@@ -7,7 +7,7 @@ OPENAI_BASE_URL=... OPENAI_API_KEY=... python examples/with_openai_agents.py MOD
 import sys
 from pathlib import Path
 
-from agents import Agent, RunConfig, Runner, function_tool
+from agents import Agent, ModelSettings, RunConfig, Runner, function_tool
 
 from clew import Memory
 from clew.integrations.openai_agents import Clew
@@ -24,5 +24,6 @@ model, task = sys.argv[1:]
 with Memory() as memory:
     clew = Clew(memory, window=8000)
     agent = clew.equip(Agent("reader", model=model, tools=[read]))
-    config = RunConfig(call_model_input_filter=clew.filter, tracing_disabled=True)
+    settings = ModelSettings(retry=clew.retry)
+    config = RunConfig(call_model_input_filter=clew.filter, model_settings=settings, tracing_disabled=True)
     print(Runner.run_sync(agent, task, hooks=clew, run_config=config, max_turns=200).final_output)

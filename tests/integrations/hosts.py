@@ -141,6 +141,7 @@ class OpenAIAgents(Host):
             GPT, client
         )
         config = agents.RunConfig(model, tracing_disabled=True, call_model_input_filter=self.clew and self.clew.filter)
+        config.model_settings = self.clew and agents.ModelSettings(retry=self.clew.retry)
         return {"input": [*history, {"role": "user", "content": task}], "run_config": config, **self.options}
 
     def invoke(self, task, history):

@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 
 import agents
+import openai
 import pydantic_ai
 import pytest
 from integrations.hosts import Graph, LangChain, OpenAIAgents, PydanticAI, read
@@ -198,6 +199,23 @@ def test_a_checkpointed_thread_is_a_conversation(memory, provider):
     for thread, task in [("ana", TASK), ("ben", TASK), ("ana", "And the exporter?")]:
         agent.invoke({"messages": [task]}, {"configurable": {"thread_id": thread}})
     assert {trace.start.conversation: len(trace.path) for trace in traces(memory)} == {"ana": 5, "ben": 3}
+
+
+@pytest.mark.parametrize(("protocol", "streams"), [("chat", False), ("responses", True)])
+def test_the_agents_sdk_retries_an_overflow_too(memory, provider, protocol, streams):
+    provider.window = WINDOW
+    replying(provider, [reply for turn, reply in enumerate(reading(10)) if turn not in (3, 5)])
+    OpenAIAgents(provider, protocol, memory).run(TASK, streams=streams)
+    assert (len(provider.refusals), provider.chats[-1].status) == (1, 200)
+    [trace] = traces(memory)
+    assert trace.path[-1].text == DONE["content"]
+
+
+def test_a_refusal_that_cutting_fails_to_mend_is_raised_and_not_retried(memory, provider):
+    provider.window = 50
+    with pytest.raises(openai.BadRequestError):
+        OpenAIAgents(provider, "responses", memory).run(TASK)
+    assert len(provider.chats) == 1
 
 
 def test_a_handoff_stays_valid_and_is_recorded(memory, provider):

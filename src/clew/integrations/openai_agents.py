@@ -3,6 +3,7 @@
 import asyncio
 from contextvars import ContextVar
 from copy import copy
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from clew.exchange import Exchange, Request
@@ -15,6 +16,9 @@ with needing("openai-agents"):
         Agent,
         FunctionTool,
         ModelResponse,
+        ModelRetrySettings,
+        RetryDecision,
+        RetryPolicyContext,
         RunContextWrapper,
         ToolGuardrailFunctionOutput,
         ToolInputGuardrail,
@@ -26,8 +30,18 @@ with needing("openai-agents"):
 __all__ = ["Clew"]
 
 T = TypeVar("T")
+RETRIES = 2  # one for each kind of error that an exchange mends
+
+
+@dataclass
+class _Turn:
+    agent: object
+    exchange: Exchange
+    awaited: list[Any] | None = None  # the SDK's own list of items, until the model has answered it
+
+
 # The filter is told nothing of its run, but the hooks and tools that follow it run in its task or in one begun by it.
-_latest: ContextVar[tuple[object, Exchange | None]] = ContextVar("clew", default=(None, None))
+_latest: ContextVar[_Turn | None] = ContextVar("clew", default=None)
 
 
 class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
@@ -39,24 +53,36 @@ class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
         added = (_tool(tool) for tool in self._tools if tool.name not in taken)
         return agent.clone(tools=[*map(_coached, agent.tools), *added])
 
+    @property
+    def retry(self) -> ModelRetrySettings:
+        """For `ModelSettings(retry=...)`: a request that is refused as too long is cut further and sent again."""
+        return ModelRetrySettings(max_retries=RETRIES, policy=_mend)
+
     async def filter(self, data: CallModelData[Any]) -> ModelInputData:
         given, agent = data.model_data, data.agent
         if _is_held_by_server(given.input):
-            _latest.set((agent, None))
+            _latest.set(None)
             return given
         functions = (tool for tool in agent.tools if isinstance(tool, FunctionTool))
         tools = [[tool.name, tool.description, tool.params_json_schema] for tool in functions]
         model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
         request = Request(given.input, "responses", given.instructions, tools, agent.model_settings.max_tokens, model)
         exchange = await asyncio.to_thread(self._exchange, request)
-        _latest.set((agent, exchange))
+        _latest.set(_Turn(agent, exchange))
         return ModelInputData(exchange.view, given.instructions)
 
+    async def on_llm_start(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
+    ) -> None:
+        if turn := _turn_of(agent):
+            turn.awaited = input_items
+
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
-        if exchange := _exchange_of(agent):
+        if turn := _turn_of(agent):
+            turn.awaited = None
             cached = as_dict(response.usage.input_tokens_details)
             usage = {"input_tokens": response.usage.input_tokens, "input_tokens_details": cached}
-            await asyncio.to_thread(exchange.record, {"output": response.output, "usage": usage})
+            await asyncio.to_thread(turn.exchange.record, {"output": response.output, "usage": usage})
 
 
 def _is_held_by_server(items: list[Any]) -> bool:
@@ -64,15 +90,23 @@ def _is_held_by_server(items: list[Any]) -> bool:
     return not items or str(as_dict(items[0]).get("type")).endswith("_output")
 
 
-def _exchange_of(agent: object) -> Exchange | None:
+def _turn_of(agent: object) -> _Turn | None:
     """An agent that runs as a tool, with no filter of its own, would otherwise find its caller's."""
-    owner, exchange = _latest.get()
-    return exchange if owner is agent else None
+    turn = _latest.get()
+    return turn if turn and turn.agent is agent else None
+
+
+async def _mend(failure: RetryPolicyContext) -> RetryDecision:
+    turn = _latest.get()
+    if not (turn and turn.awaited and await asyncio.to_thread(turn.exchange.mend, failure.error)):
+        return RetryDecision(retry=False)
+    turn.awaited[:] = turn.exchange.view  # a retry is not filtered again
+    return RetryDecision(retry=True, delay=0)
 
 
 async def _check(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
     call = call_of(data.context.tool_call_id, data.context.tool_name, data.context.tool_arguments)
-    if (exchange := _exchange_of(data.agent)) and (warning := await asyncio.to_thread(exchange.check, call)):
+    if (turn := _turn_of(data.agent)) and (warning := await asyncio.to_thread(turn.exchange.check, call)):
         return ToolGuardrailFunctionOutput.reject_content(warning)
     return ToolGuardrailFunctionOutput.allow()
 
