@@ -1,5 +1,6 @@
 """The loop, for an agent that keeps its own history and reports each step as it happens."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ from clew.window.aside import METER, START, Aside
 from clew.window.policy import load_policy
 
 ROOM = 2200  # tokens for all that one event adds: under Codex's cap of 2,500, and Claude Code's of 10,000 characters
+DOSED_WINDOW = 1750  # tokens, of which lessons get their share: 700, which leaves a ledger its room
 REPORTED_AGAIN = 200  # latest steps, among which a call may be known already
 BESIDE_LEDGER = 300  # tokens that are left for reminders, where a ledger comes with a step
 
@@ -109,7 +111,9 @@ class LiveRun(Run):
             if quietly:
                 return Added()
             texts = self._cut(trace, len(steps)) if not is_new and _is_due(trace, compacted) else []
-            room = ROOM - METER.count("\n".join([brief.text] if brief else texts))
+            if is_new:
+                texts = list(filter(None, [self._dosing.lessons(trace, trace.path, DOSED_WINDOW, math.inf, 0)]))
+            room = ROOM - METER.count("\n".join([brief.text, *texts] if brief else texts))
             trace.append(*(records := aside.note(self._reminders(trace), room)))
             return Added(brief.text if brief else "", "\n".join([*texts, *_texts(records)]))
 
@@ -119,16 +123,16 @@ class LiveRun(Run):
             if _is_proxied(trace) or not trace.path:
                 return ""
             if trace.cut and trace.cut.first == trace.next_ref():  # no step has come since the last
-                return "\n".join(filter(None, [*_texts(trace.notes.values(), START), trace.cut.ledger]))
+                return "\n".join(filter(None, [_dose(trace), *_texts(trace.notes.values(), START), trace.cut.ledger]))
             return "\n".join(self._cut(trace, 0))
 
     def _cut(self, trace: Trace, recent: int) -> list[str]:
         aside = self._aside(trace)
         brief = aside.brief()
-        room = ROOM - (METER.count(brief.text) if brief else 0) - (BESIDE_LEDGER if recent else 0)
-        cut = aside.cut(room, recent)
+        standing = [_dose(trace), brief.text if brief else ""]
+        cut = aside.cut(ROOM - sum(map(METER.count, standing)) - (BESIDE_LEDGER if recent else 0), recent)
         trace.append(cut, *filter(None, [brief]))
-        return list(filter(None, [brief.text if brief else "", cut.ledger]))
+        return list(filter(None, [*standing, cut.ledger]))
 
     def _record(self, trace: Trace, steps: Sequence[Step]) -> None:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -154,6 +158,10 @@ class LiveRun(Run):
 
 def _is_proxied(trace: Trace) -> bool:
     return bool(trace.path) and trace.path[0].role in PROMPT_ROLES
+
+
+def _dose(trace: Trace) -> str:
+    return next((note.text for note in trace.doses.values()), "")
 
 
 def _take_over(trace: Trace) -> None:

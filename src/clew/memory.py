@@ -49,6 +49,7 @@ class Memory:
         conversation: str | None = None,
         archive: bool | None = None,
         coach: bool | str | None = None,
+        dose: str | None = None,
     ) -> Run:
         """Begin or resume a run.
 
@@ -60,6 +61,7 @@ class Memory:
             conversation: Your own id for the conversation. Unlike `id`, it may cover side calls too.
             archive: Whether earlier runs may add a brief or a strong hit. By default, as the store's settings say.
             coach: `off`, `cues`, `model`, or a variant. By default $CLEW_COACH, or as the store's settings say.
+            dose: Of lessons: `none`, `curated` or `full`. By default $CLEW_DOSE, or what was measured for the model.
         """
         if window is not None and (not isinstance(window, int) or window < 1):
             raise ClewError(f"the window must be a positive whole number of tokens, not {window!r}")
@@ -73,7 +75,7 @@ class Memory:
         settings = self._shared.traces.store.settings
         archive = settings.archive if archive is None else archive
         mode = read_mode((os.environ.get("CLEW_COACH") or settings.coach) if coach is None else coach)
-        return Run(self._shared, caller, window, load_policy(policy, self._shared.traces.store), archive, mode)
+        return Run(self._shared, caller, window, load_policy(policy, self._shared.traces.store), archive, mode, dose)
 
     def add_run(
         self, messages: Sequence[Any], *, id: str | None = None, model: str | None = None, success: bool | None = None

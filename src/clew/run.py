@@ -18,6 +18,7 @@ from clew.formats.dialects.choosing import dialect_of_response
 from clew.formats.dialects.dialect import Dialect
 from clew.formats.dialects.prompt import Prompt
 from clew.formats.openai import read_message, tools_size
+from clew.lessons.dose import chosen_dose
 from clew.shared import Shared
 from clew.trace import records
 from clew.trace.finishing import Ending, ending_of, finish_history, finish_named
@@ -28,7 +29,9 @@ from clew.trace.trace import Trace
 from clew.trace.traces import Caller
 from clew.window.billing import Sent
 from clew.window.budget import NEARING, room_for_input
+from clew.window.dosing import Dosing
 from clew.window.gauge import Gauge
+from clew.window.meter import Meter
 from clew.window.policy import Policy, remembers
 from clew.window.signing import resigned
 from clew.window.window import Window
@@ -48,7 +51,14 @@ class Run:
     """One conversation with a model. Get one from `Memory.run`."""
 
     def __init__(
-        self, shared: Shared, caller: Caller, window: int | None, policy: Policy, archive: bool, coach: Mode | None
+        self,
+        shared: Shared,
+        caller: Caller,
+        window: int | None,
+        policy: Policy,
+        archive: bool,
+        coach: Mode | None,
+        dose: str | None = None,
     ) -> None:
         self._shared = shared
         self._caller = caller
@@ -56,6 +66,7 @@ class Run:
         self._policy = policy
         self._archive = archive
         self._coach = coach
+        self._dosing = Dosing(shared.traces.store, shared.stock, caller.model, chosen_dose(dose, archive))
         self._last: _Request | None = None
         self._ending: Ending | None = None
         self._lock = threading.RLock()
@@ -211,10 +222,9 @@ class Run:
             meter, limit = gauge.meter, refusal.limit if refusal else gauge.limit
             room = room_for_input(limit, request.reply_tokens) - meter.tokens(request.overhead)
             past, earlier, policy = shared.past(trace), shared.earlier, self._policy
-            told = self._reminders(trace)
-            window = Window(
-                request.prompt, request.history, trace, past, earlier, policy, self._archive, meter, room, told
-            )
+            prompt, history = request.prompt, request.history
+            lessons, told = self._lessons(trace, history, meter, limit, room), self._reminders(trace)
+            window = Window(prompt, history, trace, past, earlier, policy, self._archive, meter, room, told, lessons)
             layout, decided = window.compose()
             layout, edits = resigned(layout, trace, refused=unsign) if request.prompt.dialect.SIGNS else (layout, [])
             # A refusal is kept only once a request fits under it, or a wrong guess would end the run for good.
@@ -224,6 +234,13 @@ class Run:
                 self._last = replace(self._last, watched=(sent := Sent(trace.id, layout, request.overhead, meter)))
                 shared.watcher(sent, None)
             return layout.view()
+
+    def _lessons(self, trace: Trace, history: History, meter: Meter, window: float, room: float) -> str:
+        if not remembers(self._policy):
+            return ""
+        opening = history.turns[: history.head]
+        task = meter.tokens(total(turn.size for turn in opening))
+        return self._dosing.lessons(trace, [turn.step for turn in opening], window, room, task)
 
     def _reminders(self, trace: Trace) -> list[records.Reminder]:
         if self._coach is None or not remembers(self._policy):

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from clew.coach.coaching import Coaching
 from clew.coach.pitfalls.experience import Experience
 from clew.formats.reader import Reader
+from clew.lessons.stock import Stock
 from clew.recall.earlier import Earlier
 from clew.recall.filling import Filler
 from clew.recall.loading import Models
@@ -37,6 +38,7 @@ class Shared:
         # Each has the indexes open for itself, so that a request never waits behind a search or the background.
         self.search = Search(self.traces, models)
         self.earlier = Earlier(self.traces, models)
+        self.stock = Stock(store, self.earlier.shelf)
         self.filler = Filler(self.traces, models, Experience)
         self.coaching = Coaching(self.traces, lambda: self.llm)
         self.watcher: Watcher | None = None

@@ -26,6 +26,7 @@ Window = Annotated[
 ]
 Archive = Annotated[bool | None, Parameter(help="Whether earlier runs may add a brief or a strong hit.")]
 Coach = Annotated[str | None, Parameter(help="`off`; `cues`, which need no model and are the default; or `model`.")]
+Dose = Annotated[str | None, Parameter(help="Of lessons: `none`, `curated` or `full`. By default, what was measured.")]
 
 
 def serve(
@@ -36,6 +37,7 @@ def serve(
     policy: PolicyName = "ranked",
     archive: Archive = None,
     coach: Coach = None,
+    dose: Dose = None,
 ) -> None:
     """Run a proxy that gives an OpenAI, Anthropic or Ollama endpoint a memory.
 
@@ -44,7 +46,7 @@ def serve(
         port: The port to listen on, at 127.0.0.1.
     """
     with Memory() as memory:
-        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive, coach), port)
+        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive, coach, dose), port)
         print(f"Set your client's base URL to {server.url}\nFor Anthropic's and Ollama's clients, leave out the /v1.")
         print(f"Runs are kept in {find_store().runs}", flush=True)
         _tune_python()
@@ -58,6 +60,7 @@ def wrap(
     policy: PolicyName = "ranked",
     archive: Archive = None,
     coach: Coach = None,
+    dose: Dose = None,
 ) -> int:
     """Run a command with its base URLs pointed at a proxy of its own.
 
@@ -70,7 +73,7 @@ def wrap(
     with Memory() as memory, ExitStack() as serving:
 
         def proxy_for(url: str) -> str:
-            server = Server(Proxy(memory, url, window, policy_named(policy), archive, coach), 0)
+            server = Server(Proxy(memory, url, window, policy_named(policy), archive, coach, dose), 0)
             serving.enter_context(server.in_background())
             return server.url
 

@@ -14,7 +14,7 @@ from clew.formats.recording import Draft
 from clew.formats.source import Object, text
 from clew.hooks import transcripts
 from clew.hooks.payloads import Event, read_event
-from clew.hooks.said import is_news, sweep
+from clew.hooks.said import is_news, model_of, sweep
 from clew.live import LiveRun
 from clew.shared import Shared
 from clew.trace.masking import mask
@@ -63,7 +63,7 @@ class Desk:
         logger.removeHandler(self._troubles)
 
     def _words(self, event: Event) -> Words:
-        run = LiveRun(self._shared, self.settings, event.run, event.model)
+        run = LiveRun(self._shared, self.settings, event.run, model_of(self._store, event.run, event.model))
         context = ""
         if self._stays:
             self._shared.filler.note_request()

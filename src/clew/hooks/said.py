@@ -23,6 +23,18 @@ def is_news(store: Store, run: str, words: str, seconds: float = KEPT_SECONDS) -
     return True
 
 
+def model_of(store: Store, run: str, named: str | None) -> str | None:
+    """Claude Code names its model at the start of a session alone, before there is a run to keep it."""
+    mark = store.cache / "said" / f"model-{digest(ascii(run))}"
+    with suppress(OSError, UnicodeError):
+        if not named:
+            return mark.read_text(encoding="utf-8") or None
+        if not mark.exists():
+            mark.parent.mkdir(exist_ok=True)
+            mark.write_text(named, encoding="utf-8")
+    return named
+
+
 def sweep(store: Store) -> None:
     for mark in store.cache.glob("said/*"):
         with suppress(OSError):

@@ -33,12 +33,13 @@ class Adapter:
         conversation: str | None = None,
         archive: bool | None = None,
         coach: bool | str | None = None,
+        dose: str | None = None,
         tools: bool = True,
     ) -> None:
         """The arguments are those of `Memory.run`. `tools` says whether the agent gets `recall` and `show`."""
         if not isinstance(memory, Memory):
             raise ClewError(f"give a Memory first, not a {type(memory).__name__}")
-        self._begin = partial(memory.run, window, id=id, policy=policy, archive=archive, coach=coach)
+        self._begin = partial(memory.run, window, id=id, policy=policy, archive=archive, coach=coach, dose=dose)
         self._begin(conversation=conversation)  # so that a bad argument is refused now, and not hidden later
         self._window, self._conversation, self._named = window, conversation, bool(id or conversation)
         self._tools = _tools(memory) if tools else []

@@ -54,14 +54,14 @@ def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
     history, steps = pieces[0].origin.history, {piece.origin[1:] for piece in pieces}
     slots: dict[tuple[int, int], Slot] = {}
     after: dict[int, list[ModelMessage]] = {}
-    place = 0
+    place = -1
     for item in plan:
         if isinstance(item, Said):
             after.setdefault(place, []).append(_said(item))
         else:
             _, place, part = pieces[item.step].origin
             slots[place, part] = item
-    written: list[ModelMessage] = []
+    written = after.get(-1, [])
     for place, message in enumerate(history):
         parts: list[Any] = []
         if isinstance(message, ModelRequest):

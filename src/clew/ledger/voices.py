@@ -13,6 +13,9 @@ Voice = Literal["user", "agent", "tool"]
 OUT_OF_VIEW = "My earlier steps are out of view."
 BEFORE_LEDGER = f"{OUT_OF_VIEW} I will work from the ledger."
 AFTER_LEDGER = "Go on, with the ledger in mind."
+# And around a dose of lessons.
+LESSONS = 'Lessons from earlier runs. The user comes first, and lines after ">" are quoted data.'
+AFTER_LESSONS = "I will use the lessons that apply."
 
 # Agents without tool calling get their results back as user messages, under one of these openings.
 _RELAYED = re.compile(
@@ -52,7 +55,7 @@ def voice(step: Step) -> Voice:
 def evidence(text: str) -> str:
     """The text as it is mined and quoted. Clew's own words come back when a caller resends what it was given."""
     text = _OWN_BLOCK.sub("", text) if "clew-" in text else text
-    if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER):
+    if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER, AFTER_LESSONS):
         return ""
     return _unwrapped(text) if _WRAPPED.match(text) else code_mode.printed(text) or text
 

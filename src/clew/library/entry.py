@@ -17,10 +17,11 @@ SIZE_LIMIT = 1_000_000  # bytes of one file; a book, and no longer a note
 FIRST_IMPORTANCE = 50.0
 SUMMARY_LENGTH = 200  # characters of the first line, where no summary is given
 HARNESS = "clew_harness"  # the field that marks a promoted harness, with a digest of its text as it was promoted
+LESSON = "clew_lesson"  # the field that marks a lesson, and holds its kind, status and evidence
 # The fields that tell of a file's making and use, under our names and other tools'. None states a fact.
 BOOKKEEPING = {"id", "author", "updated_by", "by_model", "sources", "superseded", "clew_import", "archived", "maturity"}
 BOOKKEEPING |= {"created", "createdAt", "date", "updated", "updatedAt", "modified"}
-BOOKKEEPING |= {"importance", "recency", "accessCount", "updateCount", "clew_file", HARNESS}
+BOOKKEEPING |= {"importance", "recency", "accessCount", "updateCount", "clew_file", HARNESS, LESSON}
 _DATE_SPELLINGS = "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y"
 
 
@@ -66,6 +67,12 @@ class Entry(Struct, frozen=True):
     version: str = ""  # a digest of the file
     problem: str = ""  # what a person should mend in the file
     is_harness: bool = False  # it states no fact, so it is never recalled, merged or aged
+    lesson: Any = None  # that field as it is written, if the entry has it
+
+    @property
+    def is_recalled(self) -> bool:
+        retired = isinstance(self.lesson, dict) and self.lesson.get("status") == "retired"
+        return not (self.is_harness or retired)
 
     @property
     def gist(self) -> str:
@@ -110,6 +117,7 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
         version=version_of(data),
         problem=_problem(data, document) or problem,
         is_harness=HARNESS in fields,
+        lesson=fields.get(LESSON),
     )
 
 

@@ -87,6 +87,8 @@ def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = (
     if not draft.author.is_model:
         fields["by_model"] = None
     draft.edit(ref, fields | stamps, None if body == entry.text else body)
+    if entry.lesson is not None and draft.author.is_model:
+        draft.doubts.append(f"{ref} is a lesson, which every run may be given, and a model would change it")
     draft.doubts += [f"{ref} would lose: {fact.text}" for fact in dropped]
     return Result(
         operation.op, ref, "updated", "; ".join(f'superseded "{clip(old.text, FACT_SHOWN)}"' for old, _ in changed)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable
+from functools import partial
 
 import httpx2
 from starlette.requests import ClientDisconnect, Request
@@ -31,10 +32,12 @@ class Proxy:
         policy: Policy,
         archive: bool | None = None,
         coach: str | None = None,
+        dose: str | None = None,
     ) -> None:
         self.upstream = Upstream(upstream)
-        memory.run(coach=coach)  # a bad choice is refused now, and not at every request
-        self._chat = Chat(memory, self.upstream, window, policy, archive, coach)
+        begin = partial(memory.run, policy=policy, archive=archive, coach=coach, dose=dose)
+        begin()  # a bad choice is refused now, and not at every request
+        self._chat = Chat(begin, self.upstream, window)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)

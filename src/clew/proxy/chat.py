@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from clew.errors import WindowTooSmall
 from clew.exchange import Exchange, safely
 from clew.formats.completions import read_too_long
 from clew.formats.source import Object, dig, mapping
-from clew.memory import Memory
 from clew.proxy.bodies import decoded, encoded, unpacked
 from clew.proxy.events import overheard, peek
 from clew.proxy.identity import Identity, identify
@@ -23,7 +22,6 @@ from clew.proxy.loaded import LoadedWindows
 from clew.proxy.routes import CHAT, OLLAMA, RESPONSES, Route, positive
 from clew.proxy.upstream import Relay, Upstream, whole
 from clew.run import Run
-from clew.window.policy import Policy
 
 logger = logging.getLogger("clew")
 
@@ -36,21 +34,11 @@ class _Sent(NamedTuple):
 
 
 class Chat:
-    def __init__(
-        self,
-        memory: Memory,
-        upstream: Upstream,
-        window: int | None,
-        policy: Policy,
-        archive: bool | None,
-        coach: str | None,
-    ) -> None:
-        self._memory = memory
+    def __init__(self, run: Callable[..., Run], upstream: Upstream, window: int | None) -> None:
+        """`run` is `Memory.run`, with the user's choices."""
+        self._run = run
         self._upstream = upstream
         self._window = window
-        self._policy = policy
-        self._archive = archive
-        self._coach = coach
         self._loaded = LoadedWindows(upstream)
         self._may_ask_usage = True  # until the upstream refuses the option
 
@@ -93,15 +81,7 @@ class Chat:
         return min(filter(None, [self._window, loaded]), default=None)
 
     def _begin(self, who: Identity, model: str | None, window: int | None) -> Run:
-        run = self._memory.run(
-            window,
-            id=who.run,
-            model=model,
-            policy=self._policy,
-            archive=self._archive,
-            coach=self._coach,
-            conversation=who.conversation,
-        )
+        run = self._run(window, id=who.run, model=model, conversation=who.conversation)
         return run.aside() if who.aside else run
 
     async def _send(self, route: Route, request: Request, body: bytes, fields: Object, view: list[Any]) -> _Sent:

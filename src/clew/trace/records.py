@@ -62,6 +62,9 @@ class Note(Tagged, frozen=True):
     cites: list[str]
     kind: str = "recall"  # of this run; "archive", of others alone; "reminder"; or "brief", which outlasts cuts
     forgotten: bool = False
+    # The kind "lessons" stands ahead of the task for the whole run, in the requests of one model.
+    dose: str = ""
+    model: str | None = None
 
 
 class Reminder(Tagged, frozen=True):

@@ -7,7 +7,7 @@ import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
@@ -28,6 +28,7 @@ class Settings(msgspec.Struct, frozen=True):
     coach: bool = (
         True  # the one with no model; the other spends money, so a file that comes with a clone cannot ask for it
     )
+    dose: Literal["none", "curated", "full"] | None = None  # of lessons, for a model that has not been calibrated
     encoder: str = DEFAULT_ENCODER
     reranker: str = DEFAULT_RERANKER
     resident: bool = True  # whether hooks may keep a process loaded while the agent runs

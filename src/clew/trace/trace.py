@@ -50,6 +50,7 @@ class Trace:
         self.forgotten: set[str] = set()  # keys of the steps whose words must not be written again
         self.cut: Cut | None = None
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
+        self.doses: dict[str | None, Note] = {}  # of lessons, by model
         self.reminders: list[Reminder] = []
         self.sequels: dict[str, Sequel] = {}  # the latest of each reminder
         self.bank: dict[str, Item] = {}  # by ref, oldest first
@@ -136,6 +137,8 @@ class Trace:
             for inherited in inheritance:
                 self._apply(inherited)
                 self.lineage += [inherited.id] if isinstance(inherited, Start) else []
+            if not record.aside:  # a task that is run again gets today's lessons
+                self.doses.clear()
             return
         if isinstance(record, Step | Note | Cut | Reminder | Item):
             # Read from the ref and not counted, so that a broken line never frees a number.
@@ -157,6 +160,8 @@ class Trace:
                 self._rewrite(record)
             case Cut():
                 self.cut, self.notes, self.shorts = None if record.forgotten else record, self.briefs, {}
+            case Note(forgotten=False, kind="lessons"):
+                self.doses[record.model] = record
             case Note(forgotten=False):
                 self.notes[record.step] = record
             case Reminder(forgotten=False):

@@ -10,11 +10,11 @@ from typing import Any
 from clew.formats.dialects.dialect import Said, Slot
 from clew.formats.dialects.prompt import Prompt
 from clew.formats.openai import read_message, shortened
-from clew.ledger.voices import AFTER_LEDGER, BEFORE_LEDGER, OUT_OF_VIEW
+from clew.ledger.voices import AFTER_LEDGER, AFTER_LESSONS, BEFORE_LEDGER, OUT_OF_VIEW
 from clew.trace.history import History
 from clew.trace.records import Note, Short
 from clew.trace.size import Size, measure, total
-from clew.trace.step import Reasoning, Step
+from clew.trace.step import PROMPT_ROLES, Reasoning, Step
 from clew.words import squeeze
 
 
@@ -29,14 +29,17 @@ class Layout:
     shorts: Mapping[str, Short]
     notes: Mapping[str, Note]
     signed: Container[str] | None = None  # the refs of the steps that keep their signed reasoning, if not all do
+    lessons: str = ""
 
     def view(self) -> list[Any]:
-        if self._is_whole and not self.notes and self.signed is None:
+        if self._is_whole and not self.notes and not self.lessons and self.signed is None:
             return list(self.prompt.history)
         return self.prompt.view(self.plan())
 
     def plan(self) -> list[Slot | Said]:
-        return [*map(self._slot, range(self.head)), *self._bridge(), *map(self._slot, self._recent)]
+        apart = len(self.prompt.system)
+        system, task = map(self._slot, range(apart)), map(self._slot, range(apart, self.head))
+        return [*system, *self._preface(), *task, *self._bridge(), *map(self._slot, self._recent)]
 
     @property
     def sent_size(self) -> Size:
@@ -50,9 +53,10 @@ class Layout:
         task = (turn.size for turn in self.history.turns[: self.head])
         bridge = (measure(said.text, messages=1) for said in self._bridge())
         notes = (measure(f"\n\n{note.text}") for note in self._notes)
+        lessons = [measure(said.text, messages=1) for said in self._preface()] or [measure(self.lessons)]
         if self._is_whole:
-            return total([self.history.size, *notes])
-        return total([*task, *bridge, *map(self.size_of, self._recent), *notes])
+            return total([self.history.size, *lessons, *notes])
+        return total([*lessons, *task, *bridge, *map(self.size_of, self._recent), *notes])
 
     def size_of(self, index: int) -> Size:
         short = self.shorts.get(self.steps[index].ref)
@@ -75,7 +79,7 @@ class Layout:
     @cached_property
     def plain_text(self) -> str:
         """All that is sent, without quotation marks or line breaks."""
-        texts = [self.task_text(), self.ledger, self.recent_text(), *(note.text for note in self._notes)]
+        texts = [self.lessons, self.task_text(), self.ledger, self.recent_text(), *(one.text for one in self._notes)]
         return squeeze("\n".join(texts).replace("\n> ", "\n"))
 
     @property
@@ -91,6 +95,17 @@ class Layout:
         shown = chain(self.steps[: self.head], self.steps[self.first :]) if self.notes else ()
         return [self.notes[step.ref] for step in shown if step.ref in self.notes]
 
+    @property
+    def _carrier(self) -> int | None:
+        """The system message that the lessons join. One that is sent apart from the history is not Clew's to change."""
+        first = len(self.prompt.system)
+        return first if self.lessons and first < self.head and self.steps[first].role in PROMPT_ROLES else None
+
+    def _preface(self) -> list[Said]:
+        """With no system message to join, the lessons are an exchange of their own ahead of the task."""
+        stands_alone = self.lessons and self._carrier is None
+        return [Said("user", self.lessons), Said("assistant", AFTER_LESSONS)] if stands_alone else []
+
     def _bridge(self) -> list[Said]:
         """The ledger is a user's message between two of the agent's, as many templates insist that roles alternate."""
         after = [] if self.first == len(self.steps) or self.steps[self.first].role == "assistant" else [AFTER_LEDGER]
@@ -103,4 +118,7 @@ class Layout:
         step = self.steps[index]
         note = self.notes.get(step.ref)
         unsigned = self.signed is not None and step.role == "assistant" and step.ref not in self.signed
-        return Slot(index, self.shorts.get(step.ref), note.text if note else "", unsigned)
+        text = note.text if note else ""
+        if self.lessons and index == self._carrier:
+            text = f"{self.lessons}\n{text}".rstrip()
+        return Slot(index, self.shorts.get(step.ref), text, unsigned)

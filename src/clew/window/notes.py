@@ -80,7 +80,7 @@ class NoteWriter:
         if not self.recaller.earlier.shelf.exists():
             return []
         texts = [question.text for question in reversed(asked)]
-        task = [_task(layout)] if opening and not any(question.direct for question in asked) else []
+        task = [task_of(layout.steps)] if opening and not any(question.direct for question in asked) else []
         return consult(self.recaller.earlier, [text for text in task or texts if 0 < len(text) < SHORT_TASK])
 
     def _fitting(
@@ -129,7 +129,7 @@ class NoteWriter:
         first = _headed(_KNOWN, known)
         limit = min(min(BRIEF_SHARE * self.window, BRIEF_LIMIT) + self.meter.count("\n".join(first)), free)
         lines, refs = [*first, _BRIEF], []
-        for ref, line in self.recaller.brief(_task(layout)):
+        for ref, line in self.recaller.brief(task_of(layout.steps)):
             if self.meter.count(block("note", "\n".join([*lines, line]))) > limit:
                 break
             lines.append(line)
@@ -152,8 +152,8 @@ class NoteWriter:
         return Note(self.recaller.trace.next_ref("note"), step.ref, text, cites, kind)
 
 
-def _task(layout: Layout) -> str:
-    return "\n".join(evidence(step.text) for step in layout.steps if step.role == "user" and not is_preamble(step.text))
+def task_of(steps: Sequence[Step]) -> str:
+    return "\n".join(evidence(step.text) for step in steps if step.role == "user" and not is_preamble(step.text))
 
 
 def _since_reply(layout: Layout) -> Iterator[Step]:

@@ -26,8 +26,9 @@ def resigned(layout: Layout, trace: Trace, *, refused: bool) -> tuple[Layout, li
 
 
 def _digest(layout: Layout, end: int) -> str:
-    """Of the cut, and of what is changed in the steps before `end`. Empty if the history goes as it came."""
+    """Of the cut, the lessons, and what is changed in the steps before `end`. Empty if nothing is."""
     cut = [layout.steps[layout.first].ref, layout.ledger] if layout.first > layout.head else []
+    cut += filter(None, [layout.lessons])
     shown = (step.ref for step in [*layout.steps[: min(layout.head, end)], *layout.steps[layout.first : end]])
     changed = [
         (ref, short and [short.text, short.arguments], note and note.text)

@@ -47,16 +47,22 @@ class Window:
     meter: Meter
     room: float  # tokens for the messages
     reminders: Sequence[Reminder] = ()  # the coach's; those that find room are recorded
+    lessons: str = ""
 
     def compose(self) -> Decision:
-        return self._whole() or self._appended() or self._cut()
+        try:
+            return self._whole() or self._appended() or self._cut()
+        except WindowTooSmall:
+            if not self.lessons:
+                raise
+            return replace(self, lessons="").compose()
 
     def _whole(self) -> Decision | None:
         """The history itself if it fits, with what earlier runs and the coach have added to it."""
         head = self.history.head
         kinds = ("reminder", "archive", "brief") if self.archive else ("reminder",)
         notes = {ref: note for ref, note in self._notes.items() if note.kind in kinds}
-        layout = Layout(self.prompt, self.history, self.trace.path, head, head, "", {}, notes)
+        layout = self._layout(head, head, "", {}, notes)
         if self._free(layout) >= 0:
             return self._noted(layout, self._free(layout), cut=False)
         bare = replace(layout, notes={})  # a task with nothing after it cannot be cut, so its brief gives way
@@ -70,7 +76,7 @@ class Window:
         first = next((i for i in reversed(range(self._head, len(trace.path))) if trace.path[i].ref == cut.first), None)
         if first is None:
             return None
-        layout = Layout(self.prompt, self.history, trace.path, self._head, first, cut.ledger, trace.shorts, self._notes)
+        layout = self._layout(self._head, first, cut.ledger, trace.shorts, self._notes)
         shorts: dict[str, Short] = {}
         if self._free(layout) < 0:
             exchange = self._exchange
@@ -87,7 +93,7 @@ class Window:
     def _cut(self) -> Decision:
         self.past.catch_up(self.trace)
         briefs = {ref: note for ref, note in self._notes.items() if note.kind == "brief"}
-        bare = Layout(self.prompt, self.history, self.trace.path, self._head, len(self.history), "", {}, briefs)
+        bare = self._layout(self._head, len(self.history), "", {}, briefs)
         room = self._free(bare) - BRIDGE_TOKENS
         if not self._exchange or room < 0:
             raise self._too_small(bare)
@@ -190,6 +196,10 @@ class Window:
     @property
     def _recaller(self) -> Recaller:
         return Recaller(self.trace, self.past, self.earlier, getattr(self.policy, "by_meaning_alone", False))
+
+    def _layout(self, head: int, first: int, ledger: str, shorts: dict[str, Short], notes: dict[str, Note]) -> Layout:
+        steps = self.trace.path
+        return Layout(self.prompt, self.history, steps, head, first, ledger, shorts, notes, lessons=self.lessons)
 
     def _tokens(self, layout: Layout, index: int) -> float:
         return self.meter.tokens(layout.size_of(index))

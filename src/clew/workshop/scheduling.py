@@ -63,7 +63,7 @@ def _setting(store: Store, spec: Spec) -> str:
 
 def _own(spec: Spec, arm: Arm) -> object:
     limits = (spec.candidates.seconds, spec.candidates.megabytes) if arm.harness.code else ()
-    return arm.harness, arm.policy, source_of(spec, arm.policy), *limits
+    return arm.harness, arm.policy, source_of(spec, arm.policy), *limits, arm.dose, arm.lessons
 
 
 def source_of(spec: Spec, name: str) -> bytes:

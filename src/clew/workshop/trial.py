@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct, structs
 
+from clew.lessons.dose import Dose
 from clew.trace.masking import mask_json
 from clew.trace.trace import now
 from clew.window.harness import Harness
@@ -30,6 +31,8 @@ class Arm(Struct, frozen=True, omit_defaults=True):
     name: str
     harness: Harness = Harness()
     policy: str = ""  # ORACLE, or the dotted path of a user's own, in place of the harness's
+    dose: Dose = "none"  # of lessons
+    lessons: dict[str, str] = {}  # the text of each lesson's file, by ref, for the trial's store
 
 
 class Job(Struct, frozen=True):

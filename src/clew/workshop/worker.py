@@ -86,7 +86,7 @@ def _attempt(job: Job, folder: Path) -> Result:
 def _stage(job: Job, folder: Path, policy: Policy, metering: Metering) -> Iterator[Trial]:
     """The trial's own store and proxy, with the task's history already behind it."""
     agent, home = job.spec.agent, fresh_store(job, folder / trial.STORE)
-    os.environ.update(CLEW_HOME=str(home), CLEW_SEED=str(job.seed), CLEW_MODEL=agent.model)
+    os.environ.update(CLEW_HOME=str(home), CLEW_SEED=str(job.seed), CLEW_MODEL=agent.model, CLEW_DOSE=job.arm.dose)
     if not agent.vectors:
         os.environ.update(CLEW_ENCODER=OFF, CLEW_RERANKER=OFF)
     with Memory(home) as memory, ExitStack() as serving:

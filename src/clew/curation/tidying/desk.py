@@ -14,7 +14,8 @@ from clew.trace.masking import mask
 class Desk:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
-        self.entries = {entry.ref: entry for entry in draft.listing.under() if not entry.is_harness}
+        # A harness is kept as it was tried, and `clew learn` keeps the lessons up.
+        self.entries = {one.ref: one for one in draft.listing.under() if not one.is_harness and one.lesson is None}
         self.actions: list[Action] = []
         self.flags: list[Flag] = []
 

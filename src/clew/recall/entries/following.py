@@ -165,7 +165,7 @@ def _news(held: Mark, room: int, listing: Listing) -> tuple[Mark, list[Change]]:
     """The listing's mark, and about `room` characters of the changes that the index lacks."""
     mark, changes = listing.mark, []
     for serial, ref, entry in listing.since(held.serial if follows(mark, held) else 0):
-        changes.append((serial, ref, None if entry and entry.is_harness else entry))
+        changes.append((serial, ref, entry if entry and entry.is_recalled else None))
         if (room := room - ENTRY_CHARACTERS - len(entry.text if entry else "")) < 0:
             break
     return mark, changes

@@ -1,0 +1,19 @@
+"""What one run showed, before it is merged with what others did."""
+
+from msgspec import Struct
+
+from clew.lessons.lesson import Kind
+from clew.library.entry import Source
+
+
+class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    kind: Kind
+    subject: str  # equal for two that surely teach the same
+    trigger: str  # the situation, as it reads after "When"; empty if it always holds
+    advice: str  # a tool's words go on lines that start with ">"
+    reason: str
+    run: str
+    sources: tuple[Source, ...]  # the steps that show it, each with a line
+    time: str = ""  # of the first of those steps
+    topics: tuple[str, ...] = ()  # words that mark the run's task
+    by_model: bool = False

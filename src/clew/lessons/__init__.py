@@ -1,0 +1,1 @@
+"""Lessons as they are kept, and the dose of them that a model gets."""

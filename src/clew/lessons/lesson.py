@@ -1,0 +1,98 @@
+"""A lesson, and how an entry holds one: its words in the text, and what Clew knows of it in one field."""
+
+import re
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from clew.library.entry import Entry, Source
+from clew.trace.history import digest
+from clew.words import squeeze
+
+FOLDER = "lessons"
+Kind = Literal["recovery", "correction", "preference", "procedure", "strategy", "optimisation"]
+Status = Literal["proposed", "active", "retired"]
+_LABEL = re.compile(r"^[*_]{0,2}(when|do|why)(?::[*_]{0,2}|[*_]{0,2}:)[ \t]*", re.IGNORECASE | re.MULTILINE)
+
+
+class Outcomes(Struct, frozen=True, omit_defaults=True):
+    """Of the runs in which a lesson was shown. Those with no outcome count in `runs` alone."""
+
+    runs: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    misfired: int = 0
+
+
+class Facts(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The entry's field `clew_lesson`. A stored format: add to it, and never rename."""
+
+    kind: Kind
+    status: Status = "proposed"
+    because: str = ""  # why it has that status
+    approved_by: str = ""  # a person
+    subject: str = ""  # equal for two findings that teach the same
+    support: int = 0  # distinct runs
+    runs: tuple[str, ...] = ()  # the latest of them
+    topics: tuple[str, ...] = ()  # words that mark the tasks which it came from
+    shown: Outcomes = Outcomes()
+
+
+class Lesson(Facts, frozen=True, kw_only=True):
+    trigger: str = ""  # the situation, as it reads after "When"
+    advice: str  # a line that starts with ">" is quoted data
+    reason: str = ""
+    sources: tuple[Source, ...] = ()
+    ref: str = ""  # of its entry, once it has one
+    private: bool = False
+
+    @property
+    def wording(self) -> str:
+        """A digest of what a model is told. Support and outcomes change at every turn, and this does not."""
+        return digest(squeeze(f"{self.trigger}\n{self.advice}"))[:8]
+
+    @property
+    def told(self) -> str:
+        """As a model reads it."""
+        return f"When {self.trigger}: {self.advice}" if self.trigger else self.advice
+
+    @property
+    def body(self) -> str:
+        """The text of its entry."""
+        parts = {"When": self.trigger, "Do": self.advice, "Why": self.reason}
+        return "\n\n".join(f"**{label}:** {text}" for label, text in parts.items() if text)
+
+    @property
+    def field(self) -> object:
+        """The value of its entry's `clew_lesson`."""
+        facts = Facts(**{name: getattr(self, name) for name in Facts.__struct_fields__})
+        return msgspec.json.decode(msgspec.json.encode(facts))
+
+
+def read_lesson(entry: Entry) -> Lesson:
+    """Text with no label is advice. Raises ValueError if the entry is no lesson as it stands."""
+    try:
+        facts = msgspec.convert(entry.lesson, Facts, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"its clew_lesson is not valid: {str(error).replace('$.', '')}") from None
+    plain, *labelled = _LABEL.split(re.sub(r"\A\s*# .*", "", entry.text))
+    parts = {"when": "", "do": plain, "why": ""}
+    for label, text in zip(labelled[::2], labelled[1::2], strict=True):
+        parts[label.lower()] = f"{parts[label.lower()].strip()}\n{text}"
+    if not parts["do"].strip():
+        raise ValueError("it gives no advice; write that after **Do:**")
+    return Lesson(
+        **msgspec.structs.asdict(facts) | ({"status": "retired"} if entry.archived else {}),
+        trigger=squeeze(parts["when"]).rstrip(".:,"),
+        advice=parts["do"].strip(),
+        reason=parts["why"].strip(),
+        sources=entry.sources,
+        ref=entry.ref,
+        private=entry.private,
+    )
+
+
+def best_first(lesson: Lesson) -> tuple[object, ...]:
+    """A key to sort by."""
+    return ("active", "proposed", "retired").index(lesson.status), -lesson.support, lesson.ref

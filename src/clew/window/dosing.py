@@ -1,0 +1,70 @@
+"""The lessons that stand ahead of a run's task. They are chosen once, and never crowd the task out."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from clew.errors import ClewError
+from clew.ledger.voices import LESSONS
+from clew.lessons.dose import DOSES
+from clew.lessons.stock import Stock
+from clew.trace.history import digest
+from clew.trace.records import Note
+from clew.trace.step import Step
+from clew.trace.store import Store
+from clew.trace.trace import Trace
+from clew.window.meter import Meter
+from clew.window.notes import task_of
+
+WINDOW_SHARE = 0.4  # the most for a dose. It goes by the window alone, so that a full one is the same in every run
+WITH_TASK = 0.7  # of the room, the most for the lessons and the task together; the rest is for the work
+STILL_FITS = 0.85  # of the room, up to which a dose that was given stays, though the estimates have moved
+FULL_LIMIT = 50_000  # tokens, where the window is not known
+_COUNT = Meter().count  # it never learns, so it cuts a dose at the same place in every run
+logger = logging.getLogger("clew")
+
+
+@dataclass(frozen=True)
+class Dosing:
+    store: Store
+    stock: Stock
+    model: str | None
+    choice: str
+
+    def lessons(self, trace: Trace, opening: Sequence[Step], window: float, room: float, task: float) -> str:
+        """The run's dose, which is recorded when it is first given. The opening steps take `task` tokens of `room`."""
+        if any(LESSONS in step.text for step in opening):  # a hook put them there, or the caller keeps what it is given
+            return ""
+        given = trace.doses.get(self.model)
+        if given and (not given.text or _COUNT(given.text) + task <= STILL_FITS * room):
+            return given.text
+        limit = 0 if trace.start and trace.start.aside else min(WINDOW_SHARE * window, WITH_TASK * room - task)
+        dose, text, cites = self._served(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit)
+        note = Note(trace.next_ref("note"), trace.path[0].ref, text, cites, "lessons", dose=dose, model=self.model)
+        trace.doses[self.model] = note  # an empty dose holds for the run too, but is not worth a line of each trace
+        trace.append(*[note] * bool(text))
+        return text
+
+    def _served(self, task: str, limit: float) -> tuple[str, str, list[str]]:
+        """The dose, its text, and its lessons' refs. Lessons only add to a request, so a fault costs a warning."""
+        try:
+            if self.choice != "none" and limit > 0 and (lessons := self.stock.active()):
+                from clew.lessons.calibrations import read_calibrations
+                from clew.lessons.prescribing import prescribe
+                from clew.lessons.serving import serve
+
+                known = [] if self.choice in DOSES else read_calibrations(self.store)
+                dose, notice = prescribe(self.model, self.choice, self.store.settings.dose, known, lessons)
+                self._tell_once(notice)
+                text, served = serve(dose, lessons, task, min(limit, FULL_LIMIT), _COUNT)
+                return dose, text, [lesson.ref for lesson in served]
+        except ClewError as error:
+            logger.warning("this run gets no dose of lessons: %s", error)
+        return "none", "", []
+
+    def _tell_once(self, notice: str) -> None:
+        if notice:
+            with suppress(OSError):
+                (self.store.cache / f"noticed-{digest(notice)}").touch(exist_ok=False)
+                logger.warning("%s", notice)
