@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from clew.coach.mode import read_mode
 from clew.errors import ClewError
+from clew.lessons.dose import chosen_dose
 from clew.recall.filling import Coverage, complete
 from clew.recall.hits import Hit
 from clew.recall.query import checked_filter
@@ -17,6 +18,7 @@ from clew.trace.browsing import in_full
 from clew.trace.refs import checked_id
 from clew.trace.store import find_store
 from clew.trace.traces import Caller
+from clew.window.dosing import Dosing
 from clew.window.policy import Policy, load_policy
 
 if TYPE_CHECKING:  # the library's code loads at first use, so that a program which only composes starts quickly
@@ -206,6 +208,11 @@ class Memory:
         from clew.forgetting.forget import forget
 
         return forget(self._shared, ref, dry_run=dry_run)
+
+    def guidance(self, task: str = "", *, model: str | None = None, dose: str | None = None) -> str:
+        """The dose of lessons that a run would get, for a prompt that you build yourself. It may be empty."""
+        shared = self._shared
+        return Dosing(shared.traces.store, shared.stock, model, chosen_dose(dose, archive=True)).served(task)[1]
 
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""

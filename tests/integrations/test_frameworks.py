@@ -12,6 +12,7 @@ import pytest
 from integrations.hosts import Graph, LangChain, OpenAIAgents, PydanticAI, read
 from langgraph.checkpoint.memory import InMemorySaver
 from standin import StandIn, calling
+from taught import teach
 
 from clew import ClewError, Run
 
@@ -96,6 +97,17 @@ def test_a_history_that_fits_is_sent_as_without_clew(memory, provider, host, pro
     host(provider, protocol).run(TASK)
     sent = [[request.history, request.tools, request.tokens] for request in provider.chats]
     assert sent[:3] == sent[3:]
+
+
+@pytest.mark.parametrize(("host", "protocol", "streams"), WAYS)
+def test_lessons_stand_once_ahead_of_the_task_in_every_request(memory, home, provider, host, protocol, streams):
+    teach(home, "rows", "profiling", "Count the rows first.")
+    replying(provider, reading(3))
+    agent = host(provider, protocol, memory, WINDOW, dose="full")
+    history = agent.run(TASK, streams=streams)
+    assert not provider.refusals and "Count the rows" not in agent.text(history)
+    for request in provider.chats:
+        assert request.text.partition(TASK)[0].count("Count the rows") == request.text.count("Count the rows") == 1
 
 
 @pytest.mark.parametrize("host", HOSTS)

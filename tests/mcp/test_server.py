@@ -9,6 +9,7 @@ import pytest
 from mcp import StdioServerParameters
 from notes import op, write
 from scripted import Scripted
+from taught import teach
 from toy_models import Encoder
 
 from clew import Memory
@@ -185,3 +186,14 @@ def test_vectors_are_filled_in_with_no_call(talk, memory, home, monkeypatch):
     monkeypatch.setenv("CLEW_ENCODER", "toy_models:Encoder")
     with Memory(home) as served:
         assert talk(lambda _: anyio.to_thread.run_sync(embedded.wait, 20), to=mcp_server(served)) == [True]
+
+
+@pytest.mark.parametrize(
+    ("options", "is_given"), [([], False), (["--model", "new"], False), (["--dose", "full"], True)]
+)
+def test_a_dose_that_is_asked_for_joins_the_instructions(clew, home, monkeypatch, options, is_given):
+    teach(home, "tests", "running the suite", "Use bin/test.")
+    served = []
+    monkeypatch.setattr("clew.cli.serving_mcp.serve_stdio", served.append)
+    assert not clew("mcp", *options)[0]
+    assert ("Use bin/test." in served[0].instructions) == is_given

@@ -8,6 +8,7 @@ from statistics import median
 import pytest
 from providers.agents import BREAKPOINT, SCHEMA, SYSTEM, TASK
 from standin import MESSAGES, OLLAMA, RESPONSES, calling
+from taught import teach
 
 WINDOW, TURNS = 6000, 30
 SEEDS = range(int(os.getenv("CLEW_TEST_SEEDS", "3")))
@@ -171,3 +172,17 @@ def test_a_random_history_stays_valid(serve, provider, proxy_home, caplog, shape
     assert ("memory failed" not in caplog.text) == memory_works
     assert any("<clew-ledger>" in request.text for request in provider.chats) == memory_works
     assert median(request.tokens for request in provider.chats) < WINDOW * (1 if memory_works else 1.5)
+
+
+@pytest.mark.parametrize("shape", [Anthropic, Responses, Ollama])
+def test_a_dose_of_lessons_keeps_its_place_and_the_history_valid(serve, provider, proxy_home, monkeypatch, shape):
+    monkeypatch.setenv("CLEW_DOSE", "full")
+    teach(proxy_home, "rows", "profiling", "Count the rows first.")
+    client, proxy = shape(0), serve(WINDOW)
+    provider.script = client.script
+    for _ in range(TURNS // 2):
+        answer = proxy.http.post(client.path, json={"model": "m", **client.request()})
+        assert answer.is_success and not provider.refusals
+        assert provider.chats[-1].text.partition(TASK)[0].count("Count the rows") == 1
+        client.go_on(answer.json(), answer.headers.get("x-clew-run"))
+    assert "<clew-ledger>" in provider.chats[-1].text

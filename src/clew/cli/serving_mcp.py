@@ -15,7 +15,14 @@ PORT = 2540  # next to the proxy's
 
 
 def mcp(
-    *, http: Flag = False, host: str | None = None, port: int | None = None, private: Flag = False, llm: str = OFF
+    *,
+    http: Flag = False,
+    host: str | None = None,
+    port: int | None = None,
+    private: Flag = False,
+    llm: str = OFF,
+    model: str | None = None,
+    dose: str | None = None,
 ) -> None:
     """Serve memory as MCP tools, over standard input and output unless you ask for HTTP.
 
@@ -25,6 +32,8 @@ def mcp(
         port: The port to listen on: 2540 by default.
         private: Keep what the agent adds out of git until you share it.
         llm: A language model for `ask`. $CLEW_LLM is not used, since the caller is a model and can read the evidence.
+        model: The client's model, whose measured dose of lessons then joins the server's instructions.
+        dose: A dose to give in place of that: `curated` or `full`.
     """
     if not http and (host, port) != (None, None):
         raise ClewError("--host and --port are for HTTP; add --http")
@@ -33,7 +42,10 @@ def mcp(
 
         parse_spec(llm.strip())  # a bad one is refused now, and not at some later question
     with Memory(llm=llm) as memory:
-        server = mcp_server(memory, private=private, has_llm=has_llm, no_writing=_outside_any_project())
+        lessons = memory.guidance(model=model, dose=dose) if model or dose else ""  # unasked, hooks would double it
+        server = mcp_server(
+            memory, private=private, has_llm=has_llm, no_writing=_outside_any_project(), lessons=lessons
+        )
         if http:
             from clew.mcp.http import Listener
 

@@ -43,8 +43,10 @@ OFFERS = {
 }
 
 
-def mcp_server(memory: Memory, *, private: bool = False, has_llm: bool = False, no_writing: str = "") -> Server[None]:
-    """`no_writing` is a reason to refuse every write."""
+def mcp_server(
+    memory: Memory, *, private: bool = False, has_llm: bool = False, no_writing: str = "", lessons: str = ""
+) -> Server[None]:
+    """`no_writing` is a reason to refuse every write. `lessons` join the instructions, which clients put up front."""
 
     @cache
     def tools(author: str) -> Tools:
@@ -86,7 +88,7 @@ def mcp_server(memory: Memory, *, private: bool = False, has_llm: bool = False, 
         "clew",
         title="Clew",
         version=version("clew-memory"),
-        instructions=prompt(__package__, "instructions"),
+        instructions=f"{prompt(__package__, 'instructions')}\n{lessons}".strip(),
         lifespan=lifespan,
         on_list_tools=list_tools,
         on_call_tool=call_tool,

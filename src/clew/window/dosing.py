@@ -40,13 +40,13 @@ class Dosing:
         if given and (not given.text or _COUNT(given.text) + task <= STILL_FITS * room):
             return given.text
         limit = 0 if trace.start and trace.start.aside else min(WINDOW_SHARE * window, WITH_TASK * room - task)
-        dose, text, cites = self._served(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit)
+        dose, text, cites = self.served(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit)
         note = Note(trace.next_ref("note"), trace.path[0].ref, text, cites, "lessons", dose=dose, model=self.model)
         trace.doses[self.model] = note  # an empty dose holds for the run too, but is not worth a line of each trace
         trace.append(*[note] * bool(text))
         return text
 
-    def _served(self, task: str, limit: float) -> tuple[str, str, list[str]]:
+    def served(self, task: str, limit: float = FULL_LIMIT) -> tuple[str, str, list[str]]:
         """The dose, its text, and its lessons' refs. Lessons only add to a request, so a fault costs a warning."""
         try:
             if self.choice != "none" and limit > 0 and (lessons := self.stock.active()):
