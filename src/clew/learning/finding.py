@@ -17,3 +17,4 @@ class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
     time: str = ""  # of the first of those steps
     topics: tuple[str, ...] = ()  # words that mark the run's task
     by_model: bool = False
+    from_tool: bool = False  # only a tool's output bears it out, so its lesson must wait for a person

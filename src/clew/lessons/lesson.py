@@ -22,7 +22,15 @@ class Outcomes(Struct, frozen=True, omit_defaults=True):
     runs: int = 0
     succeeded: int = 0
     failed: int = 0
-    misfired: int = 0
+    misfired: int = 0  # runs in which its advice was followed, and failed
+    worked: int = 0  # and those in which that went well
+
+
+class Tally(Outcomes, frozen=True, omit_defaults=True):
+    """One machine's part of a lesson's outcomes, since each has only its own traces."""
+
+    store: str = ""
+    names: tuple[str, ...] = ()  # digests of the refs under which it was shown there
 
 
 class Facts(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -37,6 +45,11 @@ class Facts(Struct, frozen=True, omit_defaults=True, kw_only=True):
     runs: tuple[str, ...] = ()  # the latest of them
     topics: tuple[str, ...] = ()  # words that mark the tasks which it came from
     shown: Outcomes = Outcomes()
+    tallies: tuple[Tally, ...] = ()
+    suspicion: str = ""  # a sign of harm that cannot be laid on this lesson alone
+    restored: str = ""  # when a person last brought it back; earlier runs are not held against it again
+    from_tool: bool = False  # its substance is a tool's words, so only a person can make it active
+    contradicts: tuple[str, ...] = ()  # refs of the lessons that say otherwise, until a person chooses
 
 
 class Lesson(Facts, frozen=True, kw_only=True):
@@ -46,6 +59,7 @@ class Lesson(Facts, frozen=True, kw_only=True):
     sources: tuple[Source, ...] = ()
     ref: str = ""  # of its entry, once it has one
     private: bool = False
+    version: str = ""  # of its entry, as it was read
 
     @property
     def wording(self) -> str:
@@ -90,6 +104,7 @@ def read_lesson(entry: Entry) -> Lesson:
         sources=entry.sources,
         ref=entry.ref,
         private=entry.private,
+        version=entry.version,
     )
 
 
