@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # the library's code loads at first use, so that a program wh
     from clew.curation.tidying.report import Report as Tidying
     from clew.curation.toolbox import Tools
     from clew.forgetting.report import Report as Forgetting
+    from clew.lessons.lesson import Lesson
     from clew.library.entry import Entry
     from clew.library.operations import Batch, Result
     from clew.window.billing import Watcher
@@ -208,6 +209,10 @@ class Memory:
         from clew.forgetting.forget import forget
 
         return forget(self._shared, ref, dry_run=dry_run)
+
+    def lessons(self) -> "list[Lesson]":
+        """Every lesson, best first: the active, the proposed and the retired, each by its support."""
+        return list(self._shared.stock.all())
 
     def guidance(self, task: str = "", *, model: str | None = None, dose: str | None = None) -> str:
         """The dose of lessons that a run would get, for a prompt that you build yourself. It may be empty."""
