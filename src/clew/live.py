@@ -11,10 +11,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from clew.coach.mode import read_mode
+from clew.coach.warning import read_intent
 from clew.formats.openai import Message, read_message
+from clew.ledger.voices import block
 from clew.recall.passages import moment
 from clew.run import Run
 from clew.shared import Shared
+from clew.trace.masking import mask
 from clew.trace.records import FORMAT, Note, Record, Rewrite, Start
 from clew.trace.refs import checked_id
 from clew.trace.settings import Settings
@@ -67,6 +70,11 @@ class LiveRun(Run):
         with self._trace.reading():
             known = _latest_calls(self._trace)
         return [pair for pair in exchanges if pair[1]["tool_call_id"] not in known]
+
+    def objection(self, call: Message) -> str:
+        """Why an adopted check stops this call, if one does. It does not touch the trace."""
+        advice = self._coach and self._shared.coaching.enforcer.objection(read_intent(call, 0))
+        return block("warning", mask(advice.text)) if advice else ""
 
     def brief(self) -> str:
         """For a run with no steps. It is recorded with the first, as a session that is merely opened is no run."""

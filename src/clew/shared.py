@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from clew.coach.checks.enforcing import Enforcer
 from clew.coach.coaching import Coaching
 from clew.coach.pitfalls.experience import Experience
 from clew.formats.reader import Reader
@@ -18,6 +19,7 @@ from clew.trace.trace import Trace
 from clew.trace.traces import Traces
 from clew.window.billing import Watcher
 from clew.window.past import Past
+from clew.window.trust import is_trusted
 
 if TYPE_CHECKING:
     from clew.answers.asker import Asker
@@ -40,7 +42,7 @@ class Shared:
         self.earlier = Earlier(self.traces, models)
         self.stock = Stock(store, self.earlier.shelf)
         self.filler = Filler(self.traces, models, Experience)
-        self.coaching = Coaching(self.traces, lambda: self.llm)
+        self.coaching = Coaching(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted))
         self.watcher: Watcher | None = None
         self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
         self._choice = llm

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from clew.coach.checks.enforcing import Enforcer
 from clew.coach.coach import Coach
 from clew.coach.conduct.cues import conduct_cues
 from clew.coach.cue import Cue
@@ -23,9 +24,10 @@ if TYPE_CHECKING:
 
 
 class Coaching:
-    def __init__(self, traces: Traces, llm: "Callable[[], Llm | None]") -> None:
+    def __init__(self, traces: Traces, llm: "Callable[[], Llm | None]", enforcer: Enforcer) -> None:
         self._traces = traces
         self._llm = llm
+        self.enforcer = enforcer
         self.experience = Experience(traces)
         self._coaches: WeakKeyDictionary[Trace, dict[Mode, Coach]] = WeakKeyDictionary()
         self._model: tuple[Consultant, Upkeep] | None = None
@@ -57,7 +59,7 @@ class Coaching:
             from clew.coach.model.advisor import Advisor
 
             cues.append(Advisor(*self._connected(), mode.variants))
-        return cues
+        return [self.enforcer, *cues]
 
     def _connected(self) -> "tuple[Consultant, Upkeep]":
         from clew.coach.model.consultant import Consultant, deadline

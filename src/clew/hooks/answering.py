@@ -72,6 +72,8 @@ class Desk:
                 context = self._start(event, run)
             case "compacted":
                 context = self._once(event, run.restore(), TWICE_SECONDS)
+            case "call" if objection := run.objection(event.call):
+                return self._stopped(event, run, objection)
             case "call" if self.settings.stop_calls or event.agent != "gemini":
                 return self._before(event, run)
             case "result":
@@ -103,6 +105,15 @@ class Desk:
             self._add(event, run, _exchange(event, transcripts.lately(event), warning), quietly=True)
             return Words(warning, stop=True)
         return Words(self._once(event, warning, TWICE_SECONDS))
+
+    def _stopped(self, event: Event, run: LiveRun, objection: str) -> Words:
+        """An adopted check holds even if the call cannot be recorded."""
+        try:
+            self._warning(event, run)  # so that the trace has the reminder
+            self._add(event, run, _exchange(event, transcripts.lately(event), objection), quietly=True)
+        except Exception as error:
+            logger.warning("this step may be missing from memory: %s", _described(error))
+        return Words(objection, stop=True)
 
     def _after(self, event: Event, run: LiveRun) -> str:
         _add_unreported(run, lately := transcripts.lately(event))

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from clew.lessons.check import Check
 from clew.library.entry import Entry, Source
 from clew.trace.history import digest
 from clew.words import squeeze
@@ -45,6 +46,9 @@ class Facts(Struct, frozen=True, omit_defaults=True, kw_only=True):
     runs: tuple[str, ...] = ()  # the latest of them
     topics: tuple[str, ...] = ()  # words that mark the tasks which it came from
     shown: Outcomes = Outcomes()
+    check: Check | None = None  # it is enforced only where a person has adopted it
+    skills: tuple[str, ...] = ()  # the folders that were made of it, from the project's root
+    instructions: tuple[str, ...] = ()  # likewise the files, such as AGENTS.md, that hold it in a block
     tallies: tuple[Tally, ...] = ()
     suspicion: str = ""  # a sign of harm that cannot be laid on this lesson alone
     restored: str = ""  # when a person last brought it back; earlier runs are not held against it again

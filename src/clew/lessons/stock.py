@@ -40,9 +40,9 @@ class Stock:
         if time.monotonic() - self._looked > LOOK_SECONDS:
             self._looked = time.monotonic()
             try:
-                return (
-                    self._shelf.library.read(self._current, wait=0) if self._exists() else []
-                )
+                if self._exists():
+                    return self._shelf.library.read(self._current, wait=0)
+                self._mark, self._lessons = None, []
             except Exception as error:  # it reads whatever people have written, and a request must outlive any of it
                 logger.warning("the lessons could not be read: %s", error)
         return self._lessons

@@ -16,6 +16,7 @@ from clew.trace.store import Store
 from clew.trace.trace import Trace
 from clew.window.meter import Meter
 from clew.window.notes import task_of
+from clew.words import squeeze
 
 WINDOW_SHARE = 0.4  # the most for a dose. It goes by the window alone, so that a full one is the same in every run
 WITH_TASK = 0.7  # of the room, the most for the lessons and the task together; the rest is for the work
@@ -40,13 +41,13 @@ class Dosing:
         if given and (not given.text or _COUNT(given.text) + task <= STILL_FITS * room):
             return given.text
         limit = 0 if trace.start and trace.start.aside else min(WINDOW_SHARE * window, WITH_TASK * room - task)
-        dose, text, cites = self.served(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit)
+        dose, text, cites = self.served(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit, opening)
         note = Note(trace.next_ref("note"), trace.path[0].ref, text, cites, "lessons", dose=dose, model=self.model)
         trace.doses[self.model] = note  # an empty dose holds for the run too, but is not worth a line of each trace
         trace.append(*[note] * bool(text))
         return text
 
-    def served(self, task: str, limit: float = FULL_LIMIT) -> tuple[str, str, list[str]]:
+    def served(self, task: str, limit: float = FULL_LIMIT, opening: Sequence[Step] = ()) -> tuple[str, str, list[str]]:
         """The dose, its text, and its lessons' refs. Lessons only add to a request, so a fault costs a warning."""
         try:
             if self.choice != "none" and limit > 0 and (lessons := self.stock.active()):
@@ -57,6 +58,8 @@ class Dosing:
                 known = [] if self.choice in DOSES else read_calibrations(self.store)
                 dose, notice = prescribe(self.model, self.choice, self.store.settings.dose, known, lessons)
                 self._tell_once(notice)
+                prompt = squeeze(" ".join(step.text for step in opening))  # it may hold AGENTS.md
+                lessons = [one for one in lessons if not (one.instructions and squeeze(one.told) in prompt)]
                 text, served = serve(dose, lessons, task, min(limit, FULL_LIMIT), _COUNT)
                 return dose, text, [lesson.ref for lesson in served]
         except ClewError as error:

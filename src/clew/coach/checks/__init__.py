@@ -1,0 +1,1 @@
+"""The checks that a person has made of lessons, which stop a call where the rest of the coach only warns."""

@@ -1,0 +1,100 @@
+"""Whether a call meets a check. Each test reads a bounded part of the call, and none can backtrack far."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import dropwhile, pairwise
+
+from clew.coach.conduct.effects import read_effect
+from clew.coach.pitfalls.shapes import FILE_TOOLS
+from clew.coach.shell import SCRIPT_READ, WORDS_READ, commands
+from clew.ledger.actions import read_arguments
+from clew.lessons.check import ANY_PROGRAM, Check
+from clew.trace.step import Call
+
+NESTING = 2  # shells within shells that are looked into
+
+_LEADS_IN = {"do", "then", "else", "elif", "if", "while", "until", "!", "{", "xargs"}
+_SHELLS = {"sh", "bash", "zsh", "dash"}
+_RUNS_SCRIPT = re.compile(r"-[a-z]{0,3}c")
+_LETTERS = re.compile(r"-[a-zA-Z]{1,4}")
+_SUBCOMMAND = re.compile(r"[a-z][\w-]*")
+
+
+def meets(call: Call, check: Check) -> bool:
+    return (
+        bool(check)
+        and (not check.tool or _is_tool(check.tool, call.name))
+        and (not check.commands or any(_is_run(one.split(), run) for run in _run_by(call) for one in check.commands))
+        and all(_holds(call, word) for word in check.words)
+        and (not check.paths or any(_is_under(one, path) for path in read_effect(call).changed for one in check.paths))
+    )
+
+
+def _is_tool(wanted: str, name: str) -> bool:
+    """An agent puts its server's name ahead of an MCP tool's."""
+    wanted, name = wanted.casefold(), name.casefold()
+    return name == wanted or (name.startswith("mcp_") and name.endswith(f"_{wanted}"))
+
+
+def _run_by(call: Call) -> Iterator[list[str]]:
+    """Each command, as its program and its words."""
+    values, script, _ = read_arguments(call)
+    listed = [value for name, value in values if name in ("command", "cmd")]
+    return _unwrapped(listed, NESTING) if len(listed) > 1 else _in_script(script, NESTING)
+
+
+def _in_script(script: str, depth: int) -> Iterator[list[str]]:
+    for command in commands(script):
+        if words := list(dropwhile(_LEADS_IN.__contains__, [command.program, *command.words])):
+            yield from [["sudo", *words]] * command.as_root
+            yield from _unwrapped(words, depth)
+
+
+def _unwrapped(words: list[str], depth: int) -> Iterator[list[str]]:
+    yield words
+    if depth and len(words) > 2 and posixpath.basename(words[0]) in _SHELLS and _RUNS_SCRIPT.fullmatch(words[1]):
+        yield from _in_script(words[2], depth - 1)
+
+
+def _is_run(wanted: Sequence[str], command: Sequence[str]) -> bool:
+    """The program counts as it is spelt, since `python3` or `.venv/bin/pytest` may be the very mend."""
+    if not wanted or wanted[0] not in (command[0], ANY_PROGRAM):
+        return False
+    given = command[1:]
+    first = next((word for word in wanted[1:] if not word.startswith("-")), "")
+    if (
+        _SUBCOMMAND.fullmatch(first)
+        and wanted[0] not in (*FILE_TOOLS, "sudo", ANY_PROGRAM)
+        and not _leads(first, given)
+    ):
+        return False
+    return all(_is_given(word, given) for word in wanted[1:])
+
+
+def _leads(subcommand: str, given: Sequence[str]) -> bool:
+    """`git -C app push` pushes, and `git stash push` does not. A word after an option may be that option's value."""
+    for before, word in pairwise(["", *given]):
+        if word == subcommand:
+            return True
+        if not word.startswith("-") and (before == "-m" or not before.startswith("-")):
+            break
+    return False
+
+
+def _is_given(word: str, given: Sequence[str]) -> bool:
+    if word in given or (word.startswith("-") and any(one.startswith(f"{word}=") for one in given)):
+        return True
+    letters = {letter for one in given if _LETTERS.fullmatch(one) for letter in one}  # `-rf` is `-f -r`
+    return _LETTERS.fullmatch(word) is not None and letters.issuperset(word)
+
+
+def _holds(call: Call, word: str) -> bool:
+    whole = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
+    return any(whole.search(value[:SCRIPT_READ]) for _, value in read_arguments(call).values[:WORDS_READ])
+
+
+def _is_under(pattern: str, path: str) -> bool:
+    pattern, path = pattern.removeprefix("./").strip("/"), posixpath.normpath(path.replace("\\", "/"))
+    return fnmatchcase(f"/{path}/", f"*/{pattern}/*")
