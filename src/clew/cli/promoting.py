@@ -1,21 +1,17 @@
-"""`clew promote` and `clew trust`."""
+"""`clew promote` for a spec: its finalist is scored, and kept if it wins."""
 
 import sys
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
-from clew.cli.options import Flag, Json
 from clew.cli.output import console, print_json, printable, table
-from clew.cli.workshop import Changes, Model, Parallel, SpecName, Upstream, progress, spec_from
-from clew.errors import ClewError
+from clew.cli.trusting import listing
+from clew.cli.workshop import Changes, Model, Upstream, progress, spec_from
 from clew.trace.store import Store, find_store
-from clew.window import trust as trusting
 from clew.window.harness import DEFAULT, Harness
-from clew.window.promoted import find_promoted
-from clew.workshop import candidates, evidence
+from clew.workshop import evidence
 from clew.workshop.budgeting import Purse
 from clew.workshop.keeping import keep, require_keepable
 from clew.workshop.promoting import Decision, decide, line_up
@@ -26,22 +22,9 @@ from clew.workshop.trial import Job
 REFUSED = 3  # the status; 1 is an error, and 2 a bad option
 
 
-def promote(
-    spec: SpecName,
-    /,
-    *,
-    candidate: str | None = None,
-    model: Model = None,
-    upstream: Upstream = None,
-    changes: Changes = None,
-    parallel: Parallel = 1,
-    json: Json = False,
+def promote_finalist(
+    spec: str, candidate: str | None, model: Model, upstream: Upstream, changes: Changes, parallel: int, *, json: bool
 ) -> int:
-    """Score a search's finalist on the held-out split, and keep it in the library if it wins. A refusal exits with 3.
-
-    Args:
-        candidate: The number of the candidate to try, in place of the finalist.
-    """
     store, loaded = find_store(), spec_from(spec, model, upstream, changes)
     contest = line_up(store, loaded, candidate)
     require_keepable(store, loaded, contest.challenger.harness)
@@ -69,27 +52,6 @@ def promote(
     return 0 if receipt else REFUSED
 
 
-def trust(ref: str, /, *, yes: Flag = False, revoke: Flag = False) -> None:
-    """Show a harness's code, and let that exact code run on this machine.
-
-    Args:
-        ref: A promoted harness's ref or short name, or a candidate's folder.
-        yes: Do not ask.
-        revoke: Take the trust back.
-    """
-    if not (code := _harness(ref).code):
-        print("It has no code, so it needs no trust.")
-    elif revoke:
-        trusting.revoke(code)
-        print("Its code is not trusted. A proxy or program that is using it goes on until it is restarted.")
-    else:
-        print(_listing(code), flush=True)
-        if not (yes or trusting.is_trusted(code) or _agrees()):
-            raise ClewError("nothing was trusted" + ("" if sys.stdin.isatty() else "; with no terminal, add --yes"))
-        trusting.grant(code)
-        print("This code is trusted on this machine. Any change to it needs trusting again.")
-
-
 def _run(store: Store, spec: Spec, parallel: int, jobs: Sequence[Job]) -> Sitting:
     with progress(len(jobs), "Held-out trials", stored(jobs, Purse(spec)).reused) as advance:
         return run_trials(jobs, Purse(spec), store.settings, parallel=parallel, on_result=advance)
@@ -105,35 +67,8 @@ def _print_figures(decision: Decision) -> None:
     print()
 
 
-def _harness(ref: str) -> Harness:
-    store, folder = find_store(), Path(ref)
-    if (folder / candidates.HARNESS).is_file():
-        return candidates.read_harness(folder)
-    if folder.is_file():  # as a shell completes it
-        roots = store.home / "library", store.private / "local"
-        path = folder.resolve()
-        ref = next((path.relative_to(root).as_posix() for root in roots if path.is_relative_to(root)), ref)
-    if promoted := find_promoted(store, ref):
-        return promoted.harness
-    raise ClewError(f"there is no harness {ref!r:.200}; give its ref, as `clew tree` lists it, or a candidate's folder")
-
-
 def _shown(harness: Harness) -> str:
     """What a proposer wrote in words goes into agents' windows, so it is shown with the code."""
     own, usual = msgspec.structs.asdict(harness.prompts), msgspec.structs.asdict(DEFAULT.prompts)
     lines = [f"Its {name} prompt: {text!r}\n" for name, text in own.items() if text != usual[name]]
-    return "\n".join([*lines, *([f"Its code:\n\n{_listing(harness.code)}"] if harness.code else [])])
-
-
-def _listing(code: str) -> str:
-    """Each line as Python sees it, with whatever could hide or reorder text spelt out."""
-    lines = code.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
-    plain = ("".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line) for line in lines)
-    return "".join(f"{number:4}  {line}\n" for number, line in enumerate(plain, 1))
-
-
-def _agrees() -> bool:
-    if not sys.stdin.isatty():
-        return False
-    print("It will run with all your rights, in no sandbox. Trust it? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return "\n".join([*lines, *([f"Its code:\n\n{listing(harness.code)}"] if harness.code else [])])

@@ -1,0 +1,97 @@
+"""`clew promote` for a lesson: plan it, show it, ask, and write."""
+
+import shlex
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from clew.cli.consent import agrees
+from clew.cli.output import print_json, printable
+from clew.cli.previews import file_diff, replay_lines
+from clew.errors import ClewError
+from clew.installing.promotions import fulfil, is_adopted, rehearse
+from clew.learning.deciding import find, rivals_of
+from clew.learning.promoting.deriving import derive
+from clew.learning.promoting.planning import Planner
+from clew.learning.promoting.promotion import Form, Promotion
+from clew.learning.promoting.replaying import replay
+from clew.learning.promoting.suggesting import suggest
+from clew.lessons.check import Check
+from clew.lessons.lesson import Lesson
+from clew.library.operations import person
+from clew.shared import Shared
+from clew.trace.store import find_store
+
+
+class Wish(NamedTuple):
+    form: Form | None
+    into: Path | None
+    check: Check  # empty unless the person spelt one out
+    remove: bool
+
+
+def promote_lesson(ref: str, wish: Wish, *, yes: bool, dry_run: bool, json: bool) -> None:
+    if wish.check and (wish.form != "check" or wish.remove):
+        raise ClewError("--command, --tool, --word and --path make a check, so they go with --to check alone")
+    if wish.into and wish.form not in ("skill", "agents"):
+        raise ClewError("--into goes with --to skill or --to agents")
+    with closing(Shared(find_store())) as shared:
+        library, lesson = shared.library, find(shared.library, ref)
+        if not wish.remove:
+            _require_standing(shared, lesson)
+            if wish.form is None:
+                return _suggest(shared, lesson, json)
+        promotion = _plan(shared, lesson, wish)
+        files = rehearse(library, promotion, person())
+        adopts = promotion.adopts and not is_adopted(library, promotion)
+        replayed = replay(shared.traces, promotion.after) if promotion.adopts else None
+        diffs = {str(file.path): file_diff(file) for file in files}
+        is_new, batch = bool(files or adopts), None
+        if not (json and (yes or dry_run)):
+            shown = [*(replay_lines(promotion.after, replayed) if replayed else []), *diffs.values()]
+            print(printable("\n".join(shown)), file=sys.stderr if json else sys.stdout, flush=True)
+        if written := is_new and not dry_run:
+            if not (yes or agrees("Enforce this check?" if promotion.adopts else "Make these changes?")):
+                raise ClewError("nothing was written" + ("" if sys.stdin.isatty() else "; with no terminal, add --yes"))
+            batch = fulfil(library, promotion, person())
+        if json:
+            done = {"lesson": lesson.ref, "to": wish.form, "removed": wish.remove, "written": written, "batch": batch}
+            return print_json(done | {"check": promotion.after.check, "replay": replayed, "changes": diffs})
+        return print(
+            printable(_outcome(lesson, wish) if written else "Nothing was written." if is_new else "No change.")
+        )
+
+
+def _require_standing(shared: Shared, lesson: Lesson) -> None:
+    if lesson.status == "retired" or rivals_of(lesson, shared.stock.all()):
+        state = "is retired" if lesson.status == "retired" else "contradicts another lesson"
+        raise ClewError(f"{lesson.ref} {state}; approve it first, with `clew lessons`")
+
+
+def _suggest(shared: Shared, lesson: Lesson, json: bool) -> None:
+    form, why = suggest(lesson, has_check=bool(lesson.check or derive(lesson, shared.coaching.experience)))
+    if json:
+        print_json({"lesson": lesson.ref, "suggested": form, "why": why})
+    elif form:
+        print(printable(f"{lesson.told}\n\nSuggested: {form}, as {why}. To see what that would write:\n"))
+        print(printable(f"  clew promote {shlex.quote(lesson.ref)} --to {form}"))
+    else:
+        print(printable(f"{lesson.told}\n\nNo form is suggested yet: {why}. --to promotes it all the same."))
+
+
+def _plan(shared: Shared, lesson: Lesson, wish: Wish) -> Promotion:
+    key, project = shared.library.entry(lesson.ref).id or lesson.ref, shared.traces.store.home.parent
+    planner = Planner(lesson, key, project, wish.into and wish.into.expanduser().absolute(), person().name)
+    if wish.remove:
+        return planner.removal([wish.form] if wish.form else get_args(Form))
+    if wish.form == "check":
+        return planner.check(wish.check or lesson.check or derive(lesson, shared.coaching.experience))
+    return planner.skill(shared.traces) if wish.form == "skill" else planner.block()
+
+
+def _outcome(lesson: Lesson, wish: Wish) -> str:
+    if wish.remove:
+        return "Taken back."
+    done = "The check is enforced on this machine, wherever the coach is on." if wish.form == "check" else "Written."
+    return f"{done} To take it back:\n\n  clew promote {shlex.quote(lesson.ref)} --to {wish.form} --remove"
