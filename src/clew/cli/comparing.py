@@ -71,7 +71,7 @@ def compare(
         others = [task for task in load_tasks(store, loaded, "search") if not kinds or task.kind in _listed(kinds)]
         seen = schedule(store, loaded, "search", others, lined, repeats) + (jobs if split == "held-out" else [])
         made = planning.plan(jobs, stored(jobs, Purse(loaded)), stored(seen, Purse(loaded)).of(seen), names, parallel)
-        print_json(made) if json else _print_plan(made, names, parallel)
+        print_json(made) if json else print_plan(made, names, parallel)
         return 0
     tally = None
     if split == "held-out":
@@ -114,7 +114,7 @@ def _print_report(report: reports.Report, tally: held_out.Tally | None) -> None:
         print(f"{how} the same command again to go on. No scored trial is run twice.")
 
 
-def _print_plan(plan: planning.Plan, arms: Sequence[str], parallel: int) -> None:
+def print_plan(plan: planning.Plan, arms: Sequence[str], parallel: int) -> None:
     trials = f"{counted(plan.trials - plan.reused, 'trial')} to run, and {plan.reused:,} to reuse"
     dollars = "" if plan.dollars is None else f", or ${plan.dollars:,.2f}"
     print(f"{_tasks(plan.tasks, plan.sources)}, {counted(len(arms), 'arm')}: {trials}.\n")
