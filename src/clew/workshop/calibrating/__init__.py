@@ -1,0 +1,1 @@
+"""Measuring which dose of lessons a model should get."""
