@@ -71,6 +71,9 @@ def test_a_comparison_stops_at_its_budget_says_how_to_go_on_and_then_runs_only_t
     assert list(report["comparison"]["arms"][1]["differences"]) == ["success", "evidence", "tokens", "cost", "dollars"]
     assert Path(report["traces"], report["trials"]["ranked"]["t0"][0], "store/runs/history.jsonl").is_file()
 
+    near = clew("compare", "spec.toml", "--kinds", "near")[1]
+    assert "Clew added nothing in any arm" in near and "Clew added nothing" not in out
+
     plan = json.loads(clew("compare", "spec.toml", "--plan", "--json")[1])
     spent = sum(arm["tokens"] for arm in report["comparison"]["arms"])
     assert (plan["trials"], plan["reused"]) == (40, 4) and plan["tokens"] == pytest.approx(18 * spent, rel=0.01)
@@ -81,6 +84,19 @@ def test_a_plan_calls_no_model_and_states_what_it_assumes(clew, provider):
     assert status == 0 and not provider.requests
     for words in ("40 trials to run", "or $", "80% of the time", "stop early, at 500 tokens", "assumes", "--limit 10"):
         assert words in out
+
+
+def test_a_check_says_when_its_errors_do_not_stop_a_comparison(clew, provider):
+    Path("spec.toml").write_text(Path("spec.toml").read_text().replace("[oracle]", 'key_variable = "UNSET"\n[oracle]'))
+    status, out, _ = clew("spec", "check", "spec.toml")
+    assert status == 1 and "`clew compare` can run it" in out and "warning: agent.key_variable" in out
+    Path("search.jsonl").write_text('{"prompt": "It has no answer."}')
+    assert "can run it" not in clew("spec", "check", "spec.toml")[1]
+
+
+def test_a_comparison_in_which_nothing_could_be_scored_fails(clew, provider):
+    status, out, _ = clew("compare", "spec.toml", "--arms", "none", "--limit", 1, "--upstream", f"{provider.root}/no")
+    assert status == 1 and "404" in out
 
 
 def test_the_held_out_split_is_counted_when_it_is_run_and_once_however_often_it_is_resumed(clew, provider):

@@ -13,8 +13,10 @@ from clew.window.policy import load_policy
 from clew.workshop import trial
 from clew.workshop.arms import arm_named
 from clew.workshop.candidates import SCORES, Scores, shelf, write_harness
+from clew.workshop.exposure import note_shown
 from clew.workshop.running import Sitting
 from clew.workshop.spec import load_spec
+from clew.workshop.tasks import load_tasks
 from clew.workshop.vouching import vouch
 
 CODE = "class policy:\n    def rank(self, scene):\n        return []\n"
@@ -141,7 +143,7 @@ def test_code_that_changed_since_the_search_waits_for_trust(bench, scripted, cle
     assert "held-out tasks: 1 of 2" in clew("promote", bench.file)[1]
 
 
-@pytest.mark.parametrize("obstacle", ["secret", "taken", "budget", "candidate"])
+@pytest.mark.parametrize("obstacle", ["secret", "taken", "budget", "candidate", "seen"])
 def test_what_could_never_be_promoted_costs_no_use(bench, scripted, clew, obstacle):
     if obstacle == "secret":
         write_harness(bench.folder("001"), leaky := Harness(code=CODE + f'KEY = "sk-ant-api03-{"aB3dE6" * 8}"\n'))
@@ -149,6 +151,8 @@ def test_what_could_never_be_promoted_costs_no_use(bench, scripted, clew, obstac
     if obstacle == "taken":
         bench.entry.parent.mkdir(parents=True)
         bench.entry.write_text("My own note.\n")
+    if obstacle == "seen":  # as by a search under another seed
+        note_shown(bench.store, bench.spec, load_tasks(bench.store, bench.spec, "held-out")[:1])
     options = {"budget": ["--set", "budget.trials=5"], "candidate": ["--candidate", "../000"]}.get(obstacle, [])
     status, out, error = clew("promote", bench.file, *options)
 

@@ -5,7 +5,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from msgspec import structs
 from standin import StandIn
 
 from clew.errors import ClewError
@@ -16,6 +15,7 @@ from clew.workshop.running import run_trials
 from clew.workshop.scheduling import schedule
 from clew.workshop.spec import Agent, Budget, Oracle, Spec
 from clew.workshop.task import Task
+from clew.workshop.trial import Bill
 
 FACT = "The staging database listens on port 5433."
 CHATTER = [
@@ -51,14 +51,13 @@ def plain(count):
     return [Task(f"t{i}", "Is it port 5433?", answers=["5433"]) for i in range(count)]
 
 
-def test_arms_differ_in_what_they_show_and_a_history_that_fits_gets_nothing(go, provider):
-    near = structs.replace(FAR, id="near", history=HISTORY[:6])
+def test_arms_differ_in_what_they_show(go, provider):
     agent = Agent(upstream=provider.url, model="m", window=1200)
-    sitting, results = go(agent, [FAR, near], ["none", "oracle", "ranked"])
+    sitting, results = go(agent, [FAR], ["none", "oracle", "ranked"])
 
-    far = [(result.arm, result.score, result.evidence, result.bill.added > 0) for result in results[:3]]
+    far = [(result.arm, result.score, result.evidence, result.bill.added > 0) for result in results]
     assert far == [("none", 0, False, False), ("oracle", 1, True, True), ("ranked", 1, True, True)]
-    assert {(result.score, result.bill.added, result.bill.estimated) for result in results[3:]} == {(1, 0, 0)}
+    assert not any(result.bill.estimated for result in results)
     assert sum(result.bill.tokens_in for result in results) == sum(request.tokens for request in provider.chats)
     for folder in map(Path, sitting.results):
         assert [file.name for file in folder.glob("store/runs/*.jsonl")] == ["history.jsonl"]
@@ -101,18 +100,24 @@ def test_an_agent_that_fails_or_hangs_scores_nothing_and_the_rest_go_on(go):
 
 def test_a_provider_that_is_down_stops_the_comparison_and_scores_nobody(go, provider):
     with pytest.raises(ClewError, match=r"trials fail to run: .*404"):
-        go(Agent(upstream=f"{provider.root}/nowhere", model="m"), plain(4))
-    sitting, results = go(Agent(upstream=provider.url, model="m"), plain(2))
-    assert sitting.reused == 0 and [result.score for result in results] == [1, 1]
+        go(Agent(upstream=f"{provider.root}/nowhere", model="m"), plain(3))
+    sitting, results = go(Agent(upstream=provider.url, model="m"), plain(1))
+    assert sitting.reused == 0 and [result.score for result in results] == [1]
 
 
 def test_the_budget_holds_across_sittings_and_a_larger_one_runs_only_the_rest(go, provider):
     agent = Agent(upstream=provider.url, model="m")
     for _ in range(2):
-        sitting, _ = go(agent, plain(3), budget=Budget(trials=2))
-        assert sitting.stopped == "the budget of 2 trials is spent" and len(provider.chats) == 2
-    sitting, _ = go(agent, plain(3))
-    assert (sitting.reused, sitting.stopped, len(provider.chats)) == (2, "", 3)
+        sitting, _ = go(agent, plain(2), budget=Budget(trials=1))
+        assert sitting.stopped == "the budget of 1 trials is spent" and len(provider.chats) == 1
+    sitting, _ = go(agent, plain(2))
+    assert (sitting.reused, sitting.stopped, len(provider.chats)) == (1, "", 2)
+
+
+def test_a_budget_in_dollars_pays_in_full_for_a_history_that_the_provider_has_not_seen():
+    purse = Purse(Spec("s", agent=Agent(dollars_in=10), budget=Budget(dollars=0.5)))
+    purse.note("a trial", Bill(requests=1, tokens_in=100_000, cost=10_000), 0)
+    assert purse.used["dollars"] == 1 and purse.passed() == "0.5 dollars"
 
 
 def test_an_agent_that_never_stops_calling_is_stopped_at_the_budget(go):

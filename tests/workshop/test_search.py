@@ -108,6 +108,9 @@ def test_a_command_sees_the_search_and_nothing_held_out_and_spoils_only_its_copy
     assert any('"type":"cut"' in text and "quince_v2" in text for name, text in files.items() if "000/traces" in name)
     assert before == {file: file.read_bytes() for file in before}
 
+    swapped = "--set", "tasks.search=held.jsonl", "--set", "tasks.held_out=search.jsonl"
+    assert "has seen 1 of the tasks that are now held out" in optimize([], 1, *swapped)
+
 
 def test_a_model_reads_traces_within_its_folder_and_mends_what_is_refused(spec, tmp_path):
     model = Scripted(

@@ -43,6 +43,17 @@ def test_a_sheet_reads_alike_however_it_was_saved(read, encoding, hint, delimite
     assert task.hidden == {"Notes": "easy"} and not task.for_agent().hidden
 
 
+@pytest.mark.parametrize("above", ["Support questions\n\n", "Exported;today;\nBy;me;\n", "sep=;\nPorts, mostly\n"])
+def test_a_title_above_the_names_of_the_columns_is_passed_over(read, above):
+    (task,) = read("t.csv", f"{above}id;Question;answer\n1;Port?;5433\n")
+    assert (task.id, task.prompt, task.answers) == ("1", "Port?", ["5433"])
+
+
+def test_a_cell_that_looks_like_a_columns_name_starts_no_table(read):
+    with pytest.raises(ClewError, match="line 2: it has no prompt"):
+        read("t.csv", "text,kind\nPort?,question\nHost?,question\n")
+
+
 def test_fields_name_the_files_own_columns(read):
     fields = {"prompt": "q.text", "answers": "gold", "wrong": "traps", "source": "doc", "data.lang": "lang"}
     row = {"q": {"text": "Port?"}, "gold": 5433, "traps": "80|443", "doc": 7, "lang": "en"}

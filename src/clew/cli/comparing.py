@@ -80,7 +80,7 @@ def compare(
     report = reports.report_on(jobs, _run(jobs, store, parallel), split, names)
     reports.keep(report)
     print_json(report) if json else _print_report(report, tally)
-    return 130 if report.stopped == INTERRUPTED else 0
+    return 130 if report.stopped == INTERRUPTED else int(not (report.scored or report.stopped))
 
 
 def _listed(text: str) -> list[str]:

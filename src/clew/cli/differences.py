@@ -62,6 +62,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     most = max(gains.values(), key=lambda gain: gain.sources, default=None)
     if most and most.sources < min(most.tasks, FEW_SOURCES):
         yield f"The tasks come from only {counted(most.sources, 'source')}; more sources help more than more tasks."
+    if len(arms) > 1 and all(arm.tokens and arm.added == 0 for arm in arms):
+        yield "Clew added nothing in any arm, as when every task fits the window. Try a smaller agent.window."
     for arm in arms:
         if arm.failures:
             statuses = ", ".join(f"{count:,} {status}" for status, count in arm.failures.items())

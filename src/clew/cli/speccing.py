@@ -62,6 +62,8 @@ def check(spec: str, /, *, json: Json = False) -> int:
         print_json(report)
     else:
         print(printable("\n".join(_lines(report))))
+        if not report.valid and report.splits and checking.check(find_store(), loaded, searching=False).valid:
+            print("`clew compare` can run it as it is. The errors stop a search and a promotion.")
     return int(not report.valid)
 
 

@@ -105,6 +105,7 @@ def _question(spec: Spec, task: Task, trial: Trial) -> str:
         headers={"authorization": f"Bearer {key}"} if key else {},
         timeout=None,
         trust_env=False,
+        verify=False,  # the proxy is plain HTTP on loopback, and loading certificates would slow every trial
     )
     if answer.is_error:
         raise RuntimeError(f"the model answered {answer.status_code}: {answer.text}")

@@ -2,8 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from clew.workshop.spec import Spec
 from clew.workshop.trial import Bill
+
+
+def charged(bill: Bill) -> Bill:
+    """A trial's cost takes its history to be in the cache, as in use. The provider has never seen it, and charges."""
+    return structs.replace(bill, cost=max(bill.cost, bill.tokens_in / max(bill.requests, 1)))
 
 
 @dataclass
@@ -15,7 +22,7 @@ class Purse:
 
     def note(self, folder: str, bill: Bill, seconds: float) -> None:
         """All that a trial has spent so far."""
-        self._spent[folder] = bill, seconds
+        self._spent[folder] = charged(bill), seconds
 
     @property
     def used(self) -> dict[str, float]:

@@ -11,6 +11,7 @@ from clew.formats.openai import read_message
 from clew.trace.size import measure, total
 from clew.window.billing import cached_cost
 from clew.window.meter import Meter
+from clew.workshop.budgeting import charged
 from clew.workshop.comparison import MEASURES, paired
 from clew.workshop.power import Spread, detectable, spread_of
 from clew.workshop.running import Sitting
@@ -54,7 +55,7 @@ def plan(
     waiting = [job for folder, job in distinct.items() if folder not in sitting.results]
     outlays, assumptions = _outlays(waiting, known)
     bill, seconds = sum((each.bill for each in outlays), Bill()), sum(each.seconds for each in outlays)
-    whole = sum((result.bill for result in sitting.results.values()), bill)
+    whole = sum((charged(result.bill) for result in sitting.results.values()), bill)
     needs = {
         "trials": len(distinct),
         "tokens": whole.tokens_in + whole.tokens_out,
@@ -95,7 +96,7 @@ def _outlays(waiting: Sequence[Job], known: Sequence[Result]) -> tuple[list[_Out
 
 
 def _mean(results: Sequence[Result]) -> _Outlay:
-    bill, count = sum((result.bill for result in results), Bill()), len(results)
+    bill, count = sum((charged(result.bill) for result in results), Bill()), len(results)
     mean = Bill(tokens_in=bill.tokens_in // count, tokens_out=bill.tokens_out // count, cost=bill.cost / count)
     return _Outlay(mean, fmean(result.seconds for result in results))
 

@@ -13,6 +13,7 @@ from clew.window.promoted import find_promoted, require_trusted
 from clew.workshop.candidates import Candidate, finalist, list_candidates
 from clew.workshop.checking import require_valid
 from clew.workshop.comparison import Comparison, compare
+from clew.workshop.exposure import require_unseen
 from clew.workshop.held_out import Tally, use
 from clew.workshop.running import Sitting
 from clew.workshop.scheduling import schedule
@@ -83,6 +84,7 @@ def decide(store: Store, spec: Spec, contest: Contest, run: Callable[[Sequence[J
         return decision(Ruling("incumbent", f"it is the same as the incumbent, {incumbent.name}"))
     require_valid(store, spec, searching=True)
     tasks = load_tasks(store, spec, "held-out")
+    require_unseen(store, spec, tasks)
     arms = [Arm(INCUMBENT, incumbent.harness), Arm(CHALLENGER, challenger.harness)]
     jobs = schedule(store, spec, "held-out", tasks, arms)
     if spec.budget.trials and len(jobs) > spec.budget.trials:

@@ -124,7 +124,10 @@ def load_spec(name: str | Path, changes: Mapping[str, Any] = {}) -> Spec:
             _put(table, key.split("."), value)
         return msgspec.convert(table | {"folder": str(folder)}, Spec)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise ClewError(f"{name}: {str(error).replace('$.', '')}") from None
+        problem = str(error).replace("$.", "")
+        if problem.endswith(" - at `name`"):
+            problem = "`name` must be up to 60 of the letters a to z, digits, - and _"
+        raise ClewError(f"{name}: {problem}") from None
 
 
 def _put(table: Any, keys: list[str], value: Any) -> None:

@@ -1,6 +1,7 @@
 """What a spec leaves unsaid, or names and does not have."""
 
 import inspect
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -52,6 +53,8 @@ def _agent(spec: Spec) -> Iterator[Finding]:
             yield error("agent.model", "the agent needs a model; set it, or give --model")
     if agent.upstream and not _is_url(agent.upstream):
         yield error("agent.upstream", "it is not a base URL; write it as http://localhost:11434/v1")
+    if agent.key_variable and not os.environ.get(agent.key_variable):  # unquoted, as it may be the key itself
+        yield warning("agent.key_variable", "no such variable is set, so no key would be sent; export it")
     if agent.library and not spec.path(agent.library).is_dir():
         yield error("agent.library", f"there is no folder {spec.path(agent.library)}; mend the path")
     if spec.budget.dollars and not (agent.dollars_in or agent.dollars_out):

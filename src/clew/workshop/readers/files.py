@@ -4,8 +4,9 @@ import csv
 import gzip
 import io
 import json
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ Options = TypeVar("Options", bound=msgspec.Struct)
 Row = dict[str, Any]
 
 SIZE_LIMIT = 2**30  # bytes, unpacked; a file is held in memory several times over
+TITLE_LINES = 20  # at most, above a table's column names
 _DELIMITERS = ",;\t|"
 
 
@@ -64,12 +66,15 @@ def json_records(path: Path | None, kind: type[T]) -> Iterator[tuple[str, T]]:
                 yield _decoded(f"{path}, line {number}", line, kind)
 
 
-def csv_records(path: Path | None) -> Iterator[tuple[str, Row]]:
-    """The first row names the columns. Empty cells are left out."""
+def csv_records(path: Path | None, known: Collection[str] = ()) -> Iterator[tuple[str, Row]]:
+    """The first row names the columns, unless it is a title above a `known` name. Empty cells are left out."""
     lines = io.StringIO(text_of(path).lstrip("\ufeff"), newline="").readlines()
+    delimiter = ""
     if lines and lines[0].lower().startswith("sep=") and len(lines[0]) > 4:  # Excel's hint
         delimiter, lines[0] = lines[0][4], ""
-    else:
+    titles = _titles(lines, known)
+    lines[:titles] = [""] * titles  # so that lines keep their numbers
+    if not delimiter:
         unquoted = "".join(next(filter(str.strip, lines), "").split('"')[::2])
         delimiter = max(_DELIMITERS, key=unquoted.count)
     csv.field_size_limit(SIZE_LIMIT)
@@ -91,6 +96,17 @@ def csv_records(path: Path | None) -> Iterator[tuple[str, Row]]:
                 yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
     except csv.Error:
         raise ClewError(f'{path}, line {start}: a quote is not closed; write one inside a cell as ""') from None
+
+
+def _titles(lines: Sequence[str], known: Collection[str]) -> int:
+    """A title has fewer cells than the names below it. That tells it from names above a cell that looks like one."""
+    widest = 0
+    for number, line in enumerate(lines[:TITLE_LINES]):
+        cells = list(filter(None, (cell.strip('" \r\n').casefold() for cell in re.split(f"[{_DELIMITERS}]", line))))
+        if any(name.casefold() in cells for name in known):
+            return number if len(cells) > widest else 0
+        widest = max(widest, len(cells))
+    return 0
 
 
 def options_of(spec: Spec, kind: type[Options]) -> Options:

@@ -34,7 +34,8 @@ def read_json(spec: Spec, path: Path | None, store: Store) -> Iterator[Task]:
 
 
 def read_csv(spec: Spec, path: Path | None, store: Store) -> Iterator[Task]:
-    return _tasks(spec, csv_records(path))
+    named = spec.tasks.fields.get("prompt")
+    return _tasks(spec, csv_records(path, [named] if named else ["prompt", *_FIELDS["prompt"]]))
 
 
 def read_lines(spec: Spec, path: Path | None, store: Store) -> Iterator[Task]:

@@ -14,6 +14,7 @@ from clew.workshop import trial
 from clew.workshop.budgeting import Purse
 from clew.workshop.candidates import REASONING, Candidate, Scores, list_candidates, shelf
 from clew.workshop.checking import require_valid
+from clew.workshop.exposure import has_shown_others, note_shown, require_unseen
 from clew.workshop.running import INTERRUPTED, run_trials, stored
 from clew.workshop.scheduling import schedule
 from clew.workshop.search.archiving import file_proposal, record
@@ -39,6 +40,8 @@ class Search:
     def __init__(self, store: Store, spec: Spec, parallel: int = 1, progress: Progress | None = None) -> None:
         require_valid(store, spec, searching=True)
         self.tasks = load_tasks(store, spec, "search")
+        if has_shown_others(store, spec, self.tasks):  # say so now, and not when the search has been paid for
+            require_unseen(store, spec, load_tasks(store, spec, "held-out"))
         self.purse = Purse(spec)
         self.stopped = ""  # why, if it ended early
         self._store, self._spec, self._parallel = store, spec, parallel
@@ -79,6 +82,7 @@ class Search:
     def _next(self, propose: Proposer) -> Candidate:
         if limit := self.purse.lacking_for(len(self.tasks)):
             raise _Stop(f"another candidate would pass the budget of {limit}")
+        note_shown(self._store, self._spec, self.tasks)
         for _ in range(PROPOSER_TRIES):
             try:
                 candidate = self._file(propose(self._done))
