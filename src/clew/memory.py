@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from clew.coach.mode import read_mode
 from clew.errors import ClewError
+from clew.formats.dialects.prompt import Prompt
 from clew.lessons.dose import chosen_dose
 from clew.recall.filling import Coverage, complete
 from clew.recall.hits import Hit
@@ -26,6 +27,7 @@ if TYPE_CHECKING:  # the library's code loads at first use, so that a program wh
     from clew.curation.tidying.report import Report as Tidying
     from clew.curation.toolbox import Tools
     from clew.forgetting.report import Report as Forgetting
+    from clew.learning.report import Report as Learning
     from clew.lessons.lesson import Lesson
     from clew.library.entry import Entry
     from clew.library.operations import Batch, Result
@@ -85,7 +87,8 @@ class Memory:
     ) -> str:
         """Record a finished run, or what is new in it, and return its id."""
         run = self.run(id=id, model=model, archive=False, coach=False)
-        run.compose(messages)
+        run.observe(Prompt.of(messages), after=None)
+        self._shared.filler.note_request()
         run.finish(success)
         return run.id
 
@@ -209,6 +212,22 @@ class Memory:
         from clew.forgetting.forget import forget
 
         return forget(self._shared, ref, dry_run=dry_run)
+
+    def learn(self, *, distil: bool = False, again: bool = False, dry_run: bool = False) -> "Learning":
+        """Draw lessons from the runs that have not been read yet.
+
+        Args:
+            distil: Have the language model read the runs too.
+            again: Read every run anew. None counts twice.
+            dry_run: Report, and neither write a lesson nor call a model.
+        """
+        from clew.learning.learn import learn
+
+        shared = self._shared
+        llm = shared.llm if distil else None
+        if distil and llm is None:
+            raise ClewError("distilling needs a language model; set $CLEW_LLM, or learn without it")
+        return learn(shared.library, shared.traces, shared.coaching.experience, llm, again=again, dry_run=dry_run)
 
     def lessons(self) -> "list[Lesson]":
         """Every lesson, best first: the active, the proposed and the retired, each by its support."""

@@ -8,11 +8,12 @@ from pathlib import Path
 import msgspec
 
 from clew.errors import ClewError
-from clew.forgetting import entries, paperwork, workshop
+from clew.forgetting import entries, findings, paperwork, workshop
 from clew.forgetting.loss import Loss
 from clew.forgetting.planning import Plan, make_plan
 from clew.forgetting.report import Report
 from clew.forgetting.runs import sweep
+from clew.learning import record
 from clew.library.operations import person
 from clew.library.tree import write_whole
 from clew.shared import Shared
@@ -50,7 +51,7 @@ def carry_out(shared: Shared, planned: Plan) -> Report:
     store = shared.traces.store
     shared.filler.stop()
     try:
-        with store.lock("forget:all", math.inf):
+        with store.lock("forget:all", math.inf), store.lock(record.LOCK, math.inf):
             if unfinished := _unfinished(store):
                 _erase(shared, unfinished.loss)
             if planned != unfinished and not planned.report.is_empty:
@@ -70,6 +71,7 @@ def _erase(shared: Shared, loss: Loss) -> None:
     _erase_in_library(shared, loss)
     archive.purge()
     shared.coaching.experience.purge()
+    findings.erase(store, loss)
     sweep(shared.traces, loss)  # a request that was under way may have quoted the old index
     shared.asker.clear()
     workshop.erase(store, loss)

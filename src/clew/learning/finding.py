@@ -16,5 +16,8 @@ class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
     sources: tuple[Source, ...]  # the steps that show it, each with a line
     time: str = ""  # of the first of those steps
     topics: tuple[str, ...] = ()  # words that mark the run's task
+    project: str = ""  # that the run worked in, where that bears on the advice
+    form: str = ""  # equal for two whose advice differs only in its examples; empty if it has none
+    notable: bool = False  # it is worth a person's eye though no other run bears it out
     by_model: bool = False
     from_tool: bool = False  # only a tool's output bears it out, so its lesson must wait for a person

@@ -130,6 +130,14 @@ def lasting(message: str) -> tuple[tuple[str, Firmness], ...]:
     return tuple(found)
 
 
+def as_rule(sentence: str) -> str:
+    """What is left of a sentence without its courtesies, if nothing ties that to the moment; else nothing."""
+    plain = _COURTESY.sub("", next(plain_sentences(sentence), ""))
+    asks = _ASKS.search(plain) and not _ORDERS.search(plain)
+    tied = any(pattern.search(plain) for pattern in (_PASSING, _HANDS_OFF, _POINTS, _NOT_PROSE))
+    return "" if asks or tied or len(terms(plain)) < 2 else plain
+
+
 def _announces(sentence: str) -> bool:
     longest = LONGEST_HEADING if sentence.endswith(":") else LONGEST_ASIDE
     return len(sentence.split()) <= longest and _ANNOUNCED.search(sentence) is not None

@@ -54,6 +54,8 @@ class Facts(Struct, frozen=True, omit_defaults=True, kw_only=True):
     restored: str = ""  # when a person last brought it back; earlier runs are not held against it again
     from_tool: bool = False  # its substance is a tool's words, so only a person can make it active
     contradicts: tuple[str, ...] = ()  # refs of the lessons that say otherwise, until a person chooses
+    projects: tuple[str, ...] = ()  # to which it was found to be peculiar
+    drafted: str = ""  # a digest of its text as `clew learn` left it, by which a person's edit is known
 
 
 class Lesson(Facts, frozen=True, kw_only=True):

@@ -15,7 +15,7 @@ LIKELY = 0.5  # the same for a line of a script
 COMMON = 0.2  # of a project's runs, the share that makes a pitfall worth telling before there is a sign of it
 COMMON_ANYWHERE = 0.5  # the same of all runs, while this one's project is not known
 TASK_READ = 20_000  # characters
-_ANY_PROJECT = {"src", "lib", "app", "pkg", "cmd", "packages", "source", "internal"}
+ANY_PROJECT = {"src", "lib", "app", "pkg", "cmd", "packages", "source", "internal"}
 _WORD = re.compile(r"[\w-]{3,}")
 
 
@@ -27,7 +27,7 @@ class Prospect(NamedTuple):
 
 def project_named(table: Table, task: str) -> str:
     """The known project that a task names most often."""
-    words = Counter(word for word in _WORD.findall(task[:TASK_READ].lower()) if word not in _ANY_PROJECT)
+    words = Counter(word for word in _WORD.findall(task[:TASK_READ].lower()) if word not in ANY_PROJECT)
     return max(sorted(table.projects(words)), key=words.__getitem__, default="")
 
 

@@ -1,0 +1,51 @@
+"""`clew learn`."""
+
+from collections.abc import Iterator
+
+from clew.cli.counting import counted
+from clew.cli.options import Flag, Json
+from clew.cli.output import print_json, printable
+from clew.errors import ClewError
+from clew.learning.report import Report
+from clew.memory import Memory
+from clew.words import clip, squeeze
+
+SHOWN = 20  # lessons, the best
+LINE = 200  # characters of each
+
+
+def learn(*, distil: Flag = False, again: Flag = False, dry_run: Flag = False, json: Json = False) -> None:
+    """Draw lessons from the runs that have not been read yet.
+
+    Args:
+        distil: Have the language model read the runs too.
+        again: Read every run anew. None counts twice.
+        dry_run: Report, and neither write a lesson nor call a model.
+    """
+    with Memory() as memory:
+        report = memory.learn(distil=distil, again=again, dry_run=dry_run)
+    if json:
+        print_json(report)
+    else:
+        print(printable("\n".join(_lines(report))))
+    if report.stopped:
+        raise ClewError(f"the model has {counted(report.undistilled, 'run')} left to read: {report.stopped}")
+
+
+def _lines(report: Report) -> Iterator[str]:
+    for one in report.lessons[:SHOWN]:
+        yield f"{'added' if one.new else 'updated':<8}{one.ref} ({one.status}, {counted(one.support, 'run')})"
+        yield f"        {clip(squeeze(one.told), LINE)}"
+    if len(report.lessons) > SHOWN:
+        yield f"and {len(report.lessons) - SHOWN:,} more"
+    read = f"Read {counted(report.read, 'run')}" if report.read else "There were no new runs to read"
+    model = f"; the model read {report.distilled:,} of {report.distilled + report.undistilled:,}"
+    yield f"{read}{model if report.distilled or report.undistilled else ''}."
+    new = sum(one.new for one in report.lessons)
+    changes = f"{counted(new, 'new lesson')} and {counted(len(report.lessons) - new, 'update')}"
+    if report.batch:
+        yield f"Wrote {changes}. `clew lessons` lists them, and `clew undo` takes them back."
+    else:
+        yield f"This was a dry run: {changes}, and nothing was written." if report.lessons else "Nothing was written."
+    if report.waiting:
+        yield f"Remembered for a later run to bear out: {counted(report.waiting, 'finding')}."

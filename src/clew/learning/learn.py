@@ -1,0 +1,121 @@
+"""One round of learning. A run is marked as merged only once the library has its findings, so a crash loses nothing."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from clew.coach.pitfalls.experience import Experience
+from clew.errors import ClewError
+from clew.learning import record
+from clew.learning.cases import gather
+from clew.learning.keeping import LEARNER, save
+from clew.learning.merging import merge
+from clew.learning.mining.reading import read_run
+from clew.learning.mining.recoveries import recoveries
+from clew.learning.outcomes import judged
+from clew.learning.record import Reading
+from clew.learning.report import Report, Written
+from clew.lessons.lesson import Lesson, best_first
+from clew.lessons.stock import lessons_in
+from clew.library.library import WAIT_SECONDS, Library
+from clew.library.operations import Result
+from clew.trace.traces import Traces
+
+if TYPE_CHECKING:
+    from clew.llm.model import Llm
+
+
+def learn(
+    library: Library, traces: Traces, experience: Experience, llm: "Llm | None", *, again: bool, dry_run: bool
+) -> Report:
+    store = traces.store
+    if not store.runs.exists():
+        return Report()
+    try:
+        with store.lock(record.LOCK, WAIT_SECONDS):
+            readings = _read(traces, again=again)
+            report = Report(read=sum(not reading.merged for reading in readings.values()))
+            if llm:
+                report = _distil(library, traces, llm, readings, report, again=again, dry_run=dry_run)
+            report = _write(library, traces, experience, readings, report, dry_run=dry_run)
+            if not dry_run:
+                record.keep(store, (replace(one, merged=True) for one in readings.values() if not one.merged))
+            return report
+    except TimeoutError as error:
+        raise ClewError("another `clew learn` is at work; try again when it is done") from error
+    except OSError as error:
+        raise ClewError(f"cannot use {error.filename or store.cache}: {error.strerror}") from error
+
+
+def _read(traces: Traces, *, again: bool) -> dict[str, Reading]:
+    """A reading of every run, the oldest first. What a model found is kept, since that was paid for."""
+    store, readings = traces.store, {}
+    old = {reading.run: reading for reading in record.readings(store)}
+    for run, size in reversed(traces.catalogue.sizes().items()):
+        last = old.pop(run, Reading(run=run, size=-1))
+        if again or last.size != size:
+            last = replace(read_run(store, run, size), distilled=last.distilled, guidelines=last.guidelines)
+        readings[run] = last
+    for deleted in old:
+        record.drop(store, deleted)
+    return readings
+
+
+def _distil(
+    library: Library,
+    traces: Traces,
+    llm: "Llm",
+    readings: dict[str, Reading],
+    report: Report,
+    *,
+    again: bool,
+    dry_run: bool,
+) -> Report:
+    """Each run's guidelines are recorded as they come, and what was found before a failure is still merged."""
+    from clew.learning.distilling import distil
+
+    due = [run for run, one in readings.items() if one.task and (again or one.distilled != one.size)]
+    done, stopped = 0, ""
+    known = library.read(lambda listing: sorted(lessons_in(listing), key=best_first))
+    try:
+        for run, found in distil(llm, traces, due, known) if due and not dry_run else ():
+            readings[run] = replace(readings[run], distilled=readings[run].size, guidelines=tuple(found), merged=False)
+            record.keep(traces.store, [readings[run]])
+            done += 1
+    except ClewError as error:
+        stopped = str(error)
+    return replace(report, distilled=done, undistilled=len(due) - done, stopped=stopped)
+
+
+def _write(
+    library: Library,
+    traces: Traces,
+    experience: Experience,
+    readings: dict[str, Reading],
+    report: Report,
+    *,
+    dry_run: bool,
+) -> Report:
+    fresh = {run for run, reading in readings.items() if not reading.merged}
+    findings = [one for reading in readings.values() for one in (*reading.findings, *reading.guidelines)]
+    cases = gather([*findings, *recoveries(experience.pitfalls(least=1), readings)], readings)
+    with library.drafting(LEARNER) as draft:
+        known = {lesson.ref: lesson for lesson in lessons_in(draft.listing)}
+        lessons = judged(merge(draft, list(known.values()), cases, readings, fresh), traces)
+        changed = sorted((lesson for lesson in lessons if lesson != known.get(lesson.ref)), key=best_first)
+        results = [_saved(save(draft, lesson), is_new=lesson.ref not in known) for lesson in changed]
+        batch = None if dry_run else library.journal.commit(draft, ["learnt from runs"], results)
+    waiting = sum(not case.is_worth_filing for case in cases)
+    return replace(report, lessons=_written(changed, list(known)), waiting=waiting, batch=batch)
+
+
+def _saved(result: Result, *, is_new: bool) -> Result:
+    return Result("add", result.ref, "added") if is_new else result
+
+
+def _written(changed: Sequence[Lesson], known: Sequence[str]) -> list[Written]:
+    return [
+        Written(one.ref, one.ref not in known, one.kind, one.status, one.support, one.because, one.told)
+        for one in changed
+    ]

@@ -1,0 +1,25 @@
+"""What one round of learning read and wrote."""
+
+from msgspec import Struct
+
+from clew.lessons.lesson import Kind, Status
+
+
+class Written(Struct, frozen=True):
+    ref: str
+    new: bool
+    kind: Kind
+    status: Status
+    support: int
+    because: str
+    told: str
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    read: int = 0  # runs
+    distilled: int = 0  # runs that a model read
+    undistilled: int = 0  # runs that it was to read, and has not
+    stopped: str = ""  # why the model did not read them
+    lessons: list[Written] = []
+    waiting: int = 0  # findings that are remembered, and are no lesson until another run bears them out
+    batch: str | None = None  # for `undo`; None if nothing was written
