@@ -1,9 +1,11 @@
 """The tasks that lessons came from. On those, a lesson may simply hold the answer."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from clew.formats.openai import read_message
+from clew.learning.record import readings
 from clew.ledger.voices import evidence, is_preamble
 from clew.lessons.lesson import Lesson
 from clew.trace.masking import mask
@@ -22,8 +24,8 @@ class Sifted(NamedTuple):
 
 def sift(tasks: Sequence[Task], lessons: Sequence[Lesson], traces: Traces) -> Sifted:
     """A task takes the others of its source with it, since they are not independent of it."""
-    supporting = [{*lesson.runs, *(source.ref.rpartition(":")[0] for source in lesson.sources)} for lesson in lessons]
-    runs = {run for run in set().union(*supporting) if run and traces.exists(run)}
+    supporting = _supporting(lessons, traces)
+    runs = {run for run in set().union(*supporting) if traces.exists(run)}
     said = {text for run in runs for text in _asked_in(traces, run)}
     histories = {id(task.history): task for task in tasks}
     seen = {key for key, task in histories.items() if _is_among(_opening(task), said)}
@@ -33,6 +35,18 @@ def sift(tasks: Sequence[Task], lessons: Sequence[Lesson], traces: Traces) -> Si
         [task.id for task in tasks if task.cluster in tainted],
         sum(len(own & runs) < lesson.support for lesson, own in zip(lessons, supporting, strict=True)),
     )
+
+
+def _supporting(lessons: Sequence[Lesson], traces: Traces) -> list[set[str]]:
+    """The runs behind each. A lesson names only its latest, and what `clew learn` has read gives the earlier ones."""
+    found = defaultdict(set)
+    for reading in readings(traces.store):
+        for finding in (*reading.findings, *reading.guidelines):
+            found[finding.subject].add(reading.run)
+    return [
+        {*lesson.runs, *found[lesson.subject], *(source.ref.rpartition(":")[0] for source in lesson.sources)} - {""}
+        for lesson in lessons
+    ]
 
 
 def _asked_in(traces: Traces, run: str) -> list[str]:
