@@ -27,6 +27,7 @@ from clew.trace.records import Overflow
 from clew.trace.size import Size, total
 from clew.trace.trace import Trace
 from clew.trace.traces import Caller
+from clew.window.accounting import accounted
 from clew.window.billing import Sent
 from clew.window.budget import NEARING, room_for_input
 from clew.window.dosing import Dosing
@@ -229,6 +230,7 @@ class Run:
             layout, edits = resigned(layout, trace, refused=unsign) if request.prompt.dialect.SIGNS else (layout, [])
             # A refusal is kept only once a request fits under it, or a wrong guess would end the run for good.
             trace.append(*([refusal] if refusal else []), *decided, *edits)
+            trace.append(*accounted(layout, trace, request.overhead, meter, limit))
             self._last = replace(request, sent=total([layout.sent_size, request.overhead]))
             if shared.watcher:
                 self._last = replace(self._last, watched=(sent := Sent(trace.id, layout, request.overhead, meter)))

@@ -1,37 +1,22 @@
 """`clew costs`."""
 
-from datetime import timedelta
 from typing import Annotated
 
-import msgspec
 from cyclopts import Parameter, validators
 
 from clew.cli.options import Json
 from clew.cli.output import console, print_json, table
 from clew.llm import budget
-from clew.llm.calls import day_files, read_day
-from clew.trace.store import Store, find_store
+from clew.llm.spending import Spending, spending
+from clew.trace.store import find_store
 
 Days = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=36_500), help="How many days to show.")]
-
-
-class Spending(msgspec.Struct):
-    day: str
-    purpose: str
-    model: str
-    requests: int = 0
-    failed: int = 0
-    tokens_in: int = 0
-    tokens_out: int = 0
-    tokens_cached: int = 0
-    estimated: bool = False
-    dollars: float | None = None
 
 
 def costs(*, days: Days = 30, json: Json = False) -> None:
     """Show what language models have used, against the daily cap."""
     store = find_store()
-    rows = _spending(store, (budget.now() - timedelta(days - 1)).date().isoformat())
+    rows = spending(store, days)
     tokens, dollars = budget.Budget(store).spent()
     most_tokens, most_dollars = store.settings.llm_tokens_a_day, store.settings.llm_dollars_a_day
     if json:
@@ -50,22 +35,6 @@ def costs(*, days: Days = 30, json: Json = False) -> None:
         print("~ includes an estimate, where a server reported no usage.")
     if most_dollars is not None and any(row.dollars is None and row.tokens_in for row in rows):
         print("A model with no known price counts against the tokens alone.")
-
-
-def _spending(store: Store, since: str) -> list[Spending]:
-    rows: dict[tuple[str, str, str], Spending] = {}
-    for call in (call for path in day_files(store) if path.stem >= since for call, _ in read_day(path)):
-        key = call.day, call.purpose, call.model
-        row = rows.setdefault(key, Spending(*key))
-        row.requests += 1
-        row.failed += call.outcome not in ("ok", "tools")
-        row.tokens_in += call.tokens_in
-        row.tokens_out += call.tokens_out
-        row.tokens_cached += call.tokens_cached
-        row.estimated |= call.estimated
-        if call.dollars is not None:
-            row.dollars = (row.dollars or 0) + call.dollars
-    return [rows[key] for key in sorted(rows)]
 
 
 def _cells(row: Spending) -> list[str]:

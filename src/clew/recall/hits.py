@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from clew.ledger.observation import Kind, Observation
 from clew.ledger.prose import plain_sentences, statements
 from clew.ledger.revisions import Revisions
+from clew.recall.explaining import Why
 from clew.recall.ranking import Ranked
 
 ENTRY = "entry"  # the kind of a hit from the library
@@ -22,20 +23,23 @@ class Hit(Struct, frozen=True):
     kind: str
     time: str
     superseded_by: str | None = None
+    why: Why = ()
 
 
 def as_hits(ranked: list[Ranked]) -> list[Hit]:
     """In order of rank, except that a passage never stands before one that revises it."""
-    hits = [
-        Hit(item.passage.ref, item.passage.text, round(item.chance, 4), item.passage.kind, _iso(item.passage.time))
-        for item in ranked
-    ]
+    hits = list(map(_hit, ranked))
     for old, new in _revised(ranked[:COMPARED]).items():
         at, newer_at = ([hit.ref for hit in hits].index(ref) for ref in (old, new))
         hits[at] = replace(hits[at], superseded_by=new)
         if at < newer_at:
             hits.insert(at, replace(hits.pop(newer_at), score=hits[at].score))
     return hits
+
+
+def _hit(item: Ranked) -> Hit:
+    passage = item.passage
+    return Hit(passage.ref, passage.text, round(item.chance, 4), passage.kind, _iso(passage.time), why=item.why)
 
 
 def _revised(ranked: list[Ranked]) -> dict[str, str]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from clew.library.entry import Entry
 from clew.library.facts import Fact
 from clew.recall.entries.search import Found
+from clew.recall.explaining import NAMED
 from clew.recall.hits import ENTRY, Hit
 from clew.recall.naming import entry_mentions
 from clew.recall.passages import seconds
@@ -32,12 +33,12 @@ def named_in(shelf: Shelf, text: str, within: Filter) -> list[Hit]:
     entries = shelf.library.read(lambda listing: list(filter(None, map(listing.get, wanted)))) if wanted else []
     entries = [entry for entry in entries if _is_within(entry, within)]
     shelf.library.note_use(entries)
-    return [as_hit(Found(entry, entry.text, 1.0, None)) for entry in entries]
+    return [as_hit(Found(entry, entry.text, 1.0, None, NAMED)) for entry in entries]
 
 
 def as_hit(found: Found) -> Hit:
     time = found.entry.updated and datetime.fromisoformat(found.entry.updated).astimezone().isoformat()
-    return Hit(found.entry.ref, found.passage, round(found.score, 4), ENTRY, time, found.superseded_by)
+    return Hit(found.entry.ref, found.passage, round(found.score, 4), ENTRY, time, found.superseded_by, found.why)
 
 
 def joined(found: Sequence[Found], steps: Sequence[Hit]) -> list[Hit]:

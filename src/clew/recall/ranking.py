@@ -4,13 +4,14 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from importlib.resources import files
 from itertools import repeat
 from operator import mul
 from typing import NamedTuple
 
+from clew.recall.explaining import Why, explained
 from clew.recall.passages import Passage, Place, Scored
 from clew.recall.query import Query
 from clew.words import terms
@@ -46,6 +47,12 @@ class Candidate(NamedTuple):
 class Ranked(NamedTuple):
     passage: Passage
     odds: float  # the log odds that it is evidence
+    features: Mapping[str, float] = {}
+    model: str = "words"  # the set of weights
+
+    @property
+    def why(self) -> Why:
+        return explained(self.features, weights()[self.model])
 
     @property
     def chance(self) -> float:
@@ -61,7 +68,7 @@ def weights() -> dict[str, dict[str, float]]:
 def rank(query: Query, matches: Matches, wanted: int = 0) -> list[Ranked]:
     """Best first, each step and each text once. A step with no vector yet is judged by its words alone."""
     return in_order(
-        Ranked(passage, weigh(features, "both" if embedded else "words"))
+        Ranked(passage, weigh(features, model := "both" if embedded else "words"), features, model)
         for passage, features, embedded in candidates(query, matches, wanted)
     )
 

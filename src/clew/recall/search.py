@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from clew.ledger.voices import readable
 from clew.recall.archive import Archive
 from clew.recall.episodes import load_episode
+from clew.recall.explaining import NAMED
 from clew.recall.hits import COMPARED, ENTRY, Hit, as_hits
 from clew.recall.loading import Models
 from clew.recall.passages import Passage
@@ -108,14 +109,14 @@ class Search:
         for runs, number in places:
             passage = self.archive.use(partial(_find, number, replace(within, runs=runs)))
             if passage and (step := self._traces.step(passage.ref)):
-                yield Hit(step.ref, readable(step), 1.0, passage.kind, step.time)
+                yield Hit(step.ref, readable(step), 1.0, passage.kind, step.time, why=NAMED)
 
 
 def rerank(text: str, ranked: list[Ranked], reranker: "Reranker") -> list[Ranked]:
     deadline, read = time.monotonic() + RERANK_SECONDS, []
     for item in ranked[:RERANKED]:
         features = {"constant": 1, "odds": item.odds, "logit": reranker.score(text, item.passage.spoken)}
-        read.append(Ranked(item.passage, weigh(features, "deep")))
+        read.append(Ranked(item.passage, weigh(features, "deep"), features, "deep"))
         if time.monotonic() > deadline:
             break
     lowest = min((item.odds for item in read), default=0)

@@ -36,8 +36,8 @@ def overviews(store: Store) -> list[Overview]:
     return sorted((run for run in runs if run.id), key=lambda run: (run.started, run.id))
 
 
-def overview(records: list[Record]) -> Overview:
-    run = Overview("")
+def overview(records: list[Record], so_far: Overview | None = None) -> Overview:
+    run = so_far or Overview("")
     for record in records:
         match record:
             case Start():
@@ -47,7 +47,7 @@ def overview(records: list[Record]) -> Overview:
                 run.started, run.updated = run.started or record.time, record.time
                 run.finished, run.success = False, None
                 if not run.task and record.role == "user" and not record.forgotten:
-                    run.task = clip(squeeze(record.text), TASK_LENGTH)
+                    run.task = clip(squeeze(record.text[: 10 * TASK_LENGTH]), TASK_LENGTH)
             case Cut():
                 run.cuts += 1
             case Finish():

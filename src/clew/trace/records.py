@@ -51,6 +51,15 @@ class Cut(Tagged, frozen=True):
     tokens_before: int
     tokens_after: int
     forgotten: bool = False
+    passed_over: tuple[Kept, ...] = ()  # the policy's best choices that found no room
+
+
+class Reason(Struct, frozen=True, omit_defaults=True):
+    """Why a note quotes a step or an entry."""
+
+    ref: str
+    why: str
+    score: float | None = None
 
 
 class Note(Tagged, frozen=True):
@@ -65,6 +74,7 @@ class Note(Tagged, frozen=True):
     # The kind "lessons" stands ahead of the task for the whole run, in the requests of one model.
     dose: str = ""
     model: str | None = None
+    reasons: tuple[Reason, ...] = ()
 
 
 class Reminder(Tagged, frozen=True):
@@ -133,6 +143,22 @@ class Edits(Tagged, frozen=True):
     unsigned: int = 0  # so many of the run's first steps are sent without their reasoning
 
 
+class Request(Tagged, frozen=True):
+    """How a request was laid out. With the records before it, that gives back what was sent. Tokens are estimates."""
+
+    step: str  # the newest
+    head: int  # so many steps of the history were the task
+    first: int  # and from this place in it on, the steps were sent
+    history: int  # tokens, had all of it been sent
+    sent: int
+    opening: int  # of those, the tools, the lessons and the task, which a cut leaves in the provider's cache
+    window: int | None = None
+    cut: str = ""  # the ref of the one in force
+    lessons: str = ""  # the ref of the dose
+    withheld: tuple[str, ...] = ()  # notes on these steps that were not sent
+    unsigned: int = 0  # so many of the run's first steps went without their reasoning
+
+
 class Usage(Tagged, frozen=True):
     """The provider's count for a request of a known size."""
 
@@ -168,6 +194,7 @@ Record = (
     | Consultation
     | Short
     | Edits
+    | Request
     | Usage
     | Overflow
     | Finish

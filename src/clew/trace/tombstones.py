@@ -20,9 +20,11 @@ def tombstone(step: Step) -> Step:
 def blanked(record: Derived) -> Derived:
     """It keeps its number, and is never sent again."""
     if isinstance(record, Cut):
-        return replace(record, ledger=FORGOTTEN, kept=[], forgotten=True)
+        return replace(record, ledger=FORGOTTEN, kept=[], passed_over=(), forgotten=True)
     if isinstance(record, Consultation):
         return replace(record, reply="", about="", forgotten=True)
     if isinstance(record, Reminder):
         record = replace(record, about="")
+    if isinstance(record, Note):
+        record = replace(record, reasons=())
     return replace(record, text=FORGOTTEN, cites=[], forgotten=True)

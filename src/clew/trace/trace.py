@@ -20,6 +20,7 @@ from clew.trace.records import (
     Overflow,
     Record,
     Reminder,
+    Request,
     Rewrite,
     Sequel,
     Short,
@@ -57,6 +58,7 @@ class Trace:
         self.consulted: Consultation | None = None  # the latest on whether to remind
         self.shorts: dict[str, Short] = {}
         self.edits: Edits | None = None
+        self.request: Request | None = None  # the latest
         self.usage: deque[Usage] = deque(maxlen=USAGE_KEPT)
         self.overflow: Overflow | None = None
         self.finish: Finish | None = None
@@ -137,6 +139,7 @@ class Trace:
             for inherited in inheritance:
                 self._apply(inherited)
                 self.lineage += [inherited.id] if isinstance(inherited, Start) else []
+            self.request = None
             if not record.aside:  # a task that is run again gets today's lessons
                 self.doses.clear()
             return
@@ -176,6 +179,8 @@ class Trace:
                 self.shorts[record.step] = record
             case Edits():
                 self.edits = record
+            case Request():
+                self.request = record
             case Usage():
                 self.usage.append(record)
             case Overflow():

@@ -49,11 +49,11 @@ class Aside:
         trace = self.trace
         self.past.catch_up(trace, final=not recent)
         layout = Layout(_UNSENT, History(), trace.path, 0, len(trace.path) - recent, "", {}, {})
-        text, kept, left_out = compile_ledger(layout, self._recaller, self.policy, METER, room)
+        text, kept, left_out, missed = compile_ledger(layout, self._recaller, self.policy, METER, room)
         first = trace.path[-recent].ref if recent else trace.next_ref()
-        before, after = sum(METER.count(step.full_text) for step in trace.path), METER.count(text)
+        before, after = round(sum(METER.count(step.full_text) for step in trace.path)), round(METER.count(text))
         ref, newest, policy = trace.next_ref("cut"), trace.path[-1].ref, type(self.policy).__name__
-        return Cut(ref, newest, first, text, policy, round(room), kept, left_out, round(before), round(after))
+        return Cut(ref, newest, first, text, policy, round(room), kept, left_out, before, after, passed_over=missed)
 
     def note(self, reminders: Sequence[Reminder], room: float) -> list[Record]:
         """What joins the newest step: the reminders that fit, and last the note that carries them, if there is one."""

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 from clew.errors import ClewError
 from clew.ledger.ledger import Ledger
@@ -23,20 +24,24 @@ OLD_STATEMENTS_OFFERED = 60  # beyond the latest, those nearest to the recent st
 GIST = 300  # characters of the latest words, whose meaning is compared with the cut steps'
 
 
-def compile_ledger(
-    layout: Layout, recaller: Recaller, policy: Policy, meter: Meter, room: float
-) -> tuple[str, list[Kept], int]:
-    """The ledger's text, what it holds, and how many observations it leaves out."""
+class Compiled(NamedTuple):
+    text: str
+    kept: list[Kept]
+    left_out: int = 0  # observations that were offered
+    passed_over: tuple[Kept, ...] = ()
+
+
+def compile_ledger(layout: Layout, recaller: Recaller, policy: Policy, meter: Meter, room: float) -> Compiled:
     past, recent = recaller.past, layout.recent_text()
     ledger, position = past.ledger, past.length - 1
     if layout.first == layout.head:
-        return "", [], 0
+        return Compiled("", [])
     oldest = next(step for step in recaller.trace.order if step.ref not in layout.whole)
     harness, newest = harness_of(policy), layout.steps[layout.first - 1]
     opening = f"Steps {short(oldest.ref)} to {short(newest.ref)} were cut to fit the window. {harness.prompts.ledger}"
     page = Page(ledger, meter, opening, core.status(ledger, position))
     if page.tokens > room:
-        return "", [], 0
+        return Compiled("", [])
 
     def is_cut(item: Observation) -> bool:
         return item.ref not in layout.whole
@@ -56,7 +61,8 @@ def compile_ledger(
         misses = 0 if page.add(choice, room) else misses + 1
         if misses == MISSES:
             break
-    return page.text(), page.kept, sum(item not in page for item in [*filter(is_cut, ledger.asks), *offered])
+    left_out = sum(item not in page for item in [*filter(is_cut, ledger.asks), *offered])
+    return Compiled(page.text(), page.kept, left_out, page.passed_over())
 
 
 def _nearest(layout: Layout, recaller: Recaller) -> list[tuple[Observation, float]]:

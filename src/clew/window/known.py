@@ -24,5 +24,6 @@ def consult(earlier: Earlier, questions: Iterable[str]) -> list[Known]:
     known = []
     for found in filter(None, map(earlier.known, questions)):
         dated = f", as of {found.entry.updated[:10]}" if found.entry.updated else ""
-        known.append(Known(found.entry, quotation(found.entry.ref, (0, 0), LIBRARY, found.passage, dated)))
+        quoted = quotation(found.entry.ref, (0, 0), LIBRARY, found.passage, dated)
+        known.append(Known(found.entry, quoted.because("the library surely answers what is asked", found.score)))
     return known

@@ -51,12 +51,12 @@ class Layout:
     @cached_property
     def size(self) -> Size:
         task = (turn.size for turn in self.history.turns[: self.head])
-        bridge = (measure(said.text, messages=1) for said in self._bridge())
+        between = (measure(said.text, messages=1) for said in self._bridge())
         notes = (measure(f"\n\n{note.text}") for note in self._notes)
         lessons = [measure(said.text, messages=1) for said in self._preface()] or [measure(self.lessons)]
         if self._is_whole:
             return total([self.history.size, *lessons, *notes])
-        return total([*lessons, *task, *bridge, *map(self.size_of, self._recent), *notes])
+        return total([*lessons, *task, *between, *map(self.size_of, self._recent), *notes])
 
     def size_of(self, index: int) -> Size:
         short = self.shorts.get(self.steps[index].ref)
@@ -107,12 +107,7 @@ class Layout:
         return [Said("user", self.lessons), Said("assistant", AFTER_LESSONS)] if stands_alone else []
 
     def _bridge(self) -> list[Said]:
-        """The ledger is a user's message between two of the agent's, as many templates insist that roles alternate."""
-        after = [] if self.first == len(self.steps) or self.steps[self.first].role == "assistant" else [AFTER_LEDGER]
-        texts = [BEFORE_LEDGER, self.ledger, *after] if self.ledger else []
-        if not self.ledger and after and self.first > self.head:
-            texts = [OUT_OF_VIEW]
-        return [Said("user" if i % 2 else "assistant", text) for i, text in enumerate(texts)]
+        return bridge(self.ledger, self.steps, self.head, self.first)
 
     def _slot(self, index: int) -> Slot:
         step = self.steps[index]
@@ -122,3 +117,12 @@ class Layout:
         if self.lessons and index == self._carrier:
             text = f"{self.lessons}\n{text}".rstrip()
         return Slot(index, self.shorts.get(step.ref), text, unsigned)
+
+
+def bridge(ledger: str, steps: Sequence[Step], head: int, first: int) -> list[Said]:
+    """The ledger is a user's message between two of the agent's, as many templates insist that roles alternate."""
+    after = [] if first == len(steps) or steps[first].role == "assistant" else [AFTER_LEDGER]
+    texts = [BEFORE_LEDGER, ledger, *after] if ledger else []
+    if not ledger and after and first > head:
+        texts = [OUT_OF_VIEW]
+    return [Said("user" if i % 2 else "assistant", text) for i, text in enumerate(texts)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from clew.ledger.voices import block, evidence, is_preamble, voice
 from clew.recall.earlier import SHORT_TASK
 from clew.trace.browsing import in_full
-from clew.trace.records import Note
+from clew.trace.records import Note, Reason
 from clew.trace.refs import Mention
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.window.harness import DEFAULT, Harness
@@ -72,8 +72,7 @@ class NoteWriter:
             return None
         if used := [entry for _, entry in mentioned if any(item.ref == entry.ref for item in shown)]:
             self.recaller.earlier.shelf.library.note_use(used)
-        cites = [item.ref for item in shown + kept + recalled]
-        return self._note(newest, text, cites, "recall" if cut else "archive")
+        return self._note(newest, text, _reasons(shown + kept + recalled), "recall" if cut else "archive")
 
     def _known(self, asked: list[Question], layout: Layout, opening: bool) -> list[Known]:
         """For the user's questions and short requests, or else for a short task."""
@@ -136,8 +135,8 @@ class NoteWriter:
             refs.append(ref)
         if len(refs) < 2:  # a goal alone tells nothing
             lines, refs = first, []
-        cites = [*(item.ref for item in known), *refs]
-        return self._note(layout.steps[-1], block("note", "\n".join(lines)), cites, "brief") if cites else None
+        reasons = [*_reasons(known), *(Reason(ref, "that run had much the same task") for ref in refs)]
+        return self._note(layout.steps[-1], block("note", "\n".join(lines)), reasons, "brief") if reasons else None
 
     def _text(self, shown: list[Quotation], recalled: list[Quotation], known: Sequence[Quotation] = ()) -> str:
         newest_first = sorted(recalled, key=lambda item: item.order, reverse=True)
@@ -148,8 +147,13 @@ class NoteWriter:
         ]
         return block("note", "\n".join(lines))
 
-    def _note(self, step: Step, text: str, cites: list[str], kind: str) -> Note:
-        return Note(self.recaller.trace.next_ref("note"), step.ref, text, cites, kind)
+    def _note(self, step: Step, text: str, reasons: list[Reason], kind: str) -> Note:
+        cites = [reason.ref for reason in reasons]
+        return Note(self.recaller.trace.next_ref("note"), step.ref, text, cites, kind, reasons=tuple(reasons))
+
+
+def _reasons(quotations: Sequence[Quotation]) -> list[Reason]:
+    return [Reason(item.ref, item.why, item.score) for item in quotations]
 
 
 def task_of(steps: Sequence[Step]) -> str:

@@ -86,4 +86,4 @@ def _open(named: Named, focus: set[str], meter: Meter, room: float) -> Quotation
     else:
         overhead = meter.count(quote(text)) / max(meter.count(text), 1)
         text = shorten_text(text, mention.ref, focus, meter, room / max(overhead, 1))
-    return quotation(mention.ref, (0, 0), speaker, text, f", {what}")
+    return quotation(mention.ref, (0, 0), speaker, text, f", {what}").because("its ref was named")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from zlib import crc32
 
 from clew.ledger.ledger import Ledger
@@ -14,6 +15,7 @@ from clew.window.policy import Choice
 from clew.words import clip, quote, sentences
 
 MISSES = 12  # observations that do not fit, after which a page counts as full
+PASSED_OVER = 10  # of those, that the trace keeps, so that a person can see what just missed
 ACTION_IN_PASSING = 100  # characters of an action that is only referred to
 QUESTION_LENGTH = 160  # characters of the question that a short ask answers
 _ASKED, _CONCLUDED, _FAILED, _IN_USE = "The user asked", "Decisions and findings", "Failures", "Files and names in use"
@@ -43,6 +45,7 @@ class Page:
         self._status = status
         self._sections: defaultdict[str, dict[_Place, str]] = defaultdict(dict)
         self._taken: set[Observation] = set()
+        self._refused: dict[Observation, Choice] = {}
         self.tokens = meter.count(self.text())
 
     def __contains__(self, item: Observation) -> bool:
@@ -58,12 +61,18 @@ class Page:
         new = {place: line for place, line in self._lines(item, text or item.text) if place not in section}
         cost = self._meter.count("\n".join([*new.values(), "" if section else f"\n## {title}\n"]))
         if self.tokens + cost > limit:
+            self._refused.setdefault(item, choice)
             return False
         section |= new
         self.tokens += cost
         self._taken.add(item)
-        self.kept.append(Kept(item.ref, item.kind, clip(item.text, 160), round(choice.score, 3), choice.why))
+        self.kept.append(_kept(choice))
         return True
+
+    def passed_over(self) -> tuple[Kept, ...]:
+        """The first choices that found no room."""
+        refused = (choice for item, choice in self._refused.items() if item not in self._taken)
+        return tuple(map(_kept, islice(refused, PASSED_OVER)))
 
     def text(self, *, status: bool = True) -> str:
         sections = {title: self._sections[title] for title in _SECTIONS.values()}
@@ -104,6 +113,11 @@ class Page:
         how = "" if same else f" as {clip(fix.passed.text, ACTION_IN_PASSING)}"
         after = f", after [{short(fix.change.ref)}] {clip(fix.change.text, ACTION_IN_PASSING)}" if fix.change else ""
         return f"\n  Worked at [{short(fix.passed.ref)}]{how}{after}"
+
+
+def _kept(choice: Choice) -> Kept:
+    item = choice.observation
+    return Kept(item.ref, item.kind, clip(item.text, 160), round(choice.score, 3), choice.why)
 
 
 def standing(item: Observation, ledger: Ledger) -> str:

@@ -16,6 +16,11 @@ class Quotation(NamedTuple):
     order: tuple[int, int]  # greater for a later one
     words: str
     text: str  # as a note shows it
+    why: str = ""  # in Clew's own words alone, since forgetting does not read it
+    score: float | None = None
+
+    def because(self, why: str, score: float | None = None) -> "Quotation":
+        return self._replace(why=why, score=score and round(score, 3))
 
 
 def quotation(ref: str, order: tuple[int, int], speaker: str, text: str, remark: str = "") -> Quotation:

@@ -38,10 +38,11 @@ class Recaller:
         query = index.read(question.text, before)
         meaning, is_embedded = self._meaning(question.text, before)
         if self.by_meaning_alone and meaning:
-            passages = [passage for passage, _ in meaning]
+            passages, scores = [passage for passage, _ in meaning], dict(meaning)
         else:
             matches = Matches(index.search(query, before), meaning, index.first_passages, is_embedded)
             ranked = [item for item in rank(query, matches) if self.past.positions[item.passage.ref] < before]
+            scores = {item.passage: item.chance for item in ranked}
             covered = any(query.coverage(item.passage.text) >= COVERAGE[question.direct] for item in ranked[:5])
             if not covered and not (question.direct and ranked and ranked[0].chance >= SURE):
                 return
@@ -51,7 +52,9 @@ class Recaller:
         passages = passages[: MOST[question.direct]]
         revised = Revised(passages, question, self.past)
         for passage in passages:
-            yield [*revised.beside(passage), self._quoted(passage, revised.standing(passage.ref, passage.text))]
+            quoted = self._quoted(passage, revised.standing(passage.ref, passage.text))
+            newer = (one.because("it revises a recalled statement") for one in revised.beside(passage))
+            yield [*newer, quoted.because("it was cut, and bears on the latest question", scores.get(passage))]
 
     def nearest(self, text: str, before: int) -> Scored:
         """The passages before a position that have vectors, nearest in meaning first. Words stand in for `rag`."""
@@ -65,7 +68,7 @@ class Recaller:
 
     def from_archive(self, question: Question) -> Iterator[list[Quotation]]:
         for passage in self.earlier.answers(question.subject, self.trace.lineage) if question.factual else ():
-            yield [self._quoted(passage, ", in another run")]
+            yield [self._quoted(passage, ", in another run").because("another run states nearly all that is asked")]
 
     def brief(self, task: str) -> Iterator[tuple[str, str]]:
         """The refs and lines of a brief from the earlier runs that are strongly related, the most telling first."""

@@ -101,25 +101,15 @@ class Window:
         ledger_room = min(shares.ledger_share * room, LEDGER_LIMIT) if remembers(self.policy) else 0
         layout = self._with_recent(bare, room, (shares.ledger_share + shares.recent_share) * room - ledger_room)
         ledger_room = min(ledger_room, self._free(layout) - BRIDGE_TOKENS)
-        text, kept, left_out = compile_ledger(layout, self._recaller, self.policy, self.meter, ledger_room)
+        text, kept, left_out, missed = compile_ledger(layout, self._recaller, self.policy, self.meter, ledger_room)
         layout = replace(layout, ledger=text)
         layout, note = self._noted(layout, self._free(layout), cut=True)
         before, after = (round(self.meter.tokens(size)) for size in (self.history.size, layout.size))
         if after > self.room:
             raise self._too_small(bare)
         first, ref = layout.steps[layout.first].ref, self.trace.next_ref("cut")
-        cut = Cut(
-            ref,
-            layout.steps[-1].ref,
-            first,
-            text,
-            name_of(self.policy),
-            round(self.room),
-            kept,
-            left_out,
-            before,
-            after,
-        )
+        newest, policy = layout.steps[-1].ref, name_of(self.policy)
+        cut = Cut(ref, newest, first, text, policy, round(self.room), kept, left_out, before, after, passed_over=missed)
         return layout, [cut, *layout.shorts.values(), *note]
 
     def _with_recent(self, bare: Layout, room: float, wanted: float) -> Layout:

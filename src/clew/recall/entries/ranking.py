@@ -36,6 +36,7 @@ class Candidate(NamedTuple):
     held: frozenset[str]  # the question's terms that are among those, or in its labels
     features: Features
     odds: float = 0  # log odds against the other candidates
+    weights: Mapping[str, float] = {}  # that gave them
 
     @property
     def passage(self) -> Passage:
@@ -62,7 +63,7 @@ def rank(question: Question, matches: list[Match]) -> list[Candidate]:
         plainness = PLAIN / len(beyond) if beyond else 0
         return round(weigh(candidate.features, weights) + plainness + tense * candidate.passage.former, 3)
 
-    ranked = (candidate._replace(odds=odds(candidate)) for candidate in candidates(question, matches))
+    ranked = (candidate._replace(odds=odds(candidate), weights=weights) for candidate in candidates(question, matches))
     return sorted(ranked, key=lambda candidate: (-candidate.odds, candidate.passage))
 
 

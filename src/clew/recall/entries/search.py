@@ -14,8 +14,9 @@ from clew.recall.entries.cutting import passages
 from clew.recall.entries.following import Busy, Follower
 from clew.recall.entries.question import Question
 from clew.recall.entries.quoting import quoted, shown
-from clew.recall.entries.ranking import Candidate, Features, Match, candidates, fitted, rank
+from clew.recall.entries.ranking import Candidate, Features, Match, candidates, fitted, rank, weigh
 from clew.recall.entries.verdict import DOUBTED, Judgement, Verdict, closeness, is_plain, judge, relevance
+from clew.recall.explaining import Why, explained
 from clew.recall.loading import Models
 from clew.recall.query import QUERY_LENGTH
 
@@ -34,6 +35,7 @@ class Found(NamedTuple):
     passage: str
     score: float  # about the chance that it answers
     superseded_by: str | None = None
+    why: Why = ()
 
 
 class Findings(NamedTuple):
@@ -135,5 +137,12 @@ def _found(asked: Question, ordered: list[Contender], judgement: Judgement, coun
     found = []
     for one in ordered[:count]:
         score = judgement.chance * math.exp(max(one.odds - ordered[0].odds, -30) / SOFTENED)
-        found.append(Found(one.entry, shown(quoted(asked, one.ranked)), float(f"{score:.3g}"), one.superseded_by))
+        passage = shown(quoted(asked, one.ranked))
+        found.append(Found(one.entry, passage, float(f"{score:.3g}"), one.superseded_by, _why(one)))
     return found
+
+
+def _why(one: Contender) -> Why:
+    best = one.ranked[0]
+    rest = {"wording": best.odds - weigh(best.features, best.weights), "standing": one.odds - best.odds}
+    return explained({**best.features, **rest}, {**best.weights, **dict.fromkeys(rest, 1)})
