@@ -9,6 +9,7 @@ _COMMANDS = {
     "uninstall": ("installing", "Take Clew out of an agent's settings again."),
     "hook": ("hooking", "Answer one hook event of an agent. `install` sets it up."),
     "mcp": ("serving_mcp", "Serve memory as MCP tools."),
+    "ui": ("viewing", "Show the store in a browser."),
     "replay": ("replaying", "Run the loop over a recorded run, and report."),
     "import": ("importing", "Bring agents' transcripts, or Markdown notes, into the store."),
     "export": ("importing", "Write a run as ATIF or as a list of messages."),

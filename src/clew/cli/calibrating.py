@@ -8,9 +8,9 @@ from typing import Annotated
 from clew.cli.comparing import MOST_TRIALS, Count, print_plan
 from clew.cli.counting import counted
 from clew.cli.dosage import print_calibration
-from clew.cli.options import Flag, Json
+from clew.cli.options import Flag, Html, Json
 from clew.cli.output import print_json
-from clew.cli.workshop import Changes, Model, Parallel, SpecName, Upstream, progress, spec_from
+from clew.cli.workshop import Changes, Model, Parallel, SpecName, Upstream, progress, spec_from, write_html
 from clew.errors import ClewError
 from clew.lessons.calibrations import path_of, read_calibrations
 from clew.lessons.dose import DOSES
@@ -44,6 +44,7 @@ def calibrate(
     plan: Flag = False,
     upstream: Upstream = None,
     changes: Changes = None,
+    html: Html = None,
     json: Json = False,
 ) -> int:
     """Measure which dose of lessons a model should get.
@@ -88,6 +89,7 @@ def calibrate(
 
     report = calibrating.calibrate(store, split, rounds, lessons, sifted, margin, run)
     print_json(report) if json else print_calibration(report, path_of(store), tally)
+    write_html(html, "calibration", report)
     return 130 if report.trials.stopped == INTERRUPTED else 0
 
 

@@ -7,9 +7,19 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from clew.cli.counting import counted
-from clew.cli.options import Flag, Json
+from clew.cli.options import Flag, Html, Json
 from clew.cli.output import print_json, printable
-from clew.cli.workshop import Changes, Model, Parallel, SpecName, Upstream, print_comparison, progress, spec_from
+from clew.cli.workshop import (
+    Changes,
+    Model,
+    Parallel,
+    SpecName,
+    Upstream,
+    print_comparison,
+    progress,
+    spec_from,
+    write_html,
+)
 from clew.errors import ClewError
 from clew.trace.store import Store, find_store
 from clew.workshop import held_out, planning, reports
@@ -43,6 +53,7 @@ def compare(
     model: Model = None,
     upstream: Upstream = None,
     changes: Changes = None,
+    html: Html = None,
     json: Json = False,
 ) -> int:
     """Run paired trials of policies on a spec, and report the differences.
@@ -80,6 +91,7 @@ def compare(
     report = reports.report_on(jobs, _run(jobs, store, parallel), split, names)
     reports.keep(report)
     print_json(report) if json else _print_report(report, tally)
+    write_html(html, "comparison", report)
     return 130 if report.stopped == INTERRUPTED else int(not (report.scored or report.stopped))
 
 

@@ -9,6 +9,7 @@ from cyclopts import Parameter, validators
 from clew.window.policy import Policy, load_policy
 
 Json = Annotated[bool, Parameter(negative="", help="Print JSON.")]
+Html = Annotated[Path | None, Parameter(help="Also write the report as one web page, to share.")]
 Flag = Annotated[bool, Parameter(negative="")]
 Tokens = Parameter(validator=validators.Number(gt=0))
 PolicyName = Annotated[

@@ -1,22 +1,28 @@
 """`clew serve` and `clew wrap`."""
 
+import asyncio
 import gc
 import os
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
+from functools import cache
 from typing import Annotated
 
 from cyclopts import Parameter
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clew.cli.options import PolicyName, Tokens, policy_named
 from clew.errors import ClewError
+from clew.listening import LOOPBACK, token_for
 from clew.memory import Memory
-from clew.proxy.app import Proxy
+from clew.proxy.app import VIEWER, Proxy
 from clew.proxy.redirecting import redirected
 from clew.proxy.server import Server
 from clew.trace.store import find_store
+from clew.web.guard import TOKEN
 
 PORT = 2539  # CLEW on a telephone's keys
 COLLECT_AFTER = 150_000  # new objects; at Python's 700, long-lived ledgers are swept so often that requests stall
@@ -38,17 +44,23 @@ def serve(
     archive: Archive = None,
     coach: Coach = None,
     dose: Dose = None,
+    ui: bool = True,
+    allow_origin: Annotated[list[str] | None, Parameter(negative="")] = None,
 ) -> None:
     """Run a proxy that gives an OpenAI, Anthropic or Ollama endpoint a memory.
 
     Args:
         upstream: The provider's base URL, such as http://127.0.0.1:11434/v1.
         port: The port to listen on, at 127.0.0.1.
+        ui: Serve the viewer too, under /clew/.
+        allow_origin: A web page that may use the proxy, such as http://localhost:3000.
     """
-    with Memory() as memory:
-        server = Server(Proxy(memory, upstream, window, policy_named(policy), archive, coach, dose), port)
+    with Memory() as memory, ExitStack() as closing:
+        viewer = _viewer(closing) if ui else None
+        choices = window, policy_named(policy), archive, coach, dose
+        server = Server(Proxy(memory, upstream, *choices, viewer=viewer, origins=allow_origin or ()), port)
         print(f"Set your client's base URL to {server.url}\nFor Anthropic's and Ollama's clients, leave out the /v1.")
-        print(f"Runs are kept in {find_store().runs}", flush=True)
+        print(f"Runs are kept in {find_store().runs}" + f", and shown at {server.root}{VIEWER}" * ui, flush=True)
         _tune_python()
         server.serve()
 
@@ -80,6 +92,28 @@ def wrap(
         arguments, environment = redirected(command, os.environ, upstream, proxy_for)
         _tune_python()
         return _run(arguments, environment)
+
+
+def _viewer(closing: ExitStack) -> ASGIApp:
+    """It is loaded when it is first asked for, so that a proxy which nobody looks at pays nothing for it."""
+    token, lock = token_for(LOOPBACK, TOKEN), threading.Lock()
+
+    @cache
+    def load() -> ASGIApp:
+        from clew.web.app import Viewer
+
+        viewer = Viewer(find_store(), token, VIEWER)
+        closing.callback(viewer.site.close)
+        return viewer
+
+    def loaded() -> ASGIApp:
+        with lock:
+            return load()
+
+    async def view(scope: Scope, receive: Receive, send: Send) -> None:
+        await (await asyncio.to_thread(loaded))(scope, receive, send)
+
+    return view
 
 
 def _tune_python() -> None:

@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.progress import Progress
 
 from clew.cli import report
-from clew.cli.options import Flag, Json, PolicyName, Tokens, policy_named
+from clew.cli.options import Flag, Html, Json, PolicyName, Tokens, policy_named
 from clew.cli.output import print_json
 from clew.errors import ClewError
 from clew.formats.files import read_recordings
 from clew.replay import Replay
 from clew.replay import replay as replay_one
 from clew.trace.store import find_store
+from clew.web.following.timeline import Timeline
 
 
 def replay(
@@ -27,6 +28,7 @@ def replay(
     run: str | None = None,
     ledger: Flag = False,
     keep: Flag = False,
+    html: Html = None,
     json: Json = False,
 ) -> int:
     """Run the loop over a recorded run, and report. No model is called.
@@ -43,6 +45,7 @@ def replay(
     if not recordings:
         raise ClewError(f"{file} has no run {run!r}; leave out --run to see their ids")
     replays: list[Replay] = []
+    timelines: list[tuple[str, Timeline]] = []
     progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
     with progress:
         bar = progress.add_task("Replaying", total=sum(len(recording.messages) for recording in recordings))
@@ -51,6 +54,9 @@ def replay(
                 with tempfile.TemporaryDirectory() as scratch:
                     store = find_store(None if keep else scratch)
                     replays.append(replay_one(recording, store, window, chosen, lambda: progress.advance(bar)))
+                    if html:
+                        timelines.append((recording.id, timeline := Timeline(store, replays[-1].run)))
+                        timeline.catch_up()
             except ClewError as error:
                 where = f"{file}, run {recording.id}" if len(recordings) > 1 else file
                 print(f"clew: {where}: {error}", file=sys.stderr)
@@ -58,6 +64,11 @@ def replay(
         print_json({"window": window, "policy": policy, **_totals(replays), "runs": list(map(_as_json, replays))})
     elif replays:
         report.print_report(replays, window, policy, ledger=ledger, kept=keep)
+    if replays and html:
+        from clew.web.exporting import write_replay
+
+        write_replay(html, timelines, window, policy)
+        print(f"Wrote {html}. It holds the steps' text, so read it before you share it.", file=sys.stderr)
     return int(len(replays) < len(recordings))
 
 

@@ -4,6 +4,7 @@ import sys
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
@@ -15,7 +16,7 @@ from clew.errors import ClewError
 from clew.workshop.spec import Spec, load_spec
 from clew.workshop.trial import Result
 
-__all__ = ["Changes", "Model", "Parallel", "SpecName", "Upstream", "print_comparison", "progress", "spec_from"]
+__all__ = ["print_comparison"]  # beside what it defines
 
 MOST_PARALLEL = 256  # each trial is a process
 LOG_LINES = 20  # of progress, where there is no terminal to draw a bar on
@@ -57,6 +58,14 @@ def progress(total: int, label: str = "Trials", done: int = 0) -> Iterator[Calla
 
     with bars if _is_watched() else nullcontext():
         yield advance
+
+
+def write_html(path: Path | None, view: str, report: object) -> None:
+    if path:
+        from clew.web.exporting import write
+
+        write(path, f"{view}_file", report=report)
+        print(f"Wrote {path}", file=sys.stderr)
 
 
 def _is_watched() -> bool:

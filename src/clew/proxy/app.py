@@ -2,21 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from functools import partial
 
 import httpx2
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from clew.listening import is_other_site, names_loopback
 from clew.memory import Memory
 from clew.proxy import bodies
 from clew.proxy.chat import Chat
 from clew.proxy.routes import CHAT, Route, route_of
-from clew.proxy.upstream import Relay, Upstream, names_loopback
+from clew.proxy.upstream import Relay, Upstream
 from clew.window.policy import Policy
 
+VIEWER = "/clew/"
 _OTHER_CHAT_ROUTES = ("/api/generate", "/completions", "generatecontent")
 logger = logging.getLogger("clew")
 
@@ -33,13 +35,21 @@ class Proxy:
         archive: bool | None = None,
         coach: str | None = None,
         dose: str | None = None,
+        *,
+        viewer: ASGIApp | None = None,
+        origins: Collection[str] = (),
     ) -> None:
+        """`viewer` is served under VIEWER. `origins` are the web pages that may use the proxy."""
+        self._viewer, self._origins = viewer, {origin.rstrip("/").lower() for origin in origins}
         self.upstream = Upstream(upstream)
         begin = partial(memory.run, policy=policy, archive=archive, coach=coach, dose=dose)
         begin()  # a bad choice is refused now, and not at every request
         self._chat = Chat(begin, self.upstream, window)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._viewer and f"{scope['path']}/".startswith(VIEWER):
+            await self._viewer(scope, receive, send)
+            return
         request = Request(scope, receive)
         route = route_of(scope["path"].rstrip("/"), request.headers)
         refusal = (route or CHAT).refusal
@@ -61,6 +71,10 @@ class Proxy:
         # A page that points its own domain at this port would otherwise reach a local model as if it were local.
         if not names_loopback(request.headers.get("host", "localhost")):
             return refusal(403, "host_not_allowed", "this proxy answers to 127.0.0.1 and localhost alone")
+        # Any page may post here without asking, and what it posted would be remembered.
+        origin = request.headers.get("origin", "").lower()
+        if origin not in self._origins and is_other_site(origin, request.headers.get("host", "")):
+            return refusal(403, "origin_not_allowed", "a web page may use this proxy only with --allow-origin")
         if request.headers.get("upgrade", "").lower() == "websocket":  # at this status, Codex goes on to HTTP at once
             return refusal(426, "websocket_unsupported", "this proxy speaks HTTP alone")
         if request.method == "POST" and route:

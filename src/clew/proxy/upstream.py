@@ -1,9 +1,7 @@
 """The provider behind the proxy, and passing traffic to and from it untouched."""
 
-import ipaddress
 import logging
 from collections.abc import AsyncIterator, Collection
-from urllib.parse import urlsplit
 
 import httpx2
 from starlette.requests import Request
@@ -11,6 +9,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from clew.errors import ClewError
+from clew.listening import is_loopback
 
 CONNECT_SECONDS = 30  # there is no other limit: a local model may think for an hour, and the client has its own
 _PER_CONNECTION = {
@@ -95,20 +94,6 @@ def whole(answer: httpx2.Response) -> Response:
     response = Response(answer.content, answer.status_code)
     response.raw_headers += _end_to_end(answer.headers.raw, _OF_THE_BODY)
     return response
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def names_loopback(host_header: str) -> bool:
-    try:
-        return is_loopback(urlsplit(f"//{host_header}").hostname)
-    except ValueError:
-        return False
 
 
 def _end_to_end(headers: list[tuple[bytes, bytes]], dropped: Collection[bytes]) -> list[tuple[bytes, bytes]]:

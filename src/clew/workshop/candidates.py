@@ -93,8 +93,12 @@ def shelf(store: Store, spec: Spec) -> Path:
 
 
 def list_candidates(store: Store, spec: Spec) -> list[Candidate]:
+    return candidates_in(shelf(store, spec))
+
+
+def candidates_in(place: Path) -> list[Candidate]:
     """In the order in which they were proposed."""
-    folders = (folder for folder in shelf(store, spec).glob("*") if folder.name.isdecimal() and folder.is_dir())
+    folders = (folder for folder in place.glob("*") if folder.name.isdecimal() and folder.is_dir())
     return [read_candidate(folder) for folder in sorted(folders, key=lambda folder: int(folder.name))]
 
 
@@ -111,10 +115,14 @@ def starting_point(candidates: Sequence[Candidate], spec: Spec) -> Candidate | N
 
 
 def frontier(candidates: Sequence[Candidate], spec: Spec) -> list[Candidate]:
-    """Those that no other matches in both quality and cost, cheapest first. Of equals, the earliest counts."""
+    """Of those that were scored on the same tasks as the start."""
     start = starting_point(candidates, spec)
     basis = start and start.scores and start.scores.basis
-    rivals = [one for one in _scored(candidates) if one.scores and one.scores.basis == basis]
+    return undominated([one for one in _scored(candidates) if one.scores and one.scores.basis == basis])
+
+
+def undominated(rivals: Sequence[Candidate]) -> list[Candidate]:
+    """Those that no other matches in both quality and cost, cheapest first. Of equals, the earliest counts."""
     kept: list[Candidate] = []
     for one in sorted(rivals, key=lambda one: (one.cost, -one.quality)):
         if not kept or one.quality > kept[-1].quality:

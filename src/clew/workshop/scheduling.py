@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def _setting(store: Store, spec: Spec) -> str:
     names = [*agent.command, agent.callable, *spec.oracle.command, spec.oracle.callable]
     library = sorted(spec.path(agent.library).rglob("*.md")) if agent.library else []
     texts = [source_of(spec, name) for name in names] + [file.read_bytes() for file in library]
-    return fingerprint(agent, spec.oracle, store.settings.encoder, texts)
+    return fingerprint(agent, spec.oracle, store.settings.encoder, texts, version("clew-memory"))
 
 
 def _own(spec: Spec, arm: Arm) -> object:

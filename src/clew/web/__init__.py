@@ -1,0 +1,1 @@
+"""The viewer: pages on a store, rendered on the server."""

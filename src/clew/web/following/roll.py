@@ -1,0 +1,54 @@
+"""Every run of a store in brief."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from clew.trace.browsing import Overview, overview
+from clew.trace.log import Log
+from clew.trace.step import Step
+from clew.trace.store import Store
+from clew.web.following.billing import Till
+
+
+class Row:
+    def __init__(self, path: Path) -> None:
+        self.log, self.run, self.till = Log(path), Overview(""), Till()
+        self.is_shown = False  # not once all of its steps are forgotten
+
+    def catch_up(self) -> None:
+        records = list(self.log.read())
+        self.run = overview(records, self.run)
+        self.is_shown |= bool(self.run.id) and any(isinstance(one, Step) and not one.forgotten for one in records)
+        for record in records:
+            self.till.take(record)
+
+
+class Roll:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._rows: dict[str, tuple[tuple[int, ...], Row]] = {}
+
+    def files(self) -> dict[str, tuple[int, ...]]:
+        """Each trace's name, with its time, size and inode."""
+        stamps = {}
+        with suppress(FileNotFoundError), os.scandir(self._store.runs) as files:
+            for file in files:
+                with suppress(FileNotFoundError):
+                    if file.name.endswith(".jsonl"):
+                        status = file.stat()
+                        stamps[file.name] = status.st_mtime_ns, status.st_size, status.st_ino
+        return stamps
+
+    def rows(self, files: dict[str, tuple[int, ...]]) -> Iterator[Row]:
+        """The latest written first. Each is read only when it is reached."""
+        self._rows = {name: known for name, known in self._rows.items() if name in files}
+        for name in sorted(files, key=files.__getitem__, reverse=True):
+            stamp, row = self._rows.get(name, (None, None))
+            if row is None or stamp != files[name]:
+                row = row if row and not row.log.lost else Row(self._store.runs / name)
+                row.catch_up()
+                self._rows[name] = files[name], row
+            if row.is_shown:
+                yield row

@@ -1,0 +1,61 @@
+"""The runs, one run's timeline, and one step with the request around it."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from clew.trace.browsing import in_full
+from clew.trace.history import digest
+from clew.trace.refs import run_of
+from clew.web.charts import run_chart
+from clew.web.following.sending import sending
+from clew.web.following.timeline import MARKS, Timeline
+from clew.web.linking import address
+from clew.web.page import Leaf, Onward, Page, Query, leaf
+from clew.web.site import Missing, Site
+
+RUNS_LISTED = 50
+STEPS_LISTED = 100
+STEPS_OPENED = 60  # of a request's recent steps; in a large window the earlier ones are a link away
+
+
+def listed(site: Site, query: Query) -> Page:
+    words = query["q"].casefold().split()
+    with site.roll() as roll:
+        files = roll.files()
+        rows = roll.rows(files)
+        if words:
+            named = ((row, f"{row.run.id} {row.run.task} {row.run.model or ''}".casefold()) for row in rows)
+            shown = leaf(
+                [row for row, text in named if all(w in text for w in words)], query.number("page"), RUNS_LISTED
+            )
+        else:  # only as many traces are read as this page needs
+            _, number, pages, total = leaf(range(len(files)), query.number("page"), RUNS_LISTED)
+            shown = Leaf(list(islice(rows, (number - 1) * RUNS_LISTED, number * RUNS_LISTED)), number, pages, total)
+    return Page("runs", {"rows": shown}, version=digest(repr(sorted(files.items()))))
+
+
+def run(site: Site, query: Query) -> Page | Onward:
+    timeline = site.timeline(query["id"])
+    if wanted := query.number("step", 0):
+        return Onward(address("step", ref=f"{timeline.run.id}:{wanted}"))
+    mark = next((mark for mark in MARKS if mark == query["show"]), None)
+    places: Sequence[int] = timeline.marks[mark] if mark else range(len(timeline.steps))
+    # With no page given, a run that has not ended opens where it is at work.
+    first = 1 if timeline.run.finished else len(places)
+    number = query.number("at", 0) // STEPS_LISTED + 1 if query["at"] else query.number("page", first)
+    values = {**overall(timeline), "places": leaf(places, number, STEPS_LISTED), "mark": mark}
+    return Page("run", values, version=str(timeline.trace.log.offset))
+
+
+def step(site: Site, query: Query) -> Page:
+    ref = in_full(site.store, query["ref"])
+    timeline = site.timeline(run_of(ref) or ref)
+    if (at := timeline.places.get(ref)) is None:
+        raise Missing(f"there is no {ref:.200}: the run has {len(timeline.steps):,} steps of its own")
+    moment = timeline.moment_of(at)
+    blocks = moment and sending(moment, timeline.trace, STEPS_OPENED)
+    return Page("step", {**overall(timeline), "at": at, "moment": moment, "blocks": blocks})
+
+
+def overall(timeline: Timeline) -> dict[str, object]:
+    return {"timeline": timeline, "run": timeline.run, "bill": timeline.till.bill, "chart": run_chart(timeline)}
