@@ -130,6 +130,15 @@ def test_the_coach_warns_in_place_of_a_call_and_lets_a_repeat_through(memory, pr
     assert second.startswith("ran git push")
 
 
+@pytest.mark.parametrize("host", [PydanticAI, LangChain, OpenAIAgents])
+def test_an_adopted_check_stops_a_repeat_too(memory, provider, host, home, clew):
+    clew("promote", teach(home, "push", "", "Never push."), "--to", "check", "--yes")
+    push = {"command": "git push origin main"}
+    replying(provider, [calling("", "bash", {"call_1": push}), calling("", "bash", {"call_2": push}), DONE])
+    host(provider, "chat", memory, WINDOW).run(TASK)
+    assert ["Never push." in request.history[-1]["content"] for request in provider.chats[1:]] == [True, True]
+
+
 @pytest.mark.parametrize(
     ("host", "streams"), [(PydanticAI, False), (PydanticAI, True), (LangChain, False), (Graph, True)]
 )

@@ -134,6 +134,11 @@ def test_a_check_is_derived_from_a_ban_or_asked_for(clew, home, advice, check):
     assert json.loads(out)["check"] == check if check else status == 1 and "--command" in err
 
 
+def test_a_check_that_would_mostly_stop_good_calls_is_not_suggested(clew, memory, home):
+    record(memory, "a", ("pip install x", "ok"))
+    assert json.loads(clew("promote", teach(home, "a", "", "Never use pip."), "--json")[1])["suggested"] == "agents"
+
+
 def test_an_adopted_check_stops_every_try_with_the_advice(adopted, memory):
     run, turns = record(memory, "a"), []
     for _ in range(4):

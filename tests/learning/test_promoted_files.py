@@ -116,6 +116,15 @@ def test_a_skill_goes_where_claude_code_looks_too_and_only_its_own_files_are_rem
     assert list(notes.parent.iterdir()) == [notes] and not (tmp_path / ".agents" / "skills" / "release").exists()
 
 
+def test_a_word_that_most_runs_gave_stays():
+    assert script_of(["go vet ./..."], [["go vet ./... 2>&1"], ["go vet ./a"], ["go vet ./..."]]).arguments == []
+
+
+def test_what_a_lesson_warns_against_never_becomes_a_script(clew, home):
+    status, _, err = clew("promote", teach(home, "a", "", "Do not run `make clean`."), "--to", "skill", "--yes")
+    assert status == 1 and "only a procedure" in err
+
+
 def test_a_folder_that_is_not_its_own_is_never_touched(clew, procedure, tmp_path):
     (file := tmp_path / "skills" / "release" / "SKILL.md").parent.mkdir(parents=True)
     file.write_text("---\nname: release\n---\n")
@@ -128,7 +137,9 @@ def test_a_folder_that_is_not_its_own_is_never_touched(clew, procedure, tmp_path
     ("command", "seen", "line"),
     [
         ("A=1 make --to=x 2>&1 | tail", "A=2 make --to=y 2>&1 | tail", 'A="${1}" make --to="${2}" 2>&1 | tail'),
-        ("git add a", "git rm b", "git add a"),
+        ("git add a.py", "git rm b.py", "git add a.py"),
+        ("mise run lint", "mise run fmt", "mise run lint"),
+        ("cp <path> <path>", "", 'cp "${1}" "${2}"'),
         ("bin/test <file> # one", "bin/test a.py", 'bin/test "${1}"'),
         ("tag \"v$(cat v)\" $HOME '$x' *.py", "", 'tag "${1}" "${2}" \'$x\' *.py'),
     ],

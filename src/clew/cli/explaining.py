@@ -20,6 +20,7 @@ def described(lesson: Lesson, known: Sequence[Lesson]) -> dict[str, object]:
         "sources": [msgspec.structs.asdict(source) for source in lesson.sources],
         "outcomes": msgspec.structs.asdict(lesson.shown),
         "contradicts": [rival.ref for rival in rivals_of(lesson, known)] if lesson.contradicts else [],
+        "promoted": {"check": lesson.check, "skills": lesson.skills, "instructions": lesson.instructions},
         "lacks": _lacks(lesson),
     }
 
@@ -66,6 +67,9 @@ def _standing(lesson: Lesson, known: Sequence[Lesson]) -> Iterator[str]:
     if (lacks := _lacks(lesson)) and lacks != lesson.because:
         yield f"To become active, it needs {lacks}."
     yield from (f"It contradicts {rival.ref}: {squeeze(rival.told)}" for rival in rivals_of(lesson, known))
+    if lesson.check:
+        yield f"Its check, where that has been adopted, stops any call {lesson.check}."
+    yield from (f"It was promoted to {place}." for place in (*lesson.skills, *lesson.instructions))
     if lesson.status != "active":
         yield f"`clew lessons approve {lesson.ref}` makes it active."
 

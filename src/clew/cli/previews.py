@@ -25,6 +25,8 @@ def file_diff(file: File) -> str:
 
 def replay_lines(lesson: Lesson, replay: Replay) -> Iterator[str]:
     yield f"The check stops any call {lesson.check}. The agent is told:\n\n{lesson.told}\n"
+    if lesson.projects:
+        yield f"The lesson is about {' and '.join(lesson.projects)}, but a check holds for every run in this store.\n"
     yield f"Replayed over {replay.calls:,} calls in {replay.runs:,} stored runs:\n"
     yield from _group("Caught (they slipped, or the user corrected them)", replay.caught)
     yield from _group("Wrongly stopped (they worked)", replay.wrongly_stopped)

@@ -6,6 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, get_args
 
+from msgspec.structs import replace
+
 from clew.cli.consent import agrees
 from clew.cli.output import print_json, printable
 from clew.cli.previews import file_diff, replay_lines
@@ -70,7 +72,9 @@ def _require_standing(shared: Shared, lesson: Lesson) -> None:
 
 
 def _suggest(shared: Shared, lesson: Lesson, json: bool) -> None:
-    form, why = suggest(lesson, has_check=bool(lesson.check or derive(lesson, shared.coaching.experience)))
+    check = lesson.check or derive(lesson, shared.coaching.experience)
+    tried = replay(shared.traces, replace(lesson, check=check)) if check else None
+    form, why = suggest(lesson, check_helps=tried is not None and len(tried.caught) >= len(tried.wrongly_stopped))
     if json:
         print_json({"lesson": lesson.ref, "suggested": form, "why": why})
     elif form:

@@ -12,6 +12,7 @@ from clew.lessons.lesson import Lesson
 from clew.words import sentences
 
 _GIT = {"push": "push", "commit": "commit", "merg": "merge", "rebas": "rebase", "amend": "commit --amend"}  # by stem
+_NO_NAME = {"", "true", "false", "null"}  # values that most calls have
 _PATH = re.compile(r"[/*]|\.\w")
 _SHELL_WORD = re.compile(r"[a-z0-9_./=-]+")
 
@@ -23,18 +24,19 @@ def derive(lesson: Lesson, experience: Experience) -> Check:
 
 
 def _slips(lesson: Lesson, pitfalls: Sequence[Pitfall]) -> Sequence[Slip]:
-    """Those of the pitfall that it cites most."""
+    """Those of the pitfall that it cites most, in its own runs."""
     cited = {source.ref for source in lesson.sources}
 
     def citations(pitfall: Pitfall) -> int:
         return sum(not cited.isdisjoint([slip.ref, *slip.sources[:1]]) for slip in pitfall.slips)
 
-    return max(filter(citations, pitfalls), key=citations, default=Pitfall(())).slips
+    slips = max(filter(citations, pitfalls), key=citations, default=Pitfall(())).slips
+    return [slip for slip in slips if not lesson.runs or slip.run in lesson.runs]
 
 
 def _of_slips(slips: Sequence[Slip]) -> Check:
     """Only where the error names what is at fault. A hang or a crash turns on more than the call shows."""
-    blamed = [slip for slip in slips if slip.culprit and not slip.passed]
+    blamed = [slip for slip in slips if slip.culprit not in _NO_NAME and not slip.passed]
     if refused := [slip for slip in blamed if slip.kind == "refused" and " " not in slip.program + slip.culprit]:
         return Check(commands=tuple(sorted({_command(slip) for slip in refused})))
     rejected = {(slip.program, slip.culprit) for slip in blamed if slip.kind == "rejected"}

@@ -32,6 +32,8 @@ class Planner:
 
     def skill(self, traces: Traces) -> Promotion:
         lesson = vouched(self.lesson, self.person)
+        if lesson.kind != "procedure":  # the commands in any other may be the very ones to avoid
+            raise ClewError(f"only a procedure makes a skill, and {lesson.ref} is a {lesson.kind}; use --to agents")
         if not (commands := commands_of(lesson)):
             raise ClewError(f"{lesson.ref} gives no command; put each in backticks in its advice, or use --to agents")
         script, folders = script_of(commands, commands_run(traces, lesson)), self._folders()

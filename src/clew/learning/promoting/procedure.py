@@ -18,10 +18,10 @@ _INLINE = re.compile(r"`([^`\n]+)`")
 
 
 def commands_of(lesson: Lesson) -> list[str]:
-    """The lines of its advice's code blocks, or else its quoted lines, or else what it has in backticks."""
+    """The lines of its advice's code blocks, or else what it has in backticks, or else its quoted lines."""
     advice = lesson.advice
     fenced = [line for block in _FENCED.findall(advice) for line in block.replace("\\\n", "").splitlines()]
-    lines = (line.strip().removeprefix("$ ") for line in fenced or _QUOTED.findall(advice) or _INLINE.findall(advice))
+    lines = (line.strip().removeprefix("$ ") for line in fenced or _INLINE.findall(advice) or _QUOTED.findall(advice))
     return [line for line in lines if line and not line.startswith("#")]
 
 

@@ -3,12 +3,14 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from clew.coach.pitfalls.shapes import FILE_TOOLS
 from clew.coach.shell import SCRIPT_READ
 from clew.errors import ClewError
+
+USUAL = 0.5  # of the runs; a word that more of them gave belongs to the procedure, whatever the others did
 
 _GAP = r"<[a-zA-Z][\w -]{0,30}>|…"  # as a lesson marks what changes from one time to the next
 _TOKEN = re.compile(
@@ -23,12 +25,12 @@ _CONTROL = {"for", "while", "until", "if", "case", "function", "{", "!", "[["}
 _LITERAL = re.compile(r"""'[^']*+'|\\.|("(?:[^"\\]|\\.)*+")""")
 _NAMED = re.compile(r"(?:--[a-zA-Z][\w-]*|[A-Za-z_]\w*)=", re.ASCII)
 _GLOB = re.compile(r"[\w./*?~-]+", re.ASCII)  # it names files and runs nothing, so it is left to the shell
-_SUBCOMMAND = re.compile(r"[a-z][a-z-]*")
+_SUBCOMMAND = re.compile(r"[a-z][a-z:-]*")
 
 
 class Script(NamedTuple):
     lines: list[str]
-    arguments: list[list[str]]  # the values that each was seen to have
+    arguments: list[list[str]]  # each as the lesson has it, and then as the runs did
 
     @property
     def usage(self) -> str:
@@ -43,7 +45,7 @@ class Script(NamedTuple):
 def script_of(commands: Sequence[str], runs: Sequence[Sequence[str]]) -> Script:
     """`runs` has the commands of each run that followed the procedure, the likeliest first."""
     seen = [[part for command in run for part in _parts(command)] for run in runs]
-    arguments: dict[tuple[str, ...], int] = {}
+    arguments: list[list[str]] = []
     lines = []
     for command in commands:
         if not (parts := _parts(command)):
@@ -67,31 +69,37 @@ def _is_simple(words: list[str]) -> bool:
     return not (dangles or words[0] in _JOINS | _CONTROL or _is_open(_split(words[0])[1] * ("=" not in words[0])))
 
 
-def _written(part: list[str], seen: list[list[list[str]]], arguments: dict[tuple[str, ...], int]) -> Iterator[str]:
+def _written(part: list[str], seen: list[list[list[str]]], arguments: list[list[str]]) -> Iterator[str]:
+    """It adds to `arguments`. Two words share one only where the runs show that they go together."""
     twins = [min(alike, key=lambda other: _distance(part, other)) for run in seen if (alike := _alike(part, run))]
     for at, word in enumerate(part):
         name, value = _split(word)
-        values = tuple(_plain(_split(twin[at])[1]) for twin in twins)
+        values = [_plain(_split(twin[at])[1]) for twin in twins]
         if _is_operator(word):
             yield word
-        elif _is_open(value) or len({_plain(value), *values}) > 1:
-            shown = values if values and re.fullmatch(_GAP, value) else (_plain(value), *values)
-            yield f'{name}"${{{arguments.setdefault(shown, len(arguments) + 1)}}}"'
+        elif _is_open(value) or (values and values.count(_plain(value)) <= USUAL * len(values)):
+            shown = [_plain(value) if not _is_open(value) else value, *values]
+            if len(set(values)) < 2 or shown not in arguments:
+                arguments.append(shown)
+            number = len(arguments) - arguments[::-1].index(shown)
+            yield f'{name}"${{{number}}}"'
         else:
             yield name + (value if _GLOB.fullmatch(value) else shlex.quote(_plain(value)))
 
 
 def _alike(part: list[str], run: list[list[str]]) -> list[list[str]]:
-    """Those with the same program, subcommand and options."""
-    has_subcommand = len(part) > 1 and part[0] not in FILE_TOOLS and _SUBCOMMAND.fullmatch(part[1])
-    fixed = next((at for at, word in enumerate(part) if not _NAMED.match(word)), 0) + 1 + bool(has_subcommand)
+    """Those with the same program, subcommands and options."""
+    program = next((at for at, word in enumerate(part) if not _NAMED.match(word)), 0)
+    subcommands = [] if part[program] in FILE_TOOLS else list(takewhile(_SUBCOMMAND.fullmatch, part[program + 1 :]))
+    fixed = program + 1 + len(subcommands)
 
     def outline(words: list[str]) -> list[str]:
         kept = (at < fixed or word.startswith("-") or _is_operator(word) for at, word in enumerate(words))
         return [_split(word)[0] or (word if stays else "") for word, stays in zip(words, kept, strict=True)]
 
     wanted = outline(part)
-    return [other for other in run if len(other) == len(part) and outline(other) == wanted]
+    others = (other[:-1] if other[-1] == "2>&1" != part[-1] else other for other in run)
+    return [other for other in others if len(other) == len(part) and outline(other) == wanted]
 
 
 def _distance(one: list[str], other: list[str]) -> int:

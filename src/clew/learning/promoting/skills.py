@@ -1,7 +1,6 @@
 """A lesson as a folder in the Agent Skills format: `SKILL.md`, and the script that it describes."""
 
 import re
-import shlex
 from pathlib import Path
 
 from clew.errors import ClewError
@@ -14,7 +13,7 @@ from clew.trace.masking import mask
 from clew.words import clip, squeeze
 
 NAME_LENGTH, DESCRIPTION_LENGTH = 64, 1024  # the format's limits
-EXAMPLES, EXAMPLE_LENGTH = 3, 120  # of an argument's values, and the characters of each
+EXAMPLES, EXAMPLE_LENGTH = 4, 120  # of an argument's values, and the characters of each
 MANUAL, SCRIPT = "SKILL.md", "scripts/run.sh"
 _OWNER = "clew-lesson"
 
@@ -26,7 +25,7 @@ def usual_homes(project: Path) -> list[str]:
 
 
 def name_of(lesson: Lesson) -> str:
-    name = "-".join(re.findall(r"[a-z0-9]+", Path(lesson.ref).stem.lower().removeprefix("when-")))
+    name = "-".join(re.findall(r"[a-z0-9]+", re.sub("^when-(you-)?", "", Path(lesson.ref).stem.lower())))
     return name[:NAME_LENGTH].rstrip("-") or f"lesson-{digest(lesson.ref)[:8]}"
 
 
@@ -64,9 +63,9 @@ def _description(lesson: Lesson, script: Script) -> str:
 
 
 def _manual(lesson: Lesson, script: Script) -> str:
-    how = "To do this in one step, run the script in this skill's folder. It stops at the first command that fails."
+    how = "To do it in one step, run this skill's script from the project's folder. It stops at the first failure."
     arguments = (
-        f"- ARG{number}: such as {', '.join(shlex.quote(clip(value, EXAMPLE_LENGTH)) for value in values[:EXAMPLES])}"
+        f"- ARG{number}: " + ", ".join(f"`{clip(squeeze(value), EXAMPLE_LENGTH)}`" for value in values[:EXAMPLES])
         for number, values in enumerate(script.arguments, 1)
     )
-    return "\n\n".join([lesson.body, how, f"    bash {SCRIPT}{script.usage}", "\n".join(arguments)])
+    return "\n\n".join([lesson.body, how, f"    bash THIS_SKILLS_FOLDER/{SCRIPT}{script.usage}", "\n".join(arguments)])

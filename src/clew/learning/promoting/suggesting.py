@@ -14,12 +14,12 @@ class Suggestion(NamedTuple):
     why: str
 
 
-def suggest(lesson: Lesson, *, has_check: bool) -> Suggestion:
-    """`has_check` is whether one can be derived from it."""
+def suggest(lesson: Lesson, *, check_helps: bool) -> Suggestion:
+    """`check_helps` is whether it implies a check that would not have stopped more good calls than bad."""
     runs = f"{lesson.support} run{'s' * (lesson.support != 1)}"
     if lesson.kind == "procedure" and lesson.support >= SETTLED_AT:
         return Suggestion("skill", f"it is a procedure that {runs} followed")
-    if lesson.kind in ("recovery", "correction") and has_check and lesson.support >= SETTLED_AT:
+    if lesson.kind in ("recovery", "correction") and check_helps and lesson.support >= SETTLED_AT:
         return Suggestion("check", f"{runs} needed it, and the mistake can be told from the call")
     needed = SETTLED_AT if lesson.kind in ("procedure", "preference") else INSTRUCT_AT
     if lesson.support >= needed:
