@@ -42,7 +42,7 @@ class Shared:
         self.earlier = Earlier(self.traces, models)
         self.stock = Stock(store, self.earlier.shelf)
         self.filler = Filler(self.traces, models, Experience)
-        self.coaching = Coaching(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted))
+        self.coaching = Coaching(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted), self.stock)
         self.watcher: Watcher | None = None
         self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
         self._choice = llm

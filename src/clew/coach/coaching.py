@@ -10,9 +10,12 @@ from clew.coach.checks.enforcing import Enforcer
 from clew.coach.coach import Coach
 from clew.coach.conduct.cues import conduct_cues
 from clew.coach.cue import Cue
+from clew.coach.lessons import LessonCue
 from clew.coach.mode import Mode
+from clew.coach.pitfalls.cues import KnownSlip
 from clew.coach.pitfalls.experience import Experience
 from clew.errors import ClewError
+from clew.lessons.stock import Stock
 from clew.trace.store import Store
 from clew.trace.trace import Trace
 from clew.trace.traces import Traces
@@ -24,9 +27,10 @@ if TYPE_CHECKING:
 
 
 class Coaching:
-    def __init__(self, traces: Traces, llm: "Callable[[], Llm | None]", enforcer: Enforcer) -> None:
+    def __init__(self, traces: Traces, llm: "Callable[[], Llm | None]", enforcer: Enforcer, stock: Stock) -> None:
         self._traces = traces
         self._llm = llm
+        self._stock = stock
         self.enforcer = enforcer
         self.experience = Experience(traces)
         self._coaches: WeakKeyDictionary[Trace, dict[Mode, Coach]] = WeakKeyDictionary()
@@ -55,6 +59,7 @@ class Coaching:
     def _cues(self, mode: Mode) -> list[Cue]:
         """The most pressing first."""
         cues = [*conduct_cues(), *self.experience.cues()] if mode.cues else []
+        cues += [LessonCue(self._stock, cue) for cue in cues if cue.name == KnownSlip.name]
         if mode.model:
             from clew.coach.model.advisor import Advisor
 

@@ -11,6 +11,7 @@ from clew.trace.store import Store
 
 if TYPE_CHECKING:
     from clew.lessons.lesson import Lesson
+    from clew.lessons.triggers import Triggers
     from clew.library.listing import Listing, Mark
 
 LOOK_SECONDS = 1.0  # between two looks at the library, for those who ask at every step
@@ -24,6 +25,7 @@ class Stock:
         self._folders = str(store.home / "library" / "lessons"), str(store.private / "local" / "lessons")
         self._mark: Mark | None = None
         self._lessons: list[Lesson] = []
+        self._triggers: Triggers | None = None
         self._looked = -LOOK_SECONDS
 
     def all(self) -> "list[Lesson]":
@@ -46,6 +48,14 @@ class Stock:
             except Exception as error:  # it reads whatever people have written, and a request must outlive any of it
                 logger.warning("the lessons could not be read: %s", error)
         return self._lessons
+
+    def triggers(self) -> "Triggers":
+        """Those of the lessons as they were last read."""
+        from clew.lessons.triggers import Triggers
+
+        if self._triggers is None or self._triggers.of is not self._lessons:
+            self._triggers = Triggers(self._lessons)
+        return self._triggers
 
     def _exists(self) -> bool:
         return any(map(os.path.exists, self._folders))

@@ -1,0 +1,81 @@
+"""Lessons on cue: one that clearly fits what the user has just said, or what has just failed."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation, Verdict
+from clew.coach.remedies import attempts_in, remedies, verdict_on
+from clew.ledger.voices import evidence, is_preamble, voice
+from clew.lessons.stock import Stock
+from clew.trace.history import digest
+from clew.trace.records import Reminder
+from clew.trace.step import Step
+
+if TYPE_CHECKING:
+    from clew.lessons.lesson import Lesson
+
+MOST_TOLD = 3  # lessons in a run
+LATEST_STEPS = 12  # among which are the agent's last reply and the results of all its calls
+JUDGED_WITHIN = 24  # steps after a reminder; what the agent does later is no longer the lesson's doing
+
+
+class LessonCue:
+    name = "lesson"
+
+    def __init__(self, stock: Stock, pitfall: Cue) -> None:
+        self._stock = stock
+        self._pitfall = pitfall
+
+    def before(self, situation: Situation, intent: Intent) -> None:
+        """To stop an action, a lesson must be made a check."""
+
+    def after(self, situation: Situation) -> Iterator[Advice]:
+        if not situation.archive or not self._stock.lately():
+            return
+        trace = situation.trace
+        if sum(one.cue == self.name for one in trace.reminders) >= MOST_TOLD:
+            return
+        for news in _news(situation.steps):
+            for lesson in self._stock.triggers().met_by(news):
+                if not _was_given(lesson, situation) and not self._is_pitfall(lesson, situation):
+                    yield Advice(lesson.wording, _worded(lesson), [lesson.ref], lasting=True)
+                    return
+
+    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+        if len(situation.trace.order) - reminder.position > JUDGED_WITHIN:
+            return None
+        lesson = next((one for one in self._stock.lately() if digest(one.wording) == reminder.subject), None)
+        advised = remedies(lesson.advice) if lesson else []
+        return verdict_on(advised, attempts_in(situation.since(reminder), [one.program for one in advised]))
+
+    def _is_pitfall(self, lesson: "Lesson", situation: Situation) -> bool:
+        """Whether that cue has told the same, or is about to."""
+        told = [one for one in situation.trace.reminders if one.cue == self._pitfall.name]
+        said: list[Reminder | Advice] = [*told, *self._pitfall.after(situation)]
+        sources = {source.ref for source in lesson.sources}
+        advised = [remedy.text for remedy in remedies(lesson.advice)]
+        return any(not sources.isdisjoint(one.cites) or any(text in one.text for text in advised) for one in said)
+
+
+def _news(steps: Sequence[Step]) -> Iterator[str]:
+    """What has come since the agent's last reply: the user's words, and each call that failed, with its error."""
+    latest = steps[-LATEST_STEPS:]
+    reply = next((at for at in reversed(range(len(latest))) if latest[at].role == "assistant"), 0)
+    for step in reversed(latest[reply:]):
+        if step.role == "user" and voice(step) == "user" and not is_preamble(step.text):
+            yield evidence(step.text)
+    for attempt in attempts_in(latest[reply:]):
+        if attempt.reason:
+            yield f"{attempt.move.action.description} fails with the error {attempt.reason}"
+
+
+def _was_given(lesson: "Lesson", situation: Situation) -> bool:
+    trace = situation.trace
+    given = [*trace.doses.values(), *trace.notes.values()]
+    return any(lesson.ref in one.cites for one in given) or any(lesson.ref in one.cites for one in trace.reminders)
+
+
+def _worded(lesson: "Lesson") -> str:
+    """Where room is short the trigger goes first, as the agent is looking at it."""
+    heading = f"A lesson from earlier runs ({lesson.ref}):\n"
+    return heading + (lesson.told if len(heading + lesson.told) <= REMINDER_LENGTH else lesson.advice)
