@@ -1,11 +1,136 @@
 """How the runs ended in which each lesson was shown, and which lessons that retires."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from clew.lessons.lesson import Lesson
+from msgspec.structs import astuple, replace
+
+from clew.coach.coach import SUBJECT_MISFIRES
+from clew.coach.remedies import attempts_in, remedies, verdict_on
+from clew.learning.accounts import Account, accounts
+from clew.learning.harm import Ending, contrasted, harm_of
+from clew.lessons.lesson import FOLDER, Lesson, Outcomes, Tally
+from clew.trace.history import digest
+from clew.trace.records import Note, Reminder
+from clew.trace.refs import new_id
+from clew.trace.store import Store
 from clew.trace.traces import Traces
+from clew.words import squeeze
+
+NAME_LENGTH = 8  # characters of a ref's digest; the ref itself has words that may have to be forgotten
+
+
+class _Showing(NamedTuple):
+    time: str
+    success: bool | None
+    verdict: str | None
+    name: str
 
 
 def judged(lessons: Sequence[Lesson], traces: Traces) -> list[Lesson]:
     """The same lessons, with `shown` brought up to date, and retired where they misfire or harm."""
-    return list(lessons)
+    register = _Register([lesson for lesson in lessons if lesson.ref])
+    for account in accounts(traces.store) if register.lessons else ():
+        register.take(account)
+    if not register.showings:
+        return list(lessons)
+    store, compared = _store_id(traces.store), set(contrasted([ending for _, ending in register.endings]))
+    endings = [(time, ending) for time, ending in register.endings if ending in compared]
+    return [
+        _sentenced(_tallied(lesson, shown, store), shown, endings)
+        if (shown := register.showings.get(lesson.ref))
+        else lesson
+        for lesson in lessons
+    ]
+
+
+class _Register:
+    """Takes in runs, and keeps little of each."""
+
+    def __init__(self, lessons: Sequence[Lesson]) -> None:
+        self.lessons = {lesson.ref: lesson for lesson in lessons}
+        self.showings: defaultdict[str, list[_Showing]] = defaultdict(list)
+        self.endings: list[tuple[str, Ending]] = []
+        self._remedies = {lesson.ref: remedies(lesson.advice) for lesson in lessons}
+        self._moved: dict[str, str | None] = {}
+
+    def take(self, account: Account) -> None:
+        first: dict[str, tuple[int, str]] = {}  # by lesson: after how many steps it came, and under which ref
+        verdicts: dict[str, str] = {}
+        dose, model = set(), account.model
+        for at, telling in account.tellings:
+            standing = isinstance(telling, Note) and telling.kind == "lessons"
+            model = telling.model if isinstance(telling, Note) and standing and not model else model
+            for cite in (cite for cite in telling.cites if cite.startswith(f"{FOLDER}/")):
+                ref = self._now_at(cite, telling)
+                dose |= {ref or cite} if standing else set()  # one that has gone may still be the culprit
+                if ref:
+                    first.setdefault(ref, (at, cite))
+                    if account.verdicts.get(telling.ref) and isinstance(telling, Reminder) and not telling.about:
+                        verdicts[ref] = account.verdicts[telling.ref]
+        for ref, (at, cite) in first.items():
+            verdict = self._followed(ref, account, at) or verdicts.get(ref)
+            self.showings[ref].append(_Showing(account.time, account.success, verdict, _name(cite)))
+        if account.task and account.success is not None:
+            self.endings.append((account.time, Ending((model, account.task), frozenset(dose), account.success)))
+
+    def _followed(self, ref: str, account: Account, at: int) -> str | None:
+        advised = self._remedies[ref]
+        programs = [remedy.program for remedy in advised if remedy.program in account.said]
+        return verdict_on(advised, attempts_in(account.steps[at:], programs)) if programs else None
+
+    def _now_at(self, cite: str, telling: Note | Reminder) -> str | None:
+        """A lesson that has moved is known by a name that it was counted under, its file's name, or its words."""
+        if cite in self.lessons:
+            return cite
+        if cite not in self._moved:
+            lessons, text = self.lessons.values(), squeeze(telling.text)
+            file = f"/{cite.rpartition('/')[2]}"
+            found = (
+                [one for one in lessons if any(_name(cite) in tally.names for tally in one.tallies)]
+                or [one for one in lessons if one.ref.endswith(file)]
+                or [one for one in lessons if one.ref not in telling.cites and squeeze(one.told) in text]
+            )
+            self._moved[cite] = found[0].ref if len(found) == 1 else None
+        return self._moved[cite]
+
+
+def _tallied(lesson: Lesson, showings: Sequence[_Showing], store: str) -> Lesson:
+    """This machine's part is counted anew, and every other's stays."""
+    ends, verdicts = [one.success for one in showings], [one.verdict for one in showings]
+    counts = len(ends), ends.count(True), ends.count(False), verdicts.count("misfired"), verdicts.count("heeded")
+    new = Tally(*counts, store, tuple(sorted({one.name for one in showings})))
+    old = next((tally for tally in lesson.tallies if tally.store == store), Tally())
+    rest = (max(total - own, 0) for total, own in zip(astuple(lesson.shown), astuple(old), strict=False))
+    shown = Outcomes(*(others + own for others, own in zip(rest, counts, strict=True)))
+    tallies = sorted([*(tally for tally in lesson.tallies if tally is not old), new], key=lambda tally: tally.store)
+    return replace(lesson, shown=shown, tallies=tuple(tallies))
+
+
+def _sentenced(lesson: Lesson, showings: Sequence[_Showing], endings: Sequence[tuple[str, Ending]]) -> Lesson:
+    if lesson.status == "retired":
+        return lesson
+    since = [one.verdict for one in showings if one.time > lesson.restored]
+    record = Outcomes(misfired=since.count("misfired"), worked=since.count("heeded"))
+    misfired, worked = (one := record if lesson.restored else lesson.shown).misfired, one.worked
+    if misfired >= SUBJECT_MISFIRES and misfired > worked:
+        because = f"its advice failed in {misfired} of the {misfired + worked} runs that followed it"
+        return replace(lesson, status="retired", because=because, approved_by="")
+    harm = harm_of(lesson.ref, [one for time, one in endings if time > lesson.restored or lesson.ref not in one.dose])
+    if harm and not harm.shared:
+        return replace(lesson, status="retired", because=str(harm), approved_by="", suspicion="")
+    return replace(lesson, suspicion=str(harm or ""))
+
+
+def _name(ref: str) -> str:
+    return digest(ref)[:NAME_LENGTH]
+
+
+def _store_id(store: Store) -> str:
+    """It lies with the traces, and so goes wherever they do."""
+    file = store.runs / ".id"
+    with store.lock("store:id"):
+        if not file.exists():
+            file.write_text(new_id(), encoding="utf-8")
+        return file.read_text(encoding="utf-8").strip()
