@@ -10,9 +10,13 @@ import msgspec
 from cyclopts import Parameter
 
 from clew.cli.curating import report
+from clew.cli.explaining import described
 from clew.cli.options import Flag, Json
 from clew.cli.output import console, print_json, printable, table
 from clew.errors import ClewError
+from clew.learning.deciding import disputes
+from clew.lessons.lesson import Lesson
+from clew.lessons.stock import lessons_in
 from clew.library.browsing import browse, heading
 from clew.library.document import decode
 from clew.library.draft import Change, blank_overview
@@ -21,6 +25,7 @@ from clew.library.operations import Batch, Result, person
 from clew.library.paths import checked_path
 from clew.library.review import Proposal
 from clew.trace.store import find_store
+from clew.words import squeeze
 
 BATCHES_LISTED = 20
 
@@ -77,21 +82,34 @@ def undo(
 
 def _list(library: Library, json: bool) -> None:
     waiting = [_described(library, proposal) for proposal in library.queue.all()]
-    private = [entry for entry in browse(library).all() if entry.private]
+    lessons = library.read(lambda listing: list(lessons_in(listing))) if library.tree.exists() else []
+    pairs, idle = disputes(lessons), {lesson.ref for lesson in lessons if lesson.status != "active"}
+    private = [entry for entry in browse(library).all() if entry.private and entry.ref not in idle]
+    proposed = sum(lesson.status == "proposed" for lesson in lessons)
     if json:
-        print_json({"waiting": waiting, "private": [{"ref": entry.ref, "title": entry.title} for entry in private]})
+        listed = [{"ref": entry.ref, "title": entry.title} for entry in private]
+        rivals = [[described(lesson, lessons) for lesson in pair] for pair in pairs]
+        print_json({"waiting": waiting, "private": listed} | ({"contradictions": rivals} if rivals else {}))
         return
     parts = [
         "\n".join([f"{one.id}  by {one.author}, {one.time[:10]}: {'; '.join(one.reasons)}", *one.doubts, one.diff])
         for one in waiting
     ]
     parts += ["`clew review approve ID` carries one out, and `clew review reject ID` drops it."] if waiting else []
+    parts += ["\n".join(["These lessons contradict each other:", *map(_rival, pair)]) for pair in pairs]
+    parts += ["`clew lessons approve REF` makes one of them active, and retires the other."] if pairs else []
     if private:
         parts.append("\n".join(["Private entries:", *(f"  {entry.ref}  {heading(entry, 100)}" for entry in private)]))
         parts.append(
             "`clew show REF` opens one, and `clew review share REF` puts it, with its quotes, where git sees it."
         )
     print(printable("\n\n".join(part.rstrip() for part in parts)) or "Nothing waits for review.")
+    if proposed:
+        print(f"\nProposed lessons: {proposed:,}. `clew lessons --status proposed` lists them.")
+
+
+def _rival(lesson: Lesson) -> str:
+    return f"  {lesson.ref}  ({lesson.status}, support {lesson.support})\n    {squeeze(lesson.told)}"
 
 
 class _Waiting(msgspec.Struct):
@@ -123,7 +141,10 @@ def _private(library: Library, path: str) -> list[str]:
     folder = checked_path(path)
     inside = library.read(lambda listing: list(listing.under(folder))) if folder else []
     own = [entry.ref for entry in inside if entry.private and f"{entry.text}\n".encode() != blank_overview(entry.ref)]
-    return own if inside else [path]
+    idle = (
+        library.read(lambda listing: {one.ref for one in lessons_in(listing) if one.status != "active"}) if own else ()
+    )
+    return [ref for ref in own if ref not in idle] if inside else [path]  # a proposal is shared only by its own ref
 
 
 def _in_brief(results: list[Result]) -> str:
