@@ -77,6 +77,7 @@ def _going(report: Report) -> Iterator[str]:
         "its place in the forks": report.forks if report.kind == "step" else (),
         "the source and its quote in": report.unsourced,
         "the relation to it in": report.unlinked,
+        "its support and its words in": report.lessons,
         "cuts and notes": report.derived,
         "batches of the journal, which can then no longer be undone": report.batches,
         "proposals that wait for review": report.proposals,

@@ -21,6 +21,7 @@ class Echoes(NamedTuple):
     found: tuple[Excerpt, ...]
     more: int
     own_terms: frozenset[str]
+    lone_terms: frozenset[str]
 
 
 def find_echoes(texts: Iterable[str], others: Iterable[Excerpt]) -> Echoes:
@@ -48,8 +49,9 @@ def find_echoes(texts: Iterable[str], others: Iterable[Excerpt]) -> Echoes:
 
     kept = [item for item in kept if is_echo(item[1])]
     best = heapq.nlargest(LISTED, kept, key=lambda item: weight(item[1]))
-    own = frozenset(filter(_is_telling, wanted - holders.keys()))
-    return Echoes(tuple(excerpt(other) for other, _ in best), len(kept) - len(best), own)
+    lone = frozenset(wanted - holders.keys())
+    own = frozenset(filter(_is_telling, lone))
+    return Echoes(tuple(excerpt(other) for other, _ in best), len(kept) - len(best), own, lone)
 
 
 def _is_telling(term: str) -> bool:

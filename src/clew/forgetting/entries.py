@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from clew.forgetting.lessons import drawing_on, rewrite, weakened
 from clew.forgetting.loss import Loss
 from clew.library.draft import Draft
 from clew.library.entry import Entry
@@ -12,12 +13,12 @@ from clew.library.links import target_of
 class Edited(NamedTuple):
     unsourced: tuple[str, ...] = ()
     unlinked: tuple[str, ...] = ()
+    lessons: tuple[str, ...] = ()
 
 
 def drawn_from(entries: Iterable[Entry], loss: Loss) -> list[Entry]:
     """Those that a model wrote from what goes, and from nothing else."""
-    drawn = (entry for entry in entries if entry.by_model and entry.sources)
-    return [entry for entry in drawn if all(loss.is_source(source.ref) for source in entry.sources)]
+    return [entry for entry in entries if entry.by_model and _rests_on(entry, loss)]
 
 
 def draft_loss(draft: Draft, loss: Loss) -> Edited:
@@ -34,11 +35,13 @@ def draft_loss(draft: Draft, loss: Loss) -> Edited:
         return isinstance(item, str) and (target_of(item) in dangling or listing.resolve(target_of(item)) in gone)
 
     entries = [entry for entry in listing.under() if entry.ref not in gone]
+    taught = {entry.ref: (entry, lesson) for entry in entries if (lesson := drawing_on(entry, loss))}
     citing = [entry.ref for entry in entries if any(is_lost_source(source.ref) for source in entry.sources)]
     linking = [entry.ref for entry in entries if lost and any(is_lost_entry(link.ref) for link in entry.relations)]
     edited = Edited(
-        tuple(ref for ref in citing if _remove(draft, ref, ("sources",), is_lost_source)),
+        tuple(ref for ref in citing if ref not in taught and _remove(draft, ref, ("sources",), is_lost_source)),
         tuple(ref for ref in linking if _remove(draft, ref, ("relations", "related"), is_lost_entry)),
+        tuple(ref for ref, (entry, lesson) in taught.items() if rewrite(draft, entry, lesson, loss)),
     )
     for place in filter(None, map(draft.place, sorted(gone))):
         draft.write(place, None)
@@ -49,6 +52,12 @@ def write(draft: Draft) -> None:
     """Past the journal, which would keep what goes. Removals are last, so that after a crash links still resolve."""
     for change in sorted(draft.changes(), key=lambda change: change.after is None):
         draft.tree.write(change.place, change.after)
+
+
+def _rests_on(entry: Entry, loss: Loss) -> bool:
+    if (lesson := drawing_on(entry, loss)) and lesson.support:  # it cites only some of the runs that bear it out
+        return not weakened(lesson, loss).support
+    return bool(entry.sources) and all(loss.is_source(source.ref) for source in entry.sources)
 
 
 def _remove(draft: Draft, ref: str, names: tuple[str, ...], is_lost: Callable[[object], bool]) -> bool:

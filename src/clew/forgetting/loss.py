@@ -20,6 +20,7 @@ class Loss:
     entries: tuple[Entry, ...] = ()  # with their earlier versions, under the refs that they had then
     texts: tuple[str, ...] = ()
     own_terms: frozenset[str] = frozenset()  # telling ones, that nothing which stays has
+    lone_terms: frozenset[str] = frozenset()  # those and the common ones, for a lesson that is known to draw on it
 
     def is_source(self, ref: str) -> bool:
         return ref == self.run or ref.partition("#L")[0] in self.steps

@@ -12,6 +12,7 @@ from clew.errors import ClewError
 from clew.forgetting import paperwork, workshop
 from clew.forgetting.echoes import EXCERPT_LENGTH, find_echoes
 from clew.forgetting.entries import Edited, draft_loss, drawn_from
+from clew.forgetting.lessons import drawing_on
 from clew.forgetting.loss import Loss, entry_text, step_text
 from clew.forgetting.report import Excerpt, Report
 from clew.forgetting.runs import Run, all_runs, derived, steps_of
@@ -53,10 +54,10 @@ def make_plan(library: Library, ref: str) -> Plan:
     other_steps = (step for run in runs for step in steps_of(store, run.start.id) if step.ref not in loss.steps)
     others = chain(
         (Excerpt(step.ref, step_text(step)) for step in other_steps),
-        (Excerpt(entry.ref, entry_text(entry, loss)) for entry in staying),
+        (Excerpt(entry.ref, entry_text(entry, loss)) for entry in staying if not drawing_on(entry, loss)),
     )
     echoes = find_echoes(texts, others)
-    loss = replace(loss, entries=versions, texts=texts, own_terms=echoes.own_terms)
+    loss = replace(loss, entries=versions, texts=texts, own_terms=echoes.own_terms, lone_terms=echoes.lone_terms)
     edited = Edited()
     if entries:
         with library.drafting(person()) as draft:
@@ -66,10 +67,13 @@ def make_plan(library: Library, ref: str) -> Plan:
         steps=tuple(_excerpt(step.ref, step.full_text) for step in steps),
         entries=tuple(_excerpt(entry.ref, entry.gist or entry.title) for entry in gone),
         in_git=tuple(
-            e.ref for e in (*gone, *staying) if not e.private and (e.ref in refs or e.ref in edited.unsourced)
+            e.ref
+            for e in (*gone, *staying)
+            if not e.private and (e.ref in refs or e.ref in edited.unsourced + edited.lessons)
         ),
         unsourced=edited.unsourced,
         unlinked=edited.unlinked,
+        lessons=edited.lessons,
         derived=tuple(derived(store, runs, loss)),
         batches=tuple(file.stem for file in paperwork.batches(store, loss)),
         proposals=tuple(file.stem for file in paperwork.proposals(store, loss)),

@@ -28,6 +28,7 @@ class Report(Struct, frozen=True):
     echoes: tuple[Excerpt, ...] = ()  # where its words still stand, the likeliest first
     more_echoes: int = 0
     workshop: tuple[str, ...] = ()  # paths in the store: trials, prepared stores, candidates and their traces
+    lessons: tuple[str, ...] = ()  # that stay, and lose its support or its words
 
     @property
     def is_empty(self) -> bool:
