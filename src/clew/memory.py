@@ -230,7 +230,7 @@ class Memory:
         return learn(shared.library, shared.traces, shared.coaching.experience, llm, again=again, dry_run=dry_run)
 
     def lessons(self) -> "list[Lesson]":
-        """Every lesson, best first: the active, the proposed and the retired, each by its support."""
+        """Every lesson, best first: the active, the proposed and the retired, each mainly by its support."""
         return list(self._shared.stock.all())
 
     def guidance(self, task: str = "", *, model: str | None = None, dose: str | None = None) -> str:

@@ -1,5 +1,6 @@
 """Whether two pieces of advice say the same, or cannot both hold. It goes by wording."""
 
+import re
 from functools import lru_cache
 
 from clew.learning.mining.sayings import subject_of
@@ -10,13 +11,16 @@ from clew.library.facts import Fact
 from clew.words import terms
 
 SHARED = 0.5  # of the shorter's terms; with less, two are not worth comparing closely
+_MANNER = re.compile(r"(.+) (?:with|in|as|using) (?:\S+ )?\S+")
+_ANYTHING_ABOUT = re.compile(r"^(?:messages|anything|everything) (?:about|regarding|concerning) ", re.IGNORECASE)
 _IDLE = frozenset(terms("always please remember prefer must make sure future going forward"))
 
 
 @lru_cache(maxsize=8192)
 def gist(advice: str) -> tuple[str, ...]:
     """Equal for two that say the same. Order is kept, since "tabs, not spaces" is not "spaces, not tabs"."""
-    parts = ([term for term in terms(part) if term not in _IDLE] for part in NEGATES.split(advice))
+    said = _ANYTHING_ABOUT.sub("", advice)
+    parts = ([term for term in terms(part) if term not in _IDLE] for part in NEGATES.split(said))
     return tuple(" ".join(part) for part in parts)
 
 
@@ -29,7 +33,15 @@ def contradicts(old: str, new: str) -> bool:
         return False
     if one == other or Fact(old).is_changed_by(Fact(new)) or Fact(new).is_changed_by(Fact(old)):
         return True
-    if not about or one < other or other < one:
+    if one < other or other < one:
         return False
+    if not about:
+        return _differ_in_manner(old, new)
     inquiry = Inquiry(about, rarity=lambda _: 1.0, is_rare=lambda _: True)
     return inquiry.judge(Remark("", 0, True, old), Remark("", 1, True, new)) >= Verdict.PROBABLE
+
+
+def _differ_in_manner(old: str, new: str) -> bool:
+    """As "indent with tabs" does from "indent with spaces". Two bans can both hold."""
+    one, other = (None if NEGATES.search(rule) else _MANNER.fullmatch(rule) for rule in (old, new))
+    return one is not None and other is not None and gist(one[1]) == gist(other[1])

@@ -14,6 +14,7 @@ RUNS: dict[Kind, int] = {
     "optimisation": 3,
 }
 MODEL_RUNS = 3  # for a model's guideline of any kind, since no run put it to the test
+GUIDELINE = "guideline "  # opens the subject of a lesson that a model worded
 DECISIONS, ALIKE = 5, 0.8  # for a preference: how often the user spoke on the matter, and the share that agree
 
 
@@ -21,6 +22,11 @@ class Evidence(NamedTuple):
     decisions: int
     dissent: int = 0  # decisions that went another way
     by_model: bool = False  # nothing but a model found it
+
+
+def runs_needed(lesson: Lesson) -> int:
+    """Where its findings are not at hand."""
+    return MODEL_RUNS if lesson.subject.startswith(GUIDELINE) else RUNS[lesson.kind]
 
 
 def standing(lesson: Lesson, evidence: Evidence) -> tuple[Status, str]:

@@ -15,9 +15,9 @@ VOTERS = 20  # the first findings, that choose the wording; after those it stays
 TOPICS = 12
 TOPICAL = 0.3  # of a lesson's tasks, the share that must have a word, unless one alone has few
 MOST_PROJECTS = 3
-BY_CHANCE = 0.1  # findings that would so seldom keep to their projects by chance are peculiar to those
+BY_CHANCE = 0.05  # findings that would so seldom keep to their projects by chance are peculiar to those
 ELSEWHERE = 0.1  # of the findings, the share that may lie in other projects all the same
-PART_OF = 0.5  # of a routine's tasks; if a longer one was followed in so many, it is only a part of that
+USUAL = 0.5  # of the commonest routine's tasks, in which a longer one must have been followed to take its place
 SAID = ("correction", "preference")
 
 
@@ -81,11 +81,19 @@ def gather(findings: Iterable[Finding], readings: Mapping[str, Reading]) -> list
     for subject in subjects.keys() & groups.keys():  # a model found what the user had said
         groups[subjects[subject]] += groups.pop(subject)
     cases = [Case(group, readings) for group in groups.values()]
-    routines = [case for case in cases if THEN in case.typical.subject and case.is_worth_filing]
-    return [case for case in cases if not (case in routines and any(_is_part(case, other) for other in routines))]
+    routines: defaultdict[str, list[Case]] = defaultdict(list)
+    for case in filter(_is_routine, cases):
+        routines[case.typical.trigger].append(case)
+    chosen = {_usual_way(ways) for ways in routines.values()}
+    return [case for case in cases if case in chosen or not _is_routine(case)]
 
 
-def _is_part(case: Case, other: Case) -> bool:
-    steps, others = (iter(one.typical.subject.partition(" ")[2].split(THEN)) for one in (case, other))
-    within = case is not other and all(step in others for step in steps)
-    return within and len(other.witnesses) >= PART_OF * len(case.witnesses)
+def _is_routine(case: Case) -> bool:
+    return case.typical.kind == "procedure" and THEN in case.typical.subject and case.is_worth_filing
+
+
+def _usual_way(ways: Sequence[Case]) -> Case:
+    """One occasion gets one routine: the longest that holds for much of the commonest one's runs."""
+    commonest = max(ways, key=lambda way: len(way.witnesses))
+    usual = (way for way in ways if len(way.witnesses) >= USUAL * len(commonest.witnesses))
+    return max(usual, key=lambda way: (way.typical.subject.count(THEN), len(way.witnesses)))

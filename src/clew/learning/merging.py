@@ -72,14 +72,14 @@ def _drafted(case: Case, usual: Counter[str], sizes: Counter[str]) -> Lesson:
         runs=tuple(one.run for one in latest[-RUNS_NAMED:]),
         topics=case.topics(usual),
         projects=projects,
-        from_tool=all(one.from_tool for one in case.findings),
+        from_tool=typical.from_tool,
     )
     return replace(lesson, drafted=_digest(lesson))
 
 
 def _borne_out(old: Lesson, found: Lesson) -> Lesson:
     """Its words are Clew's to better only until a person has had a hand in them. Another machine's runs still count."""
-    kept = replace(old, subject=old.subject or found.subject, from_tool=old.from_tool and found.from_tool)
+    kept = replace(old, subject=old.subject or found.subject, from_tool=old.from_tool or found.from_tool)
     if found.support < old.support:
         return kept
     kept = replace(kept, support=found.support, runs=found.runs, sources=found.sources, topics=found.topics)

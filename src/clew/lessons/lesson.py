@@ -12,6 +12,7 @@ from clew.trace.history import digest
 from clew.words import squeeze
 
 FOLDER = "lessons"
+PROCEDURE_WORTH = 1 / 3  # of a run that did a thing unaided, beside one that went wrong for want of a lesson
 Kind = Literal["recovery", "correction", "preference", "procedure", "strategy", "optimisation"]
 Status = Literal["proposed", "active", "retired"]
 _LABEL = re.compile(r"^[*_]{0,2}(when|do|why)(?::[*_]{0,2}|[*_]{0,2}:)[ \t]*", re.IGNORECASE | re.MULTILINE)
@@ -116,4 +117,5 @@ def read_lesson(entry: Entry) -> Lesson:
 
 def best_first(lesson: Lesson) -> tuple[object, ...]:
     """A key to sort by."""
-    return ("active", "proposed", "retired").index(lesson.status), -lesson.support, lesson.ref
+    worth = lesson.support * (PROCEDURE_WORTH if lesson.kind == "procedure" else 1)
+    return ("active", "proposed", "retired").index(lesson.status), -worth, lesson.ref

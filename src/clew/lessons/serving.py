@@ -1,11 +1,12 @@
 """A dose as text."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from clew.ledger.voices import LESSONS, block
 from clew.lessons.dose import Dose
-from clew.lessons.fitting import fitting
+from clew.lessons.fitting import TEXT_READ, fitting
 from clew.lessons.lesson import Lesson
 
 CURATED_LIMIT = 500  # tokens, which is under 5% of an average request in recorded coding runs
@@ -27,10 +28,18 @@ def serve(dose: Dose, lessons: Sequence[Lesson], task: str, limit: float, count:
         # By ref, since support changes from day to day and would change the prefix with it.
         return _served(sorted(chosen, key=lambda lesson: lesson.ref), len(lessons) - len(chosen))
     if dose == "curated":
+        lessons = _not_of_other_projects(lessons, task)
         limit, fits = min(limit, CURATED_LIMIT), [fit.lesson for fit in fitting(task, lessons)]
         core = _taken([], (lesson for lesson in lessons if lesson.support >= CORE_SUPPORT), CORE_SHARE * limit, count)
         return _served(_taken(core, [lesson for lesson in fits if lesson not in core][:FITTED], limit, count))
     return Serving()
+
+
+def _not_of_other_projects(lessons: Sequence[Lesson], task: str) -> Sequence[Lesson]:
+    """All, if the task names no project that a lesson is peculiar to."""
+    words = set(re.findall(r"[\w-]+", task[:TEXT_READ].lower()))
+    named = {project for lesson in lessons for project in lesson.projects if project.lower() in words}
+    return [lesson for lesson in lessons if not (named and lesson.projects and named.isdisjoint(lesson.projects))]
 
 
 def _taken(chosen: list[Lesson], offered: Iterable[Lesson], limit: float, count: Count) -> list[Lesson]:

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.coach.pitfalls.fixes import PATIENCE, Open, change_in, fix_in, has_worked, opened
+from clew.coach.pitfalls.fixes import PATIENCE, Open, change_in, fix_in, has_worked, opened, settings_of
 from clew.coach.pitfalls.shapes import Shape, code_lines, folder_of, line_key, program_key, read_shape
-from clew.coach.pitfalls.slips import Slip, read_slip
+from clew.coach.pitfalls.slips import Fix, Slip, read_slip
 from clew.ledger.attempts import Attempt
 from clew.ledger.results import ALARM
 from clew.words import LINE_LIMIT
@@ -43,6 +43,7 @@ class Course(Struct):
     written_at: dict[str, str] = {}  # the ref of the step that wrote each
     waiting: list[Open] = []
     tools: dict[str, None] = {}  # the latest that were used, other than a shell
+    failed: Slip | None = None  # the last action, if it failed in what looked like the course of work
 
     @property
     def project(self) -> str:
@@ -55,7 +56,7 @@ class Course(Struct):
             leads = [tool for tool in self.tools if tool != slip.program and not shape.shell and not shape.paths]
             signs = slip.signs or tuple(map(program_key, leads))
             slip = replace(slip, task=self.task, signs=signs, sources=(attempt.move.item.ref, *self._writers(slip)))
-        fixed = self._settle(attempt, shape, slip)
+        fixed = self._settle(attempt, shape, slip) + self._in_hindsight(attempt, shape, slip)
         if slip:
             self.waiting.append(opened(slip, shape))
         else:
@@ -86,6 +87,17 @@ class Course(Struct):
                 one.age = PATIENCE
         self.waiting = [one for one in self.waiting if one.age < PATIENCE]
         return fixed
+
+    def _in_hindsight(self, attempt: Attempt, shape: Shape, slip: Slip | None) -> list[Slip]:
+        """A failure was a slip after all, if nothing but a setting made the same command work."""
+        last, ref, self.failed = self.failed, attempt.move.item.ref, None
+        if attempt.reason and shape.shell and not slip:
+            line, keys = attempt.reason, (shape.whole,)
+            self.failed = Slip("refused", attempt.result.ref, shape.text, shape.main.program, line, line, keys)
+            self.failed = replace(self.failed, task=self.task, sources=(ref,))
+        if last and has_worked(attempt) and settings_of(shape.text) and shape.text.endswith(f" {last.action}"):
+            return [replace(last, fix=Fix(shape.text, ref, shape.main.program), plain=True)]
+        return []
 
     def _count_folders(self, shape: Shape) -> None:
         for word in (word for one in shape.commands if one.program == "mkdir" for word in one.words):

@@ -18,7 +18,7 @@ from clew.coach.pitfalls.table import Table
 from clew.errors import ClewError
 from clew.trace.traces import Traces
 
-FILE = "experience-2.sqlite"  # raise the number when what is learnt changes, and every store learns again
+FILE = "experience-3.sqlite"  # raise the number when what is learnt changes, and every store learns again
 QUICK_BYTES = 200_000  # of traces, read at a go when a request may be waiting: two or three runs
 T = TypeVar("T")
 logger = logging.getLogger("clew")

@@ -13,7 +13,8 @@ from clew.words import LINE_LIMIT, clip, squeeze
 
 PATIENCE = 6  # actions after a slip; what works later than that is other work
 _NONE_RAN = re.compile(r"\b(?:0 (?:passed|passing|tests|examples)|no tests? (?:ran|found|files|to run))\b", re.I)
-_SOME_RAN = re.compile(r"\b[1-9]\d* (?:passed|passing)\b")
+_SOME_RAN = re.compile(r"\b[1-9]\d* (?:passed|passing)\b|^ok\s", re.MULTILINE)
+_SETTINGS = re.compile(r"(?:export )?((?:[A-Z_][A-Z\d_]*=[\w.,:-]+ )+)")
 _SUFFIX = re.compile(r"\.[a-z]{1,4}$")  # `a.py` is not another try at `a.json`
 _STEM = re.compile(r"([\w-]+)(?:\.\w{1,4})?/?$")
 
@@ -42,6 +43,11 @@ def has_worked(attempt: Attempt) -> bool:
     return attempt.reason is None and not (_NONE_RAN.search(ending) and not _SOME_RAN.search(ending))
 
 
+def settings_of(action: str) -> str:
+    """The environment variables that a command opens with."""
+    return found[1].strip() if (found := _SETTINGS.match(action)) else ""
+
+
 def bears_on(shape: Shape, slip: Slip) -> bool:
     """Whether an action may have removed a slip's cause."""
     if shape.enters:
@@ -59,7 +65,7 @@ def bears_on(shape: Shape, slip: Slip) -> bool:
 
 def change_in(shape: Shape, ref: str, slip: Slip) -> Fix | None:
     """The part of an action that may have removed a slip's cause."""
-    if not bears_on(shape, slip):
+    if not bears_on(shape, slip) or (slip.kind == "rejected" and shape.main.program == slip.program and shape.paths):
         return None
     parts = [one for one in shape.commands if slip.culprit and slip.culprit in one.text and one.program != slip.program]
     if not shape.shell or shape.enters or not parts:
@@ -93,8 +99,10 @@ def _new_arguments(shape: Shape, ref: str, waiting: Open) -> Fix | None:
     old, new = set(waiting.arguments), {(name, clip(value, LINE_LIMIT)) for name, value in shape.arguments}
     if old == new:
         return waiting.change
-    if shape.paths or waiting.slip.culprit in shape.main.words or (len(new) > 1 and old.isdisjoint(new)):
-        return None  # another file, a change elsewhere, or another call altogether
+    if shape.paths:
+        return _on_file(shape, ref, waiting)
+    if waiting.slip.culprit in shape.main.words or (len(new) > 1 and old.isdisjoint(new)):
+        return None  # a change elsewhere, or another call altogether
     before, now = {name for name, _ in old}, {name for name, _ in new}
     changes = {
         "with": now - before,
@@ -103,3 +111,12 @@ def _new_arguments(shape: Shape, ref: str, waiting: Open) -> Fix | None:
     }
     said = "; ".join(f"{how} {', '.join(sorted(names))}" for how, names in changes.items() if names)
     return Fix(clip(f"{shape.main.program} {squeeze(said)}", LINE_LIMIT), ref, shape.main.program)
+
+
+def _on_file(shape: Shape, ref: str, waiting: Open) -> Fix | None:
+    """The same file, after a look at it; or one that differs only in its suffix. Any other file is other work."""
+    path, change, tried = shape.paths[0], waiting.change, [value for _, value in waiting.arguments]
+    if path in tried:
+        return change if change and path in change.text else None
+    is_kin = any(_SUFFIX.sub("", value) == _SUFFIX.sub("", path) for value in tried)
+    return Fix(shape.text, ref, shape.main.program) if is_kin else None

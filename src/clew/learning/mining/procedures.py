@@ -16,16 +16,19 @@ LONGEST = 4  # steps of a routine
 THEN = " > "  # between the steps in a routine's subject
 # By the words of a command's name; the first that fits.
 _JOBS = {
-    "work on a pull request": r"pr|mr",
+    "look at a pull request": r"[pm]r view",
+    "read a pull request's changes": r"[pm]r diff",
+    "open a pull request": r"[pm]r create",
+    "build documentation": r"sphinx-build|mkdocs|docs?:build|build:docs?",
     "format the code": r"fmt|format|gofmt|rustfmt|prettier|black|isort",
     "lint the code": r"\w*lint|vet|ruff|flake8|clippy|rubocop",
     "check types": r"typecheck|mypy|pyright|tsc",
     "run the integration tests": r"integration|e2e",
     "run the tests as CI does": r"tests?:ci",
-    "run tests": r"\w*tests?|jest|mocha|rspec|tox|nox|phpunit",
+    "run tests": r"(?:py|run_?|unit|vi|c)?tests?|jest|mocha|rspec|tox|nox|phpunit",
     "run benchmarks": r"bench\w*",
-    "build": r"build|compile|make|cmake",
-    "install dependencies": r"install|sync",
+    "build": r"build|compile|make$",
+    "install dependencies": r"install|uv sync|npm ci",
     "migrate the database": r"migrate",
     "generate code": r"generate|codegen",
     "deploy or release": r"deploy|release|publish",
@@ -34,6 +37,8 @@ _JOBS = {
 }
 _NAMED = {job: re.compile(rf"\b(?:{words})\b") for job, words in _JOBS.items()}
 _CONCLUDES = re.compile(r"\b(?:commit|push|create|apply|deploy|release|publish|upload|restart)\b")
+_NAME = re.compile(r"\w[\w./: -]*")
+_ABOUT_ITSELF = {"--version", "--help", "-h"}
 _SYNTAX = {"for", "do", "done", "if", "then", "else", "fi", "while", "test", "[", "true", "sleep", "export", "set"}
 
 
@@ -43,14 +48,18 @@ class _Done(NamedTuple):
 
     @property
     def job(self) -> str:
-        named = self.usage.name if self.outcome.shape.shell else ""
-        return next((job for job, words in _NAMED.items() if words.search(named)), "")
+        named = posixpath.basename(self.usage.name) if self.outcome.shape.shell else ""
+        chosen = " ".join(word for word in self.usage.form.split() if "=" in word)  # as `-tags=integration` does
+        return next((job for job, words in _NAMED.items() if named and words.search(f"{named} {chosen}".strip())), "")
 
     @property
     def concludes(self) -> bool:
         """Whether it is something that other steps lead up to."""
         shape = self.outcome.shape
-        return bool(_CONCLUDES.search(self.usage.name)) if shape.shell else shape.action.acts
+        if not shape.shell:
+            return shape.action.acts
+        is_unknown = not (self.job or shape.is_inquiry or self.usage.name.startswith("git"))  # a project's own tool
+        return is_unknown or bool(_CONCLUDES.search(self.usage.name))
 
 
 def procedures(run: str, outcomes: Sequence[Outcome], prompt: str) -> list[Finding]:
@@ -69,34 +78,37 @@ def _stretches(outcomes: Sequence[Outcome], prompt: str) -> Iterator[list[_Done]
     stretch: list[_Done] = []
     written: set[str] = set()
     for outcome in outcomes:
-        written.update(map(posixpath.basename, outcome.shape.writes))
+        written.update(outcome.shape.writes)
         worked = has_worked(outcome.attempt) and bool(outcome.sound_keys)
         if outcome.shape.writes or outcome.shape.action.files or not worked:
             yield stretch
             stretch = []
-        for usage in _usages(outcome, prompt) if worked else ():
-            if posixpath.basename(usage.name) not in written:  # the run's own script is gone with it
-                stretch.append(_Done(usage, outcome))
+        stretch += [_Done(usage, outcome) for usage in _usages(outcome, prompt, written) if worked]
     yield stretch
 
 
-def _usages(outcome: Outcome, prompt: str) -> Iterator[Usage]:
+def _usages(outcome: Outcome, prompt: str, written: set[str]) -> Iterator[Usage]:
+    """Not of the scripts that the run wrote, which are gone with it."""
     shape = outcome.shape
     if not shape.shell:
-        yield from [Usage(shape.main.program, shape.main.program, "", "")] * (not shape.paths)
+        yield from [Usage(shape.main.program, shape.main.program, shape.main.program, "", "")] * (not shape.paths)
         return
     for before, one in zip([None, *shape.commands], shape.commands, strict=False):
+        if one.program == "cd" and one.words and not one.words[0].startswith(("/", "~")):
+            return  # what follows would not work from where a run starts
         is_filter = before is not None and before.then == "|"
         if not (is_filter or one.program in FILE_TOOLS or one.program in _SYNTAX):
             usage = usage_of(one)
-            if re.fullmatch(r"\w[\w./: -]*", usage.name) and not (one.words and one.text in prompt):
+            is_own = usage.name in written or any(word in written and "/" not in word for word in one.words)
+            is_given = bool(one.words) and one.text in prompt
+            if _NAME.fullmatch(usage.name) and not (is_own or is_given or _ABOUT_ITSELF.intersection(one.words)):
                 yield usage
 
 
 def _job(run: str, done: _Done) -> Iterator[Finding]:
-    if job := done.job:
-        usage = done.usage
-        subject = f"job {usage.name} {usage.area}".strip()
+    job, usage = done.job, done.usage
+    if job and not ("install" in job and "<" in usage.form):  # what one task lacked says nothing of the next
+        subject = f"job {usage.name} {usage.area * ('tests' in job)}".strip()
         yield _finding(run, subject, f"you {job}", f"Run {usage.told}.", usage.form, [done])
 
 

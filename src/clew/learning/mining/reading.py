@@ -34,7 +34,8 @@ def read_run(store: Store, run: str, size: int) -> Reading:
     own = {step.ref for step in steps if run_of(step.ref) == run}  # a fork's first steps are read with its parent
     opening = list(takewhile(lambda step: step.role != "assistant", steps))
     outcomes = list(_outcomes(steps, course := Course()))
-    project, topics = _project(course, outcomes), _topics(_asked(opening))
+    project, topics = _project(course, outcomes), _topics(task := _asked(opening))
+    project *= project.lower() in task.lower()  # a folder that no task names is someone's checkout, or a mere part
     prompt = squeeze(" ".join(evidence(step.text) for step in opening))
     found = [replace(one, project=project) for one in procedures(run, outcomes, prompt)]
     head = _delegator(store, trace)

@@ -1,10 +1,10 @@
 """The coach's slips that were put right, each worded with its fix. The error is a tool's, so it is only quoted."""
 
 import posixpath
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from clew.coach.pitfalls.fixes import settings_of
 from clew.coach.pitfalls.pitfall import Pitfall
 from clew.coach.pitfalls.shapes import FILE_TOOLS, is_path
 from clew.coach.pitfalls.slips import Fix, Slip
@@ -16,7 +16,6 @@ from clew.library.entry import Source
 from clew.words import clip, quote
 
 ERROR_LENGTH = 160  # characters that a model is shown
-_SETTINGS = re.compile(r"(?:[A-Z_][A-Z\d_]*=[\w.,:-]+ )*")
 
 
 class _Worded(NamedTuple):
@@ -24,16 +23,16 @@ class _Worded(NamedTuple):
     trigger: str
     advice: str
     form: str = ""
-    notable: bool = False
+    notable: bool = False  # the fix plainly holds for any task, and no run found another
 
 
 def recoveries(pitfalls: Iterable[Pitfall], readings: Mapping[str, Reading]) -> Iterator[Finding]:
-    for slip in (slip for pitfall in pitfalls for slip in reversed(pitfall.slips)):
+    for slip, alone in ((slip, len(pitfall.runs) == 1) for pitfall in pitfalls for slip in reversed(pitfall.slips)):
         reading, fix = readings.get(slip.run), slip.fix
         if reading and fix and (worded := _worded(slip, fix)):
             yield Finding(
                 kind="recovery",
-                **worded._asdict(),
+                **worded._replace(notable=worded.notable and alone)._asdict(),
                 reason=f"Earlier runs met this, and got past it in that way:\n{quote(slip.line)}",
                 run=slip.run,
                 sources=(Source(slip.ref, slip.line), Source(fix.ref, fix.text)),
@@ -56,11 +55,11 @@ def _worded(slip: Slip, fix: Fix) -> _Worded | None:
     failed, worked = _usage(slip.action, slip.program), _usage(fix.text, fix.program)
     if not failed or not worked or slip.program in FILE_TOOLS:
         return None
-    settings = next(_SETTINGS.finditer(fix.text))[0]
-    if settings and settings not in slip.action:
-        advice = f"Put `{settings.strip()}` before the command, and run it again."
-        trouble = "runs until it is stopped" if slip.kind == "hung" else "fails"
-        return _Worded(f"{slip.kind} without {settings.strip()}", f"{slip.program} {trouble}", advice, notable=True)
+    if (settings := settings_of(fix.text)) and settings not in slip.action:
+        subject, advice = f"{slip.kind} without {settings}", f"put `{settings}` before the command, and run it again."
+        if slip.kind == "hung":
+            return _Worded(subject, f"{slip.program} runs until it is stopped", f"P{advice[1:]}", notable=True)
+        return _Worded(subject, f"{slip.program} fails", f"If this is the error, {advice}\n{error}", settings, True)
     return _instead(slip, failed, worked, error)
 
 
@@ -72,7 +71,11 @@ def _instead(slip: Slip, failed: Usage, worked: Usage, error: str) -> _Worded | 
         advice = f"Ask for less at a time, since whole runs of it have timed out. {run}."
         return _Worded(subject, f"you run {failed.name}", advice, worked.form)
     if slip.never_started and not is_path(slip.culprit.replace(".", "_")):
-        advice = f"Do not run `{slip.culprit}`: it is missing, or cannot be run. {run} instead."
+        if failed.name == worked.name:
+            wrong, why = failed.start, f"{slip.culprit} is not found that way"
+        else:
+            wrong, why = slip.culprit, "it is missing, or cannot be run"
+        advice = f"Do not run `{wrong}`: {why}. {run} instead."
         return _Worded(subject, f"you would run {slip.culprit}", advice, worked.form, notable=True)
     if slip.culprit.startswith("-") and failed.name == worked.name:
         advice = f"Do not give it `{slip.culprit}`, which it refuses. {run} instead."
@@ -93,7 +96,7 @@ def _after_rejection(slip: Slip, fix: Fix, error: str) -> _Worded | None:
         return _Worded(f"{slip.subject} so {fix.text}", f"{tool} fails", advice)
     wrong, right = _files(slip.action)[-1:], _files(fix.text)[-1:]
     if wrong and right and wrong != right:
-        advice = f"There is no such file. Use {right[0]}."
+        advice = f"There is no {wrong[0]}; the file is {right[0]}."
         return _Worded(f"no file {wrong[0]} but {right[0]}", f"you look for {wrong[0]}", advice)
     return None
 

@@ -25,6 +25,7 @@ _OBJECTS = re.compile(
 _OF_THE_MOMENT = cues(r"I|me|my|let's|it|this|these|that(?='s| is| one)|thanks?|thank you")
 # An agent that serves many people must not tell one of them about another.
 _PERSONAL = cues(r"my (?:\w+ )?(?:name|number|e-?mail|address|code|id|account|card|birth\w*)|call me|I(?:'m| am)")
+_WISHES = cues("I'd|I would|I need")  # mostly for once
 _INVITES = cues("please (?:confirm|provide|let|tell|reply|specify)|let me know", "[?？]")
 _PREDICATE = cues(
     r"(?<=\S )(?:(?:should|must|always|never) )*"
@@ -74,6 +75,6 @@ def _rules(message: str, reply: str | None) -> Iterator[tuple[str, Kind, bool]]:
         if not rule or _PERSONAL.search(rule):
             continue
         if firmness is Firmness.SURE and not (answers and _OF_THE_MOMENT.search(rule)):
-            yield rule, kind, True
+            yield rule, kind, not _WISHES.search(rule)
         elif len(terms(rule)) >= FEWEST_TERMS and not _OF_THE_MOMENT.search(rule) and (objection or not answers):
             yield rule, kind, bool(objection and (firmness or subject_of(rule)))

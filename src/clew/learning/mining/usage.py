@@ -6,44 +6,42 @@ import shlex
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from clew.coach.pitfalls.shapes import is_path
 from clew.coach.shell import Command
-from clew.words import clip, squeeze
+from clew.words import squeeze
 
 SUBCOMMANDS = 2  # as `gh pr view` has
 WORDS_SHOWN = 8
-EXAMPLE_LENGTH = 70  # characters
+EXAMPLE_LENGTH = 100  # characters
 _INTERPRETER = re.compile(r"(?:python|node|ruby|perl|php|bash|sh)[\d.]*")
 _SUBCOMMAND = re.compile(r"[a-z]+(?:[:-][a-z\d]+)*")
-_OPTION = re.compile(r"--?[A-Za-z][\w-]*(?:=[\w,.-]{1,24})?|--")
+_OPTION = re.compile(r"--?[A-Za-z][\w-]*(?:=[\w,.-]{1,24})?|--|-\d+")
 _TAKES_MORE = {"run", "exec", "pr", "issue", "repo", "compose", "mod", "tool", "pip"}  # subcommands with their own
 
 
 class Usage(NamedTuple):
     name: str  # what is run, however it is started: `go test`, `pytest`, `tests/runtests.py`
+    start: str  # and as it is started
     form: str  # with blanks
-    example: str  # what stood in the blanks
+    example: str  # without them, where that says more
     area: str  # the first folder that it was set to work on, with the options that choose what is done
 
     @property
     def told(self) -> str:
-        return f"`{self.form}`" + (f" (with {self.example})" if self.example else "")
+        return f"`{self.form}`" + (f" (as in: {self.example})" if self.example else "")
 
 
 def usage_of(command: Command) -> Usage:
     start, name, rest = _parted(command)
-    shown: list[str] = []
-    examples: dict[str, str] = {}
-    for word in rest[:WORDS_SHOWN]:
-        if _OPTION.fullmatch(word) or word in (".", "./..."):
-            shown.append(word)
-        elif (blank := _blank(word)) not in shown[-1:]:
-            shown.append(blank)
-            examples.setdefault(blank, shlex.quote(clip(squeeze(word), EXAMPLE_LENGTH)).replace("`", ""))
-    folders = [word.removeprefix("./").partition("/")[0] for word in rest if is_path(word) and "/" in word]
+    words = rest[:WORDS_SHOWN]
+    shown = [_blanked(word, before) for before, word in zip(("", *words), words, strict=False)]
+    form = re.sub(r"(<path>)(?: \1)+$", r"\1...", " ".join([start, *shown]))
+    example = squeeze(shlex.join([*start.split(), *words]))
+    is_telling = (
+        {"<name>", "<path>", "<value>"}.intersection(shown) and len(example) <= EXAMPLE_LENGTH and "`" not in example
+    )
+    folders = [word.removeprefix("./").partition("/")[0] for word in rest if "/" in word and word[0] != "-"]
     chosen = [word for word in shown if "=" in word and not word[-1].isdigit()]
-    example = ", ".join(f"{blank} such as {word}" for blank, word in examples.items())
-    return Usage(name, " ".join([start, *shown]), example, " ".join([*folders[:1], *chosen]).strip(". "))
+    return Usage(name, start, form, example if is_telling else "", " ".join([*folders[:1], *chosen]).strip(". "))
 
 
 def _parted(command: Command) -> tuple[str, str, tuple[str, ...]]:
@@ -59,5 +57,13 @@ def _parted(command: Command) -> tuple[str, str, tuple[str, ...]]:
     return " ".join([program, *named]), " ".join([program.removeprefix("./"), *named]), words[len(named) :]
 
 
-def _blank(word: str) -> str:
-    return "<number>" if word.isdigit() else "<path>" if "/" in word and " " not in word else "<name>"
+def _blanked(word: str, before: str) -> str:
+    if _OPTION.fullmatch(word) or word in (".", "./..."):
+        return word
+    if re.fullmatch(r"--[a-z]+", before) and not word.startswith("."):  # mostly that option's value
+        return "<value>"
+    if word.isdigit():
+        return "<number>"
+    if " " in word:
+        return "<text>"
+    return "<path>" if "/" in word else "<name>"
