@@ -113,6 +113,13 @@ def test_a_dose_leaves_out_what_is_peculiar_to_another_project(memory):
     assert "jest" in dose and "pytest" not in dose
 
 
+def test_a_projects_own_lesson_displaces_a_general_one(memory, home):
+    teach(home, "general", "you run tests", "Run `pytest`.")
+    teach(home, "own", "you run tests in beta", "Run `jest`.", projects=("beta",))
+    assert "pytest" not in memory.guidance("Mend beta.", dose="curated")
+    assert "pytest" in memory.guidance("Mend gamma.", dose="curated")
+
+
 @pytest.mark.parametrize(("alike", "against", "status"), [(4, 0, "proposed"), (4, 1, "active"), (5, 2, "proposed")])
 def test_a_preference_needs_five_decisions_mostly_alike(memory, alike, against, status):
     for number, how in enumerate(["tabs"] * alike + ["spaces"] * against):

@@ -36,10 +36,12 @@ def serve(dose: Dose, lessons: Sequence[Lesson], task: str, limit: float, count:
 
 
 def _not_of_other_projects(lessons: Sequence[Lesson], task: str) -> Sequence[Lesson]:
-    """All, if the task names no project that a lesson is peculiar to."""
+    """All, if the task names no project. If it does, that project's lesson for a situation displaces a general one."""
     words = set(re.findall(r"[\w-]+", task[:TEXT_READ].lower()))
     named = {project for lesson in lessons for project in lesson.projects if project.lower() in words}
-    return [lesson for lesson in lessons if not (named and lesson.projects and named.isdisjoint(lesson.projects))]
+    own = [lesson for lesson in lessons if named.intersection(lesson.projects)]
+    covered = {lesson.trigger.rpartition(" in ")[0] for lesson in own} - {""}
+    return [one for one in lessons if not own or one in own or not (one.projects or one.trigger in covered)]
 
 
 def _taken(chosen: list[Lesson], offered: Iterable[Lesson], limit: float, count: Count) -> list[Lesson]:
