@@ -55,6 +55,13 @@ def test_it_leaves_to_the_pitfall_cue_what_that_tells(home, memory):
     assert set(stored(home, "reminder", "cue")) == {"pitfall"}
 
 
+@pytest.mark.parametrize(("project", "told"), [("sphinx", 1), ("sympy", 0)])
+def test_a_lesson_of_one_project_is_not_told_in_another(home, memory, project, told):
+    teach(home, "docs", "you build documentation in sphinx", "Use `make html`.", projects=("sphinx",))
+    views(memory.run(id="r"), [user(f"This is {project}. Build the documentation.")])
+    assert len(stored(home, "reminder", "cue")) == told
+
+
 def test_a_run_hears_three_at_most(home, memory):
     asks = ["paint fences", "bake bread", "tune pianos", "fold maps", "shear sheep"]
     for ask in asks:

@@ -1,21 +1,25 @@
 """Lessons on cue: one that clearly fits what the user has just said, or what has just failed."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation, Verdict
+from clew.coach.pitfalls.cues import OPENING_STEPS
 from clew.coach.remedies import attempts_in, remedies, verdict_on
 from clew.ledger.voices import evidence, is_preamble, voice
 from clew.lessons.stock import Stock
 from clew.trace.history import digest
 from clew.trace.records import Reminder
 from clew.trace.step import Step
+from clew.words import sentences
 
 if TYPE_CHECKING:
     from clew.lessons.lesson import Lesson
 
 MOST_TOLD = 3  # lessons in a run
 LATEST_STEPS = 12  # among which are the agent's last reply and the results of all its calls
+MESSAGE_READ = 2000  # characters; the rest of a longer one is mostly pasted
 JUDGED_WITHIN = 24  # steps after a reminder; what the agent does later is no longer the lesson's doing
 
 
@@ -35,11 +39,11 @@ class LessonCue:
         trace = situation.trace
         if sum(one.cue == self.name for one in trace.reminders) >= MOST_TOLD:
             return
-        for news in _news(situation.steps):
-            for lesson in self._stock.triggers().met_by(news):
-                if not _was_given(lesson, situation) and not self._is_pitfall(lesson, situation):
-                    yield Advice(lesson.wording, _worded(lesson), [lesson.ref], lasting=True)
-                    return
+        for text, error in _news(situation.steps):
+            lesson = self._stock.triggers().met_by(text, error, partial(_is_at_hand, situation.steps))
+            if lesson and not _was_given(lesson, situation) and not self._is_pitfall(lesson, situation):
+                yield Advice(lesson.wording, _worded(lesson), [lesson.ref], lasting=True)
+                return
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
         if len(situation.trace.order) - reminder.position > JUDGED_WITHIN:
@@ -57,16 +61,24 @@ class LessonCue:
         return any(not sources.isdisjoint(one.cites) or any(text in one.text for text in advised) for one in said)
 
 
-def _news(steps: Sequence[Step]) -> Iterator[str]:
-    """What has come since the agent's last reply: the user's words, and each call that failed, with its error."""
+def _news(steps: Sequence[Step]) -> Iterator[tuple[str, str]]:
+    """What has come since the agent's last reply: the user's sentences, and each call that failed, with its error."""
     latest = steps[-LATEST_STEPS:]
     reply = next((at for at in reversed(range(len(latest))) if latest[at].role == "assistant"), 0)
     for step in reversed(latest[reply:]):
         if step.role == "user" and voice(step) == "user" and not is_preamble(step.text):
-            yield evidence(step.text)
+            yield from ((sentence, "") for sentence in sentences(evidence(step.text)[:MESSAGE_READ]))
     for attempt in attempts_in(latest[reply:]):
         if attempt.reason:
-            yield f"{attempt.move.action.description} fails with the error {attempt.reason}"
+            yield f"running {attempt.move.action.description} fails with an error", attempt.reason
+
+
+def _is_at_hand(steps: Sequence[Step], project: str) -> bool:
+    """Whether the run works in a folder of that name, or the user has named it."""
+    latest = steps[-LATEST_STEPS:]
+    said = (step.text[:MESSAGE_READ].lower() for step in (*steps[:OPENING_STEPS], *latest) if step.role == "user")
+    calls = (call.arguments for step in latest for call in step.calls)
+    return any(f"{project}/" in call for call in calls) or any(project.lower() in text for text in said)
 
 
 def _was_given(lesson: "Lesson", situation: Situation) -> bool:

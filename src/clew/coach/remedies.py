@@ -14,6 +14,7 @@ from clew.trace.step import Step
 _SPAN = re.compile(r"`([^`\n]+)`|^> ?(.+)", re.MULTILINE)
 _CLAUSE_END = re.compile(r"[.;,!] |: (?=\w)")
 _AGAINST = re.compile(r"\b(?:not|no|never|avoid|stop|without|instead of|rather than|in place of)\b|n['’]t\b", re.I)
+_INTERPRETER = re.compile(r"(?:.*/)?(?:python[\d.]*|node|ruby|perl|(?:ba|z)?sh)")
 _PLACEHOLDER = re.compile(r"<[\w -]+>|\b[A-Z]{3,}\b(?![=\w])|…|\.\.\.")
 
 
@@ -24,8 +25,8 @@ def remedies(advice: str) -> list[Command]:
         lead, end = _CLAUSE_END.split(advice[end : span.start()])[-1], span.end()
         if not _AGAINST.search(lead):
             found += commands(_PLACEHOLDER.sub("", span[1] or span[2]))
-    own = (one for one in found if one.program not in FILE_TOOLS)
-    return [Command(one.program, tuple(word for word in one.words if not is_path(word))) for one in own]
+    own = (one for one in found if one.program not in FILE_TOOLS and not one.program.endswith(":"))  # as an error opens
+    return [Command(one.program, _lasting_words(one)) for one in own]
 
 
 def attempts_in(steps: Iterable[Step], programs: Sequence[str] = ("",)) -> Iterator[Attempt]:
@@ -53,6 +54,11 @@ def verdict_on(advised: Sequence[Command], attempts: Iterable[Attempt]) -> Verdi
             if slip.kind != "crashed" and any(slip.culprit in (one.program, *one.words) for one in followed):
                 verdict = "misfired"
     return verdict
+
+
+def _lasting_words(command: Command) -> tuple[str, ...]:
+    script = command.words[:1] if _INTERPRETER.fullmatch(command.program) else ()
+    return tuple(word for word in command.words if word in script or not is_path(word))
 
 
 def _follows(command: Command, remedy: Command) -> bool:

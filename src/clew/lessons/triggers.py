@@ -1,15 +1,14 @@
-"""Which lessons a text clearly calls for. This is stricter than fitting a task, since it interrupts."""
+"""Which lesson a sentence or a failure clearly calls for. This is stricter than fitting a task, since it interrupts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from clew.lessons.lesson import Lesson
 from clew.recall.query import rarity
-from clew.words import terms
+from clew.words import names, terms
 
 FLOOR = 0.7  # of the weight of a trigger's words, that the text must have
 FEWEST_TERMS = 2  # in common; one word is met by chance
-TEXT_READ = 2000  # characters; a longer text has the words of many triggers, far apart
 _FRAMING = frozenset(terms("user asks asked wants says need needs want about"))  # said of a message, and not in it
 
 
@@ -19,19 +18,39 @@ class Triggers:
     def __init__(self, lessons: Sequence[Lesson]) -> None:
         self.of = lessons
         self._active = [lesson for lesson in lessons if lesson.status == "active"]
-        cues = [sorted(set(terms(lesson.trigger or lesson.advice)) - _FRAMING) for lesson in self._active]
-        holders = Counter(term for cue in cues for term in cue)
+        self._cues = [_cue(lesson) for lesson in self._active]
+        holders = Counter(term for cue in self._cues for term in cue)
         self._shares: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
-        for at, cue in enumerate(cues):
-            weights = [rarity(holders[term], len(cues) + 1) for term in cue]
-            for term, weight in zip(cue, weights, strict=True):
-                self._shares[term].append((at, weight / sum(weights)))
+        for at, cue in enumerate(self._cues):
+            weights = {term: rarity(holders[term], len(self._cues) + 1) for term in sorted(cue)}
+            for term, weight in weights.items():
+                self._shares[term].append((at, weight / sum(weights.values())))
 
-    def met_by(self, text: str) -> list[Lesson]:
-        """The nearest first, and of equals the best."""
+    def met_by(self, text: str, error: str, is_at_hand: Callable[[str], bool]) -> Lesson | None:
+        """An `error` must itself have a word of the trigger. A lesson of certain projects needs one at hand."""
+        blamed = set(terms(error))
         met: defaultdict[int, list[float]] = defaultdict(list)
-        for term in sorted(set(terms(text[:TEXT_READ]))):
+        for term in sorted(blamed.union(terms(text))):
             for at, share in self._shares.get(term, ()):
                 met[at].append(share)
-        fits = sorted((-round(sum(shares), 6), at) for at, shares in met.items() if len(shares) >= FEWEST_TERMS)
-        return [self._active[at] for fit, at in fits if -fit >= FLOOR]
+        fits = []
+        for at, shares in met.items():
+            lesson = self._active[at]
+            if len(shares) < FEWEST_TERMS or sum(shares) < FLOOR:
+                continue
+            if error and (lesson.kind == "procedure" or blamed.isdisjoint(self._cues[at])):
+                continue
+            is_named = all(name in text or name in error for name in names(lesson.trigger))
+            if is_named and (not lesson.projects or any(map(is_at_hand, lesson.projects))):
+                fits.append((round(sum(shares), 6), _has_met(lesson, blamed), bool(lesson.projects), -at))
+        return self._active[-max(fits)[-1]] if fits else None
+
+
+def _has_met(lesson: Lesson, error: set[str]) -> bool:
+    """Whether its evidence has most of an error's words, which tells apart two lessons with one trigger."""
+    return 2 * len(error.intersection(terms(" ".join(source.quote for source in lesson.sources)))) > len(error)
+
+
+def _cue(lesson: Lesson) -> set[str]:
+    where = f" in {' or '.join(lesson.projects)}"
+    return set(terms(lesson.trigger.removesuffix(where) or lesson.advice)) - _FRAMING
