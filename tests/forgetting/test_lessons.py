@@ -40,3 +40,10 @@ def test_words_that_came_from_the_step_alone_leave_every_file_and_name(home, mem
     assert (lesson.advice, lesson.support, lesson.status) == ("Never deploy to [forgotten] on Fridays.", 2, "proposed")
     files = [file for file in home.rglob("*") if file.is_file()]
     assert not [file for file in files if b"zebra" in file.name.encode() + file.read_bytes()]
+
+
+def test_a_lesson_that_falls_below_its_bar_is_a_proposal_again(memory, clew):
+    learnt(memory, "ab", "ab")
+    memory.forget("b")
+    assert [(lesson.status, lesson.support) for lesson in memory.lessons()] == [("proposed", 1)]
+    assert "it needs 1 run more" in clew("lessons", "never")[1]

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from clew.errors import ClewError
+from clew.learning.bars import runs_needed
 from clew.learning.deciding import rivals_of
 from clew.lessons.calibrations import read_calibrations
 from clew.lessons.lesson import Lesson, Outcomes
 from clew.lessons.prescribing import prescribe
 from clew.trace.store import Store
+from clew.trace.tombstones import FORGOTTEN
 from clew.words import squeeze
 
 _FIELDS = "ref kind status trigger advice reason support because approved_by runs suspicion private version"
@@ -63,8 +65,9 @@ def _words(lesson: Lesson) -> dict[str, str]:
 
 
 def _standing(lesson: Lesson, known: Sequence[Lesson]) -> Iterator[str]:
-    yield f"It is {lesson.status}" + (f": {lesson.because}." if lesson.because else ".")
-    if (lacks := _lacks(lesson)) and lacks != lesson.because:
+    because = lesson.because.removeprefix(f"{lesson.status} ")
+    yield f"Status: {lesson.status}" + (f" ({because})." if because else ".")
+    if lacks := _lacks(lesson):
         yield f"To become active, it needs {lacks}."
     yield from (f"It contradicts {rival.ref}: {squeeze(rival.told)}" for rival in rivals_of(lesson, known))
     if lesson.check:
@@ -75,7 +78,13 @@ def _standing(lesson: Lesson, known: Sequence[Lesson]) -> Iterator[str]:
 
 
 def _lacks(lesson: Lesson) -> str:
-    return "" if lesson.status == "active" else "a person's approval"
+    if lesson.status == "active":
+        return ""
+    if lesson.status == "retired" or lesson.from_tool or lesson.contradicts or FORGOTTEN in lesson.told:
+        return "a person's approval"
+    if (more := runs_needed(lesson) - lesson.support) > 0:
+        return f"{_runs(more)} more, each of another task, or a person's approval"
+    return "more evidence, or a person's approval"
 
 
 def _evidence(lesson: Lesson) -> Iterator[str]:

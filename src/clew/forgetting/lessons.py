@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from clew.forgetting.loss import Loss, strings
+from clew.learning.bars import runs_needed
 from clew.lessons.lesson import Lesson, read_lesson
 from clew.library.draft import Draft
 from clew.library.entry import LESSON, Entry
@@ -46,13 +47,16 @@ def rewrite(draft: Draft, entry: Entry, lesson: Lesson, loss: Loss) -> bool:
     left = weakened(lesson, loss)
     left = replace(
         left,
-        topics=tuple(topic for topic in left.topics if _blanked(topic, loss) == topic),
+        topics=tuple(topic for topic in left.topics if topic not in loss.lone_terms and _blanked(topic, loss) == topic),
+        projects=tuple(project for project in left.projects if _blanked(project, loss) == project),
         **{name: _blanked(getattr(left, name), loss) for name in ("trigger", "advice", "reason", "subject", "because")},
     )
     if left.check and any(_blanked(text, loss) != text for text in strings(msgspec.to_builtins(left.check))):
         left = replace(left, check=None)
     if left.told != lesson.told and left.status != "retired":
         left = replace(left, status="proposed", because="some of its words were forgotten", approved_by="")
+    if left.status == "active" and not left.approved_by and left.support < min(lesson.support, runs_needed(left)):
+        left = replace(left, status="proposed", because="a run that bore it out was forgotten")
     title = _blanked(entry.title, loss)
     if left == lesson and title == entry.title:
         return False

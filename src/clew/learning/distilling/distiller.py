@@ -10,6 +10,7 @@ from clew.coach.remedies import attempts_in
 from clew.curation.toolbox import prompt
 from clew.errors import BadOutput
 from clew.learning.accounts import Account, account_of, accounts
+from clew.learning.bars import GUIDELINE
 from clew.learning.distilling.grounding import is_borne_out, is_from_tool
 from clew.learning.distilling.reading import Line, lines_of, pieces
 from clew.learning.finding import Finding
@@ -119,7 +120,7 @@ class _Reader:
         from_tool = lesson.from_tool or is_from_tool(lesson.trigger, lesson.advice, cited, steps)
         finding = Finding(
             kind=lesson.kind,
-            subject=lesson.subject or f"guideline {lesson.wording}",
+            subject=lesson.subject or GUIDELINE + lesson.wording,
             trigger=lesson.trigger,
             advice=lesson.advice,
             reason=lesson.reason,
