@@ -7,7 +7,7 @@ run: .venv/.run
 	$(BIN)/clew replay examples/long-run.json --window 8000
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

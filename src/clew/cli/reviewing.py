@@ -1,8 +1,6 @@
 """`clew review` and `clew undo`."""
 
-from collections.abc import Iterator
 from contextlib import closing
-from difflib import unified_diff
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -18,12 +16,11 @@ from clew.learning.deciding import disputes
 from clew.lessons.lesson import Lesson
 from clew.lessons.stock import lessons_in
 from clew.library.browsing import browse, heading
-from clew.library.document import decode
-from clew.library.draft import Change, blank_overview
+from clew.library.draft import blank_overview
+from clew.library.history import previewed
 from clew.library.library import Library
 from clew.library.operations import Batch, Result, person
 from clew.library.paths import checked_path
-from clew.library.review import Proposal
 from clew.trace.store import find_store
 from clew.words import squeeze
 
@@ -81,7 +78,7 @@ def undo(
 
 
 def _list(library: Library, json: bool) -> None:
-    waiting = [_described(library, proposal) for proposal in library.queue.all()]
+    waiting = [previewed(library, proposal)[0] for proposal in library.queue.all()]
     lessons = library.read(lambda listing: list(lessons_in(listing))) if library.tree.exists() else []
     pairs, idle = disputes(lessons), {lesson.ref for lesson in lessons if lesson.status != "active"}
     private = [entry for entry in browse(library).all() if entry.private and entry.ref not in idle]
@@ -110,30 +107,6 @@ def _list(library: Library, json: bool) -> None:
 
 def _rival(lesson: Lesson) -> str:
     return f"  {lesson.ref}  ({lesson.status}, support {lesson.support})\n    {squeeze(lesson.told)}"
-
-
-class _Waiting(msgspec.Struct):
-    id: str
-    time: str
-    author: str
-    reasons: list[str]
-    doubts: list[str]
-    diff: str
-
-
-def _described(library: Library, proposal: Proposal) -> _Waiting:
-    results, _, changes = library.rehearse(proposal.operations, proposal.author)
-    stale = [f"It no longer applies: {result.detail}" for result in results if result.status == "failed"]
-    reasons = list(dict.fromkeys(operation.reason for operation in proposal.operations))
-    diff = "\n".join(line for change in changes for line in _diff(change))
-    return _Waiting(proposal.id, proposal.time, proposal.author.name, reasons, stale or proposal.doubts, diff)
-
-
-def _diff(change: Change) -> Iterator[str]:
-    ref = change.place.ref
-    if {change.before, change.after} != {None, blank_overview(ref)}:
-        before, after = (decode(data or b"").text.splitlines() for data in (change.before, change.after))
-        yield from unified_diff(before, after, ref, "deleted" if change.after is None else ref, lineterm="")
 
 
 def _private(library: Library, path: str) -> list[str]:

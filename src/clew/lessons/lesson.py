@@ -104,7 +104,7 @@ def read_lesson(entry: Entry) -> Lesson:
     if not parts["do"].strip():
         raise ValueError("it gives no advice; write that after **Do:**")
     return Lesson(
-        **msgspec.structs.asdict(facts) | ({"status": "retired"} if entry.archived else {}),
+        **msgspec.structs.asdict(msgspec.structs.replace(facts, status="retired") if entry.archived else facts),
         trigger=squeeze(parts["when"]).rstrip(".:,"),
         advice=parts["do"].strip(),
         reason=parts["why"].strip(),

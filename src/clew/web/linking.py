@@ -10,6 +10,7 @@ from clew.library.paths import names_entry
 from clew.trace.refs import alias, may_be_alias, run_of
 
 _PLACE = r":(?:cut|note|reminder|item)?\d{1,9}\b"
+_MAY_HOLD_ONE = re.compile(r":[a-z]{0,8}\d|\.md[\]#]")  # most texts have none, and this is far quicker to find
 _REF = re.compile(rf"(?<![\w./-])[\w.-]{{1,200}}{_PLACE}|(?<=\[)[^\[\]\n]{{1,300}}(?:\.md|{_PLACE})(?=[\]#])")
 
 
@@ -37,7 +38,7 @@ class Links:
     def within(self, text: str) -> Markup:
         """The text as text, with its refs as links."""
         parts, end = [], 0
-        for found in _REF.finditer(text):
+        for found in _REF.finditer(text) if _MAY_HOLD_ONE.search(text) else ():
             if target := self.ref(found[0]):
                 parts += [escape(text[end : found.start()]), Markup('<a href="{}">{}</a>').format(target, found[0])]
                 end = found.end()

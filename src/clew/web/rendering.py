@@ -1,5 +1,6 @@
 """The templates, and the ways in which they spell numbers, times and steps."""
 
+import re
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
@@ -62,7 +63,7 @@ def _brief(value: float) -> str:
 
 def _with_code(message: str) -> Markup:
     """Clew's messages set commands in backquotes."""
-    parts = enumerate(message.split("`"))
+    parts = enumerate(re.split(r"`([^`\n]+)`", message))
     return Markup("").join(Markup("<code>{}</code>").format(part) if place % 2 else part for place, part in parts)
 
 

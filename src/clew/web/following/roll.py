@@ -32,7 +32,7 @@ class Roll:
 
     def files(self) -> dict[str, tuple[int, ...]]:
         """Each trace's name, with its time, size and inode."""
-        stamps = {}
+        stamps: dict[str, tuple[int, ...]] = {}
         with suppress(FileNotFoundError), os.scandir(self._store.runs) as files:
             for file in files:
                 with suppress(FileNotFoundError):

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from clew.formats.dialects.dialect import Said
 from clew.trace.history import History, Turn
 from clew.trace.records import Cut, Note, Short
 from clew.trace.size import Size
-from clew.trace.step import Step
+from clew.trace.step import Call, Step, Text
 from clew.trace.trace import Trace
 from clew.web.following.timeline import Moment
 from clew.window.layout import bridge
@@ -15,7 +17,7 @@ from clew.window.layout import bridge
 
 class Shown(NamedTuple):
     step: Step
-    short: Short | None  # what was sent in its place
+    short: Step | None  # what was sent in its place
     note: Note | None
     unsigned: bool  # its reasoning was left out
 
@@ -46,10 +48,17 @@ def sending(moment: Moment, trace: Trace, most: int) -> Sending:
     unsigned = {step.ref for step in trace.order[: request.unsigned]} if request else set()
 
     def shown(part: Sequence[Step]) -> list[Shown]:
-        return [Shown(step, shorts.get(step.ref), notes.get(step.ref), step.ref in unsigned) for step in part]
+        return [Shown(step, _short(step, shorts), notes.get(step.ref), step.ref in unsigned) for step in part]
 
     said = bridge(cut.ledger if cut else "", steps, head, first)
     opened = max(first, len(steps) - most)
     return Sending(
         moment.lessons, shown(steps[:head]), cut, said, steps[head:first], steps[first:opened], shown(steps[opened:])
     )
+
+
+def _short(step: Step, shorts: dict[str, Short]) -> Step | None:
+    if (short := shorts.get(step.ref)) is None:
+        return None
+    calls = (Call(call.id, call.name, given) for call, given in zip(step.calls, short.arguments, strict=False))
+    return replace(step, parts=(*[Text(short.text)] * bool(short.text), *calls))

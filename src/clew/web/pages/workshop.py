@@ -27,7 +27,7 @@ class Plot(NamedTuple):
 def listed(site: Site, query: Query) -> Page:
     files = leaf(sorted(_reports(site).values(), key=lambda file: -file.stat().st_mtime), query.number("page"), LISTED)
     reports = [(file.stem, report) for file in files.items if (report := load(file, Report))]
-    searches = {spec: len(list(folder.iterdir())) for spec, folder in _searches(site).items()}
+    searches = {spec: len(list(folder.glob("[0-9]*/"))) for spec, folder in _searches(site).items()}
     return Page("workshop", {"files": files, "reports": reports, "searches": searches, "calibrations": _kept(site)})
 
 

@@ -65,4 +65,5 @@ def kept(store: Store) -> list[CalibrationReport]:
 def _measured(arm: Summary) -> Measured:
     gain = arm.differences.get("success")
     shares = arm.success, *((gain.mean, gain.low, gain.high) if gain else (0, 0, 0))
-    return Measured(*(round(share or 0, 4) for share in shares), round(arm.tokens or 0), round(arm.cost or 0))
+    success, mean, low, high = (round(share or 0, 4) for share in shares)
+    return Measured(success, mean, low, high, round(arm.tokens or 0), round(arm.cost or 0))
