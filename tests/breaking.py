@@ -39,8 +39,8 @@ def furnish(home):
     with Memory(home) as memory:
         for name in ("billing", "search", "mail"):
             memory.add_run(errand(name), id=name, success=True)
-        memory.remember("The billing database listens on port 5433.", "infra/billing.md")
-        memory.remember("Releases are cut on Tuesdays.", "process/releases.md")
+        memory.remember("The billing database listens on port 5433.", "infra/database/billing.md")
+        memory.remember("Releases are cut on Tuesdays.", "process/shipping/releases.md")
         memory.learn()
         memory.sync()
         memory.recall("deploy", kind="episode")
