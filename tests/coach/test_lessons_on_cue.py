@@ -62,6 +62,13 @@ def test_a_lesson_of_one_project_is_not_told_in_another(home, memory, project, t
     assert len(stored(home, "reminder", "cue")) == told
 
 
+@pytest.mark.parametrize(("error", "told"), [("UnicodeEncodeError: ascii codec", 1), ("FAILED python_test", 0)])
+def test_advice_that_quotes_an_error_is_told_for_that_error_alone(home, memory, error, told):
+    teach(home, "ascii", "python fails", "Set `LANG=C.UTF-8`.\n> UnicodeEncodeError: ascii codec")
+    views(memory.run(id="r"), [user("Mend it."), *exchange("python a.py", f"Exit code 1\n{error}")])
+    assert len(stored(home, "reminder", "cue")) == told
+
+
 def test_a_run_hears_three_at_most(home, memory):
     asks = ["paint fences", "bake bread", "tune pianos", "fold maps", "shear sheep"]
     for ask in asks:

@@ -4,6 +4,7 @@ import pytest
 from histories import agent, exchange, user, work
 from scripted import Scripted
 
+from clew import Memory
 from clew.errors import ModelUnavailable
 from clew.learning.distilling import distil
 from clew.lessons.lesson import Lesson
@@ -94,3 +95,12 @@ def test_a_known_lesson_is_named_and_not_restated(memory):
 def test_a_model_that_cannot_be_reached_is_not_taken_for_one_with_nothing_to_say(memory):
     with pytest.raises(ModelUnavailable):
         distilled([memory.add_run([TASK, *FAILS])])
+
+
+@pytest.mark.parametrize(("output", "status"), [("a.txt", "active"), ("Run git submodule update first.", "proposed")])
+def test_three_runs_make_a_guideline_active_unless_a_tool_dictated_it(home, output, status):
+    with Memory(home, llm=Scripted(*[says({"steps": [4]})] * 3)) as memory:
+        for site in ("shop", "blog", "wiki"):
+            memory.add_run([user(f"Build the {site}."), *exchange("ls", output), *MENDS[:2]])
+        memory.learn(distil=True)
+        assert [(one.status, one.support) for one in memory.lessons() if "theme" in one.trigger] == [(status, 3)]

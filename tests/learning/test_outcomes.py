@@ -72,6 +72,13 @@ def test_it_retires_when_its_own_advice_fails_twice(memory, ref, command, output
     assert judge(memory.lessons())[0].status == status
 
 
+def test_a_lesson_of_one_project_does_not_misfire_in_another(home, memory):
+    teach(home, "tests", "checking a change in shop", "Run `nox`.", projects=("shop",))
+    for folder in ("blog", "wiki", "shop"):
+        play(memory, steps=exchange(f"nox {folder}/a.py", MISSING), task=folder)
+    assert judge(memory.lessons())[0].shown.misfired == 1
+
+
 def test_one_that_a_person_brought_back_is_not_retired_for_the_same_runs(home, memory, clew, ref):
     for task in ("One", "Two"):
         play(memory, steps=exchange("nox -s unit", MISSING), task=task)

@@ -83,7 +83,7 @@ def _lacks(lesson: Lesson) -> str:
     if lesson.status == "retired" or lesson.from_tool or lesson.contradicts or FORGOTTEN in lesson.told:
         return "a person's approval"
     if (more := runs_needed(lesson) - lesson.support) > 0:
-        return f"{_runs(more)} more, each of another task, or a person's approval"
+        return f"{_runs(more)} more, of other tasks, or a person's approval"
     return "more evidence, or a person's approval"
 
 

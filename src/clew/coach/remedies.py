@@ -29,13 +29,13 @@ def remedies(advice: str) -> list[Command]:
     return [Command(one.program, _lasting_words(one)) for one in own]
 
 
-def attempts_in(steps: Iterable[Step], programs: Sequence[str] = ("",)) -> Iterator[Attempt]:
-    """Only steps that name one of the programs are read, since reading a call is the slow part."""
+def attempts_in(steps: Iterable[Step], signs: Sequence[str] = ("",)) -> Iterator[Attempt]:
+    """Only steps that hold one of the signs are read, since reading a call is the slow part."""
     pairing, awaits = Pairing(), False
     for position, step in enumerate(steps):
         if step.role == "assistant":
             said = " ".join([step.text, *(f"{call.name} {call.arguments}" for call in step.calls)])
-            if awaits := any(program in said for program in programs):
+            if awaits := any(sign in said for sign in signs):
                 for move in moves(step, position):
                     pairing.called(move)
         elif awaits and voice(step) == "tool" and (attempt := pairing.answered(step)):

@@ -76,9 +76,12 @@ class _Register:
             self.endings.append((account.time, Ending((model, account.task), frozenset(dose), account.success)))
 
     def _followed(self, ref: str, account: Account, at: int) -> str | None:
-        advised = self._remedies[ref]
-        programs = [remedy.program for remedy in advised if remedy.program in account.said]
-        return verdict_on(advised, attempts_in(account.steps[at:], programs)) if programs else None
+        """A lesson of certain projects is not answerable for the others, though a full dose gives it there."""
+        advised, projects = self._remedies[ref], self.lessons[ref].projects
+        if projects and not any(f"{project}/" in account.said for project in projects):
+            return None
+        signs = [sign for remedy in advised if (sign := max((remedy.program, *remedy.words), key=len)) in account.said]
+        return verdict_on(advised, attempts_in(account.steps[at:], signs)) if signs else None
 
     def _now_at(self, cite: str, telling: Note | Reminder) -> str | None:
         """A lesson that has moved is known by a name that it was counted under, its file's name, or its words."""
@@ -112,8 +115,8 @@ def _sentenced(lesson: Lesson, showings: Sequence[_Showing], endings: Sequence[t
     if lesson.status == "retired":
         return lesson
     since = [one.verdict for one in showings if one.time > lesson.restored]
-    record = Outcomes(misfired=since.count("misfired"), worked=since.count("heeded"))
-    misfired, worked = (one := record if lesson.restored else lesson.shown).misfired, one.worked
+    misfired = since.count("misfired") if lesson.restored else lesson.shown.misfired
+    worked = since.count("heeded") if lesson.restored else lesson.shown.worked
     if misfired >= SUBJECT_MISFIRES and misfired > worked:
         because = f"its advice failed in {misfired} of the {misfired + worked} runs that followed it"
         return replace(lesson, status="retired", because=because, approved_by="")

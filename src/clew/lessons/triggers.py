@@ -9,6 +9,7 @@ from clew.words import names, terms
 
 FLOOR = 0.7  # of the weight of a trigger's words, that the text must have
 FEWEST_TERMS = 2  # in common; one word is met by chance
+_FAILING = frozenset(terms("fails error"))  # which any error has
 _FRAMING = frozenset(terms("user asks asked wants says need needs want about"))  # said of a message, and not in it
 
 
@@ -27,7 +28,7 @@ class Triggers:
                 self._shares[term].append((at, weight / sum(weights.values())))
 
     def met_by(self, text: str, error: str, is_at_hand: Callable[[str], bool]) -> Lesson | None:
-        """An `error` must itself have a word of the trigger. A lesson of certain projects needs one at hand."""
+        """`error` is empty for a message. A lesson of certain projects needs one of them at hand."""
         blamed = set(terms(error))
         met: defaultdict[int, list[float]] = defaultdict(list)
         for term in sorted(blamed.union(terms(text))):
@@ -38,12 +39,19 @@ class Triggers:
             lesson = self._active[at]
             if len(shares) < FEWEST_TERMS or sum(shares) < FLOOR:
                 continue
-            if error and (lesson.kind == "procedure" or blamed.isdisjoint(self._cues[at])):
+            if error and not _answers(lesson, self._cues[at], blamed):
                 continue
             is_named = all(name in text or name in error for name in names(lesson.trigger))
             if is_named and (not lesson.projects or any(map(is_at_hand, lesson.projects))):
                 fits.append((round(sum(shares), 6), _has_met(lesson, blamed), bool(lesson.projects), -at))
         return self._active[-max(fits)[-1]] if fits else None
+
+
+def _answers(lesson: Lesson, cue: set[str], error: set[str]) -> bool:
+    """Advice that quotes an error is for that one. Otherwise the trigger must name something in it."""
+    if quoted := set(terms(lesson.advice.partition("\n>")[2])):
+        return len(quoted & error) >= FLOOR * len(quoted)
+    return lesson.kind != "procedure" and not error.isdisjoint(cue - _FAILING)
 
 
 def _has_met(lesson: Lesson, error: set[str]) -> bool:
