@@ -6,7 +6,7 @@ from models.tiny_bert import write_bert
 from clew.models.encoders import ModelUnavailable, load_encoder
 from clew.trace.settings import DEFAULT_ENCODER
 
-HEAVY = "sorted({'onnx', 'onnxruntime', 'huggingface_hub', 'tokenizers', 'httpx2'} & set(sys.modules))"
+HEAVY = "sorted({'onnxruntime', 'huggingface_hub', 'tokenizers', 'httpx2'} & set(sys.modules))"
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from pathlib import Path
 from filelock import FileLock
 from tokenizers import Tokenizer
 
-from clew.models.cache import CARD, GRAPH
+from clew.models.cache import CARD
 from clew.models.card import CONFIG, TOKENIZER, WEIGHTS, check_files, or_unsupported, read_card, settings
-from clew.models.graph import graph_of, save_graph
+from clew.models.graph import graph_of
 from clew.models.tokenizing import open_tokenizer
 
 
@@ -40,9 +40,10 @@ def convert(checkpoint: Path, name: str, target: Path) -> None:
     check_files({path.name for path in checkpoint.iterdir()}, name)
     with or_unsupported(name):
         card = read_card(checkpoint, name)
-        graph = graph_of(checkpoint / WEIGHTS, settings(checkpoint, CONFIG), card.head)
+        files = graph_of(checkpoint / WEIGHTS, settings(checkpoint, CONFIG), card.head)
         tokenizer = Tokenizer.from_file(str(checkpoint / TOKENIZER))
         open_tokenizer(checkpoint / TOKENIZER, card.tokens)  # only this finds a component that it does not know
-    save_graph(graph, target / GRAPH)
+    for file, content in files.items():
+        (target / file).write_bytes(content)
     tokenizer.save(str(target / TOKENIZER), pretty=False)
-    (target / CARD).write_text(json.dumps(card._asdict()))
+    (target / CARD).write_text(json.dumps(card._asdict()), encoding="utf-8")

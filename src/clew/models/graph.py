@@ -5,34 +5,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
-from onnx.external_data_helper import set_external_data
 from safetensors.numpy import load_file
 
+from clew.models import onnx_file
+from clew.models.cache import GRAPH
+
 FUSED = "com.microsoft"  # the domain of ONNX Runtime's own operators
-IR_VERSION, OPSET = 8, 17  # old enough for every runtime that Clew allows
+OPSETS = {"": 17, FUSED: 1}  # old enough for every runtime that Clew allows
+WEIGHTS_FILE = "weights"  # beside the graph, where it is mapped and only the words that occur are ever read
 LARGEST_WEIGHT = 63  # not 127: AVX2 sums pairs of products in 16 bits, and overflow loses more than the bit gains
 
 
-def graph_of(weights: Path, config: Mapping[str, Any], head: str) -> onnx.ModelProto:
-    """The graph takes `ids` and `types`, each of shape (1, tokens), and gives a vector or a logit."""
+def graph_of(weights: Path, config: Mapping[str, Any], head: str) -> dict[str, bytes]:
+    """Its files, by name. The graph takes `ids` and `types`, each of shape (1, tokens), and gives a vector or a logit."""
     tensors = {name.removeprefix("bert."): tensor for name, tensor in load_file(weights).items()}
     graph = Graph(tensors, config)
     state = graph.embeddings()
     for layer in range(config["num_hidden_layers"]):
         state = graph.layer(state, f"encoder.layer.{layer}")
-    return graph.model(graph.head(state, head))
-
-
-def save_graph(graph: onnx.ModelProto, path: Path) -> None:
-    """Weights go beside the graph, where they are mapped and only the words that occur are ever read."""
-    # Not `save_as_external_data`, which fails if the working directory has a file of the same name.
-    for constant in graph.graph.initializer:
-        if constant.data_type == TensorProto.INT8:
-            set_external_data(constant, "weights")
-    onnx.save(graph, path)
+    return graph.files(graph.head(state, head))
 
 
 def quantised(rows: NDArray[np.float32], largest: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
@@ -46,14 +38,15 @@ class Graph:
 
     def __init__(self, tensors: Mapping[str, NDArray[Any]], config: Mapping[str, Any]) -> None:
         self._tensors = tensors
-        self._heads = config["num_attention_heads"]
-        self._epsilon = config.get("layer_norm_eps", 1e-12)
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[TensorProto] = []
+        self._heads = int(config["num_attention_heads"])
+        self._epsilon = float(config.get("layer_norm_eps", 1e-12))
+        self._nodes: list[bytes] = []
+        self._constants: list[bytes] = []
+        self._weights = bytearray()
 
     def embeddings(self) -> str:
         table, scales = quantised(self._tensor("embeddings.word_embeddings.weight"), 127)
-        words = self._add("Cast", self._add("Gather", table, "ids"), to=TensorProto.FLOAT)
+        words = self._add("Cast", self._add("Gather", table, "ids"), to=onnx_file.TYPES["float32"])
         words = self._add("Mul", words, self._add("Gather", scales[:, None], "ids"))
         types = self._add("Gather", self._tensor("embeddings.token_type_embeddings.weight"), "types")
         length = self._add("Shape", "ids", start=1)
@@ -79,14 +72,11 @@ class Graph:
         pooled = self._add("Tanh", self._add("Gemm", first, *self._pair("pooler.dense"), transB=1))
         return self._add("Gemm", pooled, *self._pair("classifier"), transB=1)
 
-    def model(self, output: str) -> onnx.ModelProto:
-        inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, [1, "tokens"]) for name in ("ids", "types")]
-        outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, [1, "width"])]
-        return helper.make_model(
-            helper.make_graph(self._nodes, "bert", inputs, outputs, self._constants),
-            ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(FUSED, 1)],
-        )
+    def files(self, output: str) -> dict[str, bytes]:
+        inputs = [onnx_file.variable(name, "int64", [1, "tokens"]) for name in ("ids", "types")]
+        result = onnx_file.variable(output, "float32", [1, "width"])
+        graph = onnx_file.model(self._nodes, self._constants, inputs, result, OPSETS)
+        return {GRAPH: graph, WEIGHTS_FILE: bytes(self._weights)}
 
     def _linear(self, state: str, name: str) -> str:
         weight, bias = self._pair(name)
@@ -105,13 +95,17 @@ class Graph:
             raise ValueError(f"its weights have no {name}")
         return self._tensors[name].astype(np.float32, copy=False)
 
-    def _add(self, operator: str, *inputs: str | NDArray[Any], **attributes: Any) -> str:
+    def _add(self, operator: str, *inputs: str | NDArray[Any], domain: str = "", **attributes: Any) -> str:
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         output = f"{operator}{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, names, [output], **attributes))
+        self._nodes.append(onnx_file.node(operator, names, output, domain, attributes))
         return output
 
     def _constant(self, value: NDArray[Any]) -> str:
         name = f"constant{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(value, name))
+        if value.dtype == np.int8:
+            self._constants.append(onnx_file.external_tensor(name, value, WEIGHTS_FILE, len(self._weights)))
+            self._weights += value.tobytes()
+        else:
+            self._constants.append(onnx_file.tensor(name, value))
         return name
