@@ -2,7 +2,6 @@
 
 import logging
 import sqlite3
-import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,14 +12,13 @@ import msgspec
 from clew.answers.answer import Answer
 from clew.answers.equivalence import equivalent, family
 from clew.errors import ClewError
+from clew.trace.caches import Database, remove
 from clew.trace.store import Store
 
 FILE = "answers.sqlite"
 KEPT = 1000  # answers of models, and as many others, so that free ones never push out those that were paid for
 WAIT_SECONDS = 2  # for another writer; past that, answering afresh is quicker
 _SCHEMA = """
-    pragma journal_mode = wal;
-    pragma synchronous = off;
     pragma secure_delete = on;
     create table if not exists answers (question text unique, family text, paid integer, kept blob);
     create index if not exists by_family on answers (family);
@@ -46,10 +44,7 @@ class Kept(msgspec.Struct, frozen=True):
 
 class Cache:
     def __init__(self, store: Store, folder: Path) -> None:
-        self._store, self._path = store, folder / FILE
-        self._db: sqlite3.Connection | None = None
-        self._inode = 0
-        self._lock = threading.Lock()
+        self._database = Database(store, folder / FILE, _SCHEMA, lambda db: db, WAIT_SECONDS)
 
     def get(self, question: str) -> list[Kept]:
         """What was answered to this question, and then to equivalent ones, the latest first."""
@@ -72,51 +67,20 @@ class Cache:
     def clear(self) -> None:
         """Leave no trace of any answer, for any of the repository's worktrees."""
         self.close()
-        for path in self._path.parent.parent.glob(f"*/{FILE}"):
+        for path in self._database.path.parent.parent.glob(f"*/{FILE}"):
             with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=WAIT_SECONDS)) as db:
                 db.executescript("pragma secure_delete = on; delete from answers; pragma wal_checkpoint(truncate);")
             try:
-                _remove(path)
+                remove(path)
             except OSError as error:
                 raise ClewError(f"cannot remove {error.filename}: {error.strerror}") from error
 
     def close(self) -> None:
-        with self._lock:
-            self._disconnect()
+        self._database.close()
 
     def _use(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        with self._lock:
-            try:
-                try:
-                    return work(self._connected())
-                except sqlite3.DatabaseError as error:
-                    if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                        raise
-                    self._disconnect()
-                    _remove(self._path)
-                    return work(self._connected())
-            except (sqlite3.Error, OSError, ClewError) as error:
-                self._disconnect()
-                logger.warning("answers are not cached, as %s cannot be used: %s", self._path, error)
-                return None
-
-    def _connected(self) -> sqlite3.Connection:
-        if self._db is None or not self._path.exists() or self._path.stat().st_ino != self._inode:
-            self._disconnect()
-            self._store.create()
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._store.lock("answers:open", WAIT_SECONDS):  # two that switch a new file to WAL at once both fail
-                self._db = sqlite3.connect(self._path, timeout=WAIT_SECONDS, check_same_thread=False)
-                self._db.executescript(_SCHEMA)
-            self._inode = self._path.stat().st_ino
-        return self._db
-
-    def _disconnect(self) -> None:
-        if self._db:
-            self._db.close()
-            self._db = None
-
-
-def _remove(path: Path) -> None:
-    for suffix in ("", "-wal", "-shm"):
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
+        try:
+            return self._database.use(work)
+        except ClewError as error:
+            logger.warning("answers are not cached: %s", error)
+            return None

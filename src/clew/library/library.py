@@ -1,6 +1,5 @@
 """A store's library: reading it as it is now, and changing it a batch at a time."""
 
-import logging
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from clew.errors import ClewError
@@ -24,14 +24,16 @@ from clew.library.review import Queue
 from clew.library.scanning import Scanner
 from clew.library.tree import Tree
 from clew.library.usage import Usage
+from clew.trace.caches import Spoilt, is_spoilt, mended, remove, tell_spoilt
+from clew.trace.disk import unusable
 from clew.trace.store import Store
 from clew.words import clip
 
 FOLDER = "library-1"  # raise the number when what is cached changes, and every store reads its files again
+LISTING = "entries.sqlite"
 WAIT_SECONDS = 600  # for another writer, which may be importing a whole vault
 DOUBTS_SHOWN = 600  # characters, in a result
 T = TypeVar("T")
-logger = logging.getLogger("clew")
 
 
 class Rehearsal(NamedTuple):
@@ -55,14 +57,7 @@ class Library:
     def read(self, work: Callable[[Listing], T], *, wait: float = WAIT_SECONDS) -> T:
         """Do some work on the listing, once it has caught up with the files. A spoilt one is made anew."""
         with self._guarded():
-            try:
-                return work(self._current(wait))
-            except sqlite3.DatabaseError as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                    raise
-                logger.warning("%s is corrupt; rebuilding it from the entries", self.cache)
-                self.discard_listing()
-                return work(self._current(wait))
+            return mended(lambda: work(self._current(wait)), self._discard_spoilt)
 
     def entry(self, ref: str) -> Entry:
         ref = checked_ref(ref)
@@ -82,7 +77,14 @@ class Library:
     def drafting(self, author: Author) -> Iterator[Draft]:
         """Hold the library still. The draft changes nothing until `journal.commit` is given it."""
         with self._guarded(), self._lock(WAIT_SECONDS):
-            yield Draft(self.tree, self.read(lambda listing: listing), author, self.clock())
+            draft = Draft(self.tree, self.read(lambda listing: listing), author, self.clock())
+            try:
+                yield draft
+            except (sqlite3.Error, msgspec.DecodeError) as error:
+                if not is_spoilt(error):
+                    raise
+                self._discard_spoilt(error)
+                raise ClewError("the library's cache was spoilt, so nothing was written; try again") from error
 
     def apply(self, operations: Sequence[object], author: Author) -> Batch:
         """Carry out all of a batch or none. If any of it needs a person's eye, all of it waits."""
@@ -139,8 +141,7 @@ class Library:
         """The rest of the cache stays, for its vectors."""
         with self._guarded(), self._lock(WAIT_SECONDS):
             self.close()
-            for file in sorted(self.cache.glob("entries.sqlite*"), reverse=True):
-                file.unlink()
+            remove(self.cache / LISTING)
 
     def close(self) -> None:
         with self._threads:
@@ -149,13 +150,17 @@ class Library:
                 self._opened[1].watch.close()
             self._opened = None
 
+    def _discard_spoilt(self, error: Exception) -> None:
+        tell_spoilt(self.cache / LISTING, error)
+        self.discard_listing()
+
     def _current(self, wait: float) -> Listing:
         if self._opened is None or self._opened[0].lost:
             self.close()
             self.store.create()
             with self._lock(wait):
                 self.cache.mkdir(parents=True, exist_ok=True)
-                listing = Listing(self.cache / "entries.sqlite")
+                listing = Listing(self.cache / LISTING)
             self._opened = listing, Scanner(self.tree, listing)
         listing, scanner = self._opened
         try:
@@ -189,8 +194,8 @@ class Library:
                 yield
             except TimeoutError as error:
                 raise ClewError("another process is writing to the library; try again when it is done") from error
-            except sqlite3.Error as error:
+            except (sqlite3.Error, Spoilt) as error:
                 self.close()
-                raise ClewError(f"cannot use the library's cache in {self.cache}: {error}") from error
+                raise unusable(self.store.private, self.cache, error) from error
             except OSError as error:
-                raise ClewError(f"cannot use {error.filename or self.store.home}: {error.strerror}") from error
+                raise unusable(self.store.home, self.store.home, error) from error

@@ -1,7 +1,6 @@
 """A disposable table of the entries as they were last read, with their links and the order of their changes."""
 
 import secrets
-import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +10,9 @@ import msgspec
 from clew.library.entry import Entry, Relation
 from clew.library.paths import slug
 from clew.library.tree import Place
+from clew.trace.caches import connect
 
 _SCHEMA = """
-    pragma journal_mode = wal;
-    pragma synchronous = off;
     pragma secure_delete = on;
     create table if not exists generation (name text);
     create table if not exists files (ref text, private integer, stamp text, primary key (ref, private)) without rowid;
@@ -41,8 +39,7 @@ class Listing:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.db = sqlite3.connect(path, timeout=30, check_same_thread=False)
-        self.db.executescript(_SCHEMA)
+        self.db = connect(path, _SCHEMA)
         with self.db:
             new = secrets.token_hex(4)
             self.db.execute("insert into generation select ? where not exists (select * from generation)", (new,))

@@ -1,16 +1,16 @@
 """All the runs of a store, searchable. The indexes under it are a cache, opened at need and rebuilt when spoilt."""
 
-import logging
 import math
 import shutil
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from clew.errors import ClewError
+from clew.trace.caches import mended, tell_spoilt
+from clew.trace.disk import unusable
 from clew.trace.traces import Traces
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 FOLDER = "recall-1"  # raise the number when what is indexed changes, and every store indexes itself again
 QUICK_BYTES = 300_000  # of traces, that are indexed at a go when a request may be waiting
 T = TypeVar("T")
-logger = logging.getLogger("clew")
 
 
 class Archive:
@@ -30,6 +29,7 @@ class Archive:
         self._folder = traces.store.cache / FOLDER
         self._indexes: Indexes | None = None
         self._current: object = None  # the catalogue's version when the indexes were last complete
+        self._discarded = False
         self._lock = threading.RLock()
 
     def close(self) -> None:
@@ -43,23 +43,14 @@ class Archive:
 
     def use(self, work: "Callable[[Indexes], T]") -> T:
         """Do some work on the indexes, and do it again on new ones if they prove spoilt."""
-        from clew.recall.indexes import Stale  # numpy and tantivy load only when something is searched
-
         with self._lock:
             try:
-                try:
-                    return self._on_current(work)
-                except (sqlite3.OperationalError, sqlite3.ProgrammingError):
-                    raise  # the surroundings are at fault, and not the files
-                except (sqlite3.DatabaseError, Stale) as error:
-                    self._discard([self._folder], error)
-                except ValueError as error:  # tantivy's. The vectors, which took far longer to make, are spared.
-                    self._discard(self._folder.glob("*/words"), error)
-                self._catch_up(self._opened(), ())
-                return work(self._opened())
+                # The vectors, which took far longer to make, are spared at first.
+                remedies = partial(self._discard, "*/words"), partial(self._discard, ".")
+                return mended(partial(self._on_current, work), *remedies, also=ValueError)  # which is tantivy's
             except (sqlite3.Error, ValueError, OSError) as error:
                 self.close()
-                raise ClewError(f"cannot use the search index in {self._folder}: {error}") from error
+                raise unusable(self.traces.store.private, self._folder, error) from error
 
     def catch_up(self, *, but_runs: Collection[str] = ()) -> bool:
         """Make every step findable by words, and say whether that is done."""
@@ -78,6 +69,9 @@ class Archive:
             self.use(work)
 
     def _on_current(self, work: "Callable[[Indexes], T]") -> T:
+        if self._discarded:
+            self._catch_up(self._opened(), ())
+            self._discarded = False
         indexes = self._opened()
         try:
             return work(indexes)
@@ -94,11 +88,14 @@ class Archive:
             renew(self.traces.store, outdated, self._opened)
         return self._opened()
 
-    def _discard(self, folders: Iterable[Path], reason: Exception) -> None:
-        logger.warning("rebuilding the search index from the traces: %s", reason)
+    def _discard(self, part: str, error: Exception) -> None:
+        tell_spoilt(self._folder, error)
         self.close()
-        with self._writing():
-            for folder in folders:
+        self._discarded = True
+        with self._writing(), self.traces.store.lock("recall:open"):
+            for folder in (
+                [self._folder] if part == "." or isinstance(error, sqlite3.Error) else self._folder.glob(part)
+            ):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _catch_up(self, indexes: "Indexes", but_runs: Collection[str]) -> bool:
@@ -119,7 +116,7 @@ class Archive:
         return done
 
     def _opened(self) -> "Indexes":
-        from clew.recall.indexes import Indexes
+        from clew.recall.indexes import Indexes  # numpy and tantivy load only when something is searched
 
         if self._indexes is None or not self._indexes.folder.exists():
             self.close()

@@ -16,6 +16,7 @@ from clew.recall.ranking import SHORTLIST, TOLD_WITHIN, Matches
 from clew.recall.table import Table
 from clew.recall.vectors import Floats, Vectors
 from clew.recall.word_index import WordIndex
+from clew.trace.caches import Spoilt
 from clew.trace.log import Log, first_record
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -26,10 +27,6 @@ FETCHES = (SHORTLIST + 50, 12 * SHORTLIST)  # the second is for when copies and 
 ROW_BYTES = 200  # of a trace for each row, at a low guess: what holds the word index to a budget
 Encoded = tuple[str, Floats]  # an encoder's name, and its vector for a query
 Rows = list[tuple[int, float]]
-
-
-class Stale(Exception):
-    """The indexes do not agree with one another."""
 
 
 class Indexes:
@@ -68,7 +65,7 @@ class Indexes:
                 budget -= log.offset - start
         self.words.reload()
         if len(self.words) > len(self.table):
-            raise Stale("the word index is ahead of its table")
+            raise Spoilt("the word index is ahead of its table")
         if len(self.words) < len(self.table):
             self.words.add(islice(self.table.since(len(self.words)), rows))
         return budget > 0 and len(self.words) == len(self.table)

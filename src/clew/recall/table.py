@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from itertools import filterfalse, groupby
@@ -12,11 +11,10 @@ from typing import Any
 from clew.ledger.voices import is_preamble
 from clew.recall.passages import Passage, Place
 from clew.recall.query import Filter
+from clew.trace.caches import connect
 from clew.trace.log import Log
 
 _SCHEMA = """
-    pragma journal_mode = wal;
-    pragma synchronous = off;
     pragma cache_size = -32000;
     create table if not exists generation (name text);
     create table if not exists runs (id text primary key, read integer) without rowid;
@@ -36,8 +34,7 @@ class Table:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
-        self._db.executescript(_SCHEMA)
+        self._db = connect(path, _SCHEMA)
         with self._db:
             new = secrets.token_hex(4)
             self._db.execute("insert into generation select ? where not exists (select * from generation)", (new,))

@@ -37,16 +37,18 @@ class WordIndex:
     def add(self, rows: Iterable[tuple[int, Passage]]) -> None:
         """All or nothing. tantivy allows one writer, so the caller holds the index's lock."""
         writer = self._index.writer(WRITER_MEMORY, 1)
-        for row, passage in rows:
-            document = tantivy.Document()
-            document.add_text("terms", " ".join(terms(passage.text) + han_characters(passage.text)))
-            document.add_text("run", passage.run)
-            document.add_text("kind", passage.kind)
-            document.add_integer("row", row)
-            document.add_integer("time", passage.time)
-            writer.add_document(document)
-        writer.commit()
-        writer.wait_merging_threads()
+        try:
+            for row, passage in rows:
+                document = tantivy.Document()
+                document.add_text("terms", " ".join(terms(passage.text) + han_characters(passage.text)))
+                document.add_text("run", passage.run)
+                document.add_text("kind", passage.kind)
+                document.add_integer("row", row)
+                document.add_integer("time", passage.time)
+                writer.add_document(document)
+            writer.commit()
+        finally:
+            writer.wait_merging_threads()  # which also lets go of tantivy's own lock
         self.reload()
 
     def holders(self, term: str) -> int:

@@ -1,14 +1,10 @@
 """A disposable index of runs, which says what few of them are worth comparing with a history."""
 
-import logging
 import sqlite3
-import threading
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Sequence
 
-from clew.errors import ClewError
+from clew.trace.caches import Database
 from clew.trace.log import first_record
 from clew.trace.store import Store
 from clew.trace.trace import Trace
@@ -16,8 +12,6 @@ from clew.trace.trace import Trace
 CANDIDATES = 4  # runs from each look-up; each may have to be read from disk
 VERDICTS = 300  # of one cue, the latest
 _SCHEMA = """
-    pragma journal_mode = wal;
-    pragma synchronous = off;
     create table if not exists runs (id text primary key, file text, size integer, conversation text, touched real);
     create index if not exists by_conversation on runs (conversation, touched);
     create table if not exists marks (digest text, run text, primary key (digest, run)) without rowid;
@@ -25,8 +19,6 @@ _SCHEMA = """
     create index if not exists by_cue on verdicts (cue, time);
 """
 _OF_CONVERSATION = f"(?1 is null or conversation = ?1) order by touched desc limit {CANDIDATES}"
-T = TypeVar("T")
-logger = logging.getLogger("clew")
 
 
 class Catalogue:
@@ -34,13 +26,11 @@ class Catalogue:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._path = store.cache / "runs.sqlite"
-        self._lock = threading.Lock()
-        self._db: sqlite3.Connection | None = None
+        self._database = Database(store, store.cache / "runs.sqlite", _SCHEMA, self._caught_up)
+        self._use = self._database.use
 
     def close(self) -> None:
-        with self._lock:
-            self._disconnect()
+        self._database.close()
 
     def add(self, trace: Trace, newest: int) -> None:
         """Mark the run with its `newest` steps."""
@@ -55,13 +45,28 @@ class Catalogue:
 
         self._use(update)
 
+    def drop_deleted(self) -> None:
+        """Take in that runs' files have gone, and give back their room."""
+
+        def drop(db: sqlite3.Connection) -> None:
+            files = [file for (file,) in db.execute("select file from runs").fetchall()]
+            with db:
+                gone = [(file,) for file in files if not (self._store.runs / file).exists()]
+                db.executemany("delete from runs where file = ?", gone)
+                db.execute("delete from marks where run not in (select id from runs)")
+                stems = "select id || ':reminder' from runs"
+                db.execute(f"delete from verdicts where rtrim(reminder, '0123456789') not in ({stems})")
+            db.executescript("vacuum; pragma wal_checkpoint(truncate);")
+
+        self._use(drop)
+
     def sizes(self) -> dict[str, int]:
         """The length of each run's trace, as of its last step; the latest run first."""
         return self._use(lambda db: dict(db.execute("select id, size from runs order by touched desc")))
 
     def version(self) -> object:
         """Differs after any write, by any process."""
-        return self._use(lambda db: (id(db), db.total_changes, db.execute("pragma data_version").fetchone()))
+        return self._use(lambda db: (db, db.total_changes, db.execute("pragma data_version").fetchone()))
 
     def latest(self, conversation: str | None) -> list[str]:
         """The runs of a conversation that were written last; with None, of any."""
@@ -87,31 +92,8 @@ class Catalogue:
         query = "select subject, verdict from verdicts where cue = ? and time >= ? order by time desc, rowid desc"
         return self._use(lambda db: db.execute(f"{query} limit ?", (cue, since, VERDICTS)).fetchall())
 
-    def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        with self._lock:
-            try:
-                try:
-                    if not self._path.exists():  # someone cleared the cache
-                        self._disconnect()
-                    return work(self._db or self._connect())
-                except sqlite3.DatabaseError as error:
-                    if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                        raise
-                    logger.warning("%s is corrupt; rebuilding it from the traces", self._path)
-                    self._disconnect()
-                    for suffix in ("", "-wal", "-shm"):
-                        Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-                    return work(self._connect())
-            except (sqlite3.Error, OSError) as error:
-                self._disconnect()
-                raise ClewError(f"cannot use {self._path}: {error}") from error
-
-    def _connect(self) -> sqlite3.Connection:
-        self._store.create()
-        # Two processes that switch a new file to WAL at once fail without waiting, hence the lock.
-        with self._store.lock(""):
-            self._db = db = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
-            db.executescript(_SCHEMA)
+    def _caught_up(self, db: sqlite3.Connection) -> sqlite3.Connection:
+        """A writer may have died between its trace and the catalogue."""
         indexed = dict(db.execute("select file, size from runs"))
         for file in self._store.runs.glob("*.jsonl"):
             status = file.stat()
@@ -123,11 +105,6 @@ class Catalogue:
         with db:
             db.executemany("delete from runs where file = ?", [(deleted,) for deleted in indexed])
         return db
-
-    def _disconnect(self) -> None:
-        if self._db:
-            self._db.close()
-            self._db = None
 
 
 def _index(db: sqlite3.Connection, trace: Trace, newest: int, touched: float) -> None:

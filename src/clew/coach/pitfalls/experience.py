@@ -1,34 +1,30 @@
 """What the store's runs have learnt about their tools. It is a cache of the traces, and rebuilt when spoilt."""
 
-import logging
 import math
 import sqlite3
 import threading
 from collections.abc import Callable, Collection
-from pathlib import Path
+from contextlib import suppress
 from typing import TypeVar
-
-import msgspec
 
 from clew.coach.cue import Cue
 from clew.coach.pitfalls.cues import pitfall_cues
 from clew.coach.pitfalls.following import follow
 from clew.coach.pitfalls.pitfall import SEVERAL, Pitfall, gather
-from clew.coach.pitfalls.table import Table
-from clew.errors import ClewError
+from clew.coach.pitfalls.table import SCHEMA, Table
+from clew.trace.caches import Database
 from clew.trace.traces import Traces
 
 FILE = "experience-3.sqlite"  # raise the number when what is learnt changes, and every store learns again
 QUICK_BYTES = 200_000  # of traces, read at a go when a request may be waiting: two or three runs
 T = TypeVar("T")
-logger = logging.getLogger("clew")
 
 
 class Experience:
     def __init__(self, traces: Traces) -> None:
         self._traces = traces
         self._path = traces.store.cache / FILE
-        self._table: Table | None = None
+        self._database = Database(traces.store, self._path, SCHEMA, self._opened)
         self._unread: list[tuple[str, int]] = []  # runs with their sizes, the latest last
         self._lock = threading.RLock()
 
@@ -43,10 +39,7 @@ class Experience:
 
     def catch_up(self, budget: float = QUICK_BYTES, *, but_runs: Collection[str] = ()) -> bool:
         """Read about so many bytes of what is new, the latest runs first, and say whether that was all."""
-        try:
-            return self.use(lambda table: self._catch_up(table, budget, but_runs))
-        except TimeoutError:  # another thread or process is doing the same
-            return False
+        return self.use(lambda table: self._catch_up(table, budget, but_runs))
 
     def purge(self) -> None:
         """Forget everything. What the traces still hold is learnt again."""
@@ -58,30 +51,23 @@ class Experience:
                 self._unread = []
                 self.use(Table.clear)
 
+    def drop(self, runs: Collection[str]) -> None:
+        """Take in that these runs were deleted, without reading the others."""
+
+        def work(table: Table) -> None:
+            with self._traces.store.lock("experience:write", math.inf), table.writing():
+                for run in runs:
+                    table.drop(run)
+
+        if self._path.exists():
+            self.use(work)
+
     def use(self, work: Callable[[Table], T]) -> T:
         with self._lock:
-            try:
-                try:
-                    return work(self._opened())
-                except (sqlite3.OperationalError, sqlite3.ProgrammingError):
-                    raise  # the surroundings are at fault, and not the file
-                except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
-                    logger.warning("%s is spoilt (%s); learning again from the traces", self._path, error)
-                    self.close()
-                    for suffix in ("", "-wal", "-shm"):
-                        Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-                    return work(self._opened())
-            except TimeoutError:
-                raise
-            except (sqlite3.Error, OSError) as error:
-                self.close()
-                raise ClewError(f"cannot use {self._path}: {error}") from error
+            return self._database.use(work)
 
     def close(self) -> None:
-        with self._lock:
-            if self._table:
-                self._table.close()
-            self._table, self._unread = None, []
+        self._database.close()
 
     def _catch_up(self, table: Table, budget: float, but_runs: Collection[str]) -> bool:
         store, patient = self._traces.store, budget == math.inf
@@ -89,8 +75,8 @@ class Experience:
             sizes, read = self._traces.catalogue.sizes(), table.sizes()
             changed = [(run, size) for run, size in sizes.items() if size != read.pop(run, 0) and run not in but_runs]
             self._unread = [*reversed(changed), *((deleted, 0) for deleted in read)]
-        if self._unread:
-            with store.lock("experience:write", math.inf if patient else 0), table.writing():
+        if self._unread:  # but another thread or process may be doing the same
+            with suppress(TimeoutError), store.lock("experience:write", math.inf if patient else 0), table.writing():
                 while self._unread and budget > 0:
                     spent, finished = follow(table, store, *self._unread[-1], budget)
                     budget -= spent
@@ -98,10 +84,6 @@ class Experience:
                         self._unread.pop()
         return not self._unread
 
-    def _opened(self) -> Table:
-        if self._table is None or not self._path.exists():
-            self.close()
-            self._traces.store.create()
-            with self._traces.store.lock("experience:open"):
-                self._table = Table(self._path)
-        return self._table
+    def _opened(self, db: sqlite3.Connection) -> Table:
+        self._unread = []
+        return Table(db)

@@ -5,7 +5,6 @@ import json
 import sqlite3
 from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -17,9 +16,7 @@ RECENT_RUNS = 100  # of a project, among which its pitfalls are counted
 RECENT_SLIPS = 300
 ANSWERS_KEPT = 256
 T = TypeVar("T")
-_SCHEMA = """
-    pragma journal_mode = wal;
-    pragma synchronous = off;
+SCHEMA = """
     pragma secure_delete = on;
     create table if not exists runs (id text primary key, size integer, project text, time text, place blob);
     create index if not exists runs_by_project on runs (project, time);
@@ -46,14 +43,10 @@ class Witness(NamedTuple):
 class Table:
     """Every query reads the latest few rows of an index. A project of None stands for the whole store."""
 
-    def __init__(self, path: Path) -> None:
-        self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
-        self._db.executescript(_SCHEMA)
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
         self._answers: dict[object, Any] = {}
         self._version: object = None
-
-    def close(self) -> None:
-        self._db.close()
 
     def writing(self) -> AbstractContextManager[object]:
         """All or nothing. The caller holds the table's lock."""

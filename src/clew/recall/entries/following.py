@@ -1,6 +1,5 @@
 """Keeping the index up with the library. It is a cache, opened at need and rebuilt when spoilt."""
 
-import logging
 import math
 import shutil
 import sqlite3
@@ -14,6 +13,8 @@ from clew.errors import ClewError
 from clew.library.entry import Entry
 from clew.library.library import WAIT_SECONDS, Library
 from clew.library.listing import Listing, Mark
+from clew.trace.caches import Spoilt, mended, tell_spoilt
+from clew.trace.disk import unusable
 
 if TYPE_CHECKING:
     from clew.models.encoders import Encoder
@@ -27,7 +28,6 @@ QUICK_SECONDS = 0.05  # that a waiting request gives another thread, which is en
 EMBEDDED = 16  # passages at a time: a third of a second, which is how long stopping may take
 Change = tuple[int, str, Entry | None]
 T = TypeVar("T")
-logger = logging.getLogger("clew")
 
 
 class Busy(Exception):
@@ -45,16 +45,13 @@ class Follower:
 
     def use(self, work: "Callable[[Index], T]", *, quick: bool = False) -> tuple[T, bool]:
         """Do some work on the index, and say whether it had caught up. Only `quick` work is early, or Busy."""
+        # The vectors, which took far longer to make, are spared at first.
+        remedies = partial(self._discard, "*/words-*", quick), partial(self._discard, ".", quick)
         try:
-            for part in ("*/words-*", "."):  # the vectors, which took far longer to make, are spared at first
-                try:
-                    return self._caught_up(work, quick)
-                except (sqlite3.DatabaseError, ValueError, FileNotFoundError) as error:
-                    self._discard(part, error, quick)
-            return self._caught_up(work, quick)
+            return mended(partial(self._caught_up, work, quick), *remedies, also=ValueError)  # which is tantivy's
         except (sqlite3.Error, ValueError, OSError) as error:
             self.close()
-            raise ClewError(f"cannot use the library's search index in {self._folder}: {error}") from error
+            raise unusable(self._library.store.private, self._folder, error) from error
 
     def read(self, work: Callable[[Listing], T], quick: bool) -> T:
         try:
@@ -133,16 +130,18 @@ class Follower:
                 with self._library.store.lock("entries:open"):
                     self._index = Index(self._folder)
             yield self._index
+        except (FileNotFoundError, sqlite3.OperationalError) as error:
+            if isinstance(error, FileNotFoundError) or (self._index and self._index.lost):
+                raise Spoilt(error) from error
+            raise
         finally:
             self._threads.release()
 
-    def _discard(self, part: str, error: Exception, quick: bool) -> None:
+    def _discard(self, part: str, quick: bool, error: Exception) -> None:
         lost = self._index is not None and self._index.lost
-        if isinstance(error, sqlite3.OperationalError) and not lost and "no such" not in str(error):
-            raise error  # the surroundings are at fault, and not the files
         self.close()
         if not lost:
-            logger.warning("rebuilding the library's search index: %s", error)
+            tell_spoilt(self._folder, error)
             spoilt = [self._folder] if part == "." or isinstance(error, sqlite3.Error) else self._folder.glob(part)
             with self._writing(quick):
                 for folder in spoilt:

@@ -3,17 +3,16 @@
 import hashlib
 import json
 import secrets
-import sqlite3
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from clew.library.listing import Mark
 from clew.recall.entries.cutting import Passage
+from clew.trace.caches import connect
 
 COPIES = 8  # passages that are fetched for one vector; a template may repeat a text in every entry
 _SCHEMA = """
-    pragma journal_mode = wal;
     begin immediate;
     create table if not exists state (name text, generation text, serial integer);
     create table if not exists entries (ref text primary key, labels text, terms text);
@@ -41,8 +40,7 @@ class Table:
     """The caller holds the index's lock to write, and commits by `with table.db`."""
 
     def __init__(self, path: Path) -> None:
-        self.db = sqlite3.connect(path, timeout=30, check_same_thread=False)
-        self.db.executescript("pragma synchronous = off; pragma secure_delete = on;")
+        self.db = connect(path, "pragma secure_delete = on;")
         if not self.db.execute("select * from sqlite_master").fetchone():
             self.db.executescript(_SCHEMA.format(name=secrets.token_hex(4)))
         self.name: str = self.db.execute("select name from state").fetchone()[0]

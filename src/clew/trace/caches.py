@@ -1,0 +1,139 @@
+"""What every cache does alike: it is opened at need, made anew when spoilt, and spared when the disk is at fault."""
+
+import errno
+import logging
+import sqlite3
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from clew.trace.disk import error_number, unusable
+from clew.trace.store import Store
+
+WAIT_SECONDS = 30  # for another process's transaction, which takes milliseconds
+_DAMAGE = ("no such", "Could not decode", "unsupported file format")  # SQLite files these with a busy or full disk
+T = TypeVar("T")
+Opened = TypeVar("Opened")
+logger = logging.getLogger("clew")
+
+
+class Spoilt(ValueError):
+    """A cache's files do not hold what was written to them."""
+
+
+def connect(path: Path, schema: str, seconds: float = WAIT_SECONDS) -> sqlite3.Connection:
+    """The caller holds a lock, since two processes that switch a new file to WAL at once fail without waiting."""
+    emptied = path.exists() and not path.stat().st_size
+    db = sqlite3.connect(path, timeout=seconds, check_same_thread=False)
+    try:
+        db.executescript(f"pragma synchronous = off; pragma journal_mode = wal; {schema}")
+    except BaseException as error:
+        db.close()
+        if isinstance(error, UnicodeDecodeError):  # SQLite's own complaint quotes the garbage
+            raise Spoilt("its schema cannot be read") from error
+        raise
+    if emptied:
+        tell_spoilt(path, "it is empty")
+    return db
+
+
+def remove(path: Path) -> None:
+    """A database, after its logs, which a new one of that name would take for its own."""
+    for suffix in ("-wal", "-shm", ""):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def tell_spoilt(place: Path, reason: object) -> None:
+    logger.warning("%s is spoilt (%.200s); it is only a cache, and is made anew", place, reason)
+
+
+def mended(work: Callable[[], T], *remedies: Callable[[Exception], object], also: type[Exception] = Spoilt) -> T:
+    """Do the work; while it finds its cache spoilt, try the next remedy and do it again. `also` is a further sign."""
+    for remedy in remedies:
+        try:
+            return _without_panic(work)
+        except Exception as error:
+            if not is_spoilt(error, also):
+                raise
+            remedy(error)
+    return _without_panic(work)
+
+
+def is_spoilt(error: Exception, also: type[Exception] = Spoilt) -> bool:
+    """Whether the files are at fault, and not their surroundings or what was asked of them."""
+    if isinstance(error, sqlite3.OperationalError):
+        return any(sign in str(error) for sign in _DAMAGE)
+    if isinstance(error, sqlite3.ProgrammingError | sqlite3.DataError | UnicodeEncodeError):
+        return False
+    signs = sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError, Spoilt, also
+    return isinstance(error, signs) and error_number(error) in (None, errno.ENOENT)
+
+
+def _without_panic(work: Callable[[], T]) -> T:
+    """tantivy panics at some garbage. That is no `Exception`, so it would pass every guard and reach the agent."""
+    try:
+        return work()
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":
+            raise Spoilt(str(error)) from error
+        raise
+
+
+class Database(Generic[Opened]):
+    """A cache that is one SQLite file, for any number of threads. `prepare` makes what its users work on."""
+
+    def __init__(
+        self,
+        store: Store,
+        path: Path,
+        schema: str,
+        prepare: Callable[[sqlite3.Connection], Opened],
+        seconds: float = WAIT_SECONDS,
+    ) -> None:
+        self.path = path
+        self._store, self._schema, self._prepare, self._seconds = store, schema, prepare, seconds
+        self._open: tuple[sqlite3.Connection, int, Opened] | None = None  # with the file's inode
+        self._threads = threading.RLock()
+
+    def use(self, work: Callable[[Opened], T]) -> T:
+        with self._threads:
+            try:
+                return mended(lambda: work(self._opened()), self._discard)
+            except (sqlite3.Error, OSError, Spoilt) as error:
+                self.close()
+                raise unusable(self._store.private, self.path, error) from error
+
+    def close(self) -> None:
+        with self._threads:
+            if self._open:
+                self._open[0].close()
+            self._open = None
+
+    def _opened(self) -> Opened:
+        if self._open is None or self._open[1] != self._inode():  # someone has cleared the cache, or made it anew
+            self.close()
+            self._store.create()
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._store.lock(f"{self.path.name}:open", self._seconds):
+                db, inode = connect(self.path, self._schema, self._seconds), self._inode()
+            try:
+                self._open = db, inode, self._prepare(db)
+            except BaseException:
+                db.close()
+                raise
+        return self._open[2]
+
+    def _discard(self, error: Exception) -> None:
+        tell_spoilt(self.path, error)
+        self.close()
+        with self._store.lock(f"{self.path.name}:open", self._seconds):
+            remove(self.path)
+
+    def _inode(self) -> int:
+        try:
+            return self.path.stat().st_ino
+        except FileNotFoundError:
+            return -1
