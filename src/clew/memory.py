@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from clew.coach.mode import read_mode
@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # the library's code loads at first use, so that a program wh
     from clew.lessons.lesson import Lesson
     from clew.library.entry import Entry
     from clew.library.operations import Batch, Result
+    from clew.pruning.prune import Report as Pruning
     from clew.window.billing import Watcher
 
 
@@ -212,6 +213,19 @@ class Memory:
         from clew.forgetting.forget import forget
 
         return forget(self._shared, ref, dry_run=dry_run)
+
+    def prune(
+        self, *, older_than: timedelta | str | None = None, max_size: int | str | None = None, dry_run: bool = False
+    ) -> "Pruning":
+        """Delete old runs, oldest first. Entries and lessons keep their quotes. It cannot be undone.
+
+        Args:
+            older_than: Such as `90d`, since a run's last step. An imported run has its source's dates.
+            max_size: Bytes, or such as `2GB`: the most that the remaining traces may take.
+        """
+        from clew.pruning.prune import prune
+
+        return prune(self._shared, older_than, max_size, dry_run=dry_run)
 
     def learn(self, *, distil: bool = False, again: bool = False, dry_run: bool = False) -> "Learning":
         """Draw lessons from the runs that have not been read yet.

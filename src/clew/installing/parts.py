@@ -60,6 +60,10 @@ class Hooks:
     def found_empty(self, text: str) -> list[Keys]:
         return [keys for event in self.handlers for keys in _empty_along(text, ("hooks", event))]
 
+    def commands(self, text: str) -> list[str]:
+        settings = _settings(text)
+        return [_at(settings, keys, dict)["command"] for keys in self._own(settings)]
+
     def _own(self, settings: object) -> Iterator[Keys]:
         for event, groups in _at(settings, ("hooks",), dict).items():
             for number, group in enumerate(groups if isinstance(groups, list) else ()):
@@ -102,6 +106,9 @@ class Server:
 
     def found_empty(self, text: str) -> list[Keys]:
         return _empty_along(text, self.parent)
+
+    def command(self, text: str) -> str | None:
+        return self._entry(text)["command"] if self.shown(text) else None
 
     def _entry(self, text: str) -> dict[str, Any]:
         return dict(_at(_settings(text), (*self.parent, NAME), dict))

@@ -26,8 +26,8 @@ def models_folder() -> Path:
     return Path(caches, "clew", "models").expanduser()
 
 
-def converted(spec: str, *, download: bool) -> Path:
-    """The folder that holds a hub model or a local one in its converted form, made now if need be."""
+def places(spec: str) -> tuple[Path | str, Path]:
+    """A model's folder or its name on the hub, and where its converted form belongs."""
     local = Path(spec).expanduser()
     source: Path | str
     if spec and local.is_dir():
@@ -36,7 +36,12 @@ def converted(spec: str, *, download: bool) -> Path:
         source, entry = spec, Path(spec.replace("/", "--"), "main")
     else:
         raise ModelUnavailable(f"no model {spec!r}; give a hub name, a folder, URL#model or module:attribute")
-    target = models_folder() / CONVERSION / entry
+    return source, models_folder() / CONVERSION / entry
+
+
+def converted(spec: str, *, download: bool) -> Path:
+    """The folder that holds a hub model or a local one in its converted form, made now if need be."""
+    source, target = places(spec)
     if target.is_dir():
         return target
     if isinstance(source, str) and not download:

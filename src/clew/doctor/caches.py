@@ -1,0 +1,104 @@
+"""The caches: whether they can be read, and making them again."""
+
+import os
+import re
+import shutil
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import tantivy
+
+from clew.coach.pitfalls import experience
+from clew.doctor.finding import Finding, fault, ok, warning
+from clew.learning import record
+from clew.library import library
+from clew.memory import Memory
+from clew.recall import archive
+from clew.recall.entries import following
+from clew.trace.caches import is_spoilt, mended, remove
+from clew.trace.store import Store
+
+FIXABLE = ("corrupt-cache", "outdated-cache")
+_CURRENT = (archive.FOLDER, experience.FILE, record.FOLDER, library.FOLDER, following.FOLDER)
+_FIX = "run `clew doctor --fix`; a cache holds nothing that the traces and the entries do not"
+
+
+def check(store: Store) -> Iterator[Finding]:
+    found = list(_within(store.cache))
+    yield from found or ([ok("cache", "sound")] if store.cache.exists() else [])
+
+
+def rebuild(store: Store, findings: Sequence[Finding]) -> tuple[str, ...]:
+    """Remove those caches, and index by words again. Vectors that were sound stay."""
+    paths = [Path(one.path) for one in findings if one.kind in FIXABLE]
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        remove(path)
+    if paths:
+        with Memory(store.home) as memory:
+            memory.sync(vectors=False)
+    return tuple(map(str, paths))
+
+
+def query(path: Path, statement: str) -> list[Any]:
+    """Opening a database in the usual way, even to read, would write the two files of its log."""
+    is_logging = all(os.path.exists(f"{path}-{part}") for part in ("wal", "shm"))  # noqa: PTH110
+    address = f"{path.as_uri()}?mode=ro&{'readonly_shm' if is_logging else 'immutable'}=1"
+    with closing(sqlite3.connect(address, uri=True)) as db:
+        return db.execute(statement).fetchall()
+
+
+def _within(folder: Path) -> Iterator[Finding]:
+    for path in sorted(folder.glob("*")):
+        if path.name in ("workshop", "said", "episodes") or path.name.endswith(("-wal", "-shm")):
+            continue
+        if _is_outdated(path.name):
+            yield warning("outdated-cache", path, "another version of Clew made it, and this one does not use it", _FIX)
+        elif damage := _damage(path):
+            yield fault("corrupt-cache", path, f"it is corrupt: {damage}", _FIX)
+        elif path.is_dir() and not path.is_symlink():
+            yield from _within(path)
+
+
+def _is_outdated(name: str) -> bool:
+    return name not in _CURRENT and any(re.fullmatch(re.sub(r"\d+", r"\\d+", one), name) for one in _CURRENT)
+
+
+def _damage(path: Path) -> str:
+    """A file that changes while it is read may only seem corrupt, so it gets the benefit of the doubt."""
+    with suppress(FileNotFoundError):
+        before, damage = path.stat().st_mtime_ns, ""
+        if path.suffix == ".sqlite":
+            damage = _of_database(path)
+        elif path.name.partition("-")[0] == "words" and path.is_dir():
+            damage = _of_words(path)
+        elif path.suffix == ".scales":
+            damage = _of_vectors(path)
+        return damage if path.stat().st_mtime_ns == before else ""
+    return ""
+
+
+def _of_database(path: Path) -> str:
+    try:
+        verdict = str(query(path, "pragma quick_check(1)")[0][0])
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        return str(error) if is_spoilt(error) else ""
+    return "" if verdict == "ok" else verdict.splitlines()[-1]
+
+
+def _of_words(folder: Path) -> str:
+    try:
+        mended(lambda: tantivy.Index.open(str(folder)).searcher())
+    except ValueError as error:
+        return "" if "lock" in str(error).lower() or not any(folder.iterdir()) else "the word index cannot be opened"
+    return ""
+
+
+def _of_vectors(scales: Path) -> str:
+    codes = scales.with_suffix(".codes")
+    is_short = (codes.stat().st_size if codes.exists() else 0) < scales.stat().st_size
+    return "the vectors that it counts are missing" if is_short else ""

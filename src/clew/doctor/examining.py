@@ -1,0 +1,47 @@
+"""Running every check. One that cannot be made says so, and the rest go on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from msgspec import Struct
+
+from clew.doctor import caches, disk, entries, installs, locks, models, privacy, traces
+from clew.doctor.finding import Finding, fault, ok, relayed
+from clew.errors import ClewError
+from clew.trace.settings import read_settings
+from clew.trace.store import Store
+
+Check = Callable[[Store], Iterator[Finding]]
+_CONTENTS: tuple[Check, ...] = (traces.check, entries.check, caches.check, locks.check)
+
+
+class Report(Struct, frozen=True):
+    store: str
+    healthy: bool  # there is no fault, though there may be warnings
+    findings: list[Finding]
+    fixed: tuple[str, ...] = ()  # the caches that were rebuilt or removed
+
+
+def examine(store: Store) -> Report:
+    """The store need not exist, nor its settings be readable."""
+    found: list[Finding] = []
+    checks: list[Check] = [disk.check]
+    try:
+        store = replace(store, settings=read_settings(store.home / "clew.toml"))
+    except ClewError as error:
+        found.append(relayed("fault", "settings", "" if str(error)[0] == "$" else store.home / "clew.toml", error))
+    if not disk.exists(store):
+        found.append(ok("store", "none yet; it is made at the first write"))
+    elif not any(one.kind == "newer-format" for one in found):  # whose files this Clew would misjudge
+        checks += [*_CONTENTS, privacy.check]
+    if all(one.level == "ok" for one in found):
+        checks.append(models.check)
+    for check in (*checks, installs.check):
+        try:
+            found.extend(check(store))
+        except OSError as error:
+            mend = "give yourself access to it, or move it away"
+            found.append(
+                fault("unreadable", error.filename or store.home, f"it cannot be read: {error.strerror}", mend)
+            )
+    return Report(str(store.home), all(one.level != "fault" for one in found), found)

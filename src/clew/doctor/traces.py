@@ -1,0 +1,72 @@
+"""The traces, line by line."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from clew.doctor.finding import Finding, fault, ok, warning
+from clew.doctor.locks import is_held
+from clew.pruning.limits import spelt
+from clew.trace.records import FORMAT, Record, Start
+from clew.trace.refs import run_of
+from clew.trace.store import Store
+
+LINES_NAMED = 5
+_decode = msgspec.json.Decoder(Record).decode
+
+
+class _Opening(msgspec.Struct):
+    """All that a later format is sure to have."""
+
+    format: int = FORMAT
+
+
+def check(store: Store) -> Iterator[Finding]:
+    sizes, parents = dict[Path, int](), dict[Path, str]()
+    for file in sorted(store.runs.glob("*.jsonl")):
+        try:
+            sizes[file] = file.stat().st_size
+            yield from _lines(store, file, parents)
+        except FileNotFoundError:  # pruned meanwhile
+            continue
+        except OSError as error:
+            yield fault("unreadable", file, f"it cannot be read: {error.strerror}", "give yourself access to it")
+    for file, parent in parents.items():
+        if not store.trace_file(parent).exists():
+            mend = "restore that run's trace, or delete this one; `clew prune` spares what forks need"
+            yield warning("orphan", file, f"it is a fork of {parent}, which has gone with the earlier steps", mend)
+    yield ok("runs", f"{len(sizes):,}, in {spelt(sum(sizes.values()))}" if sizes else "none")
+
+
+def _lines(store: Store, file: Path, parents: dict[Path, str]) -> Iterator[Finding]:
+    broken, size, line = [], 0, b"\n"
+    with file.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            size += len(line)
+            if number == 1 and (format := _format(line)) > FORMAT:
+                yield fault(
+                    "newer-format", file, f"it has format {format}, and this Clew reads {FORMAT}", "upgrade Clew"
+                )
+                return
+            try:
+                if isinstance(record := _decode(line), Start) and record.parent:
+                    parents[file] = run_of(record.parent)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                if line.endswith(b"\n") and line.strip() and not line.endswith(b" (torn)\n"):
+                    broken.append(number)
+    if broken:
+        named = ", ".join(map(str, broken[:LINES_NAMED])) + ", …" * (len(broken) > LINES_NAMED)
+        what = f"lines {named} are" if broken[1:] else f"line {named} is"
+        mend = "restore the file from a backup, or delete what is broken while no agent is at that run"
+        yield fault("broken-line", file, f"{what} broken, and skipped; the rest is read", mend)
+    if not line.endswith(b"\n") and not is_held(store.runs / ".locks" / file.stem) and file.stat().st_size == size:
+        text = "its last line is torn, as a writer died or the disk was full; all before it is read"
+        yield warning("torn-line", file, text, "none is needed; the run's next step closes the line off")
+
+
+def _format(line: bytes) -> int:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return msgspec.json.decode(line, type=_Opening).format
+    return FORMAT

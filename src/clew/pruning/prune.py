@@ -1,0 +1,143 @@
+"""Pruning. A run goes at a stroke, forks first, and the indexes follow the traces, so it may be stopped anywhere."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clew.errors import ClewError
+from clew.learning import record
+from clew.library.entry import iso
+from clew.pruning.choosing import Stored, Why, ancestors, choose
+from clew.pruning.limits import read_age, read_size
+from clew.recall.archive import FOLDER
+from clew.shared import Shared
+from clew.trace.log import Log, first_record
+from clew.trace.records import Finish, Start
+from clew.trace.refs import run_of
+from clew.trace.step import Step
+from clew.trace.store import Store
+
+
+class Pruned(Struct, frozen=True):
+    id: str
+    last: str  # the time of its latest step
+    size: int  # of its trace, in bytes
+
+
+class Report(Struct, frozen=True):
+    runs: tuple[Pruned, ...]  # oldest first
+    kept: dict[str, Why]  # those that a limit asked for, and why they stay
+    freed: int  # bytes of traces
+    left: int  # likewise
+    done: bool = False
+    freed_in_cache: int = 0
+
+
+class Plan(Struct, frozen=True):
+    report: Report
+    stored: dict[str, Stored]
+
+
+def prune(shared: Shared, older_than: timedelta | str | None, max_size: int | str | None, *, dry_run: bool) -> Report:
+    planned = plan(shared.traces.store, older_than, max_size)
+    return planned.report if dry_run else carry_out(shared, planned)
+
+
+def plan(store: Store, older_than: timedelta | str | None, max_size: int | str | None) -> Plan:
+    if older_than is None and max_size is None:
+        raise ClewError("no limit was given, so nothing was pruned; give an age such as 90d, or a size such as 2GB")
+    age, size = None if older_than is None else read_age(older_than), None if max_size is None else read_size(max_size)
+    stored = {run.id: run for file in store.runs.glob("*.jsonl") if (run := _read(store, file))}
+    going, kept = choose(list(stored.values()), datetime.now(UTC), age, size)
+    freed = sum(run.size for run in going)
+    runs = tuple(Pruned(run.id, iso(run.last), run.size) for run in going)
+    return Plan(Report(runs, kept, freed, sum(run.size for run in stored.values()) - freed), stored)
+
+
+def carry_out(shared: Shared, planned: Plan) -> Report:
+    """Only what the plan names, and of that only what nobody has touched since."""
+    store, report = shared.traces.store, planned.report
+    if not report.runs:
+        return replace(report, done=True)
+    shared.filler.stop()
+    kept, cached = dict(report.kept), _size(store.cache)
+    try:
+        try:
+            gone = tuple(_delete(store, planned, kept))
+        finally:
+            shared.traces.catalogue.drop_deleted()  # which is how every process hears of it
+        shared.coaching.experience.drop([run.id for run in gone])
+        if (store.cache / FOLDER).exists():
+            shared.search.archive.purge()
+            shared.search.archive.catch_up()
+    except (OSError, ClewError) as error:
+        raise ClewError(f"pruning is not finished: {error}; mend that, and run it again") from error
+    freed = sum(run.size for run in gone)
+    return Report(gone, kept, freed, report.left + report.freed - freed, True, max(cached - _size(store.cache), 0))
+
+
+def _delete(store: Store, planned: Plan, kept: dict[str, Why]) -> Iterator[Pruned]:
+    stored = planned.stored
+    known = {store.trace_file(id).name for id in stored}
+
+    def spare(id: str, why: Why) -> None:
+        kept.update(dict.fromkeys(ancestors(id, stored), "inherited") | {id: why})
+
+    for run in planned.report.runs:
+        try:
+            with store.lock(run.id, 0), suppress(FileNotFoundError):  # another prune may have been quicker
+                for parent in _new_parents(store, known):
+                    if parent in stored:
+                        spare(parent, "inherited")
+                if (file := store.trace_file(run.id)).stat().st_size != run.size:
+                    spare(run.id, "in use")
+                if run.id not in kept:
+                    file.unlink()
+                    record.drop(store, run.id)
+                    yield run
+        except TimeoutError:
+            spare(run.id, "in use")
+
+
+def _new_parents(store: Store, known: set[str]) -> Iterator[str]:
+    """The runs that were forked since the plan was made."""
+    for name in set(os.listdir(store.runs)) - known:  # noqa: PTH208 - a Path each is slow
+        if name.endswith(".jsonl") and (start := first_record(store.runs / name)):
+            known.add(name)
+            if start.parent:
+                yield run_of(start.parent)
+
+
+def _read(store: Store, file: Path) -> Stored | None:
+    """None for a file that is no run's trace, which is not Clew's to delete."""
+    try:
+        status = file.stat()
+    except FileNotFoundError:
+        return None
+    id, parent, finished, forgotten, times = "", None, False, False, set()
+    for found in Log(file).read():
+        match found:
+            case Start():
+                id, parent = found.id, found.parent and run_of(found.parent)
+            case Step():
+                id, finished, forgotten = id or run_of(found.ref), False, forgotten or found.forgotten
+                times.add(found.time)
+            case Finish():
+                finished = True
+    if not id or store.trace_file(id) != file:
+        return None
+    last = max(map(iso, times), default="") or iso(datetime.fromtimestamp(status.st_mtime, UTC))
+    return Stored(id, datetime.fromisoformat(last), status.st_size, parent, finished, forgotten)
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for file in folder.rglob("*"):
+        with suppress(OSError):
+            total += file.stat().st_size
+    return total
