@@ -94,6 +94,11 @@ def test_of_equal_doses_the_one_that_costs_least_is_written(clew, scripted, toke
     assert json.loads(clew(*CALIBRATE, "--json")[1])["dose"] == dose
 
 
+def test_a_tie_at_no_success_is_pointed_out(clew, scripted):
+    scripted(none=(0, 100), curated=(0, 120), full=(0, 150))
+    assert "No task was solved" in clew(*CALIBRATE)[1]
+
+
 def test_doses_that_never_reached_the_model_write_nothing(clew, scripted, home):
     scripted(none=(1, 100), curated=(1, 100), full=(1, 100))
     assert "sent no more under full" in clew(*CALIBRATE)[1] and not (home / "doses.toml").exists()

@@ -49,6 +49,8 @@ def _notes(report: CalibrationReport) -> Iterator[str]:
     yield f"Left out: {counted(len(report.left_out), 'task')} that the lessons came from."
     if report.unchecked:
         yield f"Some runs behind {counted(report.unchecked, 'lesson')} are not on record here, and were not checked."
+    if all(arm.success == 0 for arm in trials.comparison.arms):
+        yield "No task was solved under any dose. Read a few traces, to see whether the model or the spec is at fault."
     if trials.problem:
         yield f"A trial has no score: {trials.problem}"
     yield f"Raw traces: {trials.traces}\nThis report: {trials.file}"
