@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,8 @@ class Bert:
     """Nothing changes after loading, so threads may share one."""
 
     def __init__(self, spec: str, *, download: bool) -> None:
+        if not find_spec("onnxruntime"):
+            raise ModelUnavailable(f"{spec} needs onnxruntime; install that, or use Python 3.14, which brings it along")
         folder = converted(spec, download=download)
         self._trouble = f"cannot run {spec}", f"delete {folder} and run `clew sync`"
         with or_unavailable(*self._trouble), ThreadPoolExecutor(1) as aside:

@@ -18,7 +18,7 @@ LARGEST_WEIGHT = 63  # not 127: AVX2 sums pairs of products in 16 bits, and over
 
 
 def graph_of(weights: Path, config: Mapping[str, Any], head: str) -> dict[str, bytes]:
-    """Its files, by name. The graph takes `ids` and `types`, each of shape (1, tokens), and gives a vector or a logit."""
+    """Its files, by name. It takes `ids` and `types`, each of shape (1, tokens), and gives a vector or a logit."""
     tensors = {name.removeprefix("bert."): tensor for name, tensor in load_file(weights).items()}
     graph = Graph(tensors, config)
     state = graph.embeddings()

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-# isort: split
-import numkong  # after numpy, whose inner module it loads: that breaks numpy while another thread is loading it
-
+from clew.trace.caches import tell_spoilt
 from clew.trace.history import digest
 
 Floats = NDArray[np.float32]
 ROWS_PER_THREAD = 200_000  # a scan is bound by memory's speed, and below this a thread costs more than it saves
+NO_CODE = 0x80  # codes lie within ±127, so this byte is garbage
+SAMPLED = 4096  # of the last codes; that much garbage all but surely holds such a byte
 
 
 class Vectors:
@@ -25,12 +25,16 @@ class Vectors:
         self._codes = folder / f"{digest(encoder)}.codes"
         self._scales = folder / f"{digest(encoder)}.scales"
         self._mapped: NDArray[np.int8] = np.zeros(0, np.int8)
+        self._inode = 0  # of the file that is mapped
 
     def scales(self, rows: int) -> Floats:
         scales = np.zeros(rows, np.float32)
         if self._scales.exists():
             stored = np.fromfile(self._scales, np.float32, rows)
-            scales[: len(stored)] = stored
+            if not (stored >= 0).all():
+                self._discard("a scale is no size")
+            elif stored.any() and self._are_sound():
+                scales[: len(stored)] = stored
         return scales
 
     def put(self, rows: Sequence[int], vectors: Floats) -> None:
@@ -43,7 +47,7 @@ class Vectors:
     def cosines(self, query: Floats, scales: Floats, rows: Sequence[int]) -> dict[int, float]:
         """Of those rows that have a vector."""
         rows = [row for row in rows if row < len(scales) and scales[row]]
-        if not rows:
+        if not rows or not self._are_sound(len(query)):
             return {}
         cosines = self._matrix(max(rows) + 1, len(query))[rows] @ query * scales[rows]
         return dict(zip(rows, cosines.tolist(), strict=True))
@@ -54,7 +58,7 @@ class Vectors:
         if rows is not None or not scales.all():
             chosen = np.flatnonzero(scales) if rows is None else np.array([r for r in rows if r < len(scales)], np.intp)
             chosen = chosen[scales[chosen] > 0]
-        if not len(scales if chosen is None else chosen):
+        if not len(scales if chosen is None else chosen) or not self._are_sound(len(query)):
             return []
         matrix = self._matrix(len(scales) if chosen is None else int(chosen.max()) + 1, len(query))
         code = np.rint(query * (127 / max(np.abs(query).max(), 1e-9))).astype(np.int8)
@@ -74,6 +78,8 @@ class Vectors:
         return list(zip((best if chosen is None else chosen[best]).tolist(), scores.tolist(), strict=True))
 
     def _write(self, rows: Sequence[int], codes: NDArray[np.int8], scales: Floats) -> None:
+        if self._scales.exists():
+            self._are_sound(codes.shape[1])  # or the gap would be filled with zeros, and pass for vectors
         for path, values in ((self._codes, codes), (self._scales, scales)):  # the scale last: it marks the row as done
             path.touch()
             with path.open("r+b") as file:
@@ -81,15 +87,36 @@ class Vectors:
                     file.seek(row * value.nbytes)
                     file.write(value.tobytes())
 
+    def _are_sound(self, width: int = 1) -> bool:
+        """Whether every scale has its codes, and a sample of them could be Clew's. If not, they are all removed."""
+        try:
+            rows, size = self._scales.stat().st_size // 4, self._codes.stat().st_size
+            sample = np.fromfile(self._codes, np.uint8, SAMPLED, offset=max(size - SAMPLED, 0))
+        except FileNotFoundError:
+            self._scales.unlink(missing_ok=True)
+            return False
+        if flawed := size < rows * width or NO_CODE in sample:
+            self._discard("it is cut short or garbled")
+        return not flawed
+
+    def _discard(self, reason: str) -> None:
+        tell_spoilt(self._codes, reason)
+        self._scales.unlink(missing_ok=True)
+        self._codes.unlink(missing_ok=True)
+
     def _matrix(self, rows: int, width: int) -> NDArray[np.int8]:
-        if len(self._mapped) < rows * width:
-            self._mapped = np.memmap(self._codes, np.int8, "r")
+        if len(self._mapped) < rows * width or self._inode != self._codes.stat().st_ino:
+            self._inode, self._mapped = self._codes.stat().st_ino, np.memmap(self._codes, np.int8, "r")
         return self._mapped[: rows * width].reshape(rows, width)
 
 
 def _products(matrix: NDArray[np.int8], code: NDArray[np.int8]) -> Floats:
     def scan(part: NDArray[np.int8]) -> Floats:
-        return np.asarray(numkong.cdist(part, code[None], metric="dot", out_dtype="float32")).ravel()
+        try:
+            import simsimd  # not its successor, numkong, which is as quick here and weighs 46 MB more
+        except ImportError:  # it has no wheels beyond Python 3.14; this gives the same, in three times as long
+            return np.asarray(np.einsum("ij,j->i", part, code, dtype=np.int32), np.float32)
+        return np.asarray(simsimd.cdist(part, code[None], metric="dot", out_dtype="float32")).ravel()
 
     threads = min(len(matrix) // ROWS_PER_THREAD, os.cpu_count() or 1)
     if threads < 2:
