@@ -2,6 +2,13 @@
 
 import sys
 
+_OVERVIEW = """Usage: clew COMMAND
+
+A memory for long-running LLM agents.
+
+{}
+
+`clew COMMAND --help` gives a command's options, and `clew --version` the version."""
 _COMMANDS = {
     "serve": ("proxying", "Run a proxy that gives an OpenAI, Anthropic or Ollama endpoint a memory."),
     "wrap": ("proxying", "Run a command with its base URLs pointed at a proxy of its own."),
@@ -36,6 +43,8 @@ _COMMANDS = {
     "runs": ("browsing", "List the runs in the store."),
     "show": ("browsing", "Show a run, or open a ref."),
     "finish": ("browsing", "Record that a run has ended, and how."),
+    "prune": ("pruning", "Delete old runs, by age or by size."),
+    "doctor": ("doctoring", "Check the store, the models and the installs, and say how to mend them."),
     "costs": ("costs", "Show what language models have used, against the daily cap."),
 }
 
@@ -48,6 +57,14 @@ def main(arguments: list[str] | None = None) -> None:
 
         serve(arguments[1:])
         sys.exit(0)
+    if arguments in ([], ["-h"], ["--help"]):  # loading and drawing the parser's own would take ten times as long
+        print(_overview())
+        sys.exit(0)
     from clew.cli.parsing import run
 
     run(_COMMANDS, arguments)
+
+
+def _overview() -> str:
+    width = max(map(len, _COMMANDS))
+    return _OVERVIEW.format("\n".join(f"  {name:{width}}  {summary}" for name, (_, summary) in _COMMANDS.items()))

@@ -1,4 +1,4 @@
-"""`clew runs`, `clew show` and `clew finish`."""
+"""`clew runs`, `clew show` and `clew finish`. The library and the loop are slow to load, and only load if needed."""
 
 import re
 from typing import Annotated, TypeGuard
@@ -7,11 +7,9 @@ from cyclopts import Parameter
 
 from clew.cli.options import Json
 from clew.cli.output import console, print_json, printable, table
-from clew.cli.tree import show_entry
 from clew.ledger.episode import Episode, outcome
 from clew.ledger.voices import readable
 from clew.library.paths import is_markdown, names_entry
-from clew.memory import Memory
 from clew.recall.episodes import load_episode
 from clew.trace.browsing import Overview, in_full, look_up, overview, overviews, records_of
 from clew.trace.records import Cut, Item, Note, Record, Reminder
@@ -58,6 +56,8 @@ def show(ref: str, /, *, json: Json = False) -> None:
         rows = rows[max(int(paged[2]) - 1, 0) : int(paged[3] or paged[2])]
         print_json(rows) if json else print(printable("\n".join(rows)))
     elif names_entry(ref) and ("/" in ref or is_markdown(ref)) and not store.trace_file(ref).exists():
+        from clew.cli.tree import show_entry
+
         show_entry(store, ref, json)
     elif ":" not in ref or store.trace_file(ref).exists():
         _show_run(records_of(store, ref), load_episode(store, ref), json)
@@ -74,6 +74,8 @@ def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="-
         run: The run's id.
         success: Whether it did what was asked, if you know.
     """
+    from clew.memory import Memory
+
     store = find_store()
     records_of(store, run := in_full(store, run))
     with Memory() as memory:

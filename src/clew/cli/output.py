@@ -2,17 +2,20 @@
 
 import re
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
+
+if TYPE_CHECKING:  # many commands print no table, and need not wait for rich to load
+    from rich.console import Console
+    from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def console() -> Console:
+def console() -> "Console":
+    from rich.console import Console
+
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 110)
 
 
@@ -24,8 +27,11 @@ def print_json(value: Any) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
-def table(rows: list[list[str]], *headers: str, right: tuple[str, ...] = (), wide: tuple[str, ...] = ()) -> Table:
+def table(rows: list[list[str]], *headers: str, right: tuple[str, ...] = (), wide: tuple[str, ...] = ()) -> "Table":
     """Columns in `wide` share the width that the others leave, a line to a row."""
+    from rich import box
+    from rich.table import Column, Table
+
     columns = [
         Column(header, justify="right" if header in right else "left", no_wrap=True, ratio=int(header in wide) or None)
         for header in headers

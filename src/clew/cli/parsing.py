@@ -1,5 +1,6 @@
 """Running the command that the arguments name, and turning its failure into one line."""
 
+import io
 import keyword
 import logging
 import os
@@ -12,17 +13,22 @@ from cyclopts import App, CycloptsError
 from clew.errors import ClewError
 
 
-def run(commands: Mapping[str, tuple[str, str]], arguments: list[str]) -> NoReturn:
+def parser(commands: Mapping[str, tuple[str, str]]) -> App:
     app = App(name="clew", help="A memory for long-running LLM agents.", result_action="return_value", version=_version)
     for order, (name, (module, summary)) in enumerate(commands.items()):
         function = f"{name}_" if keyword.iskeyword(name) else name
         app.command(f"clew.cli.{module}:{function}", name=name, help=summary, sort_key=order)
+    return app
+
+
+def run(commands: Mapping[str, tuple[str, str]], arguments: list[str]) -> NoReturn:
+    _print_any_text()
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("clew: %(message)s"))
     handler.addFilter(_NotAgain())
     logging.getLogger("clew").handlers = [handler]
     try:
-        status = app(arguments, exit_on_error=False, print_error=False)
+        status = parser(commands)(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:
         status = _fail(f"{' '.join(str(error).split())} See --help.", 2)
     except ClewError as error:
@@ -35,6 +41,13 @@ def run(commands: Mapping[str, tuple[str, str]], arguments: list[str]) -> NoRetu
     except OSError as error:
         status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     sys.exit(status or 0)
+
+
+def _print_any_text() -> None:
+    """On Windows a pipe gets a legacy code page, in which most text, and so most JSON, cannot be written."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
 
 
 def _version() -> str:
