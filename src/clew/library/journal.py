@@ -12,7 +12,7 @@ from clew.library.draft import Change, Draft, blank_overview
 from clew.library.entry import iso, version_of
 from clew.library.operations import Result
 from clew.library.paths import is_overview
-from clew.library.tree import Place, Tree, write_whole
+from clew.library.tree import DRAFT, Place, Tree, write_whole
 from clew.trace.history import digest
 
 
@@ -32,6 +32,7 @@ class Record(msgspec.Struct, frozen=True):
     results: list[Result]
     files: list[Replaced]
     undoes: str | None = None
+    approves: str | None = None  # the file of the proposal that it carries out, from the private folder
 
 
 class Journal:
@@ -46,18 +47,30 @@ class Journal:
     def is_torn(self) -> bool:
         return self._open.exists()
 
-    def commit(self, draft: Draft, reasons: list[str], results: list[Result], undoes: str | None = None) -> str | None:
-        """Write a draft, and return the batch's id; None if it changes nothing."""
+    def commit(
+        self,
+        draft: Draft,
+        reasons: list[str],
+        results: list[Result],
+        undoes: str | None = None,
+        *,
+        proposal: Path | None = None,
+    ) -> str | None:
+        """Write a draft, and return the batch's id; None if it changes nothing. A proposal goes at the same stroke."""
         if not (changes := draft.changes()):
             return None
         files = [Replaced(change.place, change.before, _version(change.after)) for change in changes]
         self._tree.store.private_folder("journal")
         self.folder.mkdir(exist_ok=True)
         id = str(next(iter(self._numbers()), 0) + 1)
-        record = Record(id, iso(draft.now), draft.author.name, list(dict.fromkeys(reasons)), results, files, undoes)
+        approves = proposal.relative_to(self._tree.store.private).as_posix() if proposal else None
+        reasons = list(dict.fromkeys(reasons))
+        record = Record(id, iso(draft.now), draft.author.name, reasons, results, files, undoes, approves)
         write_whole(self._open, msgspec.json.encode(record))
         try:
             self._write(changes)
+            if proposal:
+                proposal.unlink()  # from here on the batch stands, or it could be approved twice
             self._open.rename(self.path(id))
         except BaseException:
             self.recover()
@@ -66,13 +79,21 @@ class Journal:
 
     def recover(self) -> None:
         """Take back a batch that was cut short. A file that someone has changed since is theirs."""
-        if self.is_torn:
-            record = _load(self._open)
-            for file in reversed(record.files) if record else ():
-                with suppress(ClewError):
-                    if _version(self._tree.read(file.place)) == file.after:
-                        self._tree.write(file.place, file.before)
-            self._open.unlink()
+        if not self.is_torn:
+            return
+        record = _load(self._open)
+        if record and record.approves and not (self._tree.store.private / record.approves).exists():
+            self._open.rename(self.path(record.id))
+            return
+        # What the batch added goes first, since a full disk needs that room for the rest.
+        for file in sorted(record.files, key=lambda file: file.before is not None) if record else ():
+            with suppress(ClewError):
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    self._tree.path(file.place).with_name(DRAFT).unlink()
+                now = self._tree.read(file.place)
+                if _version(now) == file.after or now is file.before is None:  # its folders alone may have been made
+                    self._tree.write(file.place, file.before)
+        self._open.unlink()
 
     def records(self) -> Iterator[Record]:
         """Newest first."""

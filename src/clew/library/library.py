@@ -116,8 +116,9 @@ class Library:
                 raise ClewError(
                     f"the library has changed since {id} was proposed, and now {unseen[0]}; review it again"
                 )
-            written = self.journal.commit(draft, [operation.reason for operation in proposal.operations], results)
-            self.queue.remove(id)
+            reasons = [operation.reason for operation in proposal.operations]
+            written = self.journal.commit(draft, reasons, results, proposal=self.queue.path(id))
+            self.queue.remove(id)  # if it changed nothing
             return Batch(results, written)
 
     def reject(self, id: str) -> None:

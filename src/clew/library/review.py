@@ -38,7 +38,7 @@ class Queue:
         return id
 
     def put(self, proposal: Proposal) -> None:
-        write_whole(self._path(proposal.id), msgspec.json.format(msgspec.json.encode(proposal)))
+        write_whole(self.path(proposal.id), msgspec.json.format(msgspec.json.encode(proposal)))
 
     def all(self) -> list[Proposal]:
         """Oldest first."""
@@ -47,18 +47,18 @@ class Queue:
         )
 
     def get(self, id: str) -> Proposal:
-        path = self._path(id)
+        path = self.path(id)
         try:
             return msgspec.json.decode(path.read_bytes(), type=Proposal)
         except msgspec.DecodeError as error:
             raise ClewError(f"{path} cannot be read ({error}); `clew review reject {id}` removes it") from error
 
     def remove(self, id: str) -> None:
-        self._path(id).unlink()
+        self.path(id).unlink(missing_ok=True)
 
-    def _path(self, id: str) -> Path:
+    def path(self, id: str) -> Path:
         return self._folder / f"{id}.json"
 
     def check(self, id: str) -> None:
-        if not re.fullmatch(r"r[\w-]{6}", id) or not self._path(id).exists():
+        if not re.fullmatch(r"r[\w-]{6}", id) or not self.path(id).exists():
             raise ClewError(f"nothing waits under the id {id!r}; `clew review` lists what does")

@@ -12,6 +12,8 @@ from clew.library.entry import SIZE_LIMIT
 from clew.library.paths import is_markdown, levels
 from clew.trace.store import Store
 
+DRAFT = ".clew-draft"  # a file that is being written
+
 
 class Place(NamedTuple):
     ref: str
@@ -51,7 +53,7 @@ class Tree:
                 for folder in levels(place.ref):
                     (root / folder).rmdir()
             return
-        if place.private and not root.exists():
+        if place.private:
             self.store.private_folder(root.name)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, data, 0o600 if place.private else 0o666)
@@ -78,7 +80,7 @@ def is_visible(name: str) -> bool:
 
 def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Readers see the old file or the new. The caller holds the library's lock, so one name serves for every draft."""
-    draft = path.with_name(".clew-draft")
+    draft = path.with_name(DRAFT)
     draft.unlink(missing_ok=True)
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
@@ -100,6 +101,24 @@ def _unless_failing(entries: Iterator[object]) -> Iterator[object]:
         logger.warning("the library could not be indexed in the background: %s", error)
 
 
+def _at_low_priority(work: Callable[..., None], *arguments: object) -> None:
+    """Only for work in native code. A starved thread that holds the interpreter, or a lock, stops every request."""
+    done: Future[None] = Future()
+
+    def run() -> None:
+        if sys.platform == "linux":  # elsewhere the call would lower the whole process
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+        try:
+            work(*arguments)
+            done.set_result(None)
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="clew-vectors", daemon=True).start()
+    done.result()
+
+
 class Follower(Protocol):
     def catch_up(self) -> bool:
         """Take in a little of what is new in the traces, and say whether that was all."""
@@ -138,23 +157,21 @@ class Filler:
                 atexit.unregister(self.stop)
 
     def _work(self) -> None:
-        if sys.platform == "linux":  # elsewhere the call would lower the whole process
-            with suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
         shelf = Shelf(self._traces.store, self._models)
         archive, other = Archive(self._traces, quick=True), self._follower(self._traces)
         with closing(archive), closing(other), closing(shelf):
-            served, looked = 0.0, 0.0
+            served, looked, trouble = 0.0, 0.0, ""
             while self._pause(IDLE_SECONDS):
                 if served != self._last_request or time.monotonic() - looked > POLL_SECONDS:
                     served, looked = self._last_request, time.monotonic()
                     try:
                         while not all([archive.catch_up(), other.catch_up()]) and self._pause(IDLE_SECONDS / 10):
                             pass
-                        self._models.encoder.use(partial(self._embed, archive, shelf), quietly=True)
+                        self._models.encoder.use(partial(_at_low_priority, self._embed, archive, shelf), quietly=True)
                     except ClewError as error:
-                        logger.warning("indexing in the background has stopped: %s", error)
-                        return
+                        if trouble != (trouble := str(error)):
+                            logger.warning("indexing in the background has paused: %s", error)
+                        self._stopping.wait(POLL_SECONDS)
 
     def _embed(self, archive: Archive, shelf: Shelf, encoder: "Encoder") -> None:
         began = time.monotonic()

@@ -9,7 +9,7 @@ from pathlib import Path
 from clew.errors import ClewError
 
 LEAST_ROOM = 64 * 1024  # bytes; SQLite needs about as much to open a file, and a failed write gives a little back
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _RUST_ERRNO = re.compile(r"(?:os error|Os \{ code:) (\d+)")
 
 
@@ -18,7 +18,7 @@ def unusable(store: Path, place: object, error: BaseException) -> ClewError:
     number, folder = error_number(error), next(filter(os.path.exists, (store, *store.parents)), store)
     if number == errno.EROFS or not os.access(folder, os.W_OK):
         return ClewError(f"the store at {store} is read-only; make it writable, or set $CLEW_HOME to another folder")
-    if number in _NO_ROOM or "disk is full" in str(error) or shutil.disk_usage(folder).free < LEAST_ROOM:
+    if number in NO_ROOM or "disk is full" in str(error) or shutil.disk_usage(folder).free < LEAST_ROOM:
         return ClewError(f"the disk is full under {store}; free some space, and Clew goes on by itself")
     if isinstance(error, OSError) and error.strerror:
         return ClewError(f"cannot use {error.filename or place}: {error.strerror}")

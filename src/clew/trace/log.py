@@ -55,13 +55,20 @@ class Log:
         if not self.offset:
             self.edition = 0
         data = _encoder.encode_lines(records)
-        with open(self.path, "ab", opener=_private) as file:
-            if file.tell() > self.offset:
-                # A writer died mid-line. The stub is spoilt as well as ended, since it may lack only its newline.
-                data = b" (torn)\n" + data
-            file.write(data)
-            file.flush()
-            self.offset = file.tell()
+        try:
+            with open(self.path, "ab", opener=_private) as file:
+                if file.tell() > self.offset:
+                    # A writer died mid-line. The stub is spoilt as well as ended, since it may lack only its newline.
+                    data = b" (torn)\n" + data
+                    logger.warning("%s ended in half a record, which is skipped; the rest is whole", self.path)
+                file.write(data)
+                file.flush()
+                self.offset = file.tell()
+        except OSError:
+            if not self.offset:  # the run has not begun. Any later lines that a full disk took are read back as usual.
+                with suppress(OSError):
+                    self.path.unlink()
+            raise
 
     def _opened(self) -> BinaryIO | None:
         """The file, if it may have more to read and is still the one that was read so far."""
@@ -98,11 +105,15 @@ class Log:
 def write_anew(path: Path, records: Sequence[Record]) -> None:
     """Replace a trace at a stroke. The caller holds its lock, and gives it a later edition so that readers notice."""
     draft = path.with_suffix(".draft")
-    with open(draft, "wb", opener=_private) as file:
-        file.write(_encoder.encode_lines(records))
-        file.flush()
-        os.fsync(file.fileno())  # or a power cut could take the whole run, and not only its last records
-    draft.replace(path)
+    try:
+        with open(draft, "wb", opener=_private) as file:
+            file.write(_encoder.encode_lines(records))
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could take the whole run, and not only its last records
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def first_record(path: Path) -> Start | None:

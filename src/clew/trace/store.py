@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clew.errors import ClewError
+from clew.trace.disk import NO_ROOM, unusable
 from clew.trace.locating import FOLDER as FOLDER
 from clew.trace.locating import project_of
 from clew.trace.locks import locked
@@ -42,10 +43,10 @@ class Store:
     def private_folder(self, name: str) -> Path:
         """A folder for its owner alone. It hides itself from git, as an older store's `.gitignore` does not name it."""
         folder = self.private / name
-        if not (folder / ".gitignore").exists():
+        if not folder.exists():
             self.create()
             folder.mkdir(mode=0o700, exist_ok=True)
-            _write_once(folder / ".gitignore", "*\n")
+        _write_once(folder / ".gitignore", "*\n")
         return folder
 
     def create(self) -> None:
@@ -57,14 +58,22 @@ class Store:
             for folder in (self.runs, self.runs / ".locks", self.cache):
                 folder.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
+            if error.errno in NO_ROOM or self.runs.exists():
+                raise unusable(self.home, self.home, error) from error
             raise ClewError(f"cannot make a store at {self.home}: {error.strerror}; choose another folder") from error
 
 
 def find_store(path: str | os.PathLike[str] | None = None) -> Store:
     """The store at `path`, else at $CLEW_HOME, else the nearest one. Nothing is written."""
+    store = locate_store(path)
+    return Store(store.home, store.private, read_settings(store.home / "clew.toml"))
+
+
+def locate_store(path: str | os.PathLike[str] | None = None) -> Store:
+    """The same with the default settings, since its own may be what is broken."""
     home = Path(path or os.environ.get("CLEW_HOME") or _nearest(Path.cwd())).expanduser().resolve()
     main = _main_worktree(home.parent) if home.name == FOLDER else None
-    return Store(home, main / FOLDER if main else home, read_settings(home / "clew.toml"))
+    return Store(home, main / FOLDER if main else home, Settings())
 
 
 def _nearest(start: Path) -> Path:
@@ -81,7 +90,7 @@ def _main_worktree(root: Path) -> Path | None:
 
 
 def _write_once(path: Path, text: str) -> None:
-    if not path.exists():
+    if not path.exists() or not path.stat().st_size:  # a full disk leaves an empty one, and git would see the traces
         path.write_text(text, encoding="utf-8")
 
 
