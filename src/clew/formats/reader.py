@@ -1,6 +1,7 @@
 """Reading whole histories, at the cost of their new messages alone."""
 
 import threading
+import time
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -8,11 +9,12 @@ from typing import Any, NamedTuple
 from clew.errors import ClewError
 from clew.formats.dialects.dialect import Dialect
 from clew.formats.dialects.prompt import Prompt
+from clew.formats.limits import deeper
 from clew.formats.openai import read_message
 from clew.trace.history import History, Turn
+from clew.trace.keeping import is_too_much
 
-HISTORIES_KEPT = 128  # as many as there may be open runs
-LETTERS_KEPT = 40_000_000  # in all of them, which bounds the memory that they hold
+MEDIA_BYTES = 500_000  # what a picture is taken to hold, for the bound on memory: a screenshot's base64
 LOOK_BACK = (1, 2, 5)  # steps from the end; clients move their cache breakpoints on from the last few
 
 
@@ -20,6 +22,8 @@ class _Seen(NamedTuple):
     dialect: Dialect
     contents: list[Any]  # copies, since callers edit their messages in place
     history: History
+    size: int = 0  # bytes
+    used: float | None = None  # if the history is a live one
 
 
 class Reader:
@@ -29,25 +33,32 @@ class Reader:
         self._seen: list[_Seen] = []
         self._lock = threading.Lock()
 
-    def read(self, prompt: Prompt) -> History:
+    def read(self, prompt: Prompt, *, live: bool = False) -> History:
+        """A `live` history will soon come again, a little longer."""
         contents = prompt.contents
         old = self._closest(prompt.dialect, contents)
         known = len(old.contents)
         if grew := contents[:known] == old.contents:
-            fresh = [_read(prompt, i) for i in range(known, len(contents))]
-            seen = _Seen(prompt.dialect, old.contents + _copy(contents[known:]), old.history.extended(fresh))
+            fresh = [_read(prompt, contents, i) for i in range(known, len(contents))]
+            copies = old.contents + [copy for _, copy in fresh]
+            history = old.history.extended([turn for turn, _ in fresh])
         else:
             same = [i < known and content == old.contents[i] for i, content in enumerate(contents)]
-            turns = [old.history.turns[i] if kept else _read(prompt, i) for i, kept in enumerate(same)]
-            copies = [old.contents[i] if kept else _copy(contents[i]) for i, kept in enumerate(same)]
+            read = [
+                (old.history.turns[i], old.contents[i]) if kept else _read(prompt, contents, i)
+                for i, kept in enumerate(same)
+            ]
+            turns, copies = [turn for turn, _ in read], [copy for _, copy in read]
             grew = turns[:known] == old.history.turns  # only the spelling changed
             history = old.history.extended(turns[known:]) if grew else History().extended(turns)
-            seen = _Seen(prompt.dialect, copies, history)
+        letters, digits, symbols, wide, media, *_ = history.size
+        size = letters + digits + symbols + wide + media * MEDIA_BYTES
+        seen = _Seen(prompt.dialect, copies, history, size, time.monotonic() if live else None)
         with self._lock:
-            self._seen = [kept for kept in self._seen[1 - HISTORIES_KEPT :] if not (grew and kept is old)] + [seen]
-            while len(self._seen) > 1 and sum(kept.history.size.letters for kept in self._seen) > LETTERS_KEPT:
+            self._seen = [kept for kept in self._seen if not (grew and kept is old)] + [seen]
+            while is_too_much(len(self._seen), sum(kept.size for kept in self._seen), self._seen[0].used):
                 del self._seen[0]
-        return seen.history
+        return history
 
     def _closest(self, dialect: Dialect, contents: list[Any]) -> _Seen:
         """The longest history that one of its last steps shows to be an earlier form of this one."""
@@ -64,22 +75,23 @@ class Reader:
         return _Seen(dialect, [], History())
 
 
-def _read(prompt: Prompt, step: int) -> Turn:
+def _read(prompt: Prompt, contents: list[Any], step: int) -> tuple[Turn, Any]:
+    """A step, and a copy of what it is made from."""
     number = step + 1 - len(prompt.system)
     try:
-        return read_message(prompt.message(step))
+        return read_message(prompt.message(step)), _copy(contents[step])
     except RecursionError:
         raise ClewError(f"message {number} is nested too deeply") from None
     except ClewError as error:
         raise ClewError(f"message {number}: {error}") from None
 
 
-def _copy(value: Any) -> Any:
+def _copy(value: Any, depth: int = 0) -> Any:
     """A copy that equals the value until the value is edited. Strings, which most values are, cost no call."""
     if isinstance(value, dict | Mapping):
-        return {key: item if type(item) is str else _copy(item) for key, item in value.items()}
+        return {key: item if type(item) is str else _copy(item, deeper(depth)) for key, item in value.items()}
     if isinstance(value, list):
-        return [_copy(item) for item in value]
+        return [_copy(item, deeper(depth)) for item in value]
     if isinstance(value, tuple):
-        return tuple(map(_copy, value))
+        return tuple(_copy(item, deeper(depth)) for item in value)
     return deepcopy(value) if hasattr(value, "model_dump") else value

@@ -122,5 +122,5 @@ def decoded(value: Any) -> Any:
     """The value that a string spells in JSON, if it does."""
     try:
         return json.loads(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         return value

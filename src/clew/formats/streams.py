@@ -84,7 +84,8 @@ class AnthropicAssembly:
                         self._deltas[chunk.get("index"), field].append(text(piece))
             case "message_delta" if dig(chunk, "delta", "stop_reason"):
                 counts = {name: count for name, count in mapping(chunk.get("usage")).items() if count}
-                return self._response(mapping(self._message.get("usage")) | counts)
+                response = self._response(mapping(self._message.get("usage")) | counts)
+                return response | {"stop_reason": chunk["delta"]["stop_reason"]}  # by which its dialect is known
         return None
 
     def end(self) -> None:

@@ -1,7 +1,10 @@
 """Whether two pieces of advice say the same, or cannot both hold. It goes by wording."""
 
+import heapq
 import re
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from typing import TypeVar
 
 from clew.learning.mining.sayings import subject_of
 from clew.ledger.cues import NEGATES
@@ -11,6 +14,8 @@ from clew.library.facts import Fact
 from clew.words import terms
 
 SHARED = 0.5  # of the shorter's terms; with less, two are not worth comparing closely
+COMPARED = 12  # pieces of advice that one is compared with closely; with all, a round would be quadratic
+T = TypeVar("T")
 _MANNER = re.compile(r"(.+) (?:with|in|as|using) (?:\S+ )?\S+")
 _ANYTHING_ABOUT = re.compile(r"^(?:messages|anything|everything) (?:about|regarding|concerning) ", re.IGNORECASE)
 _IDLE = frozenset(terms("always please remember prefer must make sure future going forward"))
@@ -24,8 +29,20 @@ def gist(advice: str) -> tuple[str, ...]:
     return tuple(" ".join(part) for part in parts)
 
 
+def nearest(advice: str, others: Iterable[T], words: Callable[[T], str]) -> list[T]:
+    """The few that it could contradict, in their order: those that share most terms with it, and then the latest."""
+    own = _terms(advice)
+    ranked = ((len(own & _terms(words(other))), place, other) for place, other in enumerate(others))
+    return [other for _, _, other in sorted(heapq.nlargest(COMPARED, ranked), key=lambda item: item[1])]
+
+
+@lru_cache(maxsize=8192)
+def _terms(advice: str) -> frozenset[str]:
+    return frozenset(terms(advice))
+
+
 def contradicts(old: str, new: str) -> bool:
-    one, other = set(terms(old)), set(terms(new))
+    one, other = _terms(old), _terms(new)
     if len(one & other) < SHARED * min(len(one), len(other)) or gist(old) == gist(new):
         return False
     about = subject_of(old)

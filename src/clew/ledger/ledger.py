@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
@@ -56,7 +56,7 @@ class Ledger:
         self.deeds: dict[str, Deed] = {}  # by the call's description, oldest first
         self.answered: dict[Observation, str] = {}  # the agent's question, for an ask too short to stand alone
         self.banked: dict[str, Observation] = {}  # the bank's knowledge and procedures, by the item's ref
-        self._unmined: deque[Callable[[], None]] = deque()
+        self._unmined: deque[tuple[Iterable[Observation], How]] = deque()
         self._last_words = ""  # of the agent's
         self._prompt: set[str] = set()
         self._pairing = Pairing()
@@ -74,7 +74,7 @@ class Ledger:
     def mine(self) -> None:
         """Read every line for its names. That is most of a ledger's cost, and only a cut needs it."""
         while self._unmined:
-            self._unmined.popleft()()
+            self.uses.add(*self._unmined.popleft())
 
     def take_bank(self, items: Iterable[Item], positions: Mapping[str, int]) -> None:
         """These are the bank's items now. None joins the asks or revises a statement, whatever it says."""
@@ -92,7 +92,7 @@ class Ledger:
         return item in revised or any(old in revised and old.overlaps(item.text) for old in said)
 
     def _later(self, items: Iterable[Observation], how: How) -> None:
-        self._unmined.append(lambda: self.uses.add(items, how))
+        self._unmined.append((items, how))
 
     def _is_system_prompt(self, text: str) -> bool:
         """The opening prompt is always in view, also when the caller rewrites it, say with the time of day."""

@@ -9,6 +9,7 @@ from clew.proxy.routes import positive
 from clew.proxy.upstream import Upstream
 
 FRESH_SECONDS = 60  # a server may be restarted with another window
+KEPT_SECONDS = 3600  # for when the server cannot be asked; keys may change at every request
 ASK_SECONDS = 3
 LOAD_SECONDS = 300  # for Ollama to read a large model from disk
 
@@ -32,7 +33,9 @@ class LoadedWindows:
                     return window  # likewise
             except (httpx2.HTTPError, LookupError, TypeError, AttributeError):
                 pass
-            self._known[asker] = time.monotonic(), window
+            now = time.monotonic()
+            self._known = {key: known for key, known in self._known.items() if now - known[0] < KEPT_SECONDS}
+            self._known[asker] = now, window
         return window
 
     async def _ask(self, model: str, headers: dict[str, str]) -> int | None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypeVar
 
@@ -44,6 +45,7 @@ class Earlier:
         self.shelf = Shelf(traces.store, models)
         self._models = models
         self._told = False
+        self._indexing = threading.Lock()
 
     def by_meaning(self, text: str, runs: Collection[str], *, needed: bool) -> Matches | None:
         """The passages of these runs that are nearest to a text; None without vectors."""
@@ -117,7 +119,12 @@ class Earlier:
         """Whether there are other runs. If so, they are indexed as far as can be done without delay."""
         if set(self.traces.catalogue.latest(None)) <= set(own):
             return False
-        return self._use(lambda _: self.archive.catch_up(but_runs=own)) is not None
+        if not self._indexing.acquire(blocking=False):
+            return True  # another request is at it; runs that begin together would queue for a commit each
+        try:
+            return self._use(lambda _: self.archive.catch_up(but_runs=own)) is not None
+        finally:
+            self._indexing.release()
 
     def _encode(self, text: str) -> "Encoded | None":
         return self._models.encode(text, quietly=True) if self.archive.has_vectors() else None

@@ -34,7 +34,8 @@ class Revised:
 
     def __init__(self, passages: Sequence[Passage], question: Question, past: Past) -> None:
         self._past, self._question, self._remarks = past, question, past.ledger.remarks
-        self._inquiry = Inquiry(question.text, past.index.rarity, lambda term: self._remarks.steps_with(term) <= RARE)
+        remarks = self._remarks  # through `self`, the lambda would make a cycle that keeps the whole run in memory
+        self._inquiry = Inquiry(question.text, past.index.rarity, lambda term: remarks.steps_with(term) <= RARE)
         self._links = [link for passage in passages for link in self._known(passage)]
         self._followed = self._answers(passages) if question.direct else []
         for answer in self._followed:
