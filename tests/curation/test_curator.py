@@ -61,6 +61,8 @@ def test_a_file_is_cited_by_its_path_in_the_project(home, memory, tmp_path):
         [proposes({"text": "Staging uses port 6000."}), TimeoutError("too slow")],
     ],
 )
+@pytest.mark.fault("false-success")
+@pytest.mark.fault("half-done")
 def test_nonsense_or_a_failure_midway_changes_nothing_and_is_reported(home, replies):
     batch, _ = curate(home, *replies)
     assert set(statuses(batch)) == {"failed"} and str(batch).endswith("Nothing was written.")

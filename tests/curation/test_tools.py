@@ -75,6 +75,7 @@ def test_pages_of_short_lines_lose_nothing(memory):
     assert seen == 7000
 
 
+@pytest.mark.fault("silent-cap")
 def test_what_a_result_leaves_out_is_counted_and_reachable(memory, home):
     for number in range(45):
         write(home, f"a/b/{number:02}.md", "Filler words. " * 500 + "The end.")

@@ -24,6 +24,7 @@ def as_model(memory, *operations):
     return memory.tools().dispatch("memory_curate", {"operations": list(operations)})
 
 
+@pytest.mark.fault("undead")
 def test_no_byte_of_an_entry_is_left_in_any_process_or_file(memory, home, secret, holders):
     memory.apply([add("home/safe/first.md", secret)])
     memory.apply([{"op": "move", "path": "home/safe/first.md", "to": REF, "reason": "a better name"}])

@@ -11,6 +11,7 @@ from clew import ClewError, Memory
 ASKED = [*TASK, agent("At your service."), user("Which word opens the vault on weekdays?")]
 
 
+@pytest.mark.fault("undead")
 def test_no_byte_of_a_step_is_left_and_nothing_finds_it(memory, history, holders, clew):
     views(memory.run(3000, id="r"), history)
     assert "zanzibarite" in text(memory.run(8000, id="other").compose([user("Hello."), *ASKED[2:]]))
@@ -36,6 +37,7 @@ def test_a_dry_run_changes_nothing(memory, history, home):
 
 
 @pytest.mark.parametrize("ref", ["", " ", "*", "r:*", "r*", "%", "r:99", "r:0", "r:", "R", "..", "/", "r:cut1", None])
+@pytest.mark.fault("filtered-delete")
 def test_a_ref_that_names_no_one_thing_takes_nothing(memory, history, home, ref):
     views(memory.run(3000, id="r"), history)
     before = traces(home)
@@ -116,6 +118,7 @@ def test_the_plan_tells_where_the_words_were_repeated(memory, history):
     assert memory.recall("zanzibarite")
 
 
+@pytest.mark.fault("undead")
 def test_a_forgotten_run_is_not_listed_and_a_second_import_leaves_it_forgotten(history, holders, clew, tmp_path):
     (file := tmp_path / "chat.json").write_text(json.dumps(history))
     (run,) = json.loads(clew("import", file, "--json")[1])["runs"]

@@ -123,6 +123,8 @@ def test_a_ref_that_the_agent_names_is_opened(session):
     assert "staging 5433" in tuesday.shell(f"echo {monday.id}:2")
 
 
+@pytest.mark.fault("echo")
+@pytest.mark.fault("bad-hook")
 def test_what_memory_returns_is_not_stored_as_evidence(session, memory):
     one = session()
     call = one.call("", tool_name="mcp__clew__recall", tool_input={"query": "port"})
@@ -239,3 +241,13 @@ def test_what_a_hook_added_to_the_prompt_is_not_sent_again_by_the_proxy(session,
     assert "5433" in one.prompt(question)
     history = [{"role": "system", "content": "You code."}, {"role": "user", "content": question}]
     assert memory.run(id=one.id).compose(history) == history
+
+
+@pytest.mark.fault("bad-hook")
+@pytest.mark.parametrize("name", ["PreToolUse", "PreCompact", "Stop"])
+def test_on_a_broken_store_a_hook_blocks_nothing_and_starts_no_program(hook, home, tmp_path, monkeypatch, name):
+    home.mkdir()
+    (home / "clew.toml").write_text("format = [")
+    monkeypatch.setattr("subprocess.Popen.__init__", lambda *_, **__: pytest.fail("it could set off another hook"))
+    event = {"session_id": "s", "cwd": str(tmp_path), "hook_event_name": name, "tool_name": "Bash", "tool_input": {}}
+    assert hook(["claude-code"], event).keys() <= {"systemMessage"}

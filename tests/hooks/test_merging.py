@@ -189,6 +189,7 @@ def test_a_gemini_subagent_s_calls_go_to_its_own_run(session, imported):
     "carried",
     [NOTE, f"PostToolUse:Bash hook additional context: {NOTE}", f"<hook_context>{html.escape(NOTE)}</hook_context>"],
 )
+@pytest.mark.fault("echo")
 def test_a_hook_s_words_are_no_evidence_however_the_agent_carries_them(carried):
     mined = evidence(f"before\n{carried}\nafter")
     assert "zanzibar" not in mined and "before" in mined and "after" in mined

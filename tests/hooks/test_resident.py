@@ -64,6 +64,7 @@ def test_hooks_at_once_share_one_resident_which_ends_with_the_last_session(one, 
     assert ends(pid) and not residents()
 
 
+@pytest.mark.fault("bad-hook")
 def test_the_resident_ends_when_its_agent_has_gone_without_a_word(one):
     script = "import subprocess, sys; subprocess.run(sys.argv[1], input=sys.argv[2].encode(), shell=True); input()"
     command = [sys.executable, "-c", script, f"{' '.join(HOOK)} || exit 1", json.dumps(one.event("SessionStart"))]
@@ -135,6 +136,7 @@ def test_a_folder_that_is_open_to_others_or_too_deep_is_passed_over(one, home, m
     assert Path(line.address_of(str(home))).parent == first.parent / "t" / first.name
 
 
+@pytest.mark.fault("bad-hook")
 def test_the_hook_loads_nothing_heavy():
     script = "import sys, clew.cli, clew.hooks.client; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()

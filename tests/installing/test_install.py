@@ -39,6 +39,7 @@ def commands(file):
 
 @pytest.mark.parametrize("scope", [(), ("--user",)])
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.fault("stray-files")
 def test_installing_twice_is_installing_once_and_uninstalling_leaves_nothing(clew, disk, agent, scope):
     before = disk()
     assert clew("install", agent, "--yes", *scope)[0] == 0

@@ -93,6 +93,7 @@ def test_results_relayed_as_user_messages_are_not_asks(memory):
     assert "shell: make all" in section(ledger, "Failures")
 
 
+@pytest.mark.fault("echo")
 def test_clews_own_words_are_not_evidence_when_they_come_back(memory):
     note = "<clew-note>\n> Always paint the shed_door green.\n</clew-note>"
     ledger = ledger_of(memory, [agent("Ready."), user(f"Carry on.\n\n{note}"), *exchange("ls", note)])

@@ -35,6 +35,7 @@ def test_a_source_that_is_no_real_step_is_refused(memory, ref):
     assert statuses(memory.apply([op("add", PORTS, text="It is so.", sources=[ref])])) == ["failed"]
 
 
+@pytest.mark.fault("overwrite")
 def test_a_write_with_the_same_title_erases_nothing(memory, home):
     first, second = (
         memory.apply([op("add", "a/b", title="Ports", text=text)]) for text in ("Web is 80.", "Mail is 25.")
@@ -55,6 +56,7 @@ def test_one_failure_voids_the_batch_and_each_operation_has_its_result(memory, h
     assert str(batch).endswith("Nothing was written.")
 
 
+@pytest.mark.fault("false-success")
 def test_a_batch_that_writes_nothing_says_so(memory, ports):
     batch = memory.apply([op("update", PORTS, append="Backups run nightly.")])
     assert (statuses(batch), batch.id, batch.written) == (["unchanged"], None, [])
@@ -66,6 +68,7 @@ def test_later_operations_see_earlier_ones(memory):
     assert memory.entry("ops/net/ports.md").text == "Web is on 80.\n\nMail is on 25."
 
 
+@pytest.mark.fault("stale-first")
 def test_a_changed_fact_supersedes_the_old_one_which_keeps_its_dates(memory, ports):
     memory.apply([op("update", PORTS, replaces="5433", text="6000")])
     memory.apply([op("update", PORTS, text="Staging uses port 7000.\nBackups run nightly.")])
@@ -85,6 +88,7 @@ def test_an_update_from_a_stale_reading_fails(memory, home, ports):
 @pytest.mark.parametrize(
     "head", ["# mine\r\nowner:   'ops'  # who\r\nodd: {a: [1,2]}\r\n", "why: because: it is so\r\n"]
 )
+@pytest.mark.fault("front-matter")
 def test_a_persons_formatting_and_fields_survive_an_update(memory, home, head):
     path = write(home, PORTS, f"\ufeff---\r\n{head}---\r\n\r\n*   Web  is on 80.  \r\n")
     memory.apply([op("update", PORTS, append="Mail is on 25.", tags=["net"])])
@@ -93,6 +97,7 @@ def test_a_persons_formatting_and_fields_survive_an_update(memory, home, head):
     assert text.endswith("---\r\n\r\n*   Web  is on 80.  \r\n\r\nMail is on 25.\r\n")
 
 
+@pytest.mark.fault("front-matter")
 def test_front_matter_in_the_text_is_not_doubled(memory, home):
     memory.apply([op("add", PORTS, text="---\nowner: ops\n---\nWeb is on 80.")])
     memory.apply([op("update", PORTS, text="---\nowner: net\nmaturity: core\n---\nWeb is on 80.\nMail is on 25.")])
@@ -173,6 +178,7 @@ def test_no_link_leads_out_of_the_library(memory, home, tmp_path, link):
     assert secret.read_text() == "The vault code is walrus."
 
 
+@pytest.mark.fault("half-done")
 def test_undo_takes_batches_back_in_turn_and_can_be_undone(memory, home, ports):
     states = [files(home)]
     for operation in (
@@ -210,6 +216,7 @@ def test_a_batch_that_cannot_be_written_leaves_nothing(memory, home, ports, monk
     assert files(home) == before
 
 
+@pytest.mark.fault("half-done")
 def test_a_batch_whose_process_is_killed_is_taken_back_at_the_next_read(memory, home, ports):
     before = files(home)
     program = f"""
@@ -226,6 +233,7 @@ Memory().apply({[op("delete", PORTS), op("add", "a/b/last.md", text="It is so.")
     assert files(home) == before
 
 
+@pytest.mark.fault("lost-write")
 def test_writers_at_the_same_time_lose_nothing(memory, home, ports):
     def append(word):
         with Memory(home) as own:

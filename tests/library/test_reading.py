@@ -33,6 +33,7 @@ def test_a_persons_changes_are_seen_at_the_next_read(memory, home):
         memory.entry("c/b/two")
 
 
+@pytest.mark.fault("growth")
 def test_one_edited_file_is_the_only_one_parsed(memory, home, monkeypatch):
     paths = [write(home, f"a/b/{number}.md", f"Note {number}.") for number in range(5)]
     memory.entry("a/b/0")
@@ -56,6 +57,7 @@ def test_reading_changes_no_entry_and_a_missing_store_is_not_made(memory, home, 
 
 
 @pytest.mark.parametrize("damage", ["deleted", "corrupt"])
+@pytest.mark.fault("blocked")
 def test_a_damaged_cache_is_made_again(home, damage):
     with Memory(home) as memory:
         memory.apply([op("add", "a/b/c.md", text="It is so.")])

@@ -31,6 +31,7 @@ def say(store, prompt, reply="Hi"):
     return load_llm(store, Scripted(reply)).complete("test", "Be brief.", prompt, str)
 
 
+@pytest.mark.fault("spending")
 def test_the_cap_counts_other_processes_and_stops_a_loop_midway(store):
     model = Scripted(call("read"), "Done")
     with pytest.raises(OverBudget, match="CLEW_LLM_TOKENS_A_DAY"):

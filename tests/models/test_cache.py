@@ -14,6 +14,7 @@ def folder(tmp_path):
     return write_bert(tmp_path / "tiny")
 
 
+@pytest.mark.fault("telemetry")
 def test_only_what_is_needed_is_imported_and_telemetry_is_off(folder, python):
     load_encoder(folder, download=False)
     load = f"load_encoder({folder!r}, download=True).query('cat')"

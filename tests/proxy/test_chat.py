@@ -28,6 +28,7 @@ class Raising:
 
 
 @streamed_or_not
+@pytest.mark.fault("bad-cut")
 def test_parallel_calls_stay_with_their_results_across_cuts(serve, provider, stream):
     provider.window = 2000
     proxy = serve(2000)

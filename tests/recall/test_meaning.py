@@ -46,6 +46,7 @@ def test_a_step_with_no_vector_yet_still_ranks_by_its_words(embedding_memory):
     assert embedding_memory.recall("Which shelf has the kumquat jar?")[0].ref == "new:1"
 
 
+@pytest.mark.fault("other-encoder")
 def test_another_encoder_gets_vectors_of_its_own(embedding_memory, home, monkeypatch):
     embedding_memory.add_run(CHAT, id="r")
     embedding_memory.sync()

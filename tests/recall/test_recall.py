@@ -27,6 +27,7 @@ def filled(memory):
     return memory
 
 
+@pytest.mark.fault("flat-scores")
 def test_the_step_that_answers_comes_first_with_a_score_between_0_and_1(filled):
     hits = filled.recall("why did we drop the retry wrapper?")
     assert (hits[0].ref, hits[0].text, hits[0].kind) == ("march:9", DROPPED, "agent")
@@ -51,6 +52,7 @@ def test_a_step_is_findable_as_soon_as_it_is_written_also_by_another_process(fil
         ("the kumquat is ripe", 'kumquat AND absent:"(word*'),
     ],
 )
+@pytest.mark.fault("words")
 def test_identifiers_stems_and_any_script_are_found_and_no_word_is_required(filled, text, query):
     filled.add_run([user(text)], id="r")
     assert filled.recall(query)[0].ref == "r:1"
@@ -100,6 +102,7 @@ def test_a_step_is_opened_by_its_number(filled, query):
     assert filled.recall(query)[0].text == DROPPED
 
 
+@pytest.mark.fault("stale-first")
 def test_a_newer_fact_leads_and_the_older_is_marked(memory):
     memory.add_run([at("2024-01-01", user("The staging database uses port 5433."))], id="old")
     memory.add_run([at("2024-02-01", user("The staging database uses port 6543."))], id="new")
@@ -108,6 +111,7 @@ def test_a_newer_fact_leads_and_the_older_is_marked(memory):
     assert refs(memory.recall("staging database port 5433", k=1)) == ["new:1"]
 
 
+@pytest.mark.fault("echo")
 def test_clews_own_notes_are_not_indexed(memory):
     memory.add_run([user("Go on.\n\n<clew-note>\n> the kumquat fell\n</clew-note>")])
     assert not memory.recall("kumquat")
@@ -122,6 +126,7 @@ def test_a_prompt_that_every_run_repeats_is_one_hit_and_hides_nothing(memory):
 
 
 @pytest.mark.parametrize("damage", ["deleted", "table", "words"])
+@pytest.mark.fault("blocked")
 def test_losing_the_cache_changes_no_answer(embedding_memory, home, damage):
     memory = embedding_memory
     for size in (2, 30, 60):  # grown side by side, so that a rebuild numbers the rows differently

@@ -46,6 +46,7 @@ def test_opening_a_store_writes_nothing(home):
     assert not home.exists()
 
 
+@pytest.mark.fault("upgrade")
 def test_a_newer_store_is_refused(home):
     home.mkdir()
     (home / "clew.toml").write_text("format = 2")

@@ -21,6 +21,7 @@ def converse(run, history, count):
 
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
+@pytest.mark.fault("bad-cut")
 def test_estimates_follow_reported_usage_so_the_window_is_filled_and_not_passed(memory, caplog, tokenizer):
     assert 2100 < max(converse(memory.run(3000), CHAT, TOKENIZERS[tokenizer])) <= 2500
     assert not caplog.text

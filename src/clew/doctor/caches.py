@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import tantivy
 
 from clew.coach.pitfalls import experience
@@ -54,18 +55,22 @@ def query(path: Path, statement: str) -> list[Any]:
 
 def _within(folder: Path) -> Iterator[Finding]:
     for path in sorted(folder.glob("*")):
-        if path.name in ("workshop", "said", "episodes") or path.name.endswith(("-wal", "-shm")):
+        if path.name in ("workshop", "said") or path.name.endswith(("-wal", "-shm")):
             continue
         if _is_outdated(path.name):
             yield warning("outdated-cache", path, "another version of Clew made it, and this one does not use it", _FIX)
         elif damage := _damage(path):
             yield fault("corrupt-cache", path, f"it is corrupt: {damage}", _FIX)
-        elif path.is_dir() and not path.is_symlink():
+        elif path.is_dir() and not (path.is_symlink() or _is_words(path)):
             yield from _within(path)
 
 
 def _is_outdated(name: str) -> bool:
     return name not in _CURRENT and any(re.fullmatch(re.sub(r"\d+", r"\\d+", one), name) for one in _CURRENT)
+
+
+def _is_words(path: Path) -> bool:
+    return path.name.partition("-")[0] == "words" and path.is_dir()
 
 
 def _damage(path: Path) -> str:
@@ -74,15 +79,19 @@ def _damage(path: Path) -> str:
         before, damage = path.stat().st_mtime_ns, ""
         if path.suffix == ".sqlite":
             damage = _of_database(path)
-        elif path.name.partition("-")[0] == "words" and path.is_dir():
+        elif _is_words(path):
             damage = _of_words(path)
         elif path.suffix == ".scales":
             damage = _of_vectors(path)
+        elif path.suffix == ".json":
+            damage = _of_json(path)
         return damage if path.stat().st_mtime_ns == before else ""
     return ""
 
 
 def _of_database(path: Path) -> str:
+    if not path.stat().st_size:
+        return "it is empty"
     try:
         verdict = str(query(path, "pragma quick_check(1)")[0][0])
     except (sqlite3.Error, UnicodeDecodeError) as error:
@@ -94,7 +103,8 @@ def _of_words(folder: Path) -> str:
     try:
         mended(lambda: tantivy.Index.open(str(folder)).searcher())
     except ValueError as error:
-        return "" if "lock" in str(error).lower() or not any(folder.iterdir()) else "the word index cannot be opened"
+        is_new = not any(folder.glob("*.json"))
+        return "the word index cannot be opened" if is_spoilt(error, ValueError) and not is_new else ""
     return ""
 
 
@@ -102,3 +112,11 @@ def _of_vectors(scales: Path) -> str:
     codes = scales.with_suffix(".codes")
     is_short = (codes.stat().st_size if codes.exists() else 0) < scales.stat().st_size
     return "the vectors that it counts are missing" if is_short else ""
+
+
+def _of_json(path: Path) -> str:
+    try:
+        msgspec.json.decode(path.read_bytes())
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return "it is no JSON"
+    return ""
