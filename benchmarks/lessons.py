@@ -1,7 +1,7 @@
 """Learn from recorded runs with no model, and report the time, the best lessons, and what they would have done.
 
 The lessons of the earlier half of the runs are then held against the later half. A lesson fits a failure if it was
-learnt from the same slip, or if it is a procedure that gives the command by which the run got past the slip.
+learnt from the same slip or crash, or if it is a procedure that gives the command by which the run got past a slip.
 With --seed, the runs are shuffled first; a file that is sorted by project otherwise has little in both halves.
 """
 
@@ -21,6 +21,7 @@ from clew import Memory
 from clew.coach.pitfalls.experience import Experience
 from clew.coach.pitfalls.slips import Slip
 from clew.coach.remedies import attempts_in, remedies
+from clew.learning.mining.rewrites import MENDED, crash_of
 from clew.lessons.lesson import Lesson
 from clew.trace.store import find_store
 from clew.trace.trace import Trace
@@ -75,7 +76,10 @@ def foresight(whole: Path, half: Path, later: dict[str, list[Message]]) -> dict[
                 sent += count(step.full_text)
             for attempt in attempts_in(steps):
                 slip = slips.get(attempt.result.ref)
-                fitting = [lesson for lesson in lessons if slip and fits(lesson, slip, subjects)]
+                crash = f"script {crash_of(attempt)}{MENDED}"
+                fitting = [
+                    one for one in lessons if one.subject.startswith(crash) or (slip and fits(one, slip, subjects))
+                ]
                 tally.update(
                     failed_actions=int(attempt.reason is not None),
                     slips=int(slip is not None),

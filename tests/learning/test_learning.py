@@ -198,3 +198,24 @@ def test_the_command_says_what_it_wrote_and_when_that_was_nothing(memory, clew):
     assert "dry run: 1 new lesson" in clew("learn", "--dry-run")[1] and memory.lessons() == []
     assert json.loads(clew("learn", "--json")[1])["lessons"][0]["new"]
     assert "Nothing was written." in clew("learn")[1]
+
+
+def test_one_way_to_run_tests_is_one_lesson_that_names_its_projects(memory):
+    for project, runner in (("alpha", "pytest"), ("beta", "pytest"), ("gamma", "jest")):
+        for number in range(6):
+            worked(memory, f"Mend bug {number} of {project}.", f"{runner} {project}/tests/test_{number}.py")
+    assert [lesson.ref for lesson in learnt(memory)] == [
+        "lessons/procedure/run-tests-in-alpha-or-beta.md",
+        "lessons/procedure/run-tests-in-gamma.md",
+    ]
+
+
+def test_what_every_agent_knows_of_git_is_no_lesson(memory):
+    for task in TASKS[:3]:
+        worked(memory, task, "git diff", "git add a.py", "git commit -m 'Mend it'", "git push")
+    assert learnt(memory) == []
+
+
+def test_a_wish_about_the_work_in_view_is_no_lesson(memory):
+    corrected(memory, TASKS[0], "A colleague will run this every month from now on, so make sure that it is safe.")
+    assert learnt(memory) == []

@@ -159,3 +159,12 @@ def test_a_quoted_word_stays_the_same_word(words):
     script = script_of([shlex.join(["echo", *words])], [])
     assert shlex.split(script.lines[0]) == ["echo", *words] and not script.arguments
     assert not re.search(r"[$`;|&<>()#*\n]", re.sub(r"'[^']*'|\"'\"", "", script.lines[0]))
+
+
+def test_retiring_or_forgetting_a_lesson_tells_of_its_copies(home, clew):
+    ref = teach(home, "copied", "running tests", "Use bin/test.")
+    clew("promote", ref, "--to", "agents", "--yes")
+    assert f"AGENTS.md, until `clew promote {ref} --remove`" in clew("lessons", "retire", ref)[1]
+    assert "AGENTS.md" in clew("lessons")[1] and "AGENTS.md" in clew("forget", ref, "--dry-run")[1]
+    clew("promote", ref, "--remove", "--yes")
+    assert "AGENTS.md" not in clew("lessons")[1] + clew("forget", ref, "--dry-run")[1]

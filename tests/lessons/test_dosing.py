@@ -90,7 +90,7 @@ def test_with_no_system_message_the_lessons_come_ahead_of_the_task(memory, forma
 def test_lessons_give_way_to_the_task_and_say_what_is_left_out(memory, home):
     for number in range(60):
         teach(home, f"rule-{number}", f"handling case {number}", f"Follow procedure {number} of the handbook.")
-    view = memory.run(1000, dose="full").compose(asking())
+    view = memory.run(1000, dose="full", coach=False).compose(asking())
     assert TESTS in view[0]["content"] and "no room for" in view[0]["content"] and view[1] == asking()[1]
     long = asking("Mend this. " * 230)
     assert memory.run(1000, dose="full", coach=False).compose(long) == long

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from clew.cli.counting import counted
 from clew.errors import ClewError
 from clew.learning.bars import runs_needed
 from clew.learning.deciding import rivals_of
@@ -72,7 +73,7 @@ def _standing(lesson: Lesson, known: Sequence[Lesson]) -> Iterator[str]:
     yield from (f"It contradicts {rival.ref}: {squeeze(rival.told)}" for rival in rivals_of(lesson, known))
     if lesson.check:
         yield f"Its check, where that has been adopted, stops any call {lesson.check}."
-    yield from (f"It was promoted to {place}." for place in (*lesson.skills, *lesson.instructions))
+    yield from (f"It was promoted to {place}." for place in lesson.copies)
     if lesson.status != "active":
         yield f"`clew lessons approve {lesson.ref}` makes it active."
 
@@ -83,12 +84,12 @@ def _lacks(lesson: Lesson) -> str:
     if lesson.status == "retired" or lesson.from_tool or lesson.contradicts or FORGOTTEN in lesson.told:
         return "a person's approval"
     if (more := runs_needed(lesson) - lesson.support) > 0:
-        return f"{_runs(more)} more, of other tasks, or a person's approval"
+        return f"{counted(more, 'run')} more, of other tasks, or a person's approval"
     return "more evidence, or a person's approval"
 
 
 def _evidence(lesson: Lesson) -> Iterator[str]:
-    yield f"Support: {_runs(lesson.support)}" + (f" ({', '.join(lesson.runs)})." if lesson.runs else ".")
+    yield f"Support: {counted(lesson.support, 'run')}" + (f" ({', '.join(lesson.runs)})." if lesson.runs else ".")
     yield from (f"  {source.ref}" + (f"  > {source.quote}" if source.quote else "") for source in lesson.sources)
 
 
@@ -97,9 +98,5 @@ def _record(shown: Outcomes) -> str:
         return "As of the last `clew learn`, no run has been shown it."
     unknown = shown.runs - shown.succeeded - shown.failed
     ends = f"{shown.succeeded:,} succeeded, {shown.failed:,} failed, {unknown:,} with no outcome"
-    tried = f" Where it was followed, it worked in {_runs(shown.worked)} and misfired in {shown.misfired:,}."
-    return f"Shown in {_runs(shown.runs)}: {ends}." + (tried if shown.worked or shown.misfired else "")
-
-
-def _runs(count: int) -> str:
-    return f"{count:,} run{'s' * (count != 1)}"
+    tried = f" Where it was followed, it worked in {counted(shown.worked, 'run')} and misfired in {shown.misfired:,}."
+    return f"Shown in {counted(shown.runs, 'run')}: {ends}." + (tried if shown.worked or shown.misfired else "")

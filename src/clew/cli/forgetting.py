@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from clew.cli.consent import agrees
 from clew.cli.options import Flag, Json
 from clew.cli.output import print_json, printable
 from clew.errors import ClewError
@@ -28,7 +29,7 @@ def forget(ref: str, /, *, yes: Flag = False, dry_run: Flag = False, json: Json 
         report, asks = planned.report, not (yes or dry_run or planned.report.is_empty)
         if not json or (asks and sys.stdin.isatty()):
             print(printable("\n".join(_lines(report))), file=sys.stderr if json else sys.stdout, flush=True)
-        refused = asks and not _agrees()
+        refused = asks and not agrees("Forget it?")
         if (yes and not dry_run) or (asks and not refused):
             report = carry_out(shared, planned)
         if json:
@@ -39,13 +40,6 @@ def forget(ref: str, /, *, yes: Flag = False, dry_run: Flag = False, json: Json 
             raise ClewError("nothing was forgotten" + ("" if sys.stdin.isatty() else "; with no terminal, add --yes"))
         if report.done:
             shared.search.archive.catch_up()
-
-
-def _agrees() -> bool:
-    if not sys.stdin.isatty():
-        return False
-    print("Forget it? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -61,6 +55,9 @@ def _lines(report: Report) -> Iterator[str]:
     if report.echoes:
         yield "\nSome of its words also stand here, and stay unless you forget these too:"
         yield from _excerpts(report.echoes, SHOWN, report.more_echoes)
+    if report.copies:
+        yield f"\nCopies of lessons stay in {_listed(report.copies)}."
+        yield "`clew promote LESSON --remove` takes them out, if you run it first. Afterwards, delete them by hand."
     if report.in_git:
         yield f"\nGit's history keeps whatever was committed of {_listed(report.in_git)}."
     if not report.is_empty:

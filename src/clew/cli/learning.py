@@ -10,7 +10,7 @@ from clew.learning.report import Report
 from clew.memory import Memory
 from clew.words import clip, squeeze
 
-SHOWN = 20  # lessons, the best
+SHOWN = 20  # lessons, the best, beside any that retired
 LINE = 200  # characters of each
 
 
@@ -33,11 +33,14 @@ def learn(*, distil: Flag = False, again: Flag = False, dry_run: Flag = False, j
 
 
 def _lines(report: Report) -> Iterator[str]:
-    for one in report.lessons[:SHOWN]:
+    shown = [one for at, one in enumerate(report.lessons) if at < SHOWN or one.status == "retired"]
+    for one in shown:
         yield f"{'added' if one.new else 'updated':<8}{one.ref} ({one.status}, {counted(one.support, 'run')})"
         yield f"        {clip(squeeze(one.told), LINE)}"
-    if len(report.lessons) > SHOWN:
-        yield f"and {len(report.lessons) - SHOWN:,} more"
+        if one.status == "retired":
+            yield f"        Retired: {'; '.join(filter(None, [one.because, one.warning]))}."
+    if rest := len(report.lessons) - len(shown):
+        yield f"and {rest:,} more"
     read = f"Read {counted(report.read, 'run')}" if report.read else "There were no new runs to read"
     model = f"; the model read {report.distilled:,} of {report.distilled + report.undistilled:,}"
     yield f"{read}{model if report.distilled or report.undistilled else ''}."

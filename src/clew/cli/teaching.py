@@ -12,6 +12,7 @@ from clew.cli.options import Flag, Json
 from clew.cli.output import console, print_json, printable, table
 from clew.errors import ClewError
 from clew.learning import deciding
+from clew.learning.keeping import left_behind
 from clew.lessons.lesson import Kind, Lesson, Status
 from clew.lessons.serving import CURATED_LIMIT, serve
 from clew.library.operations import person
@@ -102,6 +103,8 @@ def _list(shared: Shared, status: Status | None, kind: Kind | None, task: str | 
         print(f"\n{counts}.{more} `clew lessons NAME` explains one.")
     else:
         print("No lesson is of that sort." if task is None else "`curated` would give no such lesson for that task.")
+    for lesson in filter(left_behind, known):
+        print(printable(f"A lesson is {lesson.status}, but {left_behind(lesson)}."))
     if waiting := deciding.disputes(known):
         print(f"Contradictions that wait for you in `clew review`: {len(waiting):,}.")
     print(printable("\n".join(doses(shared.traces.store, active))))

@@ -11,10 +11,10 @@ from clew.ledger.attempts import Attempt, Pairing, moves
 from clew.ledger.voices import voice
 from clew.trace.step import Step
 
+INTERPRETER = re.compile(r"(?:.*/)?(?:python|node|ruby|perl|php|(?:ba|z)?sh)[\d.]*")
 _SPAN = re.compile(r"`([^`\n]+)`|^> ?(.+)", re.MULTILINE)
 _CLAUSE_END = re.compile(r"[.;,!] |: (?=\w)")
 _AGAINST = re.compile(r"\b(?:not|no|never|avoid|stop|without|instead of|rather than|in place of)\b|n['’]t\b", re.I)
-_INTERPRETER = re.compile(r"(?:.*/)?(?:python[\d.]*|node|ruby|perl|(?:ba|z)?sh)")
 _PLACEHOLDER = re.compile(r"<[\w -]+>|\b[A-Z]{3,}\b(?![=\w])|…|\.\.\.")
 
 
@@ -57,7 +57,7 @@ def verdict_on(advised: Sequence[Command], attempts: Iterable[Attempt]) -> Verdi
 
 
 def _lasting_words(command: Command) -> tuple[str, ...]:
-    script = command.words[:1] if _INTERPRETER.fullmatch(command.program) else ()
+    script = command.words[:1] if INTERPRETER.fullmatch(command.program) else ()
     return tuple(word for word in command.words if word in script or not is_path(word))
 
 

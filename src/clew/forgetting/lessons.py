@@ -1,6 +1,7 @@
 """Forgetting in lessons: they lose the run's support, and the words that they had from it alone."""
 
 import re
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -21,12 +22,14 @@ _WORD = re.compile(r"\w+")
 
 def drawing_on(entry: Entry, loss: Loss) -> Lesson | None:
     """The entry's lesson, if it was learnt from a run of which something goes."""
-    try:
-        lesson = read_lesson(entry) if entry.lesson is not None and loss.steps else None
-    except ValueError:
-        return None
+    lesson = _lesson(entry) if loss.steps else None
     runs = {*lesson.runs, *(run_of(source.ref) for source in lesson.sources)} if lesson else set()
     return lesson if runs & set(map(run_of, loss.steps)) else None
+
+
+def copies_of(entries: Iterable[Entry]) -> tuple[str, ...]:
+    """They lie outside the store, where forgetting does not write."""
+    return tuple(dict.fromkeys(copy for lesson in filter(None, map(_lesson, entries)) for copy in lesson.copies))
 
 
 def weakened(lesson: Lesson, loss: Loss) -> Lesson:
@@ -67,6 +70,13 @@ def rewrite(draft: Draft, entry: Entry, lesson: Lesson, loss: Loss) -> bool:
         relocate(draft, entry, ref)
         redirect(draft, entry, ref)
     return True
+
+
+def _lesson(entry: Entry) -> Lesson | None:
+    try:
+        return read_lesson(entry) if entry.lesson is not None else None
+    except ValueError:
+        return None
 
 
 def _blanked(text: str, loss: Loss) -> str:

@@ -12,7 +12,7 @@ from clew.errors import ClewError
 from clew.forgetting import paperwork, workshop
 from clew.forgetting.echoes import EXCERPT_LENGTH, find_echoes
 from clew.forgetting.entries import Edited, draft_loss, drawn_from
-from clew.forgetting.lessons import drawing_on
+from clew.forgetting.lessons import copies_of, drawing_on
 from clew.forgetting.loss import Loss, entry_text, step_text
 from clew.forgetting.report import Excerpt, Report
 from clew.forgetting.runs import Run, all_runs, derived, steps_of
@@ -74,6 +74,7 @@ def make_plan(library: Library, ref: str) -> Plan:
         unsourced=edited.unsourced,
         unlinked=edited.unlinked,
         lessons=edited.lessons,
+        copies=copies_of(entry for entry in entries if entry.ref in refs or entry.ref in edited.lessons),
         derived=tuple(derived(store, runs, loss)),
         batches=tuple(file.stem for file in paperwork.batches(store, loss)),
         proposals=tuple(file.stem for file in paperwork.proposals(store, loss)),

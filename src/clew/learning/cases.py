@@ -7,17 +7,20 @@ from functools import cached_property
 
 from clew.learning.agreement import gist
 from clew.learning.finding import Finding
-from clew.learning.mining.procedures import THEN
+from clew.learning.mining.procedures import FOR, THEN
+from clew.learning.mining.rewrites import MENDED
 from clew.learning.record import Reading
 
 SEVERAL = 2  # tasks, from which a finding is worth a file
 VOTERS = 20  # the first findings, that choose the wording; after those it stays, and so does a cached prefix
 TOPICS = 12
 TOPICAL = 0.3  # of a lesson's tasks, the share that must have a word, unless one alone has few
-MOST_PROJECTS = 3
+MOST_PROJECTS = 8  # that a trigger names; what holds in more is taken to hold in all
 BY_CHANCE = 0.05  # findings that would so seldom keep to their projects by chance are peculiar to those
 ELSEWHERE = 0.1  # of the findings, the share that may lie in other projects all the same
-USUAL = 0.5  # of the commonest routine's tasks, in which a longer one must have been followed to take its place
+USUAL = 0.5  # of the tasks, that a longer routine needs to take the commonest one's place, and a line to be the mend
+RARE = 1 / 3  # of the tasks that had the occasion; a procedure that fewer followed is not how things are done
+MENDERS = 3  # tasks that added one line to their scripts; two do by chance
 SAID = ("correction", "preference")
 
 
@@ -44,10 +47,16 @@ class Case:
 
     @cached_property
     def typical(self) -> Finding:
-        """The first in the commonest form. A correction outranks a wish in the same words."""
-        voters = [one for one in self.findings if one.kind == "correction"] or self.findings[:VOTERS]
+        """The first in the commonest form. A correction outranks a wish, and anyone's words a tool's."""
+        own = [one for one in self.findings if not one.from_tool] or self.findings
+        voters = [one for one in own if one.kind == "correction"] or own[:VOTERS]
         forms = Counter(one.form or one.advice for one in voters)
         return max(voters, key=lambda one: forms[one.form or one.advice])
+
+    def rests_on_tools(self, needed: int) -> bool:
+        """Whether it falls short of so many tasks, once those in which a tool gave its words are left out."""
+        own = {self.readings[one.run].task for one in self.findings if not one.from_tool}
+        return len(own) < min(needed, len(self.witnesses))
 
     @property
     def is_worth_filing(self) -> bool:
@@ -64,16 +73,17 @@ class Case:
     def projects(self, sizes: Counter[str]) -> tuple[str, ...]:
         """Those to which it is peculiar, if any. `sizes` counts the runs of each."""
         held = Counter(one.project for one in self.witnesses if one.project)
-        named = [name for name, count in held.most_common(MOST_PROJECTS) if count > ELSEWHERE * held.total()]
+        least = min(SEVERAL, ELSEWHERE * held.total())
+        named = [name for name, count in held.most_common(MOST_PROJECTS) if count >= least]
         within = sum(held[name] for name in named)
         if not named or within < (1 - ELSEWHERE) * held.total():
             return ()
         chance = (sum(sizes[name] for name in named) / sizes.total()) ** (within - len(named))
-        return tuple(sorted(named)) if chance < BY_CHANCE else ()
+        return tuple(sorted(named)) if chance < BY_CHANCE or (self.typical.local and len(sizes) > len(named)) else ()
 
 
 def gather(findings: Iterable[Finding], readings: Mapping[str, Reading]) -> list[Case]:
-    """In the order in which they were first met. A side call bears nothing out."""
+    """A side call bears nothing out."""
     groups: defaultdict[object, list[Finding]] = defaultdict(list)
     for one in sorted((one for one in findings if readings[one.run].task), key=lambda one: one.time):
         groups[gist(one.advice) if one.kind in SAID and not one.by_model else one.subject].append(one)
@@ -81,11 +91,36 @@ def gather(findings: Iterable[Finding], readings: Mapping[str, Reading]) -> list
     for subject in subjects.keys() & groups.keys():  # a model found what the user had said
         groups[subjects[subject]] += groups.pop(subject)
     cases = [Case(group, readings) for group in groups.values()]
+    jobs = [case for case in cases if case.typical.subject.startswith("job ") and case.is_worth_filing]
+    cases = [case for case in cases if not (MENDED in case.typical.subject or _is_rare(case, jobs))] + _mends(cases)
     routines: defaultdict[str, list[Case]] = defaultdict(list)
     for case in filter(_is_routine, cases):
         routines[case.typical.trigger].append(case)
     chosen = {_usual_way(ways) for ways in routines.values()}
     return [case for case in cases if case in chosen or not _is_routine(case)]
+
+
+def _mends(cases: Sequence[Case]) -> list[Case]:
+    """For each error in the runs' own scripts, the line that most of those who got past it had added."""
+    errors: defaultdict[str, list[Case]] = defaultdict(list)
+    for case in (case for case in cases if MENDED in case.typical.subject):
+        errors[case.typical.subject.partition(MENDED)[0]].append(case)
+    chosen = []
+    for lines in errors.values():
+        best = max(lines, key=lambda line: len(line.witnesses))
+        tasks = {line.readings[one.run].task for line in lines for one in line.witnesses}
+        chosen += [best] * (len(best.witnesses) >= max(MENDERS, USUAL * len(tasks)))
+    return chosen
+
+
+def _is_rare(case: Case, jobs: Sequence[Case]) -> bool:
+    """Whether its projects mostly did that job another way, or came to that last step without the others."""
+    typical = case.typical
+    if typical.kind != "procedure" or not case.is_worth_filing:
+        return False
+    projects, ending = {one.project for one in case.findings}, f"job {typical.subject.rpartition(THEN)[2]}{FOR}"
+    rivals = (job for job in jobs if job.typical.trigger == typical.trigger or job.typical.subject.startswith(ending))
+    return any(len(case.witnesses) < RARE * sum(one.project in projects for one in job.witnesses) for job in rivals)
 
 
 def _is_routine(case: Case) -> bool:

@@ -19,5 +19,6 @@ class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
     project: str = ""  # that the run worked in, where that bears on the advice
     form: str = ""  # equal for two whose advice differs only in its examples; empty if it has none
     notable: bool = False  # it is worth a person's eye though no other run bears it out
+    local: bool = False  # what it advises could not be run somewhere else
     by_model: bool = False
-    from_tool: bool = False  # only a tool's output bears it out, so its lesson must wait for a person
+    from_tool: bool = False  # its substance came from a tool's output, so it counts towards no bar

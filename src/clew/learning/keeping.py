@@ -1,5 +1,7 @@
 """Writing a lesson into a draft of the library."""
 
+import re
+
 import msgspec
 
 from clew.lessons.lesson import FOLDER, Lesson, read_lesson
@@ -15,6 +17,9 @@ from clew.trace.refs import new_id
 from clew.words import clip, squeeze
 
 LEARNER = Author("clew learn", is_model=True, private=True)
+# How a trigger opens, and how its file's name does.
+_FRAMES = {"you are about to ": "before you ", "you have ": "after you have ", "the task involves ": "", "you ": ""}
+_FRAME = re.compile(f"^(?:{'|'.join(_FRAMES)})(?!would )")
 
 
 def save(draft: Draft, lesson: Lesson) -> Result:
@@ -31,14 +36,21 @@ def save(draft: Draft, lesson: Lesson) -> Result:
         draft.edit(
             lesson.ref, {"updated": iso(draft.now), "updated_by": draft.author.name, **fields}, mask(lesson.body)
         )
-    return Result("update", lesson.ref, "updated", lesson.status if lesson.status != old.status else "")
+    change = "; ".join(filter(None, [lesson.status, left_behind(lesson)])) if lesson.status != old.status else ""
+    return Result("update", lesson.ref, "updated", change)
+
+
+def left_behind(lesson: Lesson) -> str:
+    """What to tell a person of a lesson that is withdrawn, if agents can still read it elsewhere."""
+    if lesson.status == "active" or not lesson.copies:
+        return ""
+    return f"agents still read it in {', '.join(lesson.copies)}, until `clew promote {lesson.ref} --remove`"
 
 
 def _add(draft: Draft, lesson: Lesson, fields: dict[str, object]) -> Result:
     title = clip(squeeze(mask(lesson.told)), TITLE_LENGTH)
-    ref = next(
-        ref for ref in numbered(new_ref(draft, f"{FOLDER}/{lesson.kind}/{slug(title)}.md")) if not draft.place(ref)
-    )
+    name = slug(_FRAME.sub(lambda frame: _FRAMES[frame[0]], mask(lesson.trigger)) or title)
+    ref = next(ref for ref in numbered(new_ref(draft, f"{FOLDER}/{lesson.kind}/{name}.md")) if not draft.place(ref))
     made = {"title": title, "author": draft.author.name, "by_model": draft.author.is_model or None}
     made |= {"created": iso(draft.now), "id": new_id()}
     draft.save(Place(ref, private=True), Document().with_body(mask(lesson.body)).with_fields(made | fields))

@@ -9,7 +9,7 @@ from clew.coach.pitfalls.experience import Experience
 from clew.errors import ClewError
 from clew.learning import record
 from clew.learning.cases import gather
-from clew.learning.keeping import LEARNER, save
+from clew.learning.keeping import LEARNER, left_behind, save
 from clew.learning.merging import merge
 from clew.learning.mining.reading import read_run
 from clew.learning.mining.recoveries import recoveries
@@ -20,6 +20,7 @@ from clew.lessons.lesson import Lesson, best_first
 from clew.lessons.stock import lessons_in
 from clew.library.library import WAIT_SECONDS, Library
 from clew.library.operations import Result
+from clew.trace.disk import unusable
 from clew.trace.traces import Traces
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def learn(
     except TimeoutError as error:
         raise ClewError("another `clew learn` is at work; try again when it is done") from error
     except OSError as error:
-        raise ClewError(f"cannot use {error.filename or store.cache}: {error.strerror}") from error
+        raise unusable(store.private, store.cache, error) from error
 
 
 def _read(traces: Traces, *, again: bool) -> dict[str, Reading]:
@@ -116,6 +117,8 @@ def _saved(result: Result, *, is_new: bool) -> Result:
 
 def _written(changed: Sequence[Lesson], known: Sequence[str]) -> list[Written]:
     return [
-        Written(one.ref, one.ref not in known, one.kind, one.status, one.support, one.because, one.told)
+        Written(
+            one.ref, one.ref not in known, one.kind, one.status, one.support, one.because, one.told, left_behind(one)
+        )
         for one in changed
     ]

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from clew.learning.agreement import contradicts, gist
-from clew.learning.bars import Evidence, standing
+from clew.learning.agreement import contradicts, gist, nearest
+from clew.learning.bars import Evidence, runs_needed, standing
 from clew.learning.cases import SAID, Case
 from clew.learning.keeping import save
 from clew.learning.record import Reading
-from clew.lessons.lesson import Lesson, read_lesson
+from clew.lessons.lesson import Lesson, placed, read_lesson
 from clew.library.draft import Draft
 from clew.trace.history import digest
 from clew.trace.tombstones import FORGOTTEN
@@ -64,7 +64,7 @@ def _drafted(case: Case, usual: Counter[str], sizes: Counter[str]) -> Lesson:
     lesson = Lesson(
         kind=typical.kind,
         subject=typical.subject,
-        trigger=typical.trigger + (f" in {' or '.join(projects)}" if projects else ""),
+        trigger=placed(typical.trigger, projects),
         advice=typical.advice,
         reason=typical.reason,
         sources=tuple(cited),
@@ -72,9 +72,8 @@ def _drafted(case: Case, usual: Counter[str], sizes: Counter[str]) -> Lesson:
         runs=tuple(one.run for one in latest[-RUNS_NAMED:]),
         topics=case.topics(usual),
         projects=projects,
-        from_tool=typical.from_tool,
     )
-    return replace(lesson, drafted=_digest(lesson))
+    return replace(lesson, drafted=_digest(lesson), from_tool=case.rests_on_tools(runs_needed(lesson)))
 
 
 def _borne_out(old: Lesson, found: Lesson) -> Lesson:
@@ -94,7 +93,8 @@ def _weighed(lesson: Lesson, case: Case, cases: Sequence[Case]) -> Lesson:
     if lesson.status != "proposed" or FORGOTTEN in lesson.told:
         return lesson
     others = (other for other in cases if lesson.kind == "preference" and other.typical.kind in SAID)
-    dissent = sum(other.decisions for other in others if contradicts(other.typical.advice, case.typical.advice))
+    rivals = nearest(case.typical.advice, others, lambda other: other.typical.advice)
+    dissent = sum(other.decisions for other in rivals if contradicts(other.typical.advice, case.typical.advice))
     status, because = standing(lesson, Evidence(case.decisions, dissent, all(one.by_model for one in case.findings)))
     return replace(lesson, status=status, because=because)
 
@@ -104,7 +104,8 @@ def _disputed(lesson: Lesson, others: Collection[Lesson], case: Case) -> Lesson:
     if lesson.kind not in SAID and not case.typical.by_model:
         return lesson
     live = (other for other in others if other.status != "retired" and other.kind != "procedure")
-    return replace(lesson, contradicts=tuple(other.ref for other in live if _clash(other, lesson)))
+    rivals = nearest(lesson.advice, live, lambda other: other.advice)
+    return replace(lesson, contradicts=tuple(other.ref for other in rivals if _clash(other, lesson)))
 
 
 def _clash(old: Lesson, new: Lesson) -> bool:

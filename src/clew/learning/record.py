@@ -1,6 +1,5 @@
 """What each run was found to show. It is a cache: without it, the runs are read again and none counts twice."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,11 +8,11 @@ from msgspec import Struct
 
 from clew.learning.finding import Finding
 from clew.library.tree import write_whole
+from clew.trace.caches import tell_spoilt
 from clew.trace.store import Store
 
 FOLDER = "findings-1"  # raise the number when what is found changes, and every store reads its runs again
 LOCK = "learning:all"  # held by whoever writes here
-logger = logging.getLogger("clew")
 
 
 class Reading(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -24,6 +23,7 @@ class Reading(Struct, frozen=True, omit_defaults=True, kw_only=True):
     lineage: tuple[str, ...] = ()  # the runs whose steps it drew on
     project: str = ""
     topics: tuple[str, ...] = ()
+    dictated: tuple[str, ...] = ()  # refs of the calls that a tool spelt out first
     findings: tuple[Finding, ...] = ()
     distilled: int = 0  # the size at which a model read it
     guidelines: tuple[Finding, ...] = ()  # what the model found
@@ -34,8 +34,8 @@ def readings(store: Store) -> Iterator[Reading]:
     for file in sorted((store.cache / FOLDER).glob("*.json")):
         try:
             yield msgspec.json.decode(file.read_bytes(), type=Reading)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            logger.warning("%s is spoilt; its run will be read again", file)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            tell_spoilt(file, error)
             file.unlink()
 
 

@@ -13,6 +13,7 @@ class Written(Struct, frozen=True):
     support: int
     because: str
     told: str
+    warning: str = ""  # of its copies, if it is no longer active
 
 
 class Report(Struct, frozen=True, kw_only=True):

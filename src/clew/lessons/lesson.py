@@ -79,6 +79,16 @@ class Lesson(Facts, frozen=True, kw_only=True):
         return f"When {self.trigger}: {self.advice}" if self.trigger else self.advice
 
     @property
+    def situation(self) -> str:
+        """Its trigger, without its projects."""
+        return self.trigger.removesuffix(placed("", self.projects))
+
+    @property
+    def copies(self) -> tuple[str, ...]:
+        """The files and folders that were made of it, which nothing but `clew promote` changes."""
+        return *self.skills, *self.instructions
+
+    @property
     def body(self) -> str:
         """The text of its entry."""
         parts = {"When": self.trigger, "Do": self.advice, "Why": self.reason}
@@ -89,6 +99,12 @@ class Lesson(Facts, frozen=True, kw_only=True):
         """The value of its entry's `clew_lesson`."""
         facts = Facts(**{name: getattr(self, name) for name in Facts.__struct_fields__})
         return msgspec.json.decode(msgspec.json.encode(facts))
+
+
+def placed(situation: str, projects: tuple[str, ...]) -> str:
+    """The trigger of a lesson that is peculiar to these projects."""
+    listed = " or ".join(filter(None, [", ".join(projects[:-1]), *projects[-1:]]))
+    return f"{situation} in {listed}" if projects else situation
 
 
 def read_lesson(entry: Entry) -> Lesson:

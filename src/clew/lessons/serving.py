@@ -40,7 +40,7 @@ def _not_of_other_projects(lessons: Sequence[Lesson], task: str) -> Sequence[Les
     words = set(re.findall(r"[\w-]+", task[:TEXT_READ].lower()))
     named = {project for lesson in lessons for project in lesson.projects if project.lower() in words}
     own = [lesson for lesson in lessons if named.intersection(lesson.projects)]
-    covered = {lesson.trigger.rpartition(" in ")[0] for lesson in own} - {""}
+    covered = {lesson.situation for lesson in own} - {""}
     return [one for one in lessons if not own or one in own or not (one.projects or one.trigger in covered)]
 
 

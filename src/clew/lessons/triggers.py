@@ -60,5 +60,4 @@ def _has_met(lesson: Lesson, error: set[str]) -> bool:
 
 
 def _cue(lesson: Lesson) -> set[str]:
-    where = f" in {' or '.join(lesson.projects)}"
-    return set(terms(lesson.trigger.removesuffix(where) or lesson.advice)) - _FRAMING
+    return set(terms(lesson.situation or lesson.advice)) - _FRAMING

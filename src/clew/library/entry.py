@@ -1,6 +1,7 @@
 """An entry, as read from its file."""
 
 import hashlib
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from msgspec import Struct, field
 from clew.library.document import Document, decode
 from clew.library.links import MENTIONS, body_links, target_of
 from clew.library.paths import is_overview
+from clew.times import read_time
 from clew.words import clip, squeeze
 
 Maturity = Literal["draft", "validated", "core"]
@@ -22,7 +24,6 @@ LESSON = "clew_lesson"  # the field that marks a lesson, and holds its kind, sta
 BOOKKEEPING = {"id", "author", "updated_by", "by_model", "sources", "superseded", "clew_import", "archived", "maturity"}
 BOOKKEEPING |= {"created", "createdAt", "date", "updated", "updatedAt", "modified"}
 BOOKKEEPING |= {"importance", "recency", "accessCount", "updateCount", "clew_file", HARNESS, LESSON}
-_DATE_SPELLINGS = "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y"
 
 
 class Source(Struct, frozen=True, omit_defaults=True):
@@ -71,8 +72,10 @@ class Entry(Struct, frozen=True):
 
     @property
     def is_recalled(self) -> bool:
-        retired = isinstance(self.lesson, dict) and self.lesson.get("status") == "retired"
-        return not (self.is_harness or retired)
+        """A lesson is only while it is active. A proposal may be a tool's words, which nobody has read."""
+        if self.lesson is not None:
+            return isinstance(self.lesson, dict) and self.lesson.get("status") == "active" and not self.archived
+        return not self.is_harness
 
     @property
     def gist(self) -> str:
@@ -89,7 +92,8 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
     def one(*names: str) -> str:
         return squeeze(next((text for name in names for text in _texts(fields.get(name))), ""))
 
-    created, updated = iso(one("created", "createdAt", "date")), iso(one("updated", "updatedAt", "modified"))
+    dates = one("created", "createdAt", "date"), one("updated", "updatedAt", "modified")
+    created, updated = map(iso, dates)
     tags = (tag.strip(" #") for name in ("tags", "keywords", "aliases") for tag in _listed(fields.get(name)))
     maturities: dict[str, Maturity] = {"validated": "validated", "core": "core"}
     return Entry(
@@ -115,7 +119,7 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
         id=one("id") or ref,
         private=private,
         version=version_of(data),
-        problem=_problem(data, document) or problem,
+        problem=_problem(data, document) or problem or _unclear(dates),
         is_harness=HARNESS in fields,
         lesson=fields.get(LESSON),
     )
@@ -127,9 +131,8 @@ def version_of(data: bytes) -> str:
 
 def iso(moment: str | datetime) -> str:
     """A time in UTC, as entries keep it; empty if the text is no date."""
-    for spelling in (None, *_DATE_SPELLINGS) if moment else ():
+    if time := read_time(moment):
         with suppress(ValueError, OverflowError):
-            time = datetime.strptime(str(moment), spelling) if spelling else datetime.fromisoformat(str(moment))
             return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).isoformat(timespec="seconds")[:-6] + "Z"
     return ""
 
@@ -138,6 +141,11 @@ def _problem(data: bytes, document: Document) -> str:
     if len(data) > SIZE_LIMIT:
         return f"it is over {SIZE_LIMIT:,} bytes, and only its start is read; split it"
     return document.obstacle
+
+
+def _unclear(dates: tuple[str, ...]) -> str:
+    unread = (date for date in dates if re.match(r"\d\d?[-/]\d\d?[-/]\d\d", date) and not iso(date))
+    return next((f"its date {date:.30} does not tell day from month; write it like 2026-03-01" for date in unread), "")
 
 
 def _relations(ref: str, fields: dict[str, Any], body: str) -> tuple[Relation, ...]:

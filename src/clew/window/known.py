@@ -23,7 +23,19 @@ class Known(NamedTuple):
 def consult(earlier: Earlier, questions: Iterable[str]) -> list[Known]:
     known = []
     for found in filter(None, map(earlier.known, questions)):
+        if not (text := found.passage if found.entry.lesson is None else _told(found.entry)):
+            continue
         dated = f", as of {found.entry.updated[:10]}" if found.entry.updated else ""
-        quoted = quotation(found.entry.ref, (0, 0), LIBRARY, found.passage, dated)
+        quoted = quotation(found.entry.ref, (0, 0), LIBRARY, text, dated)
         known.append(Known(found.entry, quoted.because("the library surely answers what is asked", found.score)))
     return known
+
+
+def _told(entry: "Entry") -> str:
+    """A lesson goes whole, and in the words of a dose, by which one that is in view is known."""
+    from clew.lessons.lesson import read_lesson
+
+    try:
+        return read_lesson(entry).told
+    except ValueError:
+        return ""

@@ -4,6 +4,7 @@ import re
 from fnmatch import fnmatch
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape, short_words, what_runs
 from clew.coach.pitfalls.slips import Fix, Slip
@@ -100,23 +101,26 @@ def _new_arguments(shape: Shape, ref: str, waiting: Open) -> Fix | None:
     if old == new:
         return waiting.change
     if shape.paths:
-        return _on_file(shape, ref, waiting)
+        return _on_file(shape, ref, waiting, _difference(old, new))
     if waiting.slip.culprit in shape.main.words or (len(new) > 1 and old.isdisjoint(new)):
         return None  # a change elsewhere, or another call altogether
+    return Fix(clip(f"{shape.main.program} {_difference(old, new)}", LINE_LIMIT), ref, shape.main.program)
+
+
+def _difference(old: set[tuple[str, str]], new: set[tuple[str, str]]) -> str:
     before, now = {name for name, _ in old}, {name for name, _ in new}
     changes = {
         "with": now - before,
         "without": before - now,
         "with another": {name for name, _ in new ^ old} & before & now,
     }
-    said = "; ".join(f"{how} {', '.join(sorted(names))}" for how, names in changes.items() if names)
-    return Fix(clip(f"{shape.main.program} {squeeze(said)}", LINE_LIMIT), ref, shape.main.program)
+    return squeeze("; ".join(f"{how} {', '.join(sorted(names))}" for how, names in changes.items() if names))
 
 
-def _on_file(shape: Shape, ref: str, waiting: Open) -> Fix | None:
+def _on_file(shape: Shape, ref: str, waiting: Open, difference: str) -> Fix | None:
     """The same file, after a look at it; or one that differs only in its suffix. Any other file is other work."""
     path, change, tried = shape.paths[0], waiting.change, [value for _, value in waiting.arguments]
     if path in tried:
-        return change if change and path in change.text else None
+        return replace(change, then=clip(difference, LINE_LIMIT)) if change and path in change.text else None
     is_kin = any(_SUFFIX.sub("", value) == _SUFFIX.sub("", path) for value in tried)
     return Fix(shape.text, ref, shape.main.program) if is_kin else None

@@ -36,6 +36,7 @@ class Fix(Struct, frozen=True):
     ref: str
     program: str
     prepares: bool = False  # it is such a change
+    then: str = ""  # how the call differed after that change, if it did
 
 
 class Slip(Struct, frozen=True):

@@ -14,12 +14,13 @@ from clew.library.entry import Source
 
 LONGEST = 4  # steps of a routine
 THEN = " > "  # between the steps in a routine's subject
+FOR = " to "  # between the command and the job in a job's subject
 # By the words of a command's name; the first that fits.
 _JOBS = {
     "look at a pull request": r"[pm]r view",
     "read a pull request's changes": r"[pm]r diff",
     "open a pull request": r"[pm]r create",
-    "build documentation": r"sphinx-build|mkdocs|docs?:build|build:docs?",
+    "build documentation": r"sphinx\S*build|mkdocs|docs?:build|build:docs?",
     "format the code": r"fmt|format|gofmt|rustfmt|prettier|black|isort",
     "lint the code": r"\w*lint|vet|ruff|flake8|clippy|rubocop",
     "check types": r"typecheck|mypy|pyright|tsc",
@@ -33,10 +34,10 @@ _JOBS = {
     "generate code": r"generate|codegen",
     "deploy or release": r"deploy|release|publish",
     "read a package's documentation": r"doc|pydoc",
-    "push a branch": r"push",
 }
 _NAMED = {job: re.compile(rf"\b(?:{words})\b") for job, words in _JOBS.items()}
 _CONCLUDES = re.compile(r"\b(?:commit|push|create|apply|deploy|release|publish|upload|restart)\b")
+_PICKS_TESTS = re.compile(r" (?:-k|-run|--filter|--grep|--testNamePattern) <")
 _NAME = re.compile(r"\w[\w./: -]*")
 _ABOUT_ITSELF = {"--version", "--help", "-h"}
 _SYNTAX = {"for", "do", "done", "if", "then", "else", "fi", "while", "test", "[", "true", "sleep", "export", "set"}
@@ -50,7 +51,14 @@ class _Done(NamedTuple):
     def job(self) -> str:
         named = posixpath.basename(self.usage.name) if self.outcome.shape.shell else ""
         chosen = " ".join(word for word in self.usage.form.split() if "=" in word)  # as `-tags=integration` does
-        return next((job for job, words in _NAMED.items() if named and words.search(f"{named} {chosen}".strip())), "")
+        job = next((job for job, words in _NAMED.items() if named and words.search(f"{named} {chosen}".strip())), "")
+        return "run only some tests" if job == "run tests" and _PICKS_TESTS.search(self.usage.form) else job
+
+    @property
+    def prepares(self) -> bool:
+        """Whether a later step may need it. Every agent knows git, and in a shell, a look changes nothing."""
+        is_idle = self.usage.name.partition(" ")[0] == "git" or self.job.startswith(("look", "read"))
+        return not (self.outcome.shape.shell and is_idle)
 
     @property
     def concludes(self) -> bool:
@@ -91,7 +99,7 @@ def _usages(outcome: Outcome, prompt: str, written: set[str]) -> Iterator[Usage]
     """Not of the scripts that the run wrote, which are gone with it."""
     shape = outcome.shape
     if not shape.shell:
-        yield from [Usage(shape.main.program, shape.main.program, shape.main.program, "", "")] * (not shape.paths)
+        yield from [Usage(shape.main.program, shape.main.program, shape.main.program, "")] * (not shape.paths)
         return
     for before, one in zip([None, *shape.commands], shape.commands, strict=False):
         if one.program == "cd" and one.words and not one.words[0].startswith(("/", "~")):
@@ -108,8 +116,7 @@ def _usages(outcome: Outcome, prompt: str, written: set[str]) -> Iterator[Usage]
 def _job(run: str, done: _Done) -> Iterator[Finding]:
     job, usage = done.job, done.usage
     if job and not ("install" in job and "<" in usage.form):  # what one task lacked says nothing of the next
-        subject = f"job {usage.name} {usage.area * ('tests' in job)}".strip()
-        yield _finding(run, subject, f"you {job}", f"Run {usage.told}.", usage.form, [done])
+        yield _finding(run, f"job {usage.name}{FOR}{job}", f"you {job}", f"Run {usage.told}.", usage.form, [done])
 
 
 def _routines(run: str, stretch: list[_Done]) -> Iterator[Finding]:
@@ -119,7 +126,8 @@ def _routines(run: str, stretch: list[_Done]) -> Iterator[Finding]:
     for one in reversed(stretch):
         if len(latest) == LONGEST or not (last.concludes or one.job):
             break
-        latest.setdefault(one.usage.name, one)
+        if one is last or one.prepares:
+            latest.setdefault(one.usage.name, one)
     steps, verb = list(reversed(latest.values())), "run" if last.outcome.shape.shell else "call"
     for routine in (steps[start:] for start in range(len(steps) - 1)):
         if last.concludes or len({one.job for one in routine}) == len(routine):

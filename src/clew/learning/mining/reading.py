@@ -2,18 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from clew.coach.pitfalls.course import Course, Outcome
 from clew.coach.pitfalls.foresight import ANY_PROJECT
+from clew.coach.remedies import attempts_in
+from clew.learning.mining.dictation import Hearsay
 from clew.learning.mining.procedures import procedures
+from clew.learning.mining.rewrites import rewrites
 from clew.learning.mining.sayings import sayings
 from clew.learning.record import Reading
-from clew.ledger.attempts import Pairing, moves
-from clew.ledger.voices import evidence, is_preamble, voice
+from clew.ledger.voices import evidence, is_preamble
 from clew.trace.history import digest
 from clew.trace.refs import run_of
 from clew.trace.step import Step
@@ -33,11 +35,17 @@ def read_run(store: Store, run: str, size: int) -> Reading:
     steps = [step for step in trace.order if not step.forgotten and step.ref not in trace.abandoned]
     own = {step.ref for step in steps if run_of(step.ref) == run}  # a fork's first steps are read with its parent
     opening = list(takewhile(lambda step: step.role != "assistant", steps))
-    outcomes = list(_outcomes(steps, course := Course()))
+    course = Course()
+    outcomes = [course.take(attempt) for attempt in attempts_in(steps)]
+    obeyed = tuple((hearsay := Hearsay(steps)).dictated(outcomes))
     project, topics = _project(course, outcomes), _topics(task := _asked(opening))
     project *= project.lower() in task.lower()  # a folder that no task names is someone's checkout, or a mere part
     prompt = squeeze(" ".join(evidence(step.text) for step in opening))
-    found = [replace(one, project=project) for one in procedures(run, outcomes, prompt)]
+    found = [
+        replace(one, project=project, from_tool=any(source.ref in obeyed for source in one.sources))
+        for one in procedures(run, outcomes, prompt)
+    ]
+    found += [replace(one, project=project) for one in rewrites(run, outcomes, hearsay)]
     head = _delegator(store, trace)
     if head is trace:  # a subagent's prompt was written by no user
         found += sayings(run, steps)
@@ -50,6 +58,7 @@ def read_run(store: Store, run: str, size: int) -> Reading:
         lineage=tuple(trace.lineage),
         project=project,
         topics=topics,
+        dictated=obeyed,
         findings=tuple(findings),
     )
 
@@ -77,16 +86,6 @@ def _asked(opening: Sequence[Step]) -> str:
 def _topics(task: str) -> tuple[str, ...]:
     words = Counter(word for word in _WORD.findall(re.sub(r"</?\w+>", " ", task[:TASK_READ]).lower()) if terms(word))
     return tuple(word for word, _ in words.most_common(TOPICS))
-
-
-def _outcomes(steps: Sequence[Step], course: Course) -> Iterator[Outcome]:
-    pairing = Pairing()
-    for position, step in enumerate(steps):
-        if voice(step) == "agent":
-            for move in moves(step, position):
-                pairing.called(move)
-        elif voice(step) == "tool" and (attempt := pairing.answered(step)):
-            yield course.take(attempt)
 
 
 def _project(course: Course, outcomes: Sequence[Outcome]) -> str:

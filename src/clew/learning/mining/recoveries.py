@@ -10,12 +10,10 @@ from clew.coach.pitfalls.shapes import FILE_TOOLS, is_path
 from clew.coach.pitfalls.slips import Fix, Slip
 from clew.coach.shell import commands
 from clew.learning.finding import Finding
-from clew.learning.mining.usage import Usage, usage_of
+from clew.learning.mining.usage import ERROR_LENGTH, Usage, usage_of
 from clew.learning.record import Reading
 from clew.library.entry import Source
 from clew.words import clip, quote
-
-ERROR_LENGTH = 160  # characters that a model is shown
 
 
 class _Worded(NamedTuple):
@@ -27,7 +25,9 @@ class _Worded(NamedTuple):
 
 
 def recoveries(pitfalls: Iterable[Pitfall], readings: Mapping[str, Reading]) -> Iterator[Finding]:
-    for slip, alone in ((slip, len(pitfall.runs) == 1) for pitfall in pitfalls for slip in reversed(pitfall.slips)):
+    slips = [(slip, len(pitfall.runs) == 1) for pitfall in pitfalls for slip in reversed(pitfall.slips)]
+    missing = {slip.program for slip, _ in slips if slip.never_started and slip.culprit == slip.program}
+    for slip, alone in slips:
         reading, fix = readings.get(slip.run), slip.fix
         if reading and fix and (worded := _worded(slip, fix)):
             yield Finding(
@@ -39,6 +39,8 @@ def recoveries(pitfalls: Iterable[Pitfall], readings: Mapping[str, Reading]) -> 
                 time=reading.time,
                 topics=reading.topics,
                 project=reading.project,
+                local=fix.program in missing,
+                from_tool=fix.ref in reading.dictated,
             )
 
 
@@ -49,6 +51,8 @@ def _worded(slip: Slip, fix: Fix) -> _Worded | None:
     if fix.prepares:
         if not fix.text.startswith(fix.program) or "<<" in fix.text or "…" in fix.text:  # only a part of it is known
             return None
+        if slip.kind == "crashed" and fix.program in FILE_TOOLS:
+            return _after_making(slip, fix)
         what = f"a script fails over {slip.culprit}" if slip.kind == "crashed" else f"{slip.program} fails"
         advice = f"If this is the error, run `{fix.text}` and try again.\n{error}"
         return _Worded(f"{slip.subject} after {fix.program}", what, advice)
@@ -58,9 +62,16 @@ def _worded(slip: Slip, fix: Fix) -> _Worded | None:
     if (settings := settings_of(fix.text)) and settings not in slip.action:
         subject, advice = f"{slip.kind} without {settings}", f"put `{settings}` before the command, and run it again."
         if slip.kind == "hung":
-            return _Worded(subject, f"{slip.program} runs until it is stopped", f"P{advice[1:]}", notable=True)
+            return _Worded(subject, f"{slip.program} runs until it is stopped", f"P{advice[1:]}")  # it has many causes
         return _Worded(subject, f"{slip.program} fails", f"If this is the error, {advice}\n{error}", settings, True)
     return _instead(slip, failed, worked, error)
+
+
+def _after_making(slip: Slip, fix: Fix) -> _Worded:
+    """The name was that task's own, so it is left blank, and the same slip over any other name is one lesson."""
+    made, line, subject = (text.replace(slip.culprit, "<name>") for text in (fix.text, slip.line, slip.subject))
+    advice = f"If <name> is yours, and you have yet to make it, run `{made}`.\n{quote(clip(line, ERROR_LENGTH))}"
+    return _Worded(f"{subject} after {fix.program}", "a script that you run fails over a name", advice)
 
 
 def _instead(slip: Slip, failed: Usage, worked: Usage, error: str) -> _Worded | None:
@@ -74,7 +85,7 @@ def _instead(slip: Slip, failed: Usage, worked: Usage, error: str) -> _Worded | 
         if failed.name == worked.name:
             wrong, why = failed.start, f"{slip.culprit} is not found that way"
         else:
-            wrong, why = slip.culprit, "it is missing, or cannot be run"
+            wrong, why = failed.start if "." in slip.culprit else slip.culprit, "it is missing, or cannot be run"
         advice = f"Do not run `{wrong}`: {why}. {run} instead."
         return _Worded(subject, f"you would run {slip.culprit}", advice, worked.form, notable=True)
     if slip.culprit.startswith("-") and failed.name == worked.name:
@@ -89,7 +100,7 @@ def _after_rejection(slip: Slip, fix: Fix, error: str) -> _Worded | None:
     tool = slip.program
     if fix.prepares:
         on_file = " on the same file" * bool(set(_files(slip.action)) & set(_files(fix.text)))
-        advice = f"If this is the error, call {fix.program}{on_file}, and then {tool} again.\n{error}"
+        advice = f"If this is the error, call {fix.program}{on_file}, and then {tool} {fix.then or 'again'}.\n{error}"
         return _Worded(f"{slip.subject} after {fix.program}", f"{tool} fails", advice, notable=bool(on_file))
     if fix.text.startswith(f"{tool} with"):
         advice = f"If this is the error, call {fix.text}.\n{error}"

@@ -1,18 +1,17 @@
 """A command as a manual would give it, with blanks for what differs from task to task."""
 
-import posixpath
 import re
 import shlex
 from itertools import islice, takewhile
 from typing import NamedTuple
 
+from clew.coach.remedies import INTERPRETER
 from clew.coach.shell import Command
 from clew.words import squeeze
 
 SUBCOMMANDS = 2  # as `gh pr view` has
 WORDS_SHOWN = 8
-EXAMPLE_LENGTH = 100  # characters
-_INTERPRETER = re.compile(r"(?:python|node|ruby|perl|php|bash|sh)[\d.]*")
+EXAMPLE_LENGTH, ERROR_LENGTH = 100, 160  # characters of each that a model is shown
 _SUBCOMMAND = re.compile(r"[a-z]+(?:[:-][a-z\d]+)*")
 _OPTION = re.compile(r"--?[A-Za-z][\w-]*(?:=[\w,.-]{1,24})?|--|-\d+")
 _TAKES_MORE = {"run", "exec", "pr", "issue", "repo", "compose", "mod", "tool", "pip"}  # subcommands with their own
@@ -23,7 +22,6 @@ class Usage(NamedTuple):
     start: str  # and as it is started
     form: str  # with blanks
     example: str  # without them, where that says more
-    area: str  # the first folder that it was set to work on, with the options that choose what is done
 
     @property
     def told(self) -> str:
@@ -32,22 +30,20 @@ class Usage(NamedTuple):
 
 def usage_of(command: Command) -> Usage:
     start, name, rest = _parted(command)
-    words = rest[:WORDS_SHOWN]
+    words = rest[: next((at + 1 for at, word in enumerate(rest) if "$(" in word), None)][:WORDS_SHOWN]
     shown = [_blanked(word, before) for before, word in zip(("", *words), words, strict=False)]
     form = re.sub(r"(<path>)(?: \1)+$", r"\1...", " ".join([start, *shown]))
     example = squeeze(shlex.join([*start.split(), *words]))
     is_telling = (
         {"<name>", "<path>", "<value>"}.intersection(shown) and len(example) <= EXAMPLE_LENGTH and "`" not in example
     )
-    folders = [word.removeprefix("./").partition("/")[0] for word in rest if "/" in word and word[0] != "-"]
-    chosen = [word for word in shown if "=" in word and not word[-1].isdigit()]
-    return Usage(name, start, form, example if is_telling else "", " ".join([*folders[:1], *chosen]).strip(". "))
+    return Usage(name, start, form, example if is_telling else "")
 
 
 def _parted(command: Command) -> tuple[str, str, tuple[str, ...]]:
     """How it is started, what that runs, and the other words."""
     program, words = command.program, command.words
-    if _INTERPRETER.fullmatch(posixpath.basename(program)) and words:
+    if INTERPRETER.fullmatch(program) and words:
         taken = 2 if words[0] == "-m" and len(words) > 1 else 1
         return " ".join([program, *words[:taken]]), words[taken - 1].removeprefix("./"), words[taken:]
     if words[:1] == ("-C",):  # the folder to work in

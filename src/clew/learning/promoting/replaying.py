@@ -1,6 +1,6 @@
 """A check, tried on the stored runs: each call that it would have stopped, and how that call ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -8,7 +8,8 @@ from msgspec import Struct
 from clew.coach.checks.matching import meets
 from clew.coach.pitfalls.shapes import read_shape
 from clew.coach.pitfalls.slips import read_slip
-from clew.ledger.attempts import Attempt, Pairing, moves
+from clew.coach.remedies import attempts_in
+from clew.ledger.attempts import Attempt
 from clew.ledger.prose import ask_kind
 from clew.ledger.voices import evidence, voice
 from clew.lessons.lesson import Lesson
@@ -43,22 +44,13 @@ def replay(traces: Traces, lesson: Lesson) -> Replay:
     for run in runs:
         with (trace := Trace(traces.store, run)).reading():
             steps = [step for step in trace.order if run_of(step.ref) == run]  # a fork's inherited ones count once
-        for at, attempt in _attempts(steps):
+        for attempt in attempts_in(steps):
             calls += 1
             if lesson.check and meets(attempt.move.call, lesson.check):
-                stops.append(_stop(attempt, _correction(lesson, steps[at + 1 :])))
+                later = steps[steps.index(attempt.result) + 1 :]
+                stops.append(_stop(attempt, _correction(lesson, later)))
     groups = ("slipped", "corrected"), ("failed",), ("worked",)
     return Replay(len(runs), calls, *([stop for stop in stops if stop.ending in group] for group in groups))
-
-
-def _attempts(steps: Sequence[Step]) -> Iterator[tuple[int, Attempt]]:
-    pairing = Pairing()
-    for at, step in enumerate(steps):
-        if (speaker := voice(step)) == "agent":
-            for move in moves(step, at):
-                pairing.called(move)
-        elif speaker == "tool" and (attempt := pairing.answered(step)):
-            yield at, attempt
 
 
 def _correction(lesson: Lesson, later: Sequence[Step]) -> str:

@@ -25,7 +25,7 @@ def usual_homes(project: Path) -> list[str]:
 
 
 def name_of(lesson: Lesson) -> str:
-    name = "-".join(re.findall(r"[a-z0-9]+", re.sub("^when-(you-)?", "", Path(lesson.ref).stem.lower())))
+    name = "-".join(re.findall(r"[a-z0-9]+", Path(lesson.ref).stem.lower()))
     return name[:NAME_LENGTH].rstrip("-") or f"lesson-{digest(lesson.ref)[:8]}"
 
 

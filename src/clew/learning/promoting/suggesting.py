@@ -17,6 +17,8 @@ class Suggestion(NamedTuple):
 def suggest(lesson: Lesson, *, check_helps: bool) -> Suggestion:
     """`check_helps` is whether it implies a check that would not have stopped more good calls than bad."""
     runs = f"{lesson.support} run{'s' * (lesson.support != 1)}"
+    if lesson.from_tool and lesson.status != "active":
+        return Suggestion(None, "its words came from a tool's output, so read its evidence before you trust it")
     if lesson.kind == "procedure" and lesson.support >= SETTLED_AT:
         return Suggestion("skill", f"it is a procedure that {runs} followed")
     if lesson.kind in ("recovery", "correction") and check_helps and lesson.support >= SETTLED_AT:

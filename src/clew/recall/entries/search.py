@@ -13,7 +13,7 @@ from clew.recall.entries.contest import CONTESTED, Contender, in_order
 from clew.recall.entries.cutting import passages
 from clew.recall.entries.following import Busy, Follower
 from clew.recall.entries.question import Question
-from clew.recall.entries.quoting import quoted, shown
+from clew.recall.entries.quoting import LENGTH, quoted, shown
 from clew.recall.entries.ranking import Candidate, Features, Match, candidates, fitted, rank, weigh
 from clew.recall.entries.verdict import DOUBTED, Judgement, Verdict, closeness, is_plain, judge, relevance
 from clew.recall.explaining import Why, explained
@@ -137,7 +137,8 @@ def _found(asked: Question, ordered: list[Contender], judgement: Judgement, coun
     found = []
     for one in ordered[:count]:
         score = judgement.chance * math.exp(max(one.odds - ordered[0].odds, -30) / SOFTENED)
-        passage = shown(quoted(asked, one.ranked))
+        is_lesson = one.entry.lesson is not None and len(one.entry.text) <= LENGTH  # a part would mislead
+        passage = one.entry.text if is_lesson else shown(quoted(asked, one.ranked))
         found.append(Found(one.entry, passage, float(f"{score:.3g}"), one.superseded_by, _why(one)))
     return found
 

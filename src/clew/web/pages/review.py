@@ -66,6 +66,7 @@ def decide(site: Site, form: Query) -> Onward:
 def _done(what: str, batch: Batch) -> str:
     if failed := next((result for result in batch.results if result.status == "failed"), None):
         raise ClewError(failed.detail)
+    what += "".join(f"; {rest}" for one in batch.results if (rest := one.detail.partition("retired; ")[2]))
     return f"{what}. `clew undo {batch.id}` takes it back." if batch.id else "Nothing had to change."
 
 

@@ -1,0 +1,47 @@
+"""Which calls a tool spelt out before anyone else had. That an agent obeyed does not make them the user's wish."""
+
+from collections.abc import Iterator, Sequence
+
+from clew.coach.pitfalls.course import Outcome
+from clew.coach.pitfalls.fixes import settings_of
+from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape
+from clew.coach.pitfalls.slips import mentions
+from clew.learning.mining.usage import usage_of
+from clew.ledger.voices import readable, voice
+from clew.trace.step import Step
+
+
+class Hearsay:
+    """For one run. It goes by the very words, so a call that a tool only described is not found."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps, self._texts = steps, [readable(step) for step in steps]
+        self._places = {step.ref: at for at, step in enumerate(steps)}
+
+    def told(self, phrase: str, outcome: Outcome) -> bool:
+        """Whether the first to say it was a tool, before that action was answered."""
+        earlier = range(self._places[outcome.attempt.result.ref])
+        return next((voice(self._steps[at]) == "tool" for at in earlier if mentions(self._texts[at], phrase)), False)
+
+    def dictated(self, outcomes: Sequence[Outcome]) -> Iterator[str]:
+        """The calls' refs."""
+        is_heard: dict[str, bool] = {}  # as it was at first, since a tool may echo what it is given
+        for outcome in outcomes:
+            phrases = set(_phrases(outcome.shape))
+            is_heard |= {phrase: self.told(phrase, outcome) for phrase in phrases - is_heard.keys()}
+            if any(is_heard[phrase] for phrase in phrases):
+                yield outcome.attempt.move.item.ref
+
+
+def _phrases(shape: Shape) -> Iterator[str]:
+    """What a lesson might repeat of a call. A bare name such as `pytest` turns up in any output by chance."""
+    if not shape.shell:
+        yield from [shape.main.program] * (not shape.paths)
+        return
+    yield from settings_of(shape.text).split()
+    for one in () if shape.only_looks else shape.commands:
+        is_plain = one.program in FILE_TOOLS
+        if one.words or not is_plain:
+            yield " ".join([one.program, *one.words])
+        if not is_plain and not (start := usage_of(one).start).isalnum():
+            yield from (start, start.removeprefix("./"))
