@@ -3,8 +3,14 @@
 import re
 from collections.abc import Iterator
 from itertools import chain
+from functools import partial
 
-import Stemmer
+try:
+    from Stemmer import Stemmer
+
+    _stemmer = partial(Stemmer, "english", 0)
+except ImportError:  # it has no wheels beyond Python 3.14; this is the same algorithm, in plain Python
+    from snowballstemmer.english_stemmer import EnglishStemmer as _stemmer  # type: ignore[no-redef]
 
 LINE_LIMIT = 240  # characters; longer lines are folded, which also bounds the work of every pattern run on one
 LONGEST_TERM = 64  # characters: a SHA-256 digest
@@ -92,5 +98,5 @@ def _terms_of(word: str) -> tuple[str, ...]:
         return tuple(word[i : i + 2] for i in range(max(len(word) - 1, 1)))
     parts = _WORD_PART.findall(word) if word.isascii() and (word.isalpha() or "_" in word) else []
     forms = [form.casefold() for form in ([word, *parts] if len(parts) > 1 else [word])]
-    stemmer = Stemmer.Stemmer("english", 0)  # cheap to make, and not safe to share between threads
+    stemmer = _stemmer()  # cheap to make, and not safe to share between threads
     return tuple(stemmer.stemWord(form[:LONGEST_TERM]) for form in forms if form not in _STOP_WORDS)

@@ -26,7 +26,7 @@ class Watch:
         """Start afresh, for a tree of about that size. Each folder must then be given to `add`."""
         self.close()
         if sys.platform == "linux" and files >= WORTHWHILE:
-            from inotify_simple import INotify  # type: ignore[import-untyped]
+            from inotify_simple import INotify
 
             self._began, self._conditions = time.monotonic(), self._now()
             try:
