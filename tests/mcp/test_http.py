@@ -51,3 +51,8 @@ def test_listening_beyond_loopback_needs_a_token(clew, monkeypatch, token):
 def test_a_port_that_is_taken_is_one_line(listen, clew):
     status, _, error = clew("mcp", "--http", "--port", httpx2.URL(listen()).port)
     assert status == 1 and error.count("\n") == 1 and "--port" in error
+
+
+def test_a_request_over_four_mebibytes_is_refused(listen):
+    headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+    assert httpx2.post(listen(), content=b" " * (4 * 2**20 + 1), headers=headers).status_code == 413

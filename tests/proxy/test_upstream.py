@@ -6,13 +6,19 @@ import threading
 import httpx2
 import openai
 import pytest
-from standin import CHAT, PATIENCE, Answer, chunks, event
+from standin import CHAT, MESSAGES, OLLAMA, PATIENCE, RESPONSES, Answer, chunks, event
 
-from clew.proxy import bodies
+from clew.proxy import bodies, events
 from clew.trace.step import Step
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello."}]}
 REPLY = {"role": "assistant", "content": "Good morning."}
+OPENINGS = {  # of a stream, on each route
+    CHAT: event({"choices": [{"delta": {"content": "Good"}}]}),
+    MESSAGES: event({"type": "message_start", "message": {"role": "assistant"}}),
+    RESPONSES: event({"type": "response.created"}),
+    OLLAMA: b'{"message": {"content": "Good"}, "done": false}\n',
+}
 
 
 @pytest.mark.parametrize(
@@ -56,6 +62,47 @@ def test_errors_pass_as_they_are_and_are_not_retried(serve, provider, status, st
     answer = serve().http.post(CHAT, json=HELLO | {"stream": stream})
     assert (answer.status_code, answer.content, answer.headers["retry-after"]) == (status, b"<b>not \xff now</b>", "7")
     assert len(provider.chats) == 1
+
+
+@pytest.mark.parametrize("route", OPENINGS)
+def test_a_429_a_drop_and_a_stall_reach_the_client_as_in_a_direct_call(serve, provider, monkeypatch, route):
+    monkeypatch.setattr(events, "PEEK_SECONDS", 0.05)
+    opening, heard = OPENINGS[route], threading.Semaphore(0)
+    headers = [("content-type", "application/x-ndjson" if route == OLLAMA else "text/event-stream")]
+
+    def dropped(*pieces):
+        yield from pieces
+        raise ConnectionError
+
+    def stalled():
+        yield opening
+        yield opening if heard.acquire(timeout=PATIENCE / 4) else b"the client heard nothing during the stall"
+
+    def experience(http):
+        fields, body, error = {"input": "Hello."} if route == RESPONSES else HELLO, b"", None
+        with http.stream("POST", route, json=fields | {"stream": True}) as answer:
+            try:
+                for piece in answer.iter_raw():
+                    body += piece
+                    heard.release()
+            except httpx2.HTTPError as raised:
+                error = type(raised)
+        while heard.acquire(blocking=False):
+            pass
+        return answer.status_code, dict(answer.headers) | {"x-clew-run": "the one header that is added"}, body, error
+
+    faults = {
+        "429": lambda _: Answer({"error": {"message": "slow down"}}, 429, [("retry-after", "7")]),
+        "a drop at once": lambda _: Answer(dropped(), headers=headers),
+        "a drop within an event": lambda _: Answer(dropped(opening, opening[:9]), headers=headers),
+        "a stall": lambda _: Answer(stalled(), headers=headers),
+    }
+    proxy = serve()
+    with httpx2.Client(base_url=provider.root, timeout=PATIENCE, trust_env=False) as direct:
+        for fault, provider.routes[route] in faults.items():
+            assert experience(proxy.http) == experience(direct), fault
+    assert len(provider.chats) == 2 * len(faults)
+    assert [step.role for step in proxy.records(Step)] == ["user"]
 
 
 @pytest.mark.parametrize("route", [CHAT, "/v1/embeddings"])

@@ -1,5 +1,6 @@
 """Listening to a stream as it passes: server-sent events, or a JSON value on each line."""
 
+import asyncio
 import json
 import re
 import time
@@ -43,19 +44,32 @@ async def overheard(
 
 async def peek(stream: AsyncIterator[bytes]) -> tuple[str, AsyncIterator[bytes]]:
     """The error, if a Responses stream fails before it says anything; and the whole stream again."""
-    events, seen, kind = _split(stream, _EVENT_END), [], None
-    deadline = time.monotonic() + PEEK_SECONDS
-    async for event in events:
-        seen.append(event)
-        if (kind := dig(decoded(_data(event)), "type")) not in _PREAMBLE or time.monotonic() > deadline:
-            break
+    events, seen, deadline = _split(stream, _EVENT_END), [], time.monotonic() + PEEK_SECONDS
+
+    async def read_opening() -> Exception | None:
+        try:
+            async for event in events:
+                seen.append(event)
+                if dig(decoded(_data(event)), "type") not in _PREAMBLE or time.monotonic() > deadline:
+                    break
+        except Exception as error:  # a stream that breaks off must do so for the client, in its place
+            return error
+        return None
 
     async def again() -> AsyncIterator[bytes]:
+        passed = len(seen)
         yield b"".join(seen)
+        error = await opening
+        yield b"".join(seen[passed:])
+        if error:
+            raise error
         async for event in events:
             yield event
 
-    failure = decoded(_data(seen[-1])) if kind in ("response.failed", "error") else None
+    opening = asyncio.ensure_future(read_opening())  # a task, since a read that is cancelled ends the stream
+    await asyncio.wait([opening], timeout=PEEK_SECONDS)
+    last = decoded(_data(seen[-1])) if seen else None
+    failure = last if dig(last, "type") in ("response.failed", "error") else None
     return text(dig(failure, "response", "error") or failure), again()
 
 
@@ -65,12 +79,16 @@ def _data(event: bytes) -> bytes:
 
 async def _split(stream: AsyncIterator[bytes], ending: re.Pattern[bytes]) -> AsyncIterator[bytes]:
     buffer = bytearray()
-    async for piece in stream:
-        searched = max(len(buffer) - 3, 0)
-        buffer += piece
-        while end := ending.search(buffer, searched):
-            yield bytes(buffer[: end.end()])
-            del buffer[: end.end()]
-            searched = 0
+    try:
+        async for piece in stream:
+            searched = max(len(buffer) - 3, 0)
+            buffer += piece
+            while end := ending.search(buffer, searched):
+                yield bytes(buffer[: end.end()])
+                del buffer[: end.end()]
+                searched = 0
+    except Exception:
+        yield bytes(buffer)  # all that came before the break
+        raise
     if buffer:
         yield bytes(buffer)
