@@ -69,7 +69,7 @@ def test_an_atif_step_from_an_unknown_source_is_reported_and_kept(load):
 
 
 def test_bytes_of_another_encoding_are_reported_and_their_line_is_kept(load):
-    [recording], [said] = load(b'{"role": "user", "content": "caf\xe9"}')
+    [recording], [said] = load(b'{"role": "user", "content": "caf\xe9\xe0\xff"}')
     assert recording.messages[0]["content"].startswith("caf")
     assert "line 1: some bytes are not Unicode" in said
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from clew.doctor.finding import Finding, fault, ok, warning
 from clew.installing.agents import TITLES, Agent, Target, targets
-from clew.installing.files import decoded, read
+from clew.installing.files import read, text_in
 from clew.installing.parts import Hooks, Server
 from clew.installing.projects import project_at
 from clew.trace.store import Store
@@ -34,7 +34,7 @@ def _examined(agent: Agent, project: Path | None, target: Target) -> Iterator[Fi
     """None for each part that is there and sound."""
     text = ""
     try:
-        text = decoded(read(target.file) or b"").text
+        text = text_in(read(target.file))
         programs = list(_programs(target, text))
     except (ValueError, RecursionError, OSError):
         if "clew" in text:  # any other file is the agent's own affair

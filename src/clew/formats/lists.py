@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from clew.formats import anthropic, responses
-from clew.formats.recording import Draft, Recording, iso, output
+from clew.formats.recording import Draft, Recording, output
 from clew.formats.source import Object, Source, dig, objects, text
+from clew.times import iso
 
 # `failed` is a label by which failure detection is scored, so it must never reach what is being scored.
 _NOT_COPIED = {"role", "content", "tool_calls", "timestamp", "failed"}

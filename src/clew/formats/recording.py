@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol
 
 from clew.formats.openai import Message
 from clew.formats.source import Object, Source, dig, text
+from clew.times import iso
 
 _SHOWS_FAILURE = re.compile(
     r"\s*(<tool_use_error>|<error>|error\b|fatal:|exit code:? -?[1-9]|<returncode>-?[1-9]|\{\s*\"error\"\s*:\s*[\"{])",
     re.IGNORECASE,
 )
 _PART_KINDS = ("text", "image", "image_url", "document", "input_file", "computer_screenshot")
-_LATEST_SECOND = 1e10  # in the year 2286; a larger count of time is in smaller units
 
 
 class Recording(NamedTuple):
@@ -22,6 +21,7 @@ class Recording(NamedTuple):
     tools: Any = None
     model: str | None = None
     success: bool | None = None
+    named_by_secret: bool = False  # its id may hold only a clipped part of it, which masking would not know
 
 
 class Format(Protocol):
@@ -113,19 +113,6 @@ def said(content: Any) -> str:
 
 def joined(paragraphs: Iterable[Any]) -> str:
     return "\n\n".join(filter(None, map(text, paragraphs)))
-
-
-def iso(time: Any) -> str:
-    """A time given in ISO form, or in seconds or any thousandths of them since 1970; empty for anything else."""
-    try:
-        if isinstance(time, str) and not time.isdecimal():
-            return datetime.fromisoformat(time).isoformat()
-        seconds = float(time)
-        for _ in range(3):
-            seconds /= 1000 if seconds > _LATEST_SECOND else 1
-        return datetime.fromtimestamp(seconds, UTC).isoformat() if seconds > 1 else ""
-    except (TypeError, ValueError, OverflowError, OSError):
-        return ""
 
 
 def _part(piece: str | Object) -> Object:

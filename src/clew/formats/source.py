@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from clew import decoding
 from clew.errors import ClewError
 
 Object = dict[str, Any]
@@ -78,16 +79,22 @@ class Source:
                 file: Any = stack.enter_context(self.path.open("rb"))
                 if file.peek(2).startswith(b"\x1f\x8b"):
                     file = stack.enter_context(gzip.open(file))
-                encoding = json.detect_encoding(file.peek(4)[:4])
+                encoding = decoding.encoding_of(file.peek(4))[0]
                 text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
                 for number, line in enumerate(text, 1):
                     if not line.isascii() and _UNDECODED.search(line):
-                        self._complain(f"{self.path}, line {number}: some bytes are not Unicode; save it as UTF-8")
+                        line = self._from_ansi(line, number)
                     yield number, line.removeprefix("\ufeff")  # files joined end to end keep their marks
         except (EOFError, UnicodeError, zlib.error, gzip.BadGzipFile) as error:
             self._complain(f"{self.path}, line {number + 1}: cannot read from here on ({error})")
         except OSError as error:
             raise ClewError(f"cannot read {self.path}: {error.strerror}") from None
+
+    def _from_ansi(self, line: str, number: int) -> str:
+        if not (found := decoding.decoded(line.encode(errors="surrogateescape"))).lossy:
+            return found.text
+        self._complain(f"{self.path}, line {number}: some bytes are not Unicode; save it as UTF-8")
+        return line
 
 
 def _are_records(lines: Iterable[str]) -> bool:

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from clew.formats.recording import iso
 from clew.formats.source import Object, dig, objects, text
+from clew.times import iso
 
 
 class Span(NamedTuple):

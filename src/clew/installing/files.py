@@ -1,18 +1,18 @@
 """A person's settings files: reading them in any encoding, and changing all of them or none."""
 
-import json
 import os
 import stat
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from clew.decoding import ANSI, decoded, encoding_of
 from clew.errors import ClewError
 
 SIZE_LIMIT = 64 * 2**20  # bytes; Claude Code's state file, the largest, grows to a few million
-_MARK = "\ufeff"
 
 
 class Change(NamedTuple):
@@ -23,15 +23,6 @@ class Change(NamedTuple):
     stays: Path  # the nearest folder above that is not removed when the file leaves it empty
 
 
-class Decoded(NamedTuple):
-    text: str
-    codec: str
-    mark: str
-
-    def encoded(self, text: str) -> bytes:
-        return (self.mark + text).encode(self.codec)
-
-
 def read(file: Path) -> bytes | None:
     if not file.exists():
         return None
@@ -40,12 +31,16 @@ def read(file: Path) -> bytes | None:
     return file.read_bytes()
 
 
-def decoded(data: bytes) -> Decoded:
-    codec = json.detect_encoding(data).removesuffix("-sig")
-    if codec in ("utf-16", "utf-32"):
-        codec += "-le" if data.startswith(b"\xff") else "-be"
-    text = data.decode(codec)
-    return Decoded(text.removeprefix(_MARK), codec, _MARK * text.startswith(_MARK))
+def text_in(data: bytes | None) -> str:
+    found = decoded(data or b"")
+    if found.lossy or found.encoding == ANSI:  # the agent could not read it either
+        raise ValueError("some of it is not Unicode")
+    return found.text
+
+
+def encoded_like(data: bytes | None, text: str) -> bytes:
+    encoding, mark = encoding_of(data or b"")
+    return mark + text.encode(encoding)
 
 
 def carry_out(changes: Sequence[Change]) -> None:
@@ -82,8 +77,9 @@ def _write(file: Path, data: bytes | None, stays: Path) -> None:
             opened.write(data)
         if real.exists():
             was = real.stat()
-            with suppress(OSError, AttributeError):
-                os.chown(draft, was.st_uid, was.st_gid)
+            if sys.platform != "win32":
+                with suppress(OSError):
+                    os.chown(draft, was.st_uid, was.st_gid)
             draft.chmod(stat.S_IMODE(was.st_mode))
         draft.replace(real)
     finally:

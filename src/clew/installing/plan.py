@@ -12,7 +12,7 @@ import msgspec
 from clew.errors import ClewError
 from clew.installing import json_text
 from clew.installing.agents import Agent, Subscriptions, Target, targets
-from clew.installing.files import Change, decoded, read
+from clew.installing.files import Change, encoded_like, read, text_in
 from clew.installing.json_text import Keys
 from clew.installing.program import Program
 from clew.installing.projects import is_root
@@ -79,7 +79,7 @@ def is_installed(agent: Agent, project: Path | None) -> bool:
 @contextmanager
 def _reading(target: Target) -> Iterator[tuple[bytes | None, str]]:
     try:
-        text = decoded((data := read(target.file)) or b"").text
+        text = text_in(data := read(target.file))
         if target.strict and text.strip():
             json_text.read(text, comments=False)
         yield data, text
@@ -92,7 +92,7 @@ def _change(target: Target, before: bytes | None, text: str, edited: str, stays:
     """The diff is of Clew's own settings and not of the file's lines, which may hold other servers' keys."""
     old, new = ([mask(line) for part in target.parts for line in part.shown(one)] for one in (text, edited))
     diff = [line for line in list(unified_diff(old, new, n=0, lineterm=""))[2:] if line[0] != "@"]
-    return Change(target.file, before, decoded(before or b"").encoded(edited), diff, stays)
+    return Change(target.file, before, encoded_like(before, edited), diff, stays)
 
 
 def _store_change(project: Path | None) -> list[Change]:

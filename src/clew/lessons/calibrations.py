@@ -1,12 +1,12 @@
 """`doses.toml`: the dose that was measured for a model, on a spec, with a set of lessons."""
 
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from clew.decoding import toml_in
 from clew.errors import ClewError
 from clew.lessons.dose import Dose
 from clew.lessons.lesson import Lesson
@@ -71,7 +71,7 @@ def read_calibrations(store: Store) -> list[Calibration]:
     """Oldest first."""
     path = path_of(store)
     try:
-        table = tomllib.loads(decode(path.read_bytes()).text) if path.exists() else {}
+        table = msgspec.to_builtins(toml_in(path.read_bytes())) if path.exists() else {}  # a bare date becomes text
         if table.get("format", FORMAT) != FORMAT:
             raise ClewError(f"{path} says format {table['format']!r}, and this Clew reads {FORMAT}: upgrade Clew")
         return sorted(msgspec.convert(table, _File).calibration, key=lambda one: one.time)

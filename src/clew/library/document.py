@@ -1,20 +1,18 @@
 """A Markdown file with front matter, edited a field at a time so that the rest keeps its very bytes."""
 
-import codecs
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import yaml
 
+from clew.decoding import decoded
+
 DEEPEST = 500  # brackets and dashes that libyaml is trusted to nest; far more overflow its stack
 _FRONT = re.compile(r"(\s*---[ \t]*\n)((?:[^\n]*\n)*?)((?:---|\.\.\.)[ \t]*(?:\n|\Z))")
 _KEY = re.compile(r"""["']?([^\s#:"'<=>{-][^:"'\n]*?)["']?[ \t]*:(?:\s|$)""")
-_MARKS = {"utf-8": codecs.BOM_UTF8, "utf-16-le": codecs.BOM_UTF16_LE, "utf-16-be": codecs.BOM_UTF16_BE}
-_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{3}|(?:[\x80-\xff].){3}")  # Western text has its accents far apart
 
 
 class Written(NamedTuple):
@@ -103,19 +101,7 @@ class Document:
 
 
 def decode(data: bytes) -> Document:
-    encoding, mark = next(((name, mark) for name, mark in _MARKS.items() if data.startswith(mark)), ("utf-8", b""))
-    if not mark and data[1:4:2] == b"\0\0":
-        encoding = "utf-16-le"
-    text = data[len(mark) :].decode(encoding, "replace")
-    lossy = "\ufffd" in text and text.encode(encoding) != data[len(mark) :]
-    if (
-        lossy
-        and encoding == "utf-8"
-        and text.replace("\ufffd", "").isascii()
-        and not (mark or _OTHER_SCRIPT.search(data))
-    ):
-        with suppress(UnicodeError):  # what Western Windows calls ANSI
-            text, encoding, lossy = data.decode("cp1252"), "cp1252", False
+    text, encoding, mark, lossy = decoded(data)
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
     return Document(text.replace("\r\n", "\n"), newline, encoding, mark, lossy)
 

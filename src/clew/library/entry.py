@@ -99,7 +99,7 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
     return Entry(
         ref=ref,
         title=one("title") or _heading(document.body) or one("name") or _from_name(ref),
-        text=document.body.strip("\n"),
+        text=_without_blank_ends(document.body),
         summary=one("summary", "description"),
         tags=tuple(dict.fromkeys(filter(None, tags))),
         relations=_relations(ref, fields, "" if HARNESS in fields else document.body),
@@ -141,6 +141,12 @@ def _problem(data: bytes, document: Document) -> str:
     if len(data) > SIZE_LIMIT:
         return f"it is over {SIZE_LIMIT:,} bytes, and only its start is read; split it"
     return document.obstacle
+
+
+def _without_blank_ends(body: str) -> str:
+    lines = body.split("\n")
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    return "\n".join(lines[filled[0] : filled[-1] + 1]) if filled else ""
 
 
 def _unclear(dates: tuple[str, ...]) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+from clew.times import MONTHS
+
 _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 _DAYS_IN = {"day": 1, "week": 7, "month": 30, "year": 365}
 _COUNTS = {"a": 1, "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6}
@@ -55,7 +56,7 @@ def _on_calendar(found: re.Match[str], latest: date) -> Days:
     year, named, day = (found.groupdict().get(part) for part in ("year", "month", "day"))
     if not named:
         return date(int(found["year"]), 1, 1), date(int(found["year"]) + 1, 1, 1)
-    month = int(named) if named.isdigit() else _MONTHS.index(named[:3]) + 1
+    month = int(named) if named.isdigit() else MONTHS.index(named[:3]) + 1
     passed = (month, int(day or 1)) <= (latest.month, latest.day)
     start = date(int(year or latest.year - (not passed)), month, int(day or 1))
     return start, start + timedelta(1) if day else (start + timedelta(31)).replace(day=1)

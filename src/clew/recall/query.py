@@ -10,6 +10,7 @@ from datetime import date, datetime
 from clew.errors import ClewError
 from clew.recall.dates import Period, period_in
 from clew.recall.passages import KINDS
+from clew.times import read_time
 from clew.words import terms
 
 QUERY_LENGTH = 8000  # characters that are read
@@ -62,14 +63,14 @@ def _span(moment: date | str | None) -> tuple[int | None, int | None]:
     if moment is None:
         return None, None
     text = str(moment).strip()
-    with suppress(ValueError):
-        text = date.fromisoformat(text).isoformat()
+    if (time := read_time(text)) and ":" not in text and time.time() == datetime.min.time() and not time.tzinfo:
+        text = time.date().isoformat()
     period = period_in(f"in {text}", date.today(), date.today())
     if period and period.words.endswith(text.lower()):
         return period.start, period.end
     with suppress(ValueError, OverflowError, OSError):
-        second = int(datetime.fromisoformat(text).timestamp())
-        return second, second + 1
+        if time:
+            return (second := int(time.timestamp())), second + 1
     raise ClewError(f"{text!r} is not a date; write it like 2025-03-01, 2025-03-01T14:00 or yesterday")
 
 

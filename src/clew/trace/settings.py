@@ -1,16 +1,15 @@
 """A store's `clew.toml`, and the environment's say over it."""
 
-import json
 import math
 import os
 import re
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
+from clew.decoding import toml_in
 from clew.errors import ClewError
 from clew.trace.records import FORMAT
 
@@ -39,8 +38,7 @@ class Settings(msgspec.Struct, frozen=True):
 
 def read_settings(path: Path) -> Settings:
     try:
-        data = path.read_bytes() if path.is_file() else b""
-        table = tomllib.loads(data.decode(json.detect_encoding(data)))
+        table = toml_in(path.read_bytes()) if path.is_file() else {}
         if table.get("format", FORMAT) != FORMAT:
             raise ClewError(f"{path} says format {table['format']!r}, and this Clew reads {FORMAT}: upgrade Clew")
         settings = msgspec.convert(table, Settings)

@@ -11,6 +11,7 @@ from clew.coach.model.editing import DECIDED
 from clew.coach.model.moment import Moment, moment_of
 from clew.coach.model.prompts import ROLE, Question, prompt
 from clew.coach.model.replies import SILENCE, written
+from clew.decoding import decoded
 from clew.errors import ClewError
 from clew.trace.bank import standing
 from clew.trace.history import digest
@@ -63,8 +64,7 @@ def read_examples(path: Path) -> list[Example]:
     file = path / TRAIN if path.is_dir() else path
     if not file.is_file():
         raise ClewError(f"there is no {file}; write it with `clew coach export`")
-    data = file.read_bytes()
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    text = decoded(file.read_bytes()).text
     examples = [_read(line, f"{file}, line {n}") for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not examples:
         raise ClewError(f"{file} has no examples; record more runs, and export again")

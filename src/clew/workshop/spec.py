@@ -1,6 +1,5 @@
 """The domain spec: what is evaluated, by whom, on which tasks, and what a search may change."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,8 +7,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from clew.decoding import toml_in
 from clew.errors import ClewError
-from clew.library.document import decode
 from clew.window.harness import Harness
 
 SHIPPED = Path(__file__).with_name("specs")
@@ -119,7 +118,7 @@ def load_spec(name: str | Path, changes: Mapping[str, Any] = {}) -> Spec:
     try:
         if path.stat().st_size > SIZE_LIMIT:
             raise ValueError("a spec may have 1 MiB at most")
-        table = tomllib.loads(decode(path.read_bytes()).text)
+        table = toml_in(path.read_bytes())
         for key, value in changes.items():
             _put(table, key.split("."), value)
         return msgspec.convert(table | {"folder": str(folder)}, Spec)

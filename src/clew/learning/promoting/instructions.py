@@ -34,7 +34,7 @@ def _marks(key: str) -> tuple[str, str]:
 def _edited(path: Path, key: str, lines: list[str]) -> File:
     before = contents(path)
     style = decode(before or b"")
-    errors = "surrogatepass" if style.encoding.startswith("utf-16") else "surrogateescape"
+    errors = "surrogatepass" if style.encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
     try:
         text = (before or b"")[len(style.mark) :].decode(style.encoding, errors)
     except UnicodeError:

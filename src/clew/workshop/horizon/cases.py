@@ -1,15 +1,14 @@
 """A case: a question, and the statements that are planted for it."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
+from clew.decoding import toml_in
 from clew.errors import ClewError
-from clew.library.document import decode
 from clew.workshop.spec import SIZE_LIMIT
 
 _EVIDENCE = re.compile("«([^«»\n]+)»")
@@ -44,6 +43,6 @@ def read_cases(path: Path) -> dict[str, list[Case]]:
     try:
         if path.stat().st_size > SIZE_LIMIT:
             raise ValueError("a file of cases may have 1 MiB at most")
-        return msgspec.convert(tomllib.loads(decode(path.read_bytes()).text), dict[str, list[Case]])
+        return msgspec.convert(toml_in(path.read_bytes()), dict[str, list[Case]])
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise ClewError(f"{path}: {error}; docs/long-horizon.md shows how a case is written") from None
