@@ -19,12 +19,10 @@ from clew.run import Run
 from clew.shared import Shared
 from clew.trace.masking import mask
 from clew.trace.records import FORMAT, Note, Record, Rewrite, Start
-from clew.trace.refs import checked_id
 from clew.trace.settings import Settings
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.tombstones import tombstone
 from clew.trace.trace import Trace, now
-from clew.trace.traces import Caller
 from clew.window.aside import METER, START, Aside
 from clew.window.policy import load_policy
 
@@ -43,7 +41,7 @@ class LiveRun(Run):
     """It returns the words to add to the agent's window, which are mostly none."""
 
     def __init__(self, shared: Shared, settings: Settings, id: str, model: str | None = None) -> None:
-        caller = Caller(checked_id(id), named=True, conversation=id, model=model)
+        caller = shared.traces.caller(id, None, model)
         coach = read_mode(os.environ.get("CLEW_COACH") or settings.coach)
         super().__init__(shared, caller, None, load_policy("ranked"), settings.archive, coach)
 

@@ -16,9 +16,9 @@ from clew.recall.query import checked_filter
 from clew.run import Run
 from clew.shared import Shared
 from clew.trace.browsing import in_full
+from clew.trace.masking import mask
 from clew.trace.refs import checked_id
 from clew.trace.store import find_store
-from clew.trace.traces import Caller
 from clew.window.dosing import Dosing
 from clew.window.policy import Policy, load_policy
 
@@ -71,13 +71,7 @@ class Memory:
         """
         if window is not None and (not isinstance(window, int) or window < 1):
             raise ClewError(f"the window must be a positive whole number of tokens, not {window!r}")
-        own = id if id is not None else conversation
-        caller = Caller(
-            id=self._shared.traces.unused_id() if id is None else checked_id(id),
-            named=id is not None,
-            conversation=None if own is None else checked_id(own),
-            model=None if model is None else str(model),
-        )
+        caller = self._shared.traces.caller(id, conversation, model)
         settings = self._shared.traces.store.settings
         archive = settings.archive if archive is None else archive
         mode = read_mode((os.environ.get("CLEW_COACH") or settings.coach) if coach is None else coach)
@@ -179,7 +173,7 @@ class Memory:
         from clew.curation.writing import writing_tools
         from clew.library.operations import Author
 
-        shared, writer = self._shared, Author(checked_id(author), is_model=True, private=private)
+        shared, writer = self._shared, Author(mask(checked_id(author)), is_model=True, private=private)
         reading = reading_tools(shared.library, self.recall, shared.traces, terse=False)
         asking = [asking_tool(self.ask)] if ask else []
         return Tools([*reading, *asking, *writing_tools(shared.library, shared.entries, writer)])

@@ -23,6 +23,7 @@ from clew.shared import Shared
 from clew.trace import records
 from clew.trace.finishing import Ending, ending_of, finish_history, finish_named
 from clew.trace.history import History, Turn
+from clew.trace.masking import mask_id
 from clew.trace.records import Overflow
 from clew.trace.size import Size, total
 from clew.trace.trace import Trace
@@ -98,7 +99,7 @@ class Run:
         if reply_tokens is not None and (not isinstance(reply_tokens, int) or reply_tokens < 0):
             raise ClewError(f"reply_tokens must be a whole number, not {reply_tokens!r}")
         prompt, overhead = Prompt.of(messages, system, format, tools), total([Size(requests=1), tools_size(tools)])
-        return self._compose(_Request(prompt, self._shared.reader.read(prompt), overhead, reply_tokens))
+        return self._compose(_Request(prompt, self._shared.reader.read(prompt, live=True), overhead, reply_tokens))
 
     async def acompose(
         self,
@@ -273,4 +274,4 @@ def _reply(completion: Completion) -> list[Turn]:
     if not completion.reply:
         return []
     step, size = read_message(completion.reply)
-    return [Turn(structs.replace(step, reply_id=completion.id), size)]
+    return [Turn(structs.replace(step, reply_id=mask_id(completion.id)), size)]

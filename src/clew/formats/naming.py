@@ -9,6 +9,7 @@ from clew.errors import ClewError
 from clew.formats.openai import Message, read_message
 from clew.formats.recording import Recording
 from clew.trace.history import digest
+from clew.trace.masking import mask, stand_in
 from clew.trace.refs import checked_id
 from clew.trace.step import Step
 
@@ -17,15 +18,19 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def named(recording: Recording, stem: str) -> Recording:
+    name = recording.id or stem
+    recording = recording._replace(named_by_secret=mask(name) != name)
     try:
         checked_id(recording.id)
     except ClewError:
-        return recording._replace(id=_marked(recording.id or stem, recording.messages, "user"))
+        return recording._replace(id=_marked(name, recording.messages, "user"))
     return recording
 
 
 def under_stored_id(recording: Recording, exists: Callable[[str], bool]) -> Recording:
     """Earlier releases stored a subagent of Codex or Gemini CLI under its own id, without its session's."""
+    if recording.named_by_secret and not exists(recording.id):
+        return recording._replace(id=stand_in(recording.id))
     own = recording.id.rpartition(".")[2]
     return recording._replace(id=own) if is_session(own) and exists(own) and not exists(recording.id) else recording
 

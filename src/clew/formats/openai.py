@@ -3,12 +3,16 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from clew.errors import ClewError
+from clew.formats.limits import check_length, deeper
+from clew.times import iso
+from clew.trace import keyed_secrets
 from clew.trace.history import Turn, digest
-from clew.trace.masking import mask, mask_json
+from clew.trace.masking import Finder, any_secret, mask, mask_id, mask_json
 from clew.trace.records import Short
 from clew.trace.size import Size, measure, total
 from clew.trace.step import Call, Media, Part, Reasoning, Result, Step, Text
@@ -37,19 +41,26 @@ def read_message(raw: Any) -> Turn:
         raise ClewError('it has no "role"; give one, such as "user"')
     role = "tool" if role == "function" else role
     parts = list(_parts(message, role))
+    check_length(sum(map(_length, parts)))
     masked = tuple(map(_masked, parts))
-    name = mask(str(message["name"])) if message.get("name") else None
-    time = _time(message.get("timestamp"))
+    # Where nothing at all was masked, as mostly, the key's fewer patterns would find nothing either.
+    keyed = tuple(part if part == kept else _keyed(part) for part, kept in zip(parts, masked, strict=True))
+    speaker = str(message["name"]) if message.get("name") else None
+    name, key = speaker and mask(speaker), _key(role, speaker and mask(speaker, keyed_secrets.spans), keyed)
+    time = iso(message.get("timestamp"))
     read = _READ_FIELDS | ({"timestamp"} if time else set())
     extra = {field: value for field, value in message.items() if field not in read and value not in (None, [])}
-    step = Step("", role, masked, _key(role, name, masked), time, name, mask_json(extra) or None)
+    step = Step("", mask(role), masked, key, time, name, mask_json(extra) or None)
     return Turn(step, total([measure(name or "", messages=1), *map(_size, parts)]))
 
 
 def tools_size(tools: Any) -> Size:
     if isinstance(tools, list):  # a deferred tool is not in the prompt
         tools = [tool for tool in tools if not (isinstance(tool, dict) and tool.get("defer_loading"))]
-    return measure(json.dumps(tools, ensure_ascii=False, default=str)) if tools else Size()
+    try:
+        return measure(json.dumps(tools, ensure_ascii=False, default=str)) if tools else Size()
+    except (RecursionError, ValueError):
+        raise ClewError("the tools are nested too deeply, or hold themselves; give plain JSON") from None
 
 
 def with_note(raw: Any, note: str) -> Message:
@@ -124,26 +135,46 @@ def _call(call: Any) -> Call:
     return Call(str(call.get("id") or ""), str(function.get("name") or ""), arguments)
 
 
+def _length(part: Part) -> int:
+    """Pictures, sounds and files are stored and not read, so they do not count."""
+    if isinstance(part, Media):
+        return 0 if part.kind in _BINARY_KINDS else len(json.dumps(part.data, ensure_ascii=False))
+    return len(part.arguments if isinstance(part, Call) else part.text)
+
+
 def _masked(part: Part) -> Part:
     match part:
         case Text() | Reasoning():
             return type(part)(mask(part.text))
         case Result():
-            return Result(part.call_id, mask(part.text))
+            return Result(mask_id(part.call_id), mask(part.text))
         case Call():
-            return Call(part.id, part.name, mask(part.arguments))
+            return Call(mask_id(part.id), mask(part.name), mask(part.arguments))
+        case Media(kind="file", data={"file": {"filename": str(name)} as file}):
+            return Media(part.kind, {**part.data, "file": {**file, "filename": mask(name)}})
         case Media():
-            return Media(part.kind, _masked_media(part.data))
+            return Media(mask(part.kind), _masked_media(part.data, any_secret))
 
 
-def _masked_media(data: Any) -> Any:
+def _keyed(part: Part) -> Part:
+    """As the first release masked it. More masking must not change a key, or a stored run would not be recognised."""
+    match part:
+        case Call():
+            return replace(part, arguments=mask(part.arguments, keyed_secrets.spans))
+        case Media():
+            return replace(part, data=_masked_media(part.data, keyed_secrets.spans))
+        case _:
+            return replace(part, text=mask(part.text, keyed_secrets.spans))
+
+
+def _masked_media(data: Any, find: Finder) -> Any:
     if isinstance(data, dict) and str(data.get("type")) in _BINARY_KINDS:
         # Encoded bytes hold no readable secret, and masking could spoil them. An address may hold one.
         source = data.get("image_url")
         address = source.get("url") if isinstance(source, dict) else source
         if not isinstance(address, str) or address.startswith("data:"):
             return data
-    return mask_json(data)
+    return mask_json(data, find)
 
 
 def _size(part: Part) -> Size:
@@ -170,20 +201,13 @@ def _key(role: str, name: str | None, parts: tuple[Part, ...]) -> str:
     return digest(json.dumps([role, speaker, said.strip(), calls, answers, media], sort_keys=True))
 
 
-def _time(timestamp: Any) -> str:
-    try:
-        return datetime.fromisoformat(timestamp).isoformat()
-    except (TypeError, ValueError):
-        return ""
-
-
-def plain(value: Any) -> Any:
+def plain(value: Any, depth: int = 0) -> Any:
     """Plain JSON that UTF-8 can hold. Clients that clip strings by UTF-16 units leave half characters behind."""
     if isinstance(value, str):
         text = str.__str__(value)  # of a subclass, such as an enum's member or the coach's warning
         return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
     if isinstance(value, Mapping):
-        return {plain(str(key)): plain(item) for key, item in value.items()}
+        return {plain(str(key)): plain(item, deeper(depth)) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(as_dict(item)) for item in value]
+        return [plain(as_dict(item), deeper(depth)) for item in value]
     return value if isinstance(value, int | float | None) else str(value)

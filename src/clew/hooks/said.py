@@ -2,12 +2,15 @@
 
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from clew.errors import ClewError
 from clew.trace.history import digest
+from clew.trace.masking import mask
 from clew.trace.store import Store
 
 KEPT_SECONDS = 86_400
+_unmarked: dict[Path, float] = {}  # when things were said while the store could not be written
 
 
 def is_news(store: Store, run: str, words: str, seconds: float = KEPT_SECONDS) -> bool:
@@ -20,7 +23,10 @@ def is_news(store: Store, run: str, words: str, seconds: float = KEPT_SECONDS) -
                 return False
             mark.parent.mkdir(exist_ok=True)
             mark.touch()
-    return True
+            return True
+    if is_due := time.time() - _unmarked.get(mark, 0) >= seconds:
+        _unmarked[mark] = time.time()
+    return is_due
 
 
 def model_of(store: Store, run: str, named: str | None) -> str | None:
@@ -31,7 +37,7 @@ def model_of(store: Store, run: str, named: str | None) -> str | None:
             return mark.read_text(encoding="utf-8") or None
         if not mark.exists():
             mark.parent.mkdir(exist_ok=True)
-            mark.write_text(named, encoding="utf-8")
+            mark.write_text(mask(named), encoding="utf-8")
     return named
 
 

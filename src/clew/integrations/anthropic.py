@@ -8,6 +8,7 @@ from clew.integrations._extras import needing
 from clew.library.files import Files
 from clew.library.operations import Author
 from clew.memory import Memory
+from clew.trace.masking import mask
 from clew.trace.refs import checked_id
 
 with needing("anthropic"):
@@ -26,7 +27,7 @@ class _Tool:
             author: The name under which its changes are kept.
             private: Keep what it adds out of git.
         """
-        writer = Author(checked_id(author), is_model=True, private=private)
+        writer = Author(mask(checked_id(author)), is_model=True, private=private)
         self._commands = Commands(Files(memory._shared.library, writer), folder)
 
     def to_dict(self) -> BetaMemoryTool20250818Param:

@@ -17,6 +17,7 @@ from clew.curation.toolbox import Reply, Tools, prompt
 from clew.ledger.voices import block
 from clew.memory import Memory
 from clew.recall.filling import POLL_SECONDS
+from clew.trace.masking import mask
 from clew.words import clip
 
 AUTHOR_LENGTH = 60  # characters of a client's name
@@ -129,4 +130,4 @@ def _author(context: ServerRequestContext[None]) -> str:
     """Entries are signed with the client's name."""
     client = context.session.client_params
     name = "".join(filter(str.isprintable, client.client_info.name)) if client else ""
-    return clip(name.strip(), AUTHOR_LENGTH) or "agent"
+    return clip(mask(name.strip()), AUTHOR_LENGTH) or "agent"

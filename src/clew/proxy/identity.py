@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from clew.formats.recording import parts
 from clew.formats.source import Object, decoded, dig, mapping, objects, text
 from clew.proxy.routes import ANTHROPIC, RESPONSES, Route
+from clew.trace import keyed_secrets
 from clew.trace.masking import mask
 from clew.trace.refs import ID_LIMIT
 
@@ -63,5 +64,5 @@ def _is_aside(route: Route, headers: Mapping[str, str], fields: Object) -> bool:
 
 
 def _usable(ids: Iterable[Any]) -> str | None:
-    usable = (mask(id.strip()) for id in ids if isinstance(id, str) and id.isprintable() and len(id) <= ID_LIMIT)
-    return next(filter(None, usable), None)
+    usable = (id.strip() for id in ids if isinstance(id, str) and id.isprintable() and len(id) <= ID_LIMIT)
+    return next((mask(id, keyed_secrets.spans) for id in usable if id), None)  # the store masks the other kinds

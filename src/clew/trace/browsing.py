@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from clew.errors import ClewError
 from clew.trace.log import Log, first_record
+from clew.trace.masking import mask_id
 from clew.trace.records import Cut, Finish, Item, Note, Record, Reminder, Start
 from clew.trace.refs import alias, may_be_alias, run_of
 from clew.trace.step import Step
@@ -56,7 +57,9 @@ def overview(records: list[Record], so_far: Overview | None = None) -> Overview:
 
 
 def in_full(store: Store, given: str) -> str:
-    """A ref or a run's id as it is stored, if it was given by the alias of one run. Anything else stays as it is."""
+    """A ref or a run's id as it is stored, if it was given by one run's alias or by an id that was masked."""
+    if (masked := mask_id(given)) != given and store.trace_file(masked).exists():
+        return masked
     name, colon, place = given.partition(":")
     if not may_be_alias(name) or store.trace_file(name).exists():
         return given

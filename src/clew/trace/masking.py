@@ -1,128 +1,69 @@
-"""Replace secrets with a marker before text reaches the disk.
-
-Patterns are tried only where a cheap search finds a trigger, which keeps ordinary text fast. Their repeats
-are bounded, consumed by the match, or stopped by the next trigger, which keeps any text linear.
-"""
+"""Replace secrets with a marker before text reaches the disk."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
+
+from clew.trace import keyed_secrets, other_secrets
+from clew.trace.history import digest
+from clew.trace.keyed_secrets import ESCAPED_TRIGGER, is_key_setting, is_secret_name
+
+Finder = Callable[[str], Iterable[tuple[int, int]]]
 
 MASK = "[masked]"
 _PASSES = 6  # real text settles in two or three; the cap keeps the time linear
 _NESTING = 3  # layers of JSON inside JSON strings to decode; deeper ones are masked as plain text
-_REACH = 40  # how far back from a trigger a name is read; real names are shorter
-_SHORTEST_TOKEN = 8  # lexers have tokens too, so a shorter one must hold a digit to count
-
-# Every prefixed key is a long word, so one search over the text's shape stands in for a trigger per vendor.
-_SHAPE = bytes(ord("x" if re.match(rb"[\w.-]", bytes([byte])) else " ") for byte in range(256))
-_LONG_WORD = re.compile(b"x" * 20 + b"x*")
-_PREFIXED = re.compile(
-    r"""(?a)(?:(?<![\w-])|(?<=\\[nrt])|(?<=%3D|%20))(?:
-      (?:[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|gl(?:pat|rt|dt|ptt)-|xox[abeprs]-|xapp-|AIza|GOCSPX-)[\w-]{16,}
-    | (?:sk-|xai-|pplx-|tvly-|lsv2_|dckr_pat_|ya29\.|hvs\.)(?=[a-z_-]*[A-Z\d])[\w-]{20,}
-    | (?:hf|npm|gsk|r8|whsec|shpat|dop_v1|lin_api)_[A-Za-z\d]{24}[\w-]* | (?:AKIA|ASIA)[A-Z\d]{16}(?![\w-])
-    | pypi-Ag[\w-]{30,} | SG\.[\w-]{16,}\.[\w-]{16,} | eyJ[\w-]{8,}\.[\w-]{2,}(?:\.[\w-]*)+)""",
-    re.VERBOSE,
-)
-
-# These and the patterns below read lower-cased text, starting at their trigger.
-_GAP = r"(?:\s|\\++[nr])*+"
-_WORD = r"""[^\s"'\\]{1,200}+"""
-_PEM_WHOLE = r"(?:[^-]|-(?!----))++(?=-----end)"
-_PEM_CUT = rf"(?:{_GAP}(?:(?:proc-type|dek-info):\ [\w,-]+|(?:[a-z\d+/=]|\\/){{16,}}+|[a-z\d+/=]++(?![ :])))++"
-_FORMS = {
-    "-----begin ": rf"""[a-z\d ]{{0,20}}private\ key(?:\ block)?-----(?=[^-]{{0,80}}?(?:[a-z\d+/]{{16}}|proc-type))
-                       {_GAP}({_PEM_WHOLE}|{_PEM_CUT})""",
-    "://": r"""(?:[^\s:/"'\\\[]*+:(?![${<*]|%s|\d+[?,])([^\s/"'\\]+)@
-               |(?:hooks\.slack\.com/[a-z]+|discord(?:app)?\.com/api/webhooks)/([\w/-]{16,}))""",
-    "curl ": r"""(?:(?!curl\ )[^\n]|(?<=\\)\n)*?(?<=\s)(?:-u\ ?|--user[ =])\\*["']?[\w.@+-]*:(?![${<])([^\s"'\\]+)""",
-    "bearer ": r"(?=[a-z_.~+/-]{0,40}\d)([\w.~+/-]{16,}=*)",
-    "password>": r"""(?![$%{\s]|\*\*|\.\.)([^<>\r\n]{1,200}+)<\\?/[\w:.-]{0,40}password>""",
-    "machine ": rf"""\ *+[\w.:-]++{_GAP}(?:login\ ++{_WORD}{_GAP}|(?=password\ ++{_WORD}{_GAP}login\ ))
-                    password\ ++(?![${{<])({_WORD})""",
-    "cookie": r"""(?:\\*["'])?:\ *(?:\\*["'])?([\w.-]+=(?![${<])(?:(?<==)"[^\s";,]+"|[^\r\n"'\\])+)""",
-}
-_PATTERNS = {trigger: re.compile(re.escape(trigger) + form, re.VERBOSE) for trigger, form in _FORMS.items()}
-
-# These read the text as it is, since case tells `-p` from `-P` and a setting from a variable.
-_ARGUMENT = r"""(?:\\{0,7}+["'])?+(?![${<])((?<=')[^'\n]{1,200}+(?=')|(?<=")[^"\\\n]{1,200}+(?=\\*")|[^\s"'`\\;|]++)"""
-_RANDOM = r"(?=[\w+/-]{0,40}?(?=[A-Za-z]{0,20}\d)(?=\d{0,20}[A-Za-z])[A-Za-z\d]{12})[\w+/-]++={0,2}(?![(\[]|\.\w)"
-_CASED_FORMS = {
-    "_KEY": rf"""(?<!PUBLIC_KEY)(?:\\{{0,7}}["']\]?)?[ \t]*+[:=][ \t]*+(?:\\{{0,7}}["'])?({_RANDOM})""",
-    "mysql": rf"""[a-z]{{0,8}}\ (?:(?!mysql[a-z]{{0,8}}\ )[^\n|;&]|(?<=\\)\n)*?(?<=\s)-p
-                 (?!\d+:\d|(?:rint[0f]?|ath|erm|rune)\s){_ARGUMENT}  # not a port of Docker's, nor a test of find's""",
-    "sshpass ": rf"(?:-v\ )?-p\ ?{_ARGUMENT}",
-    "密码": r"""[是为:：][\ :：]{0,3}+["'“`]?+(?![${<])(?=[A-Za-z_.-]{0,40}[\d!@\#%^&*])
-               ((?:[.,;]?[A-Za-z\d_!@\#$%^&*+=?~/-]){4,})""",
-}
-_CASED = {trigger: re.compile(re.escape(trigger) + form, re.VERBOSE) for trigger, form in _CASED_FORMS.items()}
-_ESCAPED_TRIGGER = json.dumps("密码").strip('"')  # as it stands in JSON text, until that is decoded
-
-_STEMS = ("pass", "pwd", "secret", "token", "key", "auth", "cookie", "credential")
-_SECRET_NAME = re.compile(
-    r"""(?:pass(?:word|wd|phrase)|(?:db|smtp|mail|user|admin|ssh)_?pass|pwd|secret|authorization|[_-]auth|cookie
-    |credentials?|(?<!page)(?<!page_)(?<!next)(?<!next_)(?<![be]os_)(?<!pad_|unk_)token
-    |(?:api|access|secret|private|account|auth|client|signing|encryption|master|license)[ _-]?key(?:_base)?)\Z""",
-    re.VERBOSE,
-)
-_NAME_END = re.compile(
-    r"""(\w{3,16}+)(?:\\*+["']\]?|\*\*)?
-    (?P<link>[ \t]*+(?::\ ?str\ ?=|:=|=>|=(?!=)|:(?!:)(?:\*\*\ )?)[ \t]*+|(?:\ for\ \S{1,40})?\ is:?\ |\ +)""",
-    re.VERBOSE,
-)
-# Stand-ins such as $TOKEN or <key>, paths and addresses are not values.
-_VALUE = re.compile(
-    r"""(?:[bfr]?(?P<quote>\\{0,7}["'`])(?![\s,:;)\]}]|\+[\w.]+[+)]))?+(?P<scheme>(?:bearer|basic|token)\ )?+
-    (?!\$[{(a-z_]|[{<]|%[s(]|\*\*|\.\.|[.~]/|/[a-z]+/|https?:|(?:none|null|nil|true|false|undefined)\b)
-    (?P<value>(?(quote)(?:(?!(?P=quote))(?:\\.|[^\r\n\\]))++
-    |(?![-(\[|>=]|[\w.]++[(\[<])  # flags, calls and subscripts
-     (?:[,;&.)\]}]*+(?!(?<=[,;&])[\w-]+=)[^\s"'`\\,;&.)\]}])++))  # up to trailing punctuation or the next pair""",
-    re.VERBOSE,
-)
-_CODE_WORD = re.compile(r"(?:str|string|int|bytes|bool|boolean|any|text|await|new|not)\Z|[A-Z][a-z]+[A-Z]|.*[_.]")
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _JSON_MEMBER = re.compile(rf"(?:({_STRING})(\s*:\s*))?({_STRING}|-?\d[\d.eE+-]*)")
 
 
-def mask(text: str) -> str:
+def any_secret(text: str) -> Iterable[tuple[int, int]]:
+    return chain(keyed_secrets.spans(text), other_secrets.spans(text))
+
+
+def mask(text: str, find: Finder = any_secret) -> str:
     """Return `text` with each secret replaced by `MASK`. Names stay, and JSON stays valid."""
     for _ in range(_PASSES):  # masking one secret can bring its neighbour into view
-        before, text = text, _mask_once(text, _NESTING)
+        before, text = text, _mask_once(text, _NESTING, find)
         if text == before:
             return text
     return json.dumps(MASK)  # text built never to settle goes whole
 
 
-def mask_json(value: Any) -> Any:
+def mask_json(value: Any, find: Finder = any_secret) -> Any:
     """Return a masked copy of a decoded JSON value. A string under a secret's name goes whole."""
-    return _mask_under("", value)
+    return _mask_under("", value, find)
 
 
-def _mask_under(key: str, value: Any) -> Any:
+def mask_id(id: str) -> str:
+    """An id that holds a secret gives way to its digest, so that two such ids stay apart."""
+    return id if mask(id) == id else stand_in(id)
+
+
+def stand_in(id: str) -> str:
+    return f"masked-{digest(ascii(id))}"
+
+
+def _mask_under(key: str, value: Any, find: Finder) -> Any:
     if isinstance(value, dict):
-        return {mask(name): _mask_under(name, item) for name, item in value.items()}
+        return {mask(name, find): _mask_under(name, item, find) for name, item in value.items()}
     if isinstance(value, list):
-        return [_mask_under(key, item) for item in value]
+        return [_mask_under(key, item, find) for item in value]
     if isinstance(value, str) and value:
-        named = _SECRET_NAME.search(key[-_REACH:].lower()) or _is_key_setting(key, value)
-        return MASK if named else mask(value)
+        return MASK if is_secret_name(key) or is_key_setting(key, value) else mask(value, find)
     return value
 
 
-def _is_key_setting(name: str, value: str) -> bool:
-    return name.endswith("_KEY") and bool(_CASED["_KEY"].match(f"{name}={value}", len(name) - len("_KEY")))
-
-
-def _mask_once(text: str, depth: int) -> str:
-    if not (spans := sorted(_spans(text))) and _ESCAPED_TRIGGER not in text:
+def _mask_once(text: str, depth: int, find: Finder) -> str:
+    if not (spans := sorted(find(text))) and ESCAPED_TRIGGER not in text:
         return text
     if depth:
         with suppress(ValueError, RecursionError):
             json.loads(text)
-            return _JSON_MEMBER.sub(lambda member: _mask_member(member, depth - 1), text)
+            return _JSON_MEMBER.sub(lambda member: _mask_member(member, depth - 1, find), text)
     pieces, done = [], 0
     for start, end in spans:
         if start >= done:
@@ -131,63 +72,16 @@ def _mask_once(text: str, depth: int) -> str:
     return "".join(pieces) + text[done:]
 
 
-def _mask_member(member: re.Match[str], depth: int) -> str:
+def _mask_member(member: re.Match[str], depth: int, find: Finder) -> str:
     """Mask the strings of a JSON text one by one, so that no span can cross a quote or split an escape."""
 
     def literal(source: str) -> str:
         plain = json.loads(source) if source.startswith('"') else ""
-        masked = _mask_once(plain, depth)
+        masked = _mask_once(plain, depth, find)
         return source if masked == plain else json.dumps(masked, ensure_ascii=source.isascii())
 
     key, colon, value = member.groups("")
-    named = _SECRET_NAME.search(key[-_REACH:-1].lower()) and any(at > len(key) for at, _ in _spans(member[0]))
-    return literal(key) + colon + (json.dumps(MASK) if named or _is_key_setting(key[1:-1], value) else literal(value))
-
-
-def _spans(text: str) -> Iterator[tuple[int, int]]:
-    raw = text.encode("ascii", "replace")  # one byte a character, so offsets hold; str.lower can change a length
-    low = raw.lower().decode()
-    for word in _LONG_WORD.finditer(raw.translate(_SHAPE)):
-        for key in _PREFIXED.finditer(text, *word.span()):
-            yield key.span()
-    for trigger, pattern in _PATTERNS.items():
-        if trigger in low:
-            yield from (found.span(found.lastindex or 0) for found in pattern.finditer(low))
-    for trigger, pattern in _CASED.items():
-        if trigger in text:
-            yield from (found.span(1) for found in pattern.finditer(text))
-    for stem in _STEMS:
-        if stem in low:
-            yield from _assigned(stem, text, low)
-
-
-def _assigned(stem: str, text: str, low: str) -> Iterator[tuple[int, int]]:
-    """Find the values given to secrets' names by an assignment, a flag or a sentence."""
-    done = 0
-    while (at := low.find(stem, done)) >= 0:
-        done, back = at + 1, max(0, at - _REACH)
-        if not (tail := _NAME_END.match(low, at)) or not _SECRET_NAME.search(low, back, tail.end(1)):
-            continue
-        name = re.split(r"[^\w?&;-]", text[back : tail.end(1)])[-1]
-        if (tail["link"].strip() or name.startswith("--")) and (found := _VALUE.match(low, tail.end())):
-            done = found.end()
-            if _is_secret(name, tail["link"], found, text):
-                yield found.span("value")
-
-
-def _is_secret(name: str, link: str, found: re.Match[str], text: str) -> bool:
-    """Tell a literal from a variable, a type or the next word of a sentence."""
-    value, after = text[found.start("value") : found.end()], text[found.end() : found.end() + 1]
-    wordy = re.fullmatch(r"[^\W\d]+(?:[./-][^\W\d]+)*[:?!]?|\w+\.[a-z_][\w.]*|[^\w]+", value)
-    if re.fullmatch(r"\w*[tT]oken", name) and len(value) < _SHORTEST_TOKEN:
-        return not wordy and not value.isdigit() and len(value) > 3
-    if found["quote"] or found["scheme"]:
-        return True
-    if " is" in link or (link.strip() == "=" and link != "="):  # prose, or the spaced `=` of code
-        return not wordy and not ("=" in link and re.fullmatch(r"[a-z_]+\d?", value) and name[-3:] in value)
-    if name.isupper() and link == "=":  # an environment variable
-        return value != name
-    if not wordy or re.search("[?&;]", name):  # query and connection strings hold no variables
-        return True
-    ends_line = after in ("", "\r", "\n", "\\", '"') or (after in " ';" and ":" not in link)
-    return ends_line and value.lower() != name.lower().lstrip("-") and not _CODE_WORD.match(value)
+    named = (is_secret_name(key[:-1]) or (key == '"auth"' and find is any_secret)) and any(
+        at > len(key) for at, _ in find(member[0])
+    )
+    return literal(key) + colon + (json.dumps(MASK) if named or is_key_setting(key[1:-1], value) else literal(value))

@@ -1,6 +1,7 @@
 """All the traces of a store: opening them, and finding the one that a history belongs to."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,18 +10,18 @@ from dataclasses import dataclass
 from clew.trace.catalogue import Catalogue
 from clew.trace.changes import changes
 from clew.trace.history import History, Turn, shared_length
+from clew.trace.keeping import is_too_much
 from clew.trace.log import Log
+from clew.trace.masking import mask, mask_id
 from clew.trace.matching import Match, Relation, match
 from clew.trace.records import FORMAT, Start
-from clew.trace.refs import new_id, run_of
+from clew.trace.refs import checked_id, new_id, run_of
 from clew.trace.size import Size
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.summaries import may_open_with_summary
 from clew.trace.trace import Trace, now
 
-OPEN_RUNS = 128  # kept in memory: twice the agents that one proxy is meant to serve at once
-OPEN_BYTES = 48_000_000  # of their files; a run in memory, with its ledger, takes several times its file
 LATEST_MESSAGES = 8  # of a history, among which are the replies that a compaction would have kept
 
 
@@ -51,6 +52,17 @@ class Traces:
     def exists(self, id: str) -> bool:
         return self.store.trace_file(id).exists()
 
+    def caller(self, id: str | None, conversation: str | None, model: str | None) -> Caller:
+        """With no secret in what is stored of it. A run's own id is its conversation's too."""
+        own = conversation if id is None else id
+        own = None if own is None else self._stored_id(checked_id(own))
+        run = self.unused_id() if id is None or own is None else own
+        return Caller(run, id is not None, own, None if model is None else mask(str(model)))
+
+    def _stored_id(self, id: str) -> str:
+        """Earlier releases did not mask ids, and their runs go on under them."""
+        return id if (masked := mask_id(id)) != id and (self.exists(id) or self.catalogue.latest(id)) else masked
+
     def unused_id(self) -> str:
         while self.exists(id := new_id()):
             pass
@@ -79,6 +91,7 @@ class Traces:
 
     def held(self, reply: str, caller: Caller) -> History:
         """The history that a provider holds: as far as the reply with that id, or else all of the caller's run."""
+        reply = mask_id(reply)
         for id in [*self.catalogue.marked([reply], None), *[caller.id] * caller.named]:
             with (trace := self.get(id)).reading():
                 ends = (i + 1 for i in reversed(range(len(trace.path))) if trace.path[i].reply_id == reply)
@@ -103,6 +116,7 @@ class Traces:
                 finally:
                     if trace.saved:
                         self.catalogue.add(trace, len(records))
+                        trace.used = time.monotonic()
                         self._keep(trace)
                 return
 
@@ -158,10 +172,11 @@ class Traces:
         with self._lock:
             trace = self._open.setdefault(trace.id, trace)
             self._open.move_to_end(trace.id)
-            while len(self._open) > OPEN_RUNS or (
-                len(self._open) > 1 and sum(kept.log.offset for kept in self._open.values()) > OPEN_BYTES
-            ):
-                self._open.popitem(last=False)
+            size = sum(kept.log.offset for kept in self._open.values())
+            for id, oldest in list(self._open.items()):
+                if not is_too_much(len(self._open), size, None if oldest.finish else oldest.used):
+                    break
+                size -= self._open.pop(id).log.offset
             return trace
 
 

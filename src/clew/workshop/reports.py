@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from clew.trace.masking import mask_id
 from clew.trace.trace import now
 from clew.workshop import trial
 from clew.workshop.comparison import Comparison, compare
@@ -41,7 +42,7 @@ def report_on(jobs: Sequence[Job], sitting: Sitting, split: Split, arms: Sequenc
     spec, traces, folders = jobs[0].spec, Path(jobs[0].folder).parent, {job.folder for job in jobs}
     trials: dict[str, dict[str, list[str]]] = {arm: {} for arm in arms}
     for job in jobs:
-        trials[job.arm.name].setdefault(job.task.id, []).append(Path(job.folder).name)
+        trials[job.arm.name].setdefault(mask_id(job.task.id), []).append(Path(job.folder).name)
     results = sorted(sitting.of(jobs), key=lambda result: arms.index(result.arm))
     scored = sum(result.score is not None for result in sitting.results.values())
     return Report(

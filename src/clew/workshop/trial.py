@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from clew.lessons.dose import Dose
-from clew.trace.masking import mask_json
+from clew.trace.masking import mask_id, mask_json
 from clew.trace.trace import now
 from clew.window.harness import Harness
 from clew.workshop.spec import Spec
@@ -85,10 +85,8 @@ class Result(Struct, frozen=True, kw_only=True):
 
 
 def result_of(job: Job, status: Status, **fields: Any) -> Result:
-    task = job.task
-    return Result(
-        task=task.id, cluster=task.cluster, kind=task.kind, arm=job.arm.name, repeat=job.repeat, status=status, **fields
-    )
+    task, cluster, kind = map(mask_id, (job.task.id, job.task.cluster, job.task.kind))
+    return Result(task=task, cluster=cluster, kind=kind, arm=job.arm.name, repeat=job.repeat, status=status, **fields)
 
 
 def describe(job: Job) -> None:

@@ -41,16 +41,16 @@ def converted(document: Document, note: Note, ref: str, dates: tuple[str, str], 
     added: dict[str, object] = {}
     untitled = not (own.keys() & {"title", "name"} or entry.text.lstrip().startswith("# ") or is_overview(ref))
     if untitled and entry.title.lower() != " ".join(note.file.stem.lower().replace("_", "-").split("-")):
-        added["title"] = mask(note.source.rpartition("/")[2].rpartition(".")[0])  # its new name has lost something
+        added["title"] = note.source.rpartition("/")[2].rpartition(".")[0]  # its new name has lost something
     if not entry.created:
         added |= {"created": (former and former.created) or dates[0] or None, "updated": dates[1] or None}
     elif former and entry.updated <= former.updated:
         added["updated"] = max(dates[1], former.updated) or None
     if former:
         added |= _history(former, entry, str(added.get("updated") or entry.updated))
-    known = {mask(note.source), *(source.ref for source in entry.sources)}
+    known = {note.source, *(source.ref for source in entry.sources)}
     gathered = [msgspec.to_builtins(one) for one in (former.sources if former else ()) if one.ref not in known]
-    sources = [*_listed(own.get("sources")), mask(note.source), *gathered]
+    sources = [*_listed(own.get("sources")), note.source, *gathered]
     return document.with_fields(
         {name: value for name, value in added.items() if name not in own} | {"sources": sources}
     )

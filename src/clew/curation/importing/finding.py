@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from clew.errors import ClewError
+from clew.trace.masking import mask
 from clew.trace.store import Store
 
 Kind = Literal["byterover", "vault", "folder"]
@@ -31,7 +32,7 @@ class Note:
     @cached_property
     def source(self) -> str:
         """As its entry cites it: nothing above the tree is named."""
-        return f"{self.root.name}/{self.path}".lstrip("/").encode(errors="replace").decode()
+        return "/".join(filter(None, map(mask, (self.root.name, self.path)))).encode(errors="replace").decode()
 
     @property
     def is_overview(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from itertools import chain
+from pathlib import PurePosixPath
 
 from clew.curation.importing.finding import Note
 from clew.errors import ClewError
@@ -9,6 +10,7 @@ from clew.library.draft import Draft, blank_overview
 from clew.library.paths import ANY_TOPIC, DEPTHS, OVERVIEW, checked_path, is_markdown, numbered, slug
 from clew.library.tree import Place
 from clew.library.writing import new_ref
+from clew.trace.masking import mask
 
 SHALLOWEST, DEEPEST = DEPTHS
 
@@ -34,7 +36,7 @@ class Places:
         """A free ref, and the one that the note would have had if that were free."""
         folders = self._folders(note)
         padded = [*folders, ANY_TOPIC][: max(len(folders), SHALLOWEST)]
-        wanted = entry = new_ref(self._draft, "/".join([*padded, f"{slug(note.file.stem)}.md"]))
+        wanted = entry = new_ref(self._draft, "/".join([*padded, f"{slug(PurePosixPath(mask(note.path)).stem)}.md"]))
         if note.is_overview:
             wanted = new_ref(self._draft, "/".join([*folders, OVERVIEW]))
         others = self._untried.setdefault((entry, note.private), numbered(entry))
@@ -43,10 +45,10 @@ class Places:
         return ref, wanted
 
     def _folders(self, note: Note) -> list[str]:
-        folders = note.path.split("/")[:-1]
+        folders = mask(note.path).split("/")[:-1]
         heads_a_domain = note.is_overview and folders and (note.root, folders[0]) in self._domains
         if self._into or not (len(folders) >= SHALLOWEST or heads_a_domain or (folders and note.kind == "byterover")):
-            folders = [*(self._into or [note.root.name or "notes"]), *folders]
+            folders = [*(self._into or [mask(note.root.name) or "notes"]), *folders]
         if len(folders) > DEEPEST:
             folders[DEEPEST - 1 :] = [slug(" ".join(folders[DEEPEST - 1 :]))]
         return [name if name in self._into else slug(name) for name in folders]

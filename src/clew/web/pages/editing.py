@@ -6,6 +6,7 @@ from clew.errors import ClewError
 from clew.library.batches import carry_out, has_failed
 from clew.library.entry import Entry
 from clew.library.operations import person
+from clew.trace.masking import mask
 from clew.web.linking import address
 from clew.web.page import Onward, Page, Query
 from clew.web.pages.library import opened
@@ -38,7 +39,7 @@ def _write(site: Site, entry: Entry, fields: Query) -> str:
     changed: dict[str, object] = {name: fields[name] for name, old in _fields(entry).items() if fields[name] != old}
     if "tags" in changed:
         changed["tags"] = [tag.strip() for tag in fields["tags"].split(",") if tag.strip()]
-    reason, library = fields["reason"].strip() or "edited in the viewer", site.shared.library
+    reason, library = mask(fields["reason"]).strip() or "edited in the viewer", site.shared.library
     operation = {"op": "update", "path": entry.ref, "reason": reason, "version": entry.version, **changed}
     with library.drafting(person()) as draft:  # what it drops needs no review, since a person has just seen to that
         results = carry_out(draft, [operation])[1]

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from clew.errors import ClewError
-from clew.trace.masking import mask, mask_json
+from clew.trace.masking import mask, mask_id, mask_json
 from clew.window.harness import Harness
 from clew.workshop import trial
 from clew.workshop.candidates import (
@@ -52,7 +52,7 @@ def record(candidate: Candidate, scores: Scores, jobs: Sequence[Job] = ()) -> Ca
     shutil.rmtree(folder / TRACES, ignore_errors=True)
     for job in jobs:
         if Path(job.folder, trial.RESULT).exists():
-            _keep_trial(job, folder / TRACES / _plain(job.task.id))
+            _keep_trial(job, folder / TRACES / _plain(mask_id(job.task.id)))
     trial.save(folder / SCORES, scores)
     return structs.replace(candidate, scores=scores)
 

@@ -1,0 +1,51 @@
+"""The secrets that are masked in what is stored, but not in what a step's key is made of. New kinds go here.
+
+As in `keyed_secrets`, each repeat is bounded or consumed by the match, which keeps any text linear.
+"""
+
+import re
+from collections.abc import Iterator
+
+from clew.trace.keyed_secrets import ARGUMENT, GAP, VENDORS
+
+_SHAPE = bytes(ord("x" if re.match(rb"[\w.~+/=:-]", bytes([byte])) else " ") for byte in range(256))
+_LONG_WORD = re.compile(b"x" * 20 + b"x*")
+# A key may also follow a dash, as in a file's name, or a terminal's code for a colour.
+_PREFIXED = re.compile(
+    rf"(?a)(?:(?<![A-Za-z\d])|(?<=\\[nrt]|[\d\[]m)|(?<=%3D|%20))(?:{VENDORS}"
+    r"""
+    | (?:gl(?:cbt|ft|imt|agent|oas|soat)-|glsa_|figd_|fo1_|pcsk_|nvapi-|HRKU-|PMAK-|NRAK-|sq0(?:atp|csp)-|xkeysib-
+        |pscale_(?:tkn|pw|oauth)_|sb_secret_|tskey-[a-z]{3,8}-|hvb\.|sk_prod_|AGE-SECRET-KEY-1)
+      (?=[a-z_-]{0,40}[A-Z\d])[\w-]{20,}
+    | (?:do[or]_v1_|shp(?:ss|ca|pa)_|sntryu_|rubygems_|ntn_|sbp_|pul-|dp\.(?:pt|ct|sa)\.|AKCp|AKID)[A-Za-z\d]{32,}
+    | (?:(?:ops|sntrys)_eyJ|glc_|ATATT3|ABSK|LS0tLS1CRUdJTi)[\w+/=-]{60,} | 1//0[\w-]{60,} | dt0c01\.\w{24}\.\w{64}
+    | (?:LTAI[A-Za-z\d]{12,20}|(?:ABIA|ACCA)[A-Z2-7]{16}|(?:dapi|SK)[a-f\d]{32}|[a-f\d]{32}-us\d\d?)(?![A-Za-z\d])
+    | [\w~.]{3}\dQ~[\w~.-]{31,34} | \d{8,10}:AA[\w-]{33} | [A-Za-z\d]{14}\.atlasv1\.[\w=-]{60,} | sha256~[\w-]{43})""",
+    re.VERBOSE,
+)
+# These read lower-cased text, starting at their trigger.
+_QUOTED = r"""\ {1,9}\\{0,7}+['"](?![${<*%:?])([^\s'"\\]{4,200}+)\\{0,7}+['"]"""
+_FORMS = {
+    "://": r"(?=[a-z_-]{0,40}\d)([\w-]{32,200}+)@",
+    "sig": r"(?<=[?&;-]sig)(?:nature)?=([\w%+/-]{32,}=*)",
+    "secret_access_key": r"""[\s"'\\:=]{1,12}+([a-z\d+/]{40})""",
+    "accountkey=": r"([a-z\d+/]{86}==)",
+    '"auth': r"""\\{0,7}+":\ ?\\{0,7}+"([a-z\d+/]{20,}+=*)""",  # Docker's, which is a name and a password
+    "authorization: bot ": r"([\w.-]{50,})",
+    "identified ": rf"(?:with\ \w{{1,40}}+\ )?by{_QUOTED}",
+    " password ": _QUOTED.replace("{1,9}", "{0,9}"),
+    "name: ": rf"""\w{{0,40}}(?:password|secret|token|api_key){GAP}value:\ {ARGUMENT}""",
+    "docker login ": rf"(?:(?!docker\ login\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
+    "redis-cli ": rf"(?:(?!redis-cli\ )[^\n|;&])*?(?<=\s)-a\ {ARGUMENT}",
+}
+_PATTERNS = {trigger: re.compile(re.escape(trigger) + form, re.VERBOSE) for trigger, form in _FORMS.items()}
+
+
+def spans(text: str) -> Iterator[tuple[int, int]]:
+    raw = text.encode("ascii", "replace")  # one byte a character, so offsets hold
+    for word in _LONG_WORD.finditer(raw.translate(_SHAPE)):
+        yield from (key.span() for key in _PREFIXED.finditer(text, *word.span()))
+    low = raw.lower().decode()
+    for trigger, pattern in _PATTERNS.items():
+        if trigger in low:
+            yield from (found.span(1) for found in pattern.finditer(low))
