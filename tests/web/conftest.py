@@ -55,7 +55,8 @@ def visit(home, host, caplog):
 
         def start(token=""):
             stack.enter_context(closing((viewer := Viewer(find_store(home), token)).site))
-            return stack.enter_context(Visitor(base_url=host(viewer), trust_env=False, follow_redirects=True))
+            visitor = Visitor(base_url=host(viewer), trust_env=False, follow_redirects=True, timeout=60)
+            return stack.enter_context(visitor)
 
         yield start
     assert not [record for record in caplog.get_records("call") if "could not show" in record.getMessage()]

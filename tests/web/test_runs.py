@@ -1,3 +1,4 @@
+import json
 import re
 from html import unescape
 
@@ -76,6 +77,49 @@ def test_a_providers_count_takes_the_place_of_the_estimate(ui, memory):
     run.record({"choices": [{"message": REPLY}], "usage": usage})
     assert "Tokens sent21" in ui.words("cost") and "report 8 cached" in ui.words("cost")
     assert "21 tokens by the provider's count, 8 cached" in ui.words("step", ref="r:2")
+
+
+def test_a_reply_that_is_asked_for_again_is_paid_for_again(ui, memory):
+    run = memory.run(id="r")
+    for text, tokens in [("It is the disk.", 21), ("It is the index.", 22)]:
+        run.compose([ASK])
+        run.compose([ASK])
+        run.record({"choices": [{"message": REPLY | {"content": text}}], "usage": {"prompt_tokens": tokens}})
+    assert "Tokens sent43in 2 requests" in ui.words("cost")
+    assert "21 tokens" in ui.words("step", ref="r:2") and "22 tokens" in ui.words("step", ref="r:3")
+
+
+def test_a_request_that_the_provider_refused_is_not_paid_for(ui, memory):
+    run = memory.run(id="r")
+    run.compose([ASK, *[REPLY, {"role": "user", "content": "Look at it once more. " * 40}] * 12])
+    assert run.shrink("prompt is too long: 2600 tokens > 1500 maximum")
+    run.record({"choices": [{"message": REPLY}], "usage": {"prompt_tokens": 900}})
+    assert "Tokens sent900in 1 request" in ui.words("cost")
+
+
+def test_lessons_are_shown_with_where_they_stood_and_what_clew_answered_to_them(ui, memory, home):
+    teach(home, "rows", "loading rows", "Count them first.")
+    memory.run(2000, id="joined", dose="full").compose([{"role": "system", "content": "Be brief."}, ASK])
+    sent = memory.run(2000, id="apart", dose="full").compose([ASK], system="Be kind.", format="anthropic")
+    assert "at the end of step 1" in seen(ui, "joined:2") and "As the agent" not in seen(ui, "joined:2")
+    assert "as the user's message before step 2" in seen(ui, "apart:2")
+    assert re.search(r"As the agent: (.*?\.)", seen(ui, "apart:2"))[1] in str(sent[1])
+
+
+def test_after_a_broken_line_no_request_is_passed_off_as_exact(ui, worked, home):
+    worked()
+    file = home / "runs/r.jsonl"
+    file.write_bytes(re.sub(rb'"ref":"r:[2-5]\d"', b"broken", file.read_bytes()))
+    assert "pieced together" in ui.words("step", ref="r:67")
+    assert "pieced together" not in ui.words("step", ref="r:5")
+
+
+def test_a_page_that_cannot_be_written_is_refused_before_the_work(clew, tmp_path, home):
+    (recording := tmp_path / "run.json").write_text(text := json.dumps([ASK, REPLY]))
+    for path in (tmp_path, tmp_path / "nowhere/run.html", recording):
+        status, output, errors = clew("replay", recording, "--keep", "--html", path)
+        assert status and not output and str(path) in errors and errors.count("\n") == 1
+    assert recording.read_text() == text and not list(home.glob("runs/*"))
 
 
 @pytest.mark.parametrize("id", ["a/b?c=d&e#f", "..", "夜 の 仕事", "0199c0de-aaaa-bbbb-cccc-0123456789ab"])

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +9,24 @@ from cyclopts import Parameter, validators
 
 from clew.window.policy import Policy, load_policy
 
+
+def _writable(_: object, path: Path | None) -> None:
+    """Found out now, and not after hours of trials."""
+    if path is None:
+        return
+    if os.path.isdir(path):  # noqa: PTH112 - unlike Path's, it never raises
+        raise ValueError(f"{path} is a folder; name a file, such as report.html")
+    try:
+        is_new = not os.path.lexists(path)
+        path.open("ab").close()
+        if is_new:
+            path.unlink()
+    except OSError as error:
+        raise ValueError(f"cannot write {path}: {error.strerror}") from error
+
+
 Json = Annotated[bool, Parameter(negative="", help="Print JSON.")]
-Html = Annotated[Path | None, Parameter(help="Also write the report as one web page, to share.")]
+Html = Annotated[Path | None, Parameter(validator=_writable, help="Also write the report as one web page, to share.")]
 Flag = Annotated[bool, Parameter(negative="")]
 Tokens = Parameter(validator=validators.Number(gt=0))
 PolicyName = Annotated[

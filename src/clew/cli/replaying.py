@@ -44,6 +44,8 @@ def replay(
     recordings = [recording for recording in read_recordings(file) if run in (None, recording.id)]
     if not recordings:
         raise ClewError(f"{file} has no run {run!r}; leave out --run to see their ids")
+    if html and html.exists() and html.samefile(file):
+        raise ClewError(f"--html would write over the recording {file}; name another file")
     replays: list[Replay] = []
     timelines: list[tuple[str, Timeline]] = []
     progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())

@@ -155,6 +155,7 @@ class Request(Tagged, frozen=True):
     window: int | None = None
     cut: str = ""  # the ref of the one in force
     lessons: str = ""  # the ref of the dose
+    apart: int = 0  # so many steps were a system prompt beside the messages, which the lessons cannot join
     withheld: tuple[str, ...] = ()  # notes on these steps that were not sent
     unsigned: int = 0  # so many of the run's first steps went without their reasoning
 

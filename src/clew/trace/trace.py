@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from clew.errors import ClewError
 from clew.trace.bank import banked
+from clew.trace.disk import unusable
 from clew.trace.history import extend_chain
 from clew.trace.log import Log
 from clew.trace.records import (
@@ -58,10 +59,11 @@ class Trace:
         self.consulted: Consultation | None = None  # the latest on whether to remind
         self.shorts: dict[str, Short] = {}
         self.edits: Edits | None = None
-        self.request: Request | None = None  # the latest
+        self.request: Request | None = None  # the latest, until another record follows it
         self.usage: deque[Usage] = deque(maxlen=USAGE_KEPT)
         self.overflow: Overflow | None = None
         self.finish: Finish | None = None
+        self.used: float | None = None  # when a request of this process last went to it, by `monotonic`
         self.log = Log(store.trace_file(id))
         self._store = store
         self._parent: Log | None = None
@@ -108,7 +110,7 @@ class Trace:
         except TimeoutError as error:
             raise ClewError(f"another process has held run {self.id} for {LOCK_SECONDS} s; stop it") from error
         except OSError as error:
-            raise ClewError(f"cannot write {self.log.path}: {error.strerror}") from error
+            raise unusable(self._store.private, self.log.path, error) from error
 
     def replay(self) -> Iterator[Record]:
         """Take in the records one by one, to see the run as it stood after each. For a trace of the caller's own."""
@@ -151,6 +153,7 @@ class Trace:
         self._apply(record)
 
     def _apply(self, record: Record) -> None:
+        self.request = record if isinstance(record, Request) else None
         match record:
             case Step():
                 self.steps[record.ref] = record
@@ -179,8 +182,6 @@ class Trace:
                 self.shorts[record.step] = record
             case Edits():
                 self.edits = record
-            case Request():
-                self.request = record
             case Usage():
                 self.usage.append(record)
             case Overflow():

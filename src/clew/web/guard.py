@@ -28,8 +28,8 @@ HEADERS = {
 class Guard:
     def __init__(self, token: str) -> None:
         self._token = token
-        # In every page, and needed by every form and script. So not even a page that the proxy relays from its
-        # upstream, and that shares this origin, can ask for anything.
+        # In every page, and needed by every form and script. So a page that the proxy relays from its upstream,
+        # and that shares this origin, cannot simply fetch one.
         self.key = secrets.token_urlsafe(16)
 
     @property

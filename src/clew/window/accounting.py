@@ -1,7 +1,6 @@
 """The record of a request, by which a person can later see what the model saw."""
 
 import math
-from operator import attrgetter
 
 from clew.trace.records import Request
 from clew.trace.size import Size, measure, total
@@ -9,11 +8,9 @@ from clew.trace.trace import Trace
 from clew.window.layout import Layout
 from clew.window.meter import Meter
 
-_SAME = attrgetter("step", "head", "first", "cut", "lessons", "unsigned")  # the estimates move with each report
-
 
 def accounted(layout: Layout, trace: Trace, overhead: Size, meter: Meter, window: float) -> list[Request]:
-    """The trace has the request's cut and notes already. The same request again gives no record."""
+    """The trace has the request's cut and notes already. Composing it twice over gives one record."""
 
     def tokens(*sizes: Size) -> int:
         return round(meter.tokens(total([overhead, *sizes])))
@@ -30,7 +27,8 @@ def accounted(layout: Layout, trace: Trace, overhead: Size, meter: Meter, window
         window=None if window == math.inf else round(window),
         cut=trace.cut.ref if trace.cut and is_cut else "",
         lessons=next((note.ref for note in trace.doses.values() if note.text and note.text == layout.lessons), ""),
+        apart=len(layout.prompt.system),
         withheld=tuple(sorted(trace.notes[step].ref for step in unsent)),
         unsigned=trace.edits.unsigned if trace.edits and layout.signed is not None else 0,
     )
-    return [] if trace.request and _SAME(trace.request) == _SAME(new) else [new]
+    return [] if new == trace.request else [new]

@@ -97,9 +97,7 @@ class Layout:
 
     @property
     def _carrier(self) -> int | None:
-        """The system message that the lessons join. One that is sent apart from the history is not Clew's to change."""
-        first = len(self.prompt.system)
-        return first if self.lessons and first < self.head and self.steps[first].role in PROMPT_ROLES else None
+        return carrier(self.steps, len(self.prompt.system), self.head) if self.lessons else None
 
     def _preface(self) -> list[Said]:
         """With no system message to join, the lessons are an exchange of their own ahead of the task."""
@@ -117,6 +115,11 @@ class Layout:
         if self.lessons and index == self._carrier:
             text = f"{self.lessons}\n{text}".rstrip()
         return Slot(index, self.shorts.get(step.ref), text, unsigned)
+
+
+def carrier(steps: Sequence[Step], apart: int, head: int) -> int | None:
+    """The system message that lessons join. One that is sent apart from the history is not Clew's to change."""
+    return apart if apart < head and steps[apart].role in PROMPT_ROLES else None
 
 
 def bridge(ledger: str, steps: Sequence[Step], head: int, first: int) -> list[Said]:

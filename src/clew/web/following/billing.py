@@ -1,9 +1,11 @@
 """What a run's requests add up to, in tokens."""
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import astuple, dataclass
 
 from clew.trace.records import Record, Request, Rewrite, Usage
+from clew.trace.step import Step
 from clew.window.billing import cached_cost
 
 
@@ -38,28 +40,40 @@ class Till:
     """A request is taken to find the one before it in the cache, unless a cut or the caller has changed the past."""
 
     def __init__(self) -> None:
-        self.bill = Bill()
-        self._last: Request | None = None
-        self._rewritten = self._counted = False
+        self._settled = Bill()  # up to the last request that the run went on from
+        self._last: Request | None = None  # that one
+        self._rewritten = False  # since that one
+        self._open: Request | None = None  # a later one, which is not paid for if another try takes its place
+        self._uncounted = False  # the provider has yet to report on the last
+
+    @property
+    def bill(self) -> Bill:
+        bill = copy(self._settled)
+        if self._open:
+            self._charge(bill, self._open)
+        return bill
 
     def take(self, record: Record) -> None:
-        bill, last = self.bill, self._last
         match record:
             case Request():
-                if last:
-                    grew = not self._rewritten
-                    appended = grew and (last.cut, last.lessons) == (record.cut, record.lessons)
-                    bill.cacheable += min(last.sent, record.sent) if appended else record.opening
-                    bill.whole_cacheable += min(last.history if grew else record.opening, record.history)
-                bill.requests += 1
-                bill.sent += record.sent
-                bill.estimate += record.sent
-                bill.whole += record.history
-                self._last, self._rewritten, self._counted = record, False, False
-            case Rewrite(abandoned=None):
-                self._rewritten = True
-            case Usage(truncated=False) if last and not self._counted:
-                bill.counted += 1
-                bill.sent += record.tokens - last.sent
-                bill.reported_cached += record.cached
-                self._counted = True
+                self._open, self._uncounted = record, False
+            case Step() | Rewrite():
+                if self._open:
+                    self._charge(self._settled, self._open)
+                    self._last, self._open, self._rewritten, self._uncounted = self._open, None, False, True
+                self._rewritten |= isinstance(record, Rewrite) and record.abandoned is None
+            case Usage(truncated=False) if self._last and self._uncounted:  # with no reply, it is a refusal's count
+                self._settled.counted += 1
+                self._settled.sent += record.tokens - self._last.sent
+                self._settled.reported_cached += record.cached
+                self._uncounted = False
+
+    def _charge(self, bill: Bill, request: Request) -> None:
+        if last := self._last:
+            appended = not self._rewritten and (last.cut, last.lessons) == (request.cut, request.lessons)
+            bill.cacheable += min(last.sent, request.sent) if appended else request.opening
+            bill.whole_cacheable += min(request.opening if self._rewritten else last.history, request.history)
+        bill.requests += 1
+        bill.sent += request.sent
+        bill.estimate += request.sent
+        bill.whole += request.history

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from clew.formats.dialects.dialect import Said
+from clew.ledger.voices import AFTER_LESSONS
 from clew.trace.history import History, Turn
-from clew.trace.records import Cut, Note, Short
+from clew.trace.records import Cut, Note, Request, Short
 from clew.trace.size import Size
 from clew.trace.step import Call, Step, Text
 from clew.trace.trace import Trace
 from clew.web.following.timeline import Moment
-from clew.window.layout import bridge
+from clew.window.layout import bridge, carrier
 
 
 class Shown(NamedTuple):
@@ -22,8 +23,14 @@ class Shown(NamedTuple):
     unsigned: bool  # its reasoning was left out
 
 
+class Dose(NamedTuple):
+    note: Note
+    place: Step | None  # the step that it ended, or else that it came before; not known without the request
+    answer: str  # the reply that Clew wrote to it, if it was a message of its own
+
+
 class Sending(NamedTuple):
-    lessons: Note | None
+    lessons: Dose | None
     task: list[Shown]
     cut: Cut | None
     bridge: list[Said]  # the ledger, with Clew's messages around it
@@ -52,9 +59,14 @@ def sending(moment: Moment, trace: Trace, most: int) -> Sending:
 
     said = bridge(cut.ledger if cut else "", steps, head, first)
     opened = max(first, len(steps) - most)
-    return Sending(
-        moment.lessons, shown(steps[:head]), cut, said, steps[head:first], steps[first:opened], shown(steps[opened:])
-    )
+    dose = moment.lessons and _dose(moment.lessons, steps, request)
+    return Sending(dose, shown(steps[:head]), cut, said, steps[head:first], steps[first:opened], shown(steps[opened:]))
+
+
+def _dose(note: Note, steps: Sequence[Step], request: Request | None) -> Dose:
+    if request is None or request.apart >= len(steps):
+        return Dose(note, None, "")
+    return Dose(note, steps[request.apart], AFTER_LESSONS * (carrier(steps, request.apart, request.head) is None))
 
 
 def _short(step: Step, shorts: dict[str, Short]) -> Step | None:

@@ -61,6 +61,7 @@ class Timeline:
         self.marks: dict[Mark, list[int]] = {mark: [] for mark in MARKS}
         self._measured: tuple[list[Step], int, float] = [], 0, 0  # a path, so many of its steps, and their tokens
         self._tokens: dict[str, float] = {}
+        self._is_intact = True  # a request names its steps by their places, which a broken line has shifted
 
     def catch_up(self) -> None:
         records = []
@@ -83,7 +84,7 @@ class Timeline:
         match record:
             case Step():
                 self._step(record)
-            case Request():
+            case Request() if self._is_intact and self.trace.path and self.trace.path[-1].ref == record.step:
                 self.moments.append(self._moment(record, record.history, len(self.trace.path)))
             case Usage() if self.moments:
                 self.moments[-1].usage = record
@@ -100,6 +101,7 @@ class Timeline:
             self.moments.append(self._moment(None, self._history(len(path) - 1), len(path) - 1))
         self.places[step.ref] = at = len(self.steps)
         self.steps.append(step)
+        self._is_intact &= step.ref.endswith(f":{at + 1}")
         if voice(step) == "tool" and (reason := failure_reason(evidence(step.text))):
             self.failures[at] = reason
             self.marks["failure"].append(at)
