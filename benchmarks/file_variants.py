@@ -60,7 +60,7 @@ TIMES = (  # each is samples.WHEN
     "1772366400",
     "1772366400000",
 )
-NAMES = ("with spaces (1)", "Zoë’s 笔记", unicodedata.normalize("NFD", "café"), "-v1.2 [a] #3 100%", "n" * 200)  # noqa: RUF001
+NAMES = ("with spaces (1)", "Zoë’s 笔记", unicodedata.normalize("NFD", "café"), "-v1.2 [a] #3 100%", "n" * 200)
 
 
 class Kind(NamedTuple):

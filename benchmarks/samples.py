@@ -9,7 +9,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from transcript_samples import NOON, SAMPLES
 
 WHEN = NOON  # the one time that the samples hold
-WORDS = "Zoë’s café"  # noqa: RUF001 - so that a wrong encoding shows
+WORDS = "Zoë’s café"  # so that a wrong encoding shows
 
 
 def json_lines(records: list[object]) -> str:

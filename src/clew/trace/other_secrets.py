@@ -10,9 +10,10 @@ from clew.trace.keyed_secrets import ARGUMENT, GAP, VENDORS
 
 _SHAPE = bytes(ord("x" if re.match(rb"[\w.~+/=:-]", bytes([byte])) else " ") for byte in range(256))
 _LONG_WORD = re.compile(b"x" * 20 + b"x*")
+_SOON = r"(?=[\w.-]{0,40}?[A-Z\d])(?!eyJ(?![A-Za-z\d]{8,200}+\.))"  # bounds the repeats of VENDORS that can fail late
 # A key may also follow a dash, as in a file's name, or a terminal's code for a colour.
 _PREFIXED = re.compile(
-    rf"(?a)(?:(?<![A-Za-z\d])|(?<=\\[nrt]|[\d\[]m)|(?<=%3D|%20))(?:{VENDORS}"
+    rf"(?a)(?:(?<![A-Za-z\d])|(?<=\\[nrt]|[\d\[]m)|(?<=%3D|%20))(?:{_SOON}{VENDORS}"
     r"""
     | (?:gl(?:cbt|ft|imt|agent|oas|soat)-|glsa_|figd_|fo1_|pcsk_|nvapi-|HRKU-|PMAK-|NRAK-|sq0(?:atp|csp)-|xkeysib-
         |pscale_(?:tkn|pw|oauth)_|sb_secret_|tskey-[a-z]{3,8}-|hvb\.|sk_prod_|AGE-SECRET-KEY-1)
