@@ -14,8 +14,8 @@ from clew.trace.history import digest
 
 Floats = NDArray[np.float32]
 ROWS_PER_THREAD = 200_000  # a scan is bound by memory's speed, and below this a thread costs more than it saves
-NO_CODE = 0x80  # codes lie within ±127, so this byte is garbage
-SAMPLED = 4096  # of the last codes; that much garbage all but surely holds such a byte
+LONGEST = 1.1  # every vector has length one, but for rounding; garbage is about twice as long
+CHECKED = 64  # of the nearest, which is where garbage does harm
 
 
 class Vectors:
@@ -75,7 +75,11 @@ class Vectors:
         best = best[np.argpartition(cosines[best], -count)[-count:]] if len(best) > count else best
         best = best[np.argsort(-cosines[best])]
         scores = (cosines[best] - mean) / spread if spread > 1e-6 else np.ones(len(best))
-        return list(zip((best if chosen is None else chosen[best]).tolist(), scores.tolist(), strict=True))
+        found = best if chosen is None else chosen[best]
+        if (np.linalg.norm(matrix[found[:CHECKED]], axis=1) * scales[found[:CHECKED]] > LONGEST).any():
+            self._discard("it is garbled")
+            return []
+        return list(zip(found.tolist(), scores.tolist(), strict=True))
 
     def _write(self, rows: Sequence[int], codes: NDArray[np.int8], scales: Floats) -> None:
         if self._scales.exists():
@@ -88,16 +92,15 @@ class Vectors:
                     file.write(value.tobytes())
 
     def _are_sound(self, width: int = 1) -> bool:
-        """Whether every scale has its codes, and a sample of them could be Clew's. If not, they are all removed."""
+        """Whether every scale has its codes. If not, they are all removed."""
         try:
             rows, size = self._scales.stat().st_size // 4, self._codes.stat().st_size
-            sample = np.fromfile(self._codes, np.uint8, SAMPLED, offset=max(size - SAMPLED, 0))
         except FileNotFoundError:
             self._scales.unlink(missing_ok=True)
             return False
-        if flawed := size < rows * width or NO_CODE in sample:
-            self._discard("it is cut short or garbled")
-        return not flawed
+        if size < rows * width:
+            self._discard("it is cut short")
+        return size >= rows * width
 
     def _discard(self, reason: str) -> None:
         tell_spoilt(self._codes, reason)

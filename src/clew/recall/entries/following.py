@@ -138,8 +138,9 @@ class Follower:
             self._threads.release()
 
     def _discard(self, part: str, quick: bool, error: Exception) -> None:
-        lost = self._index is not None and self._index.lost
-        self.close()
+        with self._threads:
+            lost = self._index is not None and (self._index.lost or self._index.overtaken)
+            self.close()
         if not lost:
             tell_spoilt(self._folder, error)
             spoilt = [self._folder] if part == "." or isinstance(error, sqlite3.Error) else self._folder.glob(part)

@@ -1,6 +1,8 @@
 """The table, the word index and the vectors together: following the listing, and matching a question."""
 
 import shutil
+import sqlite3
+from contextlib import suppress
 from pathlib import Path
 
 from clew.library.entry import Entry
@@ -25,6 +27,7 @@ class Index:
         self._folder = folder / self.table.name
         self._vectors: dict[str, Vectors] = {}
         self._open: tuple[Mark, WordIndex] | None = None
+        self._sought = ""  # the generation whose words were last asked for
         self._folder.mkdir(exist_ok=True)
 
     @property
@@ -33,9 +36,17 @@ class Index:
         return not self._folder.exists()
 
     @property
+    def overtaken(self) -> bool:
+        """Whether another process has begun the words anew, and so removed those that this one was reading."""
+        with suppress(sqlite3.Error):
+            return self._sought not in ("", self.table.mark.generation)
+        return False
+
+    @property
     def words(self) -> WordIndex:
         """As of the table's mark, which another process may have moved."""
         mark = self.table.mark
+        self._sought = mark.generation
         if self._open is None or self._open[0].generation != mark.generation:
             folder = self._folder / f"words-{mark.generation}"
             if mark.serial and not folder.exists():  # an empty one in its place would pass for whole
