@@ -68,7 +68,7 @@ def _misses(nodes: Any, before: str) -> Iterator[NearMiss]:
             yield from _misses(inner, before)
         before += _sample([(kind, value)])
         if kind.name != "LITERAL":
-            yield from (NearMiss("", before), NearMiss("", f"{before} "))
+            yield from (NearMiss("", before + joint) for joint in ("", " ", "-"))
 
 
 def _within(kind: str, value: Any) -> list[Any]:
