@@ -26,7 +26,7 @@ def test_a_fix_that_a_tool_spelt_out_waits_for_a_person_however_often_it_was_obe
         worked(memory, f"Mend part {name}1.", (f"pytest t/{name}.py", hint), (f"bin/helper t/{name}.py", "done"))
     [lesson] = learnt(memory)
     assert (lesson.status, lesson.support, memory.guidance(dose="full")) == ("proposed", 4, "")
-    assert "came from a tool" in clew("promote", lesson.ref)[1]
+    assert "came from a tool" in clew("promote", "you-would")[1]
     clew("lessons", "approve", lesson.ref)
     assert "bin/helper" in memory.guidance(dose="full")
 

@@ -38,7 +38,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield f"{'added' if one.new else 'updated':<8}{one.ref} ({one.status}, {counted(one.support, 'run')})"
         yield f"        {clip(squeeze(one.told), LINE)}"
         if one.status == "retired":
-            yield f"        Retired: {'; '.join(filter(None, [one.because, one.warning]))}."
+            yield f"        Retired: {'; '.join([one.because, *one.warnings])}."
     if rest := len(report.lessons) - len(shown):
         yield f"and {rest:,} more"
     read = f"Read {counted(report.read, 'run')}" if report.read else "There were no new runs to read"

@@ -1,5 +1,6 @@
 """`clew promote`: its options, and whether they are for a spec or for a lesson."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,8 @@ from clew.errors import ClewError
 from clew.learning.promoting.promotion import Form
 from clew.lessons.check import Check
 from clew.trace.masking import mask
+from clew.trace.store import find_store
+from clew.workshop.spec import SHIPPED
 
 _SPEC, _LESSON = Parameter(group="For a spec"), Parameter(group="For a lesson")
 Several = Annotated[list[str] | None, _LESSON, Parameter(negative="", json_list=False, allow_leading_hyphen=True)]
@@ -55,7 +58,7 @@ def promote(
         dry_run: Show what would be written, and write nothing.
     """
     for_lesson = any([to, into, command, tool, word, path, remove, yes, dry_run])
-    if not (for_lesson or what.endswith(".md") or (what.startswith("lessons/") and not Path(what).exists())):
+    if not (for_lesson or _names_a_lesson(what)):
         from clew.cli.promoting import promote_finalist
 
         return promote_finalist(what, candidate, model, upstream, changes, parallel, json=json)
@@ -66,6 +69,18 @@ def promote(
     check = Check("".join(_typed([tool] if tool else [])), _typed(command), _typed(word), _typed(path))
     promote_lesson(what, Wish(to, into, check, remove), yes=yes, dry_run=dry_run, json=json)
     return 0
+
+
+def _names_a_lesson(what: str) -> bool:
+    """By its ref, or by the start of its file's name. A spec of that name comes first."""
+    if what.endswith(".md"):
+        return True
+    if Path(what).is_file() or what in (file.stem for file in SHIPPED.glob("*.toml")):
+        return False
+    from clew.shared import Shared
+
+    with closing(Shared(find_store())) as shared:
+        return what.startswith("lessons/") or any(Path(one.ref).name.startswith(what) for one in shared.stock.all())
 
 
 def _typed(given: list[str] | None) -> tuple[str, ...]:

@@ -96,8 +96,8 @@ def _list(shared: Shared, status: Status | None, kind: Kind | None, task: str | 
         return
     if listed := chosen if whole else chosen[:LISTED]:
         rows = [_row(lesson, known) for lesson in listed]
-        headers = "Name", "Kind", "Status", "Support", "Shown", "Lesson"
-        console().print(table(rows, *headers, right=("Support", "Shown"), wide=("Lesson",)))
+        headers = "Name", "Kind", "Status", "Support", "Shown", "Advice"
+        console().print(table(rows, *headers, right=("Support", "Shown"), wide=("Advice",)))
         counts = ", ".join(f"{count:,} {name}" for name, count in Counter(one.status for one in chosen).items())
         more = f" --all lists the other {len(chosen) - len(listed):,}." if len(listed) < len(chosen) else ""
         print(f"\n{counts}.{more} `clew lessons NAME` explains one.")
@@ -111,8 +111,8 @@ def _list(shared: Shared, status: Status | None, kind: Kind | None, task: str | 
 
 
 def _row(lesson: Lesson, known: list[Lesson]) -> list[str]:
-    told = clip(squeeze(lesson.told), 400)
-    return [_name(lesson, known), lesson.kind, lesson.status, str(lesson.support), str(lesson.shown.runs), told]
+    advice = clip(squeeze(lesson.advice), 400)  # its name gives its trigger
+    return [_name(lesson, known), lesson.kind, lesson.status, str(lesson.support), str(lesson.shown.runs), advice]
 
 
 def _name(lesson: Lesson, known: list[Lesson]) -> str:

@@ -36,12 +36,18 @@ def save(draft: Draft, lesson: Lesson) -> Result:
         draft.edit(
             lesson.ref, {"updated": iso(draft.now), "updated_by": draft.author.name, **fields}, mask(lesson.body)
         )
-    change = "; ".join(filter(None, [lesson.status, left_behind(lesson)])) if lesson.status != old.status else ""
+    change = "; ".join([lesson.status, *warnings(lesson)]) if lesson.status != old.status else ""
     return Result("update", lesson.ref, "updated", change)
 
 
+def warnings(lesson: Lesson) -> list[str]:
+    """What follows for its promotions, now that it is not active."""
+    check = "its check is off" if lesson.check and lesson.status != "active" else ""
+    return [warning for warning in (check, left_behind(lesson)) if warning]
+
+
 def left_behind(lesson: Lesson) -> str:
-    """What to tell a person of a lesson that is withdrawn, if agents can still read it elsewhere."""
+    """Empty, unless it is withdrawn and agents can still read it elsewhere."""
     if lesson.status == "active" or not lesson.copies:
         return ""
     return f"agents still read it in {', '.join(lesson.copies)}, until `clew promote {lesson.ref} --remove`"

@@ -9,7 +9,7 @@ from clew.coach.pitfalls.experience import Experience
 from clew.errors import ClewError
 from clew.learning import record
 from clew.learning.cases import gather
-from clew.learning.keeping import LEARNER, left_behind, save
+from clew.learning.keeping import LEARNER, save, warnings
 from clew.learning.merging import merge
 from clew.learning.mining.reading import read_run
 from clew.learning.mining.recoveries import recoveries
@@ -117,8 +117,6 @@ def _saved(result: Result, *, is_new: bool) -> Result:
 
 def _written(changed: Sequence[Lesson], known: Sequence[str]) -> list[Written]:
     return [
-        Written(
-            one.ref, one.ref not in known, one.kind, one.status, one.support, one.because, one.told, left_behind(one)
-        )
+        Written(one.ref, one.ref not in known, one.kind, one.status, one.support, one.because, one.told, warnings(one))
         for one in changed
     ]

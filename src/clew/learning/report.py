@@ -13,7 +13,7 @@ class Written(Struct, frozen=True):
     support: int
     because: str
     told: str
-    warning: str = ""  # of its copies, if it is no longer active
+    warnings: list[str]  # of its check and its copies, if it is no longer active
 
 
 class Report(Struct, frozen=True, kw_only=True):
