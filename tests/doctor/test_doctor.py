@@ -214,8 +214,9 @@ def test_missing_vectors_are_counted_until_a_sync(store, doctor, clew, monkeypat
     assert "have no vector" in doctor()["no-vectors"]
     clew("sync")
     assert doctor() == {}
-    next(store.glob("cache/recall-*/*/*.codes")).write_bytes(b"")
-    assert "vectors" in doctor()["corrupt-cache"]
+    for damage in ("garbled", "emptied"):
+        spoil(next(store.glob("cache/recall-*/*/*.codes")), damage)
+        assert "vectors" in doctor()["corrupt-cache"]
 
 
 @posix

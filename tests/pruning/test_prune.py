@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-from breaking import cache_files, errand
+from breaking import cache_files, errand, no_room
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -103,6 +103,14 @@ def test_the_command_says_what_it_freed(aged, clew):
     assert "Pruned 1 run, which freed" in clew("prune", "--older-than", "250d", "--yes")[1]
     report = json.loads(clew("prune", "--max-size", "1B", "--yes", "--json")[1])
     assert ([run["id"] for run in report["runs"]], report["left"], report["done"]) == (["search", "mail"], 0, True)
+
+
+def test_on_a_full_disk_the_runs_go_and_the_indexes_follow_later(aged, home):
+    aged.sync()
+    with no_room():
+        assert aged.prune(older_than="90d").freed
+    assert stored(home) == ["mail"]
+    assert {hit.ref.partition(":")[0] for hit in aged.recall("deploy billing service", kind="user")} == {"mail"}
 
 
 def test_pruning_makes_no_store(memory, home):

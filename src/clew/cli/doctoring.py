@@ -14,7 +14,7 @@ from clew.doctor.finding import Finding
 from clew.trace.store import locate_store
 
 SHOWN = 5  # findings of one kind; --json has them all
-_BARS_FIXING = ("newer-format", "settings", "read-only")
+_BARS_FIXING = ("newer-format", "settings", "read-only", "lock-held")
 
 
 def doctor(*, fix: Flag = False, json: Json = False) -> int:
@@ -33,7 +33,7 @@ def doctor(*, fix: Flag = False, json: Json = False) -> int:
     else:
         print(printable("\n".join(_lines(report))))
         if fix and not may_fix:
-            print("No cache is rebuilt until the store can be opened and written.")
+            print("No cache is rebuilt while the store cannot be opened or written, or a lock stays held.")
     return int(not report.healthy)
 
 
@@ -47,7 +47,7 @@ def _lines(report: Report) -> Iterator[str]:
         for _, alike in groupby(sorted(found, key=lambda one: (one.kind, one.mend)), lambda one: (one.kind, one.mend)):
             yield from _explained(list(alike))
     counts = [counted(len(found), name) for found, name in ((faults, "fault"), (warnings, "warning")) if found]
-    yield f"\n{' and '.join(counts if faults else ['No faults', *counts])}."
+    yield f"\n{', '.join(counts if faults else ['No faults', *counts])}."
 
 
 def _explained(alike: list[Finding]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import tantivy
 
 from clew.coach.pitfalls import experience
@@ -23,6 +24,9 @@ from clew.trace.caches import is_spoilt, mended, remove
 from clew.trace.store import Store
 
 FIXABLE = ("corrupt-cache", "outdated-cache")
+TABLE = "passages.sqlite"  # the words and the vectors beside it follow its rows, and are of no use without it
+NO_CODE = 0x80  # a vector's codes lie within ±127, so this byte is garbage
+SAMPLED = 65_536  # of the last codes; the whole file may be hundreds of megabytes
 _CURRENT = (archive.FOLDER, experience.FILE, record.FOLDER, library.FOLDER, following.FOLDER)
 _FIX = "run `clew doctor --fix`; a cache holds nothing that the traces and the entries do not"
 
@@ -33,9 +37,9 @@ def check(store: Store) -> Iterator[Finding]:
 
 
 def rebuild(store: Store, findings: Sequence[Finding]) -> tuple[str, ...]:
-    """Remove those caches, and index by words again. Vectors that were sound stay."""
+    """Remove those caches, and index by words again. Vectors stay, if they and their table are sound."""
     paths = [Path(one.path) for one in findings if one.kind in FIXABLE]
-    for path in paths:
+    for path in (path.parent if path.name == TABLE else path for path in paths):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         remove(path)
@@ -110,8 +114,10 @@ def _of_words(folder: Path) -> str:
 
 def _of_vectors(scales: Path) -> str:
     codes = scales.with_suffix(".codes")
-    is_short = (codes.stat().st_size if codes.exists() else 0) < scales.stat().st_size
-    return "the vectors that it counts are missing" if is_short else ""
+    if (codes.stat().st_size if codes.exists() else 0) < scales.stat().st_size:
+        return "the vectors that it counts are missing"
+    last = np.fromfile(codes, np.uint8, offset=max(codes.stat().st_size - SAMPLED, 0))
+    return "its vectors are garbled" if NO_CODE in last or not (np.fromfile(scales, np.float32) >= 0).all() else ""
 
 
 def _of_json(path: Path) -> str:

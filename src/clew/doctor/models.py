@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clew.doctor.caches import query
+from clew.doctor.caches import TABLE, query
 from clew.doctor.finding import Finding, ok, relayed, warning
 from clew.errors import ModelUnavailable
 from clew.library import library
@@ -58,7 +58,7 @@ def _vectors(store: Store, pattern: str) -> Iterator[Finding]:
     passages = embedded = 0
     for folder, statement in (steps, *entries):
         with suppress(sqlite3.Error):  # not made yet, or corrupt, which another check tells
-            count = query(folder / "passages.sqlite", statement)[0][0]
+            count = query(folder / TABLE, statement)[0][0]
             passages += count
             embedded += min(count, max(map(_embedded, folder.glob(f"*/{pattern}")), default=0))
     if not passages and any(store.runs.glob("*.jsonl")):

@@ -27,7 +27,7 @@ def choose(
     lines = {run.id: list(ancestors(run.id, by_id)) for run in runs}
     spared: dict[str, Why] = {run.id: "forgotten" for run in runs if run.forgotten}
     spared |= {run.id: "in use" for run in runs if not run.finished and now - run.last < IN_USE}
-    spared = {ancestor: "inherited" for id in spared for ancestor in lines[id]} | spared
+    spared |= {ancestor: "inherited" for id in spared for ancestor in lines[id] if ancestor not in spared}
     wanted = {run.id: run.last for run in runs}  # a run is as young as its youngest fork
     for run in runs:
         wanted |= {ancestor: max(wanted[ancestor], run.last) for ancestor in lines[run.id]}

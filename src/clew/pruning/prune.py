@@ -1,5 +1,6 @@
 """Pruning. A run goes at a stroke, forks first, and the indexes follow the traces, so it may be stopped anywhere."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,11 +17,14 @@ from clew.pruning.choosing import Stored, Why, ancestors, choose
 from clew.pruning.limits import read_age, read_size
 from clew.recall.archive import FOLDER
 from clew.shared import Shared
+from clew.trace.disk import unusable
 from clew.trace.log import Log, first_record
 from clew.trace.records import Finish, Start
 from clew.trace.refs import run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
+
+logger = logging.getLogger("clew")
 
 
 class Pruned(Struct, frozen=True):
@@ -65,20 +69,31 @@ def carry_out(shared: Shared, planned: Plan) -> Report:
     if not report.runs:
         return replace(report, done=True)
     shared.filler.stop()
-    kept, cached = dict(report.kept), _size(store.cache)
+    gone, kept, cached = list[Pruned](), dict(report.kept), _size(store.cache)
     try:
-        try:
-            gone = tuple(_delete(store, planned, kept))
-        finally:
-            shared.traces.catalogue.drop_deleted()  # which is how every process hears of it
+        gone.extend(_delete(store, planned, kept))
+    except OSError as error:
+        cause = unusable(store.private, store.runs, error)
+        raise ClewError(f"pruning stopped, with {len(gone)} of the runs gone: {cause}") from error
+    except KeyboardInterrupt:
+        shared.traces.catalogue.drop_deleted()  # which is how other processes hear of it
+        raise
+    _follow(shared, gone)
+    freed = sum(run.size for run in gone)
+    left = report.left + report.freed - freed
+    return Report(tuple(gone), kept, freed, left, done=True, freed_in_cache=max(cached - _size(store.cache), 0))
+
+
+def _follow(shared: Shared, gone: list[Pruned]) -> None:
+    """A new index needs room beside the old one, which the disk of someone who prunes may lack."""
+    try:
+        shared.traces.catalogue.drop_deleted()
         shared.coaching.experience.drop([run.id for run in gone])
-        if (store.cache / FOLDER).exists():
+        if (shared.traces.store.cache / FOLDER).exists():
             shared.search.archive.purge()
             shared.search.archive.catch_up()
-    except (OSError, ClewError) as error:
-        raise ClewError(f"pruning is not finished: {error}; mend that, and run it again") from error
-    freed = sum(run.size for run in gone)
-    return Report(gone, kept, freed, report.left + report.freed - freed, True, max(cached - _size(store.cache), 0))
+    except ClewError as error:
+        logger.warning("the runs have gone, and the indexes will follow at a later search: %s", error)
 
 
 def _delete(store: Store, planned: Plan, kept: dict[str, Why]) -> Iterator[Pruned]:
@@ -86,7 +101,9 @@ def _delete(store: Store, planned: Plan, kept: dict[str, Why]) -> Iterator[Prune
     known = {store.trace_file(id).name for id in stored}
 
     def spare(id: str, why: Why) -> None:
-        kept.update(dict.fromkeys(ancestors(id, stored), "inherited") | {id: why})
+        kept[id] = why
+        for ancestor in ancestors(id, stored):
+            kept.setdefault(ancestor, "inherited")
 
     for run in planned.report.runs:
         try:
