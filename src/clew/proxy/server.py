@@ -1,7 +1,6 @@
 """Running the proxy on loopback."""
 
 import asyncio
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,12 +22,11 @@ class Server:
         )
 
     def serve(self) -> None:
-        if sys.platform == "win32":
-            asyncio.run(self._serve())
-        else:
-            import uvloop  # a millisecond less for each request
-
-            uvloop.run(self._serve())
+        try:
+            from uvloop import run  # in the extra `fast`: a millisecond less for each request, and 14 MB
+        except ImportError:
+            from asyncio import run  # type: ignore[assignment]
+        run(self._serve())
 
     @contextmanager
     def in_background(self) -> Iterator[None]:
