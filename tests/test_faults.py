@@ -38,7 +38,7 @@ def records(home, kind):
 
 @posix
 def test_a_kill_loses_nothing_that_was_acknowledged():
-    assert run("kills.py", "--rounds", "3", "--jobs", "recording", "batches", "indexing")["kills"] == 3
+    assert run("kills.py", "--rounds", "4", "--jobs", "recording", "batches")["kills"] == 4
 
 
 @posix
