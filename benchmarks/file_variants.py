@@ -25,6 +25,7 @@ from clew import Memory
 from clew.cli.importing import import_
 from clew.formats.files import read_recordings
 from clew.lessons.calibrations import read_calibrations
+from clew.times import iso
 from clew.trace.store import find_store
 from clew.workshop.spec import Spec, Tasks, load_spec
 from clew.workshop.tasks import load_tasks
@@ -97,6 +98,10 @@ def lesson(file: Path) -> object:
         return structs.replace(found, ref="", version=""), memory.entry(found.ref).updated
 
 
+def doses(file: Path) -> object:
+    return [structs.replace(one, time=iso(one.time)) for one in read_calibrations(find_store(file.parent))]
+
+
 def tasks(reader: str) -> Callable[[Path], object]:
     def read(file: Path) -> object:
         spec = Spec("s", tasks=Tasks(search=file.name, reader=reader), folder=str(file.parent))
@@ -111,7 +116,7 @@ KINDS = [
     Kind("imported note", "*.md", samples.ENTRY, note, dated=True),
     Kind("lesson", "library/lessons/recovery/*.md", samples.LESSON, lesson, dated=True),
     Kind("clew.toml", "clew.toml", samples.SETTINGS, lambda file: find_store(file.parent).settings),
-    Kind("doses.toml", "doses.toml", samples.DOSES, lambda file: read_calibrations(find_store(file.parent))),
+    Kind("doses.toml", "doses.toml", samples.DOSES, doses),
     Kind("spec", "*.toml", samples.SPEC, lambda file: structs.replace(load_spec(file), folder="")),
     *(Kind(f"{reader} tasks", "*.txt", text, tasks(reader)) for reader, text in samples.TASKS.items()),
 ]

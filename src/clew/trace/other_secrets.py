@@ -21,6 +21,7 @@ _PREFIXED = re.compile(
     | (?:do[or]_v1_|shp(?:ss|ca|pa)_|sntryu_|rubygems_|ntn_|sbp_|pul-|dp\.(?:pt|ct|sa)\.|AKCp|AKID)[A-Za-z\d]{32,}
     | (?:(?:ops|sntrys)_eyJ|glc_|ATATT3|ABSK|LS0tLS1CRUdJTi)[\w+/=-]{60,} | 1//0[\w-]{60,} | dt0c01\.\w{24}\.\w{64}
     | (?:LTAI[A-Za-z\d]{12,20}|(?:ABIA|ACCA)[A-Z2-7]{16}|(?:dapi|SK)[a-f\d]{32}|[a-f\d]{32}-us\d\d?)(?![A-Za-z\d])
+    | (?<=_PASSWORD=)[A-Za-z\d]{12,}  # a setting, whatever stands around it
     | [\w~.]{3}\dQ~[\w~.-]{31,34} | \d{8,10}:AA[\w-]{33} | [A-Za-z\d]{14}\.atlasv1\.[\w=-]{60,} | sha256~[\w-]{43})""",
     re.VERBOSE,
 )

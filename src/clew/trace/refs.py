@@ -13,7 +13,7 @@ LONG_ID = 24  # characters; a longer id, such as a UUID at some 20 tokens, would
 ALIAS_SYLLABLES = 5  # two billion aliases, and none like an id that Clew makes
 _SYLLABLES = [consonant + vowel for consonant in "bdfghjkmnprstvz" for vowel in "aeiou"]
 _NUMBERED = re.compile(r":\d")
-_IN_A_RUN = re.compile(r"[a-z]*\d+")
+_IN_A_RUN = re.compile(r"[a-z]*[0-9]{1,18}")
 
 
 class Mention(NamedTuple):
@@ -54,6 +54,10 @@ def checked_id(id: str) -> str:
     if not isinstance(id, str) or not 0 < len(id) <= ID_LIMIT or not id.isprintable() or id != id.strip():
         raise ClewError(f"{id!r:.60} cannot be an id: use 1 to {ID_LIMIT} printable characters, no space at an end")
     return id
+
+
+def is_numbered(ref: str) -> bool:
+    return _IN_A_RUN.fullmatch(ref.rpartition(":")[2]) is not None
 
 
 def run_of(ref: str) -> str:

@@ -212,8 +212,9 @@ class Trace:
 def _inheritance(store: Store, parent: str | None) -> tuple[Log | None, list[Record]]:
     """The parent's log; and the ancestors' records, oldest first, each up to the request that ended in the parent."""
     generations: list[list[Record]] = []
-    nearest = None
-    while parent:
+    nearest, seen = None, set()
+    while parent and parent not in seen:  # a damaged trace may be its own ancestor
+        seen.add(parent)
         records: list[Record] = []
         reached, grandparent = False, None
         log = Log(store.trace_file(run_of(parent)))

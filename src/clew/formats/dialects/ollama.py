@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from clew.errors import ClewError
 from clew.formats.completions import Completion, counted
 from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
 from clew.formats.openai import Message, as_dict, plain, with_note
@@ -25,7 +26,9 @@ def split(history: Sequence[Any]) -> list[Piece]:
 def translate(content: Any) -> Message:
     """Ids are made up even where the server gave some, since its own SDK drops them."""
     message, results = plain(content)
-    images = [inline("image/*", image) for image in message.get("images") or []]
+    if not isinstance(given := message.get("images") or [], list):
+        raise ClewError('its "images" is not a list')
+    images = [inline("image/*", image) for image in given]
     return {
         "role": message.get("role"),
         "content": [*parts(message.get("content")), *images] if images else message.get("content"),
