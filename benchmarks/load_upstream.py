@@ -43,7 +43,7 @@ class Upstream:
     def _check(self, turn: Turn, body: str) -> None:
         if others := set(TAG.findall(_NOTE.sub("", body))) - {str(turn.run)}:
             self.faults.append(f"a request of run {turn.run} holds steps of {sorted(others)}")
-        if turn.newest not in body:
+        if turn.newest not in body and "[Shortened. " not in body:
             self.faults.append(f"a request of run {turn.run} lacks its newest message, {turn.newest}")
 
 

@@ -37,7 +37,7 @@ class Circling:
     def __init__(self, course: Course) -> None:
         self._course = course
         self._streaks: dict[int, _Streak] = {}  # by action, the latest last
-        course.on_turn.append(self._count)
+        course.on_turn.add(self._count)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         turns = self._stretch(situation)

@@ -2,12 +2,12 @@
 
 import re
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
 from clew.coach.conduct.effects import Effect, read_effect
+from clew.coach.conduct.listeners import Listeners
 from clew.coach.conduct.requests import Request, read_request
 from clew.coach.cue import Intent, Situation
 from clew.ledger.attempts import Attempt
@@ -60,8 +60,8 @@ class Course:
         self.request: Request | None = None  # the user's latest
         self.reply: Step | None = None  # the agent's latest
         self.words = ""  # of that reply
-        self.on_request: list[Callable[[Situation, Request], None]] = []
-        self.on_turn: list[Callable[[Turn], None]] = []
+        self.on_request: Listeners[[Situation, Request]] = Listeners()
+        self.on_turn: Listeners[[Turn]] = Listeners()
         self._own: dict[str, bool] = {}  # by a file's name, whether the agent made it
         self._branch = ""  # of git's, as far as the run shows it
         self._read = 0
@@ -76,8 +76,7 @@ class Course:
                 continue
             if (speaker := voice(step)) == "user" and evidence(step.text).strip():
                 self.request = read_request(step, position, order[max(position - LOOKBACK, 0) : position])
-                for listener in self.on_request:
-                    listener(situation, self.request)
+                self.on_request.tell(situation, self.request)
             elif speaker == "agent" and step.ref not in situation.trace.abandoned:
                 self.reply = step
         self._read, self.words = len(order), spoken(self.reply.text) if self.reply else ""
@@ -122,8 +121,7 @@ class Course:
             self._own.setdefault(file_name(path), path in effect.writes)
         while len(self._own) > FILES_KEPT:
             del self._own[next(iter(self._own))]
-        for listener in self.on_turn:
-            listener(turn)
+        self.on_turn.tell(turn)
 
 
 def action_of(effect: Effect) -> int:

@@ -47,7 +47,7 @@ class StandingAsk:
         self._course = course
         self._asks: dict[Ban, _Ask] = {}
         self._earlier_request = self._latest_request = -1  # positions
-        course.on_request.append(self._take)
+        course.on_request.add(self._take)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         asks = self._in_force(situation)

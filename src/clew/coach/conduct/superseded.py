@@ -48,8 +48,8 @@ class Superseded:
     def __init__(self, course: Course) -> None:
         self._course = course
         self._changes: dict[str, _Change] = {}  # by the old value
-        course.on_request.append(self._take_request)
-        course.on_turn.append(self._take_turn)
+        course.on_request.add(self._take_request)
+        course.on_turn.add(self._take_turn)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         for change in self._in_force(situation):

@@ -33,8 +33,8 @@ class Unfinished:
         self._asked_at = self._earlier_ask = -1  # the positions of the user's latest two messages
         self._wanted_earlier: list[Requirement] = []
         self._wants_failure = False
-        course.on_request.append(self._take_request)
-        course.on_turn.append(self._take_turn)
+        course.on_request.add(self._take_request)
+        course.on_turn.add(self._take_turn)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         self._course.catch_up(situation)
