@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
 from functools import partial
+from itertools import chain
 
 try:
     from Stemmer import Stemmer

@@ -1,5 +1,6 @@
 """`clew import` and `clew export`."""
 
+import glob
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -53,7 +54,7 @@ def import_(path: Path, /, *more: Path, into: str | None = None, private: Flag =
         private: Keep notes out of git, in the store's `local` folder.
     """
     checked_into(into)
-    paths, store = [path, *more], find_store()
+    paths, store = [found for one in (path, *more) for found in _matching(one)], find_store()
     named = [one for one in paths if one.is_dir() or not is_note(one)]
     files = dict.fromkeys(file for one in named for file in (files_under(one) if one.is_dir() else [one]))
     progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
@@ -108,6 +109,13 @@ def export(
     else:
         output.write_bytes(data)
         print(f"Wrote {counted(len(recording.messages), 'step')} to {output}.")
+
+
+def _matching(path: Path) -> list[Path]:
+    """Windows's shells leave `~` and `*` to the program."""
+    if sys.platform != "win32" or path.exists():
+        return [path]
+    return sorted(map(Path, glob.glob(str(path.expanduser())))) or [path]  # noqa: PTH207 - Path.glob takes no whole path
 
 
 class _Import:

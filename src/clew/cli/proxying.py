@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -122,6 +123,8 @@ def _tune_python() -> None:
 
 
 def _run(command: list[str], environment: dict[str, str]) -> int:
+    if sys.platform == "win32":  # where npm's programs, such as `claude`, are .cmd files that Popen does not look for
+        command = [shutil.which(command[0]) or command[0], *command[1:]]
     try:
         child = subprocess.Popen(command, env=environment)
     except OSError as error:

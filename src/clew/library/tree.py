@@ -10,6 +10,7 @@ from typing import NamedTuple
 from clew.errors import ClewError
 from clew.library.entry import SIZE_LIMIT
 from clew.library.paths import is_markdown, levels
+from clew.trace.replacing import replace
 from clew.trace.store import Store
 
 DRAFT = ".clew-draft"  # a file that is being written
@@ -87,7 +88,7 @@ def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
             file.write(data)
         if path.exists():
             draft.chmod(stat.S_IMODE(path.stat().st_mode))
-        draft.replace(path)
+        replace(draft, path)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise

@@ -11,6 +11,7 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.trace.masking import mask, mask_json
+from clew.trace.replacing import replace
 from clew.trace.store import Store
 
 FOLDER = "calls"
@@ -92,7 +93,7 @@ def blank_calls(store: Store, texts: Iterable[str], *, dry_run: bool = False) ->
             if after != before and not dry_run:
                 with open(draft := path.with_suffix(".new"), "wb", opener=_private) as file:
                     file.writelines(after)
-                draft.replace(path)
+                replace(draft, path)
     return count
 
 

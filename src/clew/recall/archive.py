@@ -35,7 +35,7 @@ class Archive:
     def close(self) -> None:
         with self._lock:
             if self._indexes:
-                self._indexes.table.close()
+                self._indexes.close()
             self._indexes = self._current = None
 
     def has_vectors(self) -> bool:
@@ -118,7 +118,7 @@ class Archive:
     def _opened(self) -> "Indexes":
         from clew.recall.indexes import Indexes  # numpy and tantivy load only when something is searched
 
-        if self._indexes is None or not self._indexes.folder.exists():
+        if self._indexes is None or self._indexes.closed or not self._indexes.folder.exists():
             self.close()
             self.traces.store.create()
             with self.traces.store.lock("recall:open"):

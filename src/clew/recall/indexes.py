@@ -39,6 +39,14 @@ class Indexes:
         self.folder = folder / self.table.generation
         self.words = WordIndex(self.folder / "words")
         self._vectors: dict[str, Vectors] = {}
+        self.closed = False
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.table.close()
+            self.words.close()
+            self._vectors.clear()
 
     def vectors(self, encoder: str) -> Vectors:
         return self._vectors.get(encoder) or self._vectors.setdefault(encoder, Vectors(self.folder, encoder))

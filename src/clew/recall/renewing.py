@@ -42,6 +42,7 @@ def _replace(store: Store, old: Indexes, gone: Collection[int]) -> None:
     (path.parent / generation).mkdir()
     for scales in old.folder.glob("*.scales"):
         _copy_vectors(scales, path.parent / generation / scales.name, len(old.table), gone)
+    old.close()  # Windows moves nothing that is open
     with store.lock("recall:open"):
         for suffix in ("-wal", "-shm"):
             Path(f"{path}{suffix}").unlink(missing_ok=True)

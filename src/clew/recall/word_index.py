@@ -28,6 +28,9 @@ class WordIndex:
         self._index = tantivy.Index(self._schema, str(folder))
         self._index.config_reader("manual")
 
+    def close(self) -> None:
+        del self._index  # tantivy lets go of its files in no other way
+
     def __len__(self) -> int:
         return self._index.searcher().num_docs
 

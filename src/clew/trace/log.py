@@ -11,6 +11,8 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.trace.records import FORMAT, Record, Start
+from clew.trace.refs import is_numbered
+from clew.trace.replacing import replace
 
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 _encoder = msgspec.json.Encoder()
@@ -93,7 +95,9 @@ class Log:
     def _decode(self, line: bytes) -> Record | None:
         try:
             record = _decoder.decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if hasattr(record, "ref") and not is_numbered(record.ref):
+                raise msgspec.DecodeError("its ref has no number")
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             if line.strip() and not line.endswith(b" (torn)\n"):
                 logger.warning("%s: skipped a broken line at byte %d (%s)", self.path, self.offset, error)
             return None
@@ -110,7 +114,7 @@ def write_anew(path: Path, records: Sequence[Record]) -> None:
             file.write(_encoder.encode_lines(records))
             file.flush()
             os.fsync(file.fileno())  # or a power cut could take the whole run, and not only its last records
-        draft.replace(path)
+        replace(draft, path)
     except OSError:
         draft.unlink(missing_ok=True)
         raise
@@ -122,7 +126,7 @@ def first_record(path: Path) -> Start | None:
 
 
 def _edition(line: bytes) -> int:
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         if isinstance(record := _decoder.decode(line), Start):
             return record.edition
     return 0

@@ -22,7 +22,7 @@ def fresh_store(job: Job, home: Path) -> Path:
         shutil.copytree(job.spec.path(job.spec.agent.library), home / "library")
     for ref, text in job.arm.lessons.items():
         (file := home / "local" / ref).parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, encoding="utf-8")
+        file.write_text(text, encoding="utf-8", newline="")
     return home
 
 

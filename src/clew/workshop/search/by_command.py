@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,7 +50,7 @@ def by_command(line: str, spec: Spec, seconds: float) -> Proposer:
 def _parsed(line: str, spec: Spec) -> list[str]:
     """No shell sees it. It will run elsewhere, so an argument that names a file here becomes that file's whole path."""
     try:
-        words = shlex.split(line, posix=os.name != "nt")
+        words = shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)  # there, part of a path
     except ValueError as error:
         raise CannotRun(f"cannot read the proposer's command: {error}") from None
     is_file = os.path.isfile  # unlike a Path's, it takes a word of any length
