@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint docs
 
 run: .venv/.run
 	$(BIN)/clew replay examples/long-run.json --window 8000
 
 test: .venv/.dev
+	$(BIN)/python -m compileall -q src  # or, where Python may write no bytecode, each subprocess compiles anew
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: .venv/.dev
@@ -14,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.run
+	$(BIN)/python docs/reference.py
 
 .venv/.run: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -73,3 +73,9 @@ def steps(home, run):
 
 def completion(reply=None, prompt_tokens=None):
     return {"choices": [{"message": reply}] if reply else [], "usage": {"prompt_tokens": prompt_tokens}}
+
+
+def outgrowing(task):
+    """A run that a window of 8,000 tokens cannot hold, and whose last call needs a path from its first result."""
+    seen = exchange("cat notes", "The rates are loaded from conf/rates_v2.toml at start-up.")
+    return [user(task), *seen, *work(60), *exchange("cat conf/rates_v2.toml", "rate = 3", id="last")]
