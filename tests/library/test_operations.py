@@ -211,7 +211,7 @@ def test_a_batch_that_cannot_be_written_leaves_nothing(memory, home, ports, monk
         real(tree, place, data)
 
     monkeypatch.setattr(Tree, "write", full)
-    with pytest.raises(ClewError, match="No space"):
+    with pytest.raises(ClewError, match="the disk is full"):
         memory.apply([op("delete", PORTS), op("add", "a/b/last.md", text="It is so.")])
     assert files(home) == before
 
