@@ -8,6 +8,7 @@ from clew.forgetting.loss import Loss
 from clew.library.draft import Draft
 from clew.library.entry import Entry
 from clew.library.links import target_of
+from clew.library.paths import is_overview
 
 
 class Edited(NamedTuple):
@@ -49,8 +50,11 @@ def draft_loss(draft: Draft, loss: Loss) -> Edited:
 
 
 def write(draft: Draft) -> None:
-    """Past the journal, which would keep what goes. Removals are last, so that after a crash links still resolve."""
-    for change in sorted(draft.changes(), key=lambda change: change.after is None):
+    """Past the journal, which would keep what goes.
+
+    Entries are removed last: after a crash, links still resolve, and the overviews that go with them are found again.
+    """
+    for change in sorted(draft.changes(), key=lambda one: (one.after is None, not is_overview(one.place.ref))):
         draft.tree.write(change.place, change.after)
 
 
