@@ -9,6 +9,7 @@ the median of whole processes, by the clock and in CPU time. `--here` skips the 
 """
 
 import argparse
+import html
 import json
 import os
 import re
@@ -62,17 +63,23 @@ class Installed:
 
 
 def main_job(clew: Installed) -> None:
+    for part in (replay_and_recall, proxy_and_viewer, compare, hooks):
+        part(clew)
+
+
+def replay_and_recall(clew: Installed) -> None:
     example = shutil.copy(CHECKOUT / "examples" / "long-run.json", clew.folder)
     assert "cut" in clew("replay", example, "--window", "8000", "--html", "run.html")
     assert "<svg" in (clew.folder / "run.html").read_text(encoding="utf-8")
-    proxy_and_viewer(clew)
     [run] = json.loads(clew("import", example, "--json"))["runs"]
     assert any(hit["ref"].startswith(run["id"]) for hit in json.loads(clew("recall", "the tests", "--json")))
+
+
+def compare(clew: Installed) -> None:
     for number, task in enumerate(["Mend it.", "Speed it up.", "Look.", "Go.", "Test it.", "Tidy it."]):
         (clew.folder / f"run-{number}.json").write_text(json.dumps(outgrowing(task)), encoding="utf-8")
     clew("import", *(file.name for file in clew.folder.glob("run-*.json")))  # enough to fill both splits
     assert "ranked" in clew("compare", "replay", "--arms", "none,ranked", "--limit", "1")
-    hooks(clew)
 
 
 def proxy_and_viewer(clew: Installed) -> None:
@@ -89,10 +96,10 @@ def proxy_and_viewer(clew: Installed) -> None:
             history += [{"role": "tool", "tool_call_id": id, "content": made_up_file(id)} for id in ids]
         assert not model.refusals and len(model.chats[-1].history) < len(history) / 2, "nothing was cut"
         first = web.get("/clew/", follow_redirects=True).raise_for_status()
-        links = set(re.findall(r'(?:href|src)="(/clew/[^"]*)"', first.text))
+        links = set(re.findall(r'(?:href|src)="([^"#:]+)"', first.text))
         assert len(links) > 5, "the viewer's first page leads nowhere"
         for link in links:
-            web.get(link, follow_redirects=True).raise_for_status()
+            web.get(first.url.join(html.unescape(link)), follow_redirects=True).raise_for_status()
 
 
 def hooks(clew: Installed) -> None:
