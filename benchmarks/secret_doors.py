@@ -118,7 +118,7 @@ def library(memory: Memory, home: Path, plant: Plant) -> None:
     added = {"op": "add", "path": "shop/access/deploying.md", "reason": plant("reason"), "text": plant("text")}
     changed = {"op": "update", "path": "shop/access/signing.md", "reason": "more"}
     for operation in (
-        added | {"summary": plant("summary"), "files": [plant("file")]},
+        added | {"summary": plant("summary")},
         added | {"path": f"shop/access/{plant('path')}.md"},
         changed | {"append": plant("append")},
         changed | {"relations": {"related": [plant("relation")]}},
@@ -173,20 +173,23 @@ def mcp(memory: Memory, home: Path, plant: Plant) -> None:
 
 def imports(memory: Memory, home: Path, plant: Plant) -> None:
     def write(name: str, text: str) -> None:
-        with suppress(OSError):  # not every secret can be a file's name
+        with suppress(OSError):  # it may be too long
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(text)
+
+    def name(place: str) -> str:
+        return "plain" if "/" in (secret := plant(place)) else secret  # no file's name has a slash
 
     (folder := home.with_name("imported")).mkdir()
     said = [{"role": "user", "content": plant("message")}, {"role": "assistant", "content": "Noted."}]
     write("run.json", json.dumps({"id": plant("id"), "model": plant("model"), "messages": said}))
-    write(f"run-{plant('transcript name')}.json", json.dumps(said[::-1]))
+    write(f"run-{name('transcript name')}.json", json.dumps(said[::-1]))
     with _quiet():
         import_(folder)
     (folder := home.with_name("notes")).mkdir()
     write("note.md", f"---\nowner: {json.dumps(plant('front matter'))}\n---\n# A note\n\n{plant('note')}\n")
-    write(f"{plant('note name')}.md", "The mail is sent at noon.")
-    write(f"{plant('folder name')}/post.md", "The post is fetched at nine.")
+    write(f"{name('note name')}.md", "The mail is sent at noon.")
+    write(f"{name('folder name')}/post.md", "The post is fetched at nine.")
     with _quiet():
         import_(folder)
 
@@ -198,7 +201,8 @@ def model_calls(memory: Memory, home: Path, plant: Plant) -> None:
         own.curate(f"The mail relay takes {plant('material')}")
         with suppress(ClewError):
             own.curate("The mail relay is in Oslo.")
-    with Memory(home, llm=Scripted(call("search", query=plant("search")), {"answer": plant("answer")})) as own:
+    replies = {"answer": "unknown", "refs": []}, call("memory_search", query=plant("search"))
+    with Memory(home, llm=Scripted(*replies, {"answer": plant("answer"), "refs": [added["path"]]})) as own:
         own.ask(f"Why does the mail relay take that, and since when? {plant('question')}")
 
 
