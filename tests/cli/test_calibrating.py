@@ -57,7 +57,7 @@ def test_trials_that_cannot_tell_write_nothing_and_are_not_paid_for_again(clew, 
     report = json.loads(clew(*CALIBRATE, "--repeats", 1, "--json")[1])
     none, curated, full = report["trials"]["comparison"]["arms"]
     assert (none["success"], curated["success"], full["success"]) == (0.5, 0.5, 1)  # recall brings it under `none` too
-    assert none["added"] < curated["added"] < full["added"]
+    assert sum("Lessons from earlier runs" in chat.text for chat in provider.chats) == 3  # once curated, twice full
     assert len(provider.chats) == 5 and [one.needs.tasks for one in kept(find_store())] == [report["needs"]["tasks"]]
 
 
