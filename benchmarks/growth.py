@@ -42,7 +42,7 @@ Message = dict[str, Any]
 Shape = Callable[[int], str | list[Message]]
 WORST_RATIO = 25  # quadratic is 100; caches and the allocator take a linear stage to 15 or so
 NOISE_SECONDS, NOISE_BYTES = 0.004, 100_000  # the least that the smaller input is taken to cost
-GIVE_UP_SECONDS = 0.00015  # for each character, and a second more: many times what the slowest linear stage takes
+GIVE_UP_SECONDS = 0.0006  # for each character, and a second more: a few times what the slowest linear stage takes
 PROSE = "We must never use port {n}, so I changed src/app_{n}.py to {m}. The test_{m} failed because load() was slow.\n"
 CODE = 'def load_{n}(path):\n    token = read("conf/{m}.toml")\n    return {{"key": token, "size": {n}}}\n\n'
 

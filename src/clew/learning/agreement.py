@@ -31,24 +31,25 @@ def gist(advice: str) -> tuple[str, ...]:
 
 def nearest(advice: str, others: Iterable[T], words: Callable[[T], str]) -> list[T]:
     """The few that it could contradict, in their order: those that share most terms with it, and then the latest."""
-    own = _terms(advice)
-    ranked = ((len(own & _terms(words(other))), place, other) for place, other in enumerate(others))
+    own = _fact(advice).terms
+    ranked = ((len(own & _fact(words(other)).terms), place, other) for place, other in enumerate(others))
     return [other for _, _, other in sorted(heapq.nlargest(COMPARED, ranked), key=lambda item: item[1])]
 
 
 @lru_cache(maxsize=8192)
-def _terms(advice: str) -> frozenset[str]:
-    return frozenset(terms(advice))
+def _fact(advice: str) -> Fact:
+    """It keeps what has been worked out about it."""
+    return Fact(advice)
 
 
 def contradicts(old: str, new: str) -> bool:
-    one, other = _terms(old), _terms(new)
+    one, other = _fact(old).terms, _fact(new).terms
     if len(one & other) < SHARED * min(len(one), len(other)) or gist(old) == gist(new):
         return False
     about = subject_of(old)
     if about and subject_of(new) and terms(about) != terms(subject_of(new)):
         return False
-    if one == other or Fact(old).is_changed_by(Fact(new)) or Fact(new).is_changed_by(Fact(old)):
+    if one == other or _fact(old).is_changed_by(_fact(new)) or _fact(new).is_changed_by(_fact(old)):
         return True
     if one < other or other < one:
         return False
