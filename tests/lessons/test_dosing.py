@@ -87,6 +87,13 @@ def test_with_no_system_message_the_lessons_come_ahead_of_the_task(memory, forma
     assert json.dumps(again).count(TESTS) == 1
 
 
+def test_in_a_system_prompt_lessons_have_no_tags_and_are_still_no_evidence_when_sent_back(memory):
+    view = memory.run(dose="full").compose(asking())
+    assert "<" not in view[0]["content"]
+    memory.add_run(view, id="kept")
+    assert memory.recall("billing service", run="kept") and not memory.recall("embed fonts", run="kept")
+
+
 def test_lessons_give_way_to_the_task_and_say_what_is_left_out(memory, home):
     for number in range(60):
         teach(home, f"rule-{number}", f"handling case {number}", f"Follow procedure {number} of the handbook.")

@@ -27,7 +27,7 @@ def test_every_request_is_shown_as_it_was_sent_in_order_and_with_nothing_that_wa
         page = rest = seen(ui, f"r:{min(end + 1, max(requests))}")  # the reply, but the last has none yet
         steps = [read_message(message).step for message in view]
         texts = [text for step in steps for text in [step.text, *(v for c in step.calls for _, v in c.values())]]
-        pieces = [piece.strip() for text in texts for piece in re.split(r"\n\n(?=<clew-note>)", text)]
+        pieces = [piece.strip() for text in texts for piece in re.split(r"\n\n(?=<clew-note>|Lessons from)", text)]
         assert pieces.pop(1) in page  # the lessons, which have a block of their own
         for piece in pieces:
             assert piece in rest, (end, piece)

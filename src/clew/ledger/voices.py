@@ -55,6 +55,7 @@ def voice(step: Step) -> Voice:
 def evidence(text: str) -> str:
     """The text as it is mined and quoted. Clew's own words come back when a caller resends what it was given."""
     text = _OWN_BLOCK.sub("", text) if "clew-" in text else text
+    text = text.partition(f"\n\n{LESSONS}\n- ")[0]  # they end a system prompt, with no tags
     if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER, AFTER_LESSONS):
         return ""
     return _unwrapped(text) if _WRAPPED.match(text) else code_mode.printed(text) or text
@@ -63,6 +64,11 @@ def evidence(text: str) -> str:
 def block(name: str, body: str) -> str:
     """Clew's own words, in tags that nothing inside them can close."""
     return f"<clew-{name}>\n{_TAG.sub('‹', body)}\n</clew-{name}>"
+
+
+def untagged(lessons: str) -> str:
+    """For a system prompt, where a small model takes a tag for the form of its reply, and copies it."""
+    return lessons.partition("\n")[2].rpartition("\n")[0]
 
 
 def is_warning(result: str) -> bool:

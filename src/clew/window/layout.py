@@ -10,7 +10,7 @@ from typing import Any
 from clew.formats.dialects.dialect import Said, Slot
 from clew.formats.dialects.prompt import Prompt
 from clew.formats.openai import read_message, shortened
-from clew.ledger.voices import AFTER_LEDGER, AFTER_LESSONS, BEFORE_LEDGER, OUT_OF_VIEW
+from clew.ledger.voices import AFTER_LEDGER, AFTER_LESSONS, BEFORE_LEDGER, OUT_OF_VIEW, untagged
 from clew.trace.history import History
 from clew.trace.records import Note, Short
 from clew.trace.size import Size, measure, total
@@ -113,7 +113,7 @@ class Layout:
         unsigned = self.signed is not None and step.role == "assistant" and step.ref not in self.signed
         text = note.text if note else ""
         if self.lessons and index == self._carrier:
-            text = f"{self.lessons}\n{text}".rstrip()
+            text = f"{untagged(self.lessons)}\n{text}".rstrip()
         return Slot(index, self.shorts.get(step.ref), text, unsigned)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from clew.formats.dialects.dialect import Said
-from clew.ledger.voices import AFTER_LESSONS
+from clew.ledger.voices import AFTER_LESSONS, untagged
 from clew.trace.history import History, Turn
 from clew.trace.records import Cut, Note, Request, Short
 from clew.trace.size import Size
@@ -66,7 +66,9 @@ def sending(moment: Moment, trace: Trace, most: int) -> Sending:
 def _dose(note: Note, steps: Sequence[Step], request: Request | None) -> Dose:
     if request is None or request.apart >= len(steps):
         return Dose(note, None, "")
-    return Dose(note, steps[request.apart], AFTER_LESSONS * (carrier(steps, request.apart, request.head) is None))
+    if carrier(steps, request.apart, request.head) is None:
+        return Dose(note, steps[request.apart], AFTER_LESSONS)
+    return Dose(replace(note, text=untagged(note.text)), steps[request.apart], "")
 
 
 def _short(step: Step, shorts: dict[str, Short]) -> Step | None:
