@@ -35,6 +35,7 @@ _FORMS = {
     '"auth': r"""\\{0,7}+":\ ?\\{0,7}+"([a-z\d+/]{20,}+=*)""",  # Docker's, which is a name and a password
     "authorization: bot ": r"([\w.-]{50,})",
     "identified ": rf"(?:with\ \w{{1,40}}+\ )?by{_QUOTED}",
+    "password": r"[:=]\ ?(?=[a-z]{0,40}\d)([a-z\d]{12,}+)\.",  # too random to be an object with an attribute
     " password ": _QUOTED.replace("{1,9}", "{0,9}"),
     "name: ": rf"""\w{{0,40}}(?:password|secret|token|api_key){GAP}value:\ {ARGUMENT}""",
     "docker login ": rf"(?:(?!docker\ login\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
