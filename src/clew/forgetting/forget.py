@@ -18,6 +18,7 @@ from clew.library.operations import person
 from clew.library.tree import write_whole
 from clew.shared import Shared
 from clew.trace.browsing import in_full
+from clew.trace.disk import unusable
 from clew.trace.store import Store
 
 FOLDER = "forgetting"
@@ -60,7 +61,8 @@ def carry_out(shared: Shared, planned: Plan) -> Report:
                 _erase(shared, planned.loss)
             _plan_file(store).unlink(missing_ok=True)
     except (OSError, ClewError) as error:
-        raise ClewError(f"forgetting {planned.report.ref} is not finished: {error}; then run it again") from error
+        cause = unusable(store.private, store.private, error) if isinstance(error, OSError) else error
+        raise ClewError(f"forgetting {planned.report.ref} is not finished: {cause}; then run it again") from error
     return msgspec.structs.replace(planned.report, done=True)
 
 
