@@ -13,10 +13,11 @@ from clew.errors import ClewError
 from clew.formats import claude_code, codex, gemini
 from clew.formats.files import read_recordings
 from clew.formats.openai import Message
-from clew.formats.recording import iso, said
+from clew.formats.recording import said
 from clew.formats.source import Object, decoded, dig, mapping, text
 from clew.hooks.payloads import Event
 from clew.ledger.voices import is_preamble
+from clew.times import iso
 from clew.trace.step import PROMPT_ROLES
 
 TAIL_BYTES, TAIL_LINES = 200_000, 48  # in which the reply that made a call is looked for

@@ -59,7 +59,7 @@ def sending(moment: Moment, trace: Trace, most: int) -> Sending:
 
     said = bridge(cut.ledger if cut else "", steps, head, first)
     opened = max(first, len(steps) - most)
-    dose = moment.lessons and _dose(moment.lessons, steps, request)
+    dose = _dose(moment.lessons, steps, request) if moment.lessons else None
     return Sending(dose, shown(steps[:head]), cut, said, steps[head:first], steps[first:opened], shown(steps[opened:]))
 
 
