@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from functools import cache
 from typing import Annotated
@@ -27,6 +28,7 @@ from clew.web.guard import TOKEN
 
 PORT = 2539  # CLEW on a telephone's keys
 COLLECT_AFTER = 150_000  # new objects; at Python's 700, long-lived ledgers are swept so often that requests stall
+WATCH_SECONDS = 0.05  # between two looks at a wrapped command
 TURN_SECONDS = 0.0002  # of a thread; at Python's 0.005, a request waits that long for work behind it, again and again
 Window = Annotated[
     int | None, Tokens, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
@@ -125,13 +127,17 @@ def _tune_python() -> None:
 def _run(command: list[str], environment: dict[str, str]) -> int:
     if sys.platform == "win32":  # where npm's programs, such as `claude`, are .cmd files that Popen does not look for
         command = [shutil.which(command[0]) or command[0], *command[1:]]
+    # The terminal sends Ctrl-C to the child as well, and the child may want to go on after it.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    stops: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
     try:
         child = subprocess.Popen(command, env=environment)
     except OSError as error:
         print(f"clew: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return 127
-    # The terminal sends Ctrl-C to the child as well, and the child may want to go on after it.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-    status = child.wait()
+    while (status := child.poll()) is None:  # a plain wait would sleep through a signal that another thread took
+        if stops and stops.pop():
+            child.terminate()
+        time.sleep(WATCH_SECONDS)
     return status if status >= 0 else 128 - status

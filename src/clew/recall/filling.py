@@ -162,7 +162,8 @@ class Filler:
         with closing(archive), closing(other), closing(shelf):
             served, looked, trouble = 0.0, 0.0, ""
             while self._pause(IDLE_SECONDS):
-                if served != self._last_request or time.monotonic() - looked > POLL_SECONDS:
+                is_due = served != self._last_request or time.monotonic() - looked > POLL_SECONDS
+                if is_due and self._traces.store.runs.exists():  # a store that was removed is not made again
                     served, looked = self._last_request, time.monotonic()
                     try:
                         while not all([archive.catch_up(), other.catch_up()]) and self._pause(IDLE_SECONDS / 10):
