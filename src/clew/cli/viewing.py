@@ -12,6 +12,7 @@ from clew.listening import LOOPBACK, listen, server_for, token_for
 from clew.trace.store import find_store
 from clew.web.app import Viewer
 from clew.web.guard import TOKEN
+from clew.web.rendering import compile_templates
 
 PORT = 2541  # after the proxy's and the MCP server's
 
@@ -30,6 +31,7 @@ def ui(
     viewer = Viewer(store, token_for(host, TOKEN))
     socket, url = listen(host, port)
     with closing(viewer.site):
+        compile_templates()
         viewer.site.warm()
         print(f"Showing {store.home} at {url}/", flush=True)
         if sys.stdout.isatty() if open_ is None else open_:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from clew.web.following.timeline import MARKS, Mark, Moment, Timeline
 
 COLUMNS = 500  # of a line; about as many as a wide page can tell apart
-BUCKETS = 160  # of a row of marks
+BUCKETS = 100  # of a row of marks
 LINEAR_UP_TO = 8  # windows of history; with more, what was sent would lie flat along the bottom
 Scale = Callable[[float], float]
 

@@ -23,6 +23,11 @@ def render(template: str, **values: Any) -> bytes:
     return environment().get_template(f"{template}.html").render(values).encode(errors="replace")
 
 
+def compile_templates() -> None:
+    for name in environment().list_templates():
+        environment().get_template(name)
+
+
 @cache
 def environment() -> Environment:
     loader = PackageLoader("clew.web")

@@ -18,6 +18,7 @@ from clew.web.following.timeline import Timeline
 OPEN_BYTES = 200_000_000  # of the traces that stay read; a run of 10,000 steps has a tenth of that
 SLOW_BYTES = 2_000_000  # a larger trace takes long enough to read that it is read beforehand
 WARMING_SECONDS = 10
+INDEXING_SECONDS = 2  # that the start waits for the indexes; a backlog goes on behind the pages
 
 
 class Missing(ClewError):
@@ -67,7 +68,8 @@ class Site:
                 if time.monotonic() > deadline:
                     break
         if self.store.runs.exists():
-            threading.Thread(target=self._index, daemon=True).start()
+            (indexing := threading.Thread(target=self._index, daemon=True)).start()
+            indexing.join(INDEXING_SECONDS)
 
     def close(self) -> None:
         self.shared.close()

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from weakref import WeakKeyDictionary
 
 from clew.trace.browsing import in_full
 from clew.trace.history import digest
 from clew.trace.refs import run_of
-from clew.web.charts import run_chart
+from clew.web.charts import RunChart, run_chart
 from clew.web.following.sending import sending
 from clew.web.following.timeline import MARKS, Timeline
 from clew.web.linking import address
@@ -15,7 +16,8 @@ from clew.web.site import Missing, Site
 
 RUNS_LISTED = 50
 STEPS_LISTED = 100
-STEPS_OPENED = 60  # of a request's recent steps; in a large window the earlier ones are a link away
+STEPS_OPENED = 30  # of a request's recent steps; in a large window the earlier ones are a link away
+_charts: WeakKeyDictionary[Timeline, tuple[int, RunChart | None]] = WeakKeyDictionary()  # each for a trace's size
 
 
 def listed(site: Site, query: Query) -> Page:
@@ -58,4 +60,6 @@ def step(site: Site, query: Query) -> Page:
 
 
 def overall(timeline: Timeline) -> dict[str, object]:
-    return {"timeline": timeline, "run": timeline.run, "bill": timeline.till.bill, "chart": run_chart(timeline)}
+    if (size := timeline.trace.log.offset) != (drawn := _charts.get(timeline, (0, None)))[0]:
+        drawn = _charts[timeline] = size, run_chart(timeline)
+    return {"timeline": timeline, "run": timeline.run, "bill": timeline.till.bill, "chart": drawn[1]}
