@@ -53,3 +53,8 @@ def clew(capsys):
 
     yield run
     logging.getLogger("clew").handlers.clear()
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes go by their argument's name. Packed ones hold the time, and each worker must collect the same names."""
+    return argname if isinstance(val, bytes) else None
