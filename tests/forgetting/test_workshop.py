@@ -1,21 +1,30 @@
 """Forgetting reaches the copies that trials make of a run."""
 
 import json
+from contextlib import closing
+from pathlib import Path
 
 import pytest
-from histories import TASK, work
+from histories import TASK, agent, user, work
+from msgspec.structs import replace
 
+from clew.learning.keeping import LEARNER, save
+from clew.lessons.lesson import Lesson
+from clew.library.entry import Source
+from clew.library.library import Library
 from clew.trace.store import find_store
 from clew.window.harness import Harness
 from clew.window.harness_entry import write_entry
 from clew.workshop.budgeting import Purse
+from clew.workshop.calibrating.rounds import rounds_of
 from clew.workshop.candidates import Scores, read_candidate, shelf, write_harness
+from clew.workshop.preparing import fresh_store
 from clew.workshop.running import run_trials
 from clew.workshop.scheduling import schedule
 from clew.workshop.search.archiving import record
 from clew.workshop.spec import Agent, Oracle, Spec, Tasks
 from clew.workshop.task import Task
-from clew.workshop.trial import Arm
+from clew.workshop.trial import STORE, Arm, describe
 
 
 @pytest.fixture
@@ -32,8 +41,8 @@ def plant(home):
 def test_real_trials_their_prepared_stores_and_a_candidates_traces_go(memory, history, holders, tmp_path, clew):
     memory.add_run(history, id="monday")
     (tmp_path / "forgetful.py").write_text("def act(task, trial):\n    return 'no'\n")
-    agent = Agent(callable="forgetful:act", window=2000)
-    spec = Spec("s", tasks=Tasks(reader="runs"), agent=agent, oracle=Oracle("exact"), folder=str(tmp_path))
+    actor = Agent(callable="forgetful:act", window=2000)
+    spec = Spec("s", tasks=Tasks(reader="runs"), agent=actor, oracle=Oracle("exact"), folder=str(tmp_path))
     tasks = [Task("monday", "Go?", history, answers=["no"]), Task("other", "Go?", [*TASK, *work(2)], answers=["no"])]
     store = find_store()
     jobs = schedule(store, spec, "search", tasks, [Arm("start")])
@@ -76,3 +85,27 @@ def test_forgetting_a_harness_spares_the_trials_that_share_its_prompts(memory, p
     setup = plant("workshop/s/search/trials/a/trial.json", {"prompt": Harness().prompts.ledger})
 
     assert memory.forget("harnesses/promoted/s.md").entries and setup.exists()
+
+
+@pytest.mark.parametrize("what", ["the lesson", "its only run", "one of its runs"])
+def test_a_calibrations_trial_goes_with_the_words_of_a_lesson_that_it_was_given(memory, home, what):
+    said = "Our build has been slow since Monday, the cache is cold, and two runners are down. Never deploy to zebra."
+    for run in ("a", "b") if what == "one of its runs" else ("a",):
+        text = said if run == "a" else "Never deploy."
+        memory.add_run([user(f"Task {run}"), agent("Deploying."), user(text), agent("Sorry.")], id=run)
+    runs = tuple(sorted(file.stem for file in home.glob("runs/*.jsonl")))
+    sources, library = (Source("a:3", said),), Library(find_store())
+    with closing(library), library.drafting(LEARNER) as draft:
+        lesson = Lesson(kind="correction", advice="Never deploy to zebra.", support=len(runs), runs=runs)
+        ref = save(draft, replace(lesson, sources=sources)).ref
+        library.journal.commit(draft, ["learnt"], [])
+    spec, other = Spec("s"), Lesson(kind="preference", advice="Deploy on Tuesdays.", ref="lessons/preference/day.md")
+    given, spared = (
+        rounds_of(find_store(), spec, "search", [Task("t", "Go?")], lessons, 1)[0][0]
+        for lessons in (memory.lessons(), [other])
+    )
+    for job in (given, spared):
+        fresh_store(job, Path(job.folder, STORE)), describe(job)
+
+    memory.forget(ref if what == "the lesson" else "a")
+    assert not Path(given.folder).exists() and Path(spared.folder).exists()

@@ -104,6 +104,21 @@ def test_a_procedure_is_remembered_then_proposed_then_active(memory):
     assert seen == [[], [("proposed", advice)], [("active", advice)]]
 
 
+@pytest.mark.parametrize("door", ["dose", "guidance"])
+def test_a_run_that_follows_a_procedure_which_it_was_given_does_not_bear_it_out(memory, door):
+    for task in TASKS[:3]:
+        worked(memory, task, "pytest tests/a.py")
+    assert [lesson.support for lesson in learnt(memory)] == [3]
+    for task in TASKS[3:]:
+        run = memory.run(dose="full" if door == "dose" else "none", coach=False)
+        pasted = memory.guidance(task, dose="full") if door == "guidance" else ""
+        opening = [{"role": "system", "content": f"Be brief.\n\n{pasted}"}, user(task)]
+        assert "pytest" in json.dumps(run.compose(opening))
+        run.compose([*opening, *exchange("pytest -x tests/b.py", "done"), *exchange("ruff check", "done", id="c2")])
+    supports = {lesson.trigger: lesson.support for lesson in learnt(memory)}
+    assert (supports["you run tests"], supports["you lint the code"]) == (3, 2)
+
+
 def test_a_dose_leaves_out_what_is_peculiar_to_another_project(memory):
     for project, runner in (("alpha", "pytest"), ("beta", "jest")):
         for number in range(6):

@@ -41,9 +41,8 @@ def plan(shared: Shared, ref: str) -> Plan:
     if unfinished := _unfinished(shared.traces.store):
         if unfinished.report.ref == ref:
             return unfinished
-        logger.warning(
-            "forgetting %s is not finished; the next `clew forget` that is done finishes it", unfinished[0].ref
-        )
+        earlier = unfinished.report.ref
+        logger.warning("forgetting %s is not finished; the next `clew forget` that is done finishes it", earlier)
     return make_plan(shared.library, ref)
 
 
@@ -90,8 +89,9 @@ def _erase_in_library(shared: Shared, loss: Loss) -> None:
         for entry in loss.entries:
             library.usage.forget(entry)
         library.discard_listing()  # it keeps the refs of entries that have gone
-    for cache in set(library.cache.parent.iterdir()) - {library.cache}:  # other worktrees list private entries too
-        shutil.rmtree(cache)
+    for cache in library.cache.parent.iterdir():
+        if cache.is_dir() and cache != library.cache:  # other worktrees list private entries too
+            shutil.rmtree(cache)
     shared.entries.purge()
 
 

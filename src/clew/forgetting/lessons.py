@@ -32,6 +32,13 @@ def copies_of(entries: Iterable[Entry]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(copy for lesson in filter(None, map(_lesson, entries)) for copy in lesson.copies))
 
 
+def is_outdated_copy(copy: Entry, loss: Loss) -> bool:
+    """Whether it is of a lesson that goes, or has a word that goes. A trial's copy names no runs to tell that by."""
+    lesson = _lesson(copy)
+    words = terms(" ".join([lesson.told, lesson.reason, *lesson.topics, *lesson.projects])) if lesson else ()
+    return any(entry.ref == copy.ref for entry in loss.entries) or not loss.lone_terms.isdisjoint(words)
+
+
 def weakened(lesson: Lesson, loss: Loss) -> Lesson:
     """Without the run that goes, or one of whose cited steps does."""
     lost = {run_of(source.ref) for source in lesson.sources if loss.is_source(source.ref)}

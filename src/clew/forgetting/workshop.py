@@ -8,12 +8,15 @@ from pathlib import Path
 
 import msgspec
 
+from clew.forgetting.lessons import is_outdated_copy
 from clew.forgetting.loss import PHRASE, Loss, phrases_of, strings
+from clew.library.entry import Entry, read_entry
 from clew.trace.store import Store
 from clew.words import terms
 
 COPIED = 12  # terms in a row. Trials cost money, and those on unrelated tasks share a shorter phrase by chance.
 FROM_RUNS = "runs"  # the reader that makes tasks of the store's own runs
+LESSONS = ("store", "local", "lessons")  # where a calibration puts them in a trial's folder
 CACHES = ("workshop", "checks")  # prepared stores, and what was found in checking a spec
 Test = Callable[[str], bool]
 
@@ -26,7 +29,12 @@ def holders(store: Store, loss: Loss) -> list[Path]:
     found = [path for name in CACHES for path in _inside(store.cache / name) if _holds(path, quotes)]
     for bench in filter(Path.is_dir, _inside(store.private / "workshop")):
         trials = {folder: _is_of_runs(folder) for split in _inside(bench) for folder in _inside(split / "trials")}
-        going = [folder for folder, own in trials.items() if _holds(folder, quotes if own else copies)]
+        going = [
+            folder
+            for folder, own in trials.items()
+            if any(is_outdated_copy(copy, loss) for copy in _lessons_given(folder))
+            or _holds(folder, quotes if own else copies)
+        ]
         if going or any(trials.values()):
             others = _others(bench, quotes, lambda text: copies(text) or not loss.own_terms.isdisjoint(terms(text)))
         else:
@@ -76,10 +84,18 @@ def _is_of_runs(trial: Path) -> bool:
         return True
 
 
+def _lessons_given(trial: Path) -> Iterator[Entry]:
+    folder = trial.joinpath(*LESSONS)
+    for file in _files(folder):
+        yield read_entry(file.relative_to(folder.parent).as_posix(), file.read_bytes(), private=True)
+
+
 def _holds(path: Path, test: Test) -> bool:
-    if path.is_dir():
-        return any(_holds(part, test) for part in _inside(path))
-    return path.is_file() and any(map(test, _texts(path)))
+    return any(test(text) for file in _files(path) for text in _texts(file))
+
+
+def _files(path: Path) -> list[Path]:
+    return [path] if path.is_file() else [file for part in _inside(path) for file in _files(part)]
 
 
 def _texts(file: Path) -> Iterable[str]:

@@ -12,6 +12,7 @@ from clew.coach.pitfalls.foresight import ANY_PROJECT
 from clew.coach.remedies import attempts_in
 from clew.learning.mining.dictation import Hearsay
 from clew.learning.mining.procedures import procedures
+from clew.learning.mining.prompting import unprompted
 from clew.learning.mining.rewrites import rewrites
 from clew.learning.mining.sayings import sayings
 from clew.learning.record import Reading
@@ -43,7 +44,7 @@ def read_run(store: Store, run: str, size: int) -> Reading:
     prompt = squeeze(" ".join(evidence(step.text) for step in opening))
     found = [
         replace(one, project=project, from_tool=any(source.ref in obeyed for source in one.sources))
-        for one in procedures(run, outcomes, prompt)
+        for one in unprompted(procedures(run, outcomes, prompt), trace, opening)
     ]
     found += [replace(one, project=project) for one in rewrites(run, outcomes, hearsay)]
     head = _delegator(store, trace)
