@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from histories import TASK, agent, user, work
-from msgspec.structs import replace
 
 from clew.learning.keeping import LEARNER, save
 from clew.lessons.lesson import Lesson
@@ -90,19 +89,17 @@ def test_forgetting_a_harness_spares_the_trials_that_share_its_prompts(memory, p
 @pytest.mark.parametrize("what", ["the lesson", "its only run", "one of its runs"])
 def test_a_calibrations_trial_goes_with_the_words_of_a_lesson_that_it_was_given(memory, home, what):
     said = "Our build has been slow since Monday, the cache is cold, and two runners are down. Never deploy to zebra."
-    for run in ("a", "b") if what == "one of its runs" else ("a",):
-        text = said if run == "a" else "Never deploy."
+    runs = ("a", "b") if what == "one of its runs" else ("a",)
+    for run, text in zip(runs, [said, "Never deploy."], strict=False):
         memory.add_run([user(f"Task {run}"), agent("Deploying."), user(text), agent("Sorry.")], id=run)
-    runs = tuple(sorted(file.stem for file in home.glob("runs/*.jsonl")))
-    sources, library = (Source("a:3", said),), Library(find_store())
-    with closing(library), library.drafting(LEARNER) as draft:
-        lesson = Lesson(kind="correction", advice="Never deploy to zebra.", support=len(runs), runs=runs)
-        ref = save(draft, replace(lesson, sources=sources)).ref
+    facts = {"support": len(runs), "runs": runs, "sources": (Source("a:3", said),)}
+    with closing(Library(find_store())) as library, library.drafting(LEARNER) as draft:
+        ref = save(draft, Lesson(kind="correction", advice="Never deploy to zebra.", **facts)).ref
+        save(draft, Lesson(kind="preference", advice="Deploy on Tuesdays."))
         library.journal.commit(draft, ["learnt"], [])
-    spec, other = Spec("s"), Lesson(kind="preference", advice="Deploy on Tuesdays.", ref="lessons/preference/day.md")
     given, spared = (
-        rounds_of(find_store(), spec, "search", [Task("t", "Go?")], lessons, 1)[0][0]
-        for lessons in (memory.lessons(), [other])
+        rounds_of(find_store(), Spec("s"), "search", [Task("t", "Go?")], [lesson], 1)[0][0]
+        for lesson in memory.lessons()
     )
     for job in (given, spared):
         fresh_store(job, Path(job.folder, STORE)), describe(job)
