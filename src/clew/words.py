@@ -14,6 +14,7 @@ except ImportError:  # it has no wheels beyond Python 3.14; this is the same alg
 
 LINE_LIMIT = 240  # characters; longer lines are folded, which also bounds the work of every pattern run on one
 LONGEST_TERM = 64  # characters: a SHA-256 digest
+PHRASE = 4  # terms in a row, which two texts seldom share unless one quotes the other
 CHUNKS_KEPT = 100_000
 
 _SEPARATORS = bytes(byte if byte > 127 or chr(byte).isalnum() or chr(byte) == "_" else 32 for byte in range(256))
@@ -41,6 +42,11 @@ def squeeze(text: str) -> str:
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: max(limit - 1, 0)].rstrip() + "…"
+
+
+def ends(text: str, length: int) -> str:
+    """So many characters at each end of a text, without what lies between."""
+    return text if len(text) <= 2 * length else f"{text[:length]}\n{text[-length:]}"
 
 
 def quote(text: str, indent: str = "") -> str:
@@ -71,6 +77,11 @@ def terms(text: str) -> list[str]:
     """Search terms in order: stems, identifiers with their parts, and character pairs in scripts without spaces."""
     chunks = text.encode(errors="replace").translate(_SEPARATORS).split()
     return list(chain.from_iterable(map(_known.__getitem__, chunks)))
+
+
+def phrases(held: list[str], length: int = PHRASE) -> Iterator[tuple[str, ...]]:
+    """Each stretch of so many terms in a row."""
+    return zip(*(held[start:] for start in range(length)), strict=False)
 
 
 def han_characters(text: str) -> list[str]:

@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _PRELUDE = re.compile(r"\w+=.*|sudo|time|timeout|env|nohup|exec|\d+[smh]?", re.DOTALL)
+_LEADS_IN = {"do", "then", "else", "elif", "if", "while", "until", "!", "{", "xargs"}  # the program comes after these
 _CONTROL = {"if", "while", "until", "for", "!"}
 
 
@@ -34,6 +35,11 @@ class Command(NamedTuple):
     @property
     def text(self) -> str:
         return " ".join([self.program, *self.words])
+
+    @property
+    def invoked(self) -> list[str]:
+        """The program and its words, without a `then` or an `xargs` before them."""
+        return list(dropwhile(_LEADS_IN.__contains__, [self.program, *self.words]))
 
 
 def commands(script: str) -> list[Command]:

@@ -3,9 +3,10 @@
 import msgspec
 from msgspec.structs import replace
 
-from clew.forgetting.loss import Loss, strings
+from clew.forgetting.loss import Loss
 from clew.learning import record
 from clew.learning.finding import Finding
+from clew.llm.calls import strings
 from clew.trace.refs import run_of
 from clew.trace.store import Store
 

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from clew.forgetting.loss import Loss, strings
+from clew.forgetting.loss import Loss
 from clew.learning.bars import runs_needed
 from clew.lessons.lesson import Lesson, read_lesson
 from clew.library.draft import Draft
 from clew.library.entry import LESSON, Entry
 from clew.library.moving import redirect, relocate
 from clew.library.paths import folder_of, numbered, slug
+from clew.llm.calls import strings
 from clew.trace.refs import run_of
 from clew.trace.tombstones import FORGOTTEN
 from clew.words import terms

@@ -1,16 +1,26 @@
 """What is to be forgotten, and telling whether some other text quotes it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from clew.library.entry import Entry
 from clew.trace.refs import mentions, run_of, short
 from clew.trace.step import Media, Step
-from clew.words import terms
+from clew.words import PHRASE, phrases, terms
 
-PHRASE = 4  # terms in a row, which two texts seldom share unless one quotes the other
+
+class Phrases:
+    """Those of some texts, each given as its terms. A text that is shorter than `length` is one phrase."""
+
+    def __init__(self, texts: Iterable[list[str]], length: int) -> None:
+        self._by_length: dict[int, set[tuple[str, ...]]] = {}
+        for held in texts:
+            self._by_length.setdefault(own := min(len(held), length), set()).update(phrases(held, own))
+
+    def are_in(self, held: list[str]) -> bool:
+        return any(not known.isdisjoint(phrases(held, length)) for length, known in self._by_length.items())
 
 
 @dataclass(frozen=True)
@@ -32,9 +42,7 @@ class Loss:
         if self.entries and self._entry_refs.search(text):
             return True
         held = terms(text)
-        return not self.own_terms.isdisjoint(held) or any(
-            not phrases.isdisjoint(phrases_of(held, length)) for length, phrases in self._phrases.items()
-        )
+        return not self.own_terms.isdisjoint(held) or self._phrases.are_in(held)
 
     @cached_property
     def _short_refs(self) -> set[str]:
@@ -50,13 +58,8 @@ class Loss:
         return re.compile(rf"(?<![\w/.-])(?:{'|'.join(map(re.escape, refs))})(?![\w/-])")
 
     @cached_property
-    def _phrases(self) -> dict[int, set[tuple[str, ...]]]:
-        """By their length. A text of two or three terms is one phrase."""
-        found: dict[int, set[tuple[str, ...]]] = {}
-        for held in map(terms, self.texts):
-            if (length := min(len(held), PHRASE)) > 1:
-                found.setdefault(length, set()).update(phrases_of(held, length))
-        return found
+    def _phrases(self) -> Phrases:
+        return Phrases((held for held in map(terms, self.texts) if len(held) > 1), PHRASE)
 
 
 def step_text(step: Step) -> str:
@@ -70,16 +73,3 @@ def entry_text(entry: Entry, loss: Loss) -> str:
     return "\n".join(
         [entry.text, entry.title, entry.summary, *entry.tags, *(e.text for e in entry.superseded), *quotes]
     )
-
-
-def strings(value: object) -> Iterator[str]:
-    """Those anywhere in a JSON value."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings(item)
-
-
-def phrases_of(held: list[str], length: int) -> Iterator[tuple[str, ...]]:
-    return zip(*(held[start:] for start in range(length)), strict=False)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from clew.forgetting.loss import Loss, strings
+from clew.forgetting.loss import Loss
 from clew.library.document import decode
 from clew.library.entry import Entry, read_entry
 from clew.library.journal import Journal, Record
 from clew.library.paths import is_overview
-from clew.llm.calls import blank_calls, read_calls
+from clew.llm.calls import blank_calls, read_calls, strings
 from clew.trace.store import Store
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import msgspec
 
 from clew.forgetting.lessons import is_outdated_copy
-from clew.forgetting.loss import PHRASE, Loss, phrases_of, strings
+from clew.forgetting.loss import Loss, Phrases
 from clew.library.entry import Entry, read_entry
+from clew.llm.calls import strings
 from clew.trace.store import Store
-from clew.words import terms
+from clew.words import PHRASE, terms
 
 COPIED = 12  # terms in a row. Trials cost money, and those on unrelated tasks share a shorter phrase by chance.
 FROM_RUNS = "runs"  # the reader that makes tasks of the store's own runs
@@ -63,16 +64,9 @@ def _others(folder: Path, in_record: Test, in_source: Test) -> Iterator[Path]:
 
 def _copy_test(loss: Loss) -> Test:
     """A shorter text counts if all of it is there, and it is not one that anyone might say."""
-    phrases: dict[int, set[tuple[str, ...]]] = {}
-    for held in map(terms, loss.texts):
-        if len(held) >= PHRASE or not loss.own_terms.isdisjoint(held):
-            phrases.setdefault(length := min(len(held), COPIED), set()).update(phrases_of(held, length))
-
-    def copies(text: str) -> bool:
-        held = terms(text)
-        return any(not known.isdisjoint(phrases_of(held, length)) for length, known in phrases.items())
-
-    return copies
+    telling = (held for held in map(terms, loss.texts) if len(held) >= PHRASE or not loss.own_terms.isdisjoint(held))
+    phrases = Phrases(telling, COPIED)
+    return lambda text: phrases.are_in(terms(text))
 
 
 def _is_of_runs(trial: Path) -> bool:

@@ -1,16 +1,17 @@
 """Each run of the store, as far as lessons go: its task, its model, what it was shown, and how it ended."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
-from clew.ledger.voices import evidence, is_preamble
 from clew.trace.history import digest
 from clew.trace.log import Log
 from clew.trace.records import Finish, Note, Reminder, Sequel, Start
 from clew.trace.step import Step
 from clew.trace.store import Store
+from clew.window.notes import task_of
 from clew.words import squeeze
 
 
@@ -32,29 +33,38 @@ class Account:
         return " ".join(text for step in own for text in (step.text, *(f"{c.name} {c.arguments}" for c in step.calls)))
 
 
+def opening_of(steps: Iterable[Step]) -> list[Step]:
+    """Those before the agent's first reply."""
+    return list(takewhile(lambda step: step.role != "assistant", steps))
+
+
+def task_digest(steps: Iterable[Step]) -> str:
+    """Equal for two runs that open with the same words of the user's; empty if there are none."""
+    task = squeeze(task_of(opening_of(steps))).casefold()
+    return task and digest(task)
+
+
 def accounts(store: Store) -> Iterator[Account]:
     """One at a time, so that a large store is never in memory. Side calls are left out."""
     return filter(None, map(account_of, sorted(store.runs.glob("*.jsonl"))))
 
 
 def account_of(file: Path) -> Account | None:
-    account, opening = Account(), True
+    account, is_fork = Account(), False
     for record in Log(file).read():
         match record:
             case Step():
                 account.steps.append(record)
                 account.success = None
-                opening = opening and record.role != "assistant"
-                if opening and record.role == "user" and not (record.forgotten or is_preamble(record.text)):
-                    account.task = digest(account.task + squeeze(evidence(record.text)))
             case Start(aside=True):
                 return None
             case Start():
-                account, opening = Account(record.id, record.time, record.model), record.parent is None
+                account, is_fork = Account(record.id, record.time, record.model), record.parent is not None
             case Note() | Reminder():
                 account.tellings.append((len(account.steps), record))
             case Sequel():
                 account.verdicts[record.reminder] = record.verdict
             case Finish():
                 account.success = record.success
+    account.task = "" if is_fork else task_digest(step for step in account.steps if not step.forgotten)
     return account if account.run else None

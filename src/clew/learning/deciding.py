@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from clew.errors import ClewError
 from clew.learning.keeping import save
 from clew.ledger.voices import evidence
-from clew.lessons.lesson import FOLDER, Kind, Lesson, read_lesson
+from clew.lessons.lesson import FOLDER, Kind, Lesson, as_trigger, read_lesson
 from clew.lessons.stock import lessons_in
 from clew.library.draft import Draft
 from clew.library.entry import Entry, iso
@@ -63,7 +63,7 @@ def add(library: Library, author: Author, kind: Kind, trigger: str, advice: str,
         status="active",
         because=f"written by {author.name}",
         approved_by=author.name,
-        trigger=trigger.removeprefix("When ").removeprefix("when ").rstrip(".:,"),
+        trigger=as_trigger(trigger),
         advice=advice,
         reason=reason,
     )

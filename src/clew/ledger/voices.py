@@ -81,6 +81,11 @@ def is_preamble(text: str) -> bool:
     return _PREAMBLE.match(text) is not None
 
 
+def is_from_user(step: Step) -> bool:
+    """Whether the user wrote it: it is no system prompt, relayed result or preamble."""
+    return step.role == "user" and voice(step) == "user" and not is_preamble(step.text)
+
+
 def readable(step: Step) -> str:
     """A step as it is opened and shortened, so that both number its lines alike."""
     return "\n".join(filter(None, [evidence(step.text), *(call.text for call in step.calls)]))

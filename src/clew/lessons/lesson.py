@@ -101,6 +101,11 @@ class Lesson(Facts, frozen=True, kw_only=True):
         return msgspec.json.decode(msgspec.json.encode(facts))
 
 
+def as_trigger(situation: str) -> str:
+    """As it reads after "When", which a person or a model may have put before it."""
+    return situation.removeprefix("When ").removeprefix("when ").rstrip(".:,")
+
+
 def placed(situation: str, projects: tuple[str, ...]) -> str:
     """The trigger of a lesson that is peculiar to these projects."""
     listed = " or ".join(filter(None, [", ".join(projects[:-1]), *projects[-1:]]))

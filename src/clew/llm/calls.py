@@ -105,19 +105,20 @@ def _forms(text: str) -> set[str]:
 
 def _blanked(line: bytes, wanted: set[str]) -> bytes:
     call = _decode(line)
-    held = _strings([call.reason, call.prompt, call.reply] if call else line.decode(errors="replace"))
+    held = strings([call.reason, call.prompt, call.reply] if call else line.decode(errors="replace"))
     if not any(form in text for text in held for form in wanted):
         return line
     kept = msgspec.json.encode(msgspec.structs.replace(call, reason="", prompt=[], reply=None)) if call else b""
     return kept.ljust(len(line) - 1) + b"\n"  # the same length, as other processes keep their place by offset
 
 
-def _strings(value: object) -> Iterator[str]:
+def strings(value: object) -> Iterator[str]:
+    """Those anywhere in a JSON value."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
+    elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+            yield from strings(item)
 
 
 def _decode(line: bytes) -> Call | None:

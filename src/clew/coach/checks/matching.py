@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 
 from clew.coach.conduct.effects import read_effect
 from clew.coach.pitfalls.shapes import FILE_TOOLS
@@ -15,7 +15,6 @@ from clew.trace.step import Call
 
 NESTING = 2  # shells within shells that are looked into
 
-_LEADS_IN = {"do", "then", "else", "elif", "if", "while", "until", "!", "{", "xargs"}
 _SHELLS = {"sh", "bash", "zsh", "dash"}
 _RUNS_SCRIPT = re.compile(r"-[a-z]{0,3}c")
 _LETTERS = re.compile(r"-[a-zA-Z]{1,4}")
@@ -47,8 +46,9 @@ def _run_by(call: Call) -> Iterator[list[str]]:
 
 def _in_script(script: str, depth: int) -> Iterator[list[str]]:
     for command in commands(script):
-        if words := list(dropwhile(_LEADS_IN.__contains__, [command.program, *command.words])):
-            yield from [["sudo", *words]] * command.as_root
+        if words := command.invoked:
+            if command.as_root:
+                yield ["sudo", *words]
             yield from _unwrapped(words, depth)
 
 

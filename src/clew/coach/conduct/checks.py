@@ -5,11 +5,11 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
-from clew.coach.conduct.course import Turn, ends, file_name
+from clew.coach.conduct.course import Turn, file_name
 from clew.coach.conduct.effects import Effect
 from clew.ledger.cues import cues
 from clew.ledger.results import ENDS_READ
-from clew.words import terms
+from clew.words import ends, terms
 
 CHECKS_KEPT = 12  # failing ones, the latest
 

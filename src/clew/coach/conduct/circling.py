@@ -8,6 +8,7 @@ from clew.coach.conduct.checks import MEANT_TO_FAIL, failure_of
 from clew.coach.conduct.course import Course, Turn, action_of, quoted
 from clew.coach.conduct.waiting import WAITS, has_cause_to_wait, is_patient
 from clew.coach.cue import Advice, Intent, Situation, Verdict
+from clew.coach.latest import keep_latest
 from clew.ledger.cues import cues
 from clew.trace.records import Reminder
 
@@ -69,11 +70,9 @@ class Circling:
         return "heeded" if len(later) >= JUDGED_AFTER else None
 
     def _count(self, turn: Turn) -> None:
-        old = self._streaks.pop(turn.action, None)
+        old = self._streaks.get(turn.action)
         first, rounds = (old.first, old.rounds) if old and _same(old.last, turn) else (turn.ref, 0)
-        self._streaks[turn.action] = _Streak(first, rounds + 1, turn)
-        if len(self._streaks) > REACH:
-            del self._streaks[next(iter(self._streaks))]
+        keep_latest(self._streaks, turn.action, _Streak(first, rounds + 1, turn), REACH)
 
     def _repetition(self, cycle: list[list[Turn]], turns: Sequence[Turn]) -> Advice | None:
         latest = [tries[-1] for tries in cycle]

@@ -17,7 +17,7 @@ from clew.ledger.voices import evidence, voice
 from clew.trace.masking import mask
 from clew.trace.records import Reminder
 from clew.trace.step import PROMPT_ROLES, Call, Step
-from clew.words import clip, squeeze
+from clew.words import clip, ends, squeeze
 
 TURNS_KEPT = 60  # the latest; further back than any loop reaches
 LOOKBACK = 6  # steps before a user's message, in which what it points at is looked for
@@ -131,10 +131,6 @@ def action_of(effect: Effect) -> int:
 def file_name(path: str) -> str:
     """One call gives a file's whole path, and the next only its end."""
     return path.rpartition("/")[2]
-
-
-def ends(text: str, length: int) -> str:
-    return text if len(text) <= 2 * length else f"{text[:length]}\n{text[-length:]}"
 
 
 def spoken(reply: str) -> str:

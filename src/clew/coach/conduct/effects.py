@@ -3,7 +3,6 @@
 import posixpath
 import re
 from dataclasses import dataclass, field
-from itertools import dropwhile
 
 from clew.coach.shell import Command, commands
 from clew.trace.step import Call
@@ -20,7 +19,6 @@ _EDITS = {"edit", "editor", "patch", "replace", "insert", "append"}
 _SEARCHES = {"grep", "glob", "search", "rg", "ag", "ack", "egrep", "find", "fd", "lsof"}
 _LOOKS = _SEARCHES | {"read", "view", "get", "list", "show", "cat", "head", "tail", "ls", "nl", "wc", "diff", "echo"}
 _LOOKS |= {"printf", "sed", "awk", "which", "pwd", "sort", "tree", "stat", "less", "log", "status", "blame", "man"}
-_LEADS_IN = {"do", "then", "else", "if", "while", "until", "!", "{", "xargs"}  # the program comes after these
 _PLANS = {"todo", "todos", "plan", "think", "question"}
 _PATCHED = re.compile(r"^(?:\*\*\* (Update|Add|Delete) File: |\+\+\+ b/)(\S+)", re.MULTILINE)
 _OPENED = re.compile(r"""\bopen\(["']([^"'\n]{1,200})["'], ?["'][wa]|Path\(["']([^"'\n]{1,200})["']\)\.write_""")
@@ -98,7 +96,7 @@ def _read_shell(effect: Effect, script: str) -> None:
     every, folder = commands(script), ""
     effect.added = "\n".join(command.body.strip("\n") for command in every if command.body)
     for command in every:
-        program, *words = list(dropwhile(_LEADS_IN.__contains__, [command.program, *command.words])) or ["echo"]
+        program, *words = command.invoked or ["echo"]
         program = program.rpartition("/")[2]
         if command.as_root:
             effect.commands.append(["sudo", program, *words])

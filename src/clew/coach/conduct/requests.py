@@ -9,7 +9,7 @@ from clew.ledger.ledger import PASTED_LENGTH
 from clew.ledger.prose import SENTENCE_LIMIT, split_code
 from clew.ledger.voices import evidence, is_preamble
 from clew.trace.step import Step
-from clew.words import sentences
+from clew.words import ends, sentences
 
 MESSAGE_READ = 60_000  # characters at each end of a message; what lies between is a document
 SENTENCES_READ = 600
@@ -40,9 +40,7 @@ class Request(NamedTuple):
 
 
 def read_request(step: Step, position: int, before: Sequence[Step]) -> Request:
-    text = evidence(step.text)
-    if len(text) > 2 * MESSAGE_READ:
-        text = f"{text[:MESSAGE_READ]}\n{text[-MESSAGE_READ:]}"
+    text = ends(evidence(step.text), MESSAGE_READ)
     own = list(_own_lines(_without_enclosures(split_code(text)[0])))[:SENTENCES_READ]
     said = [part for line in own for part in sentences(_MARKUP.sub("", line)) if len(part) <= SENTENCE_LIMIT]
     items = [item[1] for line in own if (item := _LIST_ITEM.match(line)) and len(line) <= SENTENCE_LIMIT]

@@ -7,14 +7,16 @@ from itertools import islice
 from clew.coach.conduct.awareness import recalls, will_undo
 from clew.coach.conduct.bans import Ban, agrees, bans, lifts, withdraws
 from clew.coach.conduct.breaches import announces, breach, plans_in
-from clew.coach.conduct.course import Course, ends, quoted, spoken
+from clew.coach.conduct.course import Course, quoted, spoken
 from clew.coach.conduct.effects import Effect
 from clew.coach.conduct.requests import Request
 from clew.coach.cue import Advice, Intent, Situation, Verdict
+from clew.coach.latest import keep_latest
 from clew.ledger.cues import cues
 from clew.ledger.prose import ask_kind, plain_sentences, question_put
 from clew.trace.history import digest
 from clew.trace.records import Reminder
+from clew.words import ends
 
 BANS_KEPT = 120  # the latest; a long rule file holds about half as many
 LIFTING = 40  # sentences of one message that are compared with every ban
@@ -126,10 +128,7 @@ class StandingAsk:
                     ask.lifted_by.append(request.step.ref)
         for sentence in request.said:
             for ban in bans(sentence):
-                self._asks.pop(ban, None)
-                self._asks[ban] = _Ask(ban, sentence, request)
-        while len(self._asks) > BANS_KEPT:
-            del self._asks[next(iter(self._asks))]
+                keep_latest(self._asks, ban, _Ask(ban, sentence, request), BANS_KEPT)
 
 
 def _is_deliberate(situation: Situation, ask: _Ask, words: str) -> bool:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from clew.coach.conduct.course import Turn, ends
+from clew.coach.conduct.course import Turn
 from clew.coach.conduct.requests import Request
 from clew.coach.shell import commands
 from clew.ledger.cues import cues
+from clew.words import ends
 
 WAITS = cues(
     r"sleep|wait(?!,)\w*|poll\w*|watch|health\w*|ping|flak\w+|task output|bash output|tail|status|progress|logs|ps"

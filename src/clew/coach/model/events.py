@@ -3,7 +3,7 @@
 from clew.coach.conduct.claims import claims_done
 from clew.coach.cue import Situation
 from clew.ledger.prose import plain_sentences, split_code
-from clew.ledger.voices import evidence, is_preamble, voice
+from clew.ledger.voices import evidence, is_from_user
 
 QUIET = 30  # steps, or about fifteen actions, after which the model takes a look anyway
 CLAIM_LENGTH = 240  # characters at the end of the agent's words, where it says that it is done
@@ -19,7 +19,7 @@ def event_after(situation: Situation, since: int) -> str | None:
     refs = {step.ref for step in new}
     if any(attempt.reason and attempt.result.ref in refs for attempt in situation.ledger.attempts):
         return "failure"
-    if new[-1].role == "user" and voice(new[-1]) == "user" and not is_preamble(new[-1].text):
+    if is_from_user(new[-1]):
         return "ask"
     last = next((step for step in reversed(new) if step.role == "assistant"), None)
     claim_seen = trace.consulted is not None and trace.consulted.about and trace.consulted.position == since

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from clew.coach.cue import Situation
 from clew.ledger.attempts import Attempt
 from clew.ledger.prose import split_code
-from clew.ledger.voices import evidence, is_preamble, voice
+from clew.ledger.voices import evidence, is_from_user, is_preamble, voice
 from clew.trace.records import Item
 from clew.trace.step import Step
 from clew.words import clip, squeeze, terms
@@ -60,7 +60,7 @@ def error_of(reason: str) -> str:
     return _FIGURE.sub("0", _plain(reason))[:ERROR_LENGTH]
 
 
-def line_of(attempt: Attempt) -> Line:
+def _line_of(attempt: Attempt) -> Line:
     call = clip(squeeze(attempt.move.action.description), CALL_LENGTH)
     if attempt.reason is None:
         output = _plain(evidence(attempt.result.text)[:ENDS_READ])
@@ -70,7 +70,7 @@ def line_of(attempt: Attempt) -> Line:
 
 def _line(step: Step, attempt: Attempt | None) -> Line:
     if attempt:
-        return line_of(attempt)
+        return _line_of(attempt)
     match voice(step):
         case "user":
             return Line(step, "user", clip(_plain(evidence(step.text)[:ENDS_READ]), TASK_LENGTH))
@@ -82,8 +82,7 @@ def _line(step: Step, attempt: Attempt | None) -> Line:
 
 def _asks(situation: Situation) -> list[Step]:
     """The task, the latest standing ask, and the latest ask."""
-    steps = situation.steps
-    asks = [step for step in steps if step.role == "user" and voice(step) == "user" and not is_preamble(step.text)]
+    asks = list(filter(is_from_user, situation.steps))
     rules = [situation.trace.steps[rule.ref] for rule in situation.ledger.rules][-LATER_ASKS:]
     return [*asks[:1], *(rule for rule in rules if rule.role == "user" and not is_preamble(rule.text)), *asks[-1:]]
 

@@ -1,10 +1,11 @@
 """Following one run's attempts: where it works, how it slips, and what puts that right."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from clew.coach.latest import keep_latest
 from clew.coach.pitfalls.fixes import PATIENCE, Open, change_in, fix_in, has_worked, opened, settings_of
 from clew.coach.pitfalls.shapes import Shape, code_lines, folder_of, line_key, program_key, read_shape
 from clew.coach.pitfalls.slips import Fix, Slip, read_slip
@@ -15,7 +16,6 @@ from clew.words import LINE_LIMIT
 SCRIPTS_KEPT = 6  # the latest written; a script is mostly run at once
 FOLDERS_KEPT = 50
 TOOLS_KEPT = 3  # the latest, which may be what leads up to a slip
-T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
@@ -62,10 +62,10 @@ class Course(Struct):
         else:
             self._count_folders(shape)
         for file, text in shape.writes.items():
-            remember(self.scripts, file, text, SCRIPTS_KEPT)
-            remember(self.written_at, file, attempt.move.item.ref, SCRIPTS_KEPT)
+            keep_latest(self.scripts, file, text, SCRIPTS_KEPT)
+            keep_latest(self.written_at, file, attempt.move.item.ref, SCRIPTS_KEPT)
         if not shape.shell:
-            remember(self.tools, shape.main.program, None, TOOLS_KEPT)
+            keep_latest(self.tools, shape.main.program, None, TOOLS_KEPT)
         return Outcome(attempt, shape, slip, fixed)
 
     def _writers(self, slip: Slip) -> list[str]:
@@ -102,19 +102,12 @@ class Course(Struct):
     def _count_folders(self, shape: Shape) -> None:
         for word in (word for one in shape.commands if one.program == "mkdir" for word in one.words):
             if (folder := folder_of(f"{word}/")) and folder not in self.folders:
-                remember(self.made, folder, None, FOLDERS_KEPT)
+                keep_latest(self.made, folder, None, FOLDERS_KEPT)
         for folder in dict.fromkeys(filter(None, map(folder_of, shape.paths))):
             if folder in self.made:
                 continue
             if folder in self.folders or len(self.folders) < FOLDERS_KEPT:
                 self.folders[folder] = self.folders.get(folder, 0) + 1
-
-
-def remember(latest: dict[str, T], key: str, value: T, limit: int) -> None:
-    latest.pop(key, None)
-    latest[key] = value
-    if len(latest) > limit:
-        del latest[next(iter(latest))]
 
 
 def _has_complaint(outcome: Outcome) -> bool:

@@ -7,7 +7,7 @@ from clew.coach.pitfalls.course import Course
 from clew.coach.pitfalls.slips import Slip
 from clew.coach.pitfalls.table import Table
 from clew.ledger.attempts import Pairing, moves
-from clew.ledger.voices import is_preamble, voice
+from clew.ledger.voices import is_from_user, voice
 from clew.trace.log import Log
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -63,7 +63,7 @@ def _take(step: Step, place: Place, pairing: Pairing, slips: dict[str, Slip], tr
             place.reply = step
             for move in moves(step, 0):
                 pairing.called(move)
-        case "user" if step.role == "user" and not place.course.task and not is_preamble(step.text):
+        case "user" if not place.course.task and is_from_user(step):
             place.course.task = step.key
         case "tool" if attempt := pairing.answered(step):
             outcome = place.course.take(attempt)

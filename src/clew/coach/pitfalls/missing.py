@@ -4,7 +4,8 @@ import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from clew.coach.pitfalls.course import Outcome, remember
+from clew.coach.latest import keep_latest
+from clew.coach.pitfalls.course import Outcome
 from clew.coach.pitfalls.shapes import FILE_TOOLS, READERS, Shape, is_path
 from clew.coach.pitfalls.slips import Slip, mentions
 from clew.coach.shell import Command
@@ -78,12 +79,12 @@ class Missing:
         return gone if _says_absent(slip.line) else []
 
     def _note(self, absence: Absence) -> None:
-        remember(self._gone, absence.path, absence, FILES_KEPT)
+        keep_latest(self._gone, absence.path, absence, FILES_KEPT)
 
     def _forget_what_may_be_made(self, shape: Shape, *, worked: bool) -> None:
         """A program may make any file, but hardly one that the agent wrote for itself and does not name."""
         for file in shape.writes:
-            remember(self._written, file, None, FILES_KEPT)
+            keep_latest(self._written, file, None, FILES_KEPT)
         if shape.only_looks and not worked:
             return
         passive = shape.only_looks or (shape.shell and all(map(_only_uses_files, shape.commands)))

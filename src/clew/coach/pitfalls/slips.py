@@ -13,6 +13,7 @@ from clew.ledger.attempts import Attempt
 from clew.ledger.results import ENDS_READ, hang_notice, is_exception, opens_with_error, output_lines
 from clew.ledger.voices import evidence
 from clew.trace.refs import run_of
+from clew.words import ends
 
 # A program would not start; a tool rejected its arguments; a command ran too long; a script died over a name in it.
 Kind = Literal["refused", "rejected", "hung", "crashed"]
@@ -85,7 +86,7 @@ def read_slip(attempt: Attempt, shape: Shape) -> Slip | None:
         error, signs = shapes.what_runs(shape.main), tuple(map(shapes.path_key, filter(is_path, shape.main.words)))
         keys = (shape.whole, *(shapes.job_keys(shape.main) if len(signs) == 1 else ()))
         return Slip("hung", ref, shape.text, program, attempt.reason, error, keys, signs=signs)
-    said = output_lines(text if len(text) < 2 * ENDS_READ else f"{text[:ENDS_READ]}\n{text[-ENDS_READ:]}")
+    said = output_lines(ends(text, ENDS_READ))
     return _refusal(ref, said, shape) or _crash(ref, attempt.reason, shape)
 
 

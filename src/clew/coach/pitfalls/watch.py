@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from clew.coach.cue import Situation
-from clew.coach.pitfalls.course import Course, Outcome, remember
+from clew.coach.latest import keep_latest
+from clew.coach.pitfalls.course import Course, Outcome
 from clew.coach.pitfalls.fixes import bears_on
 from clew.coach.pitfalls.missing import Missing
 from clew.coach.pitfalls.shapes import Shape, read_shape
 from clew.coach.pitfalls.slips import Slip
 from clew.ledger.attempts import Attempt, Move, Pairing, moves
-from clew.ledger.voices import evidence, is_preamble, voice
-from clew.trace.step import Step
+from clew.ledger.voices import evidence, is_from_user, voice
 
 OUTCOMES_KEPT = 60
 SLIPS_KEPT = 40
@@ -61,7 +61,7 @@ class Watch:
         """Where the user last spoke, if that is news."""
         order = situation.trace.order
         unread, self._read = range(self._read, len(order)), len(order)
-        return next((i for i in reversed(unread) if _is_turn(order[i])), None)
+        return next((i for i in reversed(unread) if is_from_user(order[i]) and evidence(order[i].text).strip()), None)
 
     def _doubt(self) -> None:
         """Between two turns, the user may have put anything right."""
@@ -79,26 +79,17 @@ class Watch:
                 self.changes.append(shape)
         for key in outcome.sound_keys:
             self.standing.pop(key, None)
-            remember(self.sound, key, None, KEYS_KEPT)
+            keep_latest(self.sound, key, None, KEYS_KEPT)
         for one in filter(None, [slip, *outcome.fixed]):
-            remember(self.slips, one.ref, one, SLIPS_KEPT)
+            keep_latest(self.slips, one.ref, one, SLIPS_KEPT)
         if slip and slip.keys and slip.kind != "crashed":  # a script may be meant to crash
-            remember(self.standing, slip.keys[0], slip, SLIPS_KEPT)
+            keep_latest(self.standing, slip.keys[0], slip, SLIPS_KEPT)
 
 
 def _stands(slip: Slip, shape: Shape) -> bool:
     """Any work may give a program the option or the target that it lacked. Little makes a program appear."""
     same_tool = not shape.shell and shape.main.program == slip.program
     return not bears_on(shape, slip) and (slip.never_started or shape.is_inquiry or same_tool)
-
-
-def _is_turn(step: Step) -> bool:
-    return (
-        step.role == "user"
-        and voice(step) == "user"
-        and bool(evidence(step.text).strip())
-        and not is_preamble(step.text)
-    )
 
 
 def _relayed(situation: Situation) -> Iterator[Attempt]:

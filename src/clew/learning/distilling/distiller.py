@@ -15,7 +15,7 @@ from clew.learning.distilling.grounding import is_borne_out, is_from_tool
 from clew.learning.distilling.reading import Line, lines_of, pieces
 from clew.learning.finding import Finding
 from clew.lessons.fitting import fitting
-from clew.lessons.lesson import Lesson
+from clew.lessons.lesson import Lesson, as_trigger
 from clew.library.entry import Source
 from clew.library.provenance import QUOTE_LENGTH
 from clew.llm.model import Llm
@@ -139,7 +139,7 @@ class _Reader:
 def _as_new(guideline: Guideline) -> list[Lesson]:
     """None, if a part is missing or too long."""
     trigger, advice, reason = (squeeze(mask(text)) for text in (guideline.trigger, guideline.advice, guideline.reason))
-    trigger = trigger.removeprefix("When ").removeprefix("when ").rstrip(".:,")
+    trigger = as_trigger(trigger)
     if not (0 < len(trigger) <= TRIGGER_LENGTH and 0 < len(advice) <= ADVICE_LENGTH and reason):
         return []
     return [Lesson(kind=guideline.kind, trigger=trigger, advice=advice, reason=clip(reason, ADVICE_LENGTH))]

@@ -8,12 +8,11 @@ from clew.learning.distilling.reading import Line
 from clew.ledger.attempts import Attempt
 from clew.ledger.voices import readable, voice
 from clew.trace.step import Step
-from clew.words import names, terms
+from clew.words import names, phrases, terms
 
 GROUNDED = 0.4  # of the advice's terms, that the steps must hold; a guideline is more general than they are
 FEWEST_TERMS = 2
 FROM_TOOL = 1 / 3  # of the advice's terms, that mark it as a tool's if no one else said them
-PHRASE = 4  # terms in a row, which two texts seldom share unless one repeats the other
 _EXACT = re.compile(r"`([^`]+)`|(?<!\w)(--?[a-z][\w-]*|\d+)")
 
 
@@ -52,5 +51,4 @@ def _terms(lines: Iterable[Line]) -> set[str]:
 
 
 def _phrases(text: str) -> set[tuple[str, ...]]:
-    held = terms(text)
-    return set(zip(*(held[start:] for start in range(PHRASE)), strict=False))
+    return set(phrases(terms(text)))

@@ -3,25 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
 
 from msgspec.structs import replace
 
 from clew.coach.pitfalls.course import Course, Outcome
 from clew.coach.pitfalls.foresight import ANY_PROJECT
 from clew.coach.remedies import attempts_in
+from clew.learning.accounts import opening_of, task_digest
 from clew.learning.mining.dictation import Hearsay
 from clew.learning.mining.procedures import procedures
 from clew.learning.mining.prompting import unprompted
 from clew.learning.mining.rewrites import rewrites
 from clew.learning.mining.sayings import sayings
 from clew.learning.record import Reading
-from clew.ledger.voices import evidence, is_preamble
+from clew.ledger.voices import evidence
 from clew.trace.history import digest
 from clew.trace.refs import run_of
-from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.trace import Trace
+from clew.window.notes import task_of
 from clew.words import squeeze, terms
 
 TOPICS = 12  # words of a task
@@ -35,12 +35,13 @@ def read_run(store: Store, run: str, size: int) -> Reading:
         return Reading(run=run, size=size)
     steps = [step for step in trace.order if not step.forgotten and step.ref not in trace.abandoned]
     own = {step.ref for step in steps if run_of(step.ref) == run}  # a fork's first steps are read with its parent
-    opening = list(takewhile(lambda step: step.role != "assistant", steps))
+    opening = opening_of(steps)
     course = Course()
     outcomes = [course.take(attempt) for attempt in attempts_in(steps)]
     obeyed = tuple((hearsay := Hearsay(steps)).dictated(outcomes))
-    project, topics = _project(course, outcomes), _topics(task := _asked(opening))
-    project *= project.lower() in task.lower()  # a folder that no task names is someone's checkout, or a mere part
+    project, topics = _project(course, outcomes), _topics(task := task_of(opening))
+    if project.lower() not in task.lower():  # a folder that no task names is someone's checkout, or a mere part
+        project = ""
     prompt = squeeze(" ".join(evidence(step.text) for step in opening))
     found = [
         replace(one, project=project, from_tool=any(source.ref in obeyed for source in one.sources))
@@ -55,7 +56,7 @@ def read_run(store: Store, run: str, size: int) -> Reading:
         run=run,
         size=size,
         time=trace.start.time,
-        task=_task(head),
+        task=task_digest(head.order) or digest(head.lineage[-1]),
         lineage=tuple(trace.lineage),
         project=project,
         topics=topics,
@@ -73,15 +74,6 @@ def _delegator(store: Store, trace: Trace) -> Trace:
     """The run that started this one as a subagent, or else itself."""
     parent = trace.id.rpartition(".")[0]
     return _delegator(store, _loaded(store, parent)) if parent and store.trace_file(parent).exists() else trace
-
-
-def _task(trace: Trace) -> str:
-    opening = takewhile(lambda step: step.role != "assistant", trace.order)
-    return digest(squeeze(_asked(list(opening))).casefold() or trace.lineage[-1])
-
-
-def _asked(opening: Sequence[Step]) -> str:
-    return "\n".join(evidence(step.text) for step in opening if step.role == "user" and not is_preamble(step.text))
 
 
 def _topics(task: str) -> tuple[str, ...]:
