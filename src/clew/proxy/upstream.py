@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from clew.errors import ClewError
 from clew.listening import is_loopback
+from clew.proxy.gathering import gathered
 
 CONNECT_SECONDS = 30  # there is no other limit: a local model may think for an hour, and the client has its own
 _PER_CONNECTION = {
@@ -75,7 +76,8 @@ class Relay(StreamingResponse):
     """An upstream's answer on its way to the client. If either side leaves, the other is hung up on."""
 
     def __init__(self, answer: httpx2.Response, decoded: AsyncIterator[bytes] | None = None) -> None:
-        super().__init__(decoded or answer.aiter_raw(), answer.status_code)
+        self._body = gathered(decoded or answer.aiter_raw())
+        super().__init__(self._body, answer.status_code)
         self.raw_headers = _end_to_end(answer.headers.raw, _OF_THE_BODY if decoded else ())
         self._answer = answer
 
@@ -86,6 +88,7 @@ class Relay(StreamingResponse):
             # Returning with the response unfinished drops the connection, as the client would have seen without Clew.
             logger.warning("the upstream broke off its answer: %s", str(error) or type(error).__name__)
         finally:
+            await self._body.aclose()
             await self._answer.aclose()
 
 
