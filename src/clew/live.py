@@ -1,7 +1,6 @@
 """The loop, for an agent that keeps its own history and reports each step as it happens."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clew.coach.mode import read_mode
+from clew.coach.mode import chosen_mode
 from clew.coach.warning import read_intent
 from clew.formats.openai import Message, read_message
 from clew.ledger.voices import block
@@ -23,7 +22,8 @@ from clew.trace.settings import Settings
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.tombstones import tombstone
 from clew.trace.trace import Trace, now
-from clew.window.aside import METER, START, Aside
+from clew.window.additions import START, Additions
+from clew.window.meter import UNTAUGHT
 from clew.window.policy import load_policy
 
 ROOM = 2200  # tokens for all that one event adds: under Codex's cap of 2,500, and Claude Code's of 10,000 characters
@@ -42,7 +42,7 @@ class LiveRun(Run):
 
     def __init__(self, shared: Shared, settings: Settings, id: str, model: str | None = None) -> None:
         caller = shared.traces.caller(id, None, model)
-        coach = read_mode(os.environ.get("CLEW_COACH") or settings.coach)
+        coach = chosen_mode(None, settings.coach)
         super().__init__(shared, caller, None, load_policy("ranked"), settings.archive, coach)
 
     @property
@@ -77,7 +77,7 @@ class LiveRun(Run):
     def brief(self) -> str:
         """For a run with no steps. It is recorded with the first, as a session that is merely opened is no run."""
         with self._trace.reading():
-            note = self._aside(self._trace).brief()
+            note = self._additions(self._trace).brief()
             return note.text if note else ""
 
     def resume(self) -> None:
@@ -108,10 +108,10 @@ class LiveRun(Run):
                 _take_over(trace)
             if _is_proxied(trace) or _is_known(trace, steps):
                 return Added()
-            aside, brief = self._aside(trace), None
+            additions, brief = self._additions(trace), None
             if is_new := not trace.path:
                 start = Start(FORMAT, trace.id, now(), self._caller.model, trace.id)
-                trace.append(*([] if trace.start else [start]), *filter(None, [brief := aside.brief()]))
+                trace.append(*([] if trace.start else [start]), *filter(None, [brief := additions.brief()]))
                 self._record(trace, [read_message(message).step for message in earlier()])
             self._record(trace, steps)
             if quietly:
@@ -119,8 +119,8 @@ class LiveRun(Run):
             texts = self._cut(trace, len(steps)) if not is_new and _is_due(trace, compacted) else []
             if is_new:
                 texts = list(filter(None, [self._dosing.lessons(trace, trace.path, DOSED_WINDOW, math.inf, 0)]))
-            room = ROOM - METER.count("\n".join([brief.text, *texts] if brief else texts))
-            trace.append(*(records := aside.note(self._reminders(trace), room)))
+            room = ROOM - UNTAUGHT.count("\n".join([brief.text, *texts] if brief else texts))
+            trace.append(*(records := additions.note(self._reminders(trace), room)))
             return Added(brief.text if brief else "", "\n".join([*texts, *_texts(records)]))
 
     def restore(self) -> str:
@@ -133,10 +133,10 @@ class LiveRun(Run):
             return "\n".join(self._cut(trace, 0))
 
     def _cut(self, trace: Trace, recent: int) -> list[str]:
-        aside = self._aside(trace)
-        brief = aside.brief()
+        additions = self._additions(trace)
+        brief = additions.brief()
         standing = [_dose(trace), brief.text if brief else ""]
-        cut = aside.cut(ROOM - sum(map(METER.count, standing)) - (BESIDE_LEDGER if recent else 0), recent)
+        cut = additions.cut(ROOM - sum(map(UNTAUGHT.count, standing)) - (BESIDE_LEDGER if recent else 0), recent)
         trace.append(cut, *filter(None, [brief]))
         return list(filter(None, [*standing, cut.ledger]))
 
@@ -158,8 +158,8 @@ class LiveRun(Run):
     def _trace(self) -> Trace:
         return self._shared.traces.get(self._caller.id)
 
-    def _aside(self, trace: Trace) -> Aside:
-        return Aside(trace, self._shared.past(trace), self._shared.earlier, self._policy, self._archive)
+    def _additions(self, trace: Trace) -> Additions:
+        return Additions(trace, self._shared.past(trace), self._shared.earlier, self._policy, self._archive)
 
 
 def _is_proxied(trace: Trace) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
-from clew.coach.mode import read_mode
+from clew.coach.mode import chosen_mode
 from clew.errors import ClewError
 from clew.formats.dialects.prompt import Prompt
 from clew.lessons.dose import chosen_dose
@@ -74,7 +74,7 @@ class Memory:
         caller = self._shared.traces.caller(id, conversation, model)
         settings = self._shared.traces.store.settings
         archive = settings.archive if archive is None else archive
-        mode = read_mode((os.environ.get("CLEW_COACH") or settings.coach) if coach is None else coach)
+        mode = chosen_mode(coach, settings.coach)
         return Run(self._shared, caller, window, load_policy(policy, self._shared.traces.store), archive, mode, dose)
 
     def add_run(

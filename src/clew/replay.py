@@ -16,7 +16,7 @@ from clew.trace.records import Cut, Note, Short
 from clew.trace.refs import new_id
 from clew.trace.store import Store
 from clew.window.billing import cached_cost
-from clew.window.meter import Meter
+from clew.window.meter import UNTAUGHT
 from clew.window.policy import Policy
 
 
@@ -38,7 +38,7 @@ class Replay(Struct):
 
 def replay(recording: Recording, store: Store, window: int, policy: Policy, advance: Callable[[], None]) -> Replay:
     """Compose a request wherever the recording has a reply, and once at its end if it stops short of one."""
-    messages, meter = recording.messages, Meter()
+    messages, meter = recording.messages, UNTAUGHT
     turns = Reader().read(Prompt.of(messages, format="chat")).turns
     known = {id(message): meter.tokens(turn.size) for message, turn in zip(messages, turns, strict=True)}
 

@@ -18,7 +18,7 @@ from clew.lessons.serving import CURATED_LIMIT, serve
 from clew.library.operations import person
 from clew.shared import Shared
 from clew.trace.store import find_store
-from clew.window.meter import Meter
+from clew.window.meter import UNTAUGHT
 from clew.words import clip, squeeze
 
 LISTED = 40  # rows of the table; proposals may run to hundreds
@@ -86,7 +86,7 @@ def _check(action: str, rest: list[str], options: set[str]) -> None:
 def _list(shared: Shared, status: Status | None, kind: Kind | None, task: str | None, whole: bool, json: bool) -> None:
     known = shared.stock.all()
     active = [lesson for lesson in known if lesson.status == "active"]
-    offered = known if task is None else serve("curated", active, task, CURATED_LIMIT, Meter().count).lessons
+    offered = known if task is None else serve("curated", active, task, CURATED_LIMIT, UNTAUGHT.count).lessons
     chosen = [lesson for lesson in offered if status in (None, lesson.status) and kind in (None, lesson.kind)]
     if json:
         print_json([described(lesson, known) for lesson in chosen])

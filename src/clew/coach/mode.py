@@ -1,5 +1,6 @@
 """Which coach a run has."""
 
+import os
 from dataclasses import dataclass
 
 from clew.errors import ClewError
@@ -12,6 +13,11 @@ class Mode:
     cues: bool = True  # those that need no model
     model: bool = False
     variants: frozenset[str] = frozenset()
+
+
+def chosen_mode(choice: bool | str | None, setting: bool | str) -> Mode | None:
+    """The caller's choice, else the environment's, else the store's."""
+    return read_mode((os.environ.get("CLEW_COACH") or setting) if choice is None else choice)
 
 
 def read_mode(choice: bool | str) -> Mode | None:

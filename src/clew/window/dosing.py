@@ -14,7 +14,7 @@ from clew.trace.records import Note
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.trace import Trace
-from clew.window.meter import Meter
+from clew.window.meter import UNTAUGHT
 from clew.window.notes import task_of
 from clew.words import squeeze
 
@@ -22,7 +22,6 @@ WINDOW_SHARE = 0.4  # the most for a dose. It goes by the window alone, so that 
 WITH_TASK = 0.7  # of the room, the most for the lessons and the task together; the rest is for the work
 STILL_FITS = 0.85  # of the room, up to which a dose that was given stays, though the estimates have moved
 FULL_LIMIT = 50_000  # tokens, where the window is not known
-_COUNT = Meter().count  # it never learns, so it cuts a dose at the same place in every run
 logger = logging.getLogger("clew")
 
 
@@ -38,7 +37,7 @@ class Dosing:
         if any(LESSONS in step.text for step in opening):  # a hook put them there, or the caller keeps what it is given
             return ""
         given = trace.doses.get(self.model)
-        if given and (not given.text or _COUNT(given.text) + task <= STILL_FITS * room):
+        if given and (not given.text or UNTAUGHT.count(given.text) + task <= STILL_FITS * room):
             return given.text
         limit = 0 if trace.start and trace.start.aside else min(WINDOW_SHARE * window, WITH_TASK * room - task)
         dose, text, cites = self.served(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit, opening)
@@ -60,7 +59,7 @@ class Dosing:
                 self._tell_once(notice)
                 prompt = squeeze(" ".join(step.text for step in opening))  # it may hold AGENTS.md
                 lessons = [one for one in lessons if not (one.instructions and squeeze(one.told) in prompt)]
-                text, served = serve(dose, lessons, task, min(limit, FULL_LIMIT), _COUNT)
+                text, served = serve(dose, lessons, task, min(limit, FULL_LIMIT), UNTAUGHT.count)
                 return dose, text, [lesson.ref for lesson in served]
         except ClewError as error:
             logger.warning("this run gets no dose of lessons: %s", error)

@@ -12,9 +12,8 @@ from clew.ledger.voices import OUT_OF_VIEW
 from clew.trace.history import MORE_OPENING_MESSAGES
 from clew.trace.records import Short
 from clew.window.budget import RETREAT, room_for_input
-from clew.window.meter import Meter
+from clew.window.meter import UNTAUGHT
 
-_METER = Meter()  # it never learns, so its first guess stands
 _GAP = Said("assistant", OUT_OF_VIEW)  # many templates want roles to alternate
 _LEFT_OUT = "\n[... left out ...]\n"
 SHORTEST = 200  # characters that a shortened message keeps
@@ -23,7 +22,7 @@ SHORTEST = 200  # characters that a shortened message keeps
 def task_and_recent(prompt: Prompt, window: int | None, tools: Any, reply_tokens: int | None) -> list[Any]:
     if window is None:
         return prompt.history
-    return _within(prompt, room_for_input(window, reply_tokens) - _METER.tokens(tools_size(tools)))
+    return _within(prompt, room_for_input(window, reply_tokens) - UNTAUGHT.tokens(tools_size(tools)))
 
 
 def after_refusal(prompt: Prompt, view: Prompt, complaint: TooLong, reply_tokens: int | None) -> list[Any] | None:
@@ -90,6 +89,6 @@ def _messages(prompt: Prompt) -> list[Any]:
 
 def _tokens(message: Any) -> float:
     try:
-        return _METER.tokens(read_message(message).size)
+        return UNTAUGHT.tokens(read_message(message).size)
     except Exception:  # the message itself may be what the loop failed on
-        return _METER.count(json.dumps(message, ensure_ascii=False))
+        return UNTAUGHT.count(json.dumps(message, ensure_ascii=False))

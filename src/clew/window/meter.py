@@ -80,3 +80,6 @@ class Meter:
 
     def _spread(self, size: Sequence[float]) -> list[float]:
         return [sum(map(mul, row, size)) for row in self._covariance]
+
+
+UNTAUGHT = Meter()  # never told of any usage, so it errs high, and counts a text alike in every run

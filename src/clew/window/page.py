@@ -12,7 +12,8 @@ from clew.trace.records import Kept
 from clew.trace.refs import short
 from clew.window.meter import Meter
 from clew.window.policy import Choice
-from clew.words import clip, quote, sentences
+from clew.window.quoting import revising, superseded
+from clew.words import clip, quote
 
 MISSES = 12  # observations that do not fit, after which a page counts as full
 PASSED_OVER = 10  # of those, that the trace keeps, so that a person can see what just missed
@@ -100,10 +101,16 @@ class Page:
             yield (item.position, 0, 0, -1), f"- [{short(item.ref)}] said:"
             yield (item.position, 0, 0, item.line), quote(text, "  ")
         else:
-            line = f"- [{short(item.ref)}] {_LABELS.get(item.kind, '')}{text}{standing(item, self._ledger)}"
+            line = f"- [{short(item.ref)}] {_LABELS.get(item.kind, '')}{text}{self._revision(item)}"
             if question := self._ledger.answered.get(item):
                 line += f' (answering "{clip(question, QUESTION_LENGTH)}")'
             yield (item.position, 0, 0, item.line), line
+
+    def _revision(self, item: Observation) -> str:
+        revisions = self._ledger.revisions
+        if item in revisions.successor:
+            return superseded(item.text, revisions.current(item).ref)
+        return revising(revisions.predecessor[item].ref) if item in revisions.predecessor else ""
 
     def _outcome(self, failure: Observation) -> str:
         fix = self._ledger.failures.fixed.get(failure)
@@ -118,12 +125,3 @@ class Page:
 def _kept(choice: Choice) -> Kept:
     item = choice.observation
     return Kept(item.ref, item.kind, clip(item.text, 160), round(choice.score, 3), choice.why)
-
-
-def standing(item: Observation, ledger: Ledger) -> str:
-    """Says whether a statement was replaced or replaces another."""
-    revisions = ledger.revisions
-    if item in revisions.successor:
-        extent = "partly superseded" if len(sentences(item.text)) > 1 else "superseded"
-        return f" ({extent} by {short(revisions.current(item).ref)})"
-    return f" (current; revises {short(revisions.predecessor[item].ref)})" if item in revisions.predecessor else ""

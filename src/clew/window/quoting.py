@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from clew.ledger.episode import Cited, Episode
 from clew.trace.refs import alias, short
-from clew.words import quote, squeeze
+from clew.words import quote, sentences, squeeze
 
 LIBRARY = "the library"  # as the speaker of an entry
 _SPEAKERS = {"user": "the user", "agent": "you", "call": "your call", "tool": "a tool", "system": "the system prompt"}
@@ -28,6 +28,16 @@ def quotation(ref: str, order: tuple[int, int], speaker: str, text: str, remark:
     return Quotation(
         ref, order, squeeze(text), f"[{short(ref)}] from {_SPEAKERS.get(speaker, speaker)}{remark}:\n{quote(text)}"
     )
+
+
+def superseded(text: str, by: str, *, sure: bool = True) -> str:
+    """The remark on words that a later step has revised."""
+    return f" ({'' if sure else 'probably '}{'partly ' * (len(sentences(text)) > 1)}superseded by {short(by)})"
+
+
+def revising(old: str, *, sure: bool = True) -> str:
+    """The remark on words that revise an earlier step."""
+    return f" (current; {'' if sure else 'probably '}revises {short(old)})"
 
 
 def recounted(episode: Episode, lines: Iterable[tuple[str, Cited]]) -> Iterator[tuple[str, str]]:

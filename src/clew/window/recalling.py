@@ -52,7 +52,7 @@ class Recaller:
         passages = passages[: MOST[question.direct]]
         revised = Revised(passages, question, self.past)
         for passage in passages:
-            quoted = self._quoted(passage, revised.standing(passage.ref, passage.text))
+            quoted = self._quoted(passage, revised.revision(passage.ref, passage.text))
             newer = (one.because("it revises a recalled statement") for one in revised.beside(passage))
             yield [*newer, quoted.because("it was cut, and bears on the latest question", scores.get(passage))]
 

@@ -8,11 +8,10 @@ from clew.ledger.observation import Observation
 from clew.ledger.remarks import Remark
 from clew.ledger.rivals import Inquiry, Verdict
 from clew.recall.passages import Passage
-from clew.trace.refs import short
 from clew.window.past import Past
 from clew.window.questions import Question
-from clew.window.quoting import Quotation, quotation
-from clew.words import clip, sentences, squeeze, terms
+from clew.window.quoting import Quotation, quotation, revising, superseded
+from clew.words import clip, squeeze, terms
 
 FOLLOWED = 4  # sentences of the recalled passages; those that hold less of the question are seldom its answer
 ANSWERS = 0.6  # of the best one's share of the question, that another must hold to be followed
@@ -49,14 +48,12 @@ class Revised:
             others += [link.old for link in earlier]
         return [self._quoted(remark) for remark in dict.fromkeys(others)]
 
-    def standing(self, ref: str, text: str) -> str:
+    def revision(self, ref: str, text: str) -> str:
         """Says whether some words of a step were replaced or replace others."""
         if link := _firmest(self._from(ref, text)):
-            extent = "partly superseded" if len(sentences(text)) > 1 else "superseded"
-            current = short(self._current(link.new).ref)
-            return f" ({'' if link.verdict is Verdict.SURE else 'probably '}{extent} by {current})"
+            return superseded(text, self._current(link.new).ref, sure=link.verdict is Verdict.SURE)
         if link := _firmest(self._to(ref, text)):
-            return f" (current; {'' if link.verdict is Verdict.SURE else 'probably '}revises {short(link.old.ref)})"
+            return revising(link.old.ref, sure=link.verdict is Verdict.SURE)
         return ""
 
     def _known(self, passage: Passage) -> Iterator[Link]:
@@ -120,7 +117,7 @@ class Revised:
     def _quoted(self, remark: Remark) -> Quotation:
         speaker, text = "user" if remark.by_user else "agent", clip(remark.in_context, QUOTED_LENGTH)
         text = text if remark.text in text else clip(remark.text, QUOTED_LENGTH)
-        return quotation(remark.ref, (1, remark.position), speaker, text, self.standing(remark.ref, text))
+        return quotation(remark.ref, (1, remark.position), speaker, text, self.revision(remark.ref, text))
 
 
 def _firmest(links: list[Link]) -> Link | None:

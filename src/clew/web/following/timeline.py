@@ -16,7 +16,7 @@ from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.trace import Trace
 from clew.web.following.billing import Till
-from clew.window.aside import METER
+from clew.window.meter import UNTAUGHT
 
 Mark = Literal["cut", "recall", "reminder", "failure"]
 MARKS: tuple[Mark, ...] = ("cut", "recall", "reminder", "failure")
@@ -122,7 +122,7 @@ class Timeline:
     def _count(self, steps: Sequence[Step]) -> float:
         for step in steps:
             if step.ref not in self._tokens:
-                self._tokens[step.ref] = METER.count("".join([step.text, *(call.arguments for call in step.calls)]))
+                self._tokens[step.ref] = UNTAUGHT.count("".join([step.text, *(call.arguments for call in step.calls)]))
         return sum(self._tokens[step.ref] for step in steps)
 
 

@@ -16,7 +16,7 @@ from clew.trace.trace import Trace
 from clew.window import telling
 from clew.window.compiling import compile_ledger
 from clew.window.layout import Layout
-from clew.window.meter import Meter
+from clew.window.meter import UNTAUGHT
 from clew.window.notes import NoteWriter
 from clew.window.past import Past
 from clew.window.policy import Policy
@@ -26,12 +26,11 @@ from clew.window.telling import Telling
 
 WINDOW = 100_000  # tokens; no coding agent has fewer, so it is each kind of note's own limit that binds
 START = ""  # in place of a step's ref, for a note that comes before any step, or after a compaction
-METER = Meter()  # it never learns: agents cap a hook's words by length, and the first guess errs high
 _UNSENT = Prompt.of([{"role": "user", "content": ""}])  # these layouts only say what is in view
 
 
 @dataclass(frozen=True)
-class Aside:
+class Additions:
     """One event's worth of deciding. It returns what should be recorded, and writes nothing to the trace."""
 
     trace: Trace
@@ -41,7 +40,7 @@ class Aside:
     archive: bool
 
     def brief(self) -> Note | None:
-        text, cites = telling.standing(self._sayings, METER)
+        text, cites = telling.standing(self._sayings, UNTAUGHT)
         return Note(self.trace.next_ref("note"), START, text, list(cites), "archive") if text else None
 
     def cut(self, room: float, recent: int) -> Cut:
@@ -49,9 +48,9 @@ class Aside:
         trace = self.trace
         self.past.catch_up(trace, final=not recent)
         layout = Layout(_UNSENT, History(), trace.path, 0, len(trace.path) - recent, "", {}, {})
-        text, kept, left_out, missed = compile_ledger(layout, self._recaller, self.policy, METER, room)
+        text, kept, left_out, missed = compile_ledger(layout, self._recaller, self.policy, UNTAUGHT, room)
         first = trace.path[-recent].ref if recent else trace.next_ref()
-        before, after = round(sum(METER.count(step.full_text) for step in trace.path)), round(METER.count(text))
+        before, after = round(sum(UNTAUGHT.count(step.full_text) for step in trace.path)), round(UNTAUGHT.count(text))
         ref, newest, policy = trace.next_ref("cut"), trace.path[-1].ref, type(self.policy).__name__
         return Cut(ref, newest, first, text, policy, round(room), kept, left_out, before, after, passed_over=missed)
 
@@ -62,12 +61,12 @@ class Aside:
             return []
         opening = trace.cut is None and not any(step.role == "assistant" for step in trace.path)
         layout = self._layout(len(trace.path), len(trace.path)) if opening else self._layout(0, self._first_in_view)
-        reminders = fitting(reminders, METER, room)
-        room -= cost(reminders, METER)
-        writer = NoteWriter(self._recaller, METER, WINDOW, self.archive)
+        reminders = fitting(reminders, UNTAUGHT, room)
+        room -= cost(reminders, UNTAUGHT)
+        writer = NoteWriter(self._recaller, UNTAUGHT, WINDOW, self.archive)
         note = writer.write(layout, room, cut=trace.cut is not None)
         for text, cites in self._tellings(note, opening):
-            if text and METER.count(text) + (METER.count(note.text) if note else 0) < room:
+            if text and UNTAUGHT.count(text) + (UNTAUGHT.count(note.text) if note else 0) < room:
                 note = note or Note(trace.next_ref("note"), trace.path[-1].ref, "", [], "archive")
                 note = replace(note, text=f"{note.text}\n{text}".lstrip(), cites=[*note.cites, *cites])
         note = carrying(note, reminders, trace, opening=False)
@@ -78,7 +77,7 @@ class Aside:
         if not self.archive or voice(newest) != "user" or is_preamble(newest.text):
             return []
         prompt, notes = evidence(newest.text), [*self.trace.notes.values(), *filter(None, [note])]
-        bearing = telling.bearing(prompt, self._sayings, "\n".join([prompt, *(one.text for one in notes)]), METER)
+        bearing = telling.bearing(prompt, self._sayings, "\n".join([prompt, *(one.text for one in notes)]), UNTAUGHT)
         return [bearing, telling.handover(prompt, self.earlier, self.trace.lineage)] if opening else [bearing]
 
     def _layout(self, head: int, first: int) -> Layout:
