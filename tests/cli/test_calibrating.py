@@ -85,6 +85,7 @@ def test_a_clear_result_ends_the_rounds_and_is_the_dose_of_that_model_alone(clew
     assert status == 0 and "1 of 4 rounds" in out and "m gets full" in out and "+50 (+50%)" in out
     [written] = read_calibrations(find_store())
     assert (written.spec, written.trials, written.measured["full"].gain) == ("desks", 600, 1)
+    assert written.window == 2000 and "in a window of 2,000" in out
     assert "Say otter." in memory.guidance(model="m") and not memory.guidance("A refund", model="another")
 
 
@@ -92,6 +93,19 @@ def test_a_clear_result_ends_the_rounds_and_is_the_dose_of_that_model_alone(clew
 def test_of_equal_doses_the_one_that_costs_least_is_written(clew, scripted, tokens, dose):
     scripted(none=(1, tokens[0]), curated=(1, tokens[1]), full=(1, tokens[2]))
     assert json.loads(clew(*CALIBRATE, "--json")[1])["dose"] == dose
+
+
+def test_more_support_keeps_the_trials_until_it_changes_what_a_model_is_sent(clew, scripted, home):
+    def folders(refunds, parcels):
+        teach(home, "refunds", "a refund is asked for", "Say otter.", support=refunds)
+        teach(home, "parcels", "a parcel is late", "Say heron.", support=parcels)
+        return json.loads(clew(*CALIBRATE, "--limit", 2, "--repeats", 1, "--json")[1])["trials"]["trials"]
+
+    scripted(none=(0, 100), curated=(0, 120), full=(1, 150))
+    first = folders(4, 1)
+    assert folders(9, 2) == first
+    assert first != folders(9, 3) != folders(9, 10)  # it joins the core of `curated`, and then comes first in it
+    assert folders(5, 2) == first
 
 
 def test_a_tie_at_no_success_is_pointed_out(clew, scripted):

@@ -187,3 +187,17 @@ def test_search_gives_the_tier_the_time_and_each_hits_causes(ui, memory):
     assert re.search(r"tier 2: no model a sure answer \d+ ms Staging uses port 5433", words)
     assert re.search(r"2 hits in \d+ ms", words) and len(re.findall(r"its words\+\d", words)) == 2
     assert "tier 0: exact cache" in ui.words("search", q="Which port does staging use?")
+
+
+def test_a_trace_of_a_newer_format_is_listed_as_unreadable_beside_the_rest(ui, memory, home):
+    for id in ("older", "newer"):
+        memory.add_run([{"role": "user", "content": f"The {id} task."}], id=id)
+    file = home / "runs/newer.jsonl"
+    whole = file.read_text()
+    file.write_text(re.sub(r'"format":\d+', '"format":99', whole, count=1))
+
+    words = ui.words("")
+    assert "The older task." in words and "unreadable" in words and "upgrade Clew" in words
+    assert "The older task." not in ui.words("", q="newer") and ui.get("cost").status_code == 200
+    file.write_text(whole)
+    assert "The newer task." in ui.words("")

@@ -18,7 +18,8 @@ def print_calibration(report: CalibrationReport, doses: Path, tally: Tally | Non
     trials, arms = report.trials, report.trials.comparison.arms
     sizes = f"{counted(len(report.lessons), 'lesson')}, {counted(trials.tasks, 'task')}"
     rounds = f"{trials.repeats} of {counted(report.most_repeats, 'round')}"
-    print(printable(f"{'PARTIAL: ' * trials.partial}{trials.spec} with {trials.model}: {sizes}, {rounds}\n"))
+    model = trials.model + (f", in a window of {trials.window:,}" if trials.window else "")
+    print(printable(f"{'PARTIAL: ' * trials.partial}{trials.spec} with {model}: {sizes}, {rounds}\n"))
     if any(arm.trials for arm in arms):
         console().print(table([_row(arm, arms[0]) for arm in arms], "dose", *_HEADINGS, right=_HEADINGS))
         print("\nFigures are means for a task. Gain, in points, and overhead are against none. ~ marks an estimate.")

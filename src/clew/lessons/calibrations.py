@@ -36,6 +36,7 @@ class Calibration(Struct, frozen=True, kw_only=True):
     spec: str
     dose: Dose
     time: str = ""
+    window: int = 0  # that it was measured in; 0 if that is not known
     margin: float = 0
     tasks: int = 0
     trials: int = 0

@@ -21,6 +21,7 @@ class Report(Struct, frozen=True, kw_only=True):
     time: str
     spec: str
     model: str
+    window: int | None = None  # if the spec sets one
     split: Split
     tasks: int
     sources: int
@@ -49,6 +50,7 @@ def report_on(jobs: Sequence[Job], sitting: Sitting, split: Split, arms: Sequenc
         time=now(),
         spec=spec.name,
         model=spec.agent.model,
+        window=spec.agent.window,
         split=split,
         tasks=len(trials[arms[0]]),
         sources=len({job.task.cluster for job in jobs}),

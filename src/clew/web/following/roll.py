@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from clew.errors import ClewError
 from clew.trace.browsing import Overview, overview
 from clew.trace.log import Log
 from clew.trace.step import Step
@@ -16,9 +17,14 @@ class Row:
     def __init__(self, path: Path) -> None:
         self.log, self.run, self.till = Log(path), Overview(""), Till()
         self.is_shown = False  # not once all of its steps are forgotten
+        self.problem = ""  # why its trace cannot be read
 
     def catch_up(self) -> None:
-        records = list(self.log.read())
+        try:
+            records = list(self.log.read())
+        except (ClewError, OSError) as error:
+            self.run, self.is_shown, self.problem = Overview(self.log.path.stem), True, str(error)
+            return
         self.run = overview(records, self.run)
         self.is_shown |= bool(self.run.id) and any(isinstance(one, Step) and not one.forgotten for one in records)
         for record in records:
@@ -46,8 +52,8 @@ class Roll:
         self._rows = {name: known for name, known in self._rows.items() if name in files}
         for name in sorted(files, key=files.__getitem__, reverse=True):
             stamp, row = self._rows.get(name, (None, None))
-            if row is None or stamp != files[name]:
-                row = row if row and not row.log.lost else Row(self._store.runs / name)
+            if row is None or row.problem or stamp != files[name]:
+                row = row if row and not (row.problem or row.log.lost) else Row(self._store.runs / name)
                 row.catch_up()
                 self._rows[name] = files[name], row
             if row.is_shown:

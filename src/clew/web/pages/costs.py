@@ -15,7 +15,7 @@ RUNS_LISTED = 10
 
 def costs(site: Site, query: Query) -> Page:
     with site.roll() as roll:
-        rows = list(roll.rows(roll.files()))
+        rows = [row for row in roll.rows(roll.files()) if not row.problem]
     billed = [row for row in rows if row.till.bill.requests]
     models: defaultdict[str, list[Bill]] = defaultdict(list)
     for row in billed:

@@ -42,6 +42,7 @@ class CalibrationReport(Struct, frozen=True, kw_only=True):
             spec=trials.spec,
             dose=dose,
             time=trials.time,
+            window=trials.window or 0,
             margin=self.margin,
             tasks=trials.tasks,
             trials=trials.scored,
