@@ -27,15 +27,19 @@ _PREFIXED = re.compile(
 )
 # These read lower-cased text, starting at their trigger.
 _QUOTED = r"""\ {1,9}\\{0,7}+['"](?![${<*%:?])([^\s'"\\]{4,200}+)\\{0,7}+['"]"""
+_BEFORE_DOT = r"(?=[a-z]{0,40}\d)([a-z\d]{12,}+)\."  # too random to be an object with an attribute
 _FORMS = {
     "://": r"(?=[a-z_-]{0,40}\d)([\w-]{32,200}+)@",
     "sig": r"(?<=[?&;-]sig)(?:nature)?=([\w%+/-]{32,}=*)",
     "secret_access_key": r"""[\s"'\\:=]{1,12}+([a-z\d+/]{40})""",
+    "session_token": r"""[\s"'\\:=]{1,12}+([a-z\d+/]{100,}+=*)""",  # base64 may begin as a path does
+    "authorization: basic ": r"([a-z\d+/]{16,}+=*)",
     "accountkey=": r"([a-z\d+/]{86}==)",
     '"auth': r"""\\{0,7}+":\ ?\\{0,7}+"([a-z\d+/]{20,}+=*)""",  # Docker's, which is a name and a password
     "authorization: bot ": r"([\w.-]{50,})",
     "identified ": rf"(?:with\ \w{{1,40}}+\ )?by{_QUOTED}",
-    "password": r"[:=]\ ?(?=[a-z]{0,40}\d)([a-z\d]{12,}+)\.",  # too random to be an object with an attribute
+    **dict.fromkeys(("password", "secret", "api-key", "api_key"), rf"[:=]\ ?{_BEFORE_DOT}"),
+    "--password ": _BEFORE_DOT,
     " password ": _QUOTED.replace("{1,9}", "{0,9}"),
     "name: ": rf"""\w{{0,40}}(?:password|secret|token|api_key){GAP}value:\ {ARGUMENT}""",
     "docker login ": rf"(?:(?!docker\ login\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
