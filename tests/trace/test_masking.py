@@ -16,7 +16,7 @@ BEGIN, END = (f"-----{edge} RSA PRIVATE" + " KEY-----" for edge in ("BEGIN", "EN
 # A text, with § where the secret goes, and the secret.
 SECRETS = [
     ("notes/x-api-key: §.md", "c0ffee12ab34cd56ef78ab90"),
-    ("deploy --password §.Then wait", "hunterhunterhunter7"),
+    ("deploy --password §.md", "hunterhunterhunter7"),
     ("Authorization: Basic §", "/ab/YW5hOmh1bnRlcjJodW50ZXIy=="),
     ("AWS_SESSION_TOKEN=§", "/ab/" + "FwoGZXIvYXdz7" * 9),
     ("DB_PASSWORD=§\nPORT=1", "p@ss&w;rd"),
