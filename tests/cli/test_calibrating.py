@@ -74,7 +74,7 @@ def scripted(provider, monkeypatch):
                 results[job.folder] = result_of(job, "ok", score=score, bill=Bill(1, 1, tokens, cost=tokens))
             return Sitting(results)
 
-        monkeypatch.setattr("clew.cli.calibrating.run_trials", run_trials)
+        monkeypatch.setattr("clew.workshop.calibrating.calibrating.run_trials", run_trials)
 
     return script
 

@@ -77,7 +77,7 @@ def scripted(monkeypatch):
         return Sitting(results, stopped="it was interrupted" if run.limit else "")
 
     run.limit = None
-    monkeypatch.setattr("clew.cli.promoting.run_trials", run)
+    monkeypatch.setattr("clew.workshop.promoting.run_trials", run)
     return run
 
 

@@ -1,34 +1,28 @@
 """`clew calibrate`."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from pathlib import Path
 from typing import Annotated
 
-from clew.cli.comparing import MOST_TRIALS, Count, print_plan
 from clew.cli.counting import counted
 from clew.cli.dosage import print_calibration
-from clew.cli.options import Flag, Html, Json
+from clew.cli.options import Flag, Html, Json, Positive
 from clew.cli.output import print_json
+from clew.cli.plan_report import print_plan
 from clew.cli.workshop import Changes, Model, Parallel, SpecName, Upstream, progress, spec_from, write_html
 from clew.errors import ClewError
 from clew.lessons.calibrations import path_of, read_calibrations
 from clew.lessons.dose import DOSES
-from clew.lessons.lesson import Lesson
-from clew.shared import Shared
-from clew.trace.store import Store, find_store
-from clew.workshop import held_out, planning
+from clew.trace.store import find_store
+from clew.workshop import planning
 from clew.workshop.budgeting import Purse
 from clew.workshop.calibrating import calibrating
 from clew.workshop.calibrating.choosing import MARGIN
-from clew.workshop.calibrating.origins import Sifted, sift
+from clew.workshop.calibrating.origins import Sifted
 from clew.workshop.calibrating.rounds import rounds_of
 from clew.workshop.checking import require_valid
-from clew.workshop.running import INTERRUPTED, Sitting, run_trials, stored
+from clew.workshop.held_out import count_use
+from clew.workshop.running import INTERRUPTED, stored
 from clew.workshop.sampling import sample
-from clew.workshop.spec import Spec, Split
-from clew.workshop.tasks import load_tasks
-from clew.workshop.trial import Job, fingerprint
+from clew.workshop.spec import Split
 
 
 def calibrate(
@@ -37,8 +31,8 @@ def calibrate(
     *,
     model: Model = None,
     margin: float = MARGIN,
-    repeats: Annotated[int, Count] = 4,
-    limit: Annotated[int | None, Count] = None,
+    repeats: Annotated[int, Positive] = 4,
+    limit: Annotated[int | None, Positive] = None,
     split: Split = "search",
     parallel: Parallel = 1,
     plan: Flag = False,
@@ -63,10 +57,8 @@ def calibrate(
         raise ClewError(f"a dose is measured for a model, and {loaded.name} names none; give --model")
     require_valid(store, loaded, searching=False)
     read_calibrations(store)  # so that a broken file is found before the trials are paid for
-    lessons, sifted = _material(store, loaded, split)
+    lessons, sifted = calibrating.lessons_and_tasks(store, loaded, split)
     tasks = sample(sifted.tasks, loaded.seed, limit=limit)
-    if (count := len(tasks) * len(DOSES) * repeats) > MOST_TRIALS:
-        raise ClewError(f"that is {count:,} trials, and {MOST_TRIALS:,} is the most; lower --repeats or --limit")
     rounds = rounds_of(store, loaded, split, tasks, lessons, repeats)
     jobs = [job for each in rounds for job in each]
     if plan:
@@ -74,35 +66,11 @@ def calibrate(
         made = planning.plan(jobs, sitting, sitting.of(jobs), DOSES, parallel)
         print_json(made) if json else _print_plan(made, parallel, sifted)
         return 0
-    tally = None
-    if split == "held-out":
-        trials = fingerprint(sorted(Path(job.folder).name for job in jobs))
-        tally = held_out.use(store, loaded, "calibrate", f"{loaded.agent.model} ({trials})", tasks)
-
-    def run(jobs: Sequence[Job], purse: Purse) -> Sitting:
-        reused, label = stored(jobs, purse).reused, f"Round {jobs[0].repeat + 1}"
-        try:
-            with progress(len({job.folder for job in jobs}), label, reused) as advance:
-                return run_trials(jobs, purse, store.settings, parallel=parallel, on_result=advance)
-        except KeyboardInterrupt:  # the second, which has killed the trials under way
-            return Sitting(stored(jobs, purse).results, reused, INTERRUPTED)
-
-    report = calibrating.calibrate(store, split, rounds, lessons, sifted, margin, run)
+    tally = count_use(store, "calibrate", loaded.agent.model, jobs) if split == "held-out" else None
+    report = calibrating.calibrate(store, split, rounds, lessons, sifted, margin, parallel, progress)
     print_json(report) if json else print_calibration(report, path_of(store), tally)
     write_html(html, "calibration", report)
     return 130 if report.trials.stopped == INTERRUPTED else 0
-
-
-def _material(store: Store, spec: Spec, split: Split) -> tuple[list[Lesson], Sifted]:
-    with closing(Shared(store)) as shared:
-        if not (lessons := [lesson for lesson in shared.stock.all() if lesson.status == "active"]):
-            raise ClewError("there is no active lesson to dose; run `clew learn`, and see `clew lessons`")
-        sifted = sift(load_tasks(store, spec, split), lessons, shared.traces)
-    if sifted.left_out and not sifted.tasks:
-        raise ClewError(f"the lessons came from every {split} task of {spec.name}; add tasks that they did not")
-    if not sifted.tasks:
-        raise ClewError(f"{spec.name} has no {split} tasks; `clew spec check` shows how they are split")
-    return lessons, sifted
 
 
 def _print_plan(plan: planning.Plan, parallel: int, sifted: Sifted) -> None:

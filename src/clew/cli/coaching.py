@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from clew.cli.counting import counted
-from clew.cli.options import Json
+from clew.cli.options import Json, Positive
 from clew.cli.output import console, print_json, printable, table
 from clew.coach.coaching import coach_llm
 from clew.errors import ClewError
@@ -19,7 +19,6 @@ from clew.llm.model import Llm, load_llm
 from clew.trace.store import Store, find_store
 from clew.training import coaches, examples, scoring, tuning
 
-_POSITIVE = Parameter(validator=validators.Number(gt=0))
 _FIGURES = {
     "valid": "valid replies",
     "valid_edits": "valid bank edits",
@@ -56,9 +55,9 @@ def train(
     /,
     *,
     base: str = tuning.BASE,
-    epochs: Annotated[float, _POSITIVE] = 1,
-    batch: Annotated[int, _POSITIVE] = 4,
-    minutes: Annotated[float | None, _POSITIVE] = None,
+    epochs: Annotated[float, Positive] = 1,
+    batch: Annotated[int, Positive] = 4,
+    minutes: Annotated[float | None, Positive] = None,
     json: Json = False,
 ) -> None:
     """Tune a LoRA adapter on exported examples, and save a merged model for Ollama or vLLM.
@@ -86,7 +85,7 @@ def train(
 @coach.command(name="eval", sort_key=3)
 def evaluate(
     *names: Annotated[str, Parameter(name="COACH")],
-    limit: Annotated[int | None, _POSITIVE] = None,
+    limit: Annotated[int | None, Positive] = None,
     edits: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 20,
     every_run: Annotated[bool, Parameter(name="--all", negative="")] = False,
     json: Json = False,

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from clew.cli.counting import counted
 from clew.cli.output import console, printable, table
+from clew.cli.workshop import how_to_go_on
 from clew.workshop.calibrating.choosing import GROWTHS
 from clew.workshop.calibrating.reports import CalibrationReport
 from clew.workshop.comparison import Summary
 from clew.workshop.held_out import Tally
-from clew.workshop.running import INTERRUPTED
 
 _HEADINGS = "success", "gain", "95% interval", "tokens", "overhead", "cached cost", "failed"
 
@@ -63,9 +63,8 @@ def _conclusion(report: CalibrationReport, doses: Path) -> Iterator[str]:
         yield f"{trials.model} gets {report.dose}, the cheapest dose that is shown to be {within}."
         yield f"Written to {doses}"
     elif trials.partial:
-        how = "Run" if trials.stopped in ("", INTERRUPTED) else "Raise the spec's [budget], or use --set, and run"
         yield f"Nothing was written: {trials.stopped or 'some trials have no score'}."
-        yield f"{how} the same command again to go on. No scored trial is run twice."
+        yield how_to_go_on(trials.stopped)
     elif not report.delivered:
         yield "Nothing was written: the model was sent no more under full than under none."
         yield "See that agent.window has room for lessons beside the task, and that the agent sets no dose of its own."

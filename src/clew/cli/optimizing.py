@@ -10,12 +10,12 @@ from cyclopts import Parameter, validators
 from clew.cli.counting import counted
 from clew.cli.options import Flag, Json
 from clew.cli.output import console, print_json, printable, table
+from clew.cli.plan_report import print_search_plan
 from clew.cli.workshop import Changes, Model, Parallel, SpecName, Upstream, progress, spec_from
 from clew.errors import ClewError
 from clew.llm.model import load_llm
 from clew.trace.store import Store, find_store
 from clew.workshop.candidates import Candidate, choose, frontier, shelf, standing, worth
-from clew.workshop.planning import Plan
 from clew.workshop.running import INTERRUPTED
 from clew.workshop.search.by_command import by_command
 from clew.workshop.search.by_model import by_model
@@ -63,7 +63,7 @@ def optimize(
     name, propose = _proposer(proposer, store, loaded, seconds)
     if plan:
         made = forecast(search, loaded, count, parallel)
-        print_json(made) if json else _print_plan(made, parallel, name)
+        print_json(made) if json else print_search_plan(made, name, parallel)
         return 0
     print(printable(f"Searching on {counted(len(search.tasks), 'task')}, with {name} as proposer."), file=sys.stderr)
     done = []
@@ -126,19 +126,3 @@ def _print_frontier(done: Sequence[Candidate], spec: Spec) -> None:
     console().print(table(rows, "candidate", *figures, "", right=figures))
     price = f"{100 * spec.candidates.doubling_gain:g}"
     print(f"\nWorth is the points of quality gained, less {price} for each doubling of the cost.")
-
-
-def _print_plan(plan: Plan, parallel: int, proposer: str) -> None:
-    dollars = "" if plan.dollars is None else f", or ${plan.dollars:,.2f}"
-    trials = f"up to {counted(plan.trials - plan.reused, 'trial')} to run, and {plan.reused:,} to reuse"
-    print(f"{counted(plan.tasks, 'task')} for each candidate: {trials}.\n")
-    print(f"Cost    about {plan.tokens:,} tokens; cached cost {plan.cost:,}{dollars}")
-    print(f"Time    about {counted(round(plan.seconds / 60) or 1, 'minute')}, {parallel} at a time")
-    for effect in plan.detectable.values():
-        print(f"Detects {f'{100 * effect:.1f} points against the start' if effect else 'nothing; too few sources'}")
-    if plan.over_budget:
-        print(f"Budget  it would stop early, at {' or '.join(plan.over_budget)}")
-    assumptions = [f"The proposer, {proposer}, takes no time and costs nothing.", *plan.assumptions]
-    print("\nThis assumes:", *(printable(f"- {each}") for each in assumptions), sep="\n")
-    if not plan.reused:
-        print("\nFor a measured plan, first score the start alone with --candidates 0. Its trials are reused.")

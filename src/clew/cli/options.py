@@ -28,7 +28,7 @@ def _writable(_: object, path: Path | None) -> None:
 Json = Annotated[bool, Parameter(negative="", help="Print JSON.")]
 Html = Annotated[Path | None, Parameter(validator=_writable, help="Also write the report as one web page, to share.")]
 Flag = Annotated[bool, Parameter(negative="")]
-Tokens = Parameter(validator=validators.Number(gt=0))
+Positive = Parameter(validator=validators.Number(gt=0))
 PolicyName = Annotated[
     str, Parameter(help="`ranked`, `gated`, `ledger`, `rag`, `none`, a promoted harness, or your own by dotted path.")
 ]

@@ -1,23 +1,17 @@
 """`clew promote` for a spec: its finalist is scored, and kept if it wins."""
 
 import sys
-from collections.abc import Sequence
-from functools import partial
 
 import msgspec
 
 from clew.cli.output import console, print_json, printable, table
 from clew.cli.trusting import listing
 from clew.cli.workshop import Changes, Model, Upstream, progress, spec_from
-from clew.trace.store import Store, find_store
+from clew.trace.store import find_store
 from clew.window.harness import DEFAULT, Harness
 from clew.workshop import evidence
-from clew.workshop.budgeting import Purse
 from clew.workshop.keeping import keep, require_keepable
-from clew.workshop.promoting import Decision, decide, line_up
-from clew.workshop.running import Sitting, run_trials, stored
-from clew.workshop.spec import Spec
-from clew.workshop.trial import Job
+from clew.workshop.promoting import Decision, contest_for, decide
 
 REFUSED = 3  # the status; 1 is an error, and 2 a bad option
 
@@ -26,9 +20,9 @@ def promote_finalist(
     spec: str, candidate: str | None, model: Model, upstream: Upstream, changes: Changes, parallel: int, *, json: bool
 ) -> int:
     store, loaded = find_store(), spec_from(spec, model, upstream, changes)
-    contest = line_up(store, loaded, candidate)
+    contest = contest_for(store, loaded, candidate)
     require_keepable(store, loaded, contest.challenger.harness)
-    decision = decide(store, loaded, contest, partial(_run, store, loaded, parallel))
+    decision = decide(store, loaded, contest, parallel, progress)
     if not json:
         _print_figures(decision)
     receipt = None
@@ -50,11 +44,6 @@ def promote_finalist(
         if evidence.looks_overfitted(decision):
             print("It gained more in the search than the held-out interval allows, so it is probably overfitted.")
     return 0 if receipt else REFUSED
-
-
-def _run(store: Store, spec: Spec, parallel: int, jobs: Sequence[Job]) -> Sitting:
-    with progress(len(jobs), "Held-out trials", stored(jobs, Purse(spec)).reused) as advance:
-        return run_trials(jobs, Purse(spec), store.settings, parallel=parallel, on_result=advance)
 
 
 def _print_figures(decision: Decision) -> None:

@@ -13,7 +13,7 @@ from clew.learning.promoting.promotion import Form
 from clew.lessons.check import Check
 from clew.trace.masking import mask
 from clew.trace.store import find_store
-from clew.workshop.spec import SHIPPED
+from clew.workshop.spec import shipped_specs
 
 _SPEC, _LESSON = Parameter(group="For a spec"), Parameter(group="For a lesson")
 Several = Annotated[list[str] | None, _LESSON, Parameter(negative="", json_list=False, allow_leading_hyphen=True)]
@@ -75,7 +75,7 @@ def _names_a_lesson(what: str) -> bool:
     """By its ref, or by the start of its file's name. A spec of that name comes first."""
     if what.endswith(".md"):
         return True
-    if Path(what).is_file() or what in (file.stem for file in SHIPPED.glob("*.toml")):
+    if Path(what).is_file() or what in shipped_specs():
         return False
     from clew.shared import Shared
 

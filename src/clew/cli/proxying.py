@@ -16,7 +16,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from clew.cli.options import PolicyName, Tokens, policy_named
+from clew.cli.options import PolicyName, Positive, policy_named
 from clew.errors import ClewError
 from clew.listening import LOOPBACK, token_for
 from clew.memory import Memory
@@ -31,7 +31,7 @@ COLLECT_AFTER = 150_000  # new objects; at Python's 700, long-lived ledgers are 
 WATCH_SECONDS = 0.05  # between two looks at a wrapped command
 TURN_SECONDS = 0.0002  # of a thread; at Python's 0.005, a request waits that long for work behind it, again and again
 Window = Annotated[
-    int | None, Tokens, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
+    int | None, Positive, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
 ]
 Archive = Annotated[bool | None, Parameter(help="Whether earlier runs may add a brief or a strong hit.")]
 Coach = Annotated[str | None, Parameter(help="`off`; `cues`, which need no model and are the default; or `model`.")]

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from clew.cli import report
-from clew.cli.options import Flag, Html, Json, PolicyName, Tokens, policy_named
+from clew.cli.options import Flag, Html, Json, PolicyName, Positive, policy_named
 from clew.cli.output import print_json
 from clew.errors import ClewError
 from clew.formats.files import read_recordings
@@ -23,7 +23,7 @@ def replay(
     file: Path,
     /,
     *,
-    window: Annotated[int, Tokens] = 8000,
+    window: Annotated[int, Positive] = 8000,
     policy: PolicyName = "ranked",
     run: str | None = None,
     ledger: Flag = False,

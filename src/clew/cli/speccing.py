@@ -13,7 +13,7 @@ from clew.errors import ClewError
 from clew.trace.store import find_store
 from clew.workshop import checking
 from clew.workshop.checking.finding import error
-from clew.workshop.spec import SHIPPED, load_spec
+from clew.workshop.spec import SHIPPED, load_spec, shipped_specs
 
 TEMPLATE = SHIPPED.with_name("template.toml")
 spec = App(name="spec", help="Write a domain spec to fill in, or check one.")
@@ -27,9 +27,9 @@ def init(file: Path = Path("spec.toml"), /, *, shipped: Annotated[str, Parameter
         file: Where it goes.
         shipped: Start from a spec that comes with Clew: `replay` or `long-horizon`.
     """
-    choices = {path.stem: path for path in SHIPPED.glob("*.toml")}
+    choices = shipped_specs()
     if shipped and shipped not in choices:
-        raise ClewError(f"Clew comes with no spec {shipped}; give one of {', '.join(sorted(choices))}")
+        raise ClewError(f"Clew comes with no spec {shipped}; give one of {', '.join(choices)}")
     text = choices.get(shipped, TEMPLATE).read_text(encoding="utf-8")
     # Trials and the uses of held-out tasks are kept by name, so two files should not start with the same.
     stem = file.resolve().parent.name if file.stem == "spec" else file.stem

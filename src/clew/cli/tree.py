@@ -5,9 +5,8 @@ from contextlib import closing
 from typing import Annotated
 
 import msgspec
-from cyclopts import Parameter, validators
 
-from clew.cli.options import Json
+from clew.cli.options import Json, Positive
 from clew.cli.output import console, print_json, printable
 from clew.library.browsing import Level, browse, heading, marks, open_entry, particulars
 from clew.library.entry import Entry
@@ -18,9 +17,7 @@ from clew.words import clip
 LEAST_GIST = 30  # characters that are shown of an entry, however long its name
 
 
-def tree(
-    path: str = "", /, *, depth: Annotated[int, Parameter(validator=validators.Number(gt=0))] = 99, json: Json = False
-) -> None:
+def tree(path: str = "", /, *, depth: Annotated[int, Positive] = 99, json: Json = False) -> None:
     """Show the library: each level with its overview, and each entry in a line.
 
     Args:

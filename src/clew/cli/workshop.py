@@ -1,4 +1,4 @@
-"""What the workshop's commands share: their options, the progress of trials, and the printing of a comparison."""
+"""What the workshop's commands share: their options, the progress of trials, and how a report ends."""
 
 import sys
 import tomllib
@@ -11,12 +11,9 @@ from cyclopts import Parameter, validators
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from clew.cli.differences import print_comparison
 from clew.errors import ClewError
+from clew.workshop.running import INTERRUPTED
 from clew.workshop.spec import Spec, load_spec
-from clew.workshop.trial import Result
-
-__all__ = ["print_comparison"]  # beside what it defines
 
 MOST_PARALLEL = 256  # each trial is a process
 LOG_LINES = 20  # of progress, where there is no terminal to draw a bar on
@@ -33,23 +30,21 @@ Parallel = Annotated[
 ]
 
 
-def spec_from(
-    name: str, model: str | None = None, upstream: str | None = None, changes: Sequence[str] | None = None
-) -> Spec:
+def spec_from(name: str, model: str | None, upstream: str | None, changes: Sequence[str] | None) -> Spec:
     named = {key: value for key, value in {"agent.model": model, "agent.upstream": upstream}.items() if value}
     return load_spec(name, dict(map(_change, changes or ())) | named)
 
 
 @contextmanager
-def progress(total: int, label: str = "Trials", done: int = 0) -> Iterator[Callable[[Result], None]]:
-    """Gives an `on_result` for `run_trials`. `done` counts the trials that are reused."""
+def progress(label: str, total: int, done: int) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and a few lines elsewhere."""
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     console = Console(stderr=True, markup=False)
     # Trials may take minutes each, and the time left is judged from those of the last hour.
     bars = Progress(*columns, console=console, transient=True, speed_estimate_period=3600, disable=not _is_watched())
     bar = bars.add_task(label, total=total, completed=done)
 
-    def advance(_: Result) -> None:
+    def advance() -> None:
         nonlocal done
         done += 1
         bars.advance(bar)
@@ -58,6 +53,11 @@ def progress(total: int, label: str = "Trials", done: int = 0) -> Iterator[Calla
 
     with bars if _is_watched() else nullcontext():
         yield advance
+
+
+def how_to_go_on(stopped: str) -> str:
+    how = "Run" if stopped in ("", INTERRUPTED) else "Raise the spec's [budget], or use --set, and run"
+    return f"{how} the same command again to go on. No scored trial is run twice."
 
 
 def write_html(path: Path | None, view: str, report: object) -> None:

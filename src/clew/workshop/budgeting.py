@@ -13,6 +13,17 @@ def charged(bill: Bill) -> Bill:
     return structs.replace(bill, cost=max(bill.cost, bill.tokens_in / max(bill.requests, 1)))
 
 
+def amounts_of(spec: Spec, trials: int, bill: Bill, seconds: float) -> dict[str, float]:
+    """In the budget's own units."""
+    tokens = bill.tokens_in + bill.tokens_out
+    return {"trials": trials, "tokens": tokens, "dollars": bill.dollars(spec), "minutes": seconds / 60}
+
+
+def limits_passed(spec: Spec, amounts: dict[str, float]) -> list[str]:
+    limits = {name: getattr(spec.budget, name) for name in amounts}
+    return [f"{limit:,} {name}" for name, limit in limits.items() if limit and amounts[name] > limit]
+
+
 @dataclass
 class Purse:
     """What the trials of one comparison or search have spent, those of its earlier sittings included."""
@@ -27,9 +38,7 @@ class Purse:
     @property
     def used(self) -> dict[str, float]:
         bill = sum((bill for bill, _ in self._spent.values()), Bill())
-        minutes = sum(seconds for _, seconds in self._spent.values()) / 60
-        tokens = bill.tokens_in + bill.tokens_out
-        return {"trials": len(self._spent), "tokens": tokens, "dollars": bill.dollars(self.spec), "minutes": minutes}
+        return amounts_of(self.spec, len(self._spent), bill, sum(seconds for _, seconds in self._spent.values()))
 
     def passed(self) -> str | None:
         """The limit that has been passed, if any has."""
@@ -48,5 +57,4 @@ class Purse:
         return self._first({name: amount + amount * trials / max(used["trials"], 1) for name, amount in used.items()})
 
     def _first(self, amounts: dict[str, float]) -> str | None:
-        limits = {name: getattr(self.spec.budget, name) for name in amounts}
-        return next((f"{limit:,} {name}" for name, limit in limits.items() if limit and amounts[name] > limit), None)
+        return next(iter(limits_passed(self.spec, amounts)), None)

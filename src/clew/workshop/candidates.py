@@ -40,6 +40,11 @@ class Candidate(Struct, frozen=True):
     scores: Scores | None = None  # None until its trials have all been run
 
     @property
+    def basis(self) -> str | None:
+        """What it was scored on. None unless it has a quality and a cost."""
+        return self.scores.basis if self.scores and self.scores.status == "scored" else None
+
+    @property
     def quality(self) -> float:
         return (self.scores and self.scores.quality) or 0.0
 
@@ -117,8 +122,7 @@ def starting_point(candidates: Sequence[Candidate], spec: Spec) -> Candidate | N
 def frontier(candidates: Sequence[Candidate], spec: Spec) -> list[Candidate]:
     """Of those that were scored on the same tasks as the start."""
     start = starting_point(candidates, spec)
-    basis = start and start.scores and start.scores.basis
-    return undominated([one for one in _scored(candidates) if one.scores and one.scores.basis == basis])
+    return undominated([one for one in _scored(candidates) if start and one.basis == start.basis])
 
 
 def undominated(rivals: Sequence[Candidate]) -> list[Candidate]:
@@ -170,7 +174,7 @@ def finalist(store: Store, spec: Spec) -> Candidate:
 
 
 def _scored(candidates: Sequence[Candidate]) -> list[Candidate]:
-    return [one for one in candidates if one.harness and one.scores and one.scores.status == "scored"]
+    return [one for one in candidates if one.harness and one.basis]
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

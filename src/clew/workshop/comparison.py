@@ -87,7 +87,7 @@ def compare(results: Iterable[Result], baseline: str, spec: Spec | None = None) 
     if len({(result.arm, result.task, result.repeat) for result in results}) < len(results):
         raise ClewError("two trials have the same arm, task and repeat; give each arm and task a name of its own")
     measures = dict(MEASURES)
-    if spec and (spec.agent.dollars_in or spec.agent.dollars_out):
+    if spec and spec.agent.is_priced:
         measures["dollars"] = Measure(lambda result: result.bill.dollars(spec))
     kinds = _grouped(results, lambda result: result.kind)
     parts = {kind: _summaries(kinds[kind], names, measures, len(kinds)) for kind in sorted(kinds) if len(kinds) > 1}

@@ -18,8 +18,8 @@ from clew.errors import CandidateFailed, CannotRun
 from clew.trace.masking import mask
 from clew.window.policy import Choice, Policy, Scene
 from clew.words import clip, squeeze
+from clew.workshop.processes import tail, tethered
 from clew.workshop.spec import Candidates
-from clew.workshop.tether import tethered
 from clew.workshop.wire import Fault, Load, Numbering, Rank, Ranking, Rarity, Ready, Reply, send
 
 PASSED_ON = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "PYTHONPATH", "PYTHONHASHSEED", "SYSTEMROOT")
@@ -51,8 +51,7 @@ def confined(code: str, limits: Candidates, log: TextIO | None = None) -> Iterat
                 if policy.problem:
                     raise CandidateFailed(policy.problem)
         finally:
-            output.seek(max(output.seek(0, os.SEEK_END) - OUTPUT_KEPT, 0))
-            (log or sys.stderr).write(mask(output.read().decode(errors="replace")))
+            (log or sys.stderr).write(mask(tail(output, OUTPUT_KEPT)))
 
 
 class _Confined:

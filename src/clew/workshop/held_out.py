@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from clew.errors import ClewError
 from clew.trace.locks import locked
@@ -13,8 +13,8 @@ from clew.trace.store import LOCK_SECONDS, Store
 from clew.trace.trace import now
 from clew.words import squeeze
 from clew.workshop.spec import Spec
-from clew.workshop.task import Task
-from clew.workshop.trial import fingerprint, save
+from clew.workshop.task import Task, per_history
+from clew.workshop.trial import Job, fingerprint, save
 
 LOG = "held-out.json"  # one for the store, so that a spec under a new name meets its old uses
 
@@ -41,15 +41,12 @@ class Tally(Struct, frozen=True):
         return f"Uses of the held-out tasks: {self.used} of {self.allowed}.{again}"
 
 
-def use(store: Store, spec: Spec, purpose: str, what: str, tasks: Sequence[Task] | None = None) -> Tally:
-    """Count a use before its first trial, or refuse it. `what` tells it from others, and holds nothing of a task."""
-    if tasks is None:
-        from clew.workshop.tasks import load_tasks
-
-        tasks = load_tasks(store, spec, "held-out")
-    marks, log = _marks(tasks), store.private_folder("workshop") / LOG
-    agent = structs.replace(spec.agent, upstream="", key_variable="", dollars_in=0, dollars_out=0)
-    key = fingerprint(spec.name, spec.seed, agent, spec.oracle, purpose, what, marks)
+def count_use(store: Store, purpose: str, what: str, jobs: Sequence[Job]) -> Tally:
+    """Call it before the first of these trials, which it may refuse. `what` names the arms, and nothing of a task."""
+    spec, log = jobs[0].spec, store.private_folder("workshop") / LOG
+    marks = _marks(list({job.task.id: job.task for job in jobs}.values()))
+    what = f"{what} ({fingerprint(sorted(job.name for job in jobs))})"
+    key = fingerprint(spec.name, spec.seed, spec.agent.wherever_served(), spec.oracle, purpose, what, marks)
     with locked(log.with_suffix(".lock"), LOCK_SECONDS):
         everyone = _read(log)
         uses = [one for one in everyone if one.spec == spec.name or not set(marks).isdisjoint(one.tasks)]
@@ -64,9 +61,8 @@ def use(store: Store, spec: Spec, purpose: str, what: str, tasks: Sequence[Task]
 
 def _marks(tasks: Sequence[Task]) -> list[str]:
     """Two for each: it is the same task under a new id, and also when a reader's option has changed its data."""
-    histories = {id(task.history): task.history for task in tasks}
-    pasts = {key: fingerprint(history) for key, history in histories.items()}
-    contents = {fingerprint(squeeze(task.prompt), task.data, pasts[id(task.history)]) for task in tasks}
+    past_of = per_history(tasks, fingerprint)
+    contents = {fingerprint(squeeze(task.prompt), task.data, past_of(task)) for task in tasks}
     return sorted(contents | {fingerprint(task.id, squeeze(task.prompt)) for task in tasks})
 
 

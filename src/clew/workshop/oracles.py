@@ -2,15 +2,12 @@
 
 import inspect
 import math
-import os
 import re
-import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from concurrent.futures import Future, wait
-from contextlib import chdir, suppress
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -23,6 +20,7 @@ from clew.trace.store import find_store
 from clew.words import clip, quote
 from clew.workshop.agents import filled, finished, resolve
 from clew.workshop.matching import matches
+from clew.workshop.processes import kill_group, tail
 from clew.workshop.spec import Oracle, Spec
 from clew.workshop.task import Task
 
@@ -81,9 +79,7 @@ def _command(spec: Spec, task: Task, answer: str, folder: Path) -> float:
         except subprocess.TimeoutExpired:
             raise _too_slow(oracle) from None
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                child.kill() if sys.platform == "win32" else os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
+            kill_group(child)
         said, complaint = _last_line(out), _last_line(errors)
     if oracle.by_status and status in (0, 1):
         return float(status == 0)
@@ -98,8 +94,7 @@ def _command(spec: Spec, task: Task, answer: str, folder: Path) -> float:
 
 
 def _last_line(file: IO[bytes]) -> str:
-    file.seek(max(file.seek(0, os.SEEK_END) - LAST_LINE_LIMIT, 0))
-    return file.read().decode(errors="replace").strip().rpartition("\n")[2].strip()
+    return tail(file, LAST_LINE_LIMIT).strip().rpartition("\n")[2].strip()
 
 
 def _callable(spec: Spec, task: Task, answer: str, folder: Path) -> float:

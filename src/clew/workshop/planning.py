@@ -11,11 +11,12 @@ from clew.formats.openai import read_message
 from clew.trace.size import measure, total
 from clew.window.billing import cached_cost
 from clew.window.meter import Meter
-from clew.workshop.budgeting import charged
+from clew.workshop.budgeting import amounts_of, charged, limits_passed
 from clew.workshop.comparison import MEASURES, paired
 from clew.workshop.power import Spread, detectable, spread_of
 from clew.workshop.running import Sitting
 from clew.workshop.statistics import RISK
+from clew.workshop.task import per_history
 from clew.workshop.trial import Bill, Job, Result
 
 PILOT = 10  # tasks; fewer say too little of how the arms differ
@@ -56,13 +57,7 @@ def plan(
     outlays, assumptions = _outlays(waiting, known)
     bill, seconds = sum((each.bill for each in outlays), Bill()), sum(each.seconds for each in outlays)
     whole = sum((charged(result.bill) for result in sitting.results.values()), bill)
-    needs = {
-        "trials": len(distinct),
-        "tokens": whole.tokens_in + whole.tokens_out,
-        "dollars": whole.dollars(spec),
-        "minutes": (seconds + sum(result.seconds for result in sitting.results.values())) / 60,
-    }
-    limits = {name: getattr(spec.budget, name) for name in needs}
+    needs = amounts_of(spec, len(distinct), whole, seconds + sum(result.seconds for result in sitting.results.values()))
     sizes = list(Counter({job.task.id: job.task.cluster for job in jobs}.values()).values())
     spreads = {arm: _spread(known, arm, arms[0]) for arm in arms[1:]}
     effects = {each: detectable(sizes, each or USUAL, RISK / len(spreads)) for each in set(spreads.values())}
@@ -74,9 +69,9 @@ def plan(
         reused=sitting.reused,
         tokens=round(bill.tokens_in + bill.tokens_out),
         cost=round(bill.cost),
-        dollars=bill.dollars(spec) if spec.agent.dollars_in or spec.agent.dollars_out else None,
+        dollars=bill.dollars(spec) if spec.agent.is_priced else None,
         seconds=(seconds + START_SECONDS * len(waiting)) / max(min(parallel, len(waiting)), 1),
-        over_budget=[f"{limit:,} {name}" for name, limit in limits.items() if limit and needs[name] > limit],
+        over_budget=limits_passed(spec, needs),
         detectable={arm: effects[spread] for arm, spread in spreads.items()},
         assumptions=assumptions,
         pilot=PILOT if waiting and sum(sizes) > PILOT and (not known or None in spreads.values()) else None,
@@ -107,11 +102,10 @@ def _guessed(waiting: Sequence[Job]) -> tuple[list[_Outlay], list[str]]:
         said = "The spec has no upstream, so no model is taken to be called, and a trial to take about a second."
         return [_Outlay(Bill(), 0)] * len(waiting), [said]
     requests, reply = REQUESTS if agent.command or agent.callable else 1, agent.reply_tokens or REPLY
-    histories = {id(job.task.history): job.task.history for job in waiting}
-    pasts = {key: meter.tokens(total(read_message(each).size for each in past)) for key, past in histories.items()}
+    size_of = per_history((job.task for job in waiting), lambda past: total(read_message(each).size for each in past))
     outlays = []
     for job in waiting:
-        first = pasts[id(job.task.history)] + meter.tokens(measure(job.task.prompt, messages=1))
+        first = meter.tokens(size_of(job.task)) + meter.tokens(measure(job.task.prompt, messages=1))
         sent = round(sum(min(first + GROWTH * turn, agent.window or float("inf")) for turn in range(requests)))
         bill = Bill(tokens_in=sent, tokens_out=reply * requests, cost=cached_cost(sent, 0))
         outlays.append(_Outlay(bill, min(sent / READ_RATE + bill.tokens_out / WRITE_RATE, agent.seconds)))

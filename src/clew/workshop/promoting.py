@@ -1,6 +1,6 @@
 """Setting a search's finalist against the incumbent on the held-out split. Nothing is written on the search's side."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,16 +10,17 @@ from clew.errors import ClewError
 from clew.trace.store import Store
 from clew.window.harness import Harness
 from clew.window.promoted import find_promoted, require_trusted
+from clew.workshop.budgeting import Purse
 from clew.workshop.candidates import Candidate, finalist, list_candidates
 from clew.workshop.checking import require_valid
 from clew.workshop.comparison import Comparison, compare
 from clew.workshop.exposure import require_unseen
-from clew.workshop.held_out import Tally, use
-from clew.workshop.running import Sitting
+from clew.workshop.held_out import Tally, count_use
+from clew.workshop.running import Progress, run_trials
 from clew.workshop.scheduling import schedule
 from clew.workshop.spec import Spec
 from clew.workshop.tasks import load_tasks
-from clew.workshop.trial import Arm, Job, fingerprint
+from clew.workshop.trial import Arm
 from clew.workshop.vouching import require_vouched
 from clew.workshop.winning import Ruling, rule
 
@@ -51,27 +52,22 @@ class Decision(Struct, frozen=True, kw_only=True):
     uses: Tally | None = None
 
 
-def line_up(store: Store, spec: Spec, name: str | None = None) -> Contest:
+def contest_for(store: Store, spec: Spec, name: str | None = None) -> Contest:
     """The candidate of that name, or else the finalist, and what it has to beat. No code has run yet."""
     candidates = list_candidates(store, spec)
     chosen = finalist(store, spec) if name is None else _named(candidates, name, spec)
-    if not (chosen.harness and chosen.scores and chosen.scores.status == "scored"):
+    if not (chosen.harness and chosen.scores and chosen.basis):
         raise ClewError(f"candidate {chosen.name} has no score on the search split, so it cannot be promoted")
     require_vouched(chosen.harness, spec, Path(chosen.folder))
     promoted = find_promoted(store, spec.name)
     holder = Side(promoted.place.ref, require_trusted(promoted)) if promoted else Side("start", spec.candidates.start)
     for one in candidates:
-        scores = one.scores
-        if (
-            one.harness == holder.harness
-            and scores
-            and (scores.status, scores.basis) == ("scored", chosen.scores.basis)
-        ):
+        if one.harness == holder.harness and one.basis == chosen.basis:
             holder = Side(holder.name, holder.harness, one.quality, one.cost)
     return Contest(holder, Side(chosen.name, chosen.harness, chosen.quality, chosen.cost), len(chosen.scores.tasks))
 
 
-def decide(store: Store, spec: Spec, contest: Contest, run: Callable[[Sequence[Job]], Sitting]) -> Decision:
+def decide(store: Store, spec: Spec, contest: Contest, parallel: int, progress: Progress) -> Decision:
     """A use of the held-out tasks is counted only once nothing else stands in the way."""
     incumbent, challenger, searched = contest
 
@@ -89,9 +85,10 @@ def decide(store: Store, spec: Spec, contest: Contest, run: Callable[[Sequence[J
     jobs = schedule(store, spec, "held-out", tasks, arms)
     if spec.budget.trials and len(jobs) > spec.budget.trials:
         raise ClewError(f"promoting takes {len(jobs):,} trials and the budget is {spec.budget.trials:,}; raise it")
-    which = fingerprint(sorted(Path(job.folder).name for job in jobs))
-    uses = use(store, spec, "promote", f"{challenger.name} against {incumbent.name} ({which})", tasks)
-    sitting = run(jobs)
+    uses = count_use(store, "promote", f"{challenger.name} against {incumbent.name}", jobs)
+    sitting = run_trials(
+        jobs, Purse(spec), store.settings, parallel=parallel, progress=progress, label="Held-out trials"
+    )
     results = [result for result in sitting.of(jobs) if result.score is not None]
     if len(results) < len(jobs):  # and no figures, or one could stop at a lucky moment and look
         why = sitting.stopped or "some could not be scored"

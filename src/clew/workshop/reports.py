@@ -43,7 +43,7 @@ def report_on(jobs: Sequence[Job], sitting: Sitting, split: Split, arms: Sequenc
     spec, traces, folders = jobs[0].spec, Path(jobs[0].folder).parent, {job.folder for job in jobs}
     trials: dict[str, dict[str, list[str]]] = {arm: {} for arm in arms}
     for job in jobs:
-        trials[job.arm.name].setdefault(mask_id(job.task.id), []).append(Path(job.folder).name)
+        trials[job.arm.name].setdefault(mask_id(job.task.id), []).append(job.name)
     results = sorted(sitting.of(jobs), key=lambda result: arms.index(result.arm))
     scored = sum(result.score is not None for result in sitting.results.values())
     return Report(

@@ -1,14 +1,13 @@
 """Running trials: several at once, each in a process of its own, and none twice."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,11 +20,15 @@ from clew.trace.settings import Settings
 from clew.workshop import trial
 from clew.workshop.budgeting import Purse
 from clew.workshop.metering import read_bill
+from clew.workshop.processes import kill_group
 from clew.workshop.trial import Job, Result, result_of
 
 POLL_SECONDS = 0.02
 BROKEN_IN_A_ROW = 3  # trials without a score, after which the set-up is taken to be broken
 INTERRUPTED = "it was interrupted"
+
+# Is given a label, the number of trials and how many are done already. It gives what to call as each further one ends.
+Progress = Callable[[str, int, int], AbstractContextManager[Callable[[], None]]]
 
 
 @dataclass
@@ -56,20 +59,26 @@ def stored(jobs: Sequence[Job], purse: Purse) -> Sitting:
     return sitting
 
 
+def no_progress(label: str, total: int, done: int) -> AbstractContextManager[Callable[[], None]]:
+    return nullcontext(lambda: None)
+
+
 def run_trials(
     jobs: Sequence[Job],
     purse: Purse,
     settings: Settings,
     *,
     parallel: int = 1,
-    on_result: Callable[[Result], str | None] = lambda _: None,
+    progress: Progress = no_progress,
+    label: str = "Trials",
+    reason_to_stop: Callable[[Result], str | None] = lambda _: None,
 ) -> Sitting:
-    """`on_result` may give a reason to stop. At Ctrl-C the trials under way are left to end, and at a second killed."""
+    """At Ctrl-C the trials under way are left to end, and at a second they are killed. Either way it returns."""
     sitting = stored(jobs, purse)
     waiting = deque({job.folder: job for job in jobs if job.folder not in sitting.results}.values())
     running: list[_Process] = []
     broken = 0
-    try:
+    with progress(label, sitting.reused + len(waiting), sitting.reused) as advance, _killing(running):
         while running or (waiting and not sitting.stopped):
             try:
                 while waiting and len(running) < parallel and not sitting.stopped:
@@ -86,21 +95,29 @@ def run_trials(
                     running.remove(process)
                     purse.note(process.job.folder, process.spent()[0], result.seconds)
                     sitting.results[process.job.folder] = result
+                    advance()
                     broken = 0 if result.score is not None else broken + 1
-                    sitting.stopped = on_result(result) or sitting.stopped
+                    sitting.stopped = reason_to_stop(result) or sitting.stopped
                     if limit := purse.passed():
                         sitting.stopped = f"the budget of {limit} is spent"
                     elif broken >= BROKEN_IN_A_ROW:
                         raise ClewError(f"trials fail to run: {result.problem} (see {process.job.folder}/{trial.LOG})")
             except KeyboardInterrupt:
                 if sitting.stopped == INTERRUPTED:
-                    raise
+                    break
                 sitting.stopped = INTERRUPTED
                 print("Waiting for the trials under way. Ctrl-C again stops them.", file=sys.stderr)
+    return sitting
+
+
+@contextmanager
+def _killing(running: "list[_Process]") -> Iterator[None]:
+    """Those that are still in the list at the end."""
+    try:
+        yield
     finally:
         for process in running:
             process.kill()
-    return sitting
 
 
 class _Process:
@@ -154,8 +171,6 @@ class _Process:
 
     def kill(self) -> None:
         """With whatever it started. Its log was written by anyone, so secrets are masked in it now."""
-        with suppress(ProcessLookupError, PermissionError):
-            self._child.kill() if sys.platform == "win32" else os.killpg(self._child.pid, signal.SIGKILL)
-        self._child.wait()
+        kill_group(self._child)
         log = self._folder / trial.LOG
         log.write_text(mask(log.read_text(encoding="utf-8", errors="replace")), encoding="utf-8")

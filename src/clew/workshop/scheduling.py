@@ -11,15 +11,23 @@ from msgspec import structs
 from clew.errors import ClewError
 from clew.trace.store import Store
 from clew.workshop.spec import Spec, Split
-from clew.workshop.task import Task
+from clew.workshop.task import Task, per_history
 from clew.workshop.trial import ORACLE, Arm, Job, fingerprint
 
 BLOCK = 8  # tasks of one source that an arm runs in a row, so that a server can reuse their common prefix
+MOST_TRIALS = 1_000_000  # each is a process and a folder; more is a slip of the hand
 
 
 def bench(store: Store, spec: Spec, split: Split) -> Path:
     """The folder of a spec's trials on one split."""
     return store.private_folder("workshop") / spec.name / split
+
+
+def require_schedulable(spec: Spec, split: Split, tasks: Sequence[Task], arms: int, repeats: int) -> None:
+    if not tasks:
+        raise ClewError(f"{spec.name} has no {split} tasks; `clew spec check` shows how they are split")
+    if (count := len(tasks) * arms * repeats) > MOST_TRIALS:
+        raise ClewError(f"that is {count:,} trials, and {MOST_TRIALS:,} is the most; lower --repeats or --limit")
 
 
 def schedule(
@@ -32,14 +40,13 @@ def schedule(
     if tasks and any(arm.policy == ORACLE for arm in arms) and not any(task.evidence for task in tasks):
         raise ClewError(f"the arm `oracle` hands over a task's evidence, and {spec.name} has none; leave it out")
     folder, setting, dice = bench(store, spec, split), _setting(store, spec), random.Random(spec.seed)
-    histories = {id(task.history): task.history for task in tasks}
-    pasts = {key: fingerprint(history, store.settings.encoder) for key, history in histories.items()}
+    past_of = per_history(tasks, lambda history: fingerprint(history, store.settings.encoder))
     jobs = []
     for repeat in range(repeats):
         for block in _blocks(tasks, dice):
             for arm in dice.sample(arms, len(arms)):
                 for task in block:
-                    past, seed = pasts[id(task.history)], int(fingerprint(spec.seed, task.id, repeat), 16) % 2**31
+                    past, seed = past_of(task), int(fingerprint(spec.seed, task.id, repeat), 16) % 2**31
                     name = fingerprint(setting, _own(spec, arm), structs.replace(task, history=[]), past, seed)
                     places = folder / "trials" / name, store.cache / "workshop" / past, store.home
                     jobs.append(Job(spec, arm, task, repeat, seed, *map(str, places)))
@@ -54,8 +61,8 @@ def _blocks(tasks: Sequence[Task], dice: random.Random) -> Iterator[list[Task]]:
 
 
 def _setting(store: Store, spec: Spec) -> str:
-    """Where the model is served and what it costs change no outcome. The text of the user's own files may."""
-    agent = structs.replace(spec.agent, upstream="", key_variable="", dollars_in=0, dollars_out=0)
+    """What all arms share. The text of the user's own files may change an outcome."""
+    agent = spec.agent.wherever_served()
     names = [*agent.command, agent.callable, *spec.oracle.command, spec.oracle.callable]
     library = sorted(spec.path(agent.library).rglob("*.md")) if agent.library else []
     texts = [source_of(spec, name) for name in names] + [file.read_bytes() for file in library]

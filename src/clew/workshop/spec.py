@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from clew.decoding import toml_in
 from clew.errors import ClewError
@@ -52,6 +52,14 @@ class Agent(_Table, frozen=True):
     library: str = ""  # a folder of entries that each trial starts with
     dollars_in: Annotated[float, Meta(ge=0)] = 0  # for a million tokens
     dollars_out: Annotated[float, Meta(ge=0)] = 0
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.dollars_in or self.dollars_out)
+
+    def wherever_served(self) -> "Agent":
+        """Without where its model is served and what that costs, which change no outcome."""
+        return structs.replace(self, upstream="", key_variable="", dollars_in=0, dollars_out=0)
 
 
 class Oracle(_Table, frozen=True):
@@ -106,14 +114,17 @@ class Spec(_Table, frozen=True):
         return Path(self.folder, Path(name.replace("{shipped}", str(SHIPPED))).expanduser())
 
 
+def shipped_specs() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(SHIPPED.glob("*.toml"))}
+
+
 def load_spec(name: str | Path, changes: Mapping[str, Any] = {}) -> Spec:
     """A file, or a shipped spec by its name. `changes` has dotted keys, as `agent.model`."""
-    path = Path(name).expanduser()
-    shipped = {file.stem: file for file in SHIPPED.glob("*.toml")}
+    path, shipped = Path(name).expanduser(), shipped_specs()
     folder = path.resolve().parent
     if not path.is_file():
         if str(name) not in shipped:
-            raise ClewError(f"there is no spec {name}; give a file, or one of {', '.join(sorted(shipped))}")
+            raise ClewError(f"there is no spec {name}; give a file, or one of {', '.join(shipped)}")
         path, folder = shipped[str(name)], Path.cwd()
     try:
         if path.stat().st_size > SIZE_LIMIT:

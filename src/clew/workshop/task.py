@@ -1,10 +1,13 @@
 """A task: one unit of evaluation."""
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
 from clew.formats.openai import Message
+
+T = TypeVar("T")
 
 
 class Task(Struct, frozen=True, omit_defaults=True):
@@ -24,3 +27,10 @@ class Task(Struct, frozen=True, omit_defaults=True):
 
     def for_agent(self) -> "Task":
         return structs.replace(self, answers=[], evidence=[], hidden={})
+
+
+def per_history(tasks: Iterable[Task], work: Callable[[list[Message]], T]) -> Callable[[Task], T]:
+    """Does the work once for each history, since hundreds of tasks may share a long one. It gives a task's result."""
+    histories = {id(task.history): task.history for task in tasks}
+    results = {key: work(history) for key, history in histories.items()}
+    return lambda task: results[id(task.history)]

@@ -11,9 +11,10 @@ from msgspec import structs
 from clew.errors import ClewError
 from clew.formats.openai import Message
 from clew.trace.store import Store
+from clew.words import squeeze
 from clew.workshop.agents import resolve
 from clew.workshop.spec import Spec, Split
-from clew.workshop.task import Task
+from clew.workshop.task import Task, per_history
 from clew.workshop.trial import fingerprint
 
 # A reader is `read(spec, path, store) -> Iterable[Task]`. The path is None if the spec names no file.
@@ -96,7 +97,7 @@ def _users_own(name: str, spec: Spec, path: Path | None, store: Store) -> list[T
         raise
     except Exception as error:
         raise ClewError(
-            f"the reader {name} failed with {type(error).__name__}: {' '.join(str(error).split())}; "
+            f"the reader {name} failed with {type(error).__name__}: {squeeze(str(error))}; "
             "it takes (spec, path, store), and yields a Task or a dict for each task"
         ) from error
 
@@ -104,12 +105,10 @@ def _users_own(name: str, spec: Spec, path: Path | None, store: Store) -> list[T
 def _sharing(tasks: Iterable[Task]) -> list[Task]:
     """Equal histories become one object, and the source of those tasks that name none."""
     listed = list(tasks)
-    objects = {id(task.history): task.history for task in listed}
-    digests = {key: fingerprint(history) for key, history in objects.items()}
-    histories = {digests[key]: history for key, history in objects.items()}
+    digest_of = per_history(listed, fingerprint)
+    histories = {digest_of(task): task.history for task in listed}
     sources = {digest: f"history-{digest}" if conversation(history) else "" for digest, history in histories.items()}
     return [
-        structs.replace(task, history=histories[digest], source=task.source or sources[digest])
+        structs.replace(task, history=histories[digest_of(task)], source=task.source or sources[digest_of(task)])
         for task in listed
-        for digest in [digests[id(task.history)]]
     ]

@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 
 from clew.lessons.dose import Dose
 from clew.trace.masking import mask_id, mask_json
+from clew.trace.replacing import replace
 from clew.trace.trace import now
 from clew.window.harness import Harness
 from clew.workshop.spec import Spec
@@ -46,6 +47,11 @@ class Job(Struct, frozen=True):
     folder: str
     prepared: str = ""  # where a store with the task's history is kept, for all the trials that share it
     home: str = ""  # the user's own store, which pays for a judge
+
+    @property
+    def name(self) -> str:
+        """Its folder's: a digest of all that decides its outcome."""
+        return Path(self.folder).name
 
 
 class Bill(Struct, frozen=True):
@@ -104,7 +110,7 @@ def save(path: Path, value: object) -> None:
     """Readers see all of it or nothing."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_bytes(msgspec.json.format(msgspec.json.encode(value)))
-    draft.replace(path)
+    replace(draft, path)
 
 
 def load(path: Path, kind: type[T]) -> T | None:

@@ -48,9 +48,8 @@ def candidates(site: Site, query: Query) -> Page:
         raise Missing("that spec has not been searched; `clew optimize` does that")
     found = candidates_in(folder)
     # Scores compare only on the same tasks, so it is those of the latest that are drawn.
-    scored = [one for one in found if one.scores and one.scores.status == "scored"]
-    bases = [one.scores.basis for one in scored if one.scores]
-    rivals = [one for one, basis in zip(scored, bases, strict=True) if basis == bases[-1]]
+    scored = [one for one in found if one.basis]
+    rivals = [one for one in scored if one.basis == scored[-1].basis]
     frontier = undominated(rivals)
     values = {"spec": query["spec"], "candidates": found, "rivals": rivals, "frontier": frontier}
     return Page("candidates", values | {"plot": _plot(rivals, frontier), "sources": _sources})

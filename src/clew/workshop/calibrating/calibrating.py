@@ -1,26 +1,39 @@
 """Running rounds until they tell which dose to give, and writing that down."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from msgspec import structs
 
+from clew.errors import ClewError
 from clew.lessons import calibrations
 from clew.lessons.dose import DOSES, Dose
 from clew.lessons.lesson import Lesson
+from clew.shared import Shared
 from clew.trace.store import Store
 from clew.workshop.budgeting import Purse
 from clew.workshop.calibrating import reports
 from clew.workshop.calibrating.choosing import choose, growth_needed
-from clew.workshop.calibrating.origins import Sifted
+from clew.workshop.calibrating.origins import Sifted, sift
 from clew.workshop.calibrating.reports import CalibrationReport, Shortfall
 from clew.workshop.comparison import MEASURES, Measure
 from clew.workshop.reports import report_on
-from clew.workshop.running import Sitting
+from clew.workshop.running import Progress, Sitting, run_trials
 from clew.workshop.spec import Spec, Split
+from clew.workshop.tasks import load_tasks
 from clew.workshop.trial import Job, Result, fingerprint
 
-Runner = Callable[[Sequence[Job], Purse], Sitting]  # of one round
+
+def lessons_and_tasks(store: Store, spec: Spec, split: Split) -> tuple[list[Lesson], Sifted]:
+    """The active lessons, best first, and the tasks that they did not come from."""
+    with closing(Shared(store)) as shared:
+        if not (lessons := [lesson for lesson in shared.stock.all() if lesson.status == "active"]):
+            raise ClewError("there is no active lesson to dose; run `clew learn`, and see `clew lessons`")
+        sifted = sift(load_tasks(store, spec, split), lessons, shared.traces)
+    if sifted.left_out and not sifted.tasks:
+        raise ClewError(f"the lessons came from every {split} task of {spec.name}; add tasks that they did not")
+    return lessons, sifted
 
 
 def calibrate(
@@ -30,15 +43,16 @@ def calibrate(
     lessons: Sequence[Lesson],
     sifted: Sifted,
     margin: float,
-    run: Runner,
+    parallel: int,
+    progress: Progress,
 ) -> CalibrationReport:
     """A round that is cut short is not looked at, since the risk was shared out among whole ones."""
     spec, whole = rounds[0][0].spec, Sitting()
     purse, cost = Purse(spec), _cost(spec)
     jobs: list[Job] = []
     dose: Dose | None = None
-    for each in rounds:
-        sitting = run(each, purse)
+    for number, each in enumerate(rounds, 1):
+        sitting = run_trials(each, purse, store.settings, parallel=parallel, progress=progress, label=f"Round {number}")
         jobs += each
         whole = Sitting(whole.results | sitting.results, whole.reused + sitting.reused, sitting.stopped)
         results = [result for result in whole.of(jobs) if result.score is not None]
@@ -48,7 +62,7 @@ def calibrate(
             break
     trials, delivered = report_on(jobs, whole, split, DOSES), len(results) < len(jobs) or _is_delivered(results)
     growth = growth_needed(results, margin, cost) if delivered and not (dose or trials.partial) else None
-    name = fingerprint(margin, len(rounds), sorted(Path(job.folder).name for job in rounds[0]))
+    name = fingerprint(margin, len(rounds), sorted(job.name for job in rounds[0]))
     report = CalibrationReport(
         dose=dose,
         margin=margin,
@@ -68,8 +82,7 @@ def calibrate(
 
 def _cost(spec: Spec) -> Measure:
     """Dollars count the replies too, so they decide where the spec has prices."""
-    is_priced = spec.agent.dollars_in or spec.agent.dollars_out
-    return Measure(lambda result: result.bill.dollars(spec)) if is_priced else MEASURES["cost"]
+    return Measure(lambda result: result.bill.dollars(spec)) if spec.agent.is_priced else MEASURES["cost"]
 
 
 def _is_delivered(results: Sequence[Result]) -> bool:

@@ -15,7 +15,7 @@ from clew.library.document import Document
 from clew.library.entry import LESSON
 from clew.trace.store import Store
 from clew.window.meter import UNTAUGHT
-from clew.workshop.scheduling import bench, schedule
+from clew.workshop.scheduling import bench, require_schedulable, schedule
 from clew.workshop.spec import Spec, Split
 from clew.workshop.task import Task
 from clew.workshop.tasks import conversation
@@ -29,6 +29,7 @@ def rounds_of(
     store: Store, spec: Spec, split: Split, tasks: Sequence[Task], lessons: Sequence[Lesson], repeats: int
 ) -> list[list[Job]]:
     """The lessons come best first. Every arm has them in its store, where recall and the coach find them, as in use."""
+    require_schedulable(spec, split, tasks, len(DOSES), repeats)
     if spec.candidates.start.policy == "none":
         raise ClewError(f"{spec.name} starts from the policy none, which sends no dose; change candidates.start.policy")
     files = {lesson.ref: _file(lesson) for lesson in _as_first_tried(lessons, bench(store, spec, split))}

@@ -13,10 +13,10 @@ from clew.workshop.checking.contents import faults, sizes
 from clew.workshop.checking.finding import Finding, error
 from clew.workshop.checking.gaps import gaps
 from clew.workshop.checking.overlap import overlap
-from clew.workshop.checking.probing import probe, sample
+from clew.workshop.checking.probing import probe, tasks_to_probe
 from clew.workshop.scheduling import source_of
 from clew.workshop.spec import Spec, Split
-from clew.workshop.task import Task
+from clew.workshop.task import Task, per_history
 from clew.workshop.tasks import load_splits, load_tasks
 from clew.workshop.trial import fingerprint, load, save
 
@@ -65,7 +65,7 @@ def check(store: Store, spec: Spec, *, searching: bool = True, afresh: bool = Fa
         found += remembered(lambda: faults(spec, [*search, *held_out]), "faults", digests, oracle, spec.agent)
         found += remembered(lambda: overlap(search, held_out), "overlap", digests) if held_out else []
         if not (oracle.match or _blocked(found, "oracle")):
-            tried, code = sample(search), [source_of(spec, name) for name in (*oracle.command, oracle.callable)]
+            tried, code = tasks_to_probe(search), [source_of(spec, name) for name in (*oracle.command, oracle.callable)]
             try:
                 found += remembered(lambda: probe(store, spec, tried), "probe", _digest(tried), oracle, code)
             except ClewError as problem:
@@ -85,6 +85,5 @@ def _blocked(findings: Sequence[Finding], table: str) -> bool:
 
 
 def _digest(tasks: Sequence[Task]) -> str:
-    histories = {id(task.history): task.history for task in tasks}
-    pasts = {key: fingerprint(history) for key, history in histories.items()}
-    return fingerprint([(structs.replace(task, history=[]), pasts[id(task.history)]) for task in tasks])
+    past_of = per_history(tasks, fingerprint)
+    return fingerprint([(structs.replace(task, history=[]), past_of(task)) for task in tasks])

@@ -7,7 +7,7 @@ from clew.workshop.checking.finding import Finding, error, label, some, warning
 from clew.workshop.matching import matches
 from clew.workshop.oracles import wrong_answers
 from clew.workshop.spec import Spec, Split
-from clew.workshop.task import Task
+from clew.workshop.task import Task, per_history
 
 FEW_SOURCES = 10  # with fewer, an interval is so wide that only a very large difference shows
 
@@ -19,7 +19,7 @@ def sizes(spec: Spec, splits: Mapping[Split, Sequence[Task]], *, searching: bool
             by_file = spec.tasks.search or spec.tasks.held_out
             mend = f"give them in tasks.{key}" if by_file else "add tasks of other sources, or change the seed"
             yield error("tasks", f"the {split} split has no tasks; {mend}")
-        elif 0 < sources < FEW_SOURCES:
+        elif sources < FEW_SOURCES:
             yield warning("tasks", f"the {split} split has too few sources ({sources}) to show a modest gain; add some")
     if searching and (limit := spec.budget.trials) and limit < 2 * len(splits["search"]):
         yield warning("budget.trials", f"two arms on the search split take {2 * len(splits['search']):,}; raise it")
@@ -50,13 +50,9 @@ def faults(spec: Spec, tasks: Sequence[Task]) -> Iterator[Finding]:
 
 
 def _without_their_evidence(tasks: Sequence[Task]) -> list[str]:
-    histories = {id(task.history): task.history for task in tasks if task.evidence}
-    texts = {key: "\n".join(squeeze(_text(message)) for message in history) for key, history in histories.items()}
-    return [
-        label(task)
-        for task in tasks
-        if not all(squeeze(passage) in texts[id(task.history)] for passage in task.evidence)
-    ]
+    tasks = [task for task in tasks if task.evidence]
+    text_of = per_history(tasks, lambda history: "\n".join(squeeze(_text(message)) for message in history))
+    return [label(task) for task in tasks if not all(squeeze(passage) in text_of(task) for passage in task.evidence)]
 
 
 def _text(value: object) -> str:

@@ -57,7 +57,7 @@ def _agent(spec: Spec) -> Iterator[Finding]:
         yield warning("agent.key_variable", "no such variable is set, so no key would be sent; export it")
     if agent.library and not spec.path(agent.library).is_dir():
         yield error("agent.library", f"there is no folder {spec.path(agent.library)}; mend the path")
-    if spec.budget.dollars and not (agent.dollars_in or agent.dollars_out):
+    if spec.budget.dollars and not agent.is_priced:
         yield error("budget.dollars", "it cannot be kept without prices; set agent.dollars_in and agent.dollars_out")
 
 

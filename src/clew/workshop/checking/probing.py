@@ -27,7 +27,7 @@ _FAULTS = {
 }
 
 
-def sample(tasks: Sequence[Task]) -> list[Task]:
+def tasks_to_probe(tasks: Sequence[Task]) -> list[Task]:
     return random.Random(0).sample(tasks, min(TASKS, len(tasks)))
 
 

@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
 from clew.errors import ClewError
@@ -22,6 +21,7 @@ from clew.trace.traces import Traces
 from clew.workshop.horizon import traffic
 from clew.workshop.horizon.cases import Case, read_cases
 from clew.workshop.horizon.traffic import Exchange
+from clew.workshop.readers.files import options_of
 from clew.workshop.spec import Spec
 from clew.workshop.task import Task
 
@@ -42,10 +42,7 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
 def read(spec: Spec, path: Path | None, store: Store) -> Iterator[Task]:
     if path is None:
         raise ClewError("long-horizon reads files of cases; set tasks.search and tasks.held_out")
-    try:
-        options = msgspec.convert(spec.tasks.options, Options)
-    except msgspec.ValidationError as error:
-        raise ClewError(f"tasks.options: {error}; there are {', '.join(Options.__struct_fields__)}") from None
+    options = options_of(spec, Options)
     cases = [(kind, case) for kind, listed in read_cases(path).items() for case in listed]
     flow, histories = _traffic(options.traffic, spec, store), math.ceil(len(cases) / PER_HISTORY)
     for number in range(histories)[: options.histories]:

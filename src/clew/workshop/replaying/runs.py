@@ -6,7 +6,6 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 
 from clew.errors import ClewError
@@ -19,6 +18,7 @@ from clew.trace.masking import mask_json
 from clew.trace.store import Store
 from clew.trace.trace import Trace
 from clew.words import clip, squeeze
+from clew.workshop.readers.files import options_of
 from clew.workshop.replaying.needs import needs_past_window
 from clew.workshop.spec import Count, Spec
 from clew.workshop.task import Task
@@ -38,10 +38,7 @@ class _Runs(NamedTuple):
 
 
 def read(spec: Spec, path: Path | None, store: Store) -> list[Task]:
-    try:
-        options = msgspec.convert(spec.tasks.options, Options)
-    except msgspec.ValidationError as error:
-        raise ClewError(f"tasks.options: {str(error).replace('$.', '')}; there are `runs` and `steps`") from None
+    options = options_of(spec, Options)
     if (window := spec.agent.window) is None:
         raise ClewError("replaying runs needs a window; set agent.window")
     tasks = list(islice(_tasks(_in_file(path) if path else _in_store(store), window, options.steps), options.runs))

@@ -14,10 +14,10 @@ from clew.trace.masking import mask
 from clew.words import squeeze
 from clew.workshop.agents import filled
 from clew.workshop.candidates import REASONING, Candidate
+from clew.workshop.processes import tail, tethered
 from clew.workshop.search.desk import BRIEF, PROPOSAL, desk
 from clew.workshop.search.proposal import NoProposal, Proposal, Proposer, read_proposal
 from clew.workshop.spec import Spec
-from clew.workshop.tether import tethered
 
 OUTPUT_KEPT, OUTPUT_QUOTED = 20_000, 200  # from the end of what it printed: as its reasoning, and in an error
 _SIGNPOSTS = ("CLEW_HOME", "OLDPWD")  # they lead to the store
@@ -37,8 +37,7 @@ def by_command(line: str, spec: Spec, seconds: float) -> Proposer:
                     status = child.wait(seconds)
                 except subprocess.TimeoutExpired:
                     raise NoProposal(f"{name} took over {seconds:g} s; --seconds gives it longer") from None
-            output.seek(max(output.seek(0, os.SEEK_END) - OUTPUT_KEPT, 0))
-            said = mask(output.read().decode(errors="replace"))
+            said = mask(tail(output, OUTPUT_KEPT))
             if status:
                 last = "".join(filter(str.isprintable, squeeze(said)[-OUTPUT_QUOTED:]))
                 raise NoProposal(f"{name} exited with {status}" + (f": {last}" if last else ""))

@@ -10,6 +10,7 @@ from msgspec import Struct
 from clew.curation.toolbox import Tool, Tools
 from clew.errors import BadOutput, ClewError
 from clew.llm.model import Llm
+from clew.words import squeeze
 from clew.workshop.candidates import CODE, HARNESS, REASONING, SOURCE_LIMIT, Candidate, read_harness
 from clew.workshop.search.desk import PROPOSAL, SUMMARY, brief, desk
 from clew.workshop.search.proposal import NoProposal, Proposal, Proposer, read_proposal
@@ -110,7 +111,7 @@ class _Folder:
             text = file.read_text(encoding="utf-8", errors="replace")
             for match in pattern.finditer(text):
                 around = text[max(match.start() - AROUND, 0) : match.end() + AROUND]
-                yield f"{file.relative_to(self._root).as_posix()} at {match.start()}: {' '.join(around.split())}"
+                yield f"{file.relative_to(self._root).as_posix()} at {match.start()}: {squeeze(around)}"
 
     def _read(self, asked: _Read) -> str:
         if (path := self._find(asked.path)).is_dir():

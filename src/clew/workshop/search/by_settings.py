@@ -37,7 +37,7 @@ def by_settings(spec: Spec) -> Proposer:
         for one in candidates:
             if one.harness and structs.replace(one.harness, settings=start.settings) == start:
                 tried.add(one.harness.settings)
-                if one.scores and one.scores.status == "scored":
+                if one.basis:
                     values, value = structs.asdict(one.harness.settings), worth(one, candidates[0], spec)
                     study.add_trial(optuna.trial.create_trial(params=values, distributions=space, value=value))
         known = len(study.trials)

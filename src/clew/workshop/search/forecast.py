@@ -17,7 +17,7 @@ def forecast(search: Search, spec: Spec, count: int, parallel: int) -> Plan:
     """The candidates to come are taken to be like the finalist so far, or else like the start."""
     earlier, first = search.earlier(), search.jobs(spec.candidates.start, START)
     others = [one for one in earlier if one.harness != spec.candidates.start]
-    live = [one.harness for one in others if one.harness and (not one.scores or one.scores.status == "scored")]
+    live = [one.harness for one in others if one.harness and (one.basis or not one.scores)]
     jobs = first + [job for harness in live for job in search.jobs(harness, OTHER)]
     sitting, best = stored(jobs, Purse(spec)), choose(earlier, spec)
     known = sitting.of(first + (search.jobs(best.harness, OTHER) if best and best.harness else []))

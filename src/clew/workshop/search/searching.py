@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from clew.errors import CandidateFailed, ClewError
@@ -15,7 +15,7 @@ from clew.workshop.budgeting import Purse
 from clew.workshop.candidates import REASONING, Candidate, Scores, list_candidates, shelf
 from clew.workshop.checking import require_valid
 from clew.workshop.exposure import has_shown_others, note_shown, require_unseen
-from clew.workshop.running import INTERRUPTED, run_trials, stored
+from clew.workshop.running import INTERRUPTED, Progress, no_progress, run_trials, stored
 from clew.workshop.scheduling import schedule
 from clew.workshop.search.archiving import file_proposal, record
 from clew.workshop.search.proposal import NoProposal, Proposal, Proposer
@@ -26,7 +26,6 @@ from clew.workshop.trial import Arm, Job, Result, fingerprint
 from clew.workshop.vouching import require_vouched, vouch
 
 PROPOSER_TRIES = 3  # in a row without a proposal, after which the proposer is taken to be broken
-Progress = Callable[[int, str, int], AbstractContextManager[Callable[[Result], None]]]  # of total, label and done
 logger = logging.getLogger("clew")
 
 
@@ -37,18 +36,17 @@ class _Stop(Exception):
 class Search:
     """Once the spec is checked, it holds the search split alone."""
 
-    def __init__(self, store: Store, spec: Spec, parallel: int = 1, progress: Progress | None = None) -> None:
+    def __init__(self, store: Store, spec: Spec, parallel: int = 1, progress: Progress = no_progress) -> None:
         require_valid(store, spec, searching=True)
         self.tasks = load_tasks(store, spec, "search")
         if has_shown_others(store, spec, self.tasks):  # say so now, and not when the search has been paid for
             require_unseen(store, spec, load_tasks(store, spec, "held-out"))
         self.purse = Purse(spec)
         self.stopped = ""  # why, if it ended early
-        self._store, self._spec, self._parallel = store, spec, parallel
-        self._progress: Progress = progress or (lambda *_: nullcontext(lambda _: None))
+        self._store, self._spec, self._parallel, self._progress = store, spec, parallel, progress
         self._done: list[Candidate] = []
         self._tried: dict[Hashable, str] = {}
-        rules, trials = spec.candidates, sorted(Path(job.folder).name for job in self.jobs(spec.candidates.start))
+        rules, trials = spec.candidates, sorted(job.name for job in self.jobs(spec.candidates.start))
         self._basis = fingerprint(trials, sorted(rules.mutable), rules.seconds, rules.megabytes)
 
     def jobs(self, harness: Harness, name: str = "start") -> list[Job]:
@@ -126,14 +124,15 @@ class Search:
             if harness.code:
                 with Path(candidate.folder, trial.LOG).open("w", encoding="utf-8") as log:
                     check_interface(harness, self._spec, log)
-            with self._progress(len(jobs), f"Candidate {candidate.name}", sitting.reused) as advance:
-                sitting = run_trials(
-                    jobs,
-                    self.purse,
-                    self._store.settings,
-                    parallel=self._parallel,
-                    on_result=lambda result: advance(result) or _fault(result),
-                )
+            sitting = run_trials(
+                jobs,
+                self.purse,
+                self._store.settings,
+                parallel=self._parallel,
+                progress=self._progress,
+                label=f"Candidate {candidate.name}",
+                reason_to_stop=_fault,
+            )
         results = sitting.of(jobs)
         if fault := next(filter(None, map(_fault, results)), None):
             raise CandidateFailed(fault)
