@@ -49,6 +49,10 @@ def ends(text: str, length: int) -> str:
     return text if len(text) <= 2 * length else f"{text[:length]}\n{text[-length:]}"
 
 
+def counted(number: int, thing: str, things: str = "") -> str:
+    return f"{number:,} {thing if number == 1 else things or thing + 's'}"
+
+
 def quote(text: str, indent: str = "") -> str:
     return "\n".join(f"{indent}> {line}" for line in text.splitlines())
 

@@ -2,7 +2,9 @@
 
 import json
 import textwrap
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from standin import StandIn
@@ -45,6 +47,16 @@ def go(tmp_path):
         return sitting, sorted(sitting.of(jobs), key=lambda result: (result.task, result.arm, result.repeat))
 
     return run
+
+
+def test_a_second_ctrl_c_ends_the_trials_under_way_and_still_gives_a_sitting(go, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("clew.workshop.running.time", SimpleNamespace(time=time.time, sleep=interrupt))
+    source = "import threading\ndef act(task, trial): threading.Event().wait()"
+    sitting, results = go(Agent(callable="mine:act"), plain(3), source=source)
+    assert (sitting.stopped, results) == ("it was interrupted", [])
 
 
 def plain(count):

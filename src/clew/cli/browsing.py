@@ -6,7 +6,7 @@ from typing import Annotated, TypeGuard
 from cyclopts import Parameter
 
 from clew.cli.options import Json
-from clew.cli.output import console, print_json, printable, table
+from clew.cli.output import console, print_json, printable, table, to_the_minute
 from clew.ledger.episode import Episode, outcome
 from clew.ledger.voices import readable
 from clew.library.paths import is_markdown, names_entry
@@ -32,7 +32,7 @@ def runs(*, json: Json = False) -> None:
                 run.id,
                 str(run.steps),
                 str(run.cuts),
-                _minute(run.updated),
+                to_the_minute(run.updated),
                 outcome(run.finished, run.success),
                 _about(run),
             ]
@@ -64,7 +64,7 @@ def show(ref: str, /, *, json: Json = False) -> None:
     elif json:
         print_json(look_up(store, ref))
     else:
-        print(printable(_in_full(look_up(store, ref))))
+        print(printable(_text_of(look_up(store, ref))))
 
 
 def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="--failure")] = None) -> None:
@@ -112,7 +112,7 @@ def _in_brief(record: Step | Note | Cut | Reminder) -> tuple[str, str]:
             return "clew", f"cut {record.tokens_before:,} tokens of history to {record.tokens_after:,}"
 
 
-def _in_full(record: Step | Note | Cut | Reminder | Item) -> str:
+def _text_of(record: Step | Note | Cut | Reminder | Item) -> str:
     match record:
         case Step():
             heading = "  ".join(filter(None, [record.ref, record.role, record.name, record.time]))
@@ -127,7 +127,3 @@ def _in_full(record: Step | Note | Cut | Reminder | Item) -> str:
 
 def _about(run: Overview) -> str:
     return f"(fork of {run.parent}) {run.task}" if run.parent else run.task
-
-
-def _minute(time: str) -> str:
-    return time[:16].replace("T", " ")

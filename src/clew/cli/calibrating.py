@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from clew.cli.counting import counted
 from clew.cli.dosage import print_calibration
 from clew.cli.options import Flag, Html, Json, Positive
 from clew.cli.output import print_json
@@ -12,6 +11,7 @@ from clew.errors import ClewError
 from clew.lessons.calibrations import path_of, read_calibrations
 from clew.lessons.dose import DOSES
 from clew.trace.store import find_store
+from clew.words import counted
 from clew.workshop import planning
 from clew.workshop.budgeting import Purse
 from clew.workshop.calibrating import calibrating

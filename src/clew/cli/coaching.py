@@ -10,7 +10,6 @@ from cyclopts import App, Parameter, validators
 from rich.console import Console
 from rich.progress import track
 
-from clew.cli.counting import counted
 from clew.cli.options import Json, Positive
 from clew.cli.output import console, print_json, printable, table
 from clew.coach.coaching import coach_llm
@@ -18,6 +17,7 @@ from clew.errors import ClewError
 from clew.llm.model import Llm, load_llm
 from clew.trace.store import Store, find_store
 from clew.training import coaches, examples, scoring, tuning
+from clew.words import counted
 
 _FIGURES = {
     "valid": "valid replies",

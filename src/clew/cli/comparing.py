@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from clew.cli.counting import counted
 from clew.cli.differences import print_comparison
 from clew.cli.options import Flag, Html, Json, Positive
 from clew.cli.output import print_json, printable
@@ -19,6 +18,7 @@ from clew.cli.workshop import (
     write_html,
 )
 from clew.trace.store import find_store
+from clew.words import counted
 from clew.workshop import planning, reports
 from clew.workshop.budgeting import Purse
 from clew.workshop.checking import require_valid

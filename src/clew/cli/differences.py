@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from clew.cli.counting import counted
 from clew.cli.output import console, printable, table
-from clew.words import clip, squeeze
+from clew.words import clip, counted, squeeze
 from clew.workshop.comparison import MEASURES, Comparison, Difference, Summary
 
 NAME_LENGTH = 24

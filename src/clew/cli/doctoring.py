@@ -5,13 +5,13 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from clew.cli.counting import counted
 from clew.cli.options import Flag, Json
 from clew.cli.output import print_json, printable
 from clew.doctor.caches import rebuild
 from clew.doctor.examining import Report, examine
 from clew.doctor.finding import Finding
 from clew.trace.store import locate_store
+from clew.words import counted
 
 SHOWN = 5  # findings of one kind; --json has them all
 _BARS_FIXING = ("newer-format", "settings", "read-only", "lock-held")
@@ -42,7 +42,7 @@ def _lines(report: Report) -> Iterator[str]:
     yield report.store
     yield from (f"  {one.kind:<9} {one.text}" for one in sound)
     if report.fixed:
-        yield f"\nCleared, and indexed again: {counted(len(report.fixed), 'cache')}."
+        yield f"\nCleared, to be made anew: {counted(len(report.fixed), 'cache')}."
     for found in (faults, warnings):
         for _, alike in groupby(sorted(found, key=lambda one: (one.kind, one.mend)), lambda one: (one.kind, one.mend)):
             yield from _explained(list(alike))

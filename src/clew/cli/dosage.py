@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from clew.cli.counting import counted
 from clew.cli.output import console, printable, table
 from clew.cli.workshop import how_to_go_on
+from clew.words import counted
 from clew.workshop.calibrating.choosing import GROWTHS
 from clew.workshop.calibrating.reports import CalibrationReport
 from clew.workshop.comparison import Summary

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from clew.cli.counting import counted
 from clew.errors import ClewError
 from clew.learning.bars import runs_needed
 from clew.learning.deciding import rivals_of
@@ -13,7 +12,7 @@ from clew.lessons.lesson import Lesson, Outcomes
 from clew.lessons.prescribing import prescribe
 from clew.trace.store import Store
 from clew.trace.tombstones import FORGOTTEN
-from clew.words import squeeze
+from clew.words import counted, squeeze
 
 _FIELDS = "ref kind status trigger advice reason support because approved_by runs suspicion private version"
 

@@ -4,10 +4,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from clew.cli.consent import agrees
+from clew.cli.consent import agrees, declined, has_terminal
 from clew.cli.options import Flag, Json
 from clew.cli.output import print_json, printable
-from clew.errors import ClewError
 from clew.forgetting.forget import carry_out, plan
 from clew.forgetting.report import Excerpt, Report
 from clew.shared import Shared
@@ -27,7 +26,7 @@ def forget(ref: str, /, *, yes: Flag = False, dry_run: Flag = False, json: Json 
     with closing(Shared(find_store())) as shared:
         planned = plan(shared, ref)
         report, asks = planned.report, not (yes or dry_run or planned.report.is_empty)
-        if not json or (asks and sys.stdin.isatty()):
+        if not json or (asks and has_terminal()):
             print(printable("\n".join(_lines(report))), file=sys.stderr if json else sys.stdout, flush=True)
         refused = asks and not agrees("Forget it?")
         if (yes and not dry_run) or (asks and not refused):
@@ -37,7 +36,7 @@ def forget(ref: str, /, *, yes: Flag = False, dry_run: Flag = False, json: Json 
         elif not (refused or report.is_empty):
             print("Nothing was changed." if dry_run else "Forgotten. Indexing the rest again.", flush=True)
         if refused:
-            raise ClewError("nothing was forgotten" + ("" if sys.stdin.isatty() else "; with no terminal, add --yes"))
+            raise declined("nothing was forgotten")
         if report.done:
             shared.search.archive.catch_up()
 

@@ -7,13 +7,11 @@ from typing import Annotated, Literal
 
 import msgspec
 from cyclopts import Parameter
-from rich.console import Console
 from rich.progress import Progress
 
-from clew.cli.counting import counted
 from clew.cli.importing_notes import NotesImport
 from clew.cli.options import Flag, Json
-from clew.cli.output import print_json, printable
+from clew.cli.output import print_json, printable, progress_bars
 from clew.curation.importing.finding import is_note
 from clew.curation.importing.placing import checked_into
 from clew.errors import ClewError
@@ -29,6 +27,7 @@ from clew.trace.log import Log
 from clew.trace.step import Step
 from clew.trace.store import Store, find_store
 from clew.trace.trace import Trace
+from clew.words import counted
 
 _WRITERS = {"atif": atif.write, "openai": lists.write, "anthropic": anthropic.write}
 
@@ -57,7 +56,7 @@ def import_(path: Path, /, *more: Path, into: str | None = None, private: Flag =
     paths, store = [found for one in (path, *more) for found in _matching(one)], find_store()
     named = [one for one in paths if one.is_dir() or not is_note(one)]
     files = dict.fromkeys(file for one in named for file in (files_under(one) if one.is_dir() else [one]))
-    progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    progress = progress_bars()
     notes = NotesImport(store, into, private=private)
     with Memory() as memory, progress:
         job = _Import(memory, store, progress, len(files))

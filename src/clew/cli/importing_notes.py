@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 from rich.progress import Progress
 
-from clew.cli.counting import counted
-from clew.curation.importing.finding import Note, find_notes, is_note
+from clew.curation.importing.finding import NoteFile, find_notes, is_note
 from clew.curation.importing.notes import Outcome, import_notes
 from clew.errors import ClewError
 from clew.library.library import Library
 from clew.trace.store import Store
+from clew.words import counted
 
 LISTED = 10  # folders and renamed notes in a summary; `--json` has them all
 _SKIPPED = {
@@ -37,7 +37,7 @@ class NotesReport(msgspec.Struct):
 class NotesImport:
     def __init__(self, store: Store, into: str | None, *, private: bool) -> None:
         self.problems: list[str] = []
-        self.notes: list[Note] = []
+        self.notes: list[NoteFile] = []
         self._store, self._into, self._private = store, into, private
         self._skipped: Counter[str] = Counter()
         self._outcomes: list[Outcome] = []

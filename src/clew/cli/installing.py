@@ -1,9 +1,8 @@
 """`clew install` and `clew uninstall`."""
 
 import io
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from cyclopts import Parameter
 
-from clew.cli.counting import counted
+from clew.cli.consent import agrees, has_terminal
 from clew.cli.options import Flag, Json
 from clew.cli.output import console, print_json, printable
 from clew.errors import ClewError
@@ -22,6 +21,7 @@ from clew.installing.plan import installing, is_installed, uninstalling
 from clew.installing.program import this_program
 from clew.installing.projects import is_root, project_at
 from clew.installing.transcripts import has_messages, transcripts_of
+from clew.words import counted
 
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], negative="", help="Make the changes without asking.")]
 DryRun = Annotated[bool, Parameter(negative="", help="Show the changes, and make none.")]
@@ -59,7 +59,7 @@ def install(
             verb = "is now" if report["changes"] else "was already"
             print(printable(f"Clew {verb} set up in {TITLES[agent]}, for {project or 'all your projects'}."))
         about = f"{counted(len(earlier), 'earlier transcript')} of this project"
-        if earlier and (import_ or (not yes and not json and _agrees(f"Import {about}?"))):
+        if earlier and (import_ or (not yes and not json and agrees(f"Import {about}?"))):
             report["imported"] = _import(earlier, json)
         elif earlier:
             steps.append(f"`clew install {agent}{' --user' * user} --import` brings in {about}.")
@@ -100,11 +100,11 @@ def _settle(plan: Callable[[], list[Change]], *, yes: bool, dry_run: bool, json:
         _show(changes)
     if dry_run or not changes:
         outcome = "dry run" if dry_run else "unchanged"
-    elif yes or (not json and _agrees("Make these changes?")):
+    elif yes or (not json and agrees("Make these changes?")):
         carry_out(changes if yes else plan())  # an agent that is running may have written its file meanwhile
         outcome = "changed"
     else:
-        outcome = "declined" if _has_terminal() and not json else "unconfirmed"
+        outcome = "declined" if has_terminal() and not json else "unconfirmed"
     described = [{"file": str(one.file), "action": _action(one), "diff": one.diff} for one in changes]
     return {"outcome": outcome, "changes": described}
 
@@ -130,16 +130,6 @@ def _show(changes: list[Change]) -> None:
 
 def _action(change: Change) -> str:
     return "create" if change.before is None else "delete" if change.after is None else "edit"
-
-
-def _has_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty()
-
-
-def _agrees(question: str) -> bool:
-    with suppress(EOFError):
-        return _has_terminal() and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
-    return False
 
 
 def _import(transcripts: list[Path], json: bool) -> Any:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from clew.cli.counting import counted
 from clew.cli.options import Flag, Json
 from clew.cli.output import print_json, printable
 from clew.errors import ClewError
 from clew.learning.report import Report
 from clew.memory import Memory
-from clew.words import clip, squeeze
+from clew.words import clip, counted, squeeze
 
 SHOWN = 20  # lessons, the best, beside any that retired
 LINE = 200  # characters of each

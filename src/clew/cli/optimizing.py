@@ -7,7 +7,6 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from clew.cli.counting import counted
 from clew.cli.options import Flag, Json
 from clew.cli.output import console, print_json, printable, table
 from clew.cli.plan_report import print_search_plan
@@ -15,6 +14,7 @@ from clew.cli.workshop import Changes, Model, Parallel, SpecName, Upstream, prog
 from clew.errors import ClewError
 from clew.llm.model import load_llm
 from clew.trace.store import Store, find_store
+from clew.words import counted
 from clew.workshop.candidates import Candidate, choose, frontier, shelf, standing, worth
 from clew.workshop.running import INTERRUPTED
 from clew.workshop.search.by_command import by_command

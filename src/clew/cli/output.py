@@ -8,6 +8,7 @@ import msgspec
 
 if TYPE_CHECKING:  # many commands print no table, and need not wait for rich to load
     from rich.console import Console
+    from rich.progress import Progress
     from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -19,8 +20,25 @@ def console() -> "Console":
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 110)
 
 
+def progress_bars() -> "Progress":
+    """On standard error, if that is a terminal. They leave nothing behind."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+
+
 def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
+
+
+def spelt_out(line: str, but: str = "") -> str:
+    """For what a person is asked to approve: whatever could hide or reorder text is shown as an escape."""
+    return "".join(c if c.isprintable() or c in but else ascii(c)[1:-1] for c in line)
+
+
+def to_the_minute(time: str) -> str:
+    return time[:16].replace("T", " ")
 
 
 def print_json(value: Any) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from clew.cli.counting import counted
 from clew.cli.output import printable
+from clew.words import counted
 from clew.workshop.planning import Plan
 from clew.workshop.power import POWER
 

@@ -4,23 +4,23 @@ import difflib
 from collections import Counter
 from collections.abc import Iterator
 
+from clew.cli.output import spelt_out
 from clew.learning.promoting.promotion import File
 from clew.learning.promoting.replaying import Replay, Stop
 from clew.lessons.lesson import Lesson
 from clew.library.document import decode
 from clew.trace.refs import run_of
-from clew.words import clip
+from clew.words import clip, counted
 
 STOPS_SHOWN = 5  # of each sort; --json has them all
 LINE_WIDTH = 160
 
 
 def file_diff(file: File) -> str:
-    """Whatever could hide or reorder text is spelt out."""
     before, after = (decode(data or b"").text.splitlines() for data in (file.before, file.after))
     state = "new" if file.before is None else "deleted" if file.after is None else "changed"
     lines = [f"{file.path} ({state})", *list(difflib.unified_diff(before, after, n=1, lineterm=""))[2:]]
-    return "".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) + "\n" for line in lines)
+    return "".join(f"{spelt_out(line)}\n" for line in lines)
 
 
 def replay_lines(lesson: Lesson, replay: Replay) -> Iterator[str]:
@@ -37,7 +37,7 @@ def replay_lines(lesson: Lesson, replay: Replay) -> Iterator[str]:
 def _group(title: str, stops: list[Stop]) -> Iterator[str]:
     """One example of each thing that was said, the commonest first."""
     runs = len({run_of(stop.ref) for stop in stops})
-    yield f"{title}: {len(stops):,}" + f" in {runs:,} run{'s' * (runs != 1)}" * bool(stops)
+    yield f"{title}: {len(stops):,}" + f" in {counted(runs, 'run')}" * bool(stops)
     examples = {stop.said or stop.call: stop for stop in reversed(stops)}
     for key, count in Counter(stop.said or stop.call for stop in stops).most_common(STOPS_SHOWN):
         stop = examples[key]

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from clew.cli.consent import agrees
+from clew.cli.consent import agrees, declined
 from clew.cli.output import print_json, printable
 from clew.cli.previews import file_diff, replay_lines
 from clew.errors import ClewError
@@ -55,7 +55,7 @@ def promote_lesson(ref: str, wish: Wish, *, yes: bool, dry_run: bool, json: bool
             print(printable("\n".join(shown)), file=sys.stderr if json else sys.stdout, flush=True)
         if written := is_new and not dry_run:
             if not (yes or agrees("Enforce this check?" if promotion.adopts else "Make these changes?")):
-                raise ClewError("nothing was written" + ("" if sys.stdin.isatty() else "; with no terminal, add --yes"))
+                raise declined("nothing was written")
             batch = fulfil(library, promotion, person())
         if json:
             done = {"lesson": lesson.ref, "to": wish.form, "removed": wish.remove, "written": written, "batch": batch}

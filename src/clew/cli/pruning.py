@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from clew.cli.consent import agrees
-from clew.cli.counting import counted
 from clew.cli.options import Flag, Json
 from clew.cli.output import print_json, printable
 from clew.errors import ClewError
 from clew.pruning.limits import spelt
 from clew.pruning.prune import Report, carry_out, plan
+from clew.pruning.sizes import beside_traces
 from clew.shared import Shared
 from clew.trace.store import find_store
+from clew.words import counted
 
 SHOWN = 10  # runs; --json has them all
 _WHY = {
@@ -52,6 +53,8 @@ def prune(
             print_json(report)
         elif planned.report.runs and not refused:
             print("Nothing was changed." if dry_run else _outcome(report, planned.report))
+        if not (json or refused) and (others := beside_traces(shared.traces.store)):
+            print(f"Beside the traces, the store has {others}.")
         if refused:
             raise ClewError("nothing was pruned" + ("" if sys.stdin.isatty() else "; with no terminal, add --yes"))
 

@@ -1,12 +1,11 @@
 """`clew recall` and `clew sync`."""
 
-import sys
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from clew.cli.options import Flag, Json
-from clew.cli.output import print_json, printable
+from clew.cli.output import print_json, printable, progress_bars, to_the_minute
 from clew.memory import Memory
 from clew.recall.hits import Hit
 
@@ -34,8 +33,20 @@ def recall(
         since: The earliest day or time, such as 2025-03-01.
         until: The last day or time.
     """
-    with Memory() as memory:
-        hits = memory.recall(" ".join(query), k, deep=deep, run=run, kind=kind, since=since, until=until)
+
+    def search(home: Path | None = None) -> list[Hit]:
+        with Memory(home) as memory:
+            return memory.recall(" ".join(query), k, deep=deep, run=run, kind=kind, since=since, until=until)
+
+    try:
+        hits = search()
+    except Unwritable as error:
+        try:
+            with searchable_copy(find_store()) as copy:
+                hits = search(copy)
+        except (OSError, Unwritable):
+            raise error from None
+        print(f"clew: a temporary copy was searched, as {printable(str(error))}", file=sys.stderr)
     if json:
         print_json(hits)
     else:
@@ -44,11 +55,7 @@ def recall(
 
 def sync(*, json: Json = False) -> None:
     """Complete the indexes, downloading the encoder and the reranker if need be."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    bars = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with Memory() as memory, bars:
+    with Memory() as memory, progress_bars() as bars:
         bar = bars.add_task("Indexing", total=None)
         coverage = memory.sync(progress=lambda now: bars.update(bar, total=now.passages, completed=now.embedded))
     if json:
@@ -62,6 +69,6 @@ def _shown(hit: Hit) -> str:
     lines = hit.text.splitlines()
     shown = lines if hit.kind == "episode" or hit.score == 1 else lines[:LINES_SHOWN]
     superseded = f"  superseded by {hit.superseded_by}" if hit.superseded_by else ""
-    time = f"  {hit.time[:16].replace('T', ' ')}" if hit.time else ""
+    time = f"  {to_the_minute(hit.time)}" if hit.time else ""
     heading = f"{hit.ref}  {hit.kind}{time}  score {hit.score:.2f}{superseded}"
     return "\n".join([heading, *(f"    {line}" for line in shown + ["…"] * (len(lines) > len(shown)))])

@@ -5,12 +5,9 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
-from rich.console import Console
-from rich.progress import Progress
-
 from clew.cli import report
 from clew.cli.options import Flag, Html, Json, PolicyName, Positive, policy_named
-from clew.cli.output import print_json
+from clew.cli.output import print_json, progress_bars
 from clew.errors import ClewError
 from clew.formats.files import read_recordings
 from clew.replay import Replay
@@ -48,8 +45,7 @@ def replay(
         raise ClewError(f"--html would write over the recording {file}; name another file")
     replays: list[Replay] = []
     timelines: list[tuple[str, Timeline]] = []
-    progress = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with progress:
+    with progress_bars() as progress:
         bar = progress.add_task("Replaying", total=sum(len(recording.messages) for recording in recordings))
         for recording in recordings:
             try:

@@ -10,7 +10,7 @@ from clew.cli.output import console, printable, table
 from clew.replay import Replay
 from clew.trace.records import Kept
 from clew.window.billing import CACHED_PRICE, FRESH_PRICE
-from clew.words import clip, squeeze
+from clew.words import clip, counted, squeeze
 
 CUTS_LISTED = 12
 RUNS_LISTED = 20
@@ -143,4 +143,4 @@ def _tally(kept: list[Kept]) -> str:
     groups = {"correction": "ask", "action": "line", "excerpt": "line"}
     counts = Counter(groups.get(item.kind, item.kind) for item in kept)
     order = (kind for kind in ("ask", "decision", "fact", "failure", "passage", "line") if counts[kind])
-    return ", ".join(f"{counts[kind]} {kind}{'s' * (counts[kind] > 1)}" for kind in order) or "nothing"
+    return ", ".join(counted(counts[kind], kind) for kind in order) or "nothing"

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from clew.cli.curating import report
 from clew.cli.explaining import described
 from clew.cli.options import Flag, Json
-from clew.cli.output import console, print_json, printable, table
+from clew.cli.output import console, print_json, printable, table, to_the_minute
 from clew.errors import ClewError
 from clew.learning.deciding import disputes
 from clew.lessons.lesson import Lesson
@@ -68,7 +68,7 @@ def undo(
         print_json([{k: v for k, v in msgspec.structs.asdict(record).items() if k != "files"} for record in records])
     elif records:
         rows = [
-            [one.id, one.time[:16].replace("T", " "), one.author, _in_brief(one.results), "; ".join(one.reasons[:3])]
+            [one.id, to_the_minute(one.time), one.author, _in_brief(one.results), "; ".join(one.reasons[:3])]
             for one in records
         ]
         console().print(table(rows, "Batch", "Time", "By", "Did", "Because", right=("Batch",), wide=("Did", "Because")))

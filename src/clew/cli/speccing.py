@@ -6,11 +6,11 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from clew.cli.counting import counted
 from clew.cli.options import Json
 from clew.cli.output import print_json, printable
 from clew.errors import ClewError
 from clew.trace.store import find_store
+from clew.words import counted
 from clew.workshop import checking
 from clew.workshop.checking.finding import error
 from clew.workshop.spec import SHIPPED, load_spec, shipped_specs

@@ -6,13 +6,13 @@ from itertools import groupby
 
 import msgspec
 
-from clew.cli.counting import counted
 from clew.cli.options import Flag, Json
 from clew.cli.output import print_json, printable
 from clew.curation.tidying import tidy as tidying
 from clew.curation.tidying.report import MENDS, Flagged, Report
 from clew.library.library import Library
 from clew.trace.store import find_store
+from clew.words import counted
 
 _HEADINGS: dict[Flagged, str] = {
     "contradiction": "Contradictions",

@@ -1,10 +1,10 @@
 """`clew trust`."""
 
-import sys
 from pathlib import Path
 
-from clew.cli.consent import agrees
+from clew.cli.consent import agrees, declined
 from clew.cli.options import Flag
+from clew.cli.output import spelt_out
 from clew.errors import ClewError
 from clew.trace.store import find_store
 from clew.window import trust as trusting
@@ -31,7 +31,7 @@ def trust(ref: str, /, *, yes: Flag = False, revoke: Flag = False) -> None:
     else:
         print(listing(code), flush=True)
         if not (yes or trusting.is_trusted(code) or agrees(WARNING)):
-            raise ClewError("nothing was trusted" + ("" if sys.stdin.isatty() else "; with no terminal, add --yes"))
+            raise declined("nothing was trusted")
         trusting.grant(code)
         print("This code is trusted on this machine. Any change to it needs trusting again.")
 
@@ -52,5 +52,4 @@ def _harness(ref: str) -> Harness:
 def listing(code: str) -> str:
     """Each line as Python sees it, with whatever could hide or reorder text spelt out."""
     lines = code.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
-    plain = ("".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line) for line in lines)
-    return "".join(f"{number:4}  {line}\n" for number, line in enumerate(plain, 1))
+    return "".join(f"{number:4}  " + spelt_out(line, but="\t") + "\n" for number, line in enumerate(lines, 1))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from clew.decoding import ANSI, decoded, encoding_of
 from clew.errors import ClewError
+from clew.trace.replacing import replace
 
 SIZE_LIMIT = 64 * 2**20  # bytes; Claude Code's state file, the largest, grows to a few million
 
@@ -81,6 +82,6 @@ def _write(file: Path, data: bytes | None, stays: Path) -> None:
                 with suppress(OSError):
                     os.chown(draft, was.st_uid, was.st_gid)
             draft.chmod(stat.S_IMODE(was.st_mode))
-        draft.replace(real)
+        replace(draft, real)
     finally:
         draft.unlink(missing_ok=True)

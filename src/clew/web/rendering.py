@@ -14,7 +14,7 @@ from clew.trace.refs import short
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.web import charts
 from clew.web.following.timeline import mark_of
-from clew.words import clip, squeeze
+from clew.words import clip, counted, squeeze
 
 GIST_LENGTH = 220  # characters of a step, in a list
 
@@ -40,7 +40,7 @@ def environment() -> Environment:
         "points": lambda share: _number(share and 100 * share, "+.1f"),
         "percent": lambda share, digits=0: _number(share, f".{digits}%"),
         "brief": _brief,
-        "counted": _counted,
+        "counted": counted,
         "when": _when,
         "clip": clip,
         "with_code": _with_code,
@@ -76,10 +76,6 @@ def _when(time: str) -> str:
     with suppress(ValueError, OverflowError, OSError):
         return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M")
     return time
-
-
-def _counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def _speaker(step: Step) -> str:

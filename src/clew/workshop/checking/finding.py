@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from clew.words import counted
 from clew.workshop.task import Task
 from clew.workshop.trial import fingerprint
 
@@ -38,4 +39,4 @@ def label(task: Task) -> str:
 def some(noun: str, names: Sequence[str]) -> str:
     """As "5 tasks (a, b, c, …)"."""
     shown = ", ".join([*names[:EXAMPLES], *(["…"] if len(names) > EXAMPLES else [])])
-    return f"{len(names):,} {noun}{'' if len(names) == 1 else 's'} ({shown})"
+    return f"{counted(len(names), noun)} ({shown})"
