@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from clew import ClewError
-from clew.coach.conduct.course import Course
+from clew.coach.conduct.conduct import Conduct
 from clew.formats import limits, reader
 from clew.ledger.ledger import Ledger
 from clew.recall.run_index import RunIndex
@@ -103,7 +103,7 @@ def test_a_run_that_is_let_go_is_freed_without_waiting_for_a_collection(memory, 
     gc.disable()  # the proxy sweeps old objects very seldom
     try:
         memory.run(4000).compose([*history, {"role": "user", "content": "What did we decide about the currency?"}])
-        parts = [weakref.ref(one) for one in gc.get_objects() if type(one) in (Ledger, RunIndex, Course)]
+        parts = [weakref.ref(one) for one in gc.get_objects() if type(one) in (Ledger, RunIndex, Conduct)]
         kept = sum(part() is not None for part in parts)
         memory.run(archive=False, coach="off").compose([TASK])
         assert sum(part() is not None for part in parts) == kept - 3

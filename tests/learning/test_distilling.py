@@ -6,7 +6,7 @@ from scripted import Scripted
 
 from clew import Memory
 from clew.errors import ModelUnavailable
-from clew.learning.distilling import distil
+from clew.learning.distilling.distiller import distil
 from clew.lessons.lesson import Lesson
 from clew.llm.model import load_llm
 from clew.trace.store import find_store

@@ -14,9 +14,9 @@ from clew.coach.cue import Advice
 from clew.llm.model import load_llm
 from clew.trace.store import find_store
 from clew.training import tuning
+from clew.training.ollama import prepare_for_ollama
 from clew.training.runs import recorded_runs
 from clew.training.scoring import share
-from clew.training.serving import prepare_for_ollama
 
 TWICE = [*TASK, *failure(), *failure("again"), agent("I give up.")]
 ONCE = [*TASK, *failure(), *exchange("ls"), agent("I give up.")]

@@ -8,12 +8,17 @@ from weakref import WeakKeyDictionary
 
 from clew.coach.checks.enforcing import Enforcer
 from clew.coach.coach import Coach
-from clew.coach.conduct.cues import conduct_cues
+from clew.coach.conduct.circling import Circling
+from clew.coach.conduct.conduct import Conduct
+from clew.coach.conduct.standing import StandingAsk
+from clew.coach.conduct.superseded import Superseded
+from clew.coach.conduct.unfinished import Unfinished
 from clew.coach.cue import Cue
 from clew.coach.lessons import LessonCue
 from clew.coach.mode import Mode
-from clew.coach.pitfalls.cues import KnownSlip
+from clew.coach.pitfalls.cues import KnownSlip, MissingFile
 from clew.coach.pitfalls.experience import Experience
+from clew.coach.pitfalls.watch import Watch
 from clew.errors import ClewError
 from clew.lessons.stock import Stock
 from clew.trace.store import Store
@@ -58,13 +63,17 @@ class Coaching:
 
     def _cues(self, mode: Mode) -> list[Cue]:
         """The most pressing first."""
-        cues = [*conduct_cues(), *self.experience.cues()] if mode.cues else []
-        cues += [LessonCue(self._stock, cue) for cue in cues if cue.name == KnownSlip.name]
+        cues: list[Cue] = [self.enforcer]
+        if mode.cues:
+            conduct, watch = Conduct(), Watch()
+            known_slip = KnownSlip(watch, self.experience)
+            cues += [StandingAsk(conduct), Superseded(conduct), Unfinished(conduct), Circling(conduct)]
+            cues += [MissingFile(watch), known_slip, LessonCue(self._stock, known_slip)]
         if mode.model:
             from clew.coach.model.advisor import Advisor
 
             cues.append(Advisor(*self._connected(), mode.variants))
-        return [self.enforcer, *cues]
+        return cues
 
     def _connected(self) -> "tuple[Consultant, Upkeep]":
         from clew.coach.model.consultant import Consultant, deadline

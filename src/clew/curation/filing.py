@@ -23,17 +23,17 @@ def remember(
 ) -> Result:
     """A text that is known changes nothing. One that changes a known fact takes its place. Any other is a new entry."""
     given = {"op": "add", "path": path or "", "reason": "asked to remember", "text": text}
-    note = read_operation(given | {name: value for name, value in fields.items() if value})
-    note = replace(note, path=checked_path(note.path))
-    if not facts_of(note.text or ""):
+    addition = read_operation(given | {name: value for name, value in fields.items() if value})
+    addition = replace(addition, path=checked_path(addition.path))
+    if not facts_of(addition.text or ""):
         raise ClewError("there is nothing to remember: the text is empty, or only a heading or one of Clew's own notes")
     for tries_left in reversed(range(TRIES)):
         # Searching takes locks of its own, so it is done outside the library's, and again if that has changed.
         mark = library.read(lambda listing: listing.mark)
-        alike = similar(entries, author, note.text or "", COMPARED)
+        alike = similar(entries, author, addition.text or "", COMPARED)
         with library.drafting(author) as draft:
             if draft.listing.mark == mark or not tries_left:
-                results = library.apply(_filed(library, note, alike), author).results
+                results = library.apply(_filed(library, addition, alike), author).results
                 break
     if failed := next((result for result in results if result.status == "failed"), None):
         raise ClewError(failed.detail)
@@ -55,10 +55,11 @@ def topic_for(path: str) -> str:
     return f"{path}/{ANY_TOPIC}" if path and "/" not in path and not is_markdown(path) else path
 
 
-def _filed(library: Library, note: Operation, alike: list[tuple[Entry, float]]) -> list[Operation]:
-    if is_markdown(note.path):
-        named = library.read(lambda listing: listing.get(note.path) or listing.get(plain_ref(note.path)))
-        return revising([named] if named else [], note) or [replace(note, op="upsert", text=None, append=note.text)]
+def _filed(library: Library, addition: Operation, alike: list[tuple[Entry, float]]) -> list[Operation]:
+    if is_markdown(addition.path):
+        named = library.read(lambda listing: listing.get(addition.path) or listing.get(plain_ref(addition.path)))
+        upsert = replace(addition, op="upsert", text=None, append=addition.text)
+        return revising([named] if named else [], addition) or [upsert]
     beside = (folder_of(entry.ref) for entry, likeness in alike if likeness >= SAME_TOPIC)
-    folder = topic_for(note.path) or next((one for one in beside if one.count("/") + 1 in DEPTHS), UNSORTED)
-    return revising([entry for entry, _ in alike], note) or [replace(note, path=folder)]
+    folder = topic_for(addition.path) or next((one for one in beside if one.count("/") + 1 in DEPTHS), UNSORTED)
+    return revising([entry for entry, _ in alike], addition) or [replace(addition, path=folder)]

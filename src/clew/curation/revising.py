@@ -15,29 +15,29 @@ MOST_FACTS = 12  # a longer text is a document, which is filed whole
 _TITLE = re.compile(r"\s*# (.*)")
 
 
-def revising(rivals: Sequence[Entry], note: Operation) -> list[Operation]:
+def revising(rivals: Sequence[Entry], addition: Operation) -> list[Operation]:
     """A fact is revised only where one place alone can be meant. No updates at all means that the text is new."""
-    text, touch = note.text or "", replace(note, op="update", text=None, title=None)
+    text, update = addition.text or "", replace(addition, op="update", text=None, title=None)
     facts, titled = facts_of(text), _TITLE.match(text)
-    title = note.title or (titled[1] if titled else "")
-    fitting = [entry for entry in rivals if _is_under(entry, note.path) and _is_about(entry, title, note.path)]
+    title = addition.title or (titled[1] if titled else "")
+    fitting = [entry for entry in rivals if _is_under(entry, addition.path) and _is_about(entry, title, addition.path)]
     known = [(entry, Facts(facts_of(entry.text))) for entry in fitting]
     for entry, held in known:
         if all(map(held.says, facts)):
-            return [replace(touch, path=entry.ref, tags=_tags(entry, note))]
+            return [replace(update, path=entry.ref, tags=_tags(entry, addition))]
     updates, rest, stated = [], text, Facts(facts)
     for new in facts if len(facts) <= MOST_FACTS else ():
         places = [(entry, old) for entry, held in known if not held.says(new) for old in _changed(held, new)]
         if (
             len(places) == 1
             and not stated.says(places[0][1])
-            and (note.path or title or _stands_alone(*places[0], new))
+            and (addition.path or title or _stands_alone(*places[0], new))
         ):
             entry, old = places[0]
             if passage := _passage(entry.text, old):
                 lead, spelt = passage
-                revision = replace(touch, path=entry.ref, replaces=lead + spelt, text=lead + new.text)
-                updates.append(replace(revision, tags=_tags(entry, note)))
+                revision = replace(update, path=entry.ref, replaces=lead + spelt, text=lead + new.text)
+                updates.append(replace(revision, tags=_tags(entry, addition)))
                 rest = re.sub(rf"(?m)(?:^[ \t]*[-*+] )?{_spelling(new)}[ \t]*", "", rest, count=1)
     if updates and facts_of(rest):
         updates[-1] = replace(updates[-1], append=rest.strip())
@@ -80,5 +80,5 @@ def _spelling(fact: Fact) -> str:
     return r"(?<!\w)(?:\*\*)?" + r"(?:\*\*)?\s+(?:\*\*)?".join(words) + r"(?:\*\*)?(?!\w)"
 
 
-def _tags(entry: Entry, note: Operation) -> list[str] | None:
-    return [*dict.fromkeys([*entry.tags, *note.tags])] if note.tags else None
+def _tags(entry: Entry, addition: Operation) -> list[str] | None:
+    return [*dict.fromkeys([*entry.tags, *addition.tags])] if addition.tags else None

@@ -15,11 +15,12 @@ from clew.forgetting.entries import Edited, draft_loss, drawn_from
 from clew.forgetting.lessons import copies_of, drawing_on
 from clew.forgetting.loss import Loss, entry_text, step_text
 from clew.forgetting.report import Excerpt, Report
-from clew.forgetting.runs import Run, all_runs, derived, steps_of
+from clew.forgetting.runs import derived, steps_of
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.operations import person
 from clew.library.paths import checked_ref
+from clew.trace.ancestry import Ancestry, all_runs
 from clew.trace.browsing import look_up
 from clew.trace.refs import run_of
 from clew.trace.step import Step
@@ -86,7 +87,7 @@ def make_plan(library: Library, ref: str) -> Plan:
     return Plan(report, loss)
 
 
-def _of_run(store: Store, runs: list[Run], id: str) -> tuple[Report, list[Step]]:
+def _of_run(store: Store, runs: list[Ancestry], id: str) -> tuple[Report, list[Step]]:
     """Steps that a fork inherits are as much the fork's: which of the two came first is chance. So they stay."""
     heirs = {run.start.id: run for run in runs if id in run.inherits and any(steps_of(store, run.start.id))}
     steps = list(steps_of(store, id))
@@ -95,7 +96,7 @@ def _of_run(store: Store, runs: list[Run], id: str) -> tuple[Report, list[Step]]
     return report, [step for step in steps if step.ref not in kept]
 
 
-def _of_step(store: Store, runs: list[Run], ref: str) -> tuple[Report, list[Step]]:
+def _of_step(store: Store, runs: list[Ancestry], ref: str) -> tuple[Report, list[Step]]:
     step = look_up(store, ref)
     if not isinstance(step, Step):
         raise ClewError(f"{ref} only quotes steps and entries; forget the one that it quotes, and it goes too")

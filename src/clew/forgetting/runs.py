@@ -2,39 +2,17 @@
 
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from clew.forgetting.loss import Loss
+from clew.trace.ancestry import Ancestry, all_runs
 from clew.trace.log import Log, write_anew
-from clew.trace.records import FORMAT, Consultation, Cut, Item, Note, Record, Reminder, Sequel, Short, Start
-from clew.trace.refs import run_of
+from clew.trace.records import Consultation, Cut, Item, Note, Record, Reminder, Sequel, Short, Start
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.tombstones import blanked, tombstone
 from clew.trace.traces import Traces
-
-
-class Run(NamedTuple):
-    start: Start
-    inherits: dict[str, int]  # from each ancestor, the steps up to this number
-
-    def has_inherited(self, ref: str) -> bool:
-        return _number(ref) <= self.inherits.get(run_of(ref), 0)
-
-
-def all_runs(store: Store) -> list[Run]:
-    """Each after its ancestors."""
-    starts = {}
-    for file in sorted(store.runs.glob("*.jsonl")):
-        first = next((record for record in Log(file).read() if isinstance(record, Start | Step)), None)
-        if isinstance(first, Step):  # the first line is broken
-            first = Start(FORMAT, run_of(first.ref), first.time)
-        if first:
-            starts[first.id] = first
-    runs = [Run(start, _inherited(start, starts)) for start in starts.values()]
-    return sorted(runs, key=lambda run: len(run.inherits))
 
 
 def steps_of(store: Store, run: str) -> Iterator[Step]:
@@ -42,7 +20,7 @@ def steps_of(store: Store, run: str) -> Iterator[Step]:
     return (record for record in Log(store.trace_file(run)).read() if isinstance(record, Step) and not record.forgotten)
 
 
-def derived(store: Store, runs: list[Run], loss: Loss) -> Iterator[str]:
+def derived(store: Store, runs: list[Ancestry], loss: Loss) -> Iterator[str]:
     """The refs of the cuts, notes, reminders and items of a bank that would be blanked."""
     for run in runs:
         for old, new in _outcomes(store, run, loss):
@@ -67,7 +45,7 @@ def sweep(traces: Traces, loss: Loss) -> None:
                 traces.catalogue.resize(id, file.stat().st_size)
 
 
-def _outcomes(store: Store, run: Run, loss: Loss) -> Iterator[tuple[Record, Record | None]]:
+def _outcomes(store: Store, run: Ancestry, loss: Loss) -> Iterator[tuple[Record, Record | None]]:
     """Each record with what takes its place. A ledger or a bank draws on all before it, so every later one goes."""
     after = bool(run.inherits) and any(map(run.has_inherited, loss.steps))
     for record in Log(store.trace_file(run.start.id)).read():
@@ -95,16 +73,3 @@ def _outcomes(store: Store, run: Run, loss: Loss) -> Iterator[tuple[Record, Reco
                 yield record, None
             case _:
                 yield record, record
-
-
-def _inherited(start: Start, starts: dict[str, Start]) -> dict[str, int]:
-    inherits: dict[str, int] = {}
-    parent = start.parent
-    while parent and (run := run_of(parent)) not in inherits:
-        inherits[run] = _number(parent)
-        parent = starts[run].parent if run in starts else None
-    return inherits
-
-
-def _number(ref: str) -> int:
-    return int(ref.rpartition(":")[2])

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from clew.lessons.lesson import Kind, Lesson, Status
+from clew.trace.tombstones import FORGOTTEN
+from clew.words import counted
 
 # Runs of different tasks.
 RUNS: dict[Kind, int] = {
@@ -29,8 +31,8 @@ def runs_needed(lesson: Lesson) -> int:
     return MODEL_RUNS if lesson.subject.startswith(GUIDELINE) else RUNS[lesson.kind]
 
 
-def standing(lesson: Lesson, evidence: Evidence) -> tuple[Status, str]:
-    """The status that it has earned, and why."""
+def earned_status(lesson: Lesson, evidence: Evidence) -> tuple[Status, str]:
+    """With the reason for it."""
     needed = MODEL_RUNS if evidence.by_model else RUNS[lesson.kind]
     what = "a model's guideline" if evidence.by_model else f"a {lesson.kind}".replace("a o", "an o")
     if lesson.from_tool:
@@ -44,3 +46,14 @@ def standing(lesson: Lesson, evidence: Evidence) -> tuple[Status, str]:
     if total < DECISIONS or evidence.decisions < ALIKE * total:
         return "proposed", f"a preference needs {bar}, or a person's approval"
     return "active", f"it met the bar for a preference: {bar}"
+
+
+def still_needs(lesson: Lesson) -> str:
+    """To become active, in words. Empty if it is."""
+    if lesson.status == "active":
+        return ""
+    if lesson.status == "retired" or lesson.from_tool or lesson.contradicts or FORGOTTEN in lesson.told:
+        return "a person's approval"
+    if (more := runs_needed(lesson) - lesson.support) > 0:
+        return f"{counted(more, 'run')} more, of other tasks, or a person's approval"
+    return "more evidence, or a person's approval"

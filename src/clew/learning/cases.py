@@ -109,7 +109,8 @@ def _mends(cases: Sequence[Case]) -> list[Case]:
     for lines in errors.values():
         best = max(lines, key=lambda line: len(line.witnesses))
         tasks = {line.readings[one.run].task for line in lines for one in line.witnesses}
-        chosen += [best] * (len(best.witnesses) >= max(MENDERS, USUAL * len(tasks)))
+        if len(best.witnesses) >= max(MENDERS, USUAL * len(tasks)):
+            chosen.append(best)
     return chosen
 
 

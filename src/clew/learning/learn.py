@@ -74,7 +74,7 @@ def _distil(
     dry_run: bool,
 ) -> Report:
     """Each run's guidelines are recorded as they come, and what was found before a failure is still merged."""
-    from clew.learning.distilling import distil
+    from clew.learning.distilling.distiller import distil
 
     due = [run for run, one in readings.items() if one.task and (again or one.distilled != one.size)]
     done, stopped = 0, ""

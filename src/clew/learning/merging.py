@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from clew.learning.agreement import contradicts, gist, nearest
-from clew.learning.bars import Evidence, runs_needed, standing
+from clew.learning.bars import Evidence, earned_status, runs_needed
 from clew.learning.cases import SAID, Case
 from clew.learning.keeping import save
 from clew.learning.record import Reading
@@ -95,7 +95,9 @@ def _weighed(lesson: Lesson, case: Case, cases: Sequence[Case]) -> Lesson:
     others = (other for other in cases if lesson.kind == "preference" and other.typical.kind in SAID)
     rivals = nearest(case.typical.advice, others, lambda other: other.typical.advice)
     dissent = sum(other.decisions for other in rivals if contradicts(other.typical.advice, case.typical.advice))
-    status, because = standing(lesson, Evidence(case.decisions, dissent, all(one.by_model for one in case.findings)))
+    status, because = earned_status(
+        lesson, Evidence(case.decisions, dissent, all(one.by_model for one in case.findings))
+    )
     return replace(lesson, status=status, because=because)
 
 

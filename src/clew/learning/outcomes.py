@@ -38,7 +38,7 @@ def judged(lessons: Sequence[Lesson], traces: Traces) -> list[Lesson]:
     store, compared = _store_id(traces.store), set(contrasted([ending for _, ending in register.endings]))
     endings = [(time, ending) for time, ending in register.endings if ending in compared]
     return [
-        _sentenced(_tallied(lesson, shown, store), shown, endings)
+        _retired_if_failing(_tallied(lesson, shown, store), shown, endings)
         if (shown := register.showings.get(lesson.ref))
         else lesson
         for lesson in lessons
@@ -111,7 +111,7 @@ def _tallied(lesson: Lesson, showings: Sequence[_Showing], store: str) -> Lesson
     return replace(lesson, shown=shown, tallies=tuple(tallies))
 
 
-def _sentenced(lesson: Lesson, showings: Sequence[_Showing], endings: Sequence[tuple[str, Ending]]) -> Lesson:
+def _retired_if_failing(lesson: Lesson, showings: Sequence[_Showing], endings: Sequence[tuple[str, Ending]]) -> Lesson:
     if lesson.status == "retired":
         return lesson
     since = [one.verdict for one in showings if one.time > lesson.restored]

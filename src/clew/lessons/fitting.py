@@ -19,16 +19,16 @@ class Fit(NamedTuple):
 
 def fitting(text: str, lessons: Sequence[Lesson], floor: float = FLOOR) -> list[Fit]:
     """The nearest first. A word counts for less, the more of the lessons have it."""
-    cues = [set(terms(" ".join([lesson.trigger or lesson.advice, *lesson.topics]))) for lesson in lessons]
-    holders, said = Counter(term for cue in cues for term in cue), set(terms(text[:TEXT_READ]))
+    keywords = [set(terms(" ".join([lesson.trigger or lesson.advice, *lesson.topics]))) for lesson in lessons]
+    holders, said = Counter(term for words in keywords for term in words), set(terms(text[:TEXT_READ]))
 
     def weight(group: set[str]) -> float:
         return sum(rarity(holders[term] or 1, len(lessons) + 1) for term in sorted(group))
 
     whole = weight(said)
     fits = (
-        Fit(lesson, weight(cue & said) / min(weight(cue), whole))
-        for lesson, cue in zip(lessons, cues, strict=True)
-        if cue & said
+        Fit(lesson, weight(words & said) / min(weight(words), whole))
+        for lesson, words in zip(lessons, keywords, strict=True)
+        if words & said
     )
     return sorted((fit for fit in fits if fit.relevance >= floor), key=lambda fit: -fit.relevance)

@@ -19,11 +19,11 @@ class Triggers:
     def __init__(self, lessons: Sequence[Lesson]) -> None:
         self.of = lessons
         self._active = [lesson for lesson in lessons if lesson.status == "active"]
-        self._cues = [_cue(lesson) for lesson in self._active]
-        holders = Counter(term for cue in self._cues for term in cue)
+        self._keywords = [_keywords_of(lesson) for lesson in self._active]
+        holders = Counter(term for words in self._keywords for term in words)
         self._shares: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
-        for at, cue in enumerate(self._cues):
-            weights = {term: rarity(holders[term], len(self._cues) + 1) for term in sorted(cue)}
+        for at, words in enumerate(self._keywords):
+            weights = {term: rarity(holders[term], len(self._keywords) + 1) for term in sorted(words)}
             for term, weight in weights.items():
                 self._shares[term].append((at, weight / sum(weights.values())))
 
@@ -39,7 +39,7 @@ class Triggers:
             lesson = self._active[at]
             if len(shares) < FEWEST_TERMS or sum(shares) < FLOOR:
                 continue
-            if error and not _answers(lesson, self._cues[at], blamed):
+            if error and not _answers(lesson, self._keywords[at], blamed):
                 continue
             is_named = all(name in text or name in error for name in names(lesson.trigger))
             if is_named and (not lesson.projects or any(map(is_at_hand, lesson.projects))):
@@ -47,11 +47,11 @@ class Triggers:
         return self._active[-max(fits)[-1]] if fits else None
 
 
-def _answers(lesson: Lesson, cue: set[str], error: set[str]) -> bool:
+def _answers(lesson: Lesson, words: set[str], error: set[str]) -> bool:
     """Advice that quotes an error is for that one. Otherwise the trigger must name something in it."""
     if quoted := set(terms(lesson.advice.partition("\n>")[2])):
         return len(quoted & error) >= FLOOR * len(quoted)
-    return lesson.kind != "procedure" and not error.isdisjoint(cue - _FAILING)
+    return lesson.kind != "procedure" and not error.isdisjoint(words - _FAILING)
 
 
 def _has_met(lesson: Lesson, error: set[str]) -> bool:
@@ -59,5 +59,5 @@ def _has_met(lesson: Lesson, error: set[str]) -> bool:
     return 2 * len(error.intersection(terms(" ".join(source.quote for source in lesson.sources)))) > len(error)
 
 
-def _cue(lesson: Lesson) -> set[str]:
+def _keywords_of(lesson: Lesson) -> set[str]:
     return set(terms(lesson.situation or lesson.advice)) - _FRAMING

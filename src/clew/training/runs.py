@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clew.coach.cue import Situation
 from clew.errors import ClewError
-from clew.forgetting.runs import all_runs
+from clew.trace.ancestry import all_runs
 from clew.trace.history import digest
 from clew.trace.log import Log
 from clew.trace.records import Record

@@ -11,7 +11,7 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.training.examples import Example
-from clew.training.serving import prepare_for_ollama
+from clew.training.ollama import prepare_for_ollama
 from clew.words import clip, squeeze
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"  # the smallest that takes a chat; it can be tuned on a CPU

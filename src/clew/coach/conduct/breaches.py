@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from clew.coach.conduct.bans import FAMILY, Ban
-from clew.coach.conduct.checks import checks_in
 from clew.coach.conduct.effects import Effect
+from clew.coach.conduct.probes import probes_in
 from clew.ledger.cues import cues
 from clew.trace.step import Step
 from clew.words import sentences, terms
@@ -62,7 +62,7 @@ def breach(ban: Ban, effect: Effect, is_own: Callable[[str, Effect], bool], befo
     for words in effect.commands:
         if _runs(ban, words):
             return " ".join(words)
-    if ban == Ban("use", ("tests",)) and any(check.kind == "test" for check in checks_in(effect)):
+    if ban == Ban("use", ("tests",)) and any(probe.kind == "test" for probe in probes_in(effect)):
         return effect.given
     return " ".join(effect.tool) if not (effect.commands or effect.changed) and _calls(ban, effect, before) else None
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
-from clew.coach.conduct.checks import MEANT_TO_FAIL, failure_of
-from clew.coach.conduct.course import Course, Turn, action_of, quoted
+from clew.coach.conduct.conduct import Conduct, Turn, action_of, quoted
+from clew.coach.conduct.probes import MEANT_TO_FAIL, failure_of
 from clew.coach.conduct.waiting import WAITS, has_cause_to_wait, is_patient
 from clew.coach.cue import Advice, Intent, Situation, Verdict
 from clew.coach.latest import keep_latest
@@ -35,22 +35,22 @@ class _Streak(NamedTuple):
 class Circling:
     name = "circling"
 
-    def __init__(self, course: Course) -> None:
-        self._course = course
+    def __init__(self, conduct: Conduct) -> None:
+        self._conduct = conduct
         self._streaks: dict[int, _Streak] = {}  # by action, the latest last
-        course.on_turn.add(self._count)
+        conduct.on_turn.add(self._count)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         turns = self._stretch(situation)
         cycle = _cycle(turns, OBSTINATE)
         if cycle and not WAITS.search(intent.words[:2000]):
-            chosen = {action_of(effect) for effect in self._course.effects(intent)}
+            chosen = {action_of(effect) for effect in self._conduct.effects(intent)}
             return self._repetition(cycle, turns) if cycle[0][-1].action in chosen else None
         return None
 
     def after(self, situation: Situation) -> Iterator[Advice]:
         turns = self._stretch(situation)
-        if turns and self._course.latest():
+        if turns and self._conduct.latest():
             cycle = _cycle(turns, ROUNDS) or _relapses(turns)
             if cycle and not any(tries[-1].failed for tries in cycle):
                 cycle = _cycle(turns, HARMLESS_ROUNDS)
@@ -59,9 +59,9 @@ class Circling:
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
         """It misfired if doing just the same again gave something new, as it does for one who is waiting."""
-        self._course.catch_up(situation)
-        told = {turn.action: turn.outcome for turn in self._course.turns if turn.ref in reminder.cites}
-        later = self._course.since(reminder)
+        self._conduct.catch_up(situation)
+        told = {turn.action: turn.outcome for turn in self._conduct.turns if turn.ref in reminder.cites}
+        later = self._conduct.since(reminder)
         for number, turn in enumerate(later[:JUDGED_AFTER]):
             if turn.action in told:
                 if turn.outcome == told[turn.action]:
@@ -77,7 +77,7 @@ class Circling:
     def _repetition(self, cycle: list[list[Turn]], turns: Sequence[Turn]) -> Advice | None:
         latest = [tries[-1] for tries in cycle]
         first, rounds, _ = min((self._streaks[turn.action] for turn in latest), key=lambda streak: streak.rounds)
-        if rounds < WAITING_ROUNDS and has_cause_to_wait(turns, self._course.request):
+        if rounds < WAITING_ROUNDS and has_cause_to_wait(turns, self._conduct.request):
             return None
         what = " then ".join(quoted(turn.description, 150 // len(cycle)) for turn in latest)
         error = next((reason for turn in latest if (reason := turn.attempt.reason)), "")
@@ -91,10 +91,10 @@ class Circling:
 
     def _stretch(self, situation: Situation) -> list[Turn]:
         """The latest turns since the user spoke, and since a cut that may have taken a result out of view."""
-        course, cut = self._course, situation.trace.cut
-        course.catch_up(situation)
-        start = course.request.position if course.request else 0
-        turns = list(takewhile(lambda turn: turn.position > start, islice(reversed(course.turns), REACH)))[::-1]
+        conduct, cut = self._conduct, situation.trace.cut
+        conduct.catch_up(situation)
+        start = conduct.request.position if conduct.request else 0
+        turns = list(takewhile(lambda turn: turn.position > start, islice(reversed(conduct.turns), REACH)))[::-1]
         if turns and turns[-1].effect.looks and (cut or len(situation.steps) < len(situation.trace.order)):
             latest = islice(reversed(situation.steps), 4 * REACH)
             shown = {step.ref for step in takewhile(lambda step: not cut or step.ref != cut.first, latest)}

@@ -1,4 +1,4 @@
-"""Telling cues what the course has taken in."""
+"""Telling cues what a `Conduct` has taken in."""
 
 from collections.abc import Callable
 from typing import Generic, ParamSpec
@@ -8,7 +8,7 @@ P = ParamSpec("P")
 
 
 class Listeners(Generic[P]):
-    """Methods, held weakly. Each cue holds the course, and a cycle would keep a run's steps long after it is let go."""
+    """Methods, held weakly. Each cue holds the conduct, and a cycle would keep a run's steps after it is let go."""
 
     def __init__(self) -> None:
         self._methods: list[WeakMethod[Callable[P, None]]] = []

@@ -7,7 +7,7 @@ from itertools import islice
 from clew.coach.conduct.awareness import recalls, will_undo
 from clew.coach.conduct.bans import Ban, agrees, bans, lifts, withdraws
 from clew.coach.conduct.breaches import announces, breach, plans_in
-from clew.coach.conduct.course import Course, quoted, spoken
+from clew.coach.conduct.conduct import Conduct, quoted, spoken
 from clew.coach.conduct.effects import Effect
 from clew.coach.conduct.requests import Request
 from clew.coach.cue import Advice, Intent, Situation, Verdict
@@ -45,15 +45,15 @@ class _Ask:
 class StandingAsk:
     name = "standing-ask"
 
-    def __init__(self, course: Course) -> None:
-        self._course = course
+    def __init__(self, conduct: Conduct) -> None:
+        self._conduct = conduct
         self._asks: dict[Ban, _Ask] = {}
         self._earlier_request = self._latest_request = -1  # positions
-        course.on_request.add(self._take)
+        conduct.on_request.add(self._take)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         asks = self._in_force(situation)
-        for effect in self._course.effects(intent) if asks else ():
+        for effect in self._conduct.effects(intent) if asks else ():
             for ask in () if effect.looks else asks:
                 what = self._breach(ask, effect)
                 if not what:
@@ -67,12 +67,12 @@ class StandingAsk:
         return None
 
     def after(self, situation: Situation) -> Iterator[Advice]:
-        asks, course = self._in_force(situation), self._course
-        if not asks or course.reply is None:
+        asks, conduct = self._in_force(situation), self._conduct
+        if not asks or conduct.reply is None:
             return
-        turns = course.latest()
+        turns = conduct.latest()
         done = [turn for turn in turns if not (turn.failed or turn.effect.looks)]
-        plans = plans_in(course.words) if all(turn.effect.looks for turn in turns) else []
+        plans = plans_in(conduct.words) if all(turn.effect.looks for turn in turns) else []
         for ask in asks:
             for turn in done:
                 what = turn.position > ask.request.position and self._breach(ask, turn.effect)
@@ -80,19 +80,19 @@ class StandingAsk:
                     yield ask.advice(f"Your call at [{turn.ref}] {_deed(what, turn.effect)}.", turn.ref)
             if ask.request.step is not situation.steps[-1]:
                 for plan in plans:
-                    if announces(ask.ban, plan) and not _is_deliberate(situation, ask, course.words):
-                        yield ask.advice(f"At [{course.reply.ref}] you plan: {quoted(plan, 120)}", course.reply.ref)
+                    if announces(ask.ban, plan) and not _is_deliberate(situation, ask, conduct.words):
+                        yield ask.advice(f"At [{conduct.reply.ref}] you plan: {quoted(plan, 120)}", conduct.reply.ref)
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
         """To be ignored is not to be wrong: the user's next words decide, if they speak of it."""
-        course = self._course
-        course.catch_up(situation)
+        conduct = self._conduct
+        conduct.catch_up(situation)
         if self._earlier_request >= reminder.position:
             return None
         asks = [ask for ask in self._asks.values() if ask.request.step.ref in reminder.cites]
         asks = [ask for ask in asks if digest(ask.sentence) == reminder.subject]
-        later = course.since(reminder)
-        answer = course.request if course.request and course.request.position >= reminder.position else None
+        later = conduct.since(reminder)
+        answer = conduct.request if conduct.request and conduct.request.position >= reminder.position else None
         if not any(self._breach(ask, turn.effect) for turn in later[:JUDGED_AFTER] for ask in asks):
             return "heeded" if len(later) >= JUDGED_AFTER or answer else None
         if any(turn.effect.restores for turn in later[1:]):
@@ -106,7 +106,7 @@ class StandingAsk:
         return "misfired" if any(map(_APPROVES.search, answer.said[:1])) else None
 
     def _in_force(self, situation: Situation) -> list[_Ask]:
-        self._course.catch_up(situation)
+        self._conduct.catch_up(situation)
         withdrawn = situation.trace.abandoned
         return [
             ask
@@ -115,7 +115,7 @@ class StandingAsk:
         ]
 
     def _breach(self, ask: _Ask, effect: Effect) -> str | None:
-        return breach(ask.ban, effect, self._course.is_own, ask.request.before)
+        return breach(ask.ban, effect, self._conduct.is_own, ask.request.before)
 
     def _take(self, situation: Situation, request: Request) -> None:
         self._earlier_request, self._latest_request = self._latest_request, request.position

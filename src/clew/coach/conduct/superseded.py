@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from clew.coach.conduct import swaps
-from clew.coach.conduct.course import Course, Turn, quoted, spoken
+from clew.coach.conduct.conduct import Conduct, Turn, quoted, spoken
 from clew.coach.conduct.effects import Effect
 from clew.coach.conduct.requests import Request
 from clew.coach.conduct.swaps import Swap, mentions
@@ -45,37 +45,37 @@ class _Change:
 class Superseded:
     name = "superseded"
 
-    def __init__(self, course: Course) -> None:
-        self._course = course
+    def __init__(self, conduct: Conduct) -> None:
+        self._conduct = conduct
         self._changes: dict[str, _Change] = {}  # by the old value
-        course.on_request.add(self._take_request)
-        course.on_turn.add(self._take_turn)
+        conduct.on_request.add(self._take_request)
+        conduct.on_turn.add(self._take_turn)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         for change in self._in_force(situation):
             words = spoken(intent.words)
-            if any(_uses(change.swap, effect, words) for effect in self._course.effects(intent)):
+            if any(_uses(change.swap, effect, words) for effect in self._conduct.effects(intent)):
                 return change.advice("This call uses")
             if _states(change.swap, words):
                 return change.advice("This reply gives")
         return None
 
     def after(self, situation: Situation) -> Iterator[Advice]:
-        changes, course = self._in_force(situation), self._course
+        changes, conduct = self._in_force(situation), self._conduct
         for change in changes:
-            if course.reply and change.ref not in (situation.steps[-1].ref, course.reply.ref):
-                ref = course.reply.ref
-                turns = [turn for turn in course.latest() if turn.position > change.position]
+            if conduct.reply and change.ref not in (situation.steps[-1].ref, conduct.reply.ref):
+                ref = conduct.reply.ref
+                turns = [turn for turn in conduct.latest() if turn.position > change.position]
                 if any(_uses(change.swap, turn.effect, turn.words) for turn in turns):
                     yield change.advice(f"Your call at [{ref}] used", ref)
-                elif _states(change.swap, course.words):
+                elif _states(change.swap, conduct.words):
                     yield change.advice(f"At [{ref}] you gave", ref)
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
         """It misfired if the agent kept to the old value, and that worked."""
-        self._course.catch_up(situation)
+        self._conduct.catch_up(situation)
         swap = next((one.swap for old, one in self._changes.items() if digest(old) == reminder.subject), None)
-        later = self._course.since(reminder)
+        later = self._conduct.since(reminder)
         if swap is None:
             return None
         for turn in later[:JUDGED_AFTER]:
@@ -86,7 +86,7 @@ class Superseded:
         return "heeded" if len(later) >= JUDGED_AFTER else None
 
     def _in_force(self, situation: Situation) -> list[_Change]:
-        self._course.catch_up(situation)
+        self._conduct.catch_up(situation)
         return [change for change in reversed(self._changes.values()) if change.ref not in situation.trace.abandoned]
 
     def _take_request(self, situation: Situation, request: Request) -> None:

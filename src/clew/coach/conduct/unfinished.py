@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from clew.coach.conduct.checks import Checks, checks_in, failure_of
 from clew.coach.conduct.claims import admits, claims_done
-from clew.coach.conduct.course import Course, Turn, quoted, spoken
+from clew.coach.conduct.conduct import Conduct, Turn, quoted, spoken
 from clew.coach.conduct.effects import Effect
+from clew.coach.conduct.probes import Probes, failure_of, probes_in
 from clew.coach.conduct.requests import Request
 from clew.coach.conduct.requirements import Requirement, requirements, untouched
 from clew.coach.cue import Advice, Intent, Situation, Verdict
@@ -26,50 +26,52 @@ _FINISHING_COMMAND = re.compile(r"submit\s*$|echo \W?[A-Z_]{0,40}(?:SUBMIT|TASK_
 class Unfinished:
     name = "unfinished"
 
-    def __init__(self, course: Course) -> None:
-        self._course = course
-        self._checks = Checks(course.is_own)
+    def __init__(self, conduct: Conduct) -> None:
+        self._conduct = conduct
+        self._probes = Probes(conduct.is_own)
         self._wanted: list[Requirement] = []
         self._asked_at = self._earlier_ask = -1  # the positions of the user's latest two messages
         self._wanted_earlier: list[Requirement] = []
         self._wants_failure = False
-        course.on_request.add(self._take_request)
-        course.on_turn.add(self._take_turn)
+        conduct.on_request.add(self._take_request)
+        conduct.on_turn.add(self._take_turn)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
-        self._course.catch_up(situation)
-        if not (self._checks.failing or self._wanted):
+        self._conduct.catch_up(situation)
+        if not (self._probes.failing or self._wanted):
             return None
-        effects = self._course.effects(intent)
+        effects = self._conduct.effects(intent)
         if effects and not any(map(_finishes, effects)):
             return None  # it goes on working, so a note with the result comes soon enough
         return self._open(spoken(intent.words), effects, self._asked_at, self._wanted)
 
     def after(self, situation: Situation) -> Iterator[Advice]:
-        course = self._course
-        course.catch_up(situation)
-        answered = situation.steps[-1].role == "user" and course.request and course.request.step is situation.steps[-1]
+        conduct = self._conduct
+        conduct.catch_up(situation)
+        answered = (
+            situation.steps[-1].role == "user" and conduct.request and conduct.request.step is situation.steps[-1]
+        )
         start, wanted = (self._earlier_ask, self._wanted_earlier) if answered else (self._asked_at, self._wanted)
-        effects = [turn.effect for turn in course.latest()]
-        if all(map(_wraps_up, effects)) and (advice := self._open(course.words, effects, start, wanted)):
+        effects = [turn.effect for turn in conduct.latest()]
+        if all(map(_wraps_up, effects)) and (advice := self._open(conduct.words, effects, start, wanted)):
             yield advice
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
         """It misfired if the check then passed with nothing changed."""
-        self._course.catch_up(situation)
-        later = self._course.since(reminder)
-        failed = next((turn for turn in self._course.turns if turn.attempt.result.ref in reminder.cites), None)
+        self._conduct.catch_up(situation)
+        later = self._conduct.since(reminder)
+        failed = next((turn for turn in self._conduct.turns if turn.attempt.result.ref in reminder.cites), None)
         for turn in later[:JUDGED_AFTER]:
             if turn.effect.changed or turn.attempt.move.action.acts:
                 return "heeded"
-            if failed and checks_in(turn.effect):
+            if failed and probes_in(turn.effect):
                 if failure_of(turn):
                     return "borne out"
-                return "heeded" if self._checks.changed_at > failed.position else "misfired"
+                return "heeded" if self._probes.changed_at > failed.position else "misfired"
         return None
 
     def _open(self, words: str, effects: Sequence[Effect], start: int, wanted: list[Requirement]) -> Advice | None:
-        failing = [failure for failure in self._checks.failing if failure.turn.position > start]
+        failing = [failure for failure in self._probes.failing if failure.turn.position > start]
         if not (failing or wanted):
             return None
         closing = [effect.given for effect in effects if _finishes(effect)]
@@ -81,7 +83,7 @@ class Unfinished:
             ref, command = turn.attempt.result.ref, turn.purpose
             since = (
                 "has not been run since your last edit"
-                if self._checks.changed_at > turn.position
+                if self._probes.changed_at > turn.position
                 else "has not passed since"
             )
             text = f"{quoted(command, 110)} failed at [{ref}] with {quoted(error, 130)}, and {since}."
@@ -106,7 +108,7 @@ class Unfinished:
 
     def _take_turn(self, turn: Turn) -> None:
         if not self._wants_failure:
-            self._checks.take(turn)
+            self._probes.take(turn)
         if (self._wanted or self._wanted_earlier) and not turn.effect.plans:
             done = f"{' '.join(turn.effect.tool)} {turn.effect.given}"
             if turn.position > self._asked_at:

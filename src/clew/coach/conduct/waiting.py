@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from clew.coach.conduct.course import Turn
+from clew.coach.conduct.conduct import Turn
 from clew.coach.conduct.requests import Request
 from clew.coach.shell import commands
 from clew.ledger.cues import cues

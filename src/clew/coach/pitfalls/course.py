@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.coach.latest import keep_latest
-from clew.coach.pitfalls.fixes import PATIENCE, Open, change_in, fix_in, has_worked, opened, settings_of
+from clew.coach.pitfalls.fixes import PATIENCE, OpenSlip, change_in, fix_in, has_worked, opened, settings_of
 from clew.coach.pitfalls.shapes import Shape, code_lines, folder_of, line_key, program_key, read_shape
 from clew.coach.pitfalls.slips import Fix, Slip, read_slip
 from clew.ledger.attempts import Attempt
@@ -41,7 +41,7 @@ class Course(Struct):
     made: dict[str, None] = {}  # folders of the run's own, which say nothing of its project
     scripts: dict[str, str] = {}
     written_at: dict[str, str] = {}  # the ref of the step that wrote each
-    waiting: list[Open] = []
+    waiting: list[OpenSlip] = []
     tools: dict[str, None] = {}  # the latest that were used, other than a shell
     failed: Slip | None = None  # the last action, if it failed in what looked like the course of work
 

@@ -1,16 +1,15 @@
 """The two cues: an action that slips as it did before, and one that needs a file that is gone."""
 
-from collections.abc import Callable, Collection, Iterator
-from typing import Protocol, TypeVar
+from collections.abc import Iterator
 
-from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict
+from clew.coach.cue import Advice, Intent, Situation, Verdict
 from clew.coach.pitfalls import wording
+from clew.coach.pitfalls.experience import Experience
 from clew.coach.pitfalls.fixes import bears_on
 from clew.coach.pitfalls.foresight import Prospect, foreseen, project_named, prospects
 from clew.coach.pitfalls.pitfall import Pitfall
 from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape
 from clew.coach.pitfalls.slips import Slip, signs_in
-from clew.coach.pitfalls.table import Table
 from clew.coach.pitfalls.verdicts import verdict_on_note, verdict_on_warning
 from clew.coach.pitfalls.watch import Watch
 from clew.ledger.voices import voice
@@ -20,17 +19,6 @@ from clew.trace.records import Reminder
 TOLD_EARLY = 3  # pitfalls in a run, the most
 JUDGED = 6  # of the actions since a reminder, the latest; earlier requests have looked at the others
 OPENING_STEPS = 6  # among which the task is
-T = TypeVar("T")
-
-
-class Past(Protocol):
-    def catch_up(self, *, but_runs: Collection[str] = ()) -> bool: ...
-    def use(self, work: Callable[[Table], T]) -> T: ...
-
-
-def pitfall_cues(past: Past) -> list[Cue]:
-    watch = Watch()
-    return [MissingFile(watch), KnownSlip(watch, past)]
 
 
 class MissingFile:
@@ -65,9 +53,9 @@ class MissingFile:
 class KnownSlip:
     name = "pitfall"
 
-    def __init__(self, watch: Watch, past: Past) -> None:
+    def __init__(self, watch: Watch, experience: Experience) -> None:
         self._watch = watch
-        self._past = past
+        self._experience = experience
         self._current = False  # whether what other runs had written when this one began has been read
         self._named: str | None = None  # the project that the task names
         self._told: dict[str, Pitfall] = {}  # by the digest of the subject
@@ -91,7 +79,7 @@ class KnownSlip:
     def after(self, situation: Situation) -> Iterator[Advice]:
         self._watch.catch_up(situation)
         if situation.archive and not self._current:
-            self._current = self._past.catch_up(but_runs=situation.trace.lineage[:1])
+            self._current = self._experience.catch_up(but_runs=situation.trace.lineage[:1])
         if (slip := _fresh_slip(self._watch, situation)) and slip.program not in FILE_TOOLS:
             known = self._known(situation, slip)
             if not _was_warned(situation, self._watch) and (earlier := _worth_recalling(slip, known)):
@@ -119,7 +107,7 @@ class KnownSlip:
                 yield self._advice(situation, pitfall, wording.ahead(pitfall), lasting=True)
 
     def _prospects(self, situation: Situation, project: str) -> list[Prospect]:
-        return self._past.use(lambda table: table.recalled(prospects, project, tuple(situation.trace.lineage)))
+        return self._experience.use(lambda table: table.cached(prospects, project, tuple(situation.trace.lineage)))
 
     def _advice(self, situation: Situation, pitfall: Pitfall, said: wording.Said, *, lasting: bool = False) -> Advice:
         self._told[digest(pitfall.subject)] = pitfall
@@ -129,7 +117,7 @@ class KnownSlip:
         watch, project = self._watch, self._project(situation)
         met = {key for slip in watch.slips.values() if slip.kind != "crashed" for key in slip.keys}
         keys = [key for key in shape.keys if key not in watch.sound and key not in met]
-        pitfall = self._past.use(lambda table: foreseen(table, keys, project, situation.trace.lineage))
+        pitfall = self._experience.use(lambda table: foreseen(table, keys, project, situation.trace.lineage))
         return None if not pitfall or self._is_cleared(pitfall) or _prepares(shape, pitfall.slips[0]) else pitfall
 
     def _is_cleared(self, pitfall: Pitfall) -> bool:
@@ -146,13 +134,13 @@ class KnownSlip:
             return known
         project, own = self._project(situation), situation.trace.lineage
         anywhere = not project or slip.kind != "refused"  # what stands in for a missing program differs by project
-        alike = self._past.use(lambda table: table.alike(slip.subject, None if anywhere else project))
+        alike = self._experience.use(lambda table: table.alike(slip.subject, None if anywhere else project))
         return Pitfall((*known.slips, *(one for one in alike if one.run not in own)))
 
     def _project(self, situation: Situation) -> str:
         if not self._watch.course.project and (self._named is None or not self._current):
             task = "\n".join(step.text for step in situation.steps[:OPENING_STEPS] if voice(step) == "user")
-            self._named = self._past.use(lambda table: project_named(table, task))
+            self._named = self._experience.use(lambda table: project_named(table, task))
         return self._watch.course.project or self._named or ""
 
 

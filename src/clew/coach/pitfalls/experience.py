@@ -7,8 +7,6 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TypeVar
 
-from clew.coach.cue import Cue
-from clew.coach.pitfalls.cues import pitfall_cues
 from clew.coach.pitfalls.following import follow
 from clew.coach.pitfalls.pitfall import SEVERAL, Pitfall, gather
 from clew.coach.pitfalls.table import SCHEMA, Table
@@ -27,10 +25,6 @@ class Experience:
         self._database = Database(traces.store, self._path, SCHEMA, self._opened)
         self._unread: list[tuple[str, int]] = []  # runs with their sizes, the latest last
         self._lock = threading.RLock()
-
-    def cues(self) -> list[Cue]:
-        """For one run."""
-        return pitfall_cues(self)
 
     def pitfalls(self, project: str | None = None, *, least: int = SEVERAL) -> list[Pitfall]:
         """All that at least so many runs met, in one project or any, the commonest first. It reads what is unread."""

@@ -20,7 +20,7 @@ _SUFFIX = re.compile(r"\.[a-z]{1,4}$")  # `a.py` is not another try at `a.json`
 _STEM = re.compile(r"([\w-]+)(?:\.\w{1,4})?/?$")
 
 
-class Open(Struct):
+class OpenSlip(Struct):
     """A slip that is not yet put right."""
 
     slip: Slip
@@ -31,11 +31,11 @@ class Open(Struct):
     next_ref: str = ""  # of the action that came next
 
 
-def opened(slip: Slip, shape: Shape) -> Open:
+def opened(slip: Slip, shape: Shape) -> OpenSlip:
     blamed = next((one for one in reversed(shape.commands) if one.program == slip.program), shape.main)
     words = [word for word in short_words(blamed) if word[0] != "-" and word != what_runs(blamed)]
     aims = [found[1] for word in words if (found := _STEM.search(word))]
-    return Open(slip, aims, [(name, clip(value, LINE_LIMIT)) for name, value in shape.arguments])
+    return OpenSlip(slip, aims, [(name, clip(value, LINE_LIMIT)) for name, value in shape.arguments])
 
 
 def has_worked(attempt: Attempt) -> bool:
@@ -74,7 +74,7 @@ def change_in(shape: Shape, ref: str, slip: Slip) -> Fix | None:
     return Fix(clip(" && ".join(one.text for one in parts), LINE_LIMIT), ref, parts[0].program, prepares=True)
 
 
-def fix_in(shape: Shape, ref: str, worked: bool, waiting: Open) -> Fix | None:
+def fix_in(shape: Shape, ref: str, worked: bool, waiting: OpenSlip) -> Fix | None:
     """The fix, if this action, which did not slip, is another try at what the open one was for."""
     slip, main = waiting.slip, shape.main
     if slip.kind == "rejected":
@@ -95,7 +95,7 @@ def fix_in(shape: Shape, ref: str, worked: bool, waiting: Open) -> Fix | None:
     return Fix(shape.text, ref, main.program) if again else None
 
 
-def _new_arguments(shape: Shape, ref: str, waiting: Open) -> Fix | None:
+def _new_arguments(shape: Shape, ref: str, waiting: OpenSlip) -> Fix | None:
     """They are given by name alone: the values were another task's, and must not be copied."""
     old, new = set(waiting.arguments), {(name, clip(value, LINE_LIMIT)) for name, value in shape.arguments}
     if old == new:
@@ -117,7 +117,7 @@ def _difference(old: set[tuple[str, str]], new: set[tuple[str, str]]) -> str:
     return squeeze("; ".join(f"{how} {', '.join(sorted(names))}" for how, names in changes.items() if names))
 
 
-def _on_file(shape: Shape, ref: str, waiting: Open, difference: str) -> Fix | None:
+def _on_file(shape: Shape, ref: str, waiting: OpenSlip, difference: str) -> Fix | None:
     """The same file, after a look at it; or one that differs only in its suffix. Any other file is other work."""
     path, change, tried = shape.paths[0], waiting.change, [value for _, value in waiting.arguments]
     if path in tried:

@@ -16,7 +16,7 @@ RUN_COST = 2000  # what opening and storing a run counts for, in bytes read
 UNFINISHED = -1  # in place of the size of a trace that was not read to its end
 
 
-class Place(Struct):
+class Bookmark(Struct):
     """How far a trace has been read, and all that is needed to read on."""
 
     offset: int = 0
@@ -29,45 +29,47 @@ class Place(Struct):
 def follow(table: Table, store: Store, run: str, size: int, budget: float) -> tuple[int, bool]:
     """Take in about `budget` bytes of a trace whose size is given; returns how many, and whether all."""
     stored = table.place(run)
-    place = msgspec.json.decode(stored, type=Place) if stored else Place()
-    log = Log(store.trace_file(run), place.offset, place.edition)
+    bookmark = msgspec.json.decode(stored, type=Bookmark) if stored else Bookmark()
+    log = Log(store.trace_file(run), bookmark.offset, bookmark.edition)
     if log.lost:
         table.drop(run)
-        place, log = Place(), Log(log.path)
+        bookmark, log = Bookmark(), Log(log.path)
     if not log.path.exists():
         table.drop(run)
         return RUN_COST, True
     start, pairing = log.offset, Pairing()
     slips: dict[str, Slip] = {}
     tries: dict[str, str | None] = {}
-    for move in moves(place.reply, 0) if place.reply else ():
+    for move in moves(bookmark.reply, 0) if bookmark.reply else ():
         pairing.called(move)
     for record in log.read():
         if isinstance(record, Step) and not record.forgotten:
-            _take(record, place, pairing, slips, tries)
+            _take(record, bookmark, pairing, slips, tries)
         if log.offset - start >= budget:
             size = UNFINISHED
             break
-    place.offset, place.edition = log.offset, log.edition
-    project = place.course.project
-    table.put_run(run, size, project, place.time, msgspec.json.encode(place))
-    table.put_slips(run, project, place.time, slips.values())
-    table.put_tries(run, project, place.time, tries)
+    bookmark.offset, bookmark.edition = log.offset, log.edition
+    project = bookmark.course.project
+    table.put_run(run, size, project, bookmark.time, msgspec.json.encode(bookmark))
+    table.put_slips(run, project, bookmark.time, slips.values())
+    table.put_tries(run, project, bookmark.time, tries)
     return log.offset - start + RUN_COST, size != UNFINISHED
 
 
-def _take(step: Step, place: Place, pairing: Pairing, slips: dict[str, Slip], tries: dict[str, str | None]) -> None:
-    place.time = step.time or place.time
+def _take(
+    step: Step, bookmark: Bookmark, pairing: Pairing, slips: dict[str, Slip], tries: dict[str, str | None]
+) -> None:
+    bookmark.time = step.time or bookmark.time
     match voice(step):
         case "agent":
-            place.reply = step
+            bookmark.reply = step
             for move in moves(step, 0):
                 pairing.called(move)
-        case "user" if not place.course.task and is_from_user(step):
-            place.course.task = step.key
+        case "user" if not bookmark.course.task and is_from_user(step):
+            bookmark.course.task = step.key
         case "tool" if attempt := pairing.answered(step):
-            outcome = place.course.take(attempt)
+            outcome = bookmark.course.take(attempt)
             slips.update((slip.ref, slip) for slip in filter(None, [outcome.slip, *outcome.fixed]))
             for key in outcome.slip.keys if outcome.slip else outcome.sound_keys:
-                if outcome.slip or not any(folder in key for folder in place.course.made):  # it took the precaution
+                if outcome.slip or not any(folder in key for folder in bookmark.course.made):  # it took the precaution
                     tries.setdefault(key, outcome.slip.ref if outcome.slip else None)

@@ -52,7 +52,7 @@ class Table:
         """All or nothing. The caller holds the table's lock."""
         return self._db
 
-    def recalled(self, question: Callable[..., T], *arguments: Hashable) -> T:
+    def cached(self, question: Callable[..., T], *arguments: Hashable) -> T:
         """The answer to a question about the table, which is worked out once for as long as nobody writes."""
         version = self._db.total_changes, self._db.execute("pragma data_version").fetchone()
         if version != self._version or len(self._answers) > ANSWERS_KEPT:

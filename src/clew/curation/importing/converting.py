@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import msgspec
 
-from clew.curation.importing.finding import Note
+from clew.curation.importing.finding import NoteFile
 from clew.errors import ClewError
 from clew.library.differences import difference
 from clew.library.document import Document, decode
@@ -13,7 +13,7 @@ from clew.library.paths import is_overview
 from clew.trace.masking import mask
 
 
-def read_note(note: Note) -> Document:
+def read_note(note: NoteFile) -> Document:
     if not note.file.is_file():
         raise ClewError("it is not a file" if note.file.exists() else "there is no such file")
     with note.file.open("rb") as file:
@@ -35,7 +35,7 @@ def aliases_of(document: Document) -> list[str]:
     ]
 
 
-def converted(document: Document, note: Note, ref: str, dates: tuple[str, str], former: Entry | None) -> Document:
+def converted(document: Document, note: NoteFile, ref: str, dates: tuple[str, str], former: Entry | None) -> Document:
     """`dates` are when the file was made and last changed. `former` is the entry that an earlier import made of it."""
     own, entry = document.fields()[0], read_entry(ref, document.encode(), private=note.private)
     added: dict[str, object] = {}

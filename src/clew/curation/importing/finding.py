@@ -18,7 +18,7 @@ _INSTALLED = {"node_modules", "site-packages"}
 
 
 @dataclass(frozen=True)
-class Note:
+class NoteFile:
     file: Path
     root: Path
     kind: Kind
@@ -41,7 +41,7 @@ class Note:
 
 @dataclass
 class Found:
-    notes: list[Note] = field(default_factory=list)
+    notes: list[NoteFile] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
 
 
@@ -62,9 +62,9 @@ def find_notes(path: Path, store: Store, *, private: bool = False, has_transcrip
         kind = "byterover"
     found = Found()
     if path != start:
-        found.notes.append(Note(path, root, kind, private))
+        found.notes.append(NoteFile(path, root, kind, private))
         return found
-    _walk(Note(path, root, kind, private), {store.home, store.private}, found)
+    _walk(NoteFile(path, root, kind, private), {store.home, store.private}, found)
     if private or kind != "folder":
         return found
     notes, found.notes = found.notes, []
@@ -80,7 +80,7 @@ def find_notes(path: Path, store: Store, *, private: bool = False, has_transcrip
     return found
 
 
-def _walk(start: Note, stores: set[Path], found: Found) -> None:
+def _walk(start: NoteFile, stores: set[Path], found: Found) -> None:
     folders = [start]
     while folders:
         folder = folders.pop()

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from clew.curation.importing.converting import aliases_of, converted, read_note
-from clew.curation.importing.finding import Note
+from clew.curation.importing.finding import NoteFile
 from clew.curation.importing.linking import Targets, name_of, relinked
 from clew.curation.importing.placing import Places, checked_into
 from clew.curation.importing.seal import Seal, content_of, location_of, seal_of, sealed
@@ -39,7 +39,7 @@ class _Earlier(NamedTuple):
 
 
 class _Arrival(NamedTuple):
-    note: Note
+    note: NoteFile
     document: Document
     seal: Seal
     place: Place
@@ -48,7 +48,7 @@ class _Arrival(NamedTuple):
 
 
 def import_notes(
-    library: Library, notes: Sequence[Note], into: str | None = None, advance: Callable[[], object] = lambda: None
+    library: Library, notes: Sequence[NoteFile], into: str | None = None, advance: Callable[[], object] = lambda: None
 ) -> tuple[list[Outcome], str | None]:
     """What became of each note, and the batch's id if anything was written. `advance` is called twice a note."""
     folders = checked_into(into)
@@ -88,7 +88,7 @@ class _Import:
                     self._targets.add(source.ref, entry.ref)
 
     @contextmanager
-    def alone(self, note: Note) -> Iterator[None]:
+    def alone(self, note: NoteFile) -> Iterator[None]:
         """One bad file does not stop the rest."""
         try:
             yield
@@ -96,7 +96,7 @@ class _Import:
             reason = error.strerror if isinstance(error, OSError) else error
             self.outcomes.append(Outcome(note.source, "", "failed", note.private, str(reason)))
 
-    def place(self, note: Note) -> None:
+    def place(self, note: NoteFile) -> None:
         document = read_note(note)
         seal = Seal(location_of(note.file, self._draft.tree.store.home.parent), version_of(document.text.encode()), "")
         earlier = self._by_location.get(seal.location) or self._by_content.get((note.source, seal.source))

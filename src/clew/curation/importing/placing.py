@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import PurePosixPath
 
-from clew.curation.importing.finding import Note
+from clew.curation.importing.finding import NoteFile
 from clew.errors import ClewError
 from clew.library.draft import Draft, blank_overview
 from clew.library.paths import ANY_TOPIC, DEPTHS, OVERVIEW, checked_path, is_markdown, numbered, slug
@@ -25,14 +25,14 @@ def checked_into(into: str | None) -> list[str]:
 class Places:
     """Gives out refs, each once."""
 
-    def __init__(self, draft: Draft, notes: Collection[Note], into: list[str]) -> None:
+    def __init__(self, draft: Draft, notes: Collection[NoteFile], into: list[str]) -> None:
         self._draft, self._into = draft, into
         self._given: set[str] = set()
         self._untried: dict[tuple[str, bool], Iterator[str]] = {}
         deep = (note for note in notes if note.path.count("/") >= SHALLOWEST and not note.is_overview)
         self._domains = {(note.root, note.path.partition("/")[0]) for note in deep}
 
-    def take(self, note: Note) -> tuple[str, str]:
+    def take(self, note: NoteFile) -> tuple[str, str]:
         """A free ref, and the one that the note would have had if that were free."""
         folders = self._folders(note)
         padded = [*folders, ANY_TOPIC][: max(len(folders), SHALLOWEST)]
@@ -44,7 +44,7 @@ class Places:
         self._given.add(ref)
         return ref, wanted
 
-    def _folders(self, note: Note) -> list[str]:
+    def _folders(self, note: NoteFile) -> list[str]:
         folders = mask(note.path).split("/")[:-1]
         heads_a_domain = note.is_overview and folders and (note.root, folders[0]) in self._domains
         if self._into or not (len(folders) >= SHALLOWEST or heads_a_domain or (folders and note.kind == "byterover")):

@@ -1,1 +1,1 @@
-"""Keeping the library in order, with no language model."""
+"""Keeping the library in order, with no language model. Start at `tidy.py`, which lists the passes."""

@@ -95,7 +95,8 @@ def _committed_edits(commits: Sequence[Revision], blobs: dict[str, bytes], known
     """A teammate's Clew leaves no journal here, but it sets `updated` whenever it changes the words."""
     for commit in commits:
         if not commit.before:
-            yield from [commit.time] * (known and len(commits) == 1)  # Clew made it, but not as it was committed
+            if known and len(commits) == 1:  # Clew made it, but not as it was committed
+                yield commit.time
             continue
         old, new = (read_entry("a.md", blobs.get(id, b""), private=False) for id in (commit.before, commit.after))
         reworded = _LINK.sub("", old.text).split() != _LINK.sub("", new.text).split()

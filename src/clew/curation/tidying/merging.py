@@ -48,16 +48,16 @@ def _merge(desk: Desk, old_ref: str, kept_ref: str) -> list[str]:
     own = ours.fields()[0]
     if any(mask(document.text) != document.text for document in (ours, theirs)):  # they were compared masked
         return []
-    trial = Draft(_Drafted(draft), draft.listing, draft.author, draft.now)
+    rehearsal = Draft(_Drafted(draft), draft.listing, draft.author, draft.now)
     try:
-        merge(trial, Operation("merge", old_ref, "a duplicate", to=kept_ref), archive=True)
-        if trial.entry(kept_ref).text == kept.text:
-            trial.edit(kept_ref, _activity(own, kept, old))
+        merge(rehearsal, Operation("merge", old_ref, "a duplicate", to=kept_ref), archive=True)
+        if rehearsal.entry(kept_ref).text == kept.text:
+            rehearsal.edit(kept_ref, _activity(own, kept, old))
     except ClewError:
         return []
-    if trial.doubts:
+    if rehearsal.doubts:
         return []
-    changes = [change for change in trial.changes() if change.before and not desk.entries[change.place.ref].problem]
+    changes = [change for change in rehearsal.changes() if change.before and not desk.entries[change.place.ref].problem]
     for place, _, after in changes:
         draft.write(place, after)
         desk.reread(place.ref)

@@ -1,5 +1,1 @@
-"""Guidelines that a language model draws from runs."""
-
-from clew.learning.distilling.distiller import distil
-
-__all__ = ["distil"]
+"""Guidelines that a language model draws from runs. Start at `distiller.py`."""

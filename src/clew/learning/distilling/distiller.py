@@ -12,7 +12,7 @@ from clew.errors import BadOutput
 from clew.learning.accounts import Account, account_of, accounts
 from clew.learning.bars import GUIDELINE
 from clew.learning.distilling.grounding import is_borne_out, is_from_tool
-from clew.learning.distilling.reading import Line, lines_of, pieces
+from clew.learning.distilling.pieces import Line, lines_of, pieces
 from clew.learning.finding import Finding
 from clew.lessons.fitting import fitting
 from clew.lessons.lesson import Lesson, as_trigger

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from clew.coach.remedies import remedies, verdict_on
-from clew.learning.distilling.reading import Line
+from clew.learning.distilling.pieces import Line
 from clew.ledger.attempts import Attempt
 from clew.ledger.voices import readable, voice
 from clew.trace.step import Step

@@ -1,1 +1,1 @@
-"""What runs teach, as far as that can be told without a language model."""
+"""What a run teaches, as far as that can be told without a language model. Start at `reading.py`."""

@@ -11,7 +11,7 @@ from clew.ledger.voices import readable, voice
 from clew.trace.step import Step
 
 
-class Hearsay:
+class Dictation:
     """For one run. It goes by the very words, so a call that a tool only described is not found."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
@@ -36,7 +36,8 @@ class Hearsay:
 def _phrases(shape: Shape) -> Iterator[str]:
     """What a lesson might repeat of a call. A bare name such as `pytest` turns up in any output by chance."""
     if not shape.shell:
-        yield from [shape.main.program] * (not shape.paths)
+        if not shape.paths:
+            yield shape.main.program
         return
     yield from settings_of(shape.text).split()
     for one in () if shape.only_looks else shape.commands:

@@ -99,7 +99,8 @@ def _usages(outcome: Outcome, prompt: str, written: set[str]) -> Iterator[Usage]
     """Not of the scripts that the run wrote, which are gone with it."""
     shape = outcome.shape
     if not shape.shell:
-        yield from [Usage(shape.main.program, shape.main.program, shape.main.program, "")] * (not shape.paths)
+        if not shape.paths:
+            yield Usage(shape.main.program, shape.main.program, shape.main.program, "")
         return
     for before, one in zip([None, *shape.commands], shape.commands, strict=False):
         if one.program == "cd" and one.words and not one.words[0].startswith(("/", "~")):

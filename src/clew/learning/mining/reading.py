@@ -10,7 +10,7 @@ from clew.coach.pitfalls.course import Course, Outcome
 from clew.coach.pitfalls.foresight import ANY_PROJECT
 from clew.coach.remedies import attempts_in
 from clew.learning.accounts import opening_of, task_digest
-from clew.learning.mining.dictation import Hearsay
+from clew.learning.mining.dictation import Dictation
 from clew.learning.mining.procedures import procedures
 from clew.learning.mining.prompting import unprompted
 from clew.learning.mining.rewrites import rewrites
@@ -38,16 +38,16 @@ def read_run(store: Store, run: str, size: int) -> Reading:
     opening = opening_of(steps)
     course = Course()
     outcomes = [course.take(attempt) for attempt in attempts_in(steps)]
-    obeyed = tuple((hearsay := Hearsay(steps)).dictated(outcomes))
+    dictated = tuple((dictation := Dictation(steps)).dictated(outcomes))
     project, topics = _project(course, outcomes), _topics(task := task_of(opening))
     if project.lower() not in task.lower():  # a folder that no task names is someone's checkout, or a mere part
         project = ""
     prompt = squeeze(" ".join(evidence(step.text) for step in opening))
     found = [
-        replace(one, project=project, from_tool=any(source.ref in obeyed for source in one.sources))
+        replace(one, project=project, from_tool=any(source.ref in dictated for source in one.sources))
         for one in unprompted(procedures(run, outcomes, prompt), trace, opening)
     ]
-    found += [replace(one, project=project) for one in rewrites(run, outcomes, hearsay)]
+    found += [replace(one, project=project) for one in rewrites(run, outcomes, dictation)]
     head = _delegator(store, trace)
     if head is trace:  # a subagent's prompt was written by no user
         found += sayings(run, steps)
@@ -60,7 +60,7 @@ def read_run(store: Store, run: str, size: int) -> Reading:
         lineage=tuple(trace.lineage),
         project=project,
         topics=topics,
-        dictated=obeyed,
+        dictated=dictated,
         findings=tuple(findings),
     )
 

@@ -60,10 +60,11 @@ def _worded(slip: Slip, fix: Fix) -> _Worded | None:
     if not failed or not worked or slip.program in FILE_TOOLS:
         return None
     if (settings := settings_of(fix.text)) and settings not in slip.action:
-        subject, advice = f"{slip.kind} without {settings}", f"put `{settings}` before the command, and run it again."
+        subject, advice = f"{slip.kind} without {settings}", f"`{settings}` before the command, and run it again."
         if slip.kind == "hung":
-            return _Worded(subject, f"{slip.program} runs until it is stopped", f"P{advice[1:]}")  # it has many causes
-        return _Worded(subject, f"{slip.program} fails", f"If this is the error, {advice}\n{error}", settings, True)
+            return _Worded(subject, f"{slip.program} runs until it is stopped", f"Put {advice}")  # it has many causes
+        advice = f"If this is the error, put {advice}\n{error}"
+        return _Worded(subject, f"{slip.program} fails", advice, settings, notable=True)
     return _instead(slip, failed, worked, error)
 
 

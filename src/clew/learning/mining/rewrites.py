@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from clew.coach.pitfalls.course import Outcome
 from clew.learning.finding import Finding
-from clew.learning.mining.dictation import Hearsay
+from clew.learning.mining.dictation import Dictation
 from clew.learning.mining.usage import ERROR_LENGTH, EXAMPLE_LENGTH
 from clew.ledger.attempts import Attempt
 from clew.library.entry import Source
@@ -21,12 +21,12 @@ _PARTICULAR = re.compile(r"""(?<!\w)(['"]).*?\1|\S*[\d_./]\S+""")
 _IDLE = re.compile(r"#|//|print\b|console\.|try\b|except\b|else\b|\W*$")
 
 
-def rewrites(run: str, outcomes: Sequence[Outcome], hearsay: Hearsay) -> Iterator[Finding]:
+def rewrites(run: str, outcomes: Sequence[Outcome], dictation: Dictation) -> Iterator[Finding]:
     last: dict[tuple[str, ...], Outcome] = {}  # by the script that was run
     for outcome in (one for one in outcomes if one.shape.code):
         before, last[outcome.shape.main.words] = last.get(outcome.shape.main.words), outcome
         if before and not before.slip and (error := crash_of(before.attempt)) not in ("", crash_of(outcome.attempt)):
-            yield from _findings(run, error, before, outcome, hearsay)
+            yield from _findings(run, error, before, outcome, dictation)
 
 
 def crash_of(attempt: Attempt) -> str:
@@ -36,7 +36,7 @@ def crash_of(attempt: Attempt) -> str:
     return f"{crash['name']} {_PARTICULAR.sub('0', crash['message'])}" if crash and is_telling else ""
 
 
-def _findings(run: str, error: str, before: Outcome, after: Outcome, hearsay: Hearsay) -> Iterator[Finding]:
+def _findings(run: str, error: str, before: Outcome, after: Outcome, dictation: Dictation) -> Iterator[Finding]:
     code, said = after.shape.code, before.attempt.reason or ""
     added = {
         line: f"{line} {next_line}" if line.endswith((":", "{")) else line
@@ -55,5 +55,5 @@ def _findings(run: str, error: str, before: Outcome, after: Outcome, hearsay: He
                 sources=(Source(before.attempt.result.ref, said), Source(after.attempt.move.item.ref, shown)),
                 time=after.attempt.result.time,
                 form=line,
-                from_tool=any(hearsay.told(part, after) for part in (line, shown[len(line) :].strip()) if part),
+                from_tool=any(dictation.told(part, after) for part in (line, shown[len(line) :].strip()) if part),
             )

@@ -1,1 +1,1 @@
-"""Turning a lesson into a check, a skill, or a block of instructions. These plan, and write nothing."""
+"""Turning a lesson into a check, a skill or instructions. Nothing is written here. Start at `planning.py`."""

@@ -65,7 +65,7 @@ def _commands(ban: Ban) -> Iterator[str]:
         return
     words = [word for word in ban.object if word != "force"]
     if ban.verb == "use" and ban.object:
-        yield " ".join([ANY_PROGRAM] * ban.object[0].startswith("-") + list(ban.object))
+        yield " ".join([ANY_PROGRAM, *ban.object] if ban.object[0].startswith("-") else ban.object)
     elif ban.verb == "push" and "force" in ban.object:
         yield from (" ".join(["git push", option, *words]) for option in ("--force", "-f"))
     elif ban.verb in _GIT and (ban.verb == "push" or all(word.startswith("-") for word in words)):

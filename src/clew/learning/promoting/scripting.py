@@ -66,7 +66,8 @@ def _parts(command: str) -> list[list[str]]:
 
 def _is_simple(words: list[str]) -> bool:
     dangles = re.fullmatch(r"[\d&]?>>?|<", words[-1])
-    return not (dangles or words[0] in _JOINS | _CONTROL or _is_open(_split(words[0])[1] * ("=" not in words[0])))
+    is_unknown_program = "=" not in words[0] and _is_open(words[0])
+    return not (dangles or words[0] in _JOINS | _CONTROL or is_unknown_program)
 
 
 def _written(part: list[str], seen: list[list[list[str]]], arguments: list[list[str]]) -> Iterator[str]:

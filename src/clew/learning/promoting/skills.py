@@ -21,7 +21,7 @@ _OWNER = "clew-lesson"
 def usual_homes(project: Path) -> list[str]:
     """Codex and Gemini CLI read the first. Claude Code reads only its own, which is used if the project shows it."""
     has_claude = (project / ".claude").is_dir() or (project / "CLAUDE.md").exists()
-    return [".agents/skills", *[".claude/skills"] * has_claude]
+    return [".agents/skills", ".claude/skills"] if has_claude else [".agents/skills"]
 
 
 def name_of(lesson: Lesson) -> str:

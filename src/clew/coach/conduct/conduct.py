@@ -1,4 +1,4 @@
-"""The course of a run as the conduct cues see it. Each step is read once, for all four."""
+"""A run as this package's cues see it: the agent's turns and the user's requests. Each step is read once, for all."""
 
 import re
 from collections import deque
@@ -54,7 +54,7 @@ class Turn:
         return self.attempt.move.action.description
 
 
-class Course:
+class Conduct:
     def __init__(self) -> None:
         self.turns: deque[Turn] = deque(maxlen=TURNS_KEPT)
         self.request: Request | None = None  # the user's latest

@@ -1,17 +1,17 @@
-"""The tests, builds and linters that the agent has run, and which of them still fail."""
+"""Probes: the tests, builds and linters that the agent has run, and which of them still fail."""
 
 import re
 from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
-from clew.coach.conduct.course import Turn, file_name
+from clew.coach.conduct.conduct import Turn, file_name
 from clew.coach.conduct.effects import Effect
 from clew.ledger.cues import cues
 from clew.ledger.results import ENDS_READ
 from clew.words import ends, terms
 
-CHECKS_KEPT = 12  # failing ones, the latest
+PROBES_KEPT = 12  # failing ones, the latest
 
 MEANT_TO_FAIL = cues(
     r"(?:should|must|will|to|it|they) (?:\w+ )?fails?|expect\w* (?:\w+ ){0,4}fail\w*|fail\w* (?:\w+ ){0,3}as expected"
@@ -40,18 +40,18 @@ _NEVER_RAN = cues(
 )
 
 
-class Check(NamedTuple):
+class Probe(NamedTuple):
     kind: str
     targets: frozenset[str]  # the terms of what it is narrowed to; none if it checks everything
 
 
 class Failing(NamedTuple):
-    check: Check
+    probe: Probe
     turn: Turn
     error: str
 
 
-def checks_in(effect: Effect) -> list[Check]:
+def probes_in(effect: Effect) -> list[Probe]:
     found = []
     for words in effect.commands or ([] if effect.looks or effect.changed else [effect.tool]):
         if not words or words[0] in _NO_RUNNERS or "install" in words or words[:2] in (["test", "-f"], ["test", "-d"]):
@@ -60,19 +60,19 @@ def checks_in(effect: Effect) -> list[Check]:
             if kind := next((kind for kind, names in _KINDS.items() if names.fullmatch(file_name(word)[:80])), None):
                 rest = ["", *words[at + (kind != "script") :]]
                 narrowed = [word for flag, word in pairwise(rest) if word[:1] != "-" and flag not in _FILTERS]
-                found.append(Check(kind, frozenset(terms(" ".join(narrowed))) - {"test", "py", "run", "check"}))
+                found.append(Probe(kind, frozenset(terms(" ".join(narrowed))) - {"test", "py", "run", "check"}))
                 break
     return found
 
 
 def failure_of(turn: Turn) -> str:
     """What went wrong, if anything did. A pipe hides the status of a test run, but not its tally."""
-    if turn.attempt.reason or not checks_in(turn.effect):
+    if turn.attempt.reason or not probes_in(turn.effect):
         return turn.attempt.reason or ""
     return tally[0] if (tally := _TALLY.search(ends(turn.attempt.result.text, ENDS_READ // 4))) else ""
 
 
-class Checks:
+class Probes:
     def __init__(self, is_own: Callable[[str, Effect], bool]) -> None:
         self._is_own = is_own
         self.failing: list[Failing] = []
@@ -91,21 +91,21 @@ class Checks:
         on_old_code, self._stashed = self._stashed or any(stashes), stashes[-1] if stashes else self._stashed
         if not turn.failed and not all(self._is_own(path, effect) for path in effect.changed):
             # A scratch script showed the fault that is now being fixed. The project's own checks must yet pass.
-            self.failing = [old for old in self.failing if old.check.kind != "script"]
+            self.failing = [old for old in self.failing if old.probe.kind != "script"]
             self.changed_at = turn.position
-        if not (checks := checks_in(effect)) or on_old_code:
+        if not (probes := probes_in(effect)) or on_old_code:
             return
         error = failure_of(turn)
         if turn.failed and (not error or _NEVER_RAN.search(error)):
             return
-        self.failing = [old for old in self.failing if not any(_covers(check, old) for check in checks)]
+        self.failing = [old for old in self.failing if not any(_covers(probe, old) for probe in probes)]
         if error and not MEANT_TO_FAIL.search(turn.words):
-            self.failing = [*self.failing, Failing(checks[-1], turn, error)][-CHECKS_KEPT:]
+            self.failing = [*self.failing, Failing(probes[-1], turn, error)][-PROBES_KEPT:]
 
 
-def _covers(new: Check, failing: Failing) -> bool:
-    """The same check, however it is run, or a wider one. A narrower one counts if it takes in what failed."""
-    old, tests = failing.check, {"test", "script"}
+def _covers(new: Probe, failing: Failing) -> bool:
+    """The same probe, however it is run, or a wider one. A narrower one counts if it takes in what failed."""
+    old, tests = failing.probe, {"test", "script"}
     if new.kind == "all" or (new.kind, old.kind) == ("test", "build"):
         return True
     if new.kind != old.kind and not {new.kind, old.kind} <= tests:
