@@ -27,7 +27,7 @@ from clew.formats.dialects.choosing import DIALECTS
 from clew.formats.files import read_recordings
 from clew.formats.openai import read_message
 from clew.formats.stored import recording_of
-from clew.hooks.answering import Desk
+from clew.hooks.answering import Responder
 from clew.hooks.events import SUBSCRIPTIONS
 from clew.installing.agents import targets
 from clew.installing.files import carry_out
@@ -152,10 +152,10 @@ def settings_of(agent: Any, place: int, data: bytes, folder: Path) -> None:
 
 
 def hook(agent: str, data: bytes, folder: Path) -> None:
-    with closing(Desk(str(folder / "store"))) as desk:
+    with closing(Responder(str(folder / "store"))) as responder:
         for event in _values(data):
             if isinstance(event, dict):
-                desk.answer(agent, event)
+                responder.answer(agent, event)
 
 
 def trace(data: bytes, folder: Path) -> None:

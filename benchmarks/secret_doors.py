@@ -23,7 +23,7 @@ from standin import PATIENCE, StandIn
 from clew import ClewError, Memory
 from clew.cli import main
 from clew.cli.importing import import_
-from clew.hooks.answering import Desk
+from clew.hooks.answering import Responder
 from clew.mcp.server import mcp_server
 from clew.proxy.app import Proxy
 from clew.proxy.server import Server
@@ -104,11 +104,11 @@ def hooks(memory: Memory, home: Path, plant: Plant) -> None:
         "SubagentStop": {"agent_id": plant("agent id"), "agent_type": "a", "last_assistant_message": "Done."},
         "Stop": {"last_assistant_message": plant("reply")},
     }
-    with closing(Desk(str(home))) as desk:
+    with closing(Responder(str(home))) as responder:
         for session in ("plain", plant("session id")):
             for name, fields in events.items():
                 common = {"session_id": session, "hook_event_name": name, "cwd": plant("cwd")}
-                desk.answer("claude-code", common | fields)
+                responder.answer("claude-code", common | fields)
 
 
 def library(memory: Memory, home: Path, plant: Plant) -> None:

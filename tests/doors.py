@@ -53,15 +53,15 @@ def adapter(home):
 
 @contextmanager
 def hooks(home):
-    from clew.hooks.answering import Desk
+    from clew.hooks.answering import Responder
 
     def take(turn):
         event = {"session_id": "hooked", "hook_event_name": "UserPromptSubmit", "prompt": words("hooks", turn)}
-        answer = json.loads(desk.answer("claude-code", event))
+        answer = json.loads(responder.answer("claude-code", event))
         assert answer.keys() <= {"systemMessage", "hookSpecificOutput"}, answer
         return answer.get("systemMessage")
 
-    with closing(Desk(home)) as desk:
+    with closing(Responder(home)) as responder:
         yield take
 
 

@@ -16,7 +16,7 @@ from clew.window.harness import Harness
 from clew.window.harness_entry import write_entry
 from clew.workshop.budgeting import Purse
 from clew.workshop.calibrating.rounds import rounds_of
-from clew.workshop.candidates import Scores, read_candidate, shelf, write_harness
+from clew.workshop.candidates import Scores, candidates_folder, read_candidate, write_harness
 from clew.workshop.preparing import fresh_store
 from clew.workshop.running import run_trials
 from clew.workshop.scheduling import schedule
@@ -46,7 +46,7 @@ def test_real_trials_their_prepared_stores_and_a_candidates_traces_go(memory, hi
     store = find_store()
     jobs = schedule(store, spec, "search", tasks, [Arm("start")])
     run_trials(jobs, Purse(spec), store.settings, parallel=2)
-    write_harness(folder := shelf(store, spec) / "000", Harness())
+    write_harness(folder := candidates_folder(store, spec) / "000", Harness())
     record(read_candidate(folder), Scores("scored", "b", 1, 1), jobs)
     assert all(any(part in file for file in holders()) for part in ("/trials/", "/traces/", "cache/workshop/"))
 

@@ -3,6 +3,7 @@ from taught import teach
 
 from clew.lessons.calibrations import Calibration, keep, wordings
 from clew.lessons.lesson import Lesson
+from clew.trace.browsing import overviews
 from clew.trace.store import find_store
 
 ADVICE = "Use bin/test."
@@ -35,3 +36,11 @@ def test_the_user_hears_that_a_model_is_not_calibrated_and_the_model_hears_nothi
     one = session("codex")
     answer = one.hook(["codex"], one.event("UserPromptSubmit", prompt="Rename the button.", model="new"))
     assert list(answer) == ["systemMessage"] and "new has not been calibrated" in answer["systemMessage"]
+
+
+def test_the_model_of_the_session_that_makes_the_store_is_kept(session, monkeypatch, tmp_path):
+    monkeypatch.setenv("CLEW_HOME", str(tmp_path / "new"))
+    one = session()
+    one.send("SessionStart", source="startup", model="big")
+    one.prompt("Rename the button.")
+    assert [run.model for run in overviews(find_store())] == ["big"]

@@ -124,7 +124,7 @@ def workshop():
     Path("triage.toml").write_text(SPEC)
     clew("compare", "triage.toml", "--split", "held-out")
     store, harness = find_store(), Harness(settings=WindowSettings(half_life=200))
-    folder = candidates.shelf(store, load_spec(Path("triage.toml"))) / "001"
+    folder = candidates.candidates_folder(store, load_spec(Path("triage.toml"))) / "001"
     candidates.write_harness(folder, harness)
     trial.save(folder / candidates.SCORES, candidates.Scores("scored", "scripted", 0.5, 100, tasks={"search": 0.5}))
     (entry := store.home / "library/harnesses/promoted/triage.md").parent.mkdir(parents=True)

@@ -12,7 +12,7 @@ from clew.window.harness import Harness, WindowSettings, harness_of
 from clew.window.policy import load_policy
 from clew.workshop import trial
 from clew.workshop.arms import arm_named
-from clew.workshop.candidates import SCORES, Scores, shelf, write_harness
+from clew.workshop.candidates import SCORES, Scores, candidates_folder, write_harness
 from clew.workshop.exposure import note_shown
 from clew.workshop.running import Sitting
 from clew.workshop.spec import load_spec
@@ -58,7 +58,7 @@ class Bench:
         self.file.with_name(name).write_text("\n".join(map(json.dumps, rows)))
 
     def folder(self, name):
-        return shelf(self.store, self.spec) / name
+        return candidates_folder(self.store, self.spec) / name
 
 
 @pytest.fixture

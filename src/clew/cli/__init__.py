@@ -1,4 +1,8 @@
-"""The `clew` command. Each command's module is imported only when it runs."""
+"""The `clew` command. Each command's module is imported only when it runs.
+
+`_COMMANDS` says which module has each command: a function of its name, whose docstring is its help. A `*_report.py`
+only prints. `parsing.py` runs the command, and `options.py`, `output.py` and `consent.py` have what commands share.
+"""
 
 import sys
 
@@ -37,7 +41,7 @@ _COMMANDS = {
     "compare": ("comparing", "Run paired trials of policies on a spec, and report the differences."),
     "calibrate": ("calibrating", "Measure which dose of lessons a model should get."),
     "optimize": ("optimizing", "Search for a better harness on a spec's search split."),
-    "promote": ("promotion", "Keep a search's finalist if it wins, or make a lesson a check, skill or instruction."),
+    "promote": ("promoting", "Keep a search's finalist if it wins, or make a lesson a check, skill or instruction."),
     "trust": ("trusting", "Let a harness's code run on this machine."),
     "sync": ("recalling", "Complete the indexes, and add search by meaning."),
     "runs": ("browsing", "List the runs in the store."),

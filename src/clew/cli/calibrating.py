@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from clew.cli.dosage import print_calibration
+from clew.cli.calibration_report import print_calibration
 from clew.cli.options import Flag, Html, Json, Positive
 from clew.cli.output import print_json
 from clew.cli.plan_report import print_plan

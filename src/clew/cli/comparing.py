@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from clew.cli.differences import print_comparison
+from clew.cli.comparison_report import print_comparison
 from clew.cli.options import Flag, Html, Json, Positive
 from clew.cli.output import print_json, printable
 from clew.cli.plan_report import print_plan, tasks_from

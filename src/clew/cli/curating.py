@@ -62,7 +62,7 @@ def curate(
     """
     with Memory(llm=llm) as memory:
         batch = memory.curate(_given(text) if text or not (file or run) else None, file=file, run=run, private=private)
-    return report(batch, json)
+    return print_batch(batch, json)
 
 
 def apply(file: Path | None = None, /, *, private: Flag = False, json: Json = False) -> int:
@@ -78,10 +78,12 @@ def apply(file: Path | None = None, /, *, private: Flag = False, json: Json = Fa
     except (ValueError, RecursionError) as error:
         raise ClewError(f"{file or 'standard input'} is not JSON: {error}") from None
     with Memory() as memory:
-        return report(memory.apply([operations] if isinstance(operations, dict) else operations, private=private), json)
+        return print_batch(
+            memory.apply([operations] if isinstance(operations, dict) else operations, private=private), json
+        )
 
 
-def report(batch: Batch, json: bool) -> int:
+def print_batch(batch: Batch, json: bool) -> int:
     """Print a batch's results, and give the exit status: it fails if something failed and nothing was written."""
     print_json(batch) if json else print(printable(str(batch)))
     return int(batch.id is None and any(result.status == "failed" for result in batch.results))

@@ -17,10 +17,9 @@ from clew.curation.importing.placing import checked_into
 from clew.errors import ClewError
 from clew.formats import anthropic, atif, lists
 from clew.formats.files import NoTranscript, files_under, may_be_transcript, read_recordings
-from clew.formats.naming import id_beside, is_among, under_stored_id
 from clew.formats.recording import Recording
 from clew.formats.stored import recording_of
-from clew.hooks.merging import complete, is_worded_otherwise
+from clew.importing.recordings import add_recording
 from clew.memory import Memory
 from clew.trace.browsing import in_full, records_of
 from clew.trace.log import Log
@@ -143,7 +142,7 @@ class _Import:
 
     def _add_run(self, file: Path, recording: Recording) -> None:
         try:
-            id = self._record(recording)
+            id = add_recording(self._memory, self._store, recording)
         except ClewError as error:
             self.complain(f"{file}, run {recording.id}: {error}")
             self.report.failed += 1
@@ -155,21 +154,6 @@ class _Import:
         self.report.runs[id] = self.report.runs.get(id, 0) + new
         self.report.new_steps += new
         self._progress.update(self._bar, description=f"Importing: {counted(self.report.new_steps, 'new step')}")
-
-    def _record(self, recording: Recording) -> str:
-        recording = under_stored_id(recording, lambda id: self._store.trace_file(id).exists())
-        trace = Trace(self._store, recording.id)
-        with trace.reading():
-            is_merged = is_worded_otherwise(trace, recording)
-            id = recording.id if is_merged else id_beside(recording, trace.order)
-        if is_merged:
-            complete(trace, recording)
-            self._memory.run(id=id).finish(recording.success)
-            return id
-        if id == recording.id and is_among(recording, trace.order):
-            self._memory.run(id=id).finish(recording.success)
-            return id
-        return self._memory.add_run(recording.messages, id=id, model=recording.model, success=recording.success)
 
     def complain(self, problem: str) -> None:
         problem = problem.encode(errors="replace").decode()  # a file's name may be any bytes

@@ -15,7 +15,7 @@ from clew.errors import ClewError
 from clew.llm.model import load_llm
 from clew.trace.store import Store, find_store
 from clew.words import counted
-from clew.workshop.candidates import Candidate, choose, frontier, shelf, standing, worth
+from clew.workshop.candidates import Candidate, candidates_folder, choose, frontier, standing, worth
 from clew.workshop.running import INTERRUPTED
 from clew.workshop.search.by_command import by_command
 from clew.workshop.search.by_model import by_model
@@ -77,7 +77,7 @@ def optimize(
         print_json({"spec": loaded.name, "tasks": len(search.tasks), "candidates": rows, **ending})
     else:
         _print_frontier(done, loaded)
-        print(printable(f"\nSource, scores and raw traces: {shelf(store, loaded)}"))
+        print(printable(f"\nSource, scores and raw traces: {candidates_folder(store, loaded)}"))
         if search.stopped:
             print(printable(f"The search stopped early: {search.stopped}. No scored trial is run twice on resuming."))
         if chosen:

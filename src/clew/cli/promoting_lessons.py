@@ -3,34 +3,18 @@
 import shlex
 import sys
 from contextlib import closing
-from pathlib import Path
-from typing import NamedTuple, get_args
-
-from msgspec.structs import replace
 
 from clew.cli.consent import agrees, declined
 from clew.cli.output import print_json, printable
-from clew.cli.previews import file_diff, replay_lines
+from clew.cli.promotion_report import file_diff, replay_lines
 from clew.errors import ClewError
-from clew.installing.promotions import fulfil, is_adopted, rehearse
-from clew.learning.deciding import find, rivals_of
-from clew.learning.promoting.deriving import derive
-from clew.learning.promoting.planning import Planner
-from clew.learning.promoting.promotion import Form, Promotion
+from clew.installing.promotions import Wish, fulfil, is_adopted, plan, rehearse, require_standing, suggestion_for
+from clew.learning.deciding import find
 from clew.learning.promoting.replaying import replay
-from clew.learning.promoting.suggesting import suggest
-from clew.lessons.check import Check
 from clew.lessons.lesson import Lesson
 from clew.library.operations import person
 from clew.shared import Shared
 from clew.trace.store import find_store
-
-
-class Wish(NamedTuple):
-    form: Form | None
-    into: Path | None
-    check: Check  # empty unless the person spelt one out
-    remove: bool
 
 
 def promote_lesson(ref: str, wish: Wish, *, yes: bool, dry_run: bool, json: bool) -> None:
@@ -41,10 +25,10 @@ def promote_lesson(ref: str, wish: Wish, *, yes: bool, dry_run: bool, json: bool
     with closing(Shared(find_store())) as shared:
         library, lesson = shared.library, find(shared.library, ref)
         if not wish.remove:
-            _require_standing(shared, lesson)
+            require_standing(shared, lesson)
             if wish.form is None:
                 return _suggest(shared, lesson, json)
-        promotion = _plan(shared, lesson, wish)
+        promotion = plan(shared, lesson, wish)
         files = rehearse(library, promotion, person())
         adopts = promotion.adopts and not is_adopted(library, promotion)
         replayed = replay(shared.traces, promotion.after) if promotion.adopts else None
@@ -65,16 +49,8 @@ def promote_lesson(ref: str, wish: Wish, *, yes: bool, dry_run: bool, json: bool
         )
 
 
-def _require_standing(shared: Shared, lesson: Lesson) -> None:
-    if lesson.status == "retired" or rivals_of(lesson, shared.stock.all()):
-        state = "is retired" if lesson.status == "retired" else "contradicts another lesson"
-        raise ClewError(f"{lesson.ref} {state}; approve it first, with `clew lessons`")
-
-
 def _suggest(shared: Shared, lesson: Lesson, json: bool) -> None:
-    check = lesson.check or derive(lesson, shared.coaching.experience)
-    tried = replay(shared.traces, replace(lesson, check=check)) if check else None
-    form, why = suggest(lesson, check_helps=tried is not None and len(tried.caught) >= len(tried.wrongly_stopped))
+    form, why = suggestion_for(shared, lesson)
     if json:
         print_json({"lesson": lesson.ref, "suggested": form, "why": why})
     elif form:
@@ -82,16 +58,6 @@ def _suggest(shared: Shared, lesson: Lesson, json: bool) -> None:
         print(printable(f"  clew promote {shlex.quote(lesson.ref)} --to {form}"))
     else:
         print(printable(f"{lesson.told}\n\nNo form is suggested yet: {why}. --to promotes it all the same."))
-
-
-def _plan(shared: Shared, lesson: Lesson, wish: Wish) -> Promotion:
-    key, project = shared.library.entry(lesson.ref).id or lesson.ref, shared.traces.store.home.parent
-    planner = Planner(lesson, key, project, wish.into and wish.into.expanduser().absolute(), person().name)
-    if wish.remove:
-        return planner.removal([wish.form] if wish.form else get_args(Form))
-    if wish.form == "check":
-        return planner.check(wish.check or lesson.check or derive(lesson, shared.coaching.experience))
-    return planner.skill(shared.traces) if wish.form == "skill" else planner.block()
 
 
 def _outcome(lesson: Lesson, wish: Wish) -> str:

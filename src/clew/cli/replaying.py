@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
-from clew.cli import report
 from clew.cli.options import Flag, Html, Json, PolicyName, Positive, policy_named
 from clew.cli.output import print_json, progress_bars
+from clew.cli.replay_report import print_report
 from clew.errors import ClewError
 from clew.formats.files import read_recordings
 from clew.replay import Replay
@@ -61,7 +61,7 @@ def replay(
     if replays and json:
         print_json({"window": window, "policy": policy, **_totals(replays), "runs": list(map(_as_json, replays))})
     elif replays:
-        report.print_report(replays, window, policy, ledger=ledger, kept=keep)
+        print_report(replays, window, policy, ledger=ledger, kept=keep)
     if replays and html:
         from clew.web.exporting import write_replay
 

@@ -7,20 +7,19 @@ from typing import Annotated, Literal
 import msgspec
 from cyclopts import Parameter
 
-from clew.cli.curating import report
-from clew.cli.explaining import described
+from clew.cli.curating import print_batch
+from clew.cli.lesson_report import described
 from clew.cli.options import Flag, Json
 from clew.cli.output import console, print_json, printable, table, to_the_minute
 from clew.errors import ClewError
 from clew.learning.deciding import disputes
 from clew.lessons.lesson import Lesson
+from clew.lessons.sharing import refs_to_share, unshared
 from clew.lessons.stock import lessons_in
-from clew.library.browsing import browse, heading
-from clew.library.draft import blank_overview
+from clew.library.browsing import heading
 from clew.library.history import previewed
 from clew.library.library import Library
 from clew.library.operations import Batch, Result, person
-from clew.library.paths import checked_path
 from clew.trace.store import find_store
 from clew.words import squeeze
 
@@ -39,13 +38,14 @@ def review(action: Literal["list", "approve", "reject", "share"] = "list", /, *w
     with closing(Library(find_store())) as library:
         match action:
             case "approve":
-                return max(report(library.approve(id), json) for id in what)
+                return max(print_batch(library.approve(id), json) for id in what)
             case "reject":
                 for id in what:
                     library.reject(id)
                 print_json({"rejected": what}) if json else print(f"Rejected {', '.join(what)}.")
             case "share":
-                return report(library.share([ref for one in what for ref in _private(library, one)], person()), json)
+                refs = [ref for one in what for ref in refs_to_share(library, one)]
+                return print_batch(library.share(refs, person()), json)
             case "list":
                 _list(library, json)
     return 0
@@ -62,7 +62,7 @@ def undo(
     """
     with closing(Library(find_store())) as library:
         if not list_:
-            return report(library.undo(batch, person()), json)
+            return print_batch(library.undo(batch, person()), json)
         records = list(islice(library.journal.records(), BATCHES_LISTED))
     if json:
         print_json([{k: v for k, v in msgspec.structs.asdict(record).items() if k != "files"} for record in records])
@@ -80,8 +80,7 @@ def undo(
 def _list(library: Library, json: bool) -> None:
     waiting = [previewed(library, proposal)[0] for proposal in library.queue.all()]
     lessons = library.read(lambda listing: list(lessons_in(listing))) if library.tree.exists() else []
-    pairs, idle = disputes(lessons), {lesson.ref for lesson in lessons if lesson.status != "active"}
-    private = [entry for entry in browse(library).all() if entry.private and entry.ref not in idle]
+    pairs, private = disputes(lessons), unshared(library)
     proposed = sum(lesson.status == "proposed" for lesson in lessons)
     if json:
         listed = [{"ref": entry.ref, "title": entry.title} for entry in private]
@@ -107,17 +106,6 @@ def _list(library: Library, json: bool) -> None:
 
 def _rival(lesson: Lesson) -> str:
     return f"  {lesson.ref}  ({lesson.status}, support {lesson.support})\n    {squeeze(lesson.told)}"
-
-
-def _private(library: Library, path: str) -> list[str]:
-    """The private entries of a folder, with its overviews where a person or a model has written one; or the entry."""
-    folder = checked_path(path)
-    inside = library.read(lambda listing: list(listing.under(folder))) if folder else []
-    own = [entry.ref for entry in inside if entry.private and f"{entry.text}\n".encode() != blank_overview(entry.ref)]
-    idle = (
-        library.read(lambda listing: {one.ref for one in lessons_in(listing) if one.status != "active"}) if own else ()
-    )
-    return [ref for ref in own if ref not in idle] if inside else [path]  # a proposal is shared only by its own ref
 
 
 def _in_brief(results: list[Result]) -> str:

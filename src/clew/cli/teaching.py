@@ -6,8 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from clew.cli.curating import report
-from clew.cli.explaining import described, doses, explanation
+from clew.cli.curating import print_batch
+from clew.cli.lesson_report import described, doses, explanation
 from clew.cli.options import Flag, Json
 from clew.cli.output import console, print_json, printable, table
 from clew.errors import ClewError
@@ -62,10 +62,10 @@ def lessons(
         match action:
             case "add":
                 told = when or "", " ".join(rest), why or ""
-                return report(deciding.add(shared.library, person(), kind or "preference", *told), json)
+                return print_batch(deciding.add(shared.library, person(), kind or "preference", *told), json)
             case "approve" | "retire":
                 decide = deciding.approve if action == "approve" else deciding.retire
-                return report(decide(shared.library, rest[0], person(), version=seen, why=why or ""), json)
+                return print_batch(decide(shared.library, rest[0], person(), version=seen, why=why or ""), json)
             case "show":
                 lesson, known = deciding.find(shared.library, rest[0]), shared.stock.all()
                 print_json(described(lesson, known)) if json else print(printable(explanation(lesson, known)))

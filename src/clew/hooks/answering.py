@@ -33,7 +33,7 @@ class Words(NamedTuple):
     stop: bool = False  # the context is the reason why a call is not made
 
 
-class Desk:
+class Responder:
     """Answers the events of one store, from any number of threads."""
 
     def __init__(self, home: str, *, stays: bool = False) -> None:
@@ -63,6 +63,8 @@ class Desk:
         logger.removeHandler(self._troubles)
 
     def _words(self, event: Event) -> Words:
+        if event.kind == "start":
+            self._store.create()  # first, or the model that this event names could not be kept
         run = LiveRun(self._shared, self.settings, event.run, model_of(self._store, event.run, event.model))
         context = ""
         if self._stays:
@@ -87,7 +89,6 @@ class Desk:
         return Words(context)
 
     def _start(self, event: Event, run: LiveRun) -> str:
-        self._store.create()
         sweep(self._store)
         if run.is_new:
             deadline = time.monotonic() + INDEXING_SECONDS
@@ -146,8 +147,8 @@ class Desk:
 
 
 def answer_alone(home: str, agent: str, payload: Object) -> str:
-    with closing(Desk(home)) as desk:
-        return desk.answer(agent, payload)
+    with closing(Responder(home)) as responder:
+        return responder.answer(agent, payload)
 
 
 def _add_unreported(run: LiveRun, lately: transcripts.Lately) -> None:

@@ -16,7 +16,7 @@ from clew.hooks.line import PULSE, PULSE_SECONDS, STARTING_SECONDS, WORK_SECONDS
 from clew.hooks.processes import agent_above, is_running
 
 if TYPE_CHECKING:
-    from clew.hooks.answering import Desk
+    from clew.hooks.answering import Responder
 
 IDLE_SECONDS = 300  # longer than most commands and most pauses, as coming back costs a second or so
 LEAVING_SECONDS = 3  # for work in the background to stop
@@ -31,7 +31,7 @@ class Resident:
         self._served = False
         self._last_request = time.monotonic()
         self._calls: dict[socket.socket, threading.Thread] = {}
-        self._desk: Desk | None = None
+        self._responder: Responder | None = None
         self._loading, self._writing = threading.Lock(), threading.Lock()
 
     def serve(self) -> None:
@@ -74,22 +74,22 @@ class Resident:
             session = str(payload.get("session_id"))
             if session not in self._agents or not is_running(self._agents[session]):
                 self._agents[session] = agent_above(request["parent"])
-            desk = self._loaded()
-            answer = desk.answer(request["agent"], payload)
+            responder = self._loaded()
+            answer = responder.answer(request["agent"], payload)
             if payload.get("hook_event_name") == "SessionEnd":
                 self._agents.pop(session, None)
-            if not desk.settings.resident:
+            if not responder.settings.resident:
                 self._agents.clear()
             with self._writing:
                 line.sendall(answer.encode() + b"\n")
 
-    def _loaded(self) -> "Desk":
+    def _loaded(self) -> "Responder":
         """Not at the start, as no pulse could be sent meanwhile."""
         with self._loading:
-            from clew.hooks.answering import Desk
+            from clew.hooks.answering import Responder
 
-            self._desk = self._desk or Desk(self._home, stays=True)
-            return self._desk
+            self._responder = self._responder or Responder(self._home, stays=True)
+            return self._responder
 
     def _leave(self) -> None:
         from clew.hooks.starting import changing, is_own, remove
@@ -99,8 +99,8 @@ class Resident:
             if is_own(self._address):
                 remove(self._address)
             self._listener.close()
-        if self._desk:
-            self._desk.close()
+        if self._responder:
+            self._responder.close()
 
 
 if __name__ == "__main__":

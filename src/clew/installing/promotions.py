@@ -1,14 +1,57 @@
-"""Carrying out a lesson's promotion, whole or not at all: its files, its entry, and the adoption of its check."""
+"""Planning a lesson's promotion, and carrying it out whole or not at all: its files, its entry and its check."""
+
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from msgspec.structs import replace
 
 from clew.coach.checks.enforcing import adoption
 from clew.errors import ClewError
 from clew.installing.files import Change, carry_out, read
+from clew.learning.deciding import rivals_of
 from clew.learning.keeping import save
-from clew.learning.promoting.promotion import File, Promotion
-from clew.lessons.lesson import read_lesson
+from clew.learning.promoting.deriving import derive
+from clew.learning.promoting.planning import Planner
+from clew.learning.promoting.promotion import File, Form, Promotion
+from clew.learning.promoting.replaying import replay
+from clew.learning.promoting.suggesting import Suggestion, suggest
+from clew.lessons.check import Check
+from clew.lessons.lesson import Lesson, read_lesson
 from clew.library.library import Library
-from clew.library.operations import Author
+from clew.library.operations import Author, person
+from clew.shared import Shared
 from clew.window import trust
+
+
+class Wish(NamedTuple):
+    """What a person has asked for."""
+
+    form: Form | None
+    into: Path | None
+    check: Check  # empty unless the person spelt one out
+    remove: bool
+
+
+def require_standing(shared: Shared, lesson: Lesson) -> None:
+    if lesson.status == "retired" or rivals_of(lesson, shared.stock.all()):
+        state = "is retired" if lesson.status == "retired" else "contradicts another lesson"
+        raise ClewError(f"{lesson.ref} {state}; approve it first, with `clew lessons`")
+
+
+def suggestion_for(shared: Shared, lesson: Lesson) -> Suggestion:
+    check = lesson.check or derive(lesson, shared.coaching.experience)
+    tried = replay(shared.traces, replace(lesson, check=check)) if check else None
+    return suggest(lesson, check_helps=tried is not None and len(tried.caught) >= len(tried.wrongly_stopped))
+
+
+def plan(shared: Shared, lesson: Lesson, wish: Wish) -> Promotion:
+    key, project = shared.library.entry(lesson.ref).id or lesson.ref, shared.traces.store.home.parent
+    planner = Planner(lesson, key, project, wish.into and wish.into.expanduser().absolute(), person().name)
+    if wish.remove:
+        return planner.removal([wish.form] if wish.form else get_args(Form))
+    if wish.form == "check":
+        return planner.check(wish.check or lesson.check or derive(lesson, shared.coaching.experience))
+    return planner.skill(shared.traces) if wish.form == "skill" else planner.block()
 
 
 def rehearse(library: Library, promotion: Promotion, author: Author) -> list[File]:

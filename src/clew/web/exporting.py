@@ -20,10 +20,10 @@ RUNS_WRITTEN = 10  # in full, the longest; each holds all of its steps
 
 def write_replay(path: Path, timelines: Sequence[tuple[str, Timeline]], window: int, policy: str) -> None:
     """Each timeline comes with the name of its recording."""
-    longest = sorted(timelines, key=lambda pair: -pair[1].till.bill.whole)
+    longest = sorted(timelines, key=lambda pair: -pair[1].billing.bill.whole)
     written = [{"name": name, **overall(timeline)} for name, timeline in longest[:RUNS_WRITTEN]]
     refs = [ref for _, timeline in longest[:RUNS_WRITTEN] for ref in timeline.places]
-    bill = total(timeline.till.bill for _, timeline in timelines)
+    bill = total(timeline.billing.bill for _, timeline in timelines)
     write(path, "replay_file", refs, runs=written, every=longest, bill=bill, window=window, policy=policy)
 
 

@@ -30,7 +30,7 @@ class Onward(NamedTuple):
     address: str
 
 
-class Leaf(NamedTuple, Generic[T]):
+class Paged(NamedTuple, Generic[T]):
     """One page of a long list."""
 
     items: Sequence[T]
@@ -39,7 +39,7 @@ class Leaf(NamedTuple, Generic[T]):
     total: int
 
 
-def leaf(items: Sequence[T], number: int, size: int) -> Leaf[T]:
+def paged(items: Sequence[T], number: int, size: int) -> Paged[T]:
     pages = max(-(-len(items) // size), 1)
     number = min(max(number, 1), pages)
-    return Leaf(items[(number - 1) * size : number * size], number, pages, len(items))
+    return Paged(items[(number - 1) * size : number * size], number, pages, len(items))

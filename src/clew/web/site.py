@@ -12,7 +12,7 @@ from clew.shared import Shared
 from clew.trace.browsing import in_full
 from clew.trace.settings import OFF
 from clew.trace.store import Store
-from clew.web.following.roll import Roll
+from clew.web.following.run_list import RunList
 from clew.web.following.timeline import Timeline
 
 OPEN_BYTES = 200_000_000  # of the traces that stay read; a run of 10,000 steps has a tenth of that
@@ -29,7 +29,7 @@ class Site:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.shared = Shared(store, llm=OFF)  # looking at memory spends no money
-        self._roll = Roll(store)
+        self._run_list = RunList(store)
         self._timelines: OrderedDict[str, Timeline] = OrderedDict()
         self._lock = threading.RLock()
 
@@ -39,9 +39,9 @@ class Site:
         return home.parent.name if home.name.startswith(".") else home.name
 
     @contextmanager
-    def roll(self) -> Iterator[Roll]:
+    def run_list(self) -> Iterator[RunList]:
         with self._lock:
-            yield self._roll
+            yield self._run_list
 
     def timeline(self, run: str) -> Timeline:
         """Up to date. It may grow while a page is rendered from it, which changes nothing that the page has taken."""
@@ -61,8 +61,8 @@ class Site:
     def warm(self) -> None:
         """Read what a first page would otherwise wait for. A fault is left for that page to report."""
         deadline = time.monotonic() + WARMING_SECONDS
-        with suppress(ClewError, OSError), self.roll() as roll:
-            for row in roll.rows(roll.files()):
+        with suppress(ClewError, OSError), self.run_list() as run_list:
+            for row in run_list.rows(run_list.files()):
                 if row.log.offset > SLOW_BYTES:
                     self.timeline(row.run.id)
                 if time.monotonic() > deadline:

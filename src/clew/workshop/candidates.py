@@ -14,7 +14,7 @@ from clew.errors import ClewError
 from clew.library.document import decode
 from clew.trace.store import Store
 from clew.window.harness import DEFAULT, Harness
-from clew.workshop.scheduling import bench
+from clew.workshop.scheduling import split_folder
 from clew.workshop.spec import Spec
 from clew.workshop.trial import load
 
@@ -92,13 +92,12 @@ def read_source(path: Path) -> str | None:
         raise ClewError(f"{path.name}: {error}") from None
 
 
-def shelf(store: Store, spec: Spec) -> Path:
-    """The folder of a spec's candidates."""
-    return bench(store, spec, "search") / "candidates"
+def candidates_folder(store: Store, spec: Spec) -> Path:
+    return split_folder(store, spec, "search") / "candidates"
 
 
 def list_candidates(store: Store, spec: Spec) -> list[Candidate]:
-    return candidates_in(shelf(store, spec))
+    return candidates_in(candidates_folder(store, spec))
 
 
 def candidates_in(place: Path) -> list[Candidate]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from clew.errors import ClewError
 from clew.trace.store import Store
 from clew.words import squeeze
-from clew.workshop.candidates import shelf
+from clew.workshop.candidates import candidates_folder
 from clew.workshop.spec import Spec
 from clew.workshop.task import Task
 from clew.workshop.trial import fingerprint, load, save
@@ -26,12 +26,13 @@ def require_unseen(store: Store, spec: Spec, held_out: Sequence[Task]) -> None:
     if seen := _shown(store, spec) & _marks(held_out):
         raise ClewError(
             f"the search of {spec.name} has seen {len(seen):,} of the tasks that are now held out; "
-            f"put back the seed and the splits that it had, or delete {shelf(store, spec)} and search afresh"
+            "put back the seed and the splits that it had, "
+            f"or delete {candidates_folder(store, spec)} and search afresh"
         )
 
 
 def _file(store: Store, spec: Spec) -> Path:
-    return shelf(store, spec) / SHOWN
+    return candidates_folder(store, spec) / SHOWN
 
 
 def _shown(store: Store, spec: Spec) -> set[str]:

@@ -25,7 +25,7 @@ def line_up(names: Sequence[str], baseline: str | None, store: Store, spec: Spec
 
 
 def _arm(name: str, store: Store, spec: Spec) -> Arm:
-    folder = candidates.shelf(store, spec) / name.zfill(3) if name.isdecimal() else Path(name)
+    folder = candidates.candidates_folder(store, spec) / name.zfill(3) if name.isdecimal() else Path(name)
     is_candidate = any((folder / file).is_file() for file in (candidates.HARNESS, candidates.CODE))
     if is_candidate and name not in POLICIES:
         harness = candidates.read_harness(folder, spec.candidates.start)

@@ -33,7 +33,7 @@ Progress = Callable[[str, int, int], AbstractContextManager[Callable[[], None]]]
 
 @dataclass
 class Sitting:
-    """One go at a schedule."""
+    """What one command did with a schedule of trials. A later one takes up what it left."""
 
     results: dict[str, Result] = field(default_factory=dict)  # by the trial's folder
     reused: int = 0

@@ -18,8 +18,8 @@ BLOCK = 8  # tasks of one source that an arm runs in a row, so that a server can
 MOST_TRIALS = 1_000_000  # each is a process and a folder; more is a slip of the hand
 
 
-def bench(store: Store, spec: Spec, split: Split) -> Path:
-    """The folder of a spec's trials on one split."""
+def split_folder(store: Store, spec: Spec, split: Split) -> Path:
+    """Where a spec's trials and reports on one split are kept."""
     return store.private_folder("workshop") / spec.name / split
 
 
@@ -39,7 +39,7 @@ def schedule(
     """
     if tasks and any(arm.policy == ORACLE for arm in arms) and not any(task.evidence for task in tasks):
         raise ClewError(f"the arm `oracle` hands over a task's evidence, and {spec.name} has none; leave it out")
-    folder, setting, dice = bench(store, spec, split), _setting(store, spec), random.Random(spec.seed)
+    folder, setting, dice = split_folder(store, spec, split), _setting(store, spec), random.Random(spec.seed)
     past_of = per_history(tasks, lambda history: fingerprint(history, store.settings.encoder))
     jobs = []
     for repeat in range(repeats):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from clew.workshop.student import critical
+from clew.workshop.t_distribution import critical
 
 RISK = 0.05  # that an interval misses the truth
 ROUNDING = 1e-9  # differences that are closer than this share of their size are the same

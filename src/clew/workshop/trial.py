@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 
 class Arm(Struct, frozen=True, omit_defaults=True):
+    """One side of a comparison: how memory is set up for its trials."""
+
     name: str
     harness: Harness = Harness()
     policy: str = ""  # ORACLE, or the dotted path of a user's own, in place of the harness's

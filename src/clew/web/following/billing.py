@@ -36,7 +36,7 @@ def total(bills: Iterable[Bill]) -> Bill:
     return Bill(*map(sum, zip(*map(astuple, bills), strict=True)))
 
 
-class Till:
+class Billing:
     """A request is taken to find the one before it in the cache, unless a cut or the caller has changed the past."""
 
     def __init__(self) -> None:

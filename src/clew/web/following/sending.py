@@ -23,14 +23,14 @@ class Shown(NamedTuple):
     unsigned: bool  # its reasoning was left out
 
 
-class Dose(NamedTuple):
+class SentDose(NamedTuple):
     note: Note
     place: Step | None  # the step that it ended, or else that it came before; not known without the request
     answer: str  # the reply that Clew wrote to it, if it was a message of its own
 
 
 class Sending(NamedTuple):
-    lessons: Dose | None
+    lessons: SentDose | None
     task: list[Shown]
     cut: Cut | None
     bridge: list[Said]  # the ledger, with Clew's messages around it
@@ -63,12 +63,12 @@ def sending(moment: Moment, trace: Trace, most: int) -> Sending:
     return Sending(dose, shown(steps[:head]), cut, said, steps[head:first], steps[first:opened], shown(steps[opened:]))
 
 
-def _dose(note: Note, steps: Sequence[Step], request: Request | None) -> Dose:
+def _dose(note: Note, steps: Sequence[Step], request: Request | None) -> SentDose:
     if request is None or request.apart >= len(steps):
-        return Dose(note, None, "")
+        return SentDose(note, None, "")
     if carrier(steps, request.apart, request.head) is None:
-        return Dose(note, steps[request.apart], AFTER_LESSONS)
-    return Dose(replace(note, text=untagged(note.text)), steps[request.apart], "")
+        return SentDose(note, steps[request.apart], AFTER_LESSONS)
+    return SentDose(replace(note, text=untagged(note.text)), steps[request.apart], "")
 
 
 def _short(step: Step, shorts: dict[str, Short]) -> Step | None:

@@ -15,7 +15,7 @@ from clew.trace.records import Cut, Item, Note, Record, Reminder, Request, Short
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.trace import Trace
-from clew.web.following.billing import Till
+from clew.web.following.billing import Billing
 from clew.window.meter import UNTAUGHT
 
 Mark = Literal["cut", "recall", "reminder", "failure"]
@@ -52,7 +52,7 @@ class Moment:
 
 class Timeline:
     def __init__(self, store: Store, run: str) -> None:
-        self.trace, self.run, self.till = Trace(store, run), Overview(""), Till()
+        self.trace, self.run, self.billing = Trace(store, run), Overview(""), Billing()
         self.steps: list[Step] = []  # its own; a fork's earlier ones are its parent's
         self.places: dict[str, int] = {}  # by ref; for what Clew added, that of the step which it came with
         self.moments: list[Moment] = []
@@ -67,7 +67,7 @@ class Timeline:
         records = []
         for record in self.trace.replay():
             records.append(record)
-            self.till.take(record)
+            self.billing.take(record)
             self._take(record)
         self.run = overview(records, self.run)
 

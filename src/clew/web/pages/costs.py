@@ -14,17 +14,17 @@ RUNS_LISTED = 10
 
 
 def costs(site: Site, query: Query) -> Page:
-    with site.roll() as roll:
-        rows = [row for row in roll.rows(roll.files()) if not row.problem]
-    billed = [row for row in rows if row.till.bill.requests]
+    with site.run_list() as run_list:
+        rows = [row for row in run_list.rows(run_list.files()) if not row.problem]
+    billed = [row for row in rows if row.billing.bill.requests]
     models: defaultdict[str, list[Bill]] = defaultdict(list)
     for row in billed:
-        models[row.run.model or "not named"].append(row.till.bill)
+        models[row.run.model or "not named"].append(row.billing.bill)
     by_model = {model: total(bills) for model, bills in sorted(models.items())}
     values = {
         "bill": total(by_model.values()),
         "models": by_model,
-        "dearest": heapq.nlargest(RUNS_LISTED, billed, key=lambda row: row.till.bill.sent),
+        "dearest": heapq.nlargest(RUNS_LISTED, billed, key=lambda row: row.billing.bill.sent),
         "unbilled": len(rows) - len(billed),
         "spending": spending(site.store, DAYS)[::-1],
         "days": DAYS,

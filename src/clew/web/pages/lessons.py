@@ -5,7 +5,7 @@ from collections import Counter
 from clew.lessons.calibrations import read_calibrations
 from clew.lessons.dose import MEASURED
 from clew.lessons.prescribing import prescribe
-from clew.web.page import Page, Query, leaf
+from clew.web.page import Page, Query, paged
 from clew.web.site import Site
 
 LISTED = 40
@@ -15,7 +15,7 @@ def listed(site: Site, query: Query) -> Page:
     lessons = site.shared.stock.all()
     chosen = [lesson for lesson in lessons if query["status"] in ("", lesson.status)]
     counts = Counter(lesson.status for lesson in lessons)
-    return Page("lessons", {"lessons": leaf(chosen, query.number("page"), LISTED), "counts": counts})
+    return Page("lessons", {"lessons": paged(chosen, query.number("page"), LISTED), "counts": counts})
 
 
 def doses(site: Site, query: Query) -> Page:

@@ -10,7 +10,7 @@ from clew.library.history import past_of
 from clew.library.paths import folder_of, levels
 from clew.web.linking import Links
 from clew.web.markdown import rendered
-from clew.web.page import Page, Query, leaf
+from clew.web.page import Page, Query, paged
 from clew.web.site import Missing, Site
 
 UNFOLDED = 200  # entries, up to which a folder is shown with all that lies below it
@@ -23,7 +23,7 @@ def folder(site: Site, query: Query) -> Page:
         level = browse(site.shared.library, query["path"])
     except ClewError as error:
         raise Missing(str(error)) from error
-    entries = leaf(level.entries, query.number("page"), ENTRIES_LISTED)
+    entries = paged(level.entries, query.number("page"), ENTRIES_LISTED)
     values = {"level": level, "entries": entries, "unfolded": level.count <= UNFOLDED, "marks": marks}
     return Page("library", values | {"above": _above(level.path)})
 

@@ -10,7 +10,7 @@ from clew.library.browsing import browse
 from clew.library.history import previewed
 from clew.library.operations import Batch, person
 from clew.web.linking import address
-from clew.web.page import Onward, Page, Query, leaf
+from clew.web.page import Onward, Page, Query, paged
 from clew.web.site import Site
 
 LISTED = 20  # of each kind, on a page
@@ -25,16 +25,16 @@ def count(site: Site) -> int:
 
 def waiting(site: Site, query: Query) -> Page:
     library, lessons = site.shared.library, site.shared.stock.all()
-    proposals = leaf(library.queue.all(), 1, LISTED)
+    proposals = paged(library.queue.all(), 1, LISTED)
     proposed = sorted((one for one in lessons if one.status == "proposed"), key=lambda one: not one.contradicts)
-    offered = leaf(proposed, query.number("page"), LISTED)
+    offered = paged(proposed, query.number("page"), LISTED)
     private = [entry for entry in browse(library).all() if entry.private and entry.lesson is None]
     values = {
         "proposals": proposals,
         "changes": [previewed(library, proposal) for proposal in proposals.items],
         "offered": offered,
         "diffs": [_diff(lesson, deciding.rivals_of(lesson, lessons)) for lesson in offered.items],
-        "private": leaf(private, 1, LISTED),
+        "private": paged(private, 1, LISTED),
     }
     return Page("review", values)
 

@@ -11,7 +11,7 @@ from clew.web.charts import RunChart, run_chart
 from clew.web.following.sending import sending
 from clew.web.following.timeline import MARKS, Timeline
 from clew.web.linking import address
-from clew.web.page import Leaf, Onward, Page, Query, leaf
+from clew.web.page import Onward, Page, Paged, Query, paged
 from clew.web.site import Missing, Site
 
 RUNS_LISTED = 50
@@ -22,17 +22,17 @@ _charts: WeakKeyDictionary[Timeline, tuple[int, RunChart | None]] = WeakKeyDicti
 
 def listed(site: Site, query: Query) -> Page:
     words = query["q"].casefold().split()
-    with site.roll() as roll:
-        files = roll.files()
-        rows = roll.rows(files)
+    with site.run_list() as run_list:
+        files = run_list.files()
+        rows = run_list.rows(files)
         if words:
             named = ((row, f"{row.run.id} {row.run.task} {row.run.model or ''}".casefold()) for row in rows)
-            shown = leaf(
+            shown = paged(
                 [row for row, text in named if all(w in text for w in words)], query.number("page"), RUNS_LISTED
             )
         else:  # only as many traces are read as this page needs
-            _, number, pages, total = leaf(range(len(files)), query.number("page"), RUNS_LISTED)
-            shown = Leaf(list(islice(rows, (number - 1) * RUNS_LISTED, number * RUNS_LISTED)), number, pages, total)
+            _, number, pages, total = paged(range(len(files)), query.number("page"), RUNS_LISTED)
+            shown = Paged(list(islice(rows, (number - 1) * RUNS_LISTED, number * RUNS_LISTED)), number, pages, total)
     return Page("runs", {"rows": shown}, version=digest(repr(sorted(files.items()))))
 
 
@@ -45,7 +45,7 @@ def run(site: Site, query: Query) -> Page | Onward:
     # With no page given, a run that has not ended opens where it is at work.
     first = 1 if timeline.run.finished else len(places)
     number = query.number("at", 0) // STEPS_LISTED + 1 if query["at"] else query.number("page", first)
-    values = {**overall(timeline), "places": leaf(places, number, STEPS_LISTED), "mark": mark}
+    values = {**overall(timeline), "places": paged(places, number, STEPS_LISTED), "mark": mark}
     return Page("run", values, version=str(timeline.trace.log.offset))
 
 
@@ -62,4 +62,4 @@ def step(site: Site, query: Query) -> Page:
 def overall(timeline: Timeline) -> dict[str, object]:
     if (size := timeline.trace.log.offset) != (drawn := _charts.get(timeline, (0, None)))[0]:
         drawn = _charts[timeline] = size, run_chart(timeline)
-    return {"timeline": timeline, "run": timeline.run, "bill": timeline.till.bill, "chart": drawn[1]}
+    return {"timeline": timeline, "run": timeline.run, "bill": timeline.billing.bill, "chart": drawn[1]}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from clew.errors import ClewError
 from clew.web.charts import Tick, around, linear, round_values
-from clew.web.page import Page, Query, leaf
+from clew.web.page import Page, Query, paged
 from clew.web.site import Missing, Site
 from clew.workshop.calibrating.reports import CalibrationReport, kept
 from clew.workshop.candidates import CODE, HARNESS, REASONING, Candidate, candidates_in, read_source, undominated
@@ -25,7 +25,7 @@ class Plot(NamedTuple):
 
 
 def listed(site: Site, query: Query) -> Page:
-    files = leaf(sorted(_reports(site).values(), key=lambda file: -file.stat().st_mtime), query.number("page"), LISTED)
+    files = paged(sorted(_reports(site).values(), key=lambda file: -file.stat().st_mtime), query.number("page"), LISTED)
     reports = [(file.stem, report) for file in files.items if (report := load(file, Report))]
     searches = {spec: len(list(folder.glob("[0-9]*/"))) for spec, folder in _searches(site).items()}
     return Page("workshop", {"files": files, "reports": reports, "searches": searches, "calibrations": _kept(site)})

@@ -15,7 +15,7 @@ from clew.library.document import Document
 from clew.library.entry import LESSON
 from clew.trace.store import Store
 from clew.window.meter import UNTAUGHT
-from clew.workshop.scheduling import bench, require_schedulable, schedule
+from clew.workshop.scheduling import require_schedulable, schedule, split_folder
 from clew.workshop.spec import Spec, Split
 from clew.workshop.task import Task
 from clew.workshop.tasks import conversation
@@ -32,7 +32,7 @@ def rounds_of(
     require_schedulable(spec, split, tasks, len(DOSES), repeats)
     if spec.candidates.start.policy == "none":
         raise ClewError(f"{spec.name} starts from the policy none, which sends no dose; change candidates.start.policy")
-    files = {lesson.ref: _file(lesson) for lesson in _as_first_tried(lessons, bench(store, spec, split))}
+    files = {lesson.ref: _file(lesson) for lesson in _as_first_tried(lessons, split_folder(store, spec, split))}
     arms = [Arm(dose, spec.candidates.start, dose=dose, lessons=files) for dose in DOSES]
     bare = {task.id for task in tasks if _gets_nothing_curated(spec, task, lessons)}
     jobs, dice = schedule(store, spec, split, tasks, arms, repeats), random.Random(spec.seed)

@@ -29,9 +29,9 @@ from clew.workshop.trial import Job, fingerprint
 UNREADABLE = "harness.refused.toml"
 
 
-def file_proposal(shelf: Path, proposal: Proposal, start: Harness, basis: str) -> Candidate:
+def file_proposal(parent: Path, proposal: Proposal, start: Harness, basis: str) -> Candidate:
     """As the next candidate, whole or not at all."""
-    draft = shelf / ".draft"
+    draft = parent / ".draft"
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     for name, text in proposal.items():
@@ -42,8 +42,8 @@ def file_proposal(shelf: Path, proposal: Proposal, start: Harness, basis: str) -
         if HARNESS in proposal:
             (draft / HARNESS).rename(draft / UNREADABLE)
         trial.save(draft / SCORES, Scores("refused", basis, problem=mask(str(error))))
-    last = max((int(folder.name) for folder in shelf.iterdir() if folder.name.isdecimal()), default=-1)
-    return read_candidate(draft.rename(shelf / f"{last + 1:03}"))
+    last = max((int(folder.name) for folder in parent.iterdir() if folder.name.isdecimal()), default=-1)
+    return read_candidate(draft.rename(parent / f"{last + 1:03}"))
 
 
 def record(candidate: Candidate, scores: Scores, jobs: Sequence[Job] = ()) -> Candidate:

@@ -15,8 +15,8 @@ from clew.words import squeeze
 from clew.workshop.agents import filled
 from clew.workshop.candidates import REASONING, Candidate
 from clew.workshop.processes import tail, tethered
-from clew.workshop.search.desk import BRIEF, PROPOSAL, desk
 from clew.workshop.search.proposal import NoProposal, Proposal, Proposer, read_proposal
+from clew.workshop.search.workspace import BRIEF, PROPOSAL, workspace
 from clew.workshop.spec import Spec
 
 OUTPUT_KEPT, OUTPUT_QUOTED = 20_000, 200  # from the end of what it printed: as its reasoning, and in an error
@@ -29,7 +29,11 @@ def by_command(line: str, spec: Spec, seconds: float) -> Proposer:
     name = Path(command[0]).name
 
     def propose(candidates: Sequence[Candidate]) -> Proposal:
-        with desk(spec, candidates) as folder, (folder / BRIEF).open("rb") as brief, tempfile.TemporaryFile() as output:
+        with (
+            workspace(spec, candidates) as folder,
+            (folder / BRIEF).open("rb") as brief,
+            tempfile.TemporaryFile() as output,
+        ):
             env = {key: value for key, value in os.environ.items() if key not in _SIGNPOSTS} | {"PWD": str(folder)}
             arguments = filled(command, spec, folder=folder, brief=(folder / BRIEF).read_text(encoding="utf-8"))
             with tethered(arguments, stdin=brief, stdout=output, stderr=output, cwd=folder, env=env) as (child, _):

@@ -12,9 +12,9 @@ from clew.errors import BadOutput, ClewError
 from clew.llm.model import Llm
 from clew.words import squeeze
 from clew.workshop.candidates import CODE, HARNESS, REASONING, SOURCE_LIMIT, Candidate, read_harness
-from clew.workshop.search.desk import PROPOSAL, SUMMARY, brief, desk
 from clew.workshop.search.proposal import NoProposal, Proposal, Proposer, read_proposal
 from clew.workshop.search.vetting import check_interface, require_permitted
+from clew.workshop.search.workspace import PROPOSAL, SUMMARY, brief, workspace
 from clew.workshop.spec import Spec
 
 TURNS = 30  # replies: enough to read a few traces, write, and mend a mistake
@@ -45,7 +45,7 @@ class _Write(Struct):
 
 def by_model(llm: Llm, spec: Spec, seconds: float) -> Proposer:
     def propose(candidates: Sequence[Candidate]) -> Proposal:
-        with desk(spec, candidates) as folder:
+        with workspace(spec, candidates) as folder:
 
             def check(_: str) -> None:
                 """The model is told what is wrong, while it can still mend that."""

@@ -12,7 +12,7 @@ from clew.trace.store import Store
 from clew.window.harness import Harness
 from clew.workshop import trial
 from clew.workshop.budgeting import Purse
-from clew.workshop.candidates import REASONING, Candidate, Scores, list_candidates, shelf
+from clew.workshop.candidates import REASONING, Candidate, Scores, candidates_folder, list_candidates
 from clew.workshop.checking import require_valid
 from clew.workshop.exposure import has_shown_others, note_shown, require_unseen
 from clew.workshop.running import INTERRUPTED, Progress, no_progress, run_trials, stored
@@ -64,7 +64,7 @@ class Search:
         """Each candidate once it is settled, until there are `count` beside the start."""
         with ExitStack() as stack:
             try:
-                stack.enter_context(locked(shelf(self._store, self._spec) / ".lock", 0))
+                stack.enter_context(locked(candidates_folder(self._store, self._spec) / ".lock", 0))
             except TimeoutError:
                 raise ClewError(f"another search of {self._spec.name} is under way; wait for it") from None
             waiting = self.earlier()
@@ -93,7 +93,9 @@ class Search:
         raise ClewError(f"the proposer failed {PROPOSER_TRIES} times in a row: {problem}")
 
     def _file(self, proposal: Proposal) -> Candidate:
-        return file_proposal(shelf(self._store, self._spec), proposal, self._spec.candidates.start, self._basis)
+        return file_proposal(
+            candidates_folder(self._store, self._spec), proposal, self._spec.candidates.start, self._basis
+        )
 
     def _settle(self, candidate: Candidate) -> Candidate:
         """Trials that were run already cost nothing, so an old candidate takes the same way as a new one."""

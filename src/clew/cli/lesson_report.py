@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from clew.errors import ClewError
-from clew.learning.bars import runs_needed
+from clew.learning.bars import still_needs
 from clew.learning.deciding import rivals_of
 from clew.lessons.calibrations import read_calibrations
 from clew.lessons.lesson import Lesson, Outcomes
 from clew.lessons.prescribing import prescribe
 from clew.trace.store import Store
-from clew.trace.tombstones import FORGOTTEN
 from clew.words import counted, squeeze
 
 _FIELDS = "ref kind status trigger advice reason support because approved_by runs suspicion private version"
@@ -23,7 +22,7 @@ def described(lesson: Lesson, known: Sequence[Lesson]) -> dict[str, object]:
         "outcomes": msgspec.structs.asdict(lesson.shown),
         "contradicts": [rival.ref for rival in rivals_of(lesson, known)] if lesson.contradicts else [],
         "promoted": {"check": lesson.check, "skills": lesson.skills, "instructions": lesson.instructions},
-        "lacks": _lacks(lesson),
+        "lacks": still_needs(lesson),
     }
 
 
@@ -67,7 +66,7 @@ def _words(lesson: Lesson) -> dict[str, str]:
 def _standing(lesson: Lesson, known: Sequence[Lesson]) -> Iterator[str]:
     because = lesson.because.removeprefix(f"{lesson.status} ")
     yield f"Status: {lesson.status}" + (f" ({because})." if because else ".")
-    if lacks := _lacks(lesson):
+    if lacks := still_needs(lesson):
         yield f"To become active, it needs {lacks}."
     yield from (f"It contradicts {rival.ref}: {squeeze(rival.told)}" for rival in rivals_of(lesson, known))
     if lesson.check:
@@ -75,16 +74,6 @@ def _standing(lesson: Lesson, known: Sequence[Lesson]) -> Iterator[str]:
     yield from (f"It was promoted to {place}." for place in lesson.copies)
     if lesson.status != "active":
         yield f"`clew lessons approve {lesson.ref}` makes it active."
-
-
-def _lacks(lesson: Lesson) -> str:
-    if lesson.status == "active":
-        return ""
-    if lesson.status == "retired" or lesson.from_tool or lesson.contradicts or FORGOTTEN in lesson.told:
-        return "a person's approval"
-    if (more := runs_needed(lesson) - lesson.support) > 0:
-        return f"{counted(more, 'run')} more, of other tasks, or a person's approval"
-    return "more evidence, or a person's approval"
 
 
 def _evidence(lesson: Lesson) -> Iterator[str]:

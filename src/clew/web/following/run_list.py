@@ -10,12 +10,12 @@ from clew.trace.browsing import Overview, overview
 from clew.trace.log import Log
 from clew.trace.step import Step
 from clew.trace.store import Store
-from clew.web.following.billing import Till
+from clew.web.following.billing import Billing
 
 
 class Row:
     def __init__(self, path: Path) -> None:
-        self.log, self.run, self.till = Log(path), Overview(""), Till()
+        self.log, self.run, self.billing = Log(path), Overview(""), Billing()
         self.is_shown = False  # not once all of its steps are forgotten
         self.problem = ""  # why its trace cannot be read
 
@@ -28,10 +28,10 @@ class Row:
         self.run = overview(records, self.run)
         self.is_shown |= bool(self.run.id) and any(isinstance(one, Step) and not one.forgotten for one in records)
         for record in records:
-            self.till.take(record)
+            self.billing.take(record)
 
 
-class Roll:
+class RunList:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._rows: dict[str, tuple[tuple[int, ...], Row]] = {}

@@ -21,7 +21,7 @@ INTERFACE = ("window/policy.py", "window/harness.py", "ledger/observation.py", "
 
 
 @contextmanager
-def desk(spec: Spec, candidates: Sequence[Candidate]) -> Iterator[Path]:
+def workspace(spec: Spec, candidates: Sequence[Candidate]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="clew-proposer-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
         (folder / PROPOSAL).mkdir()

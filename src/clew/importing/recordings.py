@@ -1,0 +1,23 @@
+"""Adding one recorded run. A conversation is one run, whether it came by hook, proxy or import."""
+
+from clew.formats.naming import id_beside, is_among, under_stored_id
+from clew.formats.recording import Recording
+from clew.importing.merging import complete, is_worded_otherwise
+from clew.memory import Memory
+from clew.trace.store import Store
+from clew.trace.trace import Trace
+
+
+def add_recording(memory: Memory, store: Store, recording: Recording) -> str:
+    """Only what is new is written. Gives the id of the run that holds it."""
+    recording = under_stored_id(recording, lambda id: store.trace_file(id).exists())
+    trace = Trace(store, recording.id)
+    with trace.reading():
+        is_merged = is_worded_otherwise(trace, recording)
+        id = recording.id if is_merged else id_beside(recording, trace.order)
+    if is_merged:
+        complete(trace, recording)
+    if is_merged or (id == recording.id and is_among(recording, trace.order)):
+        memory.run(id=id).finish(recording.success)
+        return id
+    return memory.add_run(recording.messages, id=id, model=recording.model, success=recording.success)
