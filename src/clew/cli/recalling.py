@@ -1,5 +1,7 @@
 """`clew recall` and `clew sync`."""
 
+import sys
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -8,6 +10,9 @@ from clew.cli.options import Flag, Json
 from clew.cli.output import print_json, printable, progress_bars, to_the_minute
 from clew.memory import Memory
 from clew.recall.hits import Hit
+from clew.trace.copying import searchable_copy
+from clew.trace.disk import Unwritable
+from clew.trace.store import find_store
 
 LINES_SHOWN = 8  # of a passage; an opened step or entry, or an episode, is shown whole
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sqlite3
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -21,19 +22,22 @@ from clew.memory import Memory
 from clew.recall import archive
 from clew.recall.entries import following
 from clew.trace.caches import is_spoilt, mended, remove
+from clew.trace.disk import Unwritable
 from clew.trace.store import Store
 
 FIXABLE = ("corrupt-cache", "outdated-cache")
 TABLE = "passages.sqlite"  # the words and the vectors beside it follow its rows, and are of no use without it
 NO_CODE = 0x80  # a vector's codes lie within ±127, so this byte is garbage
 SAMPLED = 65_536  # of the last codes; the whole file may be hundreds of megabytes
+FOOTER_LENGTH = 200  # bytes at most
+_FOOTER = re.compile(rb'\{"version":\{[^{}]*\},"crc":(\d+)\}.{8}\Z', re.DOTALL)
 _CURRENT = (archive.FOLDER, experience.FILE, record.FOLDER, library.FOLDER, following.FOLDER)
 _FIX = "run `clew doctor --fix`; a cache holds nothing that the traces and the entries do not"
 
 
 def check(store: Store) -> Iterator[Finding]:
-    found = list(_within(store.cache))
-    yield from found or ([ok("cache", "sound")] if store.cache.exists() else [])
+    if store.cache.is_dir():
+        yield from list(_within(store.cache)) or [ok("cache", "sound")]
 
 
 def rebuild(store: Store, findings: Sequence[Finding]) -> tuple[str, ...]:
@@ -44,7 +48,7 @@ def rebuild(store: Store, findings: Sequence[Finding]) -> tuple[str, ...]:
             shutil.rmtree(path)
         remove(path)
     if paths:
-        with Memory(store.home) as memory:
+        with suppress(Unwritable), Memory(store.home) as memory:  # the next examination names a full disk
             memory.sync(vectors=False)
     return tuple(map(str, paths))
 
@@ -58,7 +62,7 @@ def query(path: Path, statement: str) -> list[Any]:
 
 
 def _within(folder: Path) -> Iterator[Finding]:
-    for path in sorted(folder.glob("*")):
+    for path in _listed(folder):
         if path.name in ("workshop", "said") or path.name.endswith(("-wal", "-shm")):
             continue
         if _is_outdated(path.name):
@@ -67,6 +71,13 @@ def _within(folder: Path) -> Iterator[Finding]:
             yield fault("corrupt-cache", path, f"it is corrupt: {damage}", _FIX)
         elif path.is_dir() and not (path.is_symlink() or _is_words(path)):
             yield from _within(path)
+
+
+def _listed(folder: Path) -> list[Path]:
+    """Not by `glob`, to which a folder that may not be read is an empty one."""
+    with suppress(FileNotFoundError):  # an index was renewed meanwhile
+        return sorted(folder.iterdir())
+    return []
 
 
 def _is_outdated(name: str) -> bool:
@@ -109,7 +120,14 @@ def _of_words(folder: Path) -> str:
     except ValueError as error:
         is_new = not any(folder.glob("*.json"))
         return "the word index cannot be opened" if is_spoilt(error, ValueError) and not is_new else ""
-    return ""
+    return "the word index is garbled" if any(map(_fails_checksum, _listed(folder))) else ""
+
+
+def _fails_checksum(path: Path) -> bool:
+    """tantivy ends a file with a checksum that it never looks at, so damage in the middle only loses hits."""
+    data = path.read_bytes()
+    footer = _FOOTER.search(data, max(len(data) - FOOTER_LENGTH, 0))
+    return footer is not None and zlib.crc32(memoryview(data)[: footer.start()]) != int(footer[1])
 
 
 def _of_vectors(scales: Path) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from clew.doctor.finding import Finding, fault, ok, warning
 from clew.pruning.limits import spelt
+from clew.pruning.sizes import beside_traces
 from clew.trace.store import Store
 
 FULL = 1_000_000  # bytes; one large step may need more
@@ -21,10 +22,13 @@ def exists(store: Store) -> bool:
 
 def check(store: Store) -> Iterator[Finding]:
     nearest = next(path for path in (store.private, *store.private.parents) if os.path.exists(path))  # noqa: PTH110
-    if not nearest.is_dir():
-        yield fault("no-folder", nearest, "a file stands where a folder must", "move it, or set $CLEW_HOME elsewhere")
-        return
+    for path in (nearest, store.runs, store.cache):
+        if os.path.exists(path) and not path.is_dir():  # noqa: PTH110
+            yield fault("no-folder", path, "a file stands where a folder must", "move it, or set $CLEW_HOME elsewhere")
+            return
     yield _room(nearest)
+    if others := beside_traces(store):
+        yield ok("room", others)
     if sys.platform != "win32" and os.statvfs(nearest).f_flag & os.ST_RDONLY:
         mend = "mount it for writing, or set $CLEW_HOME to another folder"
         yield fault("read-only", nearest, "its disk is read-only, so nothing is recorded", mend)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from clew.doctor import caches, disk, entries, installs, locks, models, privacy, traces
+from clew.doctor import caches, disk, entries, installs, locks, models, privacy, settings, traces
 from clew.doctor.finding import Finding, fault, ok, relayed
 from clew.errors import ClewError
 from clew.trace.settings import read_settings
@@ -35,7 +35,7 @@ def examine(store: Store) -> Report:
     elif not any(one.kind == "newer-format" for one in found):  # whose files this Clew would misjudge
         checks += [*_CONTENTS, privacy.check]
     if all(one.level == "ok" for one in found):
-        checks.append(models.check)
+        checks += [settings.check, models.check]
     for check in (*checks, installs.check):
         try:
             found.extend(check(store))
@@ -44,4 +44,4 @@ def examine(store: Store) -> Report:
             found.append(
                 fault("unreadable", error.filename or store.home, f"it cannot be read: {error.strerror}", mend)
             )
-    return Report(str(store.home), all(one.level != "fault" for one in found), found)
+    return Report(str(store.home), all(one.level != "fault" for one in found), list(dict.fromkeys(found)))

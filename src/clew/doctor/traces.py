@@ -9,12 +9,12 @@ import msgspec
 from clew.doctor.finding import Finding, fault, ok, warning
 from clew.doctor.locks import is_held
 from clew.pruning.limits import spelt
-from clew.trace.records import FORMAT, Record, Start
+from clew.trace.log import decode_record
+from clew.trace.records import FORMAT, Start
 from clew.trace.refs import run_of
 from clew.trace.store import Store
 
 LINES_NAMED = 5
-_decode = msgspec.json.Decoder(Record).decode
 
 
 class _Opening(msgspec.Struct):
@@ -25,7 +25,7 @@ class _Opening(msgspec.Struct):
 
 def check(store: Store) -> Iterator[Finding]:
     sizes, parents = dict[Path, int](), dict[Path, str]()
-    for file in sorted(store.runs.glob("*.jsonl")):
+    for file in store.trace_files():
         try:
             sizes[file] = file.stat().st_size
             yield from _lines(store, file, parents)
@@ -41,7 +41,7 @@ def check(store: Store) -> Iterator[Finding]:
 
 
 def _lines(store: Store, file: Path, parents: dict[Path, str]) -> Iterator[Finding]:
-    broken, size, line = [], 0, b"\n"
+    broken, size, line, first = [], 0, b"\n", None
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             size += len(line)
@@ -51,11 +51,19 @@ def _lines(store: Store, file: Path, parents: dict[Path, str]) -> Iterator[Findi
                 )
                 return
             try:
-                if isinstance(record := _decode(line), Start) and record.parent:
-                    parents[file] = run_of(record.parent)
+                record = decode_record(line)
+                first = first or record
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 if line.endswith(b"\n") and line.strip() and not line.endswith(b" (torn)\n"):
                     broken.append(number)
+    if isinstance(first, Start) and store.trace_file(first.id) != file:
+        mend = "move it out of runs/, or give it that name if it is the one to keep"
+        yield warning("stray", file, f"it is a copy of {store.trace_file(first.id).name}, and is not searched", mend)
+    elif isinstance(first, Start) and first.parent:
+        parents[file] = run_of(first.parent)
+    elif first and not isinstance(first, Start):
+        mend = "restore the file from a backup, or move it out of runs/"
+        yield fault("no-start", file, "its opening record has gone, so a rebuilt index leaves this run out", mend)
     if broken:
         named = ", ".join(map(str, broken[:LINES_NAMED])) + ", …" * (len(broken) > LINES_NAMED)
         what = f"lines {named} are" if broken[1:] else f"line {named} is"

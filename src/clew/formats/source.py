@@ -16,6 +16,7 @@ from clew.errors import ClewError
 
 Object = dict[str, Any]
 
+VALUE_LIMIT = 500_000_000  # characters of one JSON value, which takes several times as much memory
 _SPACE = re.compile(r"\s*")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -48,7 +49,10 @@ class Source:
         try:
             json.loads(first)
         except (ValueError, RecursionError):
-            rest = list(lines)
+            rest, length = [], len(first)
+            for numbered in lines:
+                self._check(length := length + len(numbered[1]))
+                rest.append(numbered)
             if not _are_records([line for _, line in rest]):
                 yield from self._documents(first + "".join(line for _, line in rest), start)
                 return
@@ -81,7 +85,8 @@ class Source:
                     file = stack.enter_context(gzip.open(file))
                 encoding = decoding.encoding_of(file.peek(4))[0]
                 text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
-                for number, line in enumerate(text, 1):
+                for number, line in enumerate(iter(lambda: text.readline(VALUE_LIMIT + 1), ""), 1):
+                    self._check(len(line))
                     if not line.isascii() and _UNDECODED.search(line):
                         line = self._from_ansi(line, number)
                     yield number, line.removeprefix("\ufeff")  # files joined end to end keep their marks
@@ -89,6 +94,10 @@ class Source:
             self._complain(f"{self.path}, line {number + 1}: cannot read from here on ({error})")
         except OSError as error:
             raise ClewError(f"cannot read {self.path}: {error.strerror}") from None
+
+    def _check(self, length: int) -> None:
+        if length > VALUE_LIMIT:
+            raise ClewError(f"{self.path} holds a JSON value of over {VALUE_LIMIT:,} characters; split it into lines")
 
     def _from_ansi(self, line: str, number: int) -> str:
         if not (found := decoding.decoded(line.encode(errors="surrogateescape"))).lossy:

@@ -1,5 +1,6 @@
 """Memory's tools as an MCP server."""
 
+import json
 import logging
 import signal
 from collections.abc import AsyncIterator
@@ -21,6 +22,7 @@ from clew.trace.masking import mask
 from clew.words import clip
 
 AUTHOR_LENGTH = 60  # characters of a client's name
+ARGUMENTS_LIMIT = 4 * 2**20  # characters: as many as the SDK takes bytes over HTTP, and four of the largest entries
 logger = logging.getLogger("clew")
 
 
@@ -57,6 +59,8 @@ def mcp_server(
     def answer(author: str, name: str, arguments: dict[str, Any] | None) -> Reply:
         if no_writing and name in OFFERS and OFFERS[name].writes:
             return Reply(f"Error: {no_writing}", is_error=True)
+        if len(json.dumps(arguments, ensure_ascii=False)) > ARGUMENTS_LIMIT:
+            return Reply(f"Error: a call may have {ARGUMENTS_LIMIT:,} characters at most; send less", is_error=True)
         try:
             memory.sync_in_background()  # which also makes the background give way
             return tools(author).call(name, arguments)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -15,9 +16,10 @@ from clew.learning import record
 from clew.library.entry import iso
 from clew.pruning.choosing import Stored, Why, ancestors, choose
 from clew.pruning.limits import read_age, read_size
+from clew.pruning.sizes import size_of
 from clew.recall.archive import FOLDER
 from clew.shared import Shared
-from clew.trace.disk import unusable
+from clew.trace.disk import Unwritable, unusable
 from clew.trace.log import Log, first_record
 from clew.trace.records import Finish, Start
 from clew.trace.refs import run_of
@@ -56,7 +58,10 @@ def plan(store: Store, older_than: timedelta | str | None, max_size: int | str |
     if older_than is None and max_size is None:
         raise ClewError("no limit was given, so nothing was pruned; give an age such as 90d, or a size such as 2GB")
     age, size = None if older_than is None else read_age(older_than), None if max_size is None else read_size(max_size)
-    stored = {run.id: run for file in store.runs.glob("*.jsonl") if (run := _read(store, file))}
+    try:
+        stored = {run.id: run for file in store.trace_files() if (run := _read(store, file))}
+    except OSError as error:
+        raise ClewError(f"nothing was pruned, as {error.filename} cannot be read; `clew doctor` says why") from error
     going, kept = choose(list(stored.values()), datetime.now(UTC), age, size)
     freed = sum(run.size for run in going)
     runs = tuple(Pruned(run.id, iso(run.last), run.size) for run in going)
@@ -69,7 +74,7 @@ def carry_out(shared: Shared, planned: Plan) -> Report:
     if not report.runs:
         return replace(report, done=True)
     shared.filler.stop()
-    gone, kept, cached = list[Pruned](), dict(report.kept), _size(store.cache)
+    gone, kept, cached = list[Pruned](), dict(report.kept), size_of(store.cache)
     try:
         gone.extend(_delete(store, planned, kept))
     except OSError as error:
@@ -81,19 +86,30 @@ def carry_out(shared: Shared, planned: Plan) -> Report:
     _follow(shared, gone)
     freed = sum(run.size for run in gone)
     left = report.left + report.freed - freed
-    return Report(tuple(gone), kept, freed, left, done=True, freed_in_cache=max(cached - _size(store.cache), 0))
+    return Report(tuple(gone), kept, freed, left, done=True, freed_in_cache=max(cached - size_of(store.cache), 0))
 
 
 def _follow(shared: Shared, gone: list[Pruned]) -> None:
-    """A new index needs room beside the old one, which the disk of someone who prunes may lack."""
+    """A smaller index needs room beside the old one. Where there is none, the old one goes first."""
     try:
-        shared.traces.catalogue.drop_deleted()
-        shared.coaching.experience.drop([run.id for run in gone])
-        if (shared.traces.store.cache / FOLDER).exists():
-            shared.search.archive.purge()
-            shared.search.archive.catch_up()
+        try:
+            _shrink(shared, gone)
+        except Unwritable:
+            if shared.search.archive.has_vectors():
+                logger.warning("there was no room to keep the vectors; `clew sync` makes them again")
+            shared.search.archive.close()
+            shutil.rmtree(shared.traces.store.cache / FOLDER, ignore_errors=True)
+            _shrink(shared, gone)
     except ClewError as error:
         logger.warning("the runs have gone, and the indexes will follow at a later search: %s", error)
+
+
+def _shrink(shared: Shared, gone: list[Pruned]) -> None:
+    shared.traces.catalogue.drop_deleted()
+    shared.coaching.experience.drop([run.id for run in gone])
+    if (shared.traces.store.cache / FOLDER).exists():
+        shared.search.archive.purge()
+        shared.search.archive.catch_up()
 
 
 def _delete(store: Store, planned: Plan, kept: dict[str, Why]) -> Iterator[Pruned]:
@@ -150,11 +166,3 @@ def _read(store: Store, file: Path) -> Stored | None:
         return None
     last = max(map(iso, times), default="") or iso(datetime.fromtimestamp(status.st_mtime, UTC))
     return Stored(id, datetime.fromisoformat(last), status.st_size, parent, finished, forgotten)
-
-
-def _size(folder: Path) -> int:
-    total = 0
-    for file in folder.rglob("*"):
-        with suppress(OSError):
-            total += file.stat().st_size
-    return total

@@ -38,10 +38,14 @@ def _replace(store: Store, old: Indexes, gone: Collection[int]) -> None:
     """The new generation has no word index yet; catching up makes it."""
     path = old.table.path
     clear_around(path, old.table.generation)
-    generation = old.table.copy(draft := path.with_name("draft.sqlite"), gone)
-    (path.parent / generation).mkdir()
-    for scales in old.folder.glob("*.scales"):
-        _copy_vectors(scales, path.parent / generation / scales.name, len(old.table), gone)
+    try:
+        generation = old.table.copy(draft := path.with_name("draft.sqlite"), gone)
+        (path.parent / generation).mkdir()
+        for scales in old.folder.glob("*.scales"):
+            _copy_vectors(scales, path.parent / generation / scales.name, len(old.table), gone)
+    except BaseException:
+        clear_around(path, old.table.generation)  # a copy that filled the disk would keep it full
+        raise
     old.close()  # Windows moves nothing that is open
     with store.lock("recall:open"):
         for suffix in ("-wal", "-shm"):

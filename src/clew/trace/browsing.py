@@ -32,7 +32,7 @@ class Overview(Struct):
 
 def overviews(store: Store) -> list[Overview]:
     """Every run that is not forgotten, oldest first."""
-    traces = (list(Log(file).read()) for file in store.runs.glob("*.jsonl"))
+    traces = (list(Log(file).read()) for file in store.trace_files())
     runs = (overview(records) for records in traces if not _is_forgotten(records))
     return sorted((run for run in runs if run.id), key=lambda run: (run.started, run.id))
 

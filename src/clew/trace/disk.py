@@ -13,13 +13,17 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _RUST_ERRNO = re.compile(r"(?:os error|Os \{ code:) (\d+)")
 
 
+class Unwritable(ClewError):
+    """The store is read-only, or its disk is full."""
+
+
 def unusable(store: Path, place: object, error: BaseException) -> ClewError:
     """A cause that holds for the whole store is worded alike wherever it is met, so that it is told only once."""
     number, folder = error_number(error), next(filter(os.path.exists, (store, *store.parents)), store)
     if number == errno.EROFS or not os.access(folder, os.W_OK):
-        return ClewError(f"the store at {store} is read-only; make it writable, or set $CLEW_HOME to another folder")
+        return Unwritable(f"the store at {store} is read-only; make it writable, or set $CLEW_HOME to another folder")
     if number in NO_ROOM or "disk is full" in str(error) or shutil.disk_usage(folder).free < LEAST_ROOM:
-        return ClewError(f"the disk is full under {store}; free some space, and Clew goes on by itself")
+        return Unwritable(f"the disk is full under {store}; free some space, and Clew goes on by itself")
     if isinstance(error, OSError) and error.strerror:
         return ClewError(f"cannot use {error.filename or place}: {error.strerror}")
     return ClewError(f"cannot use {place}: {error}")

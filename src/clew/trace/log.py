@@ -94,9 +94,7 @@ class Log:
 
     def _decode(self, line: bytes) -> Record | None:
         try:
-            record = _decoder.decode(line)
-            if hasattr(record, "ref") and not is_numbered(record.ref):
-                raise msgspec.DecodeError("its ref has no number")
+            record = decode_record(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             if line.strip() and not line.endswith(b" (torn)\n"):
                 logger.warning("%s: skipped a broken line at byte %d (%s)", self.path, self.offset, error)
@@ -104,6 +102,13 @@ class Log:
         if isinstance(record, Start) and record.format > FORMAT:
             raise ClewError(f"{self.path} has format {record.format}, and this Clew reads {FORMAT}: upgrade Clew")
         return record
+
+
+def decode_record(line: bytes) -> Record:
+    record = _decoder.decode(line)
+    if hasattr(record, "ref") and not is_numbered(record.ref):
+        raise msgspec.DecodeError("its ref has no number")
+    return record
 
 
 def write_anew(path: Path, records: Sequence[Record]) -> None:

@@ -39,8 +39,9 @@ class Settings(msgspec.Struct, frozen=True):
 def read_settings(path: Path) -> Settings:
     try:
         table = toml_in(path.read_bytes()) if path.is_file() else {}
-        if table.get("format", FORMAT) != FORMAT:
-            raise ClewError(f"{path} says format {table['format']!r}, and this Clew reads {FORMAT}: upgrade Clew")
+        if (format := table.get("format", FORMAT)) != FORMAT:
+            mend = ": upgrade Clew" if isinstance(format, int) and format > FORMAT else f"; write format = {FORMAT}"
+            raise ClewError(f"{path} says format {format!r}, and this Clew reads {FORMAT}{mend}")
         settings = msgspec.convert(table, Settings)
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise ClewError(f"{path}: {error}; mend the file, or delete it") from error

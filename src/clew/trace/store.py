@@ -37,6 +37,13 @@ class Store:
     def trace_file(self, run: str) -> Path:
         return self.runs / f"{_file_name(run)}.jsonl"
 
+    def trace_files(self) -> list[Path]:
+        """Not by `glob`, to which a folder that may not be read is an empty one."""
+        try:
+            return sorted(file for file in self.runs.iterdir() if file.suffix == ".jsonl")
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
     def lock(self, name: str, seconds: float = LOCK_SECONDS) -> AbstractContextManager[None]:
         return locked(self.runs.joinpath(".locks", _file_name(name)), seconds)
 
