@@ -116,6 +116,7 @@ def trial(door, home, fault, cause, logged):
     # A history is sent again, so the turns that could not be written are made up. A hook's event comes only once.
     may_miss = cause in ("is read-only", "the disk is full") and door in ("hooks", "mcp")
     wrong = [] if counts == [1] * 6 or (may_miss and counts == [1, 1, 0, 0, 1, 1]) else [f"turns are kept {counts}"]
-    wrong += ["the user hears of it at every step"] * (door == "hooks" and said.count(cause) > 1)
+    tellings = sum(cause in message for message in filter(None, told))  # one may name several caches
+    wrong += ["the user hears of it at every step"] * (door == "hooks" and tellings > 1)
     is_met = (door, cause) != ("mcp", "half a record")  # it writes no trace
     return wrong + ([f"nobody was told that {cause}: {said[:300]}"] if is_met and cause not in said else [])
