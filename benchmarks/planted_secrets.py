@@ -162,7 +162,7 @@ def main() -> None:
         "masked": masked,
     }
     print(json.dumps(report | {"runs": masked_in_runs(args.runs, args.show)}, indent=1))
-    sys.exit(bool(leaked or controls < len(args.kinds)))
+    sys.exit(bool(leaked or missed or masked or controls < len(args.kinds)))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,13 @@ BEGIN, END = (f"-----{edge} RSA PRIVATE" + " KEY-----" for edge in ("BEGIN", "EN
 
 # A text, with § where the secret goes, and the secret.
 SECRETS = [
+    ('os.getenv("DB_PASSWORD", "§")', "hunterhunter7"),
+    ("define('SECRET_KEY', '§');", "hunterhunter7"),
+    ('<add key="ApiKey" value="§"/>', "hunterhunter7"),
+    ('const apiKey: string = "§";', "hunterhunter7"),
+    ("password: |\n  §\nport: 1", "hunterhunter7"),
+    ("\x1b[01;31m\x1b[KTOKEN\x1b[m\x1b[K=§", "hunterhunter7"),
+    ("ENV API_TOKEN §", "hunterhunter7"),
     ("notes/x-api-key: §.md", "c0ffee12ab34cd56ef78ab90"),
     ("deploy --password §.md", "hunterhunterhunter7"),
     ("Authorization: Basic §", "/ab/YW5hOmh1bnRlcjJodW50ZXIy=="),
@@ -64,6 +71,7 @@ SECRETS = [
     (f"{BEGIN}\\n§", f"Proc-Type: 4,ENCRYPTED\\n\\n{BODY}\\nAb"),
 ]
 HARMLESS = [
+    'fields = ["password", "new_password1", "token", "oauth2_provider"]',
     "commit " + "1e8999f0" * 5,
     "sha256:" + "ab12" * 16,
     "123e4567-e89b-12d3-a456-426614174000 call_abc123",

@@ -42,10 +42,21 @@ _FORMS = {
     "--password ": _BEFORE_DOT,
     " password ": _QUOTED.replace("{1,9}", "{0,9}"),
     "name: ": rf"""\w{{0,40}}(?:password|secret|token|api_key){GAP}value:\ {ARGUMENT}""",
+    "env ": r"\w{0,40}(?:password|secret|token|api_key)\ (?=[a-z]{0,40}\d)([a-z\d]{12}[\w+/=-]*+)",
     "docker login ": rf"(?:(?!docker\ login\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
     "redis-cli ": rf"(?:(?!redis-cli\ )[^\n|;&])*?(?<=\s)-a\ {ARGUMENT}",
 }
-_PATTERNS = {trigger: re.compile(re.escape(trigger) + form, re.VERBOSE) for trigger, form in _FORMS.items()}
+# Other ways to give a secret's name a value. Much else looks like them, so the value must mix letters and digits.
+_GIVEN = r"""(?<!page_token)(?<!pagetoken)(?<!next_token)(?<!nexttoken)
+    (?: \\{0,7}+["'](?:,\ ?|\ value=)\\{0,7}+["'] | :\ string\ =\ \\{0,7}+["'`]
+      | :\ [|>]-?(?:\r?\n|\\{1,7}+n)\ {1,40}+
+      | (?:(?:\x1b|\\{1,7}+u001b)\[[\d;]{0,12}+[mk]){1,4}+=  # as `grep` colours it
+    )(?=[a-z_+/-]{0,40}\d)(?=[\d_+/-]{0,40}[a-z])(?=[\w+/-]{0,40}?[a-z\d]{12})([\w+/-]{12,200}+={0,2})(?![.(\w])"""
+_NAMES = ("password", "secret", "secret_key", "token", "api_key", "apikey")
+_PATTERNS = [
+    (trigger, re.compile(re.escape(trigger) + form, re.VERBOSE))
+    for trigger, form in (*_FORMS.items(), *dict.fromkeys(_NAMES, _GIVEN).items())
+]
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:
@@ -53,6 +64,6 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
     for word in _LONG_WORD.finditer(raw.translate(_SHAPE)):
         yield from (key.span() for key in _PREFIXED.finditer(text, *word.span()))
     low = raw.lower().decode()
-    for trigger, pattern in _PATTERNS.items():
+    for trigger, pattern in _PATTERNS:
         if trigger in low:
             yield from (found.span(1) for found in pattern.finditer(low))
