@@ -41,6 +41,7 @@ def test_a_file_in_the_stores_place_is_named(home, doctor):
 def test_a_full_and_a_read_only_disk_are_told_apart(tmp_path, furnished):
     script = """if True:
         import shutil, sys, breaking
+        from clew.doctor.caches import rebuild
         from clew.doctor.examining import examine
         from clew.trace.store import locate_store
 
@@ -52,13 +53,16 @@ def test_a_full_and_a_read_only_disk_are_told_apart(tmp_path, furnished):
         for state in (breaking.full, breaking.read_only):
             with state(sys.argv[2]):
                 show()
+        (store.cache / "recall-0").mkdir()
+        with breaking.full(sys.argv[2]):
+            print(len(rebuild(store, examine(store).findings)), "cleared")
     """
     disk, paths = tmp_path / "disk", {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = on_own_disk(
         disk, [sys.executable, "-c", script, furnished, disk], capture_output=True, env=os.environ | paths
     )
     expected = ["warning:disk-nearly-full", "fault:disk-full", "warning:disk-nearly-full fault:read-only"]
-    assert done.stdout.decode().splitlines() == expected, done.stderr
+    assert done.stdout.decode().splitlines() == [*expected, "1 cleared"], done.stderr
 
 
 def test_a_file_that_another_user_owns_is_named(store, doctor, monkeypatch):
@@ -238,3 +242,50 @@ def test_an_install_whose_clew_has_gone_is_a_fault(doctor, clew, tmp_path, monke
     assert f"`{' '.join(['clew install', agent, *scope])}`" in out
     clew("install", agent, *scope, "--yes")
     assert doctor() == {}
+
+
+def test_a_word_index_that_is_garbled_in_the_middle_is_found_and_fixed(store, doctor, clew):
+    file = next(store.glob("cache/recall-*/*/words/*.idx"))
+    data = bytearray(file.read_bytes())
+    data[len(data) // 4] ^= 1
+    file.write_bytes(data)
+    assert "garbled" in doctor()["corrupt-cache"]
+    clew("doctor", "--fix")
+    assert doctor() == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "mend"),
+    [
+        ("archve = false", "unknown-setting", "write `archive`"),
+        ("[recall]\narchive = false", "unknown-setting", "no [heading]"),
+        ('format = "1"', "settings", "write format = 1"),
+    ],
+)
+def test_a_slip_in_the_settings_gets_its_own_mend(store, doctor, text, kind, mend):
+    (store / "clew.toml").write_text(text)
+    assert mend in doctor()[kind]
+
+
+def test_a_copied_trace_one_with_no_opening_and_a_spoilt_ref_are_named(store, doctor):
+    shutil.copy(store / "runs/mail.jsonl", store / "runs/mail (conflicted copy).jsonl")
+    billing, search = store / "runs/billing.jsonl", store / "runs/search.jsonl"
+    billing.write_bytes(billing.read_bytes().partition(b"\n")[2])
+    search.write_bytes(search.read_bytes().replace(b'"search:2"', b'"search:x"', 1))
+    found = doctor()
+    assert "a copy of mail.jsonl" in found["stray"] and "billing.jsonl" in found["no-start"]
+    assert "search.jsonl: line 3" in found["broken-line"]
+
+
+def test_a_file_in_the_caches_place_is_named(store, doctor):
+    shutil.rmtree(store / "cache")
+    (store / "cache").touch(0o600)
+    assert list(doctor()) == ["no-folder"]
+
+
+def test_runs_that_may_not_be_listed_are_not_taken_for_none(store, clew, monkeypatch):
+    def barred(folder):
+        raise PermissionError(13, "Permission denied", str(folder))
+
+    monkeypatch.setattr(type(store), "iterdir", barred)  # modes do not bind root
+    assert [clew(*command)[0] for command in (["doctor"], ["runs"], ["prune", "--max-size", "1B"])] == [1, 1, 1]

@@ -57,3 +57,14 @@ def test_a_transcript_with_any_values_in_any_places_gives_runs_or_a_refusal(form
         holder, key = found[at % len(found)]
         holder[word if isinstance(holder, dict) and at % 3 == 0 else key] = json.loads(json.dumps(value))
     check(records)
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_one_value_over_the_limit_is_refused_and_as_much_in_lines_is_not(clew, tmp_path, monkeypatch, indent):
+    monkeypatch.setattr("clew.formats.source.VALUE_LIMIT", 200)
+    messages = [{"role": role, "content": f"{role} says hello"} for role in ("user", "assistant") * 5]
+    (tmp_path / "one.json").write_text(json.dumps(messages, indent=indent))
+    (tmp_path / "lines.jsonl").write_text("\n".join(map(json.dumps, messages)))
+    status, _, err = clew("import", str(tmp_path / "one.json"))
+    assert status == 1 and "over 200 characters" in err
+    assert clew("import", str(tmp_path / "lines.jsonl"))[0] == 0

@@ -197,3 +197,8 @@ def test_a_dose_that_is_asked_for_joins_the_instructions(clew, home, monkeypatch
     monkeypatch.setattr("clew.cli.serving_mcp.serve_stdio", served.append)
     assert not clew("mcp", *options)[0]
     assert ("Use bin/test." in served[0].instructions) == is_given
+
+
+def test_an_oversized_call_is_refused_with_the_limit(talk):
+    (result,) = talk(("show", {"ref": "a " * 2_100_000}))
+    assert result.is_error and "4,194,304 characters at most" in text(result)

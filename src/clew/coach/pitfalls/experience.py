@@ -49,9 +49,11 @@ class Experience:
         """Take in that these runs were deleted, without reading the others."""
 
         def work(table: Table) -> None:
-            with self._traces.store.lock("experience:write", math.inf), table.writing():
-                for run in runs:
-                    table.drop(run)
+            with self._traces.store.lock("experience:write", math.inf):
+                with table.writing():
+                    for run in runs:
+                        table.drop(run)
+                table.shrink()
 
         if self._path.exists():
             self.use(work)

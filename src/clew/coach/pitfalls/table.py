@@ -90,6 +90,9 @@ class Table:
     def clear(self) -> None:
         """Leave no word in the file or in its log."""
         self._db.executescript("".join(f"delete from {table};" for table, _ in _TABLES))
+        self.shrink()
+
+    def shrink(self) -> None:
         self._db.executescript("vacuum; pragma wal_checkpoint(truncate);")
 
     def suspect(self, keys: Collection[str]) -> set[str]:
