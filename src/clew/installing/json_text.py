@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 Keys = tuple[str | int, ...]
 
-_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"|(//[^\r\n]*|/\*[\s\S]*?\*/)')
+# A string or a comment that is never closed is passed over whole, or each later opening would be read to the end.
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|(//[^\r\n]*|/\*[\s\S]*?\*/)|/\*[\s\S]*')
 _BETWEEN = re.compile(r"[\s,:]*")
 _REST_OF_LINE = re.compile(r"(?:[ \t]|//[^\r\n]*|/\*[\s\S]*?\*/)*+(?=\r?\n)")
 _DECODER = json.JSONDecoder()

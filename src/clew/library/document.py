@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import yaml
@@ -124,6 +125,8 @@ def _blocks(head: str) -> list[tuple[str, str]]:
 
 def _load(text: str) -> dict[str, Any] | None:
     shallow = sum(map(text.count, ("[", "{", "- -", "? "))) < DEEPEST
+    if not shallow and max(accumulate((mark in "[{") - (mark in "]}") for mark in text)) >= DEEPEST:
+        return None  # the other parser would fail too, but only after seconds
     try:
         found = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader) if shallow else yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError):
