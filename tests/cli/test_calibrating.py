@@ -95,17 +95,18 @@ def test_of_equal_doses_the_one_that_costs_least_is_written(clew, scripted, toke
     assert json.loads(clew(*CALIBRATE, "--json")[1])["dose"] == dose
 
 
-def test_more_support_keeps_the_trials_until_it_changes_what_a_model_is_sent(clew, scripted, home):
-    def folders(refunds, parcels):
-        teach(home, "refunds", "a refund is asked for", "Say otter.", support=refunds)
-        teach(home, "parcels", "a parcel is late", "Say heron.", support=parcels)
+def test_new_evidence_renews_only_the_trials_whose_dose_it_changes(clew, scripted, home):
+    def trials(support, advice="Say heron.", **facts):
+        teach(home, "parcels", "a parcel is late", advice, support=support, **facts)
         return json.loads(clew(*CALIBRATE, "--limit", 2, "--repeats", 1, "--json")[1])["trials"]["trials"]
 
     scripted(none=(0, 100), curated=(0, 120), full=(1, 150))
-    first = folders(4, 1)
-    assert folders(9, 2) == first
-    assert first != folders(9, 3) != folders(9, 10)  # it joins the core of `curated`, and then comes first in it
-    assert folders(5, 2) == first
+    first = trials(1)
+    assert trials(2, topics=("kettle",)) == first
+    for changed in (trials(3), trials(1, topics=("refund", "number"))):  # it joins the core; it now fits the tasks
+        assert [dose for dose in first if changed[dose] != first[dose]] == ["curated"]
+    reworded = trials(1, "Say crane.")
+    assert all(reworded[dose] != first[dose] for dose in first)
 
 
 def test_a_tie_at_no_success_is_pointed_out(clew, scripted):

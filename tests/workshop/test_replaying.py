@@ -60,7 +60,7 @@ def test_runs_that_outgrow_the_window_are_tasks_and_related_ones_share_a_source(
 
 
 @pytest.mark.parametrize(
-    ("changes", "said"), [({}, "no run in .* outgrows"), ({"tasks.options.run": 1}, "there are `runs` and `steps`")]
+    ("changes", "said"), [({}, "no run in .* outgrows"), ({"tasks.options.run": 1}, "this reader takes runs, steps")]
 )
 def test_a_store_with_nothing_to_replay_and_a_mistyped_option_are_named(changes, said):
     with pytest.raises(ClewError, match=said):

@@ -10,10 +10,11 @@ from msgspec import structs
 from clew.errors import ClewError
 from clew.lessons.dose import DOSES
 from clew.lessons.lesson import Lesson, Outcomes
-from clew.lessons.serving import CORE_SUPPORT, serve
+from clew.lessons.serving import serve
 from clew.library.document import Document
 from clew.library.entry import LESSON
 from clew.trace.store import Store
+from clew.window.dosing import FULL_LIMIT, WINDOW_SHARE
 from clew.window.meter import UNTAUGHT
 from clew.workshop.scheduling import require_schedulable, schedule, split_folder
 from clew.workshop.spec import Spec, Split
@@ -22,7 +23,7 @@ from clew.workshop.tasks import conversation
 from clew.workshop.trial import Arm, Job, fingerprint, load, save
 
 STRETCH = 16  # tasks that a dose runs in a row, so that a server can reuse the prefix which holds the dose
-SUPPORTS = "supports"  # a folder beside a split's trials
+NAMES = "names.json"  # beside a split's trials: the folder of each, by a digest of what its model is sent
 
 
 def rounds_of(
@@ -32,37 +33,50 @@ def rounds_of(
     require_schedulable(spec, split, tasks, len(DOSES), repeats)
     if spec.candidates.start.policy == "none":
         raise ClewError(f"{spec.name} starts from the policy none, which sends no dose; change candidates.start.policy")
-    files = {lesson.ref: _file(lesson) for lesson in _as_first_tried(lessons, split_folder(store, spec, split))}
-    arms = [Arm(dose, spec.candidates.start, dose=dose, lessons=files) for dose in DOSES]
-    bare = {task.id for task in tasks if _gets_nothing_curated(spec, task, lessons)}
-    jobs, dice = schedule(store, spec, split, tasks, arms, repeats), random.Random(spec.seed)
+
+    def scheduled(lessons: Sequence[Lesson]) -> list[Job]:
+        files = {lesson.ref: _file(lesson) for lesson in lessons}
+        arms = [Arm(dose, spec.candidates.start, dose=dose, lessons=files) for dose in DOSES]
+        return schedule(store, spec, split, tasks, arms, repeats)
+
+    # Each `clew learn` changes support and topics, and so a trial's name. They reach a model only through its dose.
+    by_words = scheduled([structs.replace(lesson, support=0, topics=()) for lesson in lessons])
+    texts = _doses(spec, tasks, lessons)
+    keys = [fingerprint(job.name, texts[job.arm.name, job.task.id]) for job in by_words]
+    jobs = _where_first_tried(scheduled(lessons), keys, split_folder(store, spec, split) / NAMES)
+    bare = {task.id for task in tasks if _is_sent_as_it_is(spec, task) and not texts["curated", task.id]}
+    dice = random.Random(spec.seed)
     return [_arranged([job for job in jobs if job.repeat == repeat], bare, dice) for repeat in range(repeats)]
 
 
-def _as_first_tried(lessons: Sequence[Lesson], folder: Path) -> list[Lesson]:
-    """A trial is named by its lessons' files, which hold their support, and that grows at every `clew learn`.
+def _doses(spec: Spec, tasks: Sequence[Task], lessons: Sequence[Lesson]) -> dict[tuple[str, str], str]:
+    """The text of each dose for each task's prompt, given all the room that the window allows a dose."""
+    limit = min(WINDOW_SHARE * (spec.agent.window or math.inf), FULL_LIMIT)
+    full, texts = serve("full", lessons, "", limit, UNTAUGHT.count).text, {}
+    for task in tasks:
+        curated = serve("curated", lessons, task.prompt, limit, UNTAUGHT.count).text
+        texts |= {("none", task.id): "", ("curated", task.id): curated, ("full", task.id): full}
+    return texts
 
-    Support only orders the lessons and picks the core. While it does both as it did, the earlier figures stand in.
-    """
-    seen = [(one.ref, _file(structs.replace(one, support=0)), one.support >= CORE_SUPPORT) for one in lessons]
-    file = folder / SUPPORTS / f"{fingerprint(seen)}.json"
-    if len(supports := load(file, list[int]) or []) != len(lessons):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        save(file, supports := [lesson.support for lesson in lessons])
-    return [structs.replace(lesson, support=support) for lesson, support in zip(lessons, supports, strict=True)]
+
+def _where_first_tried(jobs: Sequence[Job], keys: Sequence[str], file: Path) -> list[Job]:
+    """Each job takes the folder of the first that had its key."""
+    names = load(file, dict[str, str]) or {}
+    folders = [Path(job.folder).with_name(names.setdefault(key, job.name)) for job, key in zip(jobs, keys, strict=True)]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    save(file, names)
+    return [structs.replace(job, folder=str(folder)) for job, folder in zip(jobs, folders, strict=True)]
 
 
 def _file(lesson: Lesson) -> str:
-    """Without the records that change at every `clew learn`, which would make every stored trial a different one."""
+    """Without the records of how it was learnt and how it has fared, which nothing in a trial reads."""
     steady = structs.replace(lesson, because="", runs=(), shown=Outcomes(), tallies=(), suspicion="")
     return Document().with_body(lesson.body).with_fields({LESSON: steady.field}).encode().decode()
 
 
-def _gets_nothing_curated(spec: Spec, task: Task, lessons: Sequence[Lesson]) -> bool:
-    """This can be known only of the built-in agent, which sends the prompt as it is."""
-    if spec.agent.command or spec.agent.callable or spec.agent.library or conversation(task.history):
-        return False
-    return not serve("curated", lessons, task.prompt, math.inf, UNTAUGHT.count).text
+def _is_sent_as_it_is(spec: Spec, task: Task) -> bool:
+    """Whether its prompt is surely what a dose is chosen for. That can be known only of the built-in agent."""
+    return not (spec.agent.command or spec.agent.callable or spec.agent.library or conversation(task.history))
 
 
 def _arranged(jobs: Sequence[Job], bare: set[str], dice: random.Random) -> list[Job]:
