@@ -67,7 +67,7 @@ def _lines(store: Store, file: Path, parents: dict[Path, str]) -> Iterator[Findi
     if broken:
         named = ", ".join(map(str, broken[:LINES_NAMED])) + ", …" * (len(broken) > LINES_NAMED)
         what = f"lines {named} are" if broken[1:] else f"line {named} is"
-        mend = "restore the file from a backup, or delete what is broken while no agent is at that run"
+        mend = "while no agent is at that run, restore the file or delete what is broken; then run `clew sync`"
         yield fault("broken-line", file, f"{what} broken, and skipped; the rest is read", mend)
     if not line.endswith(b"\n") and not is_held(store.runs / ".locks" / file.stem) and file.stat().st_size == size:
         text = "its last line is torn, as a writer died or the disk was full; all before it is read"
