@@ -52,7 +52,8 @@ def rounds_of(
 def _doses(spec: Spec, tasks: Sequence[Task], lessons: Sequence[Lesson]) -> dict[tuple[str, str], str]:
     """The text of each dose for each task's prompt, given all the room that the window allows a dose."""
     limit = min(WINDOW_SHARE * (spec.agent.window or math.inf), FULL_LIMIT)
-    full, texts = serve("full", lessons, "", limit, UNTAUGHT.count).text, {}
+    full = serve("full", lessons, "", limit, UNTAUGHT.count).text
+    texts: dict[tuple[str, str], str] = {}
     for task in tasks:
         curated = serve("curated", lessons, task.prompt, limit, UNTAUGHT.count).text
         texts |= {("none", task.id): "", ("curated", task.id): curated, ("full", task.id): full}
