@@ -2,11 +2,13 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 LONGEST = 80  # characters; more than a weekday, a date, a time and a zone take
 _LATEST_SECOND = 1e10  # in the year 2286; a larger count of time is in smaller units
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FIRST, _LAST = -62_135_596_800, 253_402_300_799  # the seconds at which the year 1 begins and the year 9999 ends
 _COUNT = re.compile(r"\d{9,19}(\.\d+)?")  # a shorter number is a year or a day, or it counts from a run's start
 _WEEKDAY = re.compile(r"\(?\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[,.)]?")
 _CLOCK = re.compile(
@@ -44,6 +46,14 @@ def read_time(given: object) -> datetime | None:
 def iso(given: object) -> str:
     """As a step keeps its time; empty for what is no time."""
     return time.isoformat() if (time := read_time(given)) else ""
+
+
+def local(seconds: float) -> datetime:
+    """In this machine's zone; in UTC where that fails, as at the calendar's ends and, on Windows, before 1970."""
+    time = _EPOCH + timedelta(seconds=min(max(seconds, _FIRST), _LAST))
+    with suppress(ValueError, OverflowError, OSError):
+        return time.astimezone()
+    return time
 
 
 def _since_1970(count: float) -> datetime:

@@ -1,3 +1,4 @@
+import time
 from datetime import date
 
 import pytest
@@ -38,3 +39,19 @@ def test_what_is_no_date_is_left_alone(text):
 def test_any_words_give_a_real_period_or_none(words):
     period = period_in(" ".join(words), TODAY, TODAY)
     assert period is None or period.start < period.end
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="the zone cannot be changed")
+@pytest.mark.parametrize(("zone", "when"), [("WEST+8", "0001-01-01T00:00:00Z"), ("EAST-9", "9999-12-31T23:59:59Z")])
+def test_a_time_at_the_calendars_end_is_recalled_in_any_zone(memory, home, zone, when):
+    memory.add_run([{"role": "user", "content": "Staging uses port 5433.", "timestamp": when}], id="r")
+    (home / "library").mkdir()
+    (home / "library/port.md").write_text(f"---\ndate: {when}\n---\nStaging uses port 5433.\n")
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TZ", zone)
+            time.tzset()
+            hits = memory.recall("staging port")
+    finally:
+        time.tzset()
+    assert {hit.ref: hit.time[:10] for hit in hits} == {"r:1": when[:10], "port.md": when[:10]}

@@ -32,6 +32,7 @@ def test_vectors_fill_in_newest_first_with_progress_and_only_once(embedding_memo
 def test_vectors_fill_in_behind_a_writer_that_never_syncs(embedding_memory, monkeypatch):
     done = threading.Event()
     monkeypatch.setattr(filling, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(filling, "POLL_SECONDS", 0.2)  # after so short a pause, the first look may precede the steps
     monkeypatch.setattr(toy_models.Encoder, "embedded", type("Spy", (), {"extend": lambda *_: done.set()})())
     embedding_memory.run(8000, id="r").compose(CHAT[15:25])
     assert done.wait(60)

@@ -58,3 +58,17 @@ def test_a_store_that_cannot_be_made_is_named(home):
     home.write_text("a file")
     with pytest.raises(ClewError, match="cannot make a store at"):
         record()
+
+
+def test_a_trace_that_goes_while_the_runs_are_listed_stops_nothing(home):
+    record()
+    (home / "runs/gone.jsonl").symlink_to("nowhere")  # it is listed, and then is not there
+    with Memory(home) as memory:
+        assert memory.add_run(TASK, id="next") == "next"
+
+
+def test_a_worktree_whose_path_is_not_unicode_has_a_store(project):
+    (project / ".git").rmdir()
+    (project / ".git").write_bytes(b"gitdir: /caf\xe9/.git/worktrees/one\n")
+    record()
+    assert "r" in traces(project / ".clew")

@@ -1,6 +1,5 @@
 """What recall returns."""
 
-from datetime import UTC, datetime
 from itertools import pairwise
 
 from msgspec import Struct
@@ -11,6 +10,7 @@ from clew.ledger.prose import plain_sentences, statements
 from clew.ledger.revisions import Revisions
 from clew.recall.explaining import Why
 from clew.recall.ranking import Ranked
+from clew.times import local
 
 ENTRY = "entry"  # the kind of a hit from the library
 COMPARED = 10  # first hits, among which revisions are looked for
@@ -38,8 +38,8 @@ def as_hits(ranked: list[Ranked]) -> list[Hit]:
 
 
 def _hit(item: Ranked) -> Hit:
-    passage = item.passage
-    return Hit(passage.ref, passage.text, round(item.chance, 4), passage.kind, _iso(passage.time), why=item.why)
+    passage, time = item.passage, local(item.passage.time).isoformat()
+    return Hit(passage.ref, passage.text, round(item.chance, 4), passage.kind, time, why=item.why)
 
 
 def _revised(ranked: list[Ranked]) -> dict[str, str]:
@@ -54,7 +54,3 @@ def _revised(ranked: list[Ranked]) -> dict[str, str]:
             if i in kinds:
                 revisions.add(Observation(kinds[i], sentence, passage.ref, position, frozenset()), sentence, before)
     return {old.ref: revisions.current(old).ref for old in revisions.successor}
-
-
-def _iso(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, UTC).astimezone().isoformat()

@@ -1,7 +1,6 @@
 """Entries among the hits of a recall: finding them, and setting them in order with the steps."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -14,6 +13,7 @@ from clew.recall.naming import entry_mentions
 from clew.recall.passages import seconds
 from clew.recall.query import Filter
 from clew.recall.shelf import Shelf
+from clew.times import local
 from clew.words import sentences
 
 DATED = 200  # entries that are fetched when a filter by date will drop some
@@ -37,7 +37,7 @@ def named_in(shelf: Shelf, text: str, within: Filter) -> list[Hit]:
 
 
 def as_hit(found: Found) -> Hit:
-    time = found.entry.updated and datetime.fromisoformat(found.entry.updated).astimezone().isoformat()
+    time = found.entry.updated and local(seconds(found.entry.updated)).isoformat()
     return Hit(found.entry.ref, found.passage, round(found.score, 4), ENTRY, time, found.superseded_by, found.why)
 
 

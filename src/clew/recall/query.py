@@ -10,7 +10,7 @@ from datetime import date, datetime
 from clew.errors import ClewError
 from clew.recall.dates import Period, period_in
 from clew.recall.passages import KINDS
-from clew.times import read_time
+from clew.times import local, read_time
 from clew.words import terms
 
 QUERY_LENGTH = 8000  # characters that are read
@@ -83,7 +83,7 @@ def read_query(
 ) -> Query:
     """Read a query against a corpus: how many passages hold a term, how many there are, and who speaks until when."""
     text = text[:QUERY_LENGTH]
-    period = period_in(text, date.fromtimestamp(max(latest, 0)), date.today())
+    period = period_in(text, local(max(latest, 0)).date(), date.today())
     undated = re.sub(re.escape(period.words), " ", text, flags=re.IGNORECASE) if period else text
     asked = dict.fromkeys(terms(undated))
     named = frozenset(speaker for speaker in speakers if (parts := terms(speaker)) and parts[0] in asked)

@@ -96,7 +96,10 @@ class Catalogue:
         """A writer may have died between its trace and the catalogue."""
         indexed = dict(db.execute("select file, size from runs"))
         for file in self._store.runs.glob("*.jsonl"):
-            status = file.stat()
+            try:
+                status = file.stat()
+            except FileNotFoundError:  # another process has just deleted it
+                continue
             if status.st_size != indexed.pop(file.name, None) and (start := first_record(file)):
                 trace = Trace(self._store, start.id)
                 with trace.reading():

@@ -91,7 +91,7 @@ def _main_worktree(root: Path) -> Path | None:
     try:
         git = root / (root / ".git").read_text(encoding="utf-8").removeprefix("gitdir:").strip()
         common = (git / (git / "commondir").read_text(encoding="utf-8").strip()).resolve()
-    except OSError:
+    except (OSError, ValueError):
         return None
     return common.parent if common.name == ".git" else None
 

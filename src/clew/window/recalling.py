@@ -9,6 +9,7 @@ from clew.ledger.episode import Cited
 from clew.recall.earlier import Earlier
 from clew.recall.passages import Passage, Scored
 from clew.recall.ranking import Matches, rank
+from clew.times import local
 from clew.trace.trace import Trace
 from clew.window.layout import Layout
 from clew.window.leads import leads
@@ -86,7 +87,7 @@ class Recaller:
         return cut, matches.is_embedded
 
     def _quoted(self, passage: Passage, remark: str) -> Quotation:
-        day = date.fromtimestamp(max(passage.time, 0))
+        day = local(max(passage.time, 0)).date()
         dated = "" if day == date.today() else f", {day}"
         position = self.past.positions.get(passage.ref)
         order = (0, passage.time) if position is None else (1, position)

@@ -1,7 +1,6 @@
 """Handing a new session what the user told earlier ones, so that it need not be said again."""
 
 from collections.abc import Iterable, Sequence
-from datetime import date
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from clew.ledger.voices import block
 from clew.recall.earlier import Earlier
 from clew.recall.episodes import load_episode
 from clew.recall.told import Saying, bearing_on, latest_session
+from clew.times import local
 from clew.window.meter import Meter
 from clew.window.quoting import quotation, recounted
 
@@ -69,7 +69,7 @@ def _fitted(wanted: Iterable[Saying], order: Sequence[Saying], meter: Meter, lim
 
 def _worded(sayings: list[Saying]) -> Telling:
     quotations = [
-        quotation(ref, (0, 0), "user", "\n".join(one.text for one in said), f", {date.fromtimestamp(max(time, 0))}")
+        quotation(ref, (0, 0), "user", "\n".join(one.text for one in said), f", {local(max(time, 0)).date()}")
         for (ref, time), said in groupby(sayings, key=lambda saying: (saying.ref, saying.time))
     ]
     return Telling(block("note", "\n".join([_TOLD, *(one.text for one in quotations)])), [q.ref for q in quotations])
