@@ -88,9 +88,9 @@ def phrases(held: list[str], length: int = PHRASE) -> Iterator[tuple[str, ...]]:
     return zip(*(held[start:] for start in range(length)), strict=False)
 
 
-def han_characters(text: str) -> list[str]:
-    """Many Chinese words are one character, which no pair would match."""
-    return [] if text.isascii() else _HAN.findall(text)
+def all_terms(text: str) -> list[str]:
+    """The terms, and then each Han character: many Chinese words are one, which no pair would match."""
+    return terms(text) + ([] if text.isascii() else _HAN.findall(text))
 
 
 class _Known(dict[bytes, tuple[str, ...]]):

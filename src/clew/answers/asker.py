@@ -118,7 +118,7 @@ class Asker:
 
     def _entries(self, answer: Answer) -> list[Entry]:
         refs = list(filter(names_entry, answer.refs))
-        return self._shelf.library.read(lambda listing: list(filter(None, map(listing.get, refs)))) if refs else []
+        return self._shelf.library.read(lambda listing: listing.among(refs)) if refs else []
 
     def _runs_version(self) -> str:
         """The same in every process. The catalogue's own version is quick to get, but one connection's alone."""

@@ -1,11 +1,12 @@
 """What memory holds on a question: entries, and the steps that plainly speak to it."""
 
 import re
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from clew.answers.answer import DIRECT, NOT_IN_MEMORY, Answer
 from clew.library.entry import Entry
 from clew.recall.entries.siblings import names_a_sibling
+from clew.recall.entries.verdict import Verdict
 from clew.recall.hits import ENTRY, Hit, as_hits
 from clew.recall.joining import joined
 from clew.recall.passages import Passage
@@ -29,7 +30,7 @@ _QUESTION = re.compile(r"[?？]\W*$")
 
 
 class Evidence(NamedTuple):
-    verdict: Literal["sure", "unsure", "absent"]
+    verdict: Verdict
     hits: list[Hit]  # best first
     entries: dict[str, Entry]  # of the hits, by ref
 

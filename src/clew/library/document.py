@@ -45,7 +45,7 @@ class Document:
         """Why it cannot be edited without harm, if so."""
         if self.lossy:
             return "some of it is not Unicode; save it as UTF-8"
-        if "\n<<<<<<< " in f"\n{self.text}":
+        if has_conflict_marks(self.text):
             return "it has git's conflict marks; resolve them"
         head = self._parts()[1]
         first = next((line for line in head.split("\n") if line.strip() and not line.lstrip().startswith("#")), "")
@@ -105,6 +105,10 @@ def decode(data: bytes) -> Document:
     text, encoding, mark, lossy = decoded(data)
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
     return Document(text.replace("\r\n", "\n"), newline, encoding, mark, lossy)
+
+
+def has_conflict_marks(text: str) -> bool:
+    return "\n<<<<<<< " in f"\n{text}"
 
 
 def _blocks(head: str) -> list[tuple[str, str]]:

@@ -1,7 +1,6 @@
 """A disposable table of the entries as they were last read, with their links and the order of their changes."""
 
-import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,11 +9,10 @@ import msgspec
 from clew.library.entry import Entry, Relation
 from clew.library.paths import slug
 from clew.library.tree import Place
-from clew.trace.caches import connect
+from clew.trace.caches import connect, generation_of
 
 _SCHEMA = """
     pragma secure_delete = on;
-    create table if not exists generation (name text);
     create table if not exists files (ref text, private integer, stamp text, primary key (ref, private)) without rowid;
     create table if not exists entries (
         serial integer primary key autoincrement, ref text unique, name text, version text, entry blob
@@ -40,10 +38,7 @@ class Listing:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.db = connect(path, _SCHEMA)
-        with self.db:
-            new = secrets.token_hex(4)
-            self.db.execute("insert into generation select ? where not exists (select * from generation)", (new,))
-        self._generation: str = self.db.execute("select name from generation").fetchone()[0]
+        self._generation = generation_of(self.db)
         self._inode = path.stat().st_ino
 
     @property
@@ -58,6 +53,10 @@ class Listing:
     def get(self, ref: str) -> Entry | None:
         row = self.db.execute("select entry from entries where ref = ? and entry is not null", (ref,)).fetchone()
         return row and _decoder.decode(row[0])
+
+    def among(self, refs: Iterable[str]) -> list[Entry]:
+        """The entries at those of these refs that have one, in the same order."""
+        return list(filter(None, map(self.get, refs)))
 
     def under(self, folder: str = "") -> Iterator[Entry]:
         """The entries and overviews at any depth of a folder, in order of ref."""

@@ -1,7 +1,6 @@
 """All the runs of a store, searchable. The indexes under it are a cache, opened at need and rebuilt when spoilt."""
 
 import math
-import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Collection
@@ -9,7 +8,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from clew.trace.caches import mended, tell_spoilt
+from clew.trace.caches import mended, remove_part, tell_spoilt
 from clew.trace.disk import unusable
 from clew.trace.traces import Traces
 
@@ -93,10 +92,7 @@ class Archive:
         self.close()
         self._discarded = True
         with self._writing(), self.traces.store.lock("recall:open"):
-            for folder in (
-                [self._folder] if part == "." or isinstance(error, sqlite3.Error) else self._folder.glob(part)
-            ):
-                shutil.rmtree(folder, ignore_errors=True)
+            remove_part(self._folder, part, error)
 
     def _catch_up(self, indexes: "Indexes", but_runs: Collection[str]) -> bool:
         version = self.traces.catalogue.version()

@@ -101,8 +101,8 @@ class Earlier:
 
     def entries(self, refs: Collection[str]) -> "dict[str, Entry]":
         """Those of these refs that are entries."""
-        found = self._consult(lambda: self.shelf.library.read(lambda listing: list(map(listing.get, refs)), wait=0))
-        return {entry.ref: entry for entry in found or () if entry}
+        found = self._consult(lambda: self.shelf.library.read(lambda listing: listing.among(refs), wait=0))
+        return {entry.ref: entry for entry in found or ()}
 
     def close(self) -> None:
         self.shelf.close()

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from clew.errors import ClewError, ModelUnavailable
 from clew.recall.archive import Archive
-from clew.recall.loading import Models
+from clew.recall.loading import EMBEDDING_BATCH, Models
 from clew.recall.passages import Passage
 from clew.recall.search import Search
 from clew.recall.shelf import Shelf
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from clew.recall.indexes import Indexes
     from clew.recall.vectors import Floats
 
-BATCH = 16  # passages: a third of a second, which is how long stopping may take
 IDLE_SECONDS = 0.5  # without a request, after which the model is taken to be thinking
 POLL_SECONDS = 20  # between looks for what other processes wrote
 logger = logging.getLogger("clew")
@@ -81,9 +80,9 @@ def embedding(archive: Archive, encoder: "Encoder") -> Iterator[Coverage]:
             now.vectors(encoder.name).put(rows, vectors)
 
     indexes, count, waiting = archive.use(missing)
-    for start in range(0, len(waiting), BATCH):
+    for start in range(0, len(waiting), EMBEDDING_BATCH):
         yield Coverage(count, count - len(waiting) + start)
-        found = archive.use(partial(still_missing, waiting[start : start + BATCH]))
+        found = archive.use(partial(still_missing, waiting[start : start + EMBEDDING_BATCH]))
         if found is None:
             return
         if found:

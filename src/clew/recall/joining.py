@@ -30,7 +30,7 @@ def named_in(shelf: Shelf, text: str, within: Filter) -> list[Hit]:
     """The entries whose refs a query holds, whole."""
     refs = dict.fromkeys([text.strip(), *(mention.ref for mention in entry_mentions(text))])
     wanted = [ref for ref in refs if ref.lower().endswith(".md") and ref.isprintable()]
-    entries = shelf.library.read(lambda listing: list(filter(None, map(listing.get, wanted)))) if wanted else []
+    entries = shelf.library.read(lambda listing: listing.among(wanted)) if wanted else []
     entries = [entry for entry in entries if _is_within(entry, within)]
     shelf.library.note_use(entries)
     return [as_hit(Found(entry, entry.text, 1.0, None, NAMED)) for entry in entries]

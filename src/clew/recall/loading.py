@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from clew.models.encoders import Encoder, Reranker
     from clew.recall.indexes import Encoded
 
+EMBEDDING_BATCH = 16  # passages: a third of a second, which is how long stopping may take
 Model = TypeVar("Model")
 T = TypeVar("T")
 logger = logging.getLogger("clew")

@@ -1,7 +1,6 @@
 """Every passage of the store, in numbered rows. The word index and the vectors follow these numbers."""
 
 import json
-import secrets
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from itertools import filterfalse, groupby
@@ -11,12 +10,11 @@ from typing import Any
 from clew.ledger.voices import is_preamble
 from clew.recall.passages import Passage, Place
 from clew.recall.query import Filter
-from clew.trace.caches import connect
+from clew.trace.caches import connect, generation_of
 from clew.trace.log import Log
 
 _SCHEMA = """
     pragma cache_size = -32000;
-    create table if not exists generation (name text);
     create table if not exists runs (id text primary key, read integer) without rowid;
     create table if not exists editions (run text primary key, edition integer) without rowid;
     create table if not exists speakers (name text primary key) without rowid;
@@ -35,11 +33,8 @@ class Table:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._db = connect(path, _SCHEMA)
-        with self._db:
-            new = secrets.token_hex(4)
-            self._db.execute("insert into generation select ? where not exists (select * from generation)", (new,))
         # A rebuilt table numbers its rows anew, so what follows the numbers is kept under this name.
-        self.generation: str = self._one("select name from generation")
+        self.generation = generation_of(self._db)
 
     def close(self) -> None:
         self._db.close()

@@ -2,10 +2,12 @@
 
 import errno
 import logging
+import shutil
 import sqlite3
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from secrets import token_hex
 from typing import Generic, TypeVar
 
 import msgspec
@@ -40,10 +42,24 @@ def connect(path: Path, schema: str, seconds: float = WAIT_SECONDS) -> sqlite3.C
     return db
 
 
+def generation_of(db: sqlite3.Connection) -> str:
+    """A random name that the database gets when it is made, by which others see that it was made anew."""
+    with db:
+        db.execute("create table if not exists generation (name text)")
+        db.execute("insert into generation select ? where not exists (select * from generation)", (token_hex(4),))
+    return str(db.execute("select name from generation").fetchone()[0])
+
+
 def remove(path: Path) -> None:
     """A database, after its logs, which a new one of that name would take for its own."""
     for suffix in ("-wal", "-shm", ""):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def remove_part(folder: Path, part: str, error: Exception) -> None:
+    """The folders in a cache that match a pattern; all of it for ".", or if it is the table that is spoilt."""
+    for spoilt in [folder] if part == "." or isinstance(error, sqlite3.Error) else folder.glob(part):
+        shutil.rmtree(spoilt, ignore_errors=True)
 
 
 def tell_spoilt(place: Path, reason: object) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from clew.library.entry import Entry
 from clew.library.facts import Fact, facts_of
+from clew.library.paths import folder_of
 from clew.recall.entries.question import Question
 from clew.recall.entries.ranking import Candidate, statement
 
@@ -80,5 +81,5 @@ def _share_a_subject(question: Question, one: Candidate, other: Candidate, fact:
     if one.held & question.firm != other.held & question.firm or one.features["held"] < 0.5:
         return False
     filed_alike = (one.passage.title, one.passage.heading) == (other.passage.title, other.passage.heading)
-    same_folder = one.passage.ref.rpartition("/")[0] == other.passage.ref.rpartition("/")[0]
+    same_folder = folder_of(one.passage.ref) == folder_of(other.passage.ref)
     return (filed_alike and same_folder) or len(question.firm & fact.terms) > 1

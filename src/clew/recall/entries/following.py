@@ -1,7 +1,6 @@
 """Keeping the index up with the library. It is a cache, opened at need and rebuilt when spoilt."""
 
 import math
-import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
@@ -13,7 +12,8 @@ from clew.errors import ClewError
 from clew.library.entry import Entry
 from clew.library.library import WAIT_SECONDS, Library
 from clew.library.listing import Listing, Mark
-from clew.trace.caches import Spoilt, mended, tell_spoilt
+from clew.recall.loading import EMBEDDING_BATCH
+from clew.trace.caches import Spoilt, mended, remove_part, tell_spoilt
 from clew.trace.disk import unusable
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ QUICK_CHARACTERS = 100_000  # of entries, that are indexed when a request is wai
 BATCH_CHARACTERS = 10_000_000  # and at other times between commits, which bounds memory
 ENTRY_CHARACTERS = 200  # what an entry costs beside its text
 QUICK_SECONDS = 0.05  # that a waiting request gives another thread, which is enough for a search
-EMBEDDED = 16  # passages at a time: a third of a second, which is how long stopping may take
 Change = tuple[int, str, Entry | None]
 T = TypeVar("T")
 
@@ -74,9 +73,9 @@ class Follower:
                 index.put(encoder.name, texts, vectors)
 
         count, waiting = self.use(lambda index: index.unembedded(encoder.name))[0]
-        for start in range(0, len(waiting), EMBEDDED):
+        for start in range(0, len(waiting), EMBEDDING_BATCH):
             yield count, count - len(waiting) + start
-            if texts := self.use(partial(missing, waiting[start : start + EMBEDDED]))[0]:
+            if texts := self.use(partial(missing, waiting[start : start + EMBEDDING_BATCH]))[0]:
                 vectors = encoder.passages(list(texts.values()))
                 self.use(put)
         yield count, count
@@ -143,10 +142,8 @@ class Follower:
             self.close()
         if not lost:
             tell_spoilt(self._folder, error)
-            spoilt = [self._folder] if part == "." or isinstance(error, sqlite3.Error) else self._folder.glob(part)
             with self._writing(quick):
-                for folder in spoilt:
-                    shutil.rmtree(folder, ignore_errors=True)
+                remove_part(self._folder, part, error)
 
     @contextmanager
     def _writing(self, quick: bool = False) -> Iterator[None]:

@@ -9,11 +9,12 @@ from clew.library.entry import Entry
 from clew.library.listing import Mark
 from clew.recall.entries.cutting import labels, passages
 from clew.recall.entries.following import Change, follows
-from clew.recall.entries.question import Question, all_terms, read_question
+from clew.recall.entries.question import Question, read_question
 from clew.recall.entries.ranking import Match
 from clew.recall.entries.table import Table
 from clew.recall.entries.word_index import WordIndex
 from clew.recall.vectors import Floats, Vectors
+from clew.words import all_terms
 
 BY_WORDS, BY_MEANING = 60, 30  # passages that each index offers for ranking
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from itertools import pairwise
 
 from clew.recall.query import MOST_TERMS, QUERY_LENGTH, rarity
-from clew.words import han_characters, terms
+from clew.words import all_terms, terms
 
 IMAGINED = 200  # passages that hold none of its terms are added to the count, or a small library has no rare word
 LIGHT = 0.3  # of its rarity, the weight of a word that only puts the question
@@ -103,10 +103,6 @@ def _telling(counts: dict[str, int], firm: set[str]) -> list[str]:
     ordered = sorted(counts, key=lambda term: (term not in firm, counts[term]))
     groups = [term for term in ordered if counts[term]], [term for term in ordered if not counts[term]]
     return [term for group in groups for term in group[: math.ceil(MOST_TERMS * len(group) / max(len(counts), 1))]]
-
-
-def all_terms(text: str) -> list[str]:
-    return terms(text) + han_characters(text)
 
 
 @cache

@@ -11,8 +11,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from clew.recall.entries.cutting import Passage
-from clew.recall.entries.question import Question, all_terms
-from clew.words import sentences
+from clew.recall.entries.question import Question
+from clew.words import all_terms, sentences
 
 FORMER = 5.0  # log odds that a superseded fact gains if the question is about the past, and otherwise loses
 PLAIN = 4.0  # log odds that a statement gains for being the question with one word filled in; half for two words

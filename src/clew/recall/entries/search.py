@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from clew.library.document import has_conflict_marks
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.listing import Listing
@@ -78,7 +79,7 @@ class EntrySearch:
             alike = round(candidate.features["in_entry"] * (1 + together) / 2, 4)
             likeness[candidate.passage.ref] = max(alike, likeness[candidate.passage.ref])
         refs = sorted(likeness, key=lambda ref: (-likeness[ref], ref))[:count]
-        entries = self._library.read(lambda listing: list(filter(None, map(listing.get, refs))))
+        entries = self._library.read(lambda listing: listing.among(refs))
         return [(entry, likeness[entry.ref]) for entry in entries]
 
     def catch_up(self) -> int:
@@ -107,9 +108,7 @@ class EntrySearch:
                 signals |= self._models.reranker.use(partial(relevance, asked, chosen), quietly=True) or {}
         current = (one for one in ordered if one is best or not one.superseded_by)
         judgement = judge(asked, [candidate for one in current for candidate in one.ranked], chosen, signals)
-        if judgement.verdict == "sure" and (
-            best.superseded_by or best.disputed or "\n<<<<<<< " in f"\n{best.entry.text}"
-        ):
+        if judgement.verdict == "sure" and (best.superseded_by or best.disputed or has_conflict_marks(best.entry.text)):
             return judgement._replace(verdict="unsure", chance=DOUBTED)
         return judgement
 
@@ -124,7 +123,7 @@ def _contenders(ranked: list[Candidate], count: int, whole: bool, listing: Listi
     for candidate in ranked:
         by_ref[candidate.passage.ref].append(candidate)
     contenders = []
-    for entry in filter(None, map(listing.get, list(by_ref)[: max(count, 2 * CONTESTED)])):
+    for entry in listing.among(list(by_ref)[: max(count, 2 * CONTESTED)]):
         own = by_ref[entry.ref]
         if whole or set(passages(entry)).issuperset(one.passage for one in own):  # or it was edited since
             links = {listing.resolve(relation.ref) or "" for relation in entry.relations[:MOST_LINKS]}

@@ -1,0 +1,54 @@
+"""What the steps' word index and the entries' have in common: a tantivy index whose documents are numbered rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import tantivy
+
+WRITER_MEMORY = 64_000_000  # bytes
+
+
+class TantivyIndex:
+    """A document has its `terms`, split by Clew, and its `row`. `labels` are matched whole, and `numbers` by range."""
+
+    def __init__(self, folder: Path, labels: Sequence[str], numbers: Sequence[str] = ()) -> None:
+        builder = tantivy.SchemaBuilder()
+        builder.add_text_field("terms", tokenizer_name="whitespace", index_option="freq")
+        for name in labels:
+            builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
+        for name in ("row", *numbers):
+            builder.add_integer_field(name, fast=True)
+        self._schema = builder.build()
+        folder.mkdir(parents=True, exist_ok=True)
+        self._index = tantivy.Index(self._schema, str(folder))
+        self._index.config_reader("manual")
+
+    def __len__(self) -> int:
+        return self._index.searcher().num_docs
+
+    def reload(self) -> None:
+        self._index.reload()
+
+    def close(self) -> None:
+        del self._index  # tantivy lets go of its files in no other way
+
+    @contextmanager
+    def _writer(self) -> Iterator[tantivy.IndexWriter]:
+        """All or nothing. tantivy allows one writer, so the caller holds the index's lock."""
+        writer = self._index.writer(WRITER_MEMORY, 1)
+        try:
+            yield writer
+            writer.commit()
+        finally:
+            writer.wait_merging_threads()  # which also lets go of tantivy's own lock
+        self.reload()
+
+    def _best(self, query: tantivy.Query, limit: int) -> list[tuple[int, float]]:
+        searcher = self._index.searcher()
+        hits = searcher.search(query, limit, count=False).hits
+        rows = searcher.fast_field_values("row", [address for _, address in hits])
+        return [(int(row or 0), score) for row, (score, _) in zip(rows, hits, strict=True)]
+
+    def _term(self, value: str, field: str = "terms") -> tantivy.Query:
+        return tantivy.Query.term_query(self._schema, field, value, "freq" if field == "terms" else "basic")
