@@ -31,3 +31,9 @@ class CandidateFailed(ClewError):
 
 class CannotRun(ClewError):
     """A spec names a command or a callable that is not there."""
+
+
+def mend_for(status: int, key: str) -> str:
+    """What to do when a model's server answers with this status. `key` is the variable that holds its key."""
+    mends = {401: f"set ${key}", 403: f"check ${key}", 404: "check the URL and the model's name"}
+    return "try again later" if status == 429 else mends.get(status, "see the server's log")

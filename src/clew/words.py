@@ -53,6 +53,11 @@ def counted(number: int, thing: str, things: str = "") -> str:
     return f"{number:,} {thing if number == 1 else things or thing + 's'}"
 
 
+def encodable(text: str) -> str:
+    """With "?" for each lone surrogate, which JSON and file names allow and UTF-8 does not."""
+    return text.encode(errors="replace").decode()
+
+
 def quote(text: str, indent: str = "") -> str:
     return "\n".join(f"{indent}> {line}" for line in text.splitlines())
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from models.tiny_bert import Reference, write_bert
 
-from clew.models.encoders import ModelUnavailable, load_encoder, load_reranker
+from clew.errors import ModelUnavailable
+from clew.models.encoders import load_encoder, load_reranker
 
 TEXTS = ["the port is open", "the cat sat down", "down sat the cat", "cat", ""]
 POOLING = "1_Pooling/config.json"

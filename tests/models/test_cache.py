@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from models.tiny_bert import write_bert
 
-from clew.models.encoders import ModelUnavailable, load_encoder
+from clew.errors import ModelUnavailable
+from clew.models.encoders import load_encoder
 from clew.trace.settings import DEFAULT_ENCODER
 
 HEAVY = "sorted({'onnxruntime', 'huggingface_hub', 'tokenizers', 'httpx2'} & set(sys.modules))"

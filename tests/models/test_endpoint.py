@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from clew.models.encoders import ModelUnavailable, load_encoder, load_reranker
+from clew.errors import ModelUnavailable
+from clew.models.encoders import load_encoder, load_reranker
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from clew.recall.hits import ENTRY
 from clew.recall.search import Search
 from clew.trace.masking import mask
 from clew.trace.refs import run_of
-from clew.words import squeeze
+from clew.words import encodable, squeeze
 
 if TYPE_CHECKING:
     from clew.llm.model import Llm
@@ -136,7 +136,7 @@ def _checked(question: object) -> str:
         raise ClewError("the question is empty; ask one in a sentence")
     if len(question) > QUESTION_LENGTH:
         raise ClewError(f"the question is over {QUESTION_LENGTH:,} characters; shorten it, or use `recall`")
-    return squeeze(mask(question.encode(errors="replace").decode()))
+    return squeeze(mask(encodable(question)))
 
 
 def _has_news(evidence: Evidence, seen: dict[str, str]) -> bool:

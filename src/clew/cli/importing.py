@@ -26,7 +26,7 @@ from clew.trace.log import Log
 from clew.trace.step import Step
 from clew.trace.store import Store, find_store
 from clew.trace.trace import Trace
-from clew.words import counted
+from clew.words import counted, encodable
 
 _WRITERS = {"atif": atif.write, "openai": lists.write, "anthropic": anthropic.write}
 
@@ -156,7 +156,7 @@ class _Import:
         self._progress.update(self._bar, description=f"Importing: {counted(self.report.new_steps, 'new step')}")
 
     def complain(self, problem: str) -> None:
-        problem = problem.encode(errors="replace").decode()  # a file's name may be any bytes
+        problem = encodable(problem)  # a file's name may be any bytes
         self.report.problems.append(problem)
         print(f"clew: {printable(problem)}", file=sys.stderr)
 

@@ -13,6 +13,7 @@ from clew.learning.promoting.promotion import Form
 from clew.lessons.check import Check
 from clew.trace.masking import mask
 from clew.trace.store import find_store
+from clew.words import encodable
 from clew.workshop.spec import shipped_specs
 
 _SPEC, _LESSON = Parameter(group="For a spec"), Parameter(group="For a lesson")
@@ -85,7 +86,7 @@ def _names_a_lesson(what: str) -> bool:
 
 
 def _typed(given: list[str] | None) -> tuple[str, ...]:
-    texts = tuple(mask(text.encode(errors="replace").decode()).strip() for text in given or ())
+    texts = tuple(mask(encodable(text)).strip() for text in given or ())
     if not all(texts):
         raise ClewError("a part of the check is empty; give it a value, or leave it out")
     return texts

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from clew.errors import ClewError
+from clew.words import encodable
 
 RESULT_LIMIT = 8000  # characters; a tool that may have more to say pages it, and this is the backstop
 
@@ -82,7 +83,7 @@ def prompt(package: str | None, name: str) -> str:
 
 
 def _bounded(result: str) -> str:
-    result = result.encode(errors="replace").decode()  # it may echo half a character
+    result = encodable(result)  # it may echo half a character
     over = len(result) - RESULT_LIMIT
     return result if over <= 0 else f"{result[:RESULT_LIMIT]}\n[{over:,} more characters are left out]"
 

@@ -15,10 +15,10 @@ from clew.forgetting.report import Report
 from clew.forgetting.runs import sweep
 from clew.learning import record
 from clew.library.operations import person
-from clew.library.tree import write_whole
 from clew.shared import Shared
 from clew.trace.browsing import in_full
 from clew.trace.disk import unusable
+from clew.trace.replacing import write_whole
 from clew.trace.store import Store
 
 FOLDER = "forgetting"

@@ -9,14 +9,14 @@ from clew.formats.recording import Draft, Recording, is_media, joined, output, p
 from clew.formats.source import Object, dig, objects, text
 
 _INLINE = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
-_THOUGHTS = ("thinking", "redacted_thinking")
+THOUGHTS = ("thinking", "redacted_thinking")
 
 
 def has_blocks(message: Object) -> bool:
     """Whether a message holds anything that Chat Completions spells another way."""
     blocks = objects(message.get("content"))
     return KEY in message or any(
-        "source" in block or _is(block, "tool_use", "tool_result", *_THOUGHTS) for block in blocks
+        "source" in block or _is(block, "tool_use", "tool_result", *THOUGHTS) for block in blocks
     )
 
 
@@ -31,7 +31,7 @@ def add(draft: Draft, message: Object, time: Any, onto: Message | None = None) -
         _add_results(draft, results, time)
     if not results or len(results) < len(blocks):
         if isinstance(content, list):
-            content = [piece for piece in content if not _is(piece, "tool_use", "tool_result", *_THOUGHTS)]
+            content = [piece for piece in content if not _is(piece, "tool_use", "tool_result", *THOUGHTS)]
         made = draft.say(role, content, time, joined(block.get("thinking") for block in blocks), onto)
         for block in blocks:
             if _is(block, "tool_use"):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from clew.errors import ClewError
 from clew.formats.openai import Message, as_dict
+from clew.formats.source import dig, objects
 
 _TOO_LONG = re.compile(
     r"context[_ ]length[_ ]exceeded|maximum context length|exceeds? the (available )?context|exceed_context_size"
@@ -35,12 +36,12 @@ def read_completion(response: Any) -> Completion:
     body = as_dict(response)
     if not isinstance(body, dict) or not body.keys() & {"choices", "usage"}:
         raise ClewError('expected a chat completion, with "choices" or "usage"')
-    reply = _at(body, "choices", 0, "message")
+    reply = dig(next(iter(objects(body.get("choices"))), None), "message")
     return Completion(
         {**reply, "role": "assistant"} if isinstance(reply, dict) else None,
-        counted(_at(body, "usage", "prompt_tokens")),
-        counted(_at(body, "usage", "prompt_tokens_details", "cached_tokens")),
-        reply_tokens=counted(_at(body, "usage", "completion_tokens")),
+        counted(dig(body, "usage", "prompt_tokens")),
+        counted(dig(body, "usage", "prompt_tokens_details", "cached_tokens")),
+        reply_tokens=counted(dig(body, "usage", "completion_tokens")),
     )
 
 
@@ -50,15 +51,6 @@ def read_too_long(error: str) -> TooLong | None:
 
 def is_signature_broken(error: str) -> bool:
     return bool(_SIGNATURE.search(error))
-
-
-def _at(value: Any, *path: str | int) -> Any:
-    try:
-        for key in path:
-            value = value[key]
-    except (LookupError, TypeError):
-        return None
-    return value
 
 
 def counted(value: Any) -> int:

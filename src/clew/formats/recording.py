@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from clew.formats.openai import Message
 from clew.formats.source import Object, Source, dig, text
 from clew.times import iso
+from clew.trace.step import call_of
 
 _SHOWS_FAILURE = re.compile(
     r"\s*(<tool_use_error>|<error>|error\b|fatal:|exit code:? -?[1-9]|<returncode>-?[1-9]|\{\s*\"error\"\s*:\s*[\"{])",
@@ -55,8 +56,9 @@ class Draft:
     def call(self, message: Message, id: Any, name: Any, arguments: Any) -> str:
         self._calls += 1
         key = text(id) or f"call_{self._calls}"
-        function = self.unanswered[key] = {"name": text(name), "arguments": text(arguments) or "{}"}
-        message.setdefault("tool_calls", []).append({"id": key, "type": "function", "function": function})
+        call = call_of(key, text(name), text(arguments) or "{}")
+        self.unanswered[key] = call["function"]
+        message.setdefault("tool_calls", []).append(call)
         return key
 
     def waiting(self, name: Any = None) -> str:

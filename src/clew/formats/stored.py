@@ -2,7 +2,7 @@
 
 from clew.formats.openai import Message
 from clew.formats.recording import Recording, joined
-from clew.trace.step import Media, Reasoning, Result, Step, Text
+from clew.trace.step import Media, Reasoning, Result, Step, Text, call_of
 from clew.trace.trace import Trace
 
 
@@ -27,10 +27,7 @@ def _message(step: Step) -> Message:
     optional = {
         "name": step.name,
         "reasoning_content": joined(part.text for part in step.parts if isinstance(part, Reasoning)),
-        "tool_calls": [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in step.calls
-        ],
+        "tool_calls": [call_of(call.id, call.name, call.arguments) for call in step.calls],
         "timestamp": step.time,
     }
     return (step.extra or {}) | message | {field: value for field, value in optional.items() if value}

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from clew.formats.openai import Message
 from clew.formats.source import Object, decoded, dig, mapping, text
+from clew.trace.step import call_of
 
 _CALL_TEXTS = ("name", "arguments")
 _DELTA_FIELDS = ("text", "thinking", "partial_json", "content")
@@ -50,8 +51,7 @@ class ChatAssembly:
     def _response(self, usage: Any) -> Object:
         reply: Message = {field: "".join(pieces) for field, pieces in self._texts.items()}
         reply["tool_calls"] = [
-            {"id": call["id"], "type": "function", "function": {key: "".join(call[key]) for key in _CALL_TEXTS}}
-            for call in self._calls
+            call_of(call["id"], "".join(call["name"]), "".join(call["arguments"])) for call in self._calls
         ]
         return {"choices": [{"message": reply}], "usage": usage}
 

@@ -11,6 +11,7 @@ from clew.formats.recording import output, said
 from clew.formats.source import Object, dig, mapping, text
 from clew.ledger.voices import block, evidence
 from clew.trace.history import digest
+from clew.trace.step import call_of
 
 Kind = Literal["start", "compacted", "prompt", "call", "result", "reply", "end"]
 
@@ -66,7 +67,7 @@ class Event:
         """Gemini CLI gives no id, so one is made that two hooks for the same event agree on."""
         name, arguments = text(self.payload.get("tool_name")), text(self.payload.get("tool_input")) or "{}"
         id = text(self.payload.get("tool_use_id")) or "call_" + digest(json.dumps(self.payload, sort_keys=True))
-        return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+        return call_of(id, name, arguments)
 
     @property
     def failed(self) -> bool:

@@ -11,8 +11,8 @@ from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
 from clew.formats.openai import Message
 from clew.formats.recording import Draft, joined
 from clew.formats.source import Object, decoded, dig, mapping, objects
-from clew.integrations._loop import call_of
 from clew.trace.records import Short
+from clew.trace.step import call_of
 
 SIGNS = True
 _SIGNED = ("thinking", "redacted_thinking", "reasoning_content")  # by Claude, the last on Bedrock

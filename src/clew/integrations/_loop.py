@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from clew.errors import ClewError
 from clew.exchange import Exchange, Request, safely
-from clew.formats.openai import Message
 from clew.memory import Memory
 from clew.window.policy import Policy
 
@@ -47,10 +46,6 @@ class Adapter:
     def _exchange(self, request: Request) -> Exchange:
         conversation = self._conversation if self._named else request.conversation
         return Exchange(partial(self._begin, model=request.model, conversation=conversation), request, self._window)
-
-
-def call_of(id: str, name: str, arguments: object) -> Message:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def _tools(memory: Memory) -> list[Tool]:

@@ -23,8 +23,8 @@ from clew.formats.completions import Completion
 from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
 from clew.formats.openai import Message
 from clew.formats.recording import Draft
-from clew.integrations._loop import call_of
 from clew.trace.records import Short
+from clew.trace.step import call_of
 
 SIGNS = True
 _RELAYED = "Observation: "  # what the framework says in the user's turn is not the user's word

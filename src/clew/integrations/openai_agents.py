@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from clew.exchange import Exchange, Request
 from clew.formats.openai import as_dict
 from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Tool, call_of
+from clew.integrations._loop import Adapter, Tool
+from clew.trace.step import call_of
 
 with needing("openai-agents"):
     from agents import (

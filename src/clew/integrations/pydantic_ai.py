@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from clew.exchange import Exchange, Request
 from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Tool, call_of
+from clew.integrations._loop import Adapter, Tool
+from clew.trace.step import call_of
 
 with needing("pydantic-ai"):
     import pydantic_ai

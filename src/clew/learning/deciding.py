@@ -15,7 +15,7 @@ from clew.library.library import Library
 from clew.library.operations import Author, Batch, Result
 from clew.library.paths import checked_ref
 from clew.trace.masking import mask
-from clew.words import squeeze
+from clew.words import encodable, squeeze
 
 LONGEST = 2000  # characters of a lesson that a person adds; every run may be given it
 
@@ -128,4 +128,4 @@ def _because(done: str, author: Author, why: str) -> str:
 
 
 def _typed(text: str) -> str:
-    return squeeze(mask(evidence(text.encode(errors="replace").decode())))
+    return squeeze(mask(evidence(encodable(text))))

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from clew.learning.finding import Finding
-from clew.library.tree import write_whole
 from clew.trace.caches import tell_spoilt
+from clew.trace.replacing import write_whole
 from clew.trace.store import Store
 
 FOLDER = "findings-1"  # raise the number when what is found changes, and every store reads its runs again

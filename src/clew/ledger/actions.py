@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from clew.ledger import code_mode
-from clew.trace.step import Call
+from clew.trace.step import COMMENTARY_ARGUMENTS, SCRIPT_ARGUMENTS, Call
 from clew.words import LINE_LIMIT, clip, lines, squeeze
 
 ARGUMENTS_SHOWN = 8
@@ -13,8 +13,6 @@ COMMANDS_READ = 40  # of one script
 
 _EDITING_TOOL = re.compile(r"edit|write|patch|create|replace|insert|delete", re.IGNORECASE)
 _PATH_ARGUMENT = re.compile(r"path|file", re.IGNORECASE)
-_SCRIPT_ARGUMENTS = {"command", "cmd", "script"}
-_COMMENTARY = {"description", "explanation", "reason", "thought"}
 _PATCH = "*** Begin Patch"  # Codex edits files with a patch that names them
 _PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
 _HEREDOC = re.compile(r"""<<-? ?["']?(\w+)""")
@@ -50,13 +48,15 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(call: Call) -> Arguments:
-    values = [(name, value.strip()) for name, value in call.values() if name not in _COMMENTARY and value.strip()]
+    values = [
+        (name, value.strip()) for name, value in call.values() if name not in COMMENTARY_ARGUMENTS and value.strip()
+    ]
     if len(values) == 1 and not values[0][0] and (used := code_mode.uses(values[0][1])):
         commands = "\n".join(words for name, words in used if name == "cmd")
         values = [(name, words) for name, words in used if name != "cmd"] + [("cmd", commands)] * bool(commands)
     if patched := [path for _, value in values if value.startswith(_PATCH) for path in _PATCHED.findall(value)]:
         return Arguments(values, "", [clip(squeeze(path), LINE_LIMIT) for path in patched])
-    script = " ".join(value for name, value in values if name in _SCRIPT_ARGUMENTS)
+    script = " ".join(value for name, value in values if name in SCRIPT_ARGUMENTS)
     paths = [clip(squeeze(value), LINE_LIMIT) for name, value in values if _PATH_ARGUMENT.search(name)]
     return Arguments(values, script, paths)
 

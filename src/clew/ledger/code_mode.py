@@ -4,6 +4,8 @@ import json
 import re
 from contextlib import suppress
 
+from clew.words import encodable
+
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _USE = re.compile(rf"""tools\.(?:exec_command\(\s*\{{\s*["']?cmd["']?\s*:\s*({_STRING})|apply_patch\(\s*({_STRING}))""")
 _REPORT = re.compile(r"Script (completed|failed)\nWall time [^\n]*\nOutput:\s*")
@@ -14,7 +16,7 @@ def uses(script: str) -> list[tuple[str, str]]:
     found = []
     for command, patch in _USE.findall(script) if "tools." in script else ():
         with suppress(ValueError):
-            words = json.loads(command or patch).encode(errors="replace").decode()
+            words = encodable(json.loads(command or patch))
             found.append(("cmd" if command else "input", words))
     return found
 
@@ -31,5 +33,5 @@ def _output(line: str) -> str:
     with suppress(ValueError, LookupError, RecursionError):
         if line.startswith('{"chunk_id"'):
             fields = json.loads(line)
-            return f"Exit code {fields['exit_code']}\n{fields['output']}".encode(errors="replace").decode()
+            return encodable(f"Exit code {fields['exit_code']}\n{fields['output']}")
     return line

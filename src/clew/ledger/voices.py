@@ -6,6 +6,7 @@ from typing import Literal
 
 from clew.ledger import code_mode
 from clew.trace.step import Step
+from clew.words import encodable
 
 Voice = Literal["user", "agent", "tool"]
 
@@ -99,4 +100,4 @@ def _unwrapped(result: str) -> str:
         return result
     code = fields.pop("returncode")
     parts = (str(value) if name.startswith("output") else f"{name}: {value}" for name, value in fields.items())
-    return "\n".join([f"Exit code {code}", *parts]).encode(errors="replace").decode()
+    return encodable("\n".join([f"Exit code {code}", *parts]))

@@ -11,7 +11,7 @@ from clew.errors import ClewError
 from clew.lessons.dose import Dose
 from clew.lessons.lesson import Lesson
 from clew.library.document import decode
-from clew.library.tree import write_whole
+from clew.trace.replacing import write_whole
 from clew.trace.store import Store
 
 FORMAT = 1

@@ -21,6 +21,7 @@ from clew.library.paths import OVERVIEW, checked_path
 from clew.library.tree import Place
 from clew.trace.masking import mask
 from clew.trace.refs import new_id
+from clew.words import encodable
 
 SEAL = "clew_file"  # a digest of the text as the model left it, which an edit by hand breaks
 REASON = "the memory tool"
@@ -67,7 +68,7 @@ class Files:
             old = draft.document(ref).body if draft.place(ref) else None
             if old is not None and mask(old) != old:
                 raise ClewError("a person has put a secret in that file, so only a person can edit it")
-            text = mask(re.sub(r"\r+\n", "\n", change(old)).encode(errors="replace").decode())
+            text = mask(encodable(re.sub(r"\r+\n", "\n", change(old))))
             if old is None or _is_own(draft, ref):
                 _write(draft, ref, text)
                 self._commit(draft, [Result("add", ref, "added") if old is None else Result("update", ref, "updated")])

@@ -12,8 +12,9 @@ from clew.library.draft import Change, Draft, blank_overview
 from clew.library.entry import iso, version_of
 from clew.library.operations import Result
 from clew.library.paths import is_overview
-from clew.library.tree import DRAFT, Place, Tree, write_whole
+from clew.library.tree import Place, Tree
 from clew.trace.history import digest
+from clew.trace.replacing import DRAFT, write_whole
 
 
 class Replaced(msgspec.Struct, frozen=True):

@@ -7,9 +7,8 @@ from pathlib import Path
 from clew.errors import ClewError
 from clew.ledger.voices import readable
 from clew.library.entry import Source, version_of
-from clew.trace.log import Log
+from clew.trace.log import step_in
 from clew.trace.refs import run_of
-from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.words import clip, lines, names, squeeze, terms
 
@@ -28,8 +27,7 @@ def source(store: Store, ref: str, text: str) -> Source:
         return Source(ref)
     if shaped and shaped[1]:
         raise ClewError(f"{ref} is Clew's own {shaped[1]}, which is no evidence; cite the step that it quotes")
-    step = next((record for record in Log(trace).read() if isinstance(record, Step) and record.ref == ref), None)
-    if step is None:
+    if (step := step_in(trace, ref)) is None:
         raise ClewError(f"there is no step {ref} to cite")
     wanted = set(terms(text))
     best = max(lines(readable(step)), key=lambda line: len(wanted.intersection(terms(line))), default="")

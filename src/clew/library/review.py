@@ -8,8 +8,9 @@ import msgspec
 from clew.errors import ClewError
 from clew.library.journal import checkout_name
 from clew.library.operations import Author, Operation
-from clew.library.tree import Tree, write_whole
+from clew.library.tree import Tree
 from clew.trace.history import digest
+from clew.trace.replacing import write_whole
 
 
 class Proposal(msgspec.Struct, frozen=True):

@@ -1,7 +1,6 @@
 """The two folders of Markdown: `library/`, which is shared, and `local/`, which is not. No link is ever followed."""
 
 import os
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,10 +9,9 @@ from typing import NamedTuple
 from clew.errors import ClewError
 from clew.library.entry import SIZE_LIMIT
 from clew.library.paths import is_markdown, levels
-from clew.trace.replacing import replace
+from clew.trace.replacing import PRIVATE, write_whole
 from clew.trace.store import Store
-
-DRAFT = ".clew-draft"  # a file that is being written
+from clew.words import encodable
 
 
 class Place(NamedTuple):
@@ -57,7 +55,7 @@ class Tree:
         if place.private:
             self.store.private_folder(root.name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, data, 0o600 if place.private else 0o666)
+        write_whole(path, data, PRIVATE if place.private else 0o666)
 
     def walk(self, enter: Callable[[Place], object] = id) -> Iterator[tuple[Place, os.stat_result]]:
         """Every Markdown file. `enter` is told of each folder before it is read."""
@@ -76,22 +74,7 @@ class Tree:
 
 def is_visible(name: str) -> bool:
     """Hidden files belong to editors. A name that is not Unicode cannot be a ref."""
-    return name[0] != "." and (name.isascii() or name == name.encode(errors="replace").decode())
-
-
-def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Readers see the old file or the new. The caller holds the library's lock, so one name serves for every draft."""
-    draft = path.with_name(DRAFT)
-    draft.unlink(missing_ok=True)
-    try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
-        if path.exists():
-            draft.chmod(stat.S_IMODE(path.stat().st_mode))
-        replace(draft, path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
+    return name[0] != "." and (name.isascii() or name == encodable(name))
 
 
 def _items(folder: str) -> list[os.DirEntry[str]]:

@@ -1,7 +1,6 @@
 """When each entry was used. It is kept apart from the entries, so that reading never changes a tracked file."""
 
 import logging
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,7 +11,7 @@ from typing import Annotated
 import msgspec
 
 from clew.library.entry import Entry
-from clew.library.tree import write_whole
+from clew.trace.replacing import private, write_whole
 from clew.trace.store import Store
 
 ONE_USE = timedelta(hours=1)  # asking again within this is the same use, or a loop could make anything core
@@ -41,7 +40,7 @@ class Usage:
         if not new:
             return
         try:
-            with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with open(self._path, "ab", opener=private) as file:
                 file.write(b"\n" * (file.tell() > self._offset) + msgspec.json.Encoder().encode_lines(new))
         except OSError as error:
             logger.warning("cannot write %s: %s", self._path, error.strerror)

@@ -11,7 +11,7 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.trace.masking import mask, mask_json
-from clew.trace.replacing import replace
+from clew.trace.replacing import private, write_whole
 from clew.trace.store import Store
 
 FOLDER = "calls"
@@ -58,7 +58,7 @@ def record(store: Store, call: Call) -> None:
         call, reason=mask(call.reason), prompt=mask_json(call.prompt), reply=mask_json(call.reply)
     )
     line = json.dumps(msgspec.to_builtins(masked), ensure_ascii=False).encode(errors="replace") + b"\n"
-    with _writing(store), open(day_file(store, call.day), "a+b", opener=_private) as file:
+    with _writing(store), open(day_file(store, call.day), "a+b", opener=private) as file:
         if file.tell():
             file.seek(-1, os.SEEK_END)
             line = line if file.read(1) == b"\n" else b"\n" + line  # a writer died mid-line
@@ -91,9 +91,7 @@ def blank_calls(store: Store, texts: Iterable[str], *, dry_run: bool = False) ->
             after = [_blanked(line, wanted) for line in before]
             count += sum(old != new for old, new in zip(before, after, strict=True))
             if after != before and not dry_run:
-                with open(draft := path.with_suffix(".new"), "wb", opener=_private) as file:
-                    file.writelines(after)
-                replace(draft, path)
+                write_whole(path, b"".join(after))
     return count
 
 
@@ -136,7 +134,3 @@ def _writing(store: Store) -> Iterator[None]:
             yield
     except OSError as error:
         raise ClewError(f"cannot write to {store.private / FOLDER}: {error}; mend that, and try again") from error
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pydantic_ai import ModelMessage, ModelResponse, SystemPromptPart, ToolReturnPart, UserPromptPart
 
 from clew.llm.calls import Message
+from clew.trace.step import call_of
 
 BYTES_A_TOKEN = 3  # errs high for English and code, and is about right for Chinese
 
@@ -32,12 +33,5 @@ def estimate_tokens(sent: object) -> int:
 
 
 def _reply(response: ModelResponse) -> Message:
-    calls = [
-        {
-            "id": call.tool_call_id,
-            "type": "function",
-            "function": {"name": call.tool_name, "arguments": call.args_as_json_str()},
-        }
-        for call in response.tool_calls
-    ]
+    calls = [call_of(call.tool_call_id, call.tool_name, call.args_as_json_str()) for call in response.tool_calls]
     return {"role": "assistant", "content": response.text or "", **({"tool_calls": calls} if calls else {})}

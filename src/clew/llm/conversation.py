@@ -26,6 +26,7 @@ from clew.llm.failures import one_line
 from clew.llm.job import Job, Route
 from clew.llm.line import Line
 from clew.llm.outputs import read_output, schema_of
+from clew.words import encodable
 
 T = TypeVar("T")
 
@@ -76,8 +77,8 @@ def converse(route: Route, job: Job[T], deadline: float) -> T:
 def _opening(job: Job[T], schema: dict[str, Any] | None) -> ModelRequest:
     # A server that enforces the schema does not show it to the model.
     shape = _SHAPE.format(schema=json.dumps(schema, ensure_ascii=False)) if schema else ""
-    system = _sendable(f"{job.instructions}\n\n{shape}".strip() if shape else job.instructions)
-    return ModelRequest([*([SystemPromptPart(system)] if system else []), UserPromptPart(_sendable(job.prompt))])
+    system = encodable(f"{job.instructions}\n\n{shape}".strip() if shape else job.instructions)
+    return ModelRequest([*([SystemPromptPart(system)] if system else []), UserPromptPart(encodable(job.prompt))])
 
 
 def _answer(response: ModelResponse, job: Job[T]) -> T:
@@ -93,7 +94,7 @@ def _answer(response: ModelResponse, job: Job[T]) -> T:
 
 def _complaint(response: ModelResponse, reason: str) -> ModelRequest:
     unanswered = [ToolReturnPart(call.tool_name, reason, call.tool_call_id) for call in response.tool_calls]
-    return ModelRequest([*unanswered, UserPromptPart(_sendable(_RETRY.format(reason=reason)))])
+    return ModelRequest([*unanswered, UserPromptPart(encodable(_RETRY.format(reason=reason)))])
 
 
 def _result(line: Line, call: ToolCallPart) -> ToolReturnPart:
@@ -104,7 +105,7 @@ def _result(line: Line, call: ToolCallPart) -> ToolReturnPart:
         raise
     except ClewError as error:
         text = f"error: {error}"
-    return ToolReturnPart(call.tool_name, _sendable(text), call.tool_call_id)
+    return ToolReturnPart(call.tool_name, encodable(text), call.tool_call_id)
 
 
 def _dispatch(job: Job[Any], call: ToolCallPart) -> str:
@@ -118,8 +119,3 @@ def _dispatch(job: Job[Any], call: ToolCallPart) -> str:
     if not isinstance(arguments, dict):
         raise BadOutput("the arguments must be one JSON object")
     return job.dispatch(call.tool_name, arguments)
-
-
-def _sendable(text: str) -> str:
-    """Without lone surrogates, which UTF-8 cannot carry."""
-    return text.encode(errors="replace").decode()

@@ -1,10 +1,10 @@
 """Where a spec points, and which key may go there."""
 
-import os
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from clew.errors import ModelUnavailable
+from clew.trace.settings import api_key
 
 KEY = "CLEW_LLM_KEY"
 # Spelt out, as the SDKs would read $OPENAI_BASE_URL, which `clew wrap` points at Clew's own proxy.
@@ -34,7 +34,7 @@ def parse_spec(spec: str) -> Endpoint:
     if "#" in rest or "://" in rest:
         raise ModelUnavailable(f"the language model's address must start with http:// or https://; {_FORMS}")
     usual = f"{provider.upper()}_API_KEY"
-    if not (key := _key(KEY) or _key(usual)):
+    if not (key := api_key(KEY) or api_key(usual)):
         raise ModelUnavailable(f"{provider} needs a key; set ${KEY} or ${usual}")
     return Endpoint(spec, provider, rest, ADDRESSES[provider], official=True, key=key)
 
@@ -54,14 +54,7 @@ def _at_address(provider: str, address: str) -> Endpoint:
         path = path.removesuffix("/messages").removesuffix("/v1")
     url = f"{parts.scheme}://{parts.netloc}{path}"
     name = f"{provider}:{url}#{parts.fragment}".removeprefix("openai:")
-    return Endpoint(name, provider, parts.fragment, url, query=parts.query, key=_key(KEY))
-
-
-def _key(variable: str) -> str:
-    key = os.environ.get(variable, "").strip()
-    if not (key.isascii() and key.isprintable()):  # the client's own complaint would quote the key
-        raise ModelUnavailable(f"${variable} holds characters that a key cannot have; set it again")
-    return key
+    return Endpoint(name, provider, parts.fragment, url, query=parts.query, key=api_key(KEY))
 
 
 def missing_extra() -> ModelUnavailable:

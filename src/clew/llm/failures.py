@@ -12,7 +12,7 @@ from pydantic_ai.exceptions import (
     ModelQuotaExceededError,
 )
 
-from clew.errors import ModelUnavailable, ToolsUnsupported
+from clew.errors import ModelUnavailable, ToolsUnsupported, mend_for
 from clew.llm.endpoint import KEY
 from clew.trace.masking import MASK, mask
 from clew.words import clip, squeeze
@@ -20,7 +20,6 @@ from clew.words import clip, squeeze
 RETRIES = 3
 FIRST_WAIT = 0.5  # seconds, doubled each time; what the providers' own SDKs wait
 QUOTED = 240  # characters of a server's complaint
-MENDS = {401: f"set ${KEY}", 403: f"check ${KEY}", 404: "check the URL and the model's name", 429: "try again later"}
 _NO_TOOLS = re.compile(
     r"(not|n't|no endpoints found that) support\w* (tool|function)"  # Ollama, OpenRouter
     r"|(tool|function)[\w '\"`]{0,30}(not |un)supported"
@@ -71,7 +70,7 @@ def explain(error: Exception, name: str, key: str, *, tools: bool) -> ModelUnava
     if isinstance(error, ModelContextWindowExceededError):
         return ModelUnavailable(f"the prompt is too long for {name} ({said}); give the model a larger context")
     if isinstance(error, ModelHTTPError):
-        mend = MENDS.get(error.status_code, "see the server's log")
+        mend = mend_for(error.status_code, KEY)
         return ModelUnavailable(f"{name} answered {error.status_code} ({said}); {mend}")
     if isinstance(error, ModelConnectionError):
         return ModelUnavailable(f"cannot reach {name}; start the server or check the URL")

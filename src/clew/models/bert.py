@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from clew.errors import ModelUnavailable
 from clew.models.cache import CARD, CONVERSION, GRAPH, converted
 from clew.models.card import TOKENIZER, Card
 from clew.models.texts import fit_for_a_model
 from clew.models.tokenizing import open_tokenizer
-from clew.models.unavailable import ModelUnavailable, or_unavailable
+from clew.models.unavailable import or_unavailable
 from clew.models.vectors import unit_rows
 
 

@@ -6,8 +6,9 @@ import re
 import sys
 from pathlib import Path
 
+from clew.errors import ModelUnavailable
 from clew.models.card import FILES
-from clew.models.unavailable import ModelUnavailable, or_unavailable
+from clew.models.unavailable import or_unavailable
 
 CONVERSION = "int8-v2"  # change it with anything that changes the vectors or the files
 GRAPH, CARD = "graph.onnx", "card.json"

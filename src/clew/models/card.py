@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from clew.errors import ModelUnavailable
 from clew.models.texts import Prefixes, usual_prefixes
-from clew.models.unavailable import ModelUnavailable, or_unavailable
+from clew.models.unavailable import or_unavailable
 
 MOST_TOKENS = 256  # a passage fits, and time grows faster than length
 SUPPORTED = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}

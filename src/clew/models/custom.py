@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clew.models.unavailable import ModelUnavailable, or_unavailable
+from clew.errors import ModelUnavailable
+from clew.models.unavailable import or_unavailable
 from clew.models.vectors import unit_rows
 
 

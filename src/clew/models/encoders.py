@@ -10,17 +10,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from clew.errors import ModelUnavailable
 from clew.models.custom import CustomEncoder, CustomReranker
-from clew.models.unavailable import ModelUnavailable, or_unavailable
-
-__all__ = [
-    "Encoder",
-    "ModelUnavailable",
-    "Reranker",
-    "load_encoder",
-    "load_reranker",
-]
-
+from clew.models.unavailable import or_unavailable
 
 URL = re.compile(r"https?://", re.IGNORECASE)
 DOTTED_PATH = re.compile(r"[\w.]+:[\w.]+")

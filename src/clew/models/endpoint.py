@@ -1,6 +1,5 @@
 """An encoder behind an OpenAI-compatible embeddings endpoint."""
 
-import os
 import weakref
 from collections.abc import Sequence
 
@@ -8,15 +7,16 @@ import httpx2
 import numpy as np
 from numpy.typing import NDArray
 
+from clew.errors import ModelUnavailable, mend_for
 from clew.models.texts import fit_for_a_model, usual_prefixes
-from clew.models.unavailable import ModelUnavailable, or_unavailable
+from clew.models.unavailable import or_unavailable
 from clew.models.vectors import unit_rows
+from clew.trace.settings import api_key
 
 KEY = "CLEW_EMBEDDINGS_KEY"
 BATCH = 32  # texts a request; the lowest limit among the common servers
 PASSAGES_TIMEOUT = httpx2.Timeout(120, connect=3)  # seconds; a server on a CPU is slow over a full batch
 QUERY_TIMEOUT = httpx2.Timeout(15, connect=3)  # someone is waiting, but the server may have to load its model
-MENDS = {401: f"set ${KEY}", 403: f"check ${KEY}", 404: "check the URL and the model's name", 429: "try again later"}
 
 
 class EndpointEncoder:
@@ -27,9 +27,7 @@ class EndpointEncoder:
         self._shown = self._url.copy_with(userinfo=b"", query=None)  # either may hold a secret
         if not self._model:
             raise ModelUnavailable(f"{self._shown} names no model; write it as URL#model")
-        key = os.environ.get(KEY, "").strip()
-        if not (key.isascii() and key.isprintable()):  # the client's own complaint would quote the key
-            raise ModelUnavailable(f"${KEY} holds characters that a key cannot have; set it again")
+        key = api_key(KEY)
         self.name = f"{self._shown}#{self._model}"
         self._prefixes = usual_prefixes(self._model)
         self._client = httpx2.Client(headers={"Authorization": f"Bearer {key}"} if key else {})
@@ -56,6 +54,6 @@ class EndpointEncoder:
         with or_unavailable(f"cannot reach {self._shown}", "start the server or check the URL"):
             reply = self._client.post(self._url, json={"model": self._model, "input": texts}, timeout=timeout)
         if not reply.is_success:
-            mend = MENDS.get(reply.status_code, "see the server's log")
+            mend = mend_for(reply.status_code, KEY)
             raise ModelUnavailable(f"{self._shown} answered {reply.status_code} for {self._model}; {mend}")
         return reply

@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
+from clew.errors import ModelUnavailable
 from clew.models.card import FILES, WEIGHTS, check_files, or_unsupported, read_card
-from clew.models.unavailable import ModelUnavailable, or_unavailable
+from clew.models.unavailable import or_unavailable
 
 TIMEOUT = 10  # seconds, for the first word from the hub
 

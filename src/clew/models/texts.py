@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from clew.words import encodable
+
 LONGEST_TEXT = 4000  # characters; ample for the tokens that are read, and a megabyte is not tokenised in vain
 
 
@@ -19,4 +21,4 @@ def usual_prefixes(model: str) -> Prefixes:
 
 def fit_for_a_model(text: str) -> str:
     """Bounded, and without the lone surrogates that JSON allows and UTF-8 does not."""
-    return text[:LONGEST_TEXT].encode(errors="replace").decode()
+    return encodable(text[:LONGEST_TEXT])

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from clew.errors import ModelUnavailable
+from clew.words import squeeze
 
 LONGEST_CAUSE = 200  # characters; a library's message can quote a whole page
-
-__all__ = ["ModelUnavailable", "or_unavailable"]
 
 
 @contextmanager
@@ -18,5 +17,5 @@ def or_unavailable(problem: str, mend: str) -> Iterator[None]:
     except ModelUnavailable:
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())[:LONGEST_CAUSE] or type(error).__name__
+        cause = squeeze(str(error))[:LONGEST_CAUSE] or type(error).__name__
         raise ModelUnavailable(f"{problem} ({cause}); {mend}") from error

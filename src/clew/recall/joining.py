@@ -9,11 +9,11 @@ from clew.library.facts import Fact
 from clew.recall.entries.search import Found
 from clew.recall.explaining import NAMED
 from clew.recall.hits import ENTRY, Hit
-from clew.recall.naming import entry_mentions
 from clew.recall.passages import seconds
 from clew.recall.query import Filter
 from clew.recall.shelf import Shelf
 from clew.times import local
+from clew.trace.refs import entry_mentions
 from clew.words import sentences
 
 DATED = 200  # entries that are fetched when a filter by date will drop some

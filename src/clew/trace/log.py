@@ -1,7 +1,6 @@
 """An append-only JSON Lines file of records."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,8 @@ import msgspec
 from clew.errors import ClewError
 from clew.trace.records import FORMAT, Record, Start
 from clew.trace.refs import is_numbered
-from clew.trace.replacing import replace
+from clew.trace.replacing import private, write_whole
+from clew.trace.step import Step
 
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 _encoder = msgspec.json.Encoder()
@@ -58,7 +58,7 @@ class Log:
             self.edition = 0
         data = _encoder.encode_lines(records)
         try:
-            with open(self.path, "ab", opener=_private) as file:
+            with open(self.path, "ab", opener=private) as file:
                 if file.tell() > self.offset:
                     # A writer died mid-line. The stub is spoilt as well as ended, since it may lack only its newline.
                     data = b" (torn)\n" + data
@@ -113,16 +113,8 @@ def decode_record(line: bytes) -> Record:
 
 def write_anew(path: Path, records: Sequence[Record]) -> None:
     """Replace a trace at a stroke. The caller holds its lock, and gives it a later edition so that readers notice."""
-    draft = path.with_suffix(".draft")
-    try:
-        with open(draft, "wb", opener=_private) as file:
-            file.write(_encoder.encode_lines(records))
-            file.flush()
-            os.fsync(file.fileno())  # or a power cut could take the whole run, and not only its last records
-        replace(draft, path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
+    # Synced, or a power cut could take the whole run, and not only its last records.
+    write_whole(path, _encoder.encode_lines(records), draft_name=f"{path.stem}.draft", sync=True)
 
 
 def first_record(path: Path) -> Start | None:
@@ -130,12 +122,12 @@ def first_record(path: Path) -> Start | None:
     return record if isinstance(record, Start) else None
 
 
+def step_in(path: Path, ref: str) -> Step | None:
+    return next((record for record in Log(path).read() if isinstance(record, Step) and record.ref == ref), None)
+
+
 def _edition(line: bytes) -> int:
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         if isinstance(record := _decoder.decode(line), Start):
             return record.edition
     return 0
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

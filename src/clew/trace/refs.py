@@ -1,9 +1,10 @@
-"""Run ids, and refs: `RUN:7` for a step, `RUN:note2` and `RUN:cut1` for what Clew added."""
+"""Run ids, and refs: `RUN:7` for a step, `RUN:note2` and `RUN:cut1` for what Clew added, a path for an entry."""
 
 import re
 import secrets
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
+from itertools import starmap
 from typing import NamedTuple
 
 from clew.errors import ClewError
@@ -14,6 +15,9 @@ ALIAS_SYLLABLES = 5  # two billion aliases, and none like an id that Clew makes
 _SYLLABLES = [consonant + vowel for consonant in "bdfghjkmnprstvz" for vowel in "aeiou"]
 _NUMBERED = re.compile(r":\d")
 _IN_A_RUN = re.compile(r"[a-z]*[0-9]{1,18}")
+_LINES = r"(?:#L(\d{1,9})(?:-L?(\d{1,9}))?)?"
+_ENCLOSED_ENTRY = re.compile(rf"[\[`]([^\[\]`\n]{{1,400}}?\.md){_LINES}[\]`]")  # where it may have spaces
+_BARE_ENTRY = re.compile(rf"(?<![\w./-])(\w[\w./-]{{0,400}}\.md)(?![\w/-]|\.\w){_LINES}")
 
 
 class Mention(NamedTuple):
@@ -68,11 +72,18 @@ def mentions(text: str, run: str) -> Iterator[Mention]:
     """Whatever in the text is shaped like a step's ref. The id of `run` is known even if it is oddly spelt."""
     if not _NUMBERED.search(text):
         return
-    pattern = (
-        rf"(?<![\w.-])((?:{re.escape(run)}|[\w.-]{{1,{ID_LIMIT}}}):\d{{1,9}})\b(?:#L(\d{{1,9}})(?:-L?(\d{{1,9}}))?)?"
-    )
-    for ref, first, last in re.findall(pattern, text):
-        yield Mention(ref, (int(first), int(last or first)) if first else None)
+    pattern = rf"(?<![\w.-])((?:{re.escape(run)}|[\w.-]{{1,{ID_LIMIT}}}):\d{{1,9}})\b{_LINES}"
+    yield from starmap(_mention, re.findall(pattern, text))
+
+
+def entry_mentions(text: str) -> Iterator[Mention]:
+    """Whatever is shaped like an entry's ref. Most will be other files."""
+    if ".md" in text:
+        yield from starmap(_mention, _ENCLOSED_ENTRY.findall(text) + _BARE_ENTRY.findall(text))
+
+
+def _mention(ref: str, first: str, last: str) -> Mention:
+    return Mention(ref, (int(first), int(last or first)) if first else None)
 
 
 def _spelt(data: bytes) -> str:

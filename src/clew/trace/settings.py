@@ -10,7 +10,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 
 from clew.decoding import toml_in
-from clew.errors import ClewError
+from clew.errors import ClewError, ModelUnavailable
 from clew.trace.records import FORMAT
 
 Default = TypeVar("Default")
@@ -76,3 +76,10 @@ def amount(variable: str, otherwise: Default) -> float | Default:
         if 0 <= float(text) < math.inf:
             return float(text)
     raise ClewError(f"${variable} is {text!r}; set it to a number, 0 or more")
+
+
+def api_key(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):  # the client's own complaint would quote the key
+        raise ModelUnavailable(f"${variable} holds characters that a key cannot have; set it again")
+    return key

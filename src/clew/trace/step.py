@@ -7,7 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from clew.words import encodable
+
 PROMPT_ROLES = ("system", "developer")
+# What agents' tools call an argument that a shell runs, and one that only says why the call is made.
+SCRIPT_ARGUMENTS = frozenset({"command", "cmd", "script"})
+COMMENTARY_ARGUMENTS = frozenset({"description", "explanation", "reason", "thought"})
 
 
 class Tagged(Struct, frozen=True, omit_defaults=True, tag=str.lower):
@@ -78,6 +83,11 @@ class Step(Tagged, frozen=True):
         return "\n".join(filter(None, [self.text, *(call.text for call in self.calls)]))
 
 
+def call_of(id: str, name: str, arguments: object) -> dict[str, Any]:
+    """A tool call as Chat Completions spells it."""
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
 @lru_cache(maxsize=16)  # the ledger, the window and each cue read the latest calls
 def _values(arguments: str) -> tuple[tuple[str, str], ...]:
     try:
@@ -94,4 +104,4 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
         for item in value:
             yield from _leaves(name, item)
     else:
-        yield name, value.encode(errors="replace").decode() if isinstance(value, str) else json.dumps(value)
+        yield name, encodable(value) if isinstance(value, str) else json.dumps(value)

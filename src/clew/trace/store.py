@@ -9,8 +9,7 @@ from pathlib import Path
 
 from clew.errors import ClewError
 from clew.trace.disk import NO_ROOM, unusable
-from clew.trace.locating import FOLDER as FOLDER
-from clew.trace.locating import project_of
+from clew.trace.locating import FOLDER, project_of
 from clew.trace.locks import locked
 from clew.trace.records import FORMAT
 from clew.trace.settings import Settings, read_settings

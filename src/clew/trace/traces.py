@@ -11,7 +11,7 @@ from clew.trace.catalogue import Catalogue
 from clew.trace.changes import changes
 from clew.trace.history import History, Turn, shared_length
 from clew.trace.keeping import is_too_much
-from clew.trace.log import Log
+from clew.trace.log import step_in
 from clew.trace.masking import mask, mask_id
 from clew.trace.matching import Match, Relation, match
 from clew.trace.records import FORMAT, Start
@@ -86,8 +86,7 @@ class Traces:
 
     def step(self, ref: str) -> Step | None:
         """A step of any run. It takes no lock, so it may be called while another run's is held."""
-        records = Log(self.store.trace_file(run_of(ref))).read()
-        return next((record for record in records if isinstance(record, Step) and record.ref == ref), None)
+        return step_in(self.store.trace_file(run_of(ref)), ref)
 
     def held(self, reply: str, caller: Caller) -> History:
         """The history that a provider holds: as far as the reply with that id, or else all of the caller's run."""

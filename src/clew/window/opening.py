@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from clew.ledger.voices import evidence, readable, voice
-from clew.recall.naming import entry_mentions
-from clew.trace.refs import Mention, mentions, short
+from clew.trace.refs import Mention, entry_mentions, mentions, short
 from clew.trace.step import Step
 from clew.window.meter import Meter
 from clew.window.quoting import LIBRARY, Quotation, quotation

@@ -15,6 +15,7 @@ import msgspec
 from clew.errors import CannotRun
 from clew.memory import Memory
 from clew.run import Run
+from clew.words import encodable
 from clew.workshop.spec import Spec
 from clew.workshop.task import Task
 
@@ -41,7 +42,7 @@ def act(spec: Spec, task: Task, trial: Trial) -> str:
         answer = finished(resolve(spec.agent.callable, spec)(task, trial))
     else:
         answer = _question(spec, task, trial)
-    return ("" if answer is None else str(answer))[-ANSWER_LIMIT:].encode(errors="replace").decode()
+    return encodable(("" if answer is None else str(answer))[-ANSWER_LIMIT:])
 
 
 def resolve(name: str, spec: Spec) -> Callable[..., Any]:

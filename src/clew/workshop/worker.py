@@ -23,7 +23,7 @@ from clew.trace.locks import locked
 from clew.trace.masking import mask
 from clew.trace.settings import OFF
 from clew.window.policy import Policy
-from clew.words import clip, squeeze
+from clew.words import clip, encodable, squeeze
 from clew.workshop import trial
 from clew.workshop.agents import Trial, act
 from clew.workshop.arms import HISTORY_RUN, policy_of
@@ -145,7 +145,7 @@ def _blame(error: Exception, begun: bool) -> trial.Status:
 
 def _problem(error: Exception) -> str:
     said = str(error) if isinstance(error, ClewError) else f"{type(error).__name__}: {error}"
-    return clip(squeeze(mask(said)), PROBLEM_LENGTH).encode(errors="replace").decode()
+    return encodable(clip(squeeze(mask(said)), PROBLEM_LENGTH))
 
 
 if __name__ == "__main__":

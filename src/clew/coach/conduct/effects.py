@@ -5,14 +5,13 @@ import re
 from dataclasses import dataclass, field
 
 from clew.coach.shell import Command, commands
-from clew.trace.step import Call
+from clew.trace.step import COMMENTARY_ARGUMENTS, SCRIPT_ARGUMENTS, Call
 
 ARGUMENT_READ = 12_000  # characters of one argument; more is the body of a file
 ARGUMENTS_READ = 60
 
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_COMMENTARY = {"description", "explanation", "reason", "thought", "justification"}
-_SCRIPT = {"command", "cmd", "script"}
+_COMMENTARY = COMMENTARY_ARGUMENTS | {"justification"}
 _PATH = re.compile(r"path|file(?:_?name)?$", re.IGNORECASE)
 _OLD_TEXT = re.compile(r"old|search|find|before", re.IGNORECASE)
 _EDITS = {"edit", "editor", "patch", "replace", "insert", "append"}
@@ -54,7 +53,7 @@ def read_effect(call: Call, branch: str = "") -> Effect:
     tool = [part.lower() for part in _NAME_PART.findall(call.name[-ARGUMENT_READ:].rpartition("__")[2])]
     effect = Effect(tool, branch=branch, given="\n".join(value for _, value in values))
     paths = [value for name, value in values if _PATH.search(name)]
-    script = [value for name, value in values if name in _SCRIPT]
+    script = [value for name, value in values if name in SCRIPT_ARGUMENTS]
     if paths and not {*_EDITS, "write", "create", "delete", "remove"}.isdisjoint(tool):
         _read_file_tool(effect, paths, {*tool, *script}, values)
     elif "patch" in tool or script[:1] == ["apply_patch"]:
@@ -77,7 +76,7 @@ def _read_file_tool(effect: Effect, paths: list[str], verbs: set[str], values: l
         effect.removes = paths
     else:
         (effect.writes if verbs & {"write", "create"} else effect.edits).extend(paths)
-        texts = [(name, value) for name, value in values if not _PATH.search(name) and name not in _SCRIPT]
+        texts = [(name, value) for name, value in values if not _PATH.search(name) and name not in SCRIPT_ARGUMENTS]
         texts = [(name, value) for name, value in texts if value not in ("true", "false")]
         effect.dropped = "\n".join(value for name, value in texts if _OLD_TEXT.match(name))
         effect.added = "\n".join(value for name, value in texts if not _OLD_TEXT.match(name))

@@ -10,6 +10,7 @@ from typing import Literal
 from clew.errors import ClewError
 from clew.trace.masking import mask
 from clew.trace.store import Store
+from clew.words import encodable
 
 Kind = Literal["byterover", "vault", "folder"]
 DERIVED = (".abstract.md", ".overview.md")  # what ByteRover writes from an entry, as it writes INDEX from a level
@@ -32,7 +33,7 @@ class NoteFile:
     @cached_property
     def source(self) -> str:
         """As its entry cites it: nothing above the tree is named."""
-        return "/".join(filter(None, map(mask, (self.root.name, self.path)))).encode(errors="replace").decode()
+        return encodable("/".join(filter(None, map(mask, (self.root.name, self.path)))))
 
     @property
     def is_overview(self) -> bool:

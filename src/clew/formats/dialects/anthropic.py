@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from clew.formats.anthropic import THOUGHTS
 from clew.formats.completions import Completion, counted
 from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
 from clew.formats.openai import Message, as_dict, plain
@@ -13,7 +14,6 @@ from clew.trace.records import Short
 
 SIGNS = True
 MARKER = "cache_control"
-THOUGHTS = ("thinking", "redacted_thinking")
 _INJECTED = ("<system-reminder>", "<local-command-", "<command-name>")
 _RELAYED = "<system-reminder>\nThe user sent"
 _ONLY_THOUGHT = "(no reply)"  # a message may not be empty

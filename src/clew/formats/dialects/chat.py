@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clew.formats.completions import read_completion as completion
-from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
+from clew.formats.dialects.dialect import Piece, Plan, Slot, write_one_each
 from clew.formats.openai import as_dict, shortened, with_note
 
 __all__ = ["SIGNS", "completion", "split", "translate", "write"]
@@ -21,10 +21,7 @@ def translate(content: Any) -> Any:
 
 
 def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
-    return [
-        {"role": item.role, "content": item.text} if isinstance(item, Said) else _edited(pieces[item.step].origin, item)
-        for item in plan
-    ]
+    return write_one_each(pieces, plan, _edited)
 
 
 def _edited(message: Any, slot: Slot) -> Any:

@@ -1,6 +1,6 @@
 """The seam between a caller's own messages and the loop, which thinks in steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from clew.formats.completions import Completion
@@ -55,3 +55,11 @@ class Dialect(Protocol):
 
     def completion(self, response: Any, /) -> Completion:
         """A provider's answer, with its reply as `translate` will give it once it is part of the history."""
+
+
+def write_one_each(pieces: Sequence[Piece], plan: Plan, edited: Callable[[Any, Slot], Any]) -> list[Any]:
+    """`write`, for a dialect in which each piece comes from one message with a role and content."""
+    return [
+        {"role": item.role, "content": item.text} if isinstance(item, Said) else edited(pieces[item.step].origin, item)
+        for item in plan
+    ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from clew.errors import ClewError
 from clew.formats.completions import Completion, counted
-from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
+from clew.formats.dialects.dialect import Piece, Plan, Slot, write_one_each
 from clew.formats.openai import Message, as_dict, plain, with_note
 from clew.formats.recording import inline, parts
 from clew.formats.source import decoded, mapping, objects
@@ -39,10 +39,7 @@ def translate(content: Any) -> Message:
 
 
 def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
-    return [
-        {"role": item.role, "content": item.text} if isinstance(item, Said) else _edited(pieces[item.step].origin, item)
-        for item in plan
-    ]
+    return write_one_each(pieces, plan, _edited)
 
 
 def completion(response: Any) -> Completion:
