@@ -22,7 +22,7 @@ from pathlib import Path
 from traffic import Message, joined, recorded_runs
 
 from clew import Memory
-from clew.formats.source import decoded
+from clew.formats.source import from_json
 
 CLEW = Path(sysconfig.get_path("scripts"), "clew")
 COMPACTION_EVERY = 300  # steps
@@ -101,7 +101,7 @@ class Session:
 
 def _tool_use(call: Message) -> dict[str, object]:
     function = call["function"]
-    return {"type": "tool_use", "id": call["id"], "name": function["name"], "input": decoded(function["arguments"])}
+    return {"type": "tool_use", "id": call["id"], "name": function["name"], "input": from_json(function["arguments"])}
 
 
 def figures(waits: list[float]) -> dict[str, int]:

@@ -48,6 +48,14 @@ def iso(given: object) -> str:
     return time.isoformat() if (time := read_time(given)) else ""
 
 
+def utc_iso(given: str | datetime) -> str:
+    """As an entry keeps its times: in UTC, to the second; empty for what is no time."""
+    if time := read_time(given):
+        with suppress(ValueError, OverflowError):
+            return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).isoformat(timespec="seconds")[:-6] + "Z"
+    return ""
+
+
 def local(seconds: float) -> datetime:
     """In this machine's zone; in UTC where that fails, as at the calendar's ends and, on Windows, before 1970."""
     time = _EPOCH + timedelta(seconds=min(max(seconds, _FIRST), _LAST))

@@ -6,10 +6,10 @@ import pytest
 from repositories import commit, git, markdown, write
 
 from clew.curation.tidying.tidy import tidy
-from clew.library.entry import iso
 from clew.library.facts import facts_of
 from clew.library.library import Library
 from clew.library.operations import person
+from clew.times import utc_iso
 from clew.trace.store import find_store
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
@@ -19,7 +19,7 @@ RUNBOOK = (
 
 
 def day(number):
-    return iso(START + timedelta(days=number))
+    return utc_iso(START + timedelta(days=number))
 
 
 class Project:

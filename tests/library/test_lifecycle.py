@@ -5,10 +5,11 @@ import pytest
 from notes import op
 
 from clew.library.browsing import browse, open_entry
-from clew.library.entry import Entry, iso
+from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.lifecycle import standing
 from clew.library.operations import person
+from clew.times import utc_iso
 from clew.trace.store import find_store
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -83,10 +84,10 @@ def test_ages_survive_a_clone(library, home, tmp_path):
     ],
 )
 def test_maturity_has_hysteresis(was, value, becomes):
-    entry = Entry(REF, "", "", updated=iso(START), importance=value, maturity=was)
+    entry = Entry(REF, "", "", updated=utc_iso(START), importance=value, maturity=was)
     assert standing(entry, [], START).maturity == becomes
 
 
 def test_importance_stops_at_100():
     uses = [START + timedelta(hours=hour) for hour in range(99)]
-    assert standing(Entry(REF, "", "", updated=iso(START)), uses, uses[-1]).importance == 100
+    assert standing(Entry(REF, "", "", updated=utc_iso(START)), uses, uses[-1]).importance == 100

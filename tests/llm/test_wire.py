@@ -9,7 +9,7 @@ import pytest
 from standin import CHAT, PATIENCE, TOOLS, Answer, calling
 
 from clew.errors import BadOutput, ModelUnavailable, OverBudget, ToolsUnsupported
-from clew.llm import failures, line
+from clew.llm import failures, sending
 from clew.llm.calls import read_calls
 from clew.llm.endpoint import ADDRESSES
 from clew.llm.model import load_llm
@@ -60,7 +60,7 @@ def llm(store, server):
 
 @pytest.fixture
 def waits(monkeypatch):
-    monkeypatch.setattr(line, "sleep", (waits := []).append)
+    monkeypatch.setattr(sending, "sleep", (waits := []).append)
     return waits
 
 

@@ -9,7 +9,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
-from clew.library.entry import iso
+from clew.times import utc_iso
 
 WAIT_SECONDS = 120  # for the log of a very large repository
 WIPED_BEFORE = "1981"  # tar and zip give a file with no time the first day of 1970 or 1980
@@ -65,7 +65,7 @@ class Revisions:
                 before, after = (id if id.strip("0") else "" for id in word.split()[2:4])
                 commits[next(words)].append(Revision(time, before, after))
             else:
-                time = iso(word)
+                time = utc_iso(word)
         return commits
 
     def _paths(self, *command: str) -> set[str]:
@@ -90,5 +90,5 @@ class Revisions:
 
 def file_time(file: Path) -> str:
     """Empty if an archive has wiped it."""
-    time = iso(datetime.fromtimestamp(max(file.stat().st_mtime, 0), UTC))
+    time = utc_iso(datetime.fromtimestamp(max(file.stat().st_mtime, 0), UTC))
     return time if time >= WIPED_BEFORE else ""

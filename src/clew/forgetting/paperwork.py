@@ -9,7 +9,7 @@ import msgspec
 from clew.forgetting.loss import Loss
 from clew.library.document import decode
 from clew.library.entry import Entry, read_entry
-from clew.library.journal import Journal, Record
+from clew.library.journal import BatchRecord, Journal
 from clew.library.paths import is_overview
 from clew.llm.calls import blank_calls, read_calls, strings
 from clew.trace.store import Store
@@ -48,7 +48,7 @@ def _files(store: Store, folder: str) -> list[Path]:
 
 def _batch_text(file: Path) -> str:
     try:
-        record = msgspec.json.decode(file.read_bytes(), type=Record)
+        record = msgspec.json.decode(file.read_bytes(), type=BatchRecord)
     except (msgspec.DecodeError, OSError):
         return _text(file)
     files = (f"{replaced.place.ref}\n{decode(replaced.before or b'').text}" for replaced in record.files)

@@ -6,22 +6,22 @@ from typing import Any
 from clew.formats import gemini, lists
 from clew.formats.openai import Message
 from clew.formats.recording import Draft, image, inline, joined, output
-from clew.formats.source import Object, decoded, dig, objects, text
+from clew.formats.source import Object, dig, from_json, objects, text
 
 ADK = "gcp.vertex.agent"
 
 
 def request_in(attributes: Object) -> list[Message]:
-    adk = decoded(attributes.get(f"{ADK}.llm_request"))
-    rules = decoded(attributes.get("gen_ai.system_instructions")) or dig(adk, "config", "system_instruction")
+    adk = from_json(attributes.get(f"{ADK}.llm_request"))
+    rules = from_json(attributes.get("gen_ai.system_instructions")) or dig(adk, "config", "system_instruction")
     system = [{"role": "system", "parts" if objects(rules) else "content": rules}] if rules else []
-    given = objects(decoded(attributes.get("gen_ai.input.messages"))) or _numbered(attributes, "gen_ai.prompt.")
+    given = objects(from_json(attributes.get("gen_ai.input.messages"))) or _numbered(attributes, "gen_ai.prompt.")
     return _messages(system + given, objects(dig(adk, "contents")), "user")
 
 
 def reply_in(attributes: Object) -> list[Message]:
-    given = objects(decoded(attributes.get("gen_ai.output.messages"))) or _numbered(attributes, "gen_ai.completion.")
-    adk = dig(decoded(attributes.get(f"{ADK}.llm_response")), "content")
+    given = objects(from_json(attributes.get("gen_ai.output.messages"))) or _numbered(attributes, "gen_ai.completion.")
+    adk = dig(from_json(attributes.get(f"{ADK}.llm_response")), "content")
     return _messages(given or _any_agent(attributes.get("gen_ai.output")), objects([adk]), "assistant")
 
 
@@ -80,7 +80,7 @@ def _with_calls(row: Object) -> Object:
 
 def _any_agent(written: Any) -> list[Object]:
     """any-agent writes a reply as its text, or as a list of its calls."""
-    calls = [call for call in objects(decoded(written)) if "tool.name" in call]
+    calls = [call for call in objects(from_json(written)) if "tool.name" in call]
     if calls:
         return [{"tool_calls": [{"name": call["tool.name"], "arguments": call.get("tool.args")} for call in calls]}]
     return [{"content": text(written)}] if written else []

@@ -4,7 +4,7 @@ from typing import Any
 
 from clew.formats.openai import Message
 from clew.formats.recording import image, is_media, parts
-from clew.formats.source import Object, decoded, dig, mapping, objects
+from clew.formats.source import Object, dig, from_json, mapping, objects
 
 KEY = "clew"
 _CARRIED = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "timestamp"}
@@ -49,7 +49,7 @@ def _is_plain(pieces: list[Object]) -> bool:
 
 
 def _given(call: Object) -> Any:
-    return decoded(call["function"]["arguments"])
+    return from_json(call["function"]["arguments"])
 
 
 def _is_call(call: Object) -> bool:

@@ -134,7 +134,7 @@ def text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def decoded(value: Any) -> Any:
+def from_json(value: Any) -> Any:
     """The value that a string spells in JSON, if it does."""
     try:
         return json.loads(value)

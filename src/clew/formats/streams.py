@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any, Protocol
 
 from clew.formats.openai import Message
-from clew.formats.source import Object, decoded, dig, mapping, text
+from clew.formats.source import Object, dig, from_json, mapping, text
 from clew.trace.step import call_of
 
 _CALL_TEXTS = ("name", "arguments")
@@ -95,7 +95,7 @@ class AnthropicAssembly:
         blocks = {index: dict(block) for index, block in self._blocks.items()}
         for (index, field), pieces in self._deltas.items():
             block, whole = blocks.setdefault(index, {}), "".join(pieces)
-            block |= {"input": decoded(whole)} if field == "partial_json" else {field: text(block.get(field)) + whole}
+            block |= {"input": from_json(whole)} if field == "partial_json" else {field: text(block.get(field)) + whole}
         return self._message | {"content": list(blocks.values()), "usage": usage}
 
 

@@ -14,7 +14,7 @@ from clew.formats import claude_code, codex, gemini
 from clew.formats.files import read_recordings
 from clew.formats.openai import Message
 from clew.formats.recording import said
-from clew.formats.source import Object, decoded, dig, mapping, text
+from clew.formats.source import Object, dig, from_json, mapping, text
 from clew.hooks.payloads import Event
 from clew.ledger.voices import is_preamble
 from clew.times import iso
@@ -66,7 +66,7 @@ def compacted(event: Event) -> str:
     data = _end(event, SNAPSHOT_BYTES)
     at = data.rfind(f'"{gemini.ACKNOWLEDGED}"'.encode())
     line = data[data.rfind(b"\n", 0, at) + 1 : data.find(b"\n", at)] if at >= 0 else b""
-    record = mapping(decoded(line))
+    record = mapping(from_json(line))
     if gemini.is_acknowledgement(record):
         return iso(record.get("timestamp"))
     return iso(dig(record, "$set", "lastUpdated")) if dig(record, "$set", "messages") else ""
@@ -102,7 +102,7 @@ def _exchanges(messages: list[Message]) -> Iterator[list[Message]]:
 
 def _tail(event: Event) -> list[Object]:
     lines = _end(event, TAIL_BYTES).split(b"\n")[-TAIL_LINES:]
-    return [record for line in lines if (record := mapping(decoded(line)))]
+    return [record for line in lines if (record := mapping(from_json(line)))]
 
 
 def _end(event: Event, size: int) -> bytes:

@@ -10,7 +10,7 @@ from clew.formats.completions import Completion
 from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
 from clew.formats.openai import Message
 from clew.formats.recording import Draft, joined
-from clew.formats.source import Object, decoded, dig, mapping, objects
+from clew.formats.source import Object, dig, from_json, mapping, objects
 from clew.trace.records import Short
 from clew.trace.step import call_of
 
@@ -98,7 +98,7 @@ def _edited(message: BaseMessage, slot: Slot) -> BaseMessage:
         arguments = {}
         if isinstance(message, AIMessage):
             briefs = zip(message.tool_calls, slot.short.arguments, strict=False)
-            changes["tool_calls"] = [{**call, "args": mapping(decoded(brief))} for call, brief in briefs]
+            changes["tool_calls"] = [{**call, "args": mapping(from_json(brief))} for call, brief in briefs]
             changes["additional_kwargs"] = {k: v for k, v in message.additional_kwargs.items() if k not in _SIGNED}
             arguments = {call["id"]: call["args"] for call in changes["tool_calls"]}
         blocks = list(_shortened(blocks, slot.short, arguments))

@@ -10,10 +10,11 @@ from clew.ledger.voices import evidence
 from clew.lessons.lesson import FOLDER, Kind, Lesson, as_trigger, read_lesson
 from clew.lessons.stock import lessons_in
 from clew.library.draft import Draft
-from clew.library.entry import Entry, iso
+from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.operations import Author, Batch, Result
 from clew.library.paths import checked_ref
+from clew.times import utc_iso
 from clew.trace.masking import mask
 from clew.words import encodable, squeeze
 
@@ -32,7 +33,7 @@ def approve(library: Library, ref: str, author: Author, *, version: str | None =
             because=_because("approved", author, why),
             approved_by=author.name,
             contradicts=(),
-            restored=iso(draft.now) if lesson.status == "retired" else lesson.restored,
+            restored=utc_iso(draft.now) if lesson.status == "retired" else lesson.restored,
         )
         results = [save(draft, approved)]
         if draft.entry(ref).archived:  # which would keep it retired

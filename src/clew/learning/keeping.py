@@ -7,11 +7,12 @@ import msgspec
 from clew.lessons.lesson import FOLDER, Lesson, read_lesson
 from clew.library.document import Document
 from clew.library.draft import Draft
-from clew.library.entry import LESSON, iso
+from clew.library.entry import LESSON
 from clew.library.operations import Author, Result
 from clew.library.paths import numbered, slug
 from clew.library.tree import Place
 from clew.library.writing import TITLE_LENGTH, new_ref
+from clew.times import utc_iso
 from clew.trace.masking import mask, mask_json
 from clew.trace.refs import new_id
 from clew.words import clip, squeeze
@@ -34,7 +35,7 @@ def save(draft: Draft, lesson: Lesson) -> Result:
         draft.edit(lesson.ref, fields)
     else:
         draft.edit(
-            lesson.ref, {"updated": iso(draft.now), "updated_by": draft.author.name, **fields}, mask(lesson.body)
+            lesson.ref, {"updated": utc_iso(draft.now), "updated_by": draft.author.name, **fields}, mask(lesson.body)
         )
     change = "; ".join([lesson.status, *warnings(lesson)]) if lesson.status != old.status else ""
     return Result("update", lesson.ref, "updated", change)
@@ -58,6 +59,6 @@ def _add(draft: Draft, lesson: Lesson, fields: dict[str, object]) -> Result:
     name = slug(_FRAME.sub(lambda frame: _FRAMES[frame[0]], mask(lesson.trigger)) or title)
     ref = next(ref for ref in numbered(new_ref(draft, f"{FOLDER}/{lesson.kind}/{name}.md")) if not draft.place(ref))
     made = {"title": title, "author": draft.author.name, "by_model": draft.author.is_model or None}
-    made |= {"created": iso(draft.now), "id": new_id()}
+    made |= {"created": utc_iso(draft.now), "id": new_id()}
     draft.save(Place(ref, private=True), Document().with_body(mask(lesson.body)).with_fields(made | fields))
     return Result("add", ref, "added", lesson.status)

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -11,7 +10,7 @@ from msgspec import Struct, field
 from clew.library.document import Document, decode
 from clew.library.links import MENTIONS, body_links, target_of
 from clew.library.paths import is_overview
-from clew.times import read_time
+from clew.times import utc_iso
 from clew.words import clip, squeeze
 
 Maturity = Literal["draft", "validated", "core"]
@@ -93,7 +92,7 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
         return squeeze(next((text for name in names for text in _texts(fields.get(name))), ""))
 
     dates = one("created", "createdAt", "date"), one("updated", "updatedAt", "modified")
-    created, updated = map(iso, dates)
+    created, updated = map(utc_iso, dates)
     tags = (tag.strip(" #") for name in ("tags", "keywords", "aliases") for tag in _listed(fields.get(name)))
     maturities: dict[str, Maturity] = {"validated": "validated", "core": "core"}
     return Entry(
@@ -113,7 +112,7 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
         by_model=one("by_model").lower() == "true",
         created=created or updated,
         updated=updated or created,
-        archived="" if one("archived").lower() in ("false", "no") else iso(one("archived")) or one("archived"),
+        archived="" if one("archived").lower() in ("false", "no") else utc_iso(one("archived")) or one("archived"),
         importance=_importance(one("importance")),
         maturity=maturities.get(one("maturity").lower(), "draft"),
         id=one("id") or ref,
@@ -129,14 +128,6 @@ def version_of(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=6).hexdigest()
 
 
-def iso(moment: str | datetime) -> str:
-    """A time in UTC, as entries keep it; empty if the text is no date."""
-    if time := read_time(moment):
-        with suppress(ValueError, OverflowError):
-            return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).isoformat(timespec="seconds")[:-6] + "Z"
-    return ""
-
-
 def _problem(data: bytes, document: Document) -> str:
     if len(data) > SIZE_LIMIT:
         return f"it is over {SIZE_LIMIT:,} bytes, and only its start is read; split it"
@@ -150,7 +141,7 @@ def _without_blank_ends(body: str) -> str:
 
 
 def _unclear(dates: tuple[str, ...]) -> str:
-    unread = (date for date in dates if re.match(r"\d\d?[-/]\d\d?[-/]\d\d", date) and not iso(date))
+    unread = (date for date in dates if re.match(r"\d\d?[-/]\d\d?[-/]\d\d", date) and not utc_iso(date))
     return next((f"its date {date:.30} does not tell day from month; write it like 2026-03-01" for date in unread), "")
 
 

@@ -12,13 +12,14 @@ from clew.errors import ClewError
 from clew.library.batches import has_failed
 from clew.library.document import Document
 from clew.library.draft import Draft
-from clew.library.entry import iso, version_of
+from clew.library.entry import version_of
 from clew.library.library import Library
 from clew.library.lifecycle import after_update
 from clew.library.moving import redirect, relocate
 from clew.library.operations import Author, Result
 from clew.library.paths import OVERVIEW, checked_path
 from clew.library.tree import Place
+from clew.times import utc_iso
 from clew.trace.masking import mask
 from clew.trace.refs import new_id
 from clew.words import encodable
@@ -137,7 +138,7 @@ def _is_own(draft: Draft, ref: str) -> bool:
 
 def _write(draft: Draft, ref: str, text: str) -> None:
     """The text follows Clew's front matter byte for byte, even if it opens with front matter of its own."""
-    name, now = draft.author.name, iso(draft.now)
+    name, now = draft.author.name, utc_iso(draft.now)
     fields: dict[str, object] = {"author": name, "created": now, "id": new_id(), "by_model": True}
     document = Document()
     if place := draft.place(ref):

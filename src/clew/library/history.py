@@ -10,7 +10,7 @@ from msgspec import Struct
 from clew.library.document import decode
 from clew.library.draft import Change, blank_overview
 from clew.library.entry import Entry, version_of
-from clew.library.journal import Record
+from clew.library.journal import BatchRecord
 from clew.library.library import Library
 from clew.library.review import Proposal
 from clew.library.tree import Place
@@ -28,7 +28,7 @@ class Waiting(Struct):
 
 
 class Past(NamedTuple):
-    batch: Record
+    batch: BatchRecord
     diff: str  # empty if the file was edited outside Clew afterwards, so that what the batch wrote is not known
 
 

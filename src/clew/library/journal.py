@@ -9,10 +9,11 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.library.draft import Change, Draft, blank_overview
-from clew.library.entry import iso, version_of
+from clew.library.entry import version_of
 from clew.library.operations import Result
 from clew.library.paths import is_overview
 from clew.library.tree import Place, Tree
+from clew.times import utc_iso
 from clew.trace.history import digest
 from clew.trace.replacing import DRAFT, write_whole
 
@@ -23,7 +24,7 @@ class Replaced(msgspec.Struct, frozen=True):
     after: str | None  # the version that the batch left
 
 
-class Record(msgspec.Struct, frozen=True):
+class BatchRecord(msgspec.Struct, frozen=True):
     """A batch that was written. Its fields are a stored format: add to them, and never rename one."""
 
     id: str
@@ -66,7 +67,7 @@ class Journal:
         id = str(next(iter(self._numbers()), 0) + 1)
         approves = proposal.relative_to(self._tree.store.private).as_posix() if proposal else None
         reasons = list(dict.fromkeys(reasons))
-        record = Record(id, iso(draft.now), draft.author.name, reasons, results, files, undoes, approves)
+        record = BatchRecord(id, utc_iso(draft.now), draft.author.name, reasons, results, files, undoes, approves)
         write_whole(self._open, msgspec.json.encode(record))
         try:
             self._write(changes)
@@ -96,14 +97,14 @@ class Journal:
                     self._tree.write(file.place, file.before)
         self._open.unlink()
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[BatchRecord]:
         """Newest first."""
         return filter(None, (_load(self.path(str(number))) for number in self._numbers()))
 
     def path(self, id: str) -> Path:
         return self.folder / f"{id}.json"
 
-    def to_undo(self, id: str | None) -> Record:
+    def to_undo(self, id: str | None) -> BatchRecord:
         """That batch, or the latest which is neither undone nor itself an undoing."""
         undone = set()
         for record in self.records():
@@ -124,7 +125,7 @@ class Journal:
         return sorted((int(name[:-5]) for name in names if name[:-5].isdecimal()), reverse=True)
 
 
-def revert(draft: Draft, record: Record, *, is_latest: bool) -> list[Result]:
+def revert(draft: Draft, record: BatchRecord, *, is_latest: bool) -> list[Result]:
     """Put a batch's files back as they were, if they are as it left them."""
     results = []
     for place, before, after in map(msgspec.structs.astuple, record.files):
@@ -150,8 +151,8 @@ def _version(data: bytes | None) -> str | None:
     return None if data is None else version_of(data)
 
 
-def _load(path: Path) -> Record | None:
+def _load(path: Path) -> BatchRecord | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Record)
+        return msgspec.json.decode(path.read_bytes(), type=BatchRecord)
     except (msgspec.DecodeError, FileNotFoundError):
         return None

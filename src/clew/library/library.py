@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from clew.errors import ClewError
 from clew.library.batches import carry_out, has_failed
 from clew.library.draft import Change, Draft
-from clew.library.entry import Entry, iso
+from clew.library.entry import Entry
 from clew.library.journal import Journal, checkout_name, revert
 from clew.library.lifecycle import Standing, standing
 from clew.library.listing import Listing
@@ -24,6 +24,7 @@ from clew.library.review import Queue
 from clew.library.scanning import Scanner
 from clew.library.tree import Tree
 from clew.library.usage import Usage
+from clew.times import utc_iso
 from clew.trace.caches import Spoilt, is_spoilt, mended, remove, tell_spoilt
 from clew.trace.disk import unusable
 from clew.trace.store import Store
@@ -93,7 +94,7 @@ class Library:
             if has_failed(results):
                 return Batch(results)
             if draft.doubts:
-                id = self.queue.add(author, read, draft.doubts, iso(draft.now))
+                id = self.queue.add(author, read, draft.doubts, utc_iso(draft.now))
                 detail = f"a person must approve {id} in `clew review`: {clip('; '.join(draft.doubts), DOUBTS_SHOWN)}"
                 return Batch([Result(result.op, result.ref, "waiting", detail) for result in results], id)
             return Batch(results, self.journal.commit(draft, [operation.reason for operation in read], results))

@@ -7,7 +7,7 @@ import msgspec
 from clew.errors import ClewError
 from clew.library.document import Document, More
 from clew.library.draft import Draft
-from clew.library.entry import BOOKKEEPING, Entry, iso
+from clew.library.entry import BOOKKEEPING, Entry
 from clew.library.facts import Facts, facts_of
 from clew.library.links import MENTIONS, MERGED_INTO, relinked
 from clew.library.moving import redirect
@@ -15,6 +15,7 @@ from clew.library.operations import Operation, Result
 from clew.library.paths import checked_ref
 from clew.library.tree import Place
 from clew.library.writing import refuse_harness, update
+from clew.times import utc_iso
 from clew.words import terms
 
 _JOINED = {"title", "name", "tags", "keywords", "related", "relations", "files"}  # each in a way of its own
@@ -42,7 +43,7 @@ def merge(draft: Draft, operation: Operation, *, archive: bool = False) -> Resul
     updated = update(draft, rest, also=old.superseded)
     redirect(draft, old, kept.ref)
     if archive:
-        draft.edit(old.ref, {"archived": iso(draft.now), "relations": {MERGED_INTO: [kept.ref]}})
+        draft.edit(old.ref, {"archived": utc_iso(draft.now), "relations": {MERGED_INTO: [kept.ref]}})
     else:
         draft.write(Place(old.ref, old.private), None)
     superseded = [updated.detail] if updated.status == "updated" and updated.detail else []

@@ -10,7 +10,7 @@ from clew.errors import ClewError
 from clew.library.differences import difference
 from clew.library.document import Document, More, decode
 from clew.library.draft import Draft, blank_overview
-from clew.library.entry import BOOKKEEPING, Entry, Superseded, iso
+from clew.library.entry import BOOKKEEPING, Entry, Superseded
 from clew.library.facts import Fact, Facts, facts_of
 from clew.library.lifecycle import after_update
 from clew.library.links import MENTIONS
@@ -18,6 +18,7 @@ from clew.library.operations import Operation, Result
 from clew.library.paths import DEPTHS, checked_path, checked_ref, folder_of, is_markdown, is_overview, numbered, slug
 from clew.library.provenance import cited_files, discreet, source
 from clew.library.tree import Place
+from clew.times import utc_iso
 from clew.trace.browsing import in_full
 from clew.trace.refs import new_id
 from clew.words import clip, squeeze
@@ -47,7 +48,7 @@ def add(draft: Draft, operation: Operation) -> Result:
             return Result(operation.op, ref, "unchanged", "it says that already")
         if named:
             raise ClewError(f"{ref} exists; update it, or add under another name")
-    now, own = iso(draft.now), document.fields()[0]
+    now, own = utc_iso(draft.now), document.fields()[0]
     titled = is_overview(ref) or document.body.lstrip().startswith("# ")
     made: dict[str, object] = {
         "title": None if titled else title,
@@ -76,7 +77,7 @@ def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = (
         fields = _edited_fields(given, document) | fields
     if body == entry.text and not also and document.with_fields(fields).fields() == document.fields():
         return Result(operation.op, ref, "unchanged", "it says that already")
-    now = iso(draft.now)
+    now = utc_iso(draft.now)
     if history := [*also, *(Superseded(old.text, _since(entry, old), now, new.text) for old, new in changed)]:
         fields["superseded"] = More(msgspec.to_builtins(history))
     for name in {"title", "summary"} - fields.keys():  # neither may go on stating what the text no longer does

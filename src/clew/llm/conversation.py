@@ -24,8 +24,8 @@ from clew.llm.calls import Outcome, record
 from clew.llm.clients import connected
 from clew.llm.failures import one_line
 from clew.llm.job import Job, Route
-from clew.llm.line import Line
 from clew.llm.outputs import read_output, schema_of
+from clew.llm.sending import Sender
 from clew.words import encodable
 
 T = TypeVar("T")
@@ -41,16 +41,16 @@ def converse(route: Route, job: Job[T], deadline: float) -> T:
     outcome: Outcome = "ok"
     tries = 0
     with connected(route.target) as model:
-        line = Line(route, job, deadline, model)
+        sender = Sender(route, job, deadline, model)
         for turn in range(1, job.turns + 1):
             # Held to a schema, a local model cannot call tools. So with tools it is held only after a malformed answer.
-            response, call = line.send(messages, schema if not job.tools or outcome == "invalid" else None)
+            response, call = sender.send(messages, schema if not job.tools or outcome == "invalid" else None)
             messages.append(response)
             if job.tools and response.tool_calls:
                 outcome = "tools"
                 record(route.store, replace(call, outcome=outcome))
                 if turn < job.turns:  # or the tools would act, and the model never hear of it
-                    messages.append(ModelRequest([_result(line, wanted) for wanted in response.tool_calls]))
+                    messages.append(ModelRequest([_result(sender, wanted) for wanted in response.tool_calls]))
                 continue
             outcome, reason = "invalid", ""
             try:
@@ -97,10 +97,10 @@ def _complaint(response: ModelResponse, reason: str) -> ModelRequest:
     return ModelRequest([*unanswered, UserPromptPart(encodable(_RETRY.format(reason=reason)))])
 
 
-def _result(line: Line, call: ToolCallPart) -> ToolReturnPart:
-    line.seconds_left()
+def _result(sender: Sender, call: ToolCallPart) -> ToolReturnPart:
+    sender.seconds_left()
     try:
-        text = _dispatch(line.job, call)
+        text = _dispatch(sender.job, call)
     except (ModelUnavailable, OverBudget):
         raise
     except ClewError as error:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from clew.formats.recording import parts
-from clew.formats.source import Object, decoded, dig, mapping, objects, text
+from clew.formats.source import Object, dig, from_json, mapping, objects, text
 from clew.proxy.routes import ANTHROPIC, RESPONSES, Route
 from clew.trace import keyed_secrets
 from clew.trace.masking import mask
@@ -42,7 +42,7 @@ def _session(route: Route, headers: Mapping[str, str], fields: Object) -> str | 
         agent = _usable([headers.get("thread-id"), headers.get("thread_id")])
         session = agent and _usable([headers.get("session-id"), headers.get("session_id"), agent])
     elif route is ANTHROPIC:
-        user = decoded(dig(fields, "metadata", "user_id"))
+        user = from_json(dig(fields, "metadata", "user_id"))
         session = _usable([headers.get("x-claude-code-session-id"), dig(user, "session_id")])
         agent = headers.get("x-claude-code-agent-id")
     else:
@@ -53,7 +53,7 @@ def _session(route: Route, headers: Mapping[str, str], fields: Object) -> str | 
 def _is_aside(route: Route, headers: Mapping[str, str], fields: Object) -> bool:
     """The agent says so, or the request shows it: the model has no tool that the agent would run."""
     if route is RESPONSES:
-        turn = mapping(decoded(headers.get("x-codex-turn-metadata")))
+        turn = mapping(from_json(headers.get("x-codex-turn-metadata")))
         return turn.get("request_kind") in _SIDE_KINDS or turn.get("thread_source") in _SIDE_KINDS
     if kind := headers.get("x-claude-code-request-class"):
         return kind in _SIDE_KINDS

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from clew.errors import ClewError
 from clew.learning import record
-from clew.library.entry import iso
 from clew.pruning.choosing import Stored, Why, ancestors, choose
 from clew.pruning.limits import read_age, read_size
 from clew.pruning.sizes import size_of
 from clew.recall.archive import FOLDER
 from clew.shared import Shared
+from clew.times import utc_iso
 from clew.trace.disk import Unwritable, unusable
 from clew.trace.log import Log, first_record
 from clew.trace.records import Finish, Start
@@ -64,7 +64,7 @@ def plan(store: Store, older_than: timedelta | str | None, max_size: int | str |
         raise ClewError(f"nothing was pruned, as {error.filename} cannot be read; `clew doctor` says why") from error
     going, kept = choose(list(stored.values()), datetime.now(UTC), age, size)
     freed = sum(run.size for run in going)
-    runs = tuple(Pruned(run.id, iso(run.last), run.size) for run in going)
+    runs = tuple(Pruned(run.id, utc_iso(run.last), run.size) for run in going)
     return Plan(Report(runs, kept, freed, sum(run.size for run in stored.values()) - freed), stored)
 
 
@@ -164,5 +164,5 @@ def _read(store: Store, file: Path) -> Stored | None:
                 finished = True
     if not id or store.trace_file(id) != file:
         return None
-    last = max(map(iso, times), default="") or iso(datetime.fromtimestamp(status.st_mtime, UTC))
+    last = max(map(utc_iso, times), default="") or utc_iso(datetime.fromtimestamp(status.st_mtime, UTC))
     return Stored(id, datetime.fromisoformat(last), status.st_size, parent, finished, forgotten)

@@ -118,7 +118,7 @@ def _at_low_priority(work: Callable[..., None], *arguments: object) -> None:
     done.result()
 
 
-class Follower(Protocol):
+class OtherCache(Protocol):
     def catch_up(self) -> bool:
         """Take in a little of what is new in the traces, and say whether that was all."""
 
@@ -128,11 +128,11 @@ class Follower(Protocol):
 class Filler:
     """A thread that starts with the first request and ends with the Memory."""
 
-    def __init__(self, traces: Traces, models: Models, follower: Callable[[Traces], Follower]) -> None:
-        """`follower` opens another cache, which is kept up with the indexes."""
+    def __init__(self, traces: Traces, models: Models, open_other: Callable[[Traces], OtherCache]) -> None:
+        """`open_other` opens a cache from a higher layer, which is kept up with the indexes."""
         self._traces = traces
         self._models = models
-        self._follower = follower
+        self._open_other = open_other
         self._last_request = 0.0
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
@@ -157,7 +157,7 @@ class Filler:
 
     def _work(self) -> None:
         shelf = Shelf(self._traces.store, self._models)
-        archive, other = Archive(self._traces, quick=True), self._follower(self._traces)
+        archive, other = Archive(self._traces, quick=True), self._open_other(self._traces)
         with closing(archive), closing(other), closing(shelf):
             served, looked, trouble = 0.0, 0.0, ""
             while self._pause(IDLE_SECONDS):

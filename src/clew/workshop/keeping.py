@@ -4,10 +4,11 @@ from contextlib import closing
 from typing import NamedTuple
 
 from clew.errors import ClewError
-from clew.library.entry import SIZE_LIMIT, iso
+from clew.library.entry import SIZE_LIMIT
 from clew.library.library import Library
 from clew.library.operations import Result, person
 from clew.library.tree import Place, Tree
+from clew.times import utc_iso
 from clew.trace.masking import mask
 from clew.trace.refs import new_id
 from clew.trace.store import Store
@@ -49,7 +50,7 @@ def keep(store: Store, spec: Spec, decision: Decision) -> Receipt:
             raise ClewError(f"{place.ref} changed during the trials, so nothing was written; run it again")
         id = draft.entry(place.ref).id if earlier else new_id()
         document = write_entry(harness, account(decision, spec, store.settings.encoder))
-        draft.save(place, document.with_fields({"author": author.name, "created": iso(draft.now), "id": id}))
+        draft.save(place, document.with_fields({"author": author.name, "created": utc_iso(draft.now), "id": id}))
         trust.grant(harness.code)
         result = Result("promote", place.ref, "updated" if earlier else "added")
         batch = library.journal.commit(

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew.library.entry import read_entry
-from clew.recall.entries.cutting import passages
+from clew.recall.entries.passages import passages
 from clew.recall.entries.quoting import LENGTH
 
 STAGING = "Which port does staging use?"

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from clew.curation.tidying.desk import Desk, is_merged
 from clew.curation.tidying.edits import Edit, stamp_edit
 from clew.curation.tidying.report import Done
-from clew.library.entry import Entry, Maturity, iso
+from clew.library.entry import Entry, Maturity
 from clew.library.lifecycle import RECENCY_DAYS, Standing, standing
 from clew.library.links import MERGED_INTO
 from clew.library.usage import Usage
+from clew.times import utc_iso
 
 _RANKS = get_args(Maturity)
 
@@ -18,9 +19,9 @@ _RANKS = get_args(Maturity)
 def restore(desk: Desk, usage: Usage, edits: dict[str, Edit]) -> None:
     """What was merged lives on in another entry, so only a change brings it back. `archived: true` is a person's."""
     for entry in desk.sound():
-        if not iso(entry.archived):
+        if not utc_iso(entry.archived):
             continue
-        used = not is_merged(entry) and any(iso(use) > entry.archived for use in usage.of(entry))
+        used = not is_merged(entry) and any(utc_iso(use) > entry.archived for use in usage.of(entry))
         updated = entry.updated > entry.archived
         if (used or updated) and not _has_decayed(_standing(desk, usage, edits, entry)):
             fields: dict[str, object] = {"archived": None}
@@ -44,7 +45,7 @@ def age(desk: Desk, usage: Usage, edits: dict[str, Edit], *, archive_shared: boo
             desk.stamp(entry.ref, {"maturity": now.maturity}, kind, detail)
         detail = f"idle for {now.idle_days:.0f} days, at importance {now.importance:.0f}"
         if _has_decayed(now) and may_lower:
-            desk.stamp(entry.ref, {"archived": iso(desk.draft.now)}, "archived", detail)
+            desk.stamp(entry.ref, {"archived": utc_iso(desk.draft.now)}, "archived", detail)
         elif _has_decayed(now):
             desk.flag("decayed", detail, entry.ref)
 

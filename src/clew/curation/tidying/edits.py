@@ -9,10 +9,11 @@ from typing import NamedTuple
 from clew.curation.importing.seal import seal_of
 from clew.curation.revisions import Revision, Revisions, file_time
 from clew.curation.tidying.desk import Desk
-from clew.library.entry import Entry, iso, read_entry
+from clew.library.entry import Entry, read_entry
 from clew.library.journal import Journal
 from clew.library.lifecycle import after_update
 from clew.library.tree import Place
+from clew.times import utc_iso
 
 _LINK = re.compile(r"\[\[[^\]\n]{0,600}\]\]|\]\([^)\n]{0,400}\)|(?<![\w./-])[\w.-]{1,100}(?:/[\w.-]{1,100})+\.md")
 
@@ -55,7 +56,7 @@ def date_entries(desk: Desk, journal: Journal) -> dict[str, Edit]:
 
 
 def stamp_edit(desk: Desk, entry: Entry, edit: Edit) -> None:
-    if (time := min(edit.time, iso(desk.draft.now))) > entry.updated:
+    if (time := min(edit.time, utc_iso(desk.draft.now))) > entry.updated:
         importance = round(after_update(entry, datetime.fromisoformat(time)), 1)
         desk.stamp(entry.ref, {"updated": time, "importance": importance}, "edited", f"by hand on {time[:10]}")
         if desk.entries[entry.ref].created != entry.created != "":  # `updated` stood for both
@@ -65,7 +66,7 @@ def stamp_edit(desk: Desk, entry: Entry, edit: Edit) -> None:
 def _add_dates(desk: Desk, entry: Entry, dates: tuple[str, str]) -> bool:
     """An import that found no dates left none, and its file's time is only that of the import."""
     document = desk.draft.document(entry.ref)
-    times = (min(time, iso(desk.draft.now)) for time in dates)
+    times = (min(time, utc_iso(desk.draft.now)) for time in dates)
     own = document.fields()[0]
     fields = {
         name: time for name, time in zip(("created", "updated"), times, strict=True) if time and not own.get(name)

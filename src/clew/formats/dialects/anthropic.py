@@ -9,7 +9,7 @@ from clew.formats.completions import Completion, counted
 from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
 from clew.formats.openai import Message, as_dict, plain
 from clew.formats.recording import Draft, joined, said
-from clew.formats.source import Object, decoded, dig, mapping, objects, text
+from clew.formats.source import Object, dig, from_json, mapping, objects, text
 from clew.trace.records import Short
 
 SIGNS = True
@@ -129,7 +129,7 @@ def _shortened(blocks: list[Any], short: Short) -> Iterator[Any]:
     arguments = iter(short.arguments)
     for block, given in zip(read, blocks, strict=True):
         if _kind(block) == "tool_use":
-            yield {**block, "input": mapping(decoded(next(arguments)))}
+            yield {**block, "input": mapping(from_json(next(arguments)))}
         elif texts and block is texts[0] and short.text.strip():
             yield _text(short.text, marker)
             texts = []

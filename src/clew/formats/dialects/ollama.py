@@ -8,7 +8,7 @@ from clew.formats.completions import Completion, counted
 from clew.formats.dialects.dialect import Piece, Plan, Slot, write_one_each
 from clew.formats.openai import Message, as_dict, plain, with_note
 from clew.formats.recording import inline, parts
-from clew.formats.source import decoded, mapping, objects
+from clew.formats.source import from_json, mapping, objects
 
 SIGNS = False
 
@@ -56,7 +56,7 @@ def _edited(message: Any, slot: Slot) -> Any:
         message["content"] = short.text
         if calls := message.get("tool_calls"):
             message["tool_calls"] = [
-                {**call, "function": {**call["function"], "arguments": mapping(decoded(arguments))}}
+                {**call, "function": {**call["function"], "arguments": mapping(from_json(arguments))}}
                 for call, arguments in zip(plain(calls), short.arguments, strict=True)
             ]
     return with_note(message, slot.note) if slot.note else message

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from clew.library.entry import Entry
 from clew.library.listing import Mark
-from clew.recall.entries.cutting import labels, passages
 from clew.recall.entries.following import Change, follows
+from clew.recall.entries.passages import labels, passages
 from clew.recall.entries.question import Question, read_question
 from clew.recall.entries.ranking import Match
 from clew.recall.entries.table import Table
@@ -130,9 +130,9 @@ class Index:
         return [Match(row.passage, *filed[row.passage.ref], cosines.get(row.slot)) for row in found]
 
     def _add(self, entry: Entry) -> list[tuple[int, list[str]]]:
-        if not (cut := passages(entry)):
+        if not (split := passages(entry)):
             return []
-        common = list(dict.fromkeys(all_terms(labels(entry, cut[0]))))
-        held = [all_terms(passage.searched) + common for passage in cut]
-        rows = self.table.add(cut, common, sorted(set().union(*held)))
+        common = list(dict.fromkeys(all_terms(labels(entry, split[0]))))
+        held = [all_terms(passage.searched) + common for passage in split]
+        rows = self.table.add(split, common, sorted(set().union(*held)))
         return list(zip(rows, held, strict=True))

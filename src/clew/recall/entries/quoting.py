@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from clew.recall.entries.cutting import Passage
+from clew.recall.entries.passages import Passage
 from clew.recall.entries.question import Question
 from clew.recall.entries.ranking import Candidate
 from clew.recall.entries.siblings import is_sibling

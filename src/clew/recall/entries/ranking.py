@@ -10,7 +10,7 @@ from importlib.resources import files
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from clew.recall.entries.cutting import Passage
+from clew.recall.entries.passages import Passage
 from clew.recall.entries.question import Question
 from clew.words import all_terms, sentences
 

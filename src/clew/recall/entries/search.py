@@ -11,8 +11,8 @@ from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.listing import Listing
 from clew.recall.entries.contest import CONTESTED, Contender, in_order
-from clew.recall.entries.cutting import passages
 from clew.recall.entries.following import Busy, Follower
+from clew.recall.entries.passages import passages
 from clew.recall.entries.question import Question
 from clew.recall.entries.quoting import LENGTH, quoted, shown
 from clew.recall.entries.ranking import Candidate, Features, Match, candidates, fitted, rank, weigh

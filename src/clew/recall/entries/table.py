@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clew.library.listing import Mark
-from clew.recall.entries.cutting import Passage
+from clew.recall.entries.passages import Passage
 from clew.trace.caches import connect
 
 COPIES = 8  # passages that are fetched for one vector; a template may repeat a text in every entry

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Verdict = Literal["sure", "unsure", "absent"]
 RESTATED = 0.95  # the chance that a statement answers a question which is made of its own words
 BLANK = 2  # terms that such a statement may add
-UNSPACED = 4  # times as many terms are made of a word in a script without spaces
+UNSPACED_TERMS = 4  # times as many terms are made of a word in a script without spaces
 ADDRESSED = 0.6  # the least chance that the library holds an answer, if a passage has all that it is asked about
 DOUBTED = 0.5  # the most chance that a passage is given when a rule speaks against it
 UNSUPPORTED = 0.02  # and when it has none of the question's words
@@ -54,7 +54,7 @@ def chances(features: Features, model: Mapping[str, Any]) -> tuple[float, float]
 
 def is_plain(question: Question, best: Candidate) -> bool:
     """Whether it is the question itself, with the blank filled in. That needs no model, in a library of any size."""
-    return 0 < len(restated(question, best)) <= BLANK * (1 if question.is_english else UNSPACED)
+    return 0 < len(restated(question, best)) <= BLANK * (1 if question.is_english else UNSPACED_TERMS)
 
 
 def is_doubted(question: Question, ranked: list[Candidate], chosen: list[Candidate]) -> bool:

@@ -25,7 +25,7 @@ from clew.llm.job import Job, Route
 
 
 @dataclass(frozen=True)
-class Line:
+class Sender:
     route: Route
     job: Job[Any]
     deadline: float

@@ -1,4 +1,4 @@
-"""Cutting an entry into passages along its Markdown: an item, a row or a few sentences, each under its heading."""
+"""Splitting an entry into passages along its Markdown: an item, a row or a few sentences, each under its heading."""
 
 import re
 from collections.abc import Iterator
@@ -42,13 +42,13 @@ class Passage(NamedTuple):
 def passages(entry: Entry) -> list[Passage]:
     if any(relation.kind == MERGED_INTO for relation in entry.relations):
         return []
-    cut = list(_joined(_blocks(entry.text, entry.title)))
-    title = "" if cut and _repeats(entry.title, cut[0][1]) else clip(entry.title, HEADING_LENGTH)
+    split = list(_joined(_blocks(entry.text, entry.title)))
+    title = "" if split and _repeats(entry.title, split[0][1]) else clip(entry.title, HEADING_LENGTH)
     if entry.summary and squeeze(entry.summary) not in squeeze(entry.text):
-        cut += [("", text) for text in _pieces(entry.summary)]
-    if not cut and not is_overview(entry.ref):
-        title, cut = "", [("", title)]
-    found = [(heading, text, False) for heading, text in dict.fromkeys(cut)]
+        split += [("", text) for text in _pieces(entry.summary)]
+    if not split and not is_overview(entry.ref):
+        title, split = "", [("", title)]
+    found = [(heading, text, False) for heading, text in dict.fromkeys(split)]
     found += [(_dated(fact), clip(squeeze(fact.text), LONGEST), True) for fact in entry.superseded]
     return [Passage(entry.ref, piece, title, *rest) for piece, rest in enumerate(found)]
 
