@@ -63,7 +63,8 @@ def _mask_once(text: str, depth: int, find: Finder) -> str:
     if depth:
         with suppress(ValueError, RecursionError):
             json.loads(text)
-            return _JSON_MEMBER.sub(lambda member: _mask_member(member, depth - 1, find), text)
+            whole = set(spans) if find is any_secret else set()  # a step's key must stay as it was
+            return _JSON_MEMBER.sub(lambda member: _mask_member(member, depth - 1, find, whole), text)
     pieces, done = [], 0
     for start, end in spans:
         if start >= done:
@@ -72,8 +73,11 @@ def _mask_once(text: str, depth: int, find: Finder) -> str:
     return "".join(pieces) + text[done:]
 
 
-def _mask_member(member: re.Match[str], depth: int, find: Finder) -> str:
-    """Mask the strings of a JSON text one by one, so that no span can cross a quote or split an escape."""
+def _mask_member(member: re.Match[str], depth: int, find: Finder, whole: set[tuple[int, int]]) -> str:
+    """Mask the strings of a JSON text one by one, so that no span can cross a quote or split an escape.
+
+    `whole` has the spans found in the whole text, where one member may name what another holds.
+    """
 
     def literal(source: str) -> str:
         plain = json.loads(source) if source.startswith('"') else ""
@@ -81,7 +85,6 @@ def _mask_member(member: re.Match[str], depth: int, find: Finder) -> str:
         return source if masked == plain else json.dumps(masked, ensure_ascii=source.isascii())
 
     key, colon, value = member.groups("")
-    named = (is_secret_name(key[:-1]) or (key == '"auth"' and find is any_secret)) and any(
-        at > len(key) for at, _ in find(member[0])
-    )
-    return literal(key) + colon + (json.dumps(MASK) if named or is_key_setting(key[1:-1], value) else literal(value))
+    named = is_secret_name(key[:-1]) and any(at > len(key) for at, _ in find(member[0]))
+    goes = named or (member.start(3) + 1, member.end(3) - 1) in whole or is_key_setting(key[1:-1], value)
+    return literal(key) + colon + (json.dumps(MASK) if goes else literal(value))

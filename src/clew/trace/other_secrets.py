@@ -28,6 +28,10 @@ _PREFIXED = re.compile(
 # These read lower-cased text, starting at their trigger.
 _QUOTED = r"""\ {1,9}\\{0,7}+['"](?![${<*%:?])([^\s'"\\]{4,200}+)\\{0,7}+['"]"""
 _BEFORE_DOT = r"(?=[a-z]{0,40}\d)([a-z\d]{12,}+)\."  # too random to be an object with an attribute
+# Much else stands where these values do, so they must mix letters and digits.
+_RANDOM = r"(?=[a-z_+/-]{0,40}\d)(?=[\d_+/-]{0,40}[a-z])(?=[\w+/-]{0,40}?[a-z\d]{12})([\w+/-]{12,200}+={0,2})(?![(\w])"
+_Q = r"""\\{0,7}+["']"""  # a quotation mark, under any layers of JSON
+_SECOND_ARGUMENT = rf"""[^\n,()]{{1,80}}+,\ ?{_Q}{_RANDOM}"""
 _FORMS = {
     "://": r"(?=[a-z_-]{0,40}\d)([\w-]{32,200}+)@",
     "sig": r"(?<=[?&;-]sig)(?:nature)?=([\w%+/-]{32,}=*)",
@@ -42,20 +46,28 @@ _FORMS = {
     "--password ": _BEFORE_DOT,
     " password ": _QUOTED.replace("{1,9}", "{0,9}"),
     "name: ": rf"""\w{{0,40}}(?:password|secret|token|api_key){GAP}value:\ {ARGUMENT}""",
-    "env ": r"\w{0,40}(?:password|secret|token|api_key)\ (?=[a-z]{0,40}\d)([a-z\d]{12}[\w+/=-]*+)",
+    **dict.fromkeys(("env ", "setx ", "set -x ", "set -gx "), rf"\w{{0,40}}(?:password|secret|token|_key)\ {_RANDOM}"),
+    **dict.fromkeys(("auth=(", "basicauth(", ".login("), _SECOND_ARGUMENT),
+    **dict.fromkeys(("?key=", "&key=", "requirepass ", " pass:", "client-key-data: "), _RANDOM),
+    "gh secret set ": rf"\w{{1,80}}+\ (?:--body|-b)\ (?:{_Q})?{_RANDOM}",
+    "echo ": rf"(?:{_Q})?{_RANDOM}(?:{_Q})?\ ?\|[^\n|]{{0,200}}?--(?:password-stdin|with-token)",
+    ":5432:": rf"[\w*-]{{1,63}}+:[\w*-]{{1,63}}+:{_RANDOM}",  # a line of .pgpass
+    "jdbc:oracle:thin:": r"""\w{1,40}+/([^\s@"'\\]{1,200}+)@""",
+    "mongosh ": rf"(?:(?!mongosh\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
     "docker login ": rf"(?:(?!docker\ login\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
     "redis-cli ": rf"(?:(?!redis-cli\ )[^\n|;&])*?(?<=\s)-a\ {ARGUMENT}",
 }
-# Other ways to give a secret's name a value. Much else looks like them, so the value must mix letters and digits.
+# Other ways to give a secret's name a value.
 _GIVEN = r"""(?<!page_token)(?<!pagetoken)(?<!next_token)(?<!nexttoken)
     (?: \\{0,7}+["'](?:,\ ?|\ value=)\\{0,7}+["'] | :\ string\ =\ \\{0,7}+["'`]
       | :\ [|>]-?(?:\r?\n|\\{1,7}+n)\ {1,40}+
       | (?:(?:\x1b|\\{1,7}+u001b)\[[\d;]{0,12}+[mk]){1,4}+=  # as `grep` colours it
-    )(?=[a-z_+/-]{0,40}\d)(?=[\d_+/-]{0,40}[a-z])(?=[\w+/-]{0,40}?[a-z\d]{12})([\w+/-]{12,200}+={0,2})(?![.(\w])"""
+      | \\{0,7}+",\s{0,40}+\\{0,7}+"value\\{0,7}+":\ ?\\{0,7}+" | \ \|\ `?
+    )"""
 _NAMES = ("password", "secret", "secret_key", "token", "api_key", "apikey")
 _PATTERNS = [
     (trigger, re.compile(re.escape(trigger) + form, re.VERBOSE))
-    for trigger, form in (*_FORMS.items(), *dict.fromkeys(_NAMES, _GIVEN).items())
+    for trigger, form in (*_FORMS.items(), *dict.fromkeys(_NAMES, _GIVEN + _RANDOM).items())
 ]
 
 

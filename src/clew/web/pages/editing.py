@@ -38,7 +38,7 @@ def _write(site: Site, entry: Entry, fields: Query) -> str:
         raise ClewError("the text is empty; `clew forget` or deleting the file removes an entry")
     changed: dict[str, object] = {name: fields[name] for name, old in _fields(entry).items() if fields[name] != old}
     if "tags" in changed:
-        changed["tags"] = [tag.strip() for tag in fields["tags"].split(",") if tag.strip()]
+        changed["tags"] = [tag.strip() for tag in mask(fields["tags"]).split(",") if tag.strip()]
     reason, library = mask(fields["reason"]).strip() or "edited in the viewer", site.shared.library
     operation = {"op": "update", "path": entry.ref, "reason": reason, "version": entry.version, **changed}
     with library.drafting(person()) as draft:  # what it drops needs no review, since a person has just seen to that
