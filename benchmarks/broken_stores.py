@@ -95,7 +95,7 @@ def through_doors(folder: Path, disk: Path, sample: int | None) -> Iterator[Foun
         home = work.copy(folder / "seed", disk / "store")
         with said() as heard:
             wrong = doors.trial(door, home, *_door_fault(disk, home, fault), heard.getvalue)
-        yield "went through", [f"{door}, {fault}: {one}" for one in wrong]
+        yield "went wrong" if wrong else "went through", [f"{door}, {fault}: {one}" for one in wrong]
 
 
 def _fault(disk: Path, pages: int | None) -> tuple[AbstractContextManager[None], str]:

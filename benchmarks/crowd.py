@@ -26,6 +26,7 @@ from typing import IO
 
 import httpx2
 import store_work as work
+from planted_secrets import contents
 
 # isort: split
 from standin import StandIn
@@ -177,8 +178,8 @@ def losses(home: Path, rounds: int) -> list[str]:
     wrong = [f"{one} is there {found[one]} times" for one in marks if found[one] != (one not in forgotten)]
     filed = [one for one in marks if one.startswith(("zqmcp", "zqwriting"))]
     wrong += [f"{one} has no entry" for one in filed if one.upper() not in repr(state)]
-    for file in filter(Path.is_file, home.rglob("*")):
-        wrong += [f"{one} is still in {file.name}" for one in forgotten if one.encode() in file.read_bytes()]
+    for name, data in contents(home):
+        wrong += [f"{one} is still in {name}" for one in forgotten if one.encode() in data]
     with Memory(home) as memory:
         return wrong + ["it answers otherwise when rebuilt"] * (work.answers(memory) != work.rebuilt_answers(home))
 

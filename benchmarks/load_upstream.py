@@ -43,7 +43,8 @@ class Upstream:
     def _check(self, turn: Turn, body: str) -> None:
         if others := set(TAG.findall(_NOTE.sub("", body))) - {str(turn.run)}:
             self.faults.append(f"a request of run {turn.run} holds steps of {sorted(others)}")
-        if turn.newest not in body and "[Shortened. " not in body:
+        # The newest step may be shortened past its tag. Then the notice of that follows every other step's tag.
+        if turn.newest not in body and "[Shortened. " not in TAG.split(_NOTE.sub("", body))[-1]:
             self.faults.append(f"a request of run {turn.run} lacks its newest message, {turn.newest}")
 
 

@@ -113,11 +113,11 @@ def _stretches(data: bytes) -> Iterator[bytes]:
 
 
 def _search(home: Path, wanted: dict[bytes, str]) -> Iterator[tuple[str, str]]:
-    for name, data in _contents(home):
+    for name, data in contents(home):
         yield from ((wanted[stretch], name) for stretch in wanted.keys() & _stretches(data))
 
 
-def _contents(home: Path) -> Iterator[tuple[str, bytes]]:
+def contents(home: Path) -> Iterator[tuple[str, bytes]]:
     for path in home.rglob("*"):
         name = path.relative_to(home).as_posix()
         yield "a file's name", os.fsencode(name)

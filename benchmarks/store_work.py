@@ -108,6 +108,7 @@ def faults(memory: Memory, home: Path, job: list[Action], states: list[State], d
     if parts[1] not in (parts[0], parts[2]) and not (home / "forgetting" / "plan.json").exists():
         found.append("the library is neither as it was before the batch nor as after it")
     if not (home / "forgetting" / "plan.json").exists():
+        found += [f"recall gives {ref}, which is not there" for ref in _unfounded(memory, now)]
         done += now == after != before
     for action in job[done:]:
         action(memory)
@@ -130,6 +131,13 @@ def rebuilt_answers(home: Path) -> list[object]:
     shutil.copytree(home, twin, ignore=shutil.ignore_patterns("cache"))
     with Memory(twin) as memory:
         return answers(memory)
+
+
+def _unfounded(memory: Memory, now: State) -> set[str]:
+    """Hits that the store does not hold, from a search that nothing has prepared for."""
+    steps = {step[0] for name, run in now.items() if name.endswith(".jsonl") for step in run if isinstance(step, tuple)}
+    refs = {hit.ref for query in QUERIES for hit in memory.recall(query)}
+    return {ref for ref in refs - steps if not {f"library/{ref}", f"local/{ref}"} & now.keys()}
 
 
 def _lies_between(run: str, *states: State) -> bool:
