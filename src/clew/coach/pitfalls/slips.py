@@ -13,7 +13,7 @@ from clew.ledger.attempts import Attempt
 from clew.ledger.results import ENDS_READ, hang_notice, is_exception, opens_with_error, output_lines
 from clew.ledger.voices import evidence
 from clew.trace.refs import run_of
-from clew.words import ends
+from clew.words import LINE_LIMIT, ends
 
 # A program would not start; a tool rejected its arguments; a command ran too long; a script died over a name in it.
 Kind = Literal["refused", "rejected", "hung", "crashed"]
@@ -98,7 +98,9 @@ def signs_in(shape: Shape) -> set[str]:
 
 
 def mentions(text: str, word: str) -> bool:
-    return word in text and re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w-]|/\w)", text) is not None
+    if word not in text or len(word) > LINE_LIMIT:  # so long a one is there by no chance, and is slow as a pattern
+        return word in text
+    return re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w-]|/\w)", text) is not None
 
 
 def _refusal(ref: str, said: list[str], shape: Shape) -> Slip | None:
