@@ -33,6 +33,11 @@ class CannotRun(ClewError):
     """A spec names a command or a callable that is not there."""
 
 
+def described(error: BaseException) -> str:
+    """One of Clew's own speaks for itself; any other needs its type."""
+    return str(error) if isinstance(error, ClewError) else f"{type(error).__name__}: {error}"
+
+
 def mend_for(status: int, key: str) -> str:
     """What to do when a model's server answers with this status. `key` is the variable that holds its key."""
     mends = {401: f"set ${key}", 403: f"check ${key}", 404: "check the URL and the model's name"}

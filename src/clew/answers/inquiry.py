@@ -4,12 +4,13 @@ from clew.answers.answer import AGENT, NOT_IN_MEMORY, ONE_CALL, Answer
 from clew.answers.evidence import Evidence, leading
 from clew.answers.grounding import Reply, check
 from clew.curation.reading import reading_tools
-from clew.curation.toolbox import Tools, prompt
+from clew.curation.toolbox import Tools
 from clew.errors import BadOutput
 from clew.ledger.voices import readable
 from clew.library.entry import Entry
 from clew.library.paths import names_entry
 from clew.llm.model import Llm
+from clew.llm.prompts import read_prompt
 from clew.recall.hits import Hit
 from clew.recall.query import Filter
 from clew.recall.search import Search
@@ -32,11 +33,11 @@ class Inquiry:
         hits = leading(evidence.hits, HITS, WORTH_READING)
         self._shown = {hit.ref: _in_context(hit, self.entries.get(hit.ref)) for hit in hits}
         passages = "\n\n".join(f"[{ref}]\n{quote(text)}" for ref, text in self._shown.items())
-        self._prompt = prompt(__package__, "question").format(passages=passages, question=question)
+        self._prompt = read_prompt(__package__, "question").format(passages=passages, question=question)
         self._looked = False
 
     def answer(self) -> Answer:
-        reply = self._llm.complete("ask", prompt(__package__, "answering"), self._prompt, Reply, check=self._check)
+        reply = self._llm.complete("ask", read_prompt(__package__, "answering"), self._prompt, Reply, check=self._check)
         tier = ONE_CALL
         if reply.declines:
             reply, tier = self._investigate(), AGENT
@@ -47,9 +48,9 @@ class Inquiry:
     def _investigate(self) -> Reply:
         library, traces = self._search.shelf.library, self._search.archive.traces
         tools = Tools(reading_tools(library, self._find, traces, self._opened))
-        instructions = prompt(__package__, "investigating")
+        instructions = read_prompt(__package__, "investigating")
         # The hits are named and not quoted again: a small model that sees them answers from them, and calls no tool.
-        task = prompt(__package__, "search").format(refs=", ".join(self._shown), question=self._question)
+        task = read_prompt(__package__, "search").format(refs=", ".join(self._shown), question=self._question)
         return self._llm.work(
             "ask", instructions, task, tools.schemas, tools.dispatch, Reply, check=self._check_last, turns=TURNS
         )

@@ -6,7 +6,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from clew.answers.answer import Answer
-from clew.curation.toolbox import Tool, prompt
+from clew.curation.toolbox import Tool
+from clew.llm.prompts import read_prompt
 from clew.words import clip, quote
 
 ANSWER_LENGTH = 2400  # characters; the refs open the rest
@@ -17,7 +18,7 @@ class _Ask(Struct):
 
 
 def asking_tool(ask: Callable[[str], Answer]) -> Tool:
-    return Tool("memory_ask", prompt(__package__, "ask_tool"), _Ask, lambda given: _told(ask(given.question)))
+    return Tool("memory_ask", read_prompt(__package__, "ask_tool"), _Ask, lambda given: _told(ask(given.question)))
 
 
 def _told(answer: Answer) -> str:

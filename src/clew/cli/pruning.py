@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 
-from clew.cli.consent import agrees
+from clew.cli.consent import agrees, declined, has_terminal
 from clew.cli.options import Flag, Json
 from clew.cli.output import print_json, printable
-from clew.errors import ClewError
 from clew.pruning.limits import spelt
 from clew.pruning.prune import Report, carry_out, plan
 from clew.pruning.sizes import beside_traces
@@ -44,7 +43,7 @@ def prune(
         planned = plan(shared.traces.store, older_than, max_size)
         report = planned.report
         asks = bool(report.runs) and not (yes or dry_run)
-        if not json or (asks and sys.stdin.isatty()):
+        if not json or (asks and has_terminal()):
             print(printable("\n".join(_planned(report))), file=sys.stderr if json else sys.stdout, flush=True)
         refused = asks and not agrees("Delete them?")
         if not (dry_run or refused):
@@ -56,7 +55,7 @@ def prune(
         if not (json or refused) and (others := beside_traces(shared.traces.store)):
             print(f"Beside the traces, the store has {others}.")
         if refused:
-            raise ClewError("nothing was pruned" + ("" if sys.stdin.isatty() else "; with no terminal, add --yes"))
+            raise declined("nothing was pruned")
 
 
 def _planned(report: Report) -> Iterator[str]:

@@ -10,7 +10,6 @@ from clew.curation.filing import similar, topic_for
 from clew.curation.grounding import sources_of
 from clew.curation.material import Piece, parts
 from clew.curation.revising import revising
-from clew.curation.toolbox import prompt
 from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget
 from clew.library.browsing import browse
 from clew.library.entry import Entry
@@ -19,6 +18,7 @@ from clew.library.library import Library
 from clew.library.operations import Author, Batch, Operation, Result
 from clew.library.paths import checked_path, is_markdown
 from clew.llm.model import Llm
+from clew.llm.prompts import read_prompt
 from clew.recall.entries.search import EntrySearch
 from clew.words import clip, quote
 
@@ -83,7 +83,12 @@ class Curator:
         for _ in range(ROUNDS):
             task = self._task(part, related, seen)
             reply = self._llm.complete(
-                "curate", prompt(__package__, "curator"), task, Reply, seconds=ROUND_SECONDS, max_tokens=REPLY_TOKENS
+                "curate",
+                read_prompt(__package__, "curator"),
+                task,
+                Reply,
+                seconds=ROUND_SECONDS,
+                max_tokens=REPLY_TOKENS,
             )
             new = [proposed for proposed in dict.fromkeys(reply.operations) if proposed not in seen][:MOST_OPERATIONS]
             if not new:

@@ -9,10 +9,11 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from clew.curation.opening import open_ref
-from clew.curation.toolbox import Tool, prompt
+from clew.curation.toolbox import Tool
 from clew.errors import ClewError
 from clew.library.browsing import browse, heading, marks
 from clew.library.library import Library
+from clew.llm.prompts import read_prompt
 from clew.recall.hits import ENTRY, Hit
 from clew.recall.passages import KINDS
 from clew.trace.traces import Traces
@@ -110,7 +111,7 @@ def reading_tools(
         return "\n".join([*overview, *rows[start:end], *more]) or "The library is empty."
 
     def about(name: str) -> str:
-        whole = prompt(__package__, f"{name}_tool")
+        whole = read_prompt(__package__, f"{name}_tool")
         return whole.partition("\n")[0] if terse else whole
 
     return [

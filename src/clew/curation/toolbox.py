@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 import msgspec
@@ -75,11 +74,6 @@ class Tools:
             fields = ", ".join(tool.arguments.__struct_fields__)
             raise ClewError(f"bad arguments for {name}: {str(error).replace('$.', '')}; it takes {fields}") from None
         return tool.function(read)
-
-
-def prompt(package: str | None, name: str) -> str:
-    """The text file of that name beside a package's code."""
-    return files(f"{package}").joinpath(f"{name}.txt").read_text(encoding="utf-8").strip()
 
 
 def _bounded(result: str) -> str:

@@ -6,10 +6,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from clew.curation.filing import remember
-from clew.curation.toolbox import Tool, prompt
+from clew.curation.toolbox import Tool
 from clew.errors import ClewError
 from clew.library.library import Library
 from clew.library.operations import Author, Batch, Operation
+from clew.llm.prompts import read_prompt
 from clew.recall.entries.search import EntrySearch
 
 BATCH_LIMIT = 100  # operations in one call; what a person can still review as one change
@@ -41,8 +42,8 @@ def writing_tools(library: Library, entries: EntrySearch, author: Author) -> lis
         return _told(batch)
 
     return [
-        Tool("memory_remember", prompt(__package__, "remember_tool"), _Remember, keep),
-        Tool("memory_curate", prompt(__package__, "curate_tool"), _Curate, curate, shown=_CurateAsShown),
+        Tool("memory_remember", read_prompt(__package__, "remember_tool"), _Remember, keep),
+        Tool("memory_curate", read_prompt(__package__, "curate_tool"), _Curate, curate, shown=_CurateAsShown),
     ]
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-from clew.errors import ClewError
+from clew.errors import described
 from clew.formats.openai import Message
 from clew.formats.recording import Draft
 from clew.formats.source import Object, text
@@ -52,7 +52,7 @@ class Responder:
             if event := read_event(agent, payload):
                 answer = _for_agent(event, self._words(transcripts.attributed(event)))
         except Exception as error:  # memory never breaks its host
-            logger.warning("this step may be missing from memory: %s", _described(error))
+            logger.warning("this step may be missing from memory: %s", _cause(error))
         is_new = partial(is_news, self._store, text(payload.get("session_id")), seconds=QUIET_SECONDS)
         if troubles := list(filter(is_new, self._troubles.take())):
             answer["systemMessage"] = "\n".join(f"Clew: {trouble}" for trouble in troubles)
@@ -113,7 +113,7 @@ class Responder:
             self._warning(event, run)  # so that the trace has the reminder
             self._add(event, run, _exchange(event, transcripts.lately(event), objection), quietly=True)
         except Exception as error:
-            logger.warning("this step may be missing from memory: %s", _described(error))
+            logger.warning("this step may be missing from memory: %s", _cause(error))
         return Words(objection, stop=True)
 
     def _after(self, event: Event, run: LiveRun) -> str:
@@ -182,8 +182,8 @@ def _joined(*texts: str) -> str:
     return "\n".join(filter(None, texts))
 
 
-def _described(error: Exception) -> str:
-    return str(error) if isinstance(error, ClewError | OSError) else f"{type(error).__name__}: {error}"
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, OSError) else described(error)
 
 
 class _Troubles(logging.Handler):

@@ -6,12 +6,12 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from clew.ledger.voices import task_of
 from clew.trace.history import digest
 from clew.trace.log import Log
 from clew.trace.records import Finish, Note, Reminder, Sequel, Start
 from clew.trace.step import Step
 from clew.trace.store import Store
-from clew.window.notes import task_of
 from clew.words import squeeze
 
 

@@ -9,7 +9,7 @@ from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
 from clew.ledger.prose import plain_sentences, split_code, statements
 from clew.ledger.results import ALARM
-from clew.ledger.voices import evidence, is_preamble, voice
+from clew.ledger.voices import evidence, is_from_user, voice
 from clew.trace.step import Step
 from clew.trace.trace import Trace
 from clew.words import clip, squeeze
@@ -54,7 +54,7 @@ def episode_of(trace: Trace) -> Episode:
     ledger, steps = Ledger(), [step for step in trace.order if step.ref not in trace.abandoned]
     for position, step in enumerate(steps):
         ledger.add(step, position)
-    asks = (_cite(s.ref, s.text) for s in steps if s.role == "user" and voice(s) == "user" and not is_preamble(s.text))
+    asks = (_cite(step.ref, step.text) for step in steps if is_from_user(step))
     goal, revised = next(asks, None), ledger.revisions.successor
     corrections = (ask for ask in ledger.asks if ask.kind == "correction" and (goal is None or ask.ref != goal.ref))
     chosen = [*ledger.statements["decision"], *corrections]

@@ -2,7 +2,7 @@
 
 import re
 
-from clew.words import LINE_LIMIT, lines, squeeze
+from clew.words import LINE_LIMIT, ends, lines, squeeze
 
 ENDS_READ = 4000  # characters at each end of a result, where tools put their verdicts
 
@@ -33,9 +33,8 @@ def failure_reason(result: str) -> str | None:
     """None for a success; else the line that best says what went wrong, which is empty if none does."""
     if notice := hang_notice(result):
         return notice
-    ends = result if len(result) < 2 * ENDS_READ else f"{result[:ENDS_READ]}\n{result[-ENDS_READ:]}"
     code = _EXIT_CODE.search(result[:200])
-    if not (int(code[1]) != 0 if code else opens_with_error(result) or _VERDICT.search(ends)):
+    if not (int(code[1]) != 0 if code else opens_with_error(result) or _VERDICT.search(ends(result, ENDS_READ))):
         return None
     said = output_lines(result)
     exceptions = (line for line in reversed(said) if is_exception(line))

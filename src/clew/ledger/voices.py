@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from clew.ledger import code_mode
@@ -85,6 +86,10 @@ def is_preamble(text: str) -> bool:
 def is_from_user(step: Step) -> bool:
     """Whether the user wrote it: it is no system prompt, relayed result or preamble."""
     return step.role == "user" and voice(step) == "user" and not is_preamble(step.text)
+
+
+def task_of(steps: Sequence[Step]) -> str:
+    return "\n".join(evidence(step.text) for step in steps if step.role == "user" and not is_preamble(step.text))
 
 
 def readable(step: Step) -> str:

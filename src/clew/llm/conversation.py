@@ -5,7 +5,6 @@ connections, and which may print a banner and ask the network for newer releases
 """
 
 import json
-from importlib.resources import files
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -25,14 +24,15 @@ from clew.llm.clients import connected
 from clew.llm.failures import one_line
 from clew.llm.job import Job, Route
 from clew.llm.outputs import read_output, schema_of
+from clew.llm.prompts import read_prompt
 from clew.llm.sending import Sender
 from clew.words import encodable
 
 T = TypeVar("T")
 
 TRIES = 3  # answers in a call; a model that fails twice with the reason before it seldom recovers
-_SHAPE = files("clew.llm").joinpath("shape.txt").read_text(encoding="utf-8").strip()
-_RETRY = files("clew.llm").joinpath("retry.txt").read_text(encoding="utf-8").strip()
+_SHAPE = read_prompt(__package__, "shape")
+_RETRY = read_prompt(__package__, "retry")
 
 
 def converse(route: Route, job: Job[T], deadline: float) -> T:

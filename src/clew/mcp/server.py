@@ -14,8 +14,9 @@ import anyio
 from mcp import stdio_server, types
 from mcp.server import Server, ServerRequestContext
 
-from clew.curation.toolbox import Reply, Tools, prompt
+from clew.curation.toolbox import Reply, Tools
 from clew.ledger.voices import block
+from clew.llm.prompts import read_prompt
 from clew.memory import Memory
 from clew.recall.filling import POLL_SECONDS
 from clew.trace.masking import mask
@@ -93,7 +94,7 @@ def mcp_server(
         "clew",
         title="Clew",
         version=version("clew-memory"),
-        instructions=f"{prompt(__package__, 'instructions')}\n{lessons}".strip(),
+        instructions=f"{read_prompt(__package__, 'instructions')}\n{lessons}".strip(),
         lifespan=lifespan,
         on_list_tools=list_tools,
         on_call_tool=call_tool,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from clew.errors import ClewError
-from clew.ledger.voices import LESSONS
+from clew.ledger.voices import LESSONS, task_of
 from clew.lessons.dose import DOSES
 from clew.lessons.stock import Stock
 from clew.trace.history import digest
@@ -15,7 +15,6 @@ from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.trace import Trace
 from clew.window.meter import UNTAUGHT
-from clew.window.notes import task_of
 from clew.words import squeeze
 
 WINDOW_SHARE = 0.4  # the most for a dose. It goes by the window alone, so that a full one is the same in every run

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
 
-from clew.ledger.voices import block, evidence, is_preamble, voice
+from clew.ledger.voices import block, task_of, voice
 from clew.recall.earlier import SHORT_TASK
 from clew.trace.browsing import in_full
 from clew.trace.records import Note, Reason
@@ -154,10 +154,6 @@ class NoteWriter:
 
 def _reasons(quotations: Sequence[Quotation]) -> list[Reason]:
     return [Reason(item.ref, item.why, item.score) for item in quotations]
-
-
-def task_of(steps: Sequence[Step]) -> str:
-    return "\n".join(evidence(step.text) for step in steps if step.role == "user" and not is_preamble(step.text))
 
 
 def _since_reply(layout: Layout) -> Iterator[Step]:

@@ -13,8 +13,9 @@ from typing import IO
 
 from msgspec import json
 
-from clew.errors import ClewError
+from clew.errors import ClewError, described
 from clew.window.policy import Choice, Policy, Scene, load_policy, remembers
+from clew.words import encodable
 from clew.workshop.wire import Fault, Load, Numbering, Rank, Ranking, Rarity, Ready, send
 
 FILE = "policy.py"
@@ -98,8 +99,7 @@ def _rank(policy: Policy, given: Rank, requests: IO[bytes], replies: IO[bytes]) 
 
 def _problem(error: BaseException) -> str:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == FILE]
-    said = str(error) if isinstance(error, ClewError) else f"{type(error).__name__}: {error}"
-    return (said + (f" ({FILE}, line {lines[-1]})" if lines else "")).encode(errors="replace").decode()
+    return encodable(described(error) + (f" ({FILE}, line {lines[-1]})" if lines else ""))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import msgspec
 
 from clew.errors import CannotRun, ClewError
 from clew.llm.model import load_llm
+from clew.llm.prompts import read_prompt
 from clew.trace.store import find_store
 from clew.words import clip, quote
 from clew.workshop.agents import filled, finished, resolve
@@ -141,7 +142,7 @@ def _model(oracle: Oracle, task: Task, answer: str, home: str | Path) -> float:
         ("The answer to grade", answer),
     ]
     prompt = "\n\n".join(f"{title}:\n{quote(_ends(text))}" for title, text in parts)
-    instructions = Path(__file__).with_name("judge.txt").read_text(encoding="utf-8")
+    instructions = read_prompt(__package__, "judge")
     return float(llm.complete("judge", instructions, prompt, Verdict, seconds=oracle.seconds).correct)
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from clew.errors import CandidateFailed, CannotRun, ClewError
+from clew.errors import CandidateFailed, CannotRun, described
 from clew.memory import Memory
 from clew.run import Run
 from clew.trace.locks import locked
@@ -144,8 +144,7 @@ def _blame(error: Exception, begun: bool) -> trial.Status:
 
 
 def _problem(error: Exception) -> str:
-    said = str(error) if isinstance(error, ClewError) else f"{type(error).__name__}: {error}"
-    return encodable(clip(squeeze(mask(said)), PROBLEM_LENGTH))
+    return encodable(clip(squeeze(mask(described(error))), PROBLEM_LENGTH))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,14 @@
 """A moment in words. The live coach, its training examples and its scoring all get their prompts here."""
 
 from collections.abc import Iterable
-from importlib.resources import files
 from typing import Literal
 
 from clew.coach.model.moment import WORDS_LENGTH, Line, Moment
+from clew.llm.prompts import read_prompt
 from clew.words import clip, squeeze
 
 Question = Literal["bank", "remind", "always"]
-_TEXTS = {
-    name: files("clew.coach.model").joinpath(f"{name}.txt").read_text(encoding="utf-8").strip()
-    for name in ("role", "bank", "remind", "always")
-}
+_TEXTS = {name: read_prompt(__package__, name) for name in ("role", "bank", "remind", "always")}
 ROLE = _TEXTS["role"]
 _EVENTS = {
     "failure": "A call has failed.",

@@ -7,7 +7,6 @@ from itertools import dropwhile
 from typing import Literal
 
 from clew.coach.remedies import attempts_in
-from clew.curation.toolbox import prompt
 from clew.errors import BadOutput
 from clew.learning.accounts import Account, account_of, accounts
 from clew.learning.bars import GUIDELINE
@@ -19,6 +18,7 @@ from clew.lessons.lesson import Lesson, as_trigger
 from clew.library.entry import Source
 from clew.library.provenance import QUOTE_LENGTH
 from clew.llm.model import Llm
+from clew.llm.prompts import read_prompt
 from clew.trace.masking import mask
 from clew.trace.traces import Traces
 from clew.words import clip, quote, squeeze
@@ -82,7 +82,7 @@ class _Reader:
         for number, piece in enumerate(every, 1):
             text = " ".join(line.text for line in piece)
             near = [fit.lesson for fit in fitting(text, self._known, KNOWN_FLOOR)[:KNOWN_SHOWN]]
-            asked = prompt(__package__, "distiller"), self._question(piece, f"part {number} of {len(every)}", near)
+            asked = read_prompt(__package__, "distiller"), self._question(piece, f"part {number} of {len(every)}", near)
             try:
                 reply = self._llm.complete("distil", *asked, Reply, seconds=PIECE_SECONDS, max_tokens=REPLY_TOKENS)
             except BadOutput as error:

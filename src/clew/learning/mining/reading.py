@@ -16,12 +16,11 @@ from clew.learning.mining.prompting import unprompted
 from clew.learning.mining.rewrites import rewrites
 from clew.learning.mining.sayings import sayings
 from clew.learning.record import Reading
-from clew.ledger.voices import evidence
+from clew.ledger.voices import evidence, task_of
 from clew.trace.history import digest
 from clew.trace.refs import run_of
 from clew.trace.store import Store
 from clew.trace.trace import Trace
-from clew.window.notes import task_of
 from clew.words import squeeze, terms
 
 TOPICS = 12  # words of a task

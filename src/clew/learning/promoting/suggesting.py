@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from clew.learning.promoting.promotion import Form
 from clew.lessons.lesson import Lesson
+from clew.words import counted
 
 INSTRUCT_AT = 2  # runs; what one run met may be that task's alone
 SETTLED_AT = 3  # runs, for what costs more when it is wrong: a check, a script, a stated preference
@@ -16,7 +17,7 @@ class Suggestion(NamedTuple):
 
 def suggest(lesson: Lesson, *, check_helps: bool) -> Suggestion:
     """`check_helps` is whether it implies a check that would not have stopped more good calls than bad."""
-    runs = f"{lesson.support} run{'s' * (lesson.support != 1)}"
+    runs = counted(lesson.support, "run")
     if lesson.from_tool and lesson.status != "active":
         return Suggestion(None, "its words came from a tool's output, so read its evidence before you trust it")
     if lesson.kind == "procedure" and lesson.support >= SETTLED_AT:

@@ -10,7 +10,7 @@ from string import Template
 
 import msgspec
 
-from clew.curation.toolbox import prompt
+from clew.llm.prompts import read_prompt
 from clew.workshop import trial
 from clew.workshop.candidates import Candidate, standing
 from clew.workshop.spec import Spec
@@ -38,7 +38,7 @@ def workspace(spec: Spec, candidates: Sequence[Candidate]) -> Iterator[Path]:
 
 def brief(spec: Spec) -> str:
     rules = spec.candidates
-    return Template(prompt(__package__, "brief")).substitute(
+    return Template(read_prompt(__package__, "brief")).substitute(
         unit=spec.unit,
         fixed="; ".join(spec.fixed) or "everything else",
         mutable=", ".join(rules.mutable),
