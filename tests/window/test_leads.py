@@ -41,6 +41,15 @@ def test_a_paraphrase_is_not_crowded_out_by_passages_with_the_askers_words(home,
         assert "My car is green" in note_on(memory, said, "What paint colour went on the automobile?")
 
 
+def test_questions_that_are_like_the_users_do_not_take_the_turns_of_a_paraphrase(home, monkeypatch):
+    monkeypatch.setenv("CLEW_ENCODER", "toy_models:Encoder")
+    paints = [f"Paint colour {n} went on the hall in {town}." for n, town in enumerate(TOWNS * 2)]
+    asked = [f"Is the car in {town}, {town}field or {town}bury?" for town in TOWNS]
+    with Memory(home) as memory:
+        said = [*paints, *asked, "My car is green, as far as anyone here can still tell."]
+        assert "My car is green" in note_on(memory, said, "What paint colour went on the automobile?")
+
+
 def test_routine_that_repeats_itself_is_recalled_once(memory):
     said = ["The footbridge has corroded bearings.", *(f"Swept and locked the footbridge at {town}." for town in TOWNS)]
     note = note_on(memory, said, "Which footbridge bearings are corroded?")

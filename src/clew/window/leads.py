@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 
 from clew.recall.passages import Passage
 from clew.recall.query import Query
@@ -12,6 +12,8 @@ from clew.recall.run_index import RunIndex
 from clew.words import sentences, terms
 
 BY_WORDS = 2  # the best by words alone, which the ranker can bury under the neighbours of a common word
+# If one of the ranker's first passages holds this much of the question, a paraphrase is unlikely, and gets few turns.
+FIRST, IN_ITS_WORDS, BY_MEANING = 5, 0.5, 3
 FOLLOWED = 2  # sentences that answer in part, whose names are looked up
 IN_PART = 0.3  # of the question, that a sentence holds if it bears on it
 BRIDGE_HOLDERS = 6  # passages; a term that more of them hold names no one thing
@@ -22,10 +24,19 @@ ALIKE = 0.6  # share of a passage's terms that another holds, if it says much th
 
 def leads(query: Query, ranked: Sequence[Passage], matches: Matches, index: RunIndex, before: int) -> Iterator[Passage]:
     """Each way's best in turn. Meaning alone finds a paraphrase, which loses to any passage with the asker's words."""
-    by_words, by_meaning = ([passage for passage, _ in found] for found in (matches.words, matches.meaning))
-    onward = _second_steps(query, [*ranked[:FOLLOWED], *by_words[:BY_WORDS]], index, before)
+    by_words = [passage for passage, _ in matches.words if _tells(passage)][:BY_WORDS]
+    by_meaning = (passage for passage, _ in matches.meaning if _tells(passage))
+    onward = filter(_tells, _second_steps(query, [*ranked[:FOLLOWED], *by_words], index, before))
     taken: list[set[str]] = []
-    return _in_turn(_unlike(way, taken, query) for way in (ranked, by_meaning, onward, by_words[:BY_WORDS]))
+    ways = [_unlike(way, taken, query) for way in (ranked, by_meaning, onward, by_words)]
+    if any(_tells(passage) and query.coverage(passage.text) >= IN_ITS_WORDS for passage in ranked[:FIRST]):
+        ways[1] = islice(ways[1], BY_MEANING)
+    return _in_turn(ways)
+
+
+def _tells(passage: Passage) -> bool:
+    """What is most like a question is often another question, which answers nothing."""
+    return not all(sentence.endswith(("?", "？")) for sentence in sentences(passage.text))
 
 
 def _unlike(passages: Iterable[Passage], taken: list[set[str]], query: Query) -> Iterator[Passage]:
