@@ -167,3 +167,18 @@ def test_other_steps_keep_their_vectors(home, history, monkeypatch, holders, by_
         assert [memory.recall(word, kind="user")[0].ref for word in ("doctor", "car")] == ["a:1", "z:1"]
         coverage = memory.sync()
     assert (coverage.embedded, toy_models.Encoder.embedded, holders()) == (coverage.passages, [], [])
+
+
+def test_vectors_outlast_forgetting_after_a_crash_that_left_codes_with_no_scales(home, monkeypatch):
+    monkeypatch.setenv("CLEW_ENCODER", "toy_models:Encoder")
+    said = [*(f"Item {n} is done." for n in range(5)), "We need a physician.", "The automobile is red.", "Hello there."]
+    with Memory(home) as memory:
+        for n, words in enumerate(said):
+            memory.add_run([user(words)], id=f"r{n}")
+        memory.sync()
+    (scales,) = (file for file in home.glob("cache/**/*.scales") if file.stat().st_size)
+    scales.write_bytes(scales.read_bytes()[: scales.stat().st_size // 2])
+    with Memory(home) as memory:
+        memory.forget("r7")
+        memory.sync()
+        assert [memory.recall(word)[0].ref for word in ("doctor", "car")] == ["r5:1", "r6:1"]

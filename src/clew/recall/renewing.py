@@ -4,10 +4,9 @@ import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-import numpy as np
-
 from clew.recall.indexes import Indexes, read_passages
 from clew.recall.query import Filter
+from clew.recall.vectors import copy_vectors
 from clew.trace.log import Log
 from clew.trace.store import Store
 
@@ -42,7 +41,7 @@ def _replace(store: Store, old: Indexes, gone: Collection[int]) -> None:
         generation = old.table.copy(draft := path.with_name("draft.sqlite"), gone)
         (path.parent / generation).mkdir()
         for scales in old.folder.glob("*.scales"):
-            _copy_vectors(scales, path.parent / generation / scales.name, len(old.table), gone)
+            copy_vectors(scales, path.parent / generation / scales.name, len(old.table), gone)
     except BaseException:
         clear_around(path, old.table.generation)  # a copy that filled the disk would keep it full
         raise
@@ -53,15 +52,3 @@ def _replace(store: Store, old: Indexes, gone: Collection[int]) -> None:
         draft.replace(path)
         old.folder.rename(path.with_name("old"))  # which is how every process knows to open the new one
     clear_around(path, generation)
-
-
-def _copy_vectors(source: Path, target: Path, rows: int, gone: Collection[int]) -> None:
-    scales = np.fromfile(source, np.float32)
-    if not scales.any():
-        return
-    codes = np.memmap(source.with_suffix(".codes"), np.int8, "r")
-    # Codes are written before their scales, so there may be a few more of them.
-    if count := next((count for count in range(len(scales), rows + 1) if len(codes) % count == 0), 0):
-        kept = np.setdiff1d(np.arange(len(scales)), list(gone))
-        codes.reshape(count, -1)[kept].tofile(target.with_suffix(".codes"))
-        scales[kept].tofile(target)

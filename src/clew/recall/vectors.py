@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -111,6 +111,25 @@ class Vectors:
         if len(self._mapped) < rows * width or self._inode != self._codes.stat().st_ino:
             self._inode, self._mapped = self._codes.stat().st_ino, np.memmap(self._codes, np.int8, "r")
         return self._mapped[: rows * width].reshape(rows, width)
+
+
+def copy_vectors(source: Path, target: Path, rows: int, gone: Collection[int]) -> None:
+    """Copy a file of scales and its codes, less some of the table's rows, with no encoder at hand to tell the width."""
+    scales = np.fromfile(source, np.float32)
+    if not scales.any():
+        return
+    codes = np.memmap(source.with_suffix(".codes"), np.int8, "r")
+    last = np.flatnonzero(scales)[-CHECKED:]
+
+    def misfit(matrix: NDArray[np.int8]) -> float:
+        return float(np.abs(np.linalg.norm(matrix[last], axis=1) * scales[last] - 1).max())
+
+    # After a crash there are more codes than scales. The true shape is the one whose vectors have length one.
+    shapes = [codes.reshape(count, -1) for count in range(len(scales), rows + 1) if len(codes) % count == 0]
+    if shapes:
+        kept = np.setdiff1d(np.arange(len(scales)), list(gone))
+        min(shapes, key=misfit)[kept].tofile(target.with_suffix(".codes"))
+        scales[kept].tofile(target)
 
 
 def _products(matrix: NDArray[np.int8], code: NDArray[np.int8]) -> Floats:
