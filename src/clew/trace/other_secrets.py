@@ -65,9 +65,10 @@ _GIVEN = r"""(?<!page_token)(?<!pagetoken)(?<!next_token)(?<!nexttoken)
       | \\{0,7}+",\s{0,40}+\\{0,7}+"value\\{0,7}+":\ ?\\{0,7}+" | \ \|\ `?
     )"""
 _NAMES = ("password", "secret", "secret_key", "token", "api_key", "apikey")
+_BASE64_IN_URL = r"[\w.-]{0,63}+:(?!\d++/)([a-z\d+/]{12,200}+={0,2})@"  # people leave its slashes unescaped
 _PATTERNS = [
     (trigger, re.compile(re.escape(trigger) + form, re.VERBOSE))
-    for trigger, form in (*_FORMS.items(), *dict.fromkeys(_NAMES, _GIVEN + _RANDOM).items())
+    for trigger, form in (*_FORMS.items(), *dict.fromkeys(_NAMES, _GIVEN + _RANDOM).items(), ("://", _BASE64_IN_URL))
 ]
 
 
