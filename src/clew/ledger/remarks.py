@@ -1,12 +1,13 @@
 """Every sentence that the user or the agent has asserted, found by its words."""
 
 import heapq
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import NamedTuple
 
 from clew.ledger.cues import cues
+from clew.ledger.latest import LatestByTerm
 from clew.ledger.prose import SENTENCE_LIMIT
 from clew.words import sentences, terms
 
@@ -35,7 +36,7 @@ class Remark(NamedTuple):
 class Remarks:
     def __init__(self) -> None:
         self.said_in: defaultdict[str, list[Remark]] = defaultdict(list)
-        self._holders: defaultdict[str, deque[Remark]] = defaultdict(lambda: deque(maxlen=PER_TERM))
+        self._holders: LatestByTerm[Remark] = LatestByTerm(PER_TERM)
 
     def add(self, prose: str, ref: str, position: int, *, by_user: bool) -> None:
         paragraphs = (["", *sentences(line), ""] for line in prose.splitlines())
@@ -44,18 +45,17 @@ class Remarks:
             if len(text) <= SENTENCE_LIMIT and (not _WONDERS.search(text) or (by_user and _REQUESTS.search(text))):
                 before, after = (side if len(side) <= SENTENCE_LIMIT else "" for side in (before, after))
                 self.said_in[ref].append(remark := Remark(ref, position, by_user, text, before, after))
-                for term in {*terms(text), *terms(before)}:
-                    self._holders[term].append(remark)
+                self._holders.add(remark, {*terms(text), *terms(before)})
 
     def steps_with(self, term: str) -> int:
-        return len({remark.position for remark in self._holders.get(term, ())})
+        return len({remark.position for remark in self._holders[term]})
 
     def nearest(self, words: Iterable[str], rarity: Callable[[str], float], steps: range, count: int) -> list[Remark]:
         """The remarks of these steps that share the most with the words, rare ones counting more."""
         shared: defaultdict[Remark, float] = defaultdict(float)
         for term in sorted(words):
             weight = rarity(term)
-            for remark in self._holders.get(term, ()):
+            for remark in self._holders[term]:
                 if remark.position in steps:
                     shared[remark] += weight
         return heapq.nlargest(count, shared, key=lambda remark: (shared[remark], remark.position))

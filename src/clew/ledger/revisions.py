@@ -1,12 +1,13 @@
 """Noticing that a statement gives a new value to an earlier one. It errs towards seeing no revision."""
 
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
 from clew.ledger.cues import CORRECTS, FORBIDS, NEGATES, RETRACTS, SUPPOSES
+from clew.ledger.latest import LatestByTerm
 from clew.ledger.observation import Observation
 from clew.ledger.prose import is_rule
 from clew.words import names, terms
@@ -58,7 +59,7 @@ class Revisions:
     def __init__(self) -> None:
         self.successor: dict[Observation, Observation] = {}
         self.predecessor: dict[Observation, Observation] = {}
-        self._claims: defaultdict[str, deque[_Claim]] = defaultdict(lambda: deque(maxlen=CLAIMS_PER_TERM))
+        self._claims: LatestByTerm[_Claim] = LatestByTerm(CLAIMS_PER_TERM)
 
     def add(self, observation: Observation, sentence: str, before: str) -> None:
         """Take in one sentence of an observation. The sentence `before` it may announce a change: "Scrap that."."""
@@ -69,14 +70,13 @@ class Revisions:
         retracts = bool(RETRACTS.search(context))
         corrects = observation.by_user and CORRECTS.search(context)
         changes = retracts or bool(corrects or (_CHANGES.search(sentence) and not FORBIDS.search(sentence)))
-        shared = Counter(old for term in dict.fromkeys(new.order) for old in self._claims.get(term, ()))
+        shared = Counter(old for term in dict.fromkeys(new.order) for old in self._claims[term])
         for old, _ in sorted(shared.items(), key=lambda item: (-item[1], -item[0].observation.position))[:COMPARED]:
             earlier = old.observation
             if earlier.position < observation.position and _supersedes(new, old, retracts, changes):
                 self.successor.setdefault(earlier, observation)
                 self.predecessor.setdefault(observation, earlier)
-        for term in new.topic | new.values:
-            self._claims[term].append(new)
+        self._claims.add(new, new.topic | new.values)
 
     def current(self, observation: Observation) -> Observation:
         while observation in self.successor:
@@ -85,7 +85,7 @@ class Revisions:
 
     def about(self, topic: Iterable[str]) -> Counter[Observation]:
         """Observations of any age, by how many of these terms they hold."""
-        return Counter(claim.observation for term in topic for claim in self._claims.get(term, ()))
+        return Counter(claim.observation for term in topic for claim in self._claims[term])
 
 
 def revises(old: str, new: str) -> bool:
