@@ -111,14 +111,19 @@ async def _answer(reader: asyncio.StreamReader) -> tuple[float, bytes]:
 
 
 def audit(home: Path, played: dict[int, list[str]], faults: list[str]) -> dict[str, int]:
-    traces, kinds = defaultdict(list), Counter()
+    def in_order(tags: list[str]) -> list[str]:
+        """What a client injects is stored ahead of the user's words, so its place is not checked."""
+        return sorted(tags, key=lambda tag: tag if tag in injected else "")
+
+    traces, kinds, injected = defaultdict(list), Counter(), set()
     for file in home.glob("runs/*.jsonl"):
         records = list(Log(file).read())
         kinds.update(map(type, records))
-        tags = [tag for record in records if isinstance(record, Step) for tag in TAG.finditer(record.text)]
-        traces[int(tags[0][1]) if tags else -1].append([tag[0] for tag in tags])
+        tags = [(tag, step.role) for step in records if isinstance(step, Step) for tag in TAG.finditer(step.text)]
+        traces[int(tags[0][0][1]) if tags else -1].append([tag[0] for tag, _ in tags])
+        injected.update(tag[0] for tag, role in tags if role == "system")
     for run in played.keys() | traces.keys():
-        if traces[run] != [played.get(run)]:
+        if [*map(in_order, traces[run])] != [in_order(played.get(run, []))]:
             astray = sorted(set(played.get(run, ())).symmetric_difference(chain(*traces[run])))
             faults.append(f"run {run} has {len(traces[run])} traces, which differ from it in {astray[:5] or 'order'}")
     return {"runs": len(played), "messages": kinds[Step], "cuts": kinds[Cut]}
