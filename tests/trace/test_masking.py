@@ -72,6 +72,11 @@ SECRETS = [
     (f"{BEGIN}\\n§", f"Proc-Type: 4,ENCRYPTED\\n\\n{BODY}\\nAb"),
 ]
 HARMLESS = [
+    "https://wiki.example/view?key=550e8400-e29b-41d4-a716-446655440000",
+    "https://files.example/get?key=reports/20240101120000/out.csv",
+    "first pass:3f2a9c1b7d4e8f60",
+    "OpenAI(api_key=oauth2settings.api_key)",
+    "ssh://example.com:myorg/myrepository@main",
     'fields = ["password", "new_password1", "token", "oauth2_provider"]',
     "commit " + "1e8999f0" * 5,
     "sha256:" + "ab12" * 16,
@@ -159,6 +164,13 @@ def test_a_secret_inside_a_json_string_is_masked_alike(text, secret):
 @pytest.mark.parametrize("text", HARMLESS)
 def test_ids_and_ordinary_code_are_left_alone(text):
     assert mask(text) == text
+
+
+@pytest.mark.parametrize("end", ["==\n", "-x_9Qw==", "\nM3IaaQ==", "+9Qw=="])
+@pytest.mark.parametrize("before", ["", "The config: "])
+def test_dockers_login_goes_whole_however_its_base64_is_spelt(before, end):
+    config = json.dumps({"auth": f"ZGVwbG95Omh1bnRlcjJ4OVF3{end}"}).replace("+", "\\u002B")
+    assert mask(before + config) == before + json.dumps({"auth": MASK})
 
 
 def test_a_numeric_password_in_json_text_becomes_a_string():

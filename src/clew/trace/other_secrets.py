@@ -27,9 +27,11 @@ _PREFIXED = re.compile(
 )
 # These read lower-cased text, starting at their trigger.
 _QUOTED = r"""\ {1,9}\\{0,7}+['"](?![${<*%:?])([^\s'"\\]{4,200}+)\\{0,7}+['"]"""
-_BEFORE_DOT = r"(?=[a-z]{0,40}\d)([a-z\d]{12,}+)\."  # too random to be an object with an attribute
+_ATTRIBUTE = r"[a-z]{1,40}+\d{1,2}+[a-z]{0,40}+\.[a-z_]{1,40}+(?!\d)"  # as in oauth2settings.api_key
+_BEFORE_DOT = r"(?=[a-z]{0,40}\d)([a-z\d]{12,}+)\."
 # Much else stands where these values do, so they must mix letters and digits.
 _RANDOM = r"(?=[a-z_+/-]{0,40}\d)(?=[\d_+/-]{0,40}[a-z])(?=[\w+/-]{0,40}?[a-z\d]{12})([\w+/-]{12,200}+={0,2})(?![(\w])"
+_UUID_OR_PATH = r"[a-f\d]{8}-[a-f\d]{4}-|[\w-]{0,200}+/"
 _Q = r"""\\{0,7}+["']"""  # a quotation mark, under any layers of JSON
 _SECOND_ARGUMENT = rf"""[^\n,()]{{1,80}}+,\ ?{_Q}{_RANDOM}"""
 _FORMS = {
@@ -39,16 +41,19 @@ _FORMS = {
     "session_token": r"""[\s"'\\:=]{1,12}+([a-z\d+/]{100,}+=*)""",  # base64 may begin as a path does
     "authorization: basic ": r"([a-z\d+/]{16,}+=*)",
     "accountkey=": r"([a-z\d+/]{86}==)",
-    '"auth': r"""\\{0,7}+":\ ?\\{0,7}+"([a-z\d+/]{20,}+=*)""",  # Docker's, which is a name and a password
+    # Docker's, which is a name and a password. It goes to its end, through any escapes.
+    '"auth': r"""\\{0,7}+":\ ?\\{0,7}+"([a-z\d+/]{20}(?:[\w+/=-]|\\{1,7}+[\w/])*+)""",
     "authorization: bot ": r"([\w.-]{50,})",
     "identified ": rf"(?:with\ \w{{1,40}}+\ )?by{_QUOTED}",
-    **dict.fromkeys(("password", "secret", "api-key", "api_key"), rf"[:=]\ ?{_BEFORE_DOT}"),
+    **dict.fromkeys(("password", "secret", "api-key", "api_key"), rf"[:=]\ ?(?!{_ATTRIBUTE}){_BEFORE_DOT}"),
     "--password ": _BEFORE_DOT,
     " password ": _QUOTED.replace("{1,9}", "{0,9}"),
     "name: ": rf"""\w{{0,40}}(?:password|secret|token|api_key){GAP}value:\ {ARGUMENT}""",
     **dict.fromkeys(("env ", "setx ", "set -x ", "set -gx "), rf"\w{{0,40}}(?:password|secret|token|_key)\ {_RANDOM}"),
     **dict.fromkeys(("auth=(", "basicauth(", ".login("), _SECOND_ARGUMENT),
-    **dict.fromkeys(("?key=", "&key=", "requirepass ", " pass:", "client-key-data: "), _RANDOM),
+    **dict.fromkeys(("?key=", "&key="), rf"(?!{_UUID_OR_PATH}){_RANDOM}"),
+    **dict.fromkeys(("requirepass ", "client-key-data: "), _RANDOM),
+    "-pass": rf"(?:in|out|word)?\ pass:{_RANDOM}",  # OpenSSL's
     "gh secret set ": rf"\w{{1,80}}+\ (?:--body|-b)\ (?:{_Q})?{_RANDOM}",
     "echo ": rf"(?:{_Q})?{_RANDOM}(?:{_Q})?\ ?\|[^\n|]{{0,200}}?--(?:password-stdin|with-token)",
     ":5432:": rf"[\w*-]{{1,63}}+:[\w*-]{{1,63}}+:{_RANDOM}",  # a line of .pgpass
@@ -65,7 +70,8 @@ _GIVEN = r"""(?<!page_token)(?<!pagetoken)(?<!next_token)(?<!nexttoken)
       | \\{0,7}+",\s{0,40}+\\{0,7}+"value\\{0,7}+":\ ?\\{0,7}+" | \ \|\ `?
     )"""
 _NAMES = ("password", "secret", "secret_key", "token", "api_key", "apikey")
-_BASE64_IN_URL = r"[\w.-]{0,63}+:(?!\d++/)([a-z\d+/]{12,200}+={0,2})@"  # people leave its slashes unescaped
+# People leave its slashes unescaped. A host may be followed by a port, or by a repository and a branch.
+_BASE64_IN_URL = r"[\w.-]{0,63}+(?<!\.com|\.org):(?!\d++/)([a-z\d+/]{12,200}+={0,2})@"
 _PATTERNS = [
     (trigger, re.compile(re.escape(trigger) + form, re.VERBOSE))
     for trigger, form in (*_FORMS.items(), *dict.fromkeys(_NAMES, _GIVEN + _RANDOM).items(), ("://", _BASE64_IN_URL))
