@@ -206,6 +206,14 @@ def test_its_own_file_is_a_persons_once_edited_by_hand(claude, home):
         claude("create", "plan.md", file_text="Parse the files.\n")
 
 
+def test_its_own_file_stays_editable_when_a_later_release_masks_more(claude, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("clew.library.files.mask", str)
+        claude("create", "plan.md", file_text=f"The key is {SECRET}\n")
+    claude("str_replace", "plan.md", old_str="The key", new_str="Our key")
+    assert claude.text("plan.md").strip() == "Our key is [masked]"
+
+
 def test_a_persons_secret_is_neither_shown_nor_overwritten(claude, runbook):
     runbook.write_text(f"The key is {SECRET}\n")
     assert SECRET not in claude.text("ops/deploys.md")

@@ -67,9 +67,10 @@ class Files:
         ref = _checked(path)
         with self._library.drafting(self._author) as draft:
             old = draft.document(ref).body if draft.place(ref) else None
-            if old is not None and mask(old) != old:
+            shown = old and mask(old)  # a file of its own may hold what an earlier release did not mask
+            if shown != old and not _is_own(draft, ref):
                 raise ClewError("a person has put a secret in that file, so only a person can edit it")
-            text = mask(encodable(re.sub(r"\r+\n", "\n", change(old))))
+            text = mask(encodable(re.sub(r"\r+\n", "\n", change(shown))))
             if old is None or _is_own(draft, ref):
                 _write(draft, ref, text)
                 self._commit(draft, [Result("add", ref, "added") if old is None else Result("update", ref, "updated")])
