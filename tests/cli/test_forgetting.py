@@ -48,3 +48,10 @@ def test_a_second_time_it_says_that_nothing_is_left(clew):
 def test_only_for_a_shared_entry_does_it_warn_of_git(clew, memory, private):
     memory.remember("The door is oak.", "home/hall/door.md", private=private)
     assert ("Git's history" in clew("forget", "home/hall/door", "--yes")[1]) is not private
+
+
+@pytest.mark.parametrize("ref", ["r", "r:4"])
+def test_a_stray_copy_of_the_trace_is_named_and_is_no_second_run(clew, home, ref):
+    (home / "runs/r copy.jsonl").write_bytes((home / "runs/r.jsonl").read_bytes())
+    assert len(json.loads(clew("runs", "--json")[1])) == 1
+    assert "until you delete them: r copy.jsonl." in clew("forget", ref, "--yes")[1]

@@ -57,6 +57,8 @@ def _lines(report: Report) -> Iterator[str]:
     if report.copies:
         yield f"\nCopies of lessons stay in {_listed(report.copies)}."
         yield "`clew promote LESSON --remove` takes them out, if you run it first. Afterwards, delete them by hand."
+    if report.strays:
+        yield f"\nCopies of the run's trace stay in the store's runs/ until you delete them: {_listed(report.strays)}."
     if report.in_git:
         yield f"\nGit's history keeps whatever was committed of {_listed(report.in_git)}."
     if not report.is_empty:

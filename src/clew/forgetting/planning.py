@@ -15,7 +15,7 @@ from clew.forgetting.entries import Edited, draft_loss, drawn_from
 from clew.forgetting.lessons import copies_of, drawing_on
 from clew.forgetting.loss import Loss, entry_text, step_text
 from clew.forgetting.report import Excerpt, Report
-from clew.forgetting.runs import derived, steps_of
+from clew.forgetting.runs import derived, steps_of, strays_of
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.operations import person
@@ -92,7 +92,7 @@ def _of_run(store: Store, runs: list[Ancestry], id: str) -> tuple[Report, list[S
     heirs = {run.start.id: run for run in runs if id in run.inherits and any(steps_of(store, run.start.id))}
     steps = list(steps_of(store, id))
     kept = dict.fromkeys(step.ref for step in steps if any(heir.has_inherited(step.ref) for heir in heirs.values()))
-    report = Report(id, "run", forks=tuple(heirs) if kept else (), inherited=tuple(kept))
+    report = Report(id, "run", forks=tuple(heirs) if kept else (), inherited=tuple(kept), strays=strays_of(store, id))
     return report, [step for step in steps if step.ref not in kept]
 
 
@@ -101,7 +101,7 @@ def _of_step(store: Store, runs: list[Ancestry], ref: str) -> tuple[Report, list
     if not isinstance(step, Step):
         raise ClewError(f"{ref} only quotes steps and entries; forget the one that it quotes, and it goes too")
     forks = tuple(run.start.id for run in runs if run.has_inherited(ref))
-    return Report(ref, "step", forks=forks), [] if step.forgotten else [step]
+    return Report(ref, "step", forks=forks, strays=strays_of(store, run_of(ref))), [] if step.forgotten else [step]
 
 
 def _named(library: Library, entries: list[Entry], ref: str) -> list[Entry]:

@@ -30,6 +30,7 @@ class Report(Struct, frozen=True):
     workshop: tuple[str, ...] = ()  # paths in the store: trials, prepared stores, candidates and their traces
     lessons: tuple[str, ...] = ()  # that stay, and lose its support or its words
     copies: tuple[str, ...] = ()  # files and skills that were made of the lessons that go or change, and stay
+    strays: tuple[str, ...] = ()  # files in runs/ that are copies of its trace under other names, and stay
 
     @property
     def is_empty(self) -> bool:

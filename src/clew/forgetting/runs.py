@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from clew.forgetting.loss import Loss
 from clew.trace.ancestry import Ancestry, all_runs
-from clew.trace.log import Log, write_anew
+from clew.trace.log import Log, first_record, write_anew
 from clew.trace.records import Consultation, Cut, Item, Note, Record, Reminder, Sequel, Short, Start
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -18,6 +18,12 @@ from clew.trace.traces import Traces
 def steps_of(store: Store, run: str) -> Iterator[Step]:
     """Its own, without the forgotten."""
     return (record for record in Log(store.trace_file(run)).read() if isinstance(record, Step) and not record.forgotten)
+
+
+def strays_of(store: Store, run: str) -> tuple[str, ...]:
+    """Such a copy may have gone its own way, so its refs cannot be trusted, and it is the user's to delete."""
+    others = (file for file in store.trace_files() if file != store.trace_file(run))
+    return tuple(file.name for file in others if (first := first_record(file)) and first.id == run)
 
 
 def derived(store: Store, runs: list[Ancestry], loss: Loss) -> Iterator[str]:

@@ -32,9 +32,15 @@ class Overview(Struct):
 
 def overviews(store: Store) -> list[Overview]:
     """Every run that is not forgotten, oldest first."""
-    traces = (list(Log(file).read()) for file in store.trace_files())
+    traces = (list(Log(file).read()) for file in store.trace_files() if not is_stray(store, file))
     runs = (overview(records) for records in traces if not _is_forgotten(records))
     return sorted((run for run in runs if run.id), key=lambda run: (run.started, run.id))
+
+
+def is_stray(store: Store, file: Path) -> bool:
+    """Whether it is a trace under another name than its run's, as a program that syncs folders may leave."""
+    first = first_record(file)
+    return first is not None and store.trace_file(first.id) != file
 
 
 def overview(records: list[Record], so_far: Overview | None = None) -> Overview:
