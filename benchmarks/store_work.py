@@ -34,7 +34,7 @@ VARYING = re.compile(r"^id: .*|\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+)?", re.MULTI
 
 def prepare(folder: Path) -> Path:
     """Sets this process up for scratch stores, with a scripted encoder, and returns a store to begin from."""
-    os.environ.update(CLEW_ENCODER="toy_models:Encoder", CLEW_RERANKER="none", CLEW_HOME=str(folder / "seed"))
+    os.environ.update(CLEW_ENCODER="toy_models:UntiedEncoder", CLEW_RERANKER="none", CLEW_HOME=str(folder / "seed"))
     for number in range(3):
         (source := folder / f"source-{number}").mkdir()
         for name in (f"queue{number}", f"relay{number}"):

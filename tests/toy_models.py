@@ -26,6 +26,15 @@ class OtherEncoder(Encoder):
     name = "other"
 
 
+class UntiedEncoder(Encoder):
+    """Like a real one, it seldom puts two texts equally near a query. Among equals, the order of indexing decides."""
+
+    def query(self, text):
+        noise = np.random.default_rng(zlib.crc32(text.encode())).normal(0, 0.005, 256).astype(np.float32)
+        vector = super().query(text) + noise
+        return vector / np.linalg.norm(vector)
+
+
 class Reranker:
     def score(self, query, text):
         return 40.0 if "zebra" in text else -10.0
