@@ -147,6 +147,7 @@ def lessons(memory: Memory, home: Path, plant: Plant) -> None:
 def viewer(memory: Memory, home: Path, plant: Plant) -> None:
     async def edit() -> None:
         async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://127.0.0.1") as client:
+            client.headers["authorization"] = "Bearer made-up"
             page = await client.get("/edit", params={"ref": ref})
             form = dict(re.findall(r'name="(key|ref|version)" value="([^"]*)"', page.text))
             typed = {name: plant(name) for name in ("title", "summary", "tags", "text", "reason")}
@@ -154,7 +155,7 @@ def viewer(memory: Memory, home: Path, plant: Plant) -> None:
                 raise AssertionError(f"the edit was not saved: {saved.status_code}")
 
     ref = memory.remember("The forum is moderated by Ana.", "forum/people/moderation.md").ref
-    with closing((app := Viewer(find_store(home))).site):
+    with closing((app := Viewer(find_store(home), "made-up")).site):
         anyio.run(edit)
 
 

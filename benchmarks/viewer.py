@@ -73,8 +73,9 @@ def main() -> None:
         began, command = time.perf_counter(), [sys.executable, "-m", "clew", "ui", "--port", "0"]
         with subprocess.Popen(command, cwd=args.keep, stdout=subprocess.PIPE, text=True) as viewer:
             try:
-                root = re.search(r"http\S+", viewer.stdout.readline())[0]
+                printed = re.search(r"http\S+", viewer.stdout.readline())[0]
                 print(json.dumps({"start_s": round(time.perf_counter() - began, 1)}))
+                root = page.request.get(printed.replace("?", "lessons?")).url.removesuffix("lessons")  # signs in
 
                 def load(address: str) -> int:
                     if (status := page.goto(root + address).status) != 200:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 import openai
@@ -79,6 +80,30 @@ def test_after_a_kill_and_a_restart_the_same_prefix_is_sent(start, provider):
         agent.history[-1]["content"] = agent.history[-2]["content"] = "Empty."
         agent.work()
     assert provider.chats[-1].messages[:-3] == before
+
+
+def test_the_viewer_of_serve_has_an_origin_of_its_own_and_opens_only_with_the_printed_token(start, provider):
+    with start("serve", "--upstream", provider.url, "--port", "0") as process:
+        client = client_of(process)
+        client.chat.completions.create(model="m", messages=[{"role": "user", "content": "My gate code is long."}])
+        printed = httpx2.URL(re.search(r"http://\S+", process.stdout.readline() + process.stdout.readline())[0])
+        documented = f"http://127.0.0.1:{client.base_url.port}/clew/"
+        with httpx2.Client(trust_env=False, follow_redirects=True, timeout=PATIENCE) as browser:
+            refused = browser.get(documented)
+            assert refused.status_code == 401 and refused.url.port == printed.port != client.base_url.port
+            assert "gate code" in browser.get(printed).text
+            assert "gate code" in browser.get(documented, params=printed.params).text
+            assert "cookie" not in browser.get(f"{client.base_url}models").request.headers
+
+
+def test_ui_opens_a_browser_with_no_token_on_its_command_line(start):
+    with start("ui", "--port", "0", "--open", BROWSER="echo %s") as process:
+        token = process.stdout.readline().partition("?token=")[2].strip()
+        page = Path(process.stdout.readline().strip().removeprefix("file://"))
+        assert token not in str(page) and token in page.read_text() and not page.parent.stat().st_mode & 0o077
+        process.send_signal(signal.SIGINT)
+        process.wait(PATIENCE)
+    assert not page.exists()
 
 
 def test_serve_warns_once_and_stops_quietly_at_ctrl_c(start, provider):

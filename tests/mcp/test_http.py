@@ -23,11 +23,18 @@ def test_a_web_page_can_neither_read_nor_write(listen, home, revision):
     assert post(url, origin="https://site.example", **version).status_code == 403
     assert post(url, origin="http://localhost:3000", **version).status_code == 403
     assert post(url, origin="null", **version).status_code == 403
-    assert post(url, host="site.example", **version).status_code == 421
+    assert post(url.partition("?")[0], host="site.example", **version).status_code == 401
     assert post(url, **{"content-type": "text/plain"}, **version).status_code in (400, 415)
     assert "access-control-allow-origin" not in httpx2.options(url, headers={"origin": "https://site.example"}).headers
     assert not home.exists()
     assert post(url).status_code == 200 and home.exists()
+
+
+def test_by_default_only_the_printed_token_lets_a_program_in(listen, home):
+    url, _, token = listen().partition("?token=")
+    assert {post(url).status_code, post(f"{url}?token=").status_code, post(f"{url}?token=é").status_code} == {401}
+    assert not home.exists()
+    assert post(url, authorization=f"Bearer {token}").status_code == 200
 
 
 def test_with_a_token_every_request_must_bear_it(listen, talk, home, monkeypatch):

@@ -50,10 +50,16 @@ def host():
 
 
 @pytest.fixture
-def visit(home, host, caplog):
+def token():
+    return "a-token-of-some-length"
+
+
+@pytest.fixture
+def visit(home, host, token, caplog):
     with ExitStack() as stack:
 
-        def start(token=""):
+        def start():
+            """A visitor who has not signed in."""
             stack.enter_context(closing((viewer := Viewer(find_store(home), token)).site))
             visitor = Visitor(base_url=host(viewer), trust_env=False, follow_redirects=True, timeout=60)
             return stack.enter_context(visitor)
@@ -63,8 +69,10 @@ def visit(home, host, caplog):
 
 
 @pytest.fixture
-def ui(visit):
-    return visit()
+def ui(visit, token):
+    visitor = visit()
+    visitor.base_url = visitor.get("", params={"token": token}).url
+    return visitor
 
 
 @pytest.fixture

@@ -53,9 +53,10 @@ def test_an_edit_never_overwrites_a_newer_one_and_what_was_typed_is_given_back(u
     assert answer.status_code == 409 and "\nMine.</textarea>" in answer.text and not file.exists()
 
 
-def test_a_form_from_before_a_restart_changes_nothing_and_loses_nothing(visit, memory):
-    form = visit().form("edit", ref=REF) | {"text": "Mine."}
-    answer = visit().post("edit", data=form)
+def test_a_form_from_before_a_restart_changes_nothing_and_loses_nothing(ui, visit, token, memory):
+    form, restarted = ui.form("edit", ref=REF) | {"text": "Mine."}, visit()
+    assert "Mine." in restarted.post(f"{ui.base_url.path}edit", data=form).text
+    answer = restarted.post("edit", data=form, headers={"authorization": f"Bearer {token}"})
     assert answer.status_code == 403 and "Mine." in answer.text and memory.entry(REF).text == TEXT
 
 

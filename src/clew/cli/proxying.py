@@ -18,9 +18,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clew.cli.options import PolicyName, Positive, policy_named
 from clew.errors import ClewError
-from clew.listening import LOOPBACK, token_for
+from clew.listening import LOOPBACK, listen, server_for, token_for
 from clew.memory import Memory
-from clew.proxy.app import VIEWER, Proxy
+from clew.proxy.app import Proxy
 from clew.proxy.redirecting import redirected
 from clew.proxy.server import Server
 from clew.trace.store import find_store
@@ -48,6 +48,7 @@ def serve(
     coach: Coach = None,
     dose: Dose = None,
     ui: bool = True,
+    ui_port: int = 0,
     allow_origin: Annotated[list[str] | None, Parameter(negative="")] = None,
 ) -> None:
     """Run a proxy that gives an OpenAI, Anthropic or Ollama endpoint a memory.
@@ -55,15 +56,16 @@ def serve(
     Args:
         upstream: The provider's base URL, such as http://127.0.0.1:11434/v1.
         port: The port to listen on, at 127.0.0.1.
-        ui: Serve the viewer too, under /clew/.
+        ui: Serve the viewer too, at an address with a token. /clew/ on the proxy leads there.
+        ui_port: The viewer's port; 0 takes any free one.
         allow_origin: A web page that may use the proxy, such as http://localhost:3000.
     """
     with Memory() as memory, ExitStack() as closing:
-        viewer = _viewer(closing) if ui else None
+        viewer, query = _start_viewer(ui_port, closing) if ui else (None, "")
         choices = window, policy_named(policy), archive, coach, dose
         server = Server(Proxy(memory, upstream, *choices, viewer=viewer, origins=allow_origin or ()), port)
         print(f"Set your client's base URL to {server.url}\nFor Anthropic's and Ollama's clients, leave out the /v1.")
-        print(f"Runs are kept in {find_store().runs}" + f", and shown at {server.root}{VIEWER}" * ui, flush=True)
+        print(f"Runs are kept in {find_store().runs}" + f", and shown at {viewer}/{query}" * ui, flush=True)
         _tune_python()
         server.serve()
 
@@ -97,15 +99,25 @@ def wrap(
         return _run(arguments, environment)
 
 
-def _viewer(closing: ExitStack) -> ASGIApp:
+def _start_viewer(port: int, closing: ExitStack) -> tuple[str, str]:
+    """Serve the viewer on its own port, an origin that no page of the upstream has. Return its root and query."""
+    token, query = token_for(LOOPBACK, TOKEN)
+    socket, root = listen(LOOPBACK, port, "--ui-port")
+    server = server_for(_viewer(token, closing), interface="asgi3", lifespan="off")
+    threading.Thread(target=server.run, args=[[socket]], daemon=True).start()
+    closing.callback(setattr, server, "should_exit", True)
+    return root, query
+
+
+def _viewer(token: str, closing: ExitStack) -> ASGIApp:
     """It is loaded when it is first asked for, so that a proxy which nobody looks at pays nothing for it."""
-    token, lock = token_for(LOOPBACK, TOKEN), threading.Lock()
+    lock = threading.Lock()
 
     @cache
     def load() -> ASGIApp:
         from clew.web.app import Viewer
 
-        viewer = Viewer(find_store(), token, VIEWER)
+        viewer = Viewer(find_store(), token)
         closing.callback(viewer.site.close)
         return viewer
 

@@ -27,7 +27,7 @@ def mcp(
     """Serve memory as MCP tools, over standard input and output unless you ask for HTTP.
 
     Args:
-        http: Serve streamable HTTP at /mcp.
+        http: Serve streamable HTTP at /mcp, to clients with the token that it prints, or $CLEW_MCP_TOKEN.
         host: The address to listen on: 127.0.0.1 by default. Beyond loopback, $CLEW_MCP_TOKEN must be set.
         port: The port to listen on: 2540 by default.
         private: Keep what the agent adds out of git until you share it.

@@ -3,8 +3,12 @@
 import sys
 import threading
 import webbrowser
-from contextlib import closing
+from contextlib import ExitStack, closing
+from html import escape
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
+from urllib.parse import urlencode
 
 from cyclopts import Parameter
 
@@ -20,7 +24,7 @@ PORT = 2541  # after the proxy's and the MCP server's
 def ui(
     *, host: str = LOOPBACK, port: int = PORT, open_: Annotated[bool | None, Parameter(name="--open")] = None
 ) -> None:
-    """Show the store in a browser.
+    """Show the store in a browser, at an address with a token.
 
     Args:
         host: The address to listen on. Beyond loopback, $CLEW_UI_TOKEN must be set.
@@ -28,12 +32,20 @@ def ui(
         open_: Open a browser on it. By default, it does when run from a terminal.
     """
     store = find_store()
-    viewer = Viewer(store, token_for(host, TOKEN))
+    token, query = token_for(host, TOKEN)
+    viewer = Viewer(store, token)
     socket, url = listen(host, port)
-    with closing(viewer.site):
+    with closing(viewer.site), ExitStack() as cleanup:
         compile_templates()
         viewer.site.warm()
-        print(f"Showing {store.home} at {url}/", flush=True)
+        print(f"Showing {store.home} at {url}/{query}", flush=True)
         if sys.stdout.isatty() if open_ is None else open_:
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+            private = cleanup.enter_context(TemporaryDirectory(prefix="clew-"))
+            _open(f"{url}/?{urlencode({'token': token})}", Path(private, "open.html"))
         server_for(viewer, interface="asgi3", lifespan="off").run([socket])
+
+
+def _open(address: str, page: Path) -> None:
+    """Open a browser by way of a private file, since other accounts can read the browser's command line."""
+    page.write_text(f'<meta http-equiv="refresh" content="0; url={escape(address)}">', encoding="utf-8")
+    threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()

@@ -7,8 +7,8 @@ from functools import partial
 
 import httpx2
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.responses import RedirectResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from clew.listening import is_other_site, names_loopback
 from clew.memory import Memory
@@ -36,10 +36,10 @@ class Proxy:
         coach: str | None = None,
         dose: str | None = None,
         *,
-        viewer: ASGIApp | None = None,
+        viewer: str | None = None,
         origins: Collection[str] = (),
     ) -> None:
-        """`viewer` is served under VIEWER. `origins` are the web pages that may use the proxy."""
+        """VIEWER leads to the address `viewer`. `origins` are the web pages that may use the proxy."""
         self._viewer, self._origins = viewer, {origin.rstrip("/").lower() for origin in origins}
         self.upstream = Upstream(upstream)
         begin = partial(memory.run, policy=policy, archive=archive, coach=coach, dose=dose)
@@ -48,7 +48,8 @@ class Proxy:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._viewer and f"{scope['path']}/".startswith(VIEWER):
-            await self._viewer(scope, receive, send)
+            page, query = scope["path"][len(VIEWER) :], scope["query_string"].decode("latin-1")
+            await RedirectResponse(f"{self._viewer}/{page}?{query}".removesuffix("?"))(scope, receive, send)
             return
         request = Request(scope, receive)
         route = route_of(scope["path"].rstrip("/"), request.headers)

@@ -15,7 +15,7 @@ from clew.errors import ClewError
 from clew.trace.masking import mask
 from clew.trace.store import Store
 from clew.web.guard import COOKIE, HEADERS, Guard
-from clew.web.linking import Links
+from clew.web.linking import Links, address
 from clew.web.page import Onward, Page, Query
 from clew.web.pages import costs, editing, lessons, library, review, runs, search, workshop
 from clew.web.rendering import render
@@ -46,10 +46,10 @@ logger = logging.getLogger("clew")
 
 
 class Viewer:
-    """It may be served under any path that ends in a slash."""
+    """Its addresses are all relative, so a reverse proxy may serve it under any path."""
 
-    def __init__(self, store: Store, token: str = "", prefix: str = "/") -> None:
-        self.site, self._guard, self._prefix = Site(store), Guard(token), prefix
+    def __init__(self, store: Store, token: str) -> None:
+        self.site, self._guard = Site(store), Guard(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -60,19 +60,21 @@ class Viewer:
         await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response:
-        name, query = request.scope["path"].removeprefix(self._prefix), Query(request.query_params)
+        folder, _, name = request.scope["path"].rpartition("/")
         if name in ASSETS:
             return Response(asset(name), media_type=ASSETS[name], headers={"cache-control": "max-age=60"})
-        if "/" in name:  # where a page's relative addresses would not hold
-            return RedirectResponse(self._prefix, 303)
-        again = f"./{name if name in PAGES else ''}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
-        if (refusal := self._guard.refusal(request)) in ("host", "site"):
-            return HTMLResponse(render("refused", why=refusal, again=again), 403)
+        query = Query(request.query_params)
         form = await _form(request) if request.method == "POST" else Query()
-        if refusal and self._guard.is_token(form["token"]):
-            return self._signed_in(again)
+        token, refusal = query.pop("token", "") or form["token"], self._guard.refusal(request)
+        again = address(name if name in PAGES else "", **query)
+        if self._guard.is_token(token):
+            if self._guard.is_key(folder.removeprefix("/")):
+                return self._signed_in(again, from_elsewhere=refusal == "site")
+            onward = f"./{'../' * folder.count('/')}{self._guard.key}/{name if name in PAGES else ''}"
+            return RedirectResponse(f"{onward}?{request.query_params}".removesuffix("?"), 307)
         if refusal:
-            return HTMLResponse(render("refused", why=refusal, again=again, form=form), 401)
+            page = render("refused", why=refusal, again=again, form=form, is_wrong=bool(token))
+            return HTMLResponse(page, 403 if refusal == "site" else 401)
         if request.method in ("GET", "HEAD"):
             return await asyncio.to_thread(self._page, PAGES.get(name), name, query)
         if request.method != "POST" or name not in FORMS:
@@ -105,9 +107,11 @@ class Viewer:
         html = render(page.template, links=links, waiting=review.count(site), **around, **page.values)
         return HTMLResponse(html, page.status)
 
-    def _signed_in(self, onward: str) -> Response:
-        response = RedirectResponse(onward, 303)
-        response.set_cookie(COOKIE, self._guard.ticket, path=self._prefix, httponly=True, samesite="strict")
+    def _signed_in(self, onward: str, *, from_elsewhere: bool) -> Response:
+        """A redirect would still count as the other site's request, which a refresh does not."""
+        response = Response(headers={"refresh": f"0; url={onward}"}, media_type="text/html")
+        response = response if from_elsewhere else RedirectResponse(onward, 303)
+        response.set_cookie(COOKIE, self._guard.ticket, path=None, httponly=True, samesite="strict")  # for this folder
         return response
 
 

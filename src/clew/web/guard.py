@@ -1,18 +1,19 @@
-"""Who may see a page: the user's own browser at this address, and no other site in it."""
+"""Who may see a page: whoever has the token, and no other site in their browser.
 
-import hashlib
-import hmac
-import os
+A browser sends a host's cookies to each of its ports, where another account may listen. So a browser that has signed in
+is served under a path that nobody can guess, and its cookie holds for that path alone.
+"""
+
 import secrets
 from typing import Literal
 
 from starlette.requests import Request
 
-from clew.listening import bears, is_other_site, names_loopback
+from clew.listening import bears, is_other_site, is_secret
 
 TOKEN = "CLEW_UI_TOKEN"
 COOKIE = "clew-ui"
-Refusal = Literal["host", "site", "token"]
+Refusal = Literal["site", "token"]
 HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -28,35 +29,19 @@ HEADERS = {
 class Guard:
     def __init__(self, token: str) -> None:
         self._token = token
-        # In every page, and needed by every form and script. So a page that the proxy relays from its upstream,
-        # and that shares this origin, cannot simply fetch one.
-        self.key = secrets.token_urlsafe(16)
-
-    @property
-    def ticket(self) -> str:
-        """What a browser keeps in place of the token. It ends with this process."""
-        return hmac.new(os.fsencode(self._token), self.key.encode(), hashlib.sha256).hexdigest()
+        self.key = secrets.token_hex(8)  # that path; every form holds it too
+        self.ticket = secrets.token_hex(16)  # that cookie, which ends with this process
 
     def refusal(self, request: Request) -> Refusal | None:
         headers = request.headers
-        host, site = headers.get("host", ""), headers.get("sec-fetch-site", "none")
-        if not (self._token or names_loopback(host)):
-            return "host"
-        if site not in ("none", "same-origin") or is_other_site(headers.get("origin", ""), host):
+        site = headers.get("sec-fetch-site", "none")
+        if site not in ("none", "same-origin") or is_other_site(headers.get("origin", ""), headers.get("host", "")):
             return "site"
-        if headers.get("sec-fetch-dest") not in (None, "document") and not self.is_key(headers.get("x-clew-key", "")):
-            return "site"
-        has_ticket = _same(request.cookies.get(COOKIE, ""), self.ticket)
-        if self._token and not (has_ticket or bears(headers.get("authorization", ""), self._token)):
-            return "token"
-        return None
+        has_ticket = is_secret(request.cookies.get(COOKIE, ""), self.ticket)
+        return None if has_ticket or bears(headers.get("authorization", ""), self._token) else "token"
 
     def is_key(self, given: str) -> bool:
-        return _same(given, self.key)
+        return is_secret(given, self.key)
 
     def is_token(self, given: str) -> bool:
-        return _same(given.strip(), self._token)
-
-
-def _same(given: str, secret: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))
+        return is_secret(given, self._token)

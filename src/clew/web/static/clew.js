@@ -1,4 +1,4 @@
-// Every page works without this. It adds the keys, and keeps a page that has a version up to date.
+// Every page works without this. It adds the keys, keeps a page that has a version up to date, and remembers a sign-in.
 "use strict";
 
 const POLL_MS = 1500;
@@ -19,8 +19,8 @@ function isInUse(main) {
 async function refresh(main) {
   const address = new URL(location);
   address.searchParams.set("since", main.dataset.version);
-  const answer = await fetch(address, { headers: { "x-clew-key": main.dataset.key } });
-  if (answer.status === 403 || answer.status === 404) return location.reload(); // a new viewer, or the run has gone
+  const answer = await fetch(address);
+  if (answer.status === 401 || answer.status === 404) return location.reload(); // a new viewer, or the run has gone
   if (answer.status !== 200) return;
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html").querySelector("main");
   const stops = () => [...main.querySelectorAll("a, button")];
@@ -38,3 +38,12 @@ async function follow(main) {
 
 const followed = document.querySelector("main[data-version]:not([data-version=''])");
 if (followed) setTimeout(follow, POLL_MS, followed);
+
+// A bookmark lacks the path under which this browser signed in. Unlike a cookie, local storage belongs to one port.
+const { key, again } = document.querySelector("main").dataset;
+if (key) localStorage.signedIn = new URL(".", location);
+if (again && localStorage.signedIn) {
+  const onward = new URL(again, localStorage.signedIn);
+  localStorage.removeItem("signedIn"); // it may be from before a restart, so it is tried once
+  location.replace(onward);
+}
