@@ -23,19 +23,19 @@ _WORD = re.compile(r"\w+")
 
 def drawing_on(entry: Entry, loss: Loss) -> Lesson | None:
     """The entry's lesson, if it was learnt from a run of which something goes."""
-    lesson = _lesson(entry) if loss.steps else None
+    lesson = lesson_of(entry) if loss.steps else None
     runs = {*lesson.runs, *(run_of(source.ref) for source in lesson.sources)} if lesson else set()
     return lesson if runs & set(map(run_of, loss.steps)) else None
 
 
 def copies_of(entries: Iterable[Entry]) -> tuple[str, ...]:
     """They lie outside the store, where forgetting does not write."""
-    return tuple(dict.fromkeys(copy for lesson in filter(None, map(_lesson, entries)) for copy in lesson.copies))
+    return tuple(dict.fromkeys(copy for lesson in filter(None, map(lesson_of, entries)) for copy in lesson.copies))
 
 
 def is_outdated_copy(copy: Entry, loss: Loss) -> bool:
     """Whether it is of a lesson that goes, or has a word that goes. A trial's copy names no runs to tell that by."""
-    lesson = _lesson(copy)
+    lesson = lesson_of(copy)
     words = terms(" ".join([lesson.told, lesson.reason, *lesson.topics, *lesson.projects])) if lesson else ()
     return any(entry.ref == copy.ref for entry in loss.entries) or not loss.lone_terms.isdisjoint(words)
 
@@ -80,7 +80,7 @@ def rewrite(draft: Draft, entry: Entry, lesson: Lesson, loss: Loss) -> bool:
     return True
 
 
-def _lesson(entry: Entry) -> Lesson | None:
+def lesson_of(entry: Entry) -> Lesson | None:
     try:
         return read_lesson(entry) if entry.lesson is not None else None
     except ValueError:

@@ -31,6 +31,7 @@ class Loss:
     texts: tuple[str, ...] = ()
     own_terms: frozenset[str] = frozenset()  # telling ones, that nothing which stays has
     lone_terms: frozenset[str] = frozenset()  # those and the common ones, for a lesson that is known to draw on it
+    pruned: frozenset[str] = frozenset()  # runs with steps among these that have left the store, so `texts` has gaps
 
     def is_source(self, ref: str) -> bool:
         return ref == self.run or ref.partition("#L")[0] in self.steps

@@ -27,6 +27,14 @@ def earlier_versions(journal: Journal, refs: set[str], ids: set[str]) -> Iterato
                     yield entry
 
 
+def journaled(store: Store) -> Iterator[Entry]:
+    """Every version of an entry that a batch of any worktree has replaced."""
+    for file in _files(store, "journal"):
+        with suppress(msgspec.DecodeError, OSError):
+            for old in msgspec.json.decode(file.read_bytes(), type=BatchRecord).files:
+                yield read_entry(old.place.ref, old.before or b"", private=old.place.private)
+
+
 def batches(store: Store, loss: Loss) -> list[Path]:
     """Those of every worktree that hold something of the loss. Half a batch could not be undone, so all of it goes."""
     return [file for file in _files(store, "journal") if file.name != "open.json" and loss.is_in(_batch_text(file))]

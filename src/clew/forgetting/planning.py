@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from clew.forgetting.echoes import EXCERPT_LENGTH, find_echoes
 from clew.forgetting.entries import Edited, draft_loss, drawn_from
 from clew.forgetting.lessons import copies_of, drawing_on
 from clew.forgetting.loss import Loss, entry_text, step_text
+from clew.forgetting.remnants import remnants
 from clew.forgetting.report import Excerpt, Report
 from clew.forgetting.runs import derived, steps_of, strays_of
 from clew.library.entry import Entry
@@ -22,7 +24,8 @@ from clew.library.operations import person
 from clew.library.paths import checked_ref
 from clew.trace.ancestry import Ancestry, all_runs
 from clew.trace.browsing import look_up
-from clew.trace.refs import run_of
+from clew.trace.records import Cut
+from clew.trace.refs import run_of, short
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.words import clip, squeeze
@@ -36,22 +39,19 @@ class Plan(NamedTuple):
 def make_plan(library: Library, ref: str) -> Plan:
     store, runs = library.store, all_runs(library.store)
     entries = library.read(lambda listing: list(listing.under())) if library.tree.exists() else []
-    if any(run.start.id == ref for run in runs):
-        report, steps = _of_run(store, runs, ref)
-    elif re.search(r":(note|cut)?\d+$", ref) and store.trace_file(run_of(ref)).exists():
-        report, steps = _of_step(store, runs, ref)
-    else:
-        report, steps = Report(ref, "entry"), []
-    loss = Loss(frozenset(step.ref for step in steps), ref if report.kind == "run" else None)
+    report, steps, pruned = _aim(store, runs, entries, ref)
+    lost = frozenset(step.ref for step in steps) | {one.ref for one in pruned}
+    whole = (run_of(min(lost)) if lost else ref) if report.kind == "run" else None  # `ref` may be a pruned run's alias
+    loss = Loss(lost, whole, pruned=frozenset(run_of(step.ref) for step in pruned))
     gone = _named(library, entries, ref) if report.kind == "entry" else drawn_from(entries, loss)
-    if not steps and not gone:
+    if not lost and not gone:
         return Plan(report, loss)
     refs, ids = {entry.ref for entry in gone}, {entry.id for entry in gone}
     staying = [entry for entry in entries if entry.ref not in refs]
     earlier = paperwork.earlier_versions(library.journal, refs, ids) if gone else ()
     taken = {entry.ref for entry in staying}  # an entry that now has a former name of one that goes is another
     versions = (*gone, *(entry for entry in earlier if entry.ref not in taken))
-    texts = (*map(step_text, steps), *(entry_text(entry, Loss()) for entry in versions))
+    texts = (*map(step_text, steps), *(one.text for one in pruned), *(entry_text(entry, Loss()) for entry in versions))
     other_steps = (step for run in runs for step in steps_of(store, run.start.id) if step.ref not in loss.steps)
     others = chain(
         (Excerpt(step.ref, step_text(step)) for step in other_steps),
@@ -65,7 +65,7 @@ def make_plan(library: Library, ref: str) -> Plan:
             edited = draft_loss(draft, loss)
     report = msgspec.structs.replace(
         report,
-        steps=tuple(_excerpt(step.ref, step.full_text) for step in steps),
+        steps=tuple(_excerpt(step.ref, step.full_text) for step in steps) + _longest(pruned),
         entries=tuple(_excerpt(entry.ref, entry.gist or entry.title) for entry in gone),
         in_git=tuple(
             e.ref
@@ -87,6 +87,34 @@ def make_plan(library: Library, ref: str) -> Plan:
     return Plan(report, loss)
 
 
+def _aim(
+    store: Store, runs: list[Ancestry], entries: list[Entry], ref: str
+) -> tuple[Report, list[Step], list[Excerpt]]:
+    """What the ref names: its steps, and what is left of those that were pruned."""
+    left_of = partial(remnants, store, runs, entries)
+    if any(run.start.id == ref for run in runs):
+        return *_of_run(store, runs, ref), left_of(ref)  # an earlier run may have had its id
+    if any(entry.ref == ref for entry in entries):
+        return Report(ref, "entry"), [], []
+    if re.search(r":(note|cut|reminder|item)?\d+$", ref) and store.trace_file(run_of(ref)).exists():
+        record = look_up(store, ref)
+        if isinstance(record, Step):
+            forks = tuple(run.start.id for run in runs if run.has_inherited(ref))
+            report = Report(ref, "step", forks=forks, strays=strays_of(store, run_of(ref)))
+            return report, [] if record.forgotten else [record], []
+        cites = [] if isinstance(record, Cut) else record.cites
+        absent = {run for cite in cites if (run := run_of(cite)) and not store.trace_file(run).exists()}
+        if pruned := [one for run in sorted(absent) for one in left_of(run) if one.ref in cites]:
+            return Report(ref, "note"), [], pruned
+        if record.forgotten:
+            return Report(ref, "note"), [], []
+        raise ClewError(f"{ref} only quotes steps and entries; forget the one that it quotes, and it goes too")
+    if pruned := left_of(ref):
+        return Report(ref, "run"), [], pruned
+    pruned = [one for one in left_of(run_of(ref)) if ref in (one.ref, short(one.ref))] if run_of(ref) else []
+    return Report(ref, "step" if pruned else "entry"), [], pruned
+
+
 def _of_run(store: Store, runs: list[Ancestry], id: str) -> tuple[Report, list[Step]]:
     """Steps that a fork inherits are as much the fork's: which of the two came first is chance. So they stay."""
     heirs = {run.start.id: run for run in runs if id in run.inherits and any(steps_of(store, run.start.id))}
@@ -94,14 +122,6 @@ def _of_run(store: Store, runs: list[Ancestry], id: str) -> tuple[Report, list[S
     kept = dict.fromkeys(step.ref for step in steps if any(heir.has_inherited(step.ref) for heir in heirs.values()))
     report = Report(id, "run", forks=tuple(heirs) if kept else (), inherited=tuple(kept), strays=strays_of(store, id))
     return report, [step for step in steps if step.ref not in kept]
-
-
-def _of_step(store: Store, runs: list[Ancestry], ref: str) -> tuple[Report, list[Step]]:
-    step = look_up(store, ref)
-    if not isinstance(step, Step):
-        raise ClewError(f"{ref} only quotes steps and entries; forget the one that it quotes, and it goes too")
-    forks = tuple(run.start.id for run in runs if run.has_inherited(ref))
-    return Report(ref, "step", forks=forks, strays=strays_of(store, run_of(ref))), [] if step.forgotten else [step]
 
 
 def _named(library: Library, entries: list[Entry], ref: str) -> list[Entry]:
@@ -115,6 +135,11 @@ def _named(library: Library, entries: list[Entry], ref: str) -> list[Entry]:
         "patterns are not taken, so name one" if re.search(r"[*?%]", ref) else "`clew runs` and `clew tree` list them"
     )
     raise ClewError(f"there is no run, step or entry {ref!r:.200}, so nothing was forgotten; {mend}")
+
+
+def _longest(pruned: list[Excerpt]) -> tuple[Excerpt, ...]:
+    texts = {one.ref: one.text for one in sorted(pruned, key=lambda one: len(one.text))}
+    return tuple(_excerpt(ref, f"(pruned) {texts[ref]}") for ref in sorted(texts, key=lambda ref: (len(ref), ref)))
 
 
 def _excerpt(ref: str, text: str) -> Excerpt:

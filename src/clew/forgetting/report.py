@@ -12,9 +12,9 @@ class Excerpt(Struct, frozen=True):
 
 class Report(Struct, frozen=True):
     ref: str
-    kind: Literal["entry", "step", "run"]
+    kind: Literal["entry", "step", "run", "note"]  # a note stands for the pruned steps that it quotes
     done: bool = False
-    steps: tuple[Excerpt, ...] = ()  # that become tombstones
+    steps: tuple[Excerpt, ...] = ()  # that become tombstones, or were pruned and are still quoted
     entries: tuple[Excerpt, ...] = ()  # that are removed
     in_git: tuple[str, ...] = ()  # shared entries that are removed or lose a quote, and whose history git keeps
     unsourced: tuple[str, ...] = ()  # entries that stay, and lose a source with its quote

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from clew.forgetting.lessons import is_outdated_copy
 from clew.forgetting.loss import Loss, Phrases
+from clew.formats.recording import said
 from clew.library.entry import Entry, read_entry
 from clew.llm.calls import strings
 from clew.trace.store import Store
@@ -22,18 +24,29 @@ CACHES = ("workshop", "checks")  # prepared stores, and what was found in checki
 Test = Callable[[str], bool]
 
 
+class _Task(msgspec.Struct):
+    id: str = ""
+    prompt: str = ""
+    data: dict[str, Any] = {}
+
+
+class _Setup(msgspec.Struct):
+    task: _Task
+
+
 def holders(store: Store, loss: Loss) -> list[Path]:
     """Trials, prepared stores, candidates, and the other files of a search."""
     if not loss.steps and all(entry.is_harness for entry in loss.entries):
         return []  # every trial has some of a harness's words, and none took them from its entry
     quotes, copies = cache(loss.is_in), cache(_copy_test(loss))  # trials repeat one another's texts
     found = [path for name in CACHES for path in _inside(store.cache / name) if _holds(path, quotes)]
-    for bench in filter(Path.is_dir, _inside(store.private / "workshop")):
-        trials = {folder: _is_of_runs(folder) for split in _inside(bench) for folder in _inside(split / "trials")}
+    for bench in _benches(store):
+        trials = {folder: _is_of_runs(folder) for folder in _trials(bench)}
         going = [
             folder
             for folder, own in trials.items()
             if any(is_outdated_copy(copy, loss) for copy in _lessons_given(folder))
+            or (loss.pruned and _replayed(folder).id in loss.pruned)
             or _holds(folder, quotes if own else copies)
         ]
         if going or any(trials.values()):
@@ -47,6 +60,30 @@ def holders(store: Store, loss: Loss) -> list[Path]:
 def erase(store: Store, loss: Loss) -> None:
     for path in holders(store, loss):
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def texts_of(store: Store, run: str) -> Iterator[str]:
+    """What was said in a run, as the trials that replayed it have it."""
+    for task in (_replayed(folder) for bench in _benches(store) for folder in _trials(bench)):
+        if task.id == run:
+            yield task.prompt
+            yield from (said(message.get("content")) for message in task.data.get("messages", ()))
+
+
+def _benches(store: Store) -> list[Path]:
+    return list(filter(Path.is_dir, _inside(store.private / "workshop")))
+
+
+def _trials(bench: Path) -> list[Path]:
+    return [folder for split in _inside(bench) for folder in _inside(split / "trials")]
+
+
+def _replayed(trial: Path) -> _Task:
+    """The trial's task, if that is one of the store's runs."""
+    with suppress(OSError, msgspec.DecodeError):
+        if _is_of_runs(trial):
+            return msgspec.json.decode((trial / "trial.json").read_bytes(), type=_Setup).task
+    return _Task()
 
 
 def _others(folder: Path, in_record: Test, in_source: Test) -> Iterator[Path]:

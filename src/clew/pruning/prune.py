@@ -106,6 +106,7 @@ def _follow(shared: Shared, gone: list[Pruned]) -> None:
 
 def _shrink(shared: Shared, gone: list[Pruned]) -> None:
     shared.traces.catalogue.drop_deleted()
+    shared.asker.clear()
     shared.coaching.experience.drop([run.id for run in gone])
     if (shared.traces.store.cache / FOLDER).exists():
         shared.search.archive.purge()

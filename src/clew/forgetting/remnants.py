@@ -1,0 +1,58 @@
+"""What the rest of a store still holds of steps that were pruned. With the trace gone, only that tells their words."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from clew.forgetting import paperwork, workshop
+from clew.forgetting.lessons import lesson_of
+from clew.forgetting.report import Excerpt
+from clew.library.entry import Entry
+from clew.llm.calls import read_calls, strings
+from clew.trace.ancestry import Ancestry
+from clew.trace.log import Log
+from clew.trace.records import Item, Note, Reminder
+from clew.trace.refs import alias, is_numbered, run_of, short
+from clew.trace.step import Step
+from clew.trace.store import Store
+
+
+def remnants(store: Store, runs: list[Ancestry], entries: list[Entry], run: str) -> list[Excerpt]:
+    """Return each citation of a step that the run no longer has, with the words that it quotes, if any.
+
+    `run` may be an alias. What draws on the run and names no step of it is put down to the first.
+    """
+    found, present = list[Excerpt](), set[str]()
+    for record in (record for other in runs for record in Log(store.trace_file(other.start.id)).read()):
+        if isinstance(record, Step):
+            present.add(short(record.ref))
+        elif isinstance(record, Note | Reminder | Item):
+            found += (Excerpt(ref, _quoted(record.text, ref)) for ref in record.cites if _is_of(ref, run))
+    for entry in (*entries, *paperwork.journaled(store)):
+        found += (Excerpt(one.ref.partition("#L")[0], one.quote) for one in entry.sources if _is_of(one.ref, run))
+        if (lesson := lesson_of(entry)) and run in lesson.runs:
+            found.append(Excerpt(f"{run}:1", ""))
+    found += (Excerpt(f"{run}:1", text) for text in workshop.texts_of(store, run))
+    prompts = (text for call in read_calls(store) for text in strings([call.prompt, call.reply]))
+    found += _cited(prompts, run)
+    return [one for one in dict.fromkeys(found) if short(one.ref) not in present]
+
+
+def _is_of(ref: str, run: str) -> bool:
+    ref = ref.partition("#L")[0]
+    return run in (run_of(ref), alias(run_of(ref))) and is_numbered(ref) and ref.rpartition(":")[2].isdigit()
+
+
+def _quoted(note: str, ref: str) -> str:
+    """The note's quoted lines that are from that step: those under its ref, and those that end in it."""
+    label, is_under, lines = f"[{short(ref)}]", False, []
+    for line in note.splitlines():
+        if not line.startswith("> "):
+            is_under = label in line
+        elif is_under or line.endswith(label):
+            lines.append(line[2:].removesuffix(label))
+    return "\n".join(lines)
+
+
+def _cited(texts: Iterable[str], run: str) -> Iterator[Excerpt]:
+    cited = re.compile(rf"\[(?:{re.escape(run)}|{re.escape(alias(run))}):(\d{{1,9}})\]")
+    return (Excerpt(f"{run}:{number}", "") for text in texts for number in cited.findall(text))
