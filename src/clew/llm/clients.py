@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 from pydantic_ai.models import Model
 
+from clew.hosts import is_this_machine
 from clew.llm.background import wait_for
 from clew.llm.endpoint import Endpoint, missing_extra
 
@@ -24,7 +25,10 @@ def connected(target: Endpoint | Model) -> Iterator[Model]:
     if isinstance(target, Model):
         yield target
         return
-    http = httpx2.AsyncClient(event_hooks={"request": [] if target.official else [partial(_own_headers, target)]})
+    http = httpx2.AsyncClient(
+        event_hooks={"request": [] if target.official else [partial(_own_headers, target)]},
+        transport=httpx2.AsyncHTTPTransport() if is_this_machine(urlsplit(target.url).hostname or "") else None,
+    )
     try:
         model = _anthropic(target, http) if target.provider == "anthropic" else _openai(target, http)
     except ImportError as error:

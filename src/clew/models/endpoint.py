@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clew.errors import ModelUnavailable, mend_for
+from clew.hosts import is_this_machine
 from clew.models.texts import fit_for_a_model, usual_prefixes
 from clew.models.unavailable import or_unavailable
 from clew.models.vectors import unit_rows
@@ -30,7 +31,8 @@ class EndpointEncoder:
         key = api_key(KEY)
         self.name = f"{self._shown}#{self._model}"
         self._prefixes = usual_prefixes(self._model)
-        self._client = httpx2.Client(headers={"Authorization": f"Bearer {key}"} if key else {})
+        direct = httpx2.HTTPTransport() if is_this_machine(url.host) else None  # a client that has one uses no proxy
+        self._client = httpx2.Client(headers={"Authorization": f"Bearer {key}"} if key else {}, transport=direct)
         weakref.finalize(self, self._client.close)
 
     def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:

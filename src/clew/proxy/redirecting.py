@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 
 from clew.errors import ClewError
+from clew.listening import LOOPBACK
 
 OLLAMA_PORT = 11434
 _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs', and LiteLLM's and LangChain's
@@ -22,9 +23,7 @@ def redirected(
         "ANTHROPIC_BASE_URL": own or given("ANTHROPIC_BASE_URL") or "https://api.anthropic.com",
         "OLLAMA_HOST": _ollama_url(given("OLLAMA_HOST", "")),
     }
-    direct = given("no_proxy") or given("NO_PROXY")
-    direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1"]))  # "*" works only alone
-    changes = dict.fromkeys(_OPENAI, openai) | dict.fromkeys(("NO_PROXY", "no_proxy"), direct)
+    changes = dict.fromkeys(_OPENAI, openai) | bypassing(environment, LOOPBACK)
     for variable, url in others.items():
         try:
             changes[variable] = proxy_for(url).removesuffix("/v1")
@@ -33,6 +32,13 @@ def redirected(
     changes["CLAUDE_CODE_GATEWAY_HINT_HEADERS"] = "1"  # so that it says which of its requests are side calls
     options = ["-c", f'openai_base_url="{openai}"'] if program == "codex" else []  # it reads no variable
     return [command[0], *options, *command[1:]], {**environment, **changes}
+
+
+def bypassing(environment: Mapping[str, str], host: str) -> dict[str, str]:
+    """The variables that keep a command's requests to a host from the user's HTTP proxy."""
+    direct = environment.get("no_proxy") or environment.get("NO_PROXY")
+    direct = direct if direct == "*" else ",".join(filter(None, [direct, host]))  # "*" works only alone
+    return dict.fromkeys(("NO_PROXY", "no_proxy"), direct)
 
 
 def _ollama_url(host: str) -> str:

@@ -9,7 +9,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from clew.errors import ClewError
-from clew.listening import is_loopback
+from clew.hosts import is_this_machine
 from clew.proxy.gathering import gathered
 
 CONNECT_SECONDS = 30  # there is no other limit: a local model may think for an hour, and the client has its own
@@ -43,7 +43,7 @@ class Upstream:
         self.client = httpx2.AsyncClient(
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),
-            trust_env=not is_loopback(parts.host),
+            trust_env=not is_this_machine(parts.host),
         )
 
     def url(self, path: str, query: bytes, *, anthropic: bool = False) -> str:

@@ -12,11 +12,13 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import structs
 
 from clew.errors import CandidateFailed, CannotRun, described
+from clew.hosts import is_this_machine
 from clew.memory import Memory
 from clew.run import Run
 from clew.trace.locks import locked
@@ -101,7 +103,7 @@ def _stage(job: Job, folder: Path, policy: Policy, metering: Metering) -> Iterat
         url = ""
         if agent.upstream:
             from clew.proxy.app import Proxy
-            from clew.proxy.redirecting import redirected
+            from clew.proxy.redirecting import bypassing, redirected
             from clew.proxy.server import Server
 
             server = Server(
@@ -110,6 +112,8 @@ def _stage(job: Job, folder: Path, policy: Policy, metering: Metering) -> Iterat
             serving.enter_context(server.in_background())
             url = server.url
             os.environ.update(redirected(["agent"], os.environ, None, lambda _: url)[1])
+            if is_this_machine(host := urlsplit(agent.upstream).hostname or ""):  # the agent may call it directly
+                os.environ.update(bypassing(os.environ, host))
         yield Trial(url, agent.model, job.seed, Path.cwd(), memory, run)
     shutil.rmtree(home / "cache", ignore_errors=True)
 

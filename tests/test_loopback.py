@@ -1,0 +1,74 @@
+"""Text for a model on this machine never goes to the user's HTTP proxy."""
+
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from standin import PATIENCE, StandIn
+
+from clew import ClewError, Memory
+from clew.hosts import is_this_machine
+from clew.trace.store import find_store
+from clew.workshop.budgeting import Purse
+from clew.workshop.running import run_trials
+from clew.workshop.scheduling import schedule
+from clew.workshop.spec import Agent, Oracle, Spec
+from clew.workshop.task import Task
+from clew.workshop.trial import Arm
+
+CHAT = """
+import json, os, sys, urllib.request
+body = json.dumps({"messages": [{"role": "user", "content": "Hello."}]}).encode()
+for url in (os.environ["OPENAI_BASE_URL"], *sys.argv[1:]):
+    urllib.request.urlopen(url + "/chat/completions", body).read()
+"""
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """A model on loopback, beside an HTTP proxy that must hear nothing."""
+    with StandIn() as model, StandIn() as proxy:
+        for name in ("NO_PROXY", "no_proxy", "http_proxy", "all_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HTTP_PROXY", proxy.root)
+        monkeypatch.setenv("ALL_PROXY", proxy.root)
+        model.url = model.url.replace("127.0.0.1", "localhost")
+        yield model
+        assert not proxy.requests
+
+
+@pytest.mark.parametrize("protocol", ["", "anthropic:"])
+def test_clews_own_calls_go_straight_to_the_model(model, home, protocol):
+    model.script = lambda _: {"role": "assistant", "content": "No."}
+    with Memory(home, llm=f"{protocol}{model.url}#m") as memory:
+        with suppress(ClewError):  # "No." is no answer that the curator can use
+            memory.curate("Staging uses port 5433.")
+    assert model.chats
+
+
+def test_passages_go_straight_to_the_encoder(model, clew, monkeypatch):
+    monkeypatch.setenv("CLEW_ENCODER", f"{model.url}#m")
+    clew("remember", "Staging uses port 5433.")
+    clew("sync")
+    assert any(b"5433" in request.body for request in model.requests)
+
+
+def test_a_wrapped_command_goes_straight_to_the_proxy_and_that_to_the_model(model):
+    wrap = [sys.executable, "-m", "clew", "wrap", "--upstream", model.url, "--window", "2000", "--"]
+    subprocess.run([*wrap, sys.executable, "-c", CHAT], check=True, timeout=PATIENCE)
+    assert len(model.chats) == 1
+
+
+def test_a_trials_agent_goes_straight_to_its_proxy_and_to_the_model_behind_it(model, tmp_path):
+    agent = Agent(command=["{python}", "-c", CHAT, "{upstream}"], upstream=model.url, model="m", window=2000)
+    spec, store = Spec("s", agent=agent, oracle=Oracle("exact"), folder=str(tmp_path)), find_store()
+    jobs = schedule(store, spec, "search", [Task("t", "Go?", answers=["no"])], [Arm("start")])
+    run_trials(jobs, Purse(spec), store.settings, parallel=1)
+    assert len(model.chats) == 2
+
+
+def test_this_machine_is_known_in_every_spelling():
+    own = ["localhost", "LocalHost.", "llm.localhost", "127.0.0.2", "127.1", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1"]
+    others = ["", "localhost.example", "127.0.0.1.example", "mylocalhost", "192.0.2.1", "2001:db8::1", "é\0"]
+    assert list(filter(is_this_machine, own + others)) == own
