@@ -13,11 +13,12 @@ def write(file, text, time=None):
     return file
 
 
-def git(folder, *arguments, time="2020-01-01T00:00:00Z"):
+def git(folder, *arguments, time="2020-01-01T00:00:00Z", check=True):
     environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     for role in ("AUTHOR", "COMMITTER"):
         environment |= {f"GIT_{role}_NAME": "a", f"GIT_{role}_EMAIL": "a@example.com", f"GIT_{role}_DATE": time}
-    subprocess.run(["git", *map(str, arguments)], cwd=folder, env=environment, check=True, capture_output=True)
+    command = ["git", *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, env=environment, check=check, capture_output=True).stdout
 
 
 def commit(folder, time):

@@ -63,10 +63,10 @@ def test_git_sees_a_private_entry_only_once_it_is_shared(memory, home, clew):
     memory.apply([op("add", "team/habits/reviews.md", text="Reviews happen daily.")], private=True)
     memory.apply([SHRINK])
     assert memory.entry("team/habits/reviews.md").private
-    assert seen() == [".gitignore", "clew.toml"]
+    assert seen() == []
     assert "team/habits/reviews.md" in clew("review")[1]
     clew("review", "share", "team")
-    assert seen() == [".gitignore", "clew.toml", "library/team/habits/reviews.md"]
+    assert seen() == ["library/team/habits/reviews.md"]
     assert not list((home / "local").rglob("*.md"))
 
 

@@ -10,6 +10,7 @@ from typing import get_args
 
 import msgspec
 import pytest
+from repositories import commit, git
 
 from clew import Memory
 from clew.lessons.calibrations import read_calibrations
@@ -26,17 +27,30 @@ from clew.workshop.trial import Result, load
 
 ARCHIVES = sorted(file.name for file in Path(__file__).parent.glob("*.tar.xz"))
 FULLEST = "0.1.0.tar.xz"  # the first with lessons and a workshop
-every_store = pytest.mark.parametrize("archive", ARCHIVES)
+LATEST = "1b75b0e.tar.xz"
+every_store = pytest.mark.parametrize(
+    ("archive", "in_git"), [*((archive, False) for archive in ARCHIVES), (LATEST, True)]
+)
 
 
 @pytest.fixture
-def home(archive, home, tmp_path, monkeypatch):
+def in_git():
+    return False
+
+
+@pytest.fixture
+def home(archive, in_git, home, tmp_path, monkeypatch):
     with tarfile.open(Path(__file__).with_name(archive)) as packed:
         packed.extractall(tmp_path, filter="tar")
     for variable in ("HOME", "USERPROFILE", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
         monkeypatch.setenv(variable, str(tmp_path / "user"))  # the doctor looks at the agents' settings
     monkeypatch.chdir(tmp_path)
-    return (tmp_path / ".clew").rename(home)
+    if not in_git:
+        return (tmp_path / ".clew").rename(home)
+    commit(tmp_path, "2020-01-01T00:00:00Z")
+    monkeypatch.setenv("CLEW_HOME", str(tmp_path / ".clew"))
+    Memory().close()
+    return tmp_path / ".clew"
 
 
 @pytest.fixture
@@ -110,7 +124,20 @@ def test_its_last_batch_can_be_undone_and_what_waits_approved(home, expected, cl
     assert not (home / "library/importer/rules/raw.md").exists()
 
 
-@pytest.mark.parametrize("archive", [FULLEST])
+@pytest.mark.parametrize("archive", [LATEST])
+def test_git_cleans_nothing_from_a_store_that_was_opened_once(home, tmp_path):
+    def contents(*folders):
+        files = ((folder, file) for folder in folders for file in folder.rglob("*") if file.is_file())
+        return {file.relative_to(folder).as_posix(): file.read_bytes() for folder, file in files}
+
+    before = contents(home := home.rename(tmp_path / ".clew"))
+    commit(tmp_path, "2020-01-01T00:00:00Z")
+    Memory(home).close()
+    git(tmp_path, "clean", "-ffdx")
+    assert contents(home, tmp_path / ".git/clew") == before
+
+
+@pytest.mark.parametrize(("archive", "in_git"), [(FULLEST, False), (LATEST, True)])
 def test_lessons_doses_and_the_workshop_open(home):
     with Memory(home) as memory:
         assert [lesson.check.commands for lesson in memory.lessons() if lesson.check] == [("route tulip",)]

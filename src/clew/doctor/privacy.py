@@ -1,7 +1,5 @@
 """What git and other users can see."""
 
-import os
-import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -12,19 +10,18 @@ from clew.doctor.finding import Finding, fault, warning
 from clew.library.document import decode
 from clew.library.entry import SIZE_LIMIT
 from clew.library.tree import Tree
+from clew.trace.hiding import PRIVATE
 from clew.trace.masking import mask
+from clew.trace.repository import listed
 from clew.trace.store import Store
-
-PRIVATE = ("runs", "local", "cache", "journal", "review", "forgetting", "calls", "workshop", "usage.jsonl")
-GIT_SECONDS = 20
 
 
 def check(store: Store) -> Iterator[Finding]:
-    for root in dict.fromkeys((store.home, store.private)):
-        for name, count in _private(_listed(root, "--cached")).items():
+    for root in dict.fromkeys((store.home, store.main)):
+        for name, count in _private(listed(root, "--cached")).items():
             mend = f"run `git rm -r --cached {name}` in {root}; what was committed stays in git's history"
             yield fault("in-git", root / name, f"it is private, and git tracks it (files: {count:,})", mend)
-        for name in _private(_listed(root, "--others")):
+        for name in _private(listed(root, "--others")):
             mend = f"add the line /{name} to {root / '.gitignore'}"
             yield fault("in-git", root / name, "it is private, and git does not ignore it", mend)
     yield from _secrets(store)
@@ -35,7 +32,7 @@ def check(store: Store) -> Iterator[Finding]:
 
 def _secrets(store: Store) -> Iterator[Finding]:
     """The secret itself is never shown. Outside a repository, the shared entries are what git would see."""
-    if (seen := _listed(store.home, "--cached", "--others")) is None:
+    if (seen := listed(store.home, "--cached", "--others")) is None:
         seen = [f"library/{place.ref}" for place, _ in Tree(store).walk() if not place.private]
     for path in sorted({store.home / name for name in seen if name.partition("/")[0] not in PRIVATE}):
         if path.is_file() and not path.is_symlink():
@@ -46,16 +43,6 @@ def _secrets(store: Store) -> Iterator[Finding]:
                 line = next(number for number, (before, after) in pairs if before != after)
                 mend = "take it out of the file; if it was committed, replace the secret itself too"
                 yield fault("secret", path, f"line {line} seems to hold a secret, and the file is shared", mend)
-
-
-def _listed(folder: Path, *which: str) -> list[str] | None:
-    """None if there is no repository, or no git."""
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--exclude-standard", *which]
-    try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=GIT_SECONDS, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return [os.fsdecode(name) for name in done.stdout.split(b"\0") if name]
 
 
 def _private(names: list[str] | None) -> Counter[str]:

@@ -18,6 +18,7 @@ from clew.hooks.said import is_news, model_of, sweep
 from clew.live import LiveRun
 from clew.shared import Shared
 from clew.trace.masking import mask
+from clew.trace.settings import read_settings
 from clew.trace.store import find_store
 from clew.words import clip, squeeze
 
@@ -48,7 +49,7 @@ class Responder:
     def answer(self, agent: str, payload: Object) -> str:
         answer: Object = {}
         try:
-            self.settings = find_store(self._store.home).settings
+            self.settings = read_settings(self._store.home / "clew.toml")
             if event := read_event(agent, payload):
                 answer = _for_agent(event, self._words(transcripts.attributed(event)))
         except Exception as error:  # memory never breaks its host

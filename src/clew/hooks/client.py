@@ -8,7 +8,7 @@ from clew.hooks.events import SUBSCRIPTIONS
 from clew.hooks.line import Unanswered, ask
 from clew.trace.locating import FOLDER, holds_home, is_within, project_of
 
-# ruff: noqa: PTH109, PTH111, PTH118 - `pathlib` is slow to load
+# ruff: noqa: PTH109, PTH111, PTH112, PTH118, PTH119, PTH120 - `pathlib` is slow to load
 
 LARGEST_EVENT = 64_000_000  # bytes; agents cut a tool's output long before that
 
@@ -58,12 +58,17 @@ def _read() -> dict[str, object]:
 def _home(agent: str, cwd: object) -> str | None:
     """The store's folder; None outside any project, where a user-wide install fires too."""
     if chosen := os.environ.get("CLEW_HOME"):
-        return os.path.realpath(os.path.expanduser(chosen))
+        home = os.path.realpath(os.path.expanduser(chosen))
+        if os.path.basename(home) == FOLDER and not os.path.isdir(os.path.dirname(home)):
+            raise ValueError(f"the project of $CLEW_HOME, {os.path.dirname(home)}, was moved or deleted; set it again")
+        return home
     start = os.path.realpath(cwd if isinstance(cwd, str) and cwd else os.getcwd())
     # Claude Code's cwd follows its shell, perhaps into a submodule, and a session must stay in one store.
     began = os.environ.get("CLAUDE_PROJECT_DIR") if agent == "claude-code" else None
     project = _project(os.path.realpath(began)) if began and is_within(start, os.path.realpath(began)) else None
     project = project or _project(start)
+    if project is None and not os.path.isdir(start):
+        raise ValueError(f"{start} was moved or deleted; start the agent again where the project is now")
     return os.path.realpath(os.path.join(project, FOLDER)) if project else None
 
 

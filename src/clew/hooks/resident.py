@@ -26,7 +26,7 @@ class Resident:
     def __init__(self, home: str, listener: socket.socket, idle_seconds: float = IDLE_SECONDS) -> None:
         self._home, self._listener, self._idle_seconds = home, listener, idle_seconds
         self._address: str = listener.getsockname()
-        self._edition = edition()
+        self._began_with = self._surroundings()
         self._agents: dict[str, int] = {}  # the process of each open session
         self._served = False
         self._last_request = time.monotonic()
@@ -45,12 +45,16 @@ class Resident:
 
     def _is_wanted(self) -> bool:
         try:
-            is_current = edition() == self._edition and Path(self._home, "clew.toml").exists()
+            is_current = self._surroundings() == self._began_with
         except OSError:
             return False
         idle = time.monotonic() - self._last_request
         is_used = any(map(is_running, set(self._agents.copy().values()))) if self._served else idle < STARTING_SECONDS
         return is_current and is_used and idle < self._idle_seconds and Path(self._address).exists()
+
+    def _surroundings(self) -> tuple[int, int]:
+        """They change when Clew is upgraded, and when the store is removed or its project moved."""
+        return edition(), Path(self._home).stat().st_ino
 
     def _take_call(self) -> None:
         line, _ = self._listener.accept()

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from clew.installing.parts import NAME, Exclusion, Hooks, Part, Server, TomlServer
 from clew.installing.program import Program, hook_command
-from clew.installing.projects import repository_of
 from clew.trace.locating import FOLDER
+from clew.trace.repository import repository_of
 
 Agent = Literal["claude-code", "codex", "gemini"]
 Subscriptions = Mapping[str, int]  # each event, with its timeout in seconds
@@ -69,7 +69,8 @@ def _claude_code(project: Path | None, hooks: Hooks, program: Program) -> list[T
     state = _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
     settings = project / _PRIVATE_SETTINGS if project else home_of("claude-code") / "settings.json"
     repository = repository_of(project) if project else None
-    scope = ("projects", (repository.root if repository else project).as_posix()) if project else ()
+    root = repository and (repository.root if repository.main == repository.git else repository.main)
+    scope = ("projects", (root or project).as_posix()) if project else ()
     server = Server((*scope, "mcpServers"), program, {"type": "stdio"})
     found = [Target(settings, (hooks,), strict=True), Target(state, (server,), strict=True)]
     if repository:

@@ -14,7 +14,6 @@ from clew.library.operations import Result
 from clew.library.paths import is_overview
 from clew.library.tree import Place, Tree
 from clew.times import utc_iso
-from clew.trace.history import digest
 from clew.trace.replacing import DRAFT, write_whole
 
 
@@ -42,7 +41,7 @@ class Journal:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self.folder = tree.store.private / "journal" / checkout_name(tree)
+        self.folder = tree.store.private / "journal" / tree.store.checkout
         self._open = self.folder / "open.json"
 
     @property
@@ -139,12 +138,6 @@ def revert(draft: Draft, record: BatchRecord, *, is_latest: bool) -> list[Result
         draft.write(place, before)
         results.append(Result("undo", place.ref, "deleted" if before is None else "updated" if after else "added"))
     return results
-
-
-def checkout_name(tree: Tree) -> str:
-    """Worktrees share their private files, but each has a library of its own."""
-    store = tree.store
-    return "main" if store.home == store.private else digest(str(store.home))
 
 
 def _version(data: bytes | None) -> str | None:

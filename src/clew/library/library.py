@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -14,7 +15,7 @@ from clew.errors import ClewError
 from clew.library.batches import carry_out, has_failed
 from clew.library.draft import Change, Draft
 from clew.library.entry import Entry
-from clew.library.journal import Journal, checkout_name, revert
+from clew.library.journal import Journal, revert
 from clew.library.lifecycle import Standing, standing
 from clew.library.listing import Listing
 from clew.library.moving import share
@@ -50,7 +51,7 @@ class Library:
         self.store, self.clock = store, clock
         self.tree = Tree(store)
         self.journal, self.queue, self.usage = Journal(self.tree), Queue(self.tree), Usage(store)
-        self.cache = store.cache / FOLDER / checkout_name(self.tree)
+        self.cache = store.cache / FOLDER / store.checkout
         self._opened: tuple[Listing, Scanner] | None = None
         self._threads = threading.RLock()
         self._locked = False
@@ -200,4 +201,5 @@ class Library:
                 self.close()
                 raise unusable(self.store.private, self.cache, error) from error
             except OSError as error:
-                raise unusable(self.store.home, self.store.home, error) from error
+                is_private = Path(error.filename or "").is_relative_to(self.store.private)
+                raise unusable(self.store.private if is_private else self.store.home, self.store.home, error) from error

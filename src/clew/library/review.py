@@ -6,7 +6,6 @@ from pathlib import Path
 import msgspec
 
 from clew.errors import ClewError
-from clew.library.journal import checkout_name
 from clew.library.operations import Author, Operation
 from clew.library.tree import Tree
 from clew.trace.history import digest
@@ -28,7 +27,7 @@ class Queue:
 
     def __init__(self, tree: Tree) -> None:
         self._store = tree.store
-        self._folder = tree.store.private / "review" / checkout_name(tree)
+        self._folder = tree.store.private / "review" / tree.store.checkout
 
     def add(self, author: Author, operations: list[Operation], doubts: list[str], time: str) -> str:
         """A batch that is proposed twice waits once."""

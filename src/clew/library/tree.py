@@ -25,6 +25,7 @@ class Tree:
         self.roots = {False: store.home / "library", True: store.private / "local"}
 
     def exists(self) -> bool:
+        self.store.check_in_place()
         return any(root.exists() for root in self.roots.values())
 
     def path(self, place: Place) -> Path:

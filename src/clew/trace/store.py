@@ -1,29 +1,44 @@
 """Where a store is, and where its files go."""
 
 import hashlib
+import logging
 import os
 import re
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from clew.errors import ClewError
 from clew.trace.disk import NO_ROOM, unusable
+from clew.trace.hiding import IGNORED, hide, keep_in_git, link
+from clew.trace.history import digest
 from clew.trace.locating import FOLDER, project_of
 from clew.trace.locks import locked
-from clew.trace.records import FORMAT
+from clew.trace.moving import drop_broken_links, gather
+from clew.trace.repository import Repository, repository_of
 from clew.trace.settings import Settings, read_settings
 
 LOCK_SECONDS = 30  # far longer than any step takes, so a holder this slow is stuck
-_IGNORED = "# Private to this machine.\n/cache/\n/local/\n/runs/\n/usage.jsonl\n/workshop/\n"
 RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+logger = logging.getLogger("clew")
+
+
+@dataclass
+class _Seen:
+    """What a process has seen of its store, by which it notices a move."""
+
+    inode: int | None = None  # of the project
+    runs: bool = False
 
 
 @dataclass(frozen=True)
 class Store:
     home: Path
-    private: Path  # `home`, or its twin in the repository's main worktree
+    private: Path  # for a project's store in a repository, a folder in git's own; else `home`
     settings: Settings
+    main: Path  # `home`, or its twin in the repository's main worktree
+    repository: Repository | None  # the one that keeps `private`, or will once it can be written
+    _seen: _Seen = field(default_factory=_Seen, compare=False, repr=False)
 
     @property
     def runs(self) -> Path:
@@ -33,6 +48,11 @@ class Store:
     def cache(self) -> Path:
         return self.private / "cache"
 
+    @property
+    def checkout(self) -> str:
+        """The name of this worktree among those that share the private files. Each has a library of its own."""
+        return "main" if self.home in (self.main, self.private) else digest(str(self.home))
+
     def trace_file(self, run: str) -> Path:
         return self.runs / f"{_file_name(run)}.jsonl"
 
@@ -41,58 +61,121 @@ class Store:
         try:
             return sorted(file for file in self.runs.iterdir() if file.suffix == ".jsonl")
         except (FileNotFoundError, NotADirectoryError):
+            self.check_in_place()
             return []
 
     def lock(self, name: str, seconds: float = LOCK_SECONDS) -> AbstractContextManager[None]:
-        return locked(self.runs.joinpath(".locks", _file_name(name)), seconds)
+        self.check_in_place()
+        if not (locks := self.runs / ".locks").is_dir():
+            self.create()
+        return locked(locks / _file_name(name), seconds)
+
+    def check_in_place(self) -> None:
+        """Raise if the project has left its path. A write would bring the old folder back, and a read find nothing."""
+        project, inode = self.home.parent, None
+        with suppress(OSError):
+            inode = project.stat().st_ino
+            if self.repository:  # a checkout may make a subfolder anew
+                inode = self.repository.root.stat().st_ino
+        if self._seen.inode not in (None, inode):
+            raise ClewError(f"{project} was moved or deleted, so memory is off; start this again where it is now")
+        self._seen.inode = inode
 
     def private_folder(self, name: str) -> Path:
-        """A folder for its owner alone. It hides itself from git, as an older store's `.gitignore` does not name it."""
+        """Return a folder for its owner alone, made and hidden from git."""
         folder = self.private / name
         if not folder.exists():
             self.create()
             folder.mkdir(mode=0o700, exist_ok=True)
+            self._hide(name)
         _write_once(folder / ".gitignore", "*\n")
         return folder
 
     def create(self) -> None:
+        """Make whatever is missing. No file is written that could stand in a checkout's way."""
+        self.check_in_place()
         try:
-            for folder in {self.home, self.private}:
-                folder.mkdir(parents=True, exist_ok=True)
-                _write_once(folder / ".gitignore", _IGNORED)
-            _write_once(self.home / "clew.toml", f"format = {FORMAT}\n")
-            for folder in (self.runs, self.runs / ".locks", self.cache):
-                folder.mkdir(mode=0o700, exist_ok=True)
+            self.home.mkdir(parents=True, exist_ok=True)
+            if not (self.cache.is_dir() and (self.runs / ".locks").is_dir()):
+                self._make()
         except OSError as error:
             if error.errno in NO_ROOM or self.runs.exists():
-                raise unusable(self.home, self.home, error) from error
+                raise unusable(self.private, self.home, error) from error
             raise ClewError(f"cannot make a store at {self.home}: {error.strerror}; choose another folder") from error
+        self._seen.runs = True
+        self.check_in_place()
+
+    def _make(self) -> None:
+        is_new = not (self.runs / ".locks").is_dir()
+        if self._seen.runs and not self.runs.exists():
+            logger.warning("%s was moved or deleted, so Clew goes on without the earlier runs", self.runs)
+        is_apart = self.private not in (self.home, self.main)
+        self.private.mkdir(0o700 if is_apart else 0o777, parents=True, exist_ok=True)
+        if not is_apart:
+            _write_once(self.private / ".gitignore", IGNORED)
+        for folder in (self.runs, self.runs / ".locks", self.cache):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        self._hide("runs", "cache")
+        if is_new and self.home == self.main:  # git would not remove a linked worktree with a new file in it
+            keep_in_git(self.home)
+
+    def _hide(self, *names: str) -> None:
+        hide(self.home, fence=self.repository is None)
+        if self.repository and self.private != self.main and self.repository.main != self.repository.git:
+            link(self.main, self.private, names)
 
 
 def find_store(path: str | os.PathLike[str] | None = None) -> Store:
-    """The store at `path`, else at $CLEW_HOME, else the nearest one. Nothing is written."""
+    """Return the store at `path`, else at $CLEW_HOME, else the nearest one, with its private files out of git's reach.
+
+    A store that does not exist is not made.
+    """
     store = locate_store(path)
-    return Store(store.home, store.private, read_settings(store.home / "clew.toml"))
+    settings = read_settings(store.home / "clew.toml")  # first, as a newer store must be left as it is
+    if store.repository and _can_move(store.repository, store.private):
+        gather(store.repository, store.home, digest(str(store.home)))
+        store = locate_store(store.home)
+    elif store.private == store.home:
+        drop_broken_links(store.home)
+    if os.path.isdir(store.runs):  # noqa: PTH112
+        hide(store.home, fence=store.repository is None)
+    return replace(store, settings=settings)
 
 
 def locate_store(path: str | os.PathLike[str] | None = None) -> Store:
-    """The same with the default settings, since its own may be what is broken."""
+    """Return the same with the default settings, since its own may be what is broken. Nothing is written."""
     home = Path(path or os.environ.get("CLEW_HOME") or _nearest(Path.cwd())).expanduser().resolve()
-    main = _main_worktree(home.parent) if home.name == FOLDER else None
-    return Store(home, main / FOLDER if main else home, Settings())
+    if repository := _keeper(home):
+        main = repository.twin(home)
+        store = Store(home, _private(repository, home, main), Settings(), main, repository)
+    else:
+        store = Store(home, home, Settings(), home, None)
+    store.check_in_place()
+    return store
 
 
 def _nearest(start: Path) -> Path:
     return Path(project_of(str(start)) or start, FOLDER)
 
 
-def _main_worktree(root: Path) -> Path | None:
-    try:
-        git = root / (root / ".git").read_text(encoding="utf-8").removeprefix("gitdir:").strip()
-        common = (git / (git / "commondir").read_text(encoding="utf-8").strip()).resolve()
-    except (OSError, ValueError):
-        return None
-    return common.parent if common.name == ".git" else None
+def _keeper(home: Path) -> Repository | None:
+    """Return the repository that keeps a project's private files. A store of another name keeps its own."""
+    is_projects = home.name == FOLDER and not os.path.ismount(home)
+    repository = repository_of(home.parent) if is_projects else None
+    is_of_dotfiles = repository and str(repository.root) == os.path.realpath(os.path.expanduser("~"))  # noqa: PTH111
+    return None if is_of_dotfiles else repository
+
+
+def _private(repository: Repository, home: Path, main: Path) -> Path:
+    """Return the folder that has the runs. They are the first to be moved, so a store is never read in two places."""
+    kept = repository.private_folder(home)
+    with_runs = (folder for folder in (kept, home, main) if os.path.isdir(folder / "runs"))  # noqa: PTH112
+    return next(with_runs, kept if os.access(repository.git, os.W_OK) else home)
+
+
+def _can_move(repository: Repository, private: Path) -> bool:
+    """A sandbox may keep git's folder read-only."""
+    return all(os.access(folder, os.W_OK) for folder in (repository.git, private) if folder.exists())
 
 
 def _write_once(path: Path, text: str) -> None:

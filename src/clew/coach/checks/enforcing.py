@@ -22,7 +22,7 @@ logger = logging.getLogger("clew")
 
 def adoption(store: Store, lesson: "Lesson") -> str:
     """What a person agrees to: that in this store, these calls are stopped with these words."""
-    return msgspec.json.encode(["check", ascii(str(store.private.resolve())), lesson.check, lesson.wording]).decode()
+    return msgspec.json.encode(["check", ascii(str(store.main.resolve())), lesson.check, lesson.wording]).decode()
 
 
 class Enforcer:

@@ -1,0 +1,88 @@
+"""Hiding a store's private names from git on every branch, by means that no checkout changes."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from secrets import token_hex
+
+from clew.trace.locating import FOLDER
+from clew.trace.replacing import DRAFT, write_whole
+from clew.trace.repository import EMPTY, Repository, listed, repository_of
+
+PRIVATE = ("runs", "local", "cache", "journal", "review", "forgetting", "calls", "workshop", "usage.jsonl")
+# It names itself, since git overwrites an ignored file where any other would stop a checkout.
+IGNORED = "# Private to this machine.\n/.gitignore\n" + "".join(f"/{name}{'/' * name.isalpha()}\n" for name in PRIVATE)
+_LEFTOVERS = {  # what earlier releases wrote unasked
+    ".gitignore": "# Private to this machine.\n/cache/\n/local/\n/runs/\n/usage.jsonl\n/workshop/\n",
+    "clew.toml": "format = 1\n",
+}
+
+
+def hide(home: Path, *, fence: bool) -> None:
+    """Hide what is private in a store's folder, as far as files can be written. `fence` is for what stays there."""
+    with suppress(OSError):
+        if (repository := repository_of(home)) is None:
+            _clear(home, [".gitignore"])
+            return
+        if _exclude(repository, home):
+            clear_leftovers(home)
+        for folder in (home / name for name in PRIVATE if fence):
+            if folder.is_dir() and not folder.is_symlink():
+                _fence(folder, repository.git / EMPTY)
+
+
+def link(home: Path, private: Path, names: Iterable[str]) -> None:
+    """Leave links to private files in the store's folder, for people and for processes that had it open."""
+    with suppress(OSError):
+        home.mkdir(exist_ok=True)
+    tracked = {name.partition("/")[0] for name in listed(home, "--cached") or ()}  # git fails on a file behind a link
+    for name in set(names) - tracked:
+        with suppress(OSError, ValueError):  # Clew itself needs none, and Windows may refuse
+            (home / name).symlink_to(os.path.relpath(private / name, home), (private / name).is_dir())
+
+
+def keep_in_git(home: Path) -> None:
+    """Give a new store a file to commit, so that clones have its folder. No branch can bring one of the same name."""
+    if repository_of(home) and listed(home, "--cached", "--others") == []:
+        text = "This keeps Clew's folder in git while nothing else does. You may delete it.\n"
+        (home / f".keep-{token_hex(4)}").write_text(text, encoding="utf-8")
+
+
+def clear_leftovers(home: Path) -> None:
+    """Clear away what earlier releases wrote unasked. Untracked, it stops a checkout that brings the same files."""
+    _clear(home, listed(home, "--others", "--", *_LEFTOVERS) or ())
+
+
+def _clear(home: Path, names: Iterable[str]) -> None:
+    for file in (home / name for name in names):
+        if file.is_file() and file.read_text(encoding="utf-8", errors="replace") == _LEFTOVERS.get(file.name):
+            if file.name == ".gitignore":
+                write_whole(file, IGNORED.encode(), draft_name=f"{DRAFT}-{os.getpid()}")
+            else:
+                file.unlink()
+
+
+def _exclude(repository: Repository, home: Path) -> bool:
+    """Add the private names to the repository's own ignore list. Returns whether any was missing."""
+    parts = [re.sub(r"[][*?\\\n]", "?", part) for part in home.relative_to(repository.root).parts]
+    prefix = f"**/{FOLDER}" if parts[-1:] == [FOLDER] else "/".join(["", *parts])
+    file = repository.git / "info" / "exclude"
+    text = file.read_bytes() if file.exists() else b""
+    missing = [line for name in PRIVATE if (line := os.fsencode(f"{prefix}/{name}")) not in text.splitlines()]
+    if missing:
+        file.parent.mkdir(exist_ok=True)
+        with file.open("ab") as end:
+            end.write(b"\n".join([b"", b"# Clew's private files", *missing, b""]))
+    return bool(missing)
+
+
+def _fence(folder: Path, empty: Path) -> None:
+    """Have git take a folder for another repository's, which `add -f`, `stash --all` and `clean -fdx` leave alone."""
+    for name in ("objects", "refs"):
+        (empty / name).mkdir(parents=True, exist_ok=True)
+    pointer = b"gitdir: " + os.fsencode(os.path.relpath(empty, folder)) + b"\n"
+    for file, text in ((empty / "HEAD", b"ref: refs/heads/none\n"), (folder / ".git", pointer)):
+        if not file.exists() or (file.is_file() and (old := file.read_bytes()) != text and EMPTY.encode() in old):
+            file.write_bytes(text)
