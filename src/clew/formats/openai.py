@@ -42,9 +42,7 @@ def read_message(raw: Any) -> Turn:
     role = "tool" if role == "function" else role
     parts = list(_parts(message, role))
     check_length(sum(map(_length, parts)))
-    masked = tuple(map(_masked, parts))
-    # Where nothing at all was masked, as mostly, the key's fewer patterns would find nothing either.
-    keyed = tuple(part if part == kept else _keyed(part) for part, kept in zip(parts, masked, strict=True))
+    masked, keyed = tuple(map(_masked, parts)), tuple(map(_keyed, parts))
     speaker = str(message["name"]) if message.get("name") else None
     name, key = speaker and mask(speaker), _key(role, speaker and mask(speaker, keyed_secrets.spans), keyed)
     time = iso(message.get("timestamp"))

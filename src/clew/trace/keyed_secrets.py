@@ -1,4 +1,6 @@
-"""The secrets that are masked before a step's key is made. What these patterns match is part of the stored format.
+"""What is masked before a step's key is made. What `spans` matches is part of the stored format, and never changes.
+
+Stored text is masked by `shaped` alone of these, since the others take much code for secrets.
 
 Patterns are tried only where a cheap search finds a trigger, which keeps ordinary text fast. Their repeats
 are bounded, consumed by the match, or stopped by the next trigger, which keeps any text linear.
@@ -7,6 +9,7 @@ are bounded, consumed by the match, or stopped by the next trigger, which keeps 
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 _REACH = 40  # how far back from a trigger a name is read; real names are shorter
 _SHORTEST_TOKEN = 8  # lexers have tokens too, so a shorter one must hold a digit to count
@@ -52,6 +55,7 @@ _CASED_FORMS = {
                ((?:[.,;]?[A-Za-z\d_!@\#$%^&*+=?~/-]){4,})""",
 }
 _CASED = {trigger: re.compile(re.escape(trigger) + form, re.VERBOSE) for trigger, form in _CASED_FORMS.items()}
+_COMMANDS = {"mysql", "sshpass "}
 ESCAPED_TRIGGER = json.dumps("密码").strip('"')  # as it stands in JSON text, until that is decoded
 
 _STEMS = ("pass", "pwd", "secret", "token", "key", "auth", "cookie", "credential")
@@ -87,6 +91,23 @@ def is_key_setting(name: str, value: str) -> bool:
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:
+    yield from shaped(text)
+    for trigger in _CASED.keys() - _COMMANDS:
+        if trigger in text:
+            yield from (found.span(1) for found in _CASED[trigger].finditer(text))
+    low = text.encode("ascii", "replace").lower().decode()
+    for stem in _STEMS:
+        if stem in low:
+            yield from _assigned(stem, text, low)
+
+
+@lru_cache(maxsize=2)  # a text is masked twice in a row: to be stored, and for its key
+def shaped(text: str) -> tuple[tuple[int, int], ...]:
+    """Find the secrets that their own shape marks, or their place in an address, a header or a command."""
+    return tuple(_shaped(text))
+
+
+def _shaped(text: str) -> Iterator[tuple[int, int]]:
     raw = text.encode("ascii", "replace")  # one byte a character, so offsets hold; str.lower can change a length
     low = raw.lower().decode()
     for word in _LONG_WORD.finditer(raw.translate(_SHAPE)):
@@ -95,12 +116,9 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
     for trigger, pattern in _PATTERNS.items():
         if trigger in low:
             yield from (found.span(found.lastindex or 0) for found in pattern.finditer(low))
-    for trigger, pattern in _CASED.items():
+    for trigger in _COMMANDS:
         if trigger in text:
-            yield from (found.span(1) for found in pattern.finditer(text))
-    for stem in _STEMS:
-        if stem in low:
-            yield from _assigned(stem, text, low)
+            yield from (found.span(1) for found in _CASED[trigger].finditer(text))
 
 
 def _assigned(stem: str, text: str, low: str) -> Iterator[tuple[int, int]]:

@@ -2,14 +2,16 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from clew.trace import keyed_secrets, other_secrets
+from clew.trace import keyed_secrets, named_secrets, other_secrets
 from clew.trace.history import digest
 from clew.trace.keyed_secrets import ESCAPED_TRIGGER, is_key_setting, is_secret_name
+from clew.trace.secret_values import is_stand_in
 
 Finder = Callable[[str], Iterable[tuple[int, int]]]
 
@@ -17,15 +19,20 @@ MASK = "[masked]"
 _PASSES = 6  # real text settles in two or three; the cap keeps the time linear
 _NESTING = 3  # layers of JSON inside JSON strings to decode; deeper ones are masked as plain text
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
+_LONE_WORD = re.compile(r"[A-Za-z_]{0,15}")
+_OPENS_JSON = re.compile(r'\s*+["\[{]')
 _JSON_MEMBER = re.compile(rf"(?:({_STRING})(\s*:\s*))?({_STRING}|-?\d[\d.eE+-]*)")
 
 
 def any_secret(text: str) -> Iterable[tuple[int, int]]:
-    return chain(keyed_secrets.spans(text), other_secrets.spans(text))
+    shaped = chain(keyed_secrets.shaped(text), other_secrets.spans(text))
+    return chain((span for span in shaped if not is_stand_in(text[slice(*span)])), named_secrets.spans(text))
 
 
 def mask(text: str, find: Finder = any_secret) -> str:
     """Return `text` with each secret replaced by `MASK`. Names stay, and JSON stays valid."""
+    if _LONE_WORD.fullmatch(text):  # as roles and the names of tools and fields are
+        return text
     for _ in range(_PASSES):  # masking one secret can bring its neighbour into view
         before, text = text, _mask_once(text, _NESTING, find)
         if text == before:
@@ -34,13 +41,13 @@ def mask(text: str, find: Finder = any_secret) -> str:
 
 
 def mask_json(value: Any, find: Finder = any_secret) -> Any:
-    """Return a masked copy of a decoded JSON value. A string under a secret's name goes whole."""
+    """Return a masked copy of a decoded JSON value. A secret under a telling name goes whole."""
     return _mask_under("", value, find)
 
 
 def mask_id(id: str) -> str:
     """An id that holds a secret gives way to its digest, so that two such ids stay apart."""
-    return id if mask(id) == id else stand_in(id)
+    return id if mask(id) == id == mask(id, keyed_secrets.spans) else stand_in(id)
 
 
 def stand_in(id: str) -> str:
@@ -53,18 +60,20 @@ def _mask_under(key: str, value: Any, find: Finder) -> Any:
     if isinstance(value, list):
         return [_mask_under(key, item, find) for item in value]
     if isinstance(value, str) and value:
+        if find is any_secret:
+            return MASK if named_secrets.is_secret(key, value) else mask(value, find)
         return MASK if is_secret_name(key) or is_key_setting(key, value) else mask(value, find)
     return value
 
 
 def _mask_once(text: str, depth: int, find: Finder) -> str:
-    if not (spans := sorted(find(text))) and ESCAPED_TRIGGER not in text:
+    may_hide = _OPENS_JSON.match(text) and _may_hide(text) if find is any_secret else ESCAPED_TRIGGER in text
+    if not (spans := sorted(find(text))) and not may_hide:
         return text
     if depth:
         with suppress(ValueError, RecursionError):
             json.loads(text)
-            whole = set(spans) if find is any_secret else set()  # a step's key must stay as it was
-            return _JSON_MEMBER.sub(lambda member: _mask_member(member, depth - 1, find, whole), text)
+            return _JSON_MEMBER.sub(lambda member: _mask_member(member, depth - 1, find, spans), text)
     pieces, done = [], 0
     for start, end in spans:
         if start >= done:
@@ -73,10 +82,15 @@ def _mask_once(text: str, depth: int, find: Finder) -> str:
     return "".join(pieces) + text[done:]
 
 
-def _mask_member(member: re.Match[str], depth: int, find: Finder, whole: set[tuple[int, int]]) -> str:
+def _may_hide(source: str) -> bool:
+    """Whether JSON may show a secret once it is decoded: its quotes and escapes blur where lines and sentences end."""
+    return "\\u" in source or named_secrets.is_mentioned(source)
+
+
+def _mask_member(member: re.Match[str], depth: int, find: Finder, spans: list[tuple[int, int]]) -> str:
     """Mask the strings of a JSON text one by one, so that no span can cross a quote or split an escape.
 
-    `whole` has the spans found in the whole text, where one member may name what another holds.
+    `spans` were found in the whole text, where one member may name what another holds.
     """
 
     def literal(source: str) -> str:
@@ -85,6 +99,13 @@ def _mask_member(member: re.Match[str], depth: int, find: Finder, whole: set[tup
         return source if masked == plain else json.dumps(masked, ensure_ascii=source.isascii())
 
     key, colon, value = member.groups("")
-    named = is_secret_name(key[:-1]) and any(at > len(key) for at, _ in find(member[0]))
-    goes = named or (member.start(3) + 1, member.end(3) - 1) in whole or is_key_setting(key[1:-1], value)
+    if find is not any_secret:  # a step's key must stay as it was
+        named = is_secret_name(key[:-1]) and any(at > len(key) for at, _ in find(member[0]))
+        goes = named or is_key_setting(key[1:-1], value)
+    else:
+        near = spans[bisect_left(spans, (member.start(), 0)) : bisect_left(spans, (member.end(), 0))]
+        if not near and not _may_hide(member[0]):
+            return member[0]
+        goes = member.span(3) in near or (member.start(3) + 1, member.end(3) - 1) in near
+        goes = goes or ("\\" in key and named_secrets.is_secret(json.loads(key), str(json.loads(value))))
     return literal(key) + colon + (json.dumps(MASK) if goes else literal(value))

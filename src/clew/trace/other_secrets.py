@@ -1,4 +1,4 @@
-"""The secrets that are masked in what is stored, but not in what a step's key is made of. New kinds go here.
+"""More secrets that their shape or their place marks. They are no part of a step's key, so new kinds go here.
 
 As in `keyed_secrets`, each repeat is bounded or consumed by the match, which keeps any text linear.
 """
@@ -6,7 +6,7 @@ As in `keyed_secrets`, each repeat is bounded or consumed by the match, which ke
 import re
 from collections.abc import Iterator
 
-from clew.trace.keyed_secrets import ARGUMENT, GAP, VENDORS
+from clew.trace.keyed_secrets import ARGUMENT, VENDORS
 
 _SHAPE = bytes(ord("x" if re.match(rb"[\w.~+/=:-]", bytes([byte])) else " ") for byte in range(256))
 _LONG_WORD = re.compile(b"x" * 20 + b"x*")
@@ -27,13 +27,9 @@ _PREFIXED = re.compile(
 )
 # These read lower-cased text, starting at their trigger.
 _QUOTED = r"""\ {1,9}\\{0,7}+['"](?![${<*%:?])([^\s'"\\]{4,200}+)\\{0,7}+['"]"""
-_ATTRIBUTE = r"[a-z]{1,40}+\d{1,2}+[a-z]{0,40}+\.[a-z_]{1,40}+(?!\d)"  # as in oauth2settings.api_key
-_BEFORE_DOT = r"(?=[a-z]{0,40}\d)([a-z\d]{12,}+)\."
 # Much else stands where these values do, so they must mix letters and digits.
 _RANDOM = r"(?=[a-z_+/-]{0,40}\d)(?=[\d_+/-]{0,40}[a-z])(?=[\w+/-]{0,40}?[a-z\d]{12})([\w+/-]{12,200}+={0,2})(?![(\w])"
-_UUID_OR_PATH = r"[a-f\d]{8}-[a-f\d]{4}-|[\w-]{0,200}+/"
 _Q = r"""\\{0,7}+["']"""  # a quotation mark, under any layers of JSON
-_SECOND_ARGUMENT = rf"""[^\n,()]{{1,80}}+,\ ?{_Q}{_RANDOM}"""
 _FORMS = {
     "://": r"(?=[a-z_-]{0,40}\d)([\w-]{32,200}+)@",
     "sig": r"(?<=[?&;-]sig)(?:nature)?=([\w%+/-]{32,}=*)",
@@ -45,13 +41,6 @@ _FORMS = {
     '"auth': r"""\\{0,7}+":\ ?\\{0,7}+"([a-z\d+/]{20}(?:[\w+/=-]|\\{1,7}+[\w/])*+)""",
     "authorization: bot ": r"([\w.-]{50,})",
     "identified ": rf"(?:with\ \w{{1,40}}+\ )?by{_QUOTED}",
-    **dict.fromkeys(("password", "secret", "api-key", "api_key"), rf"[:=]\ ?(?!{_ATTRIBUTE}){_BEFORE_DOT}"),
-    "--password ": _BEFORE_DOT,
-    " password ": _QUOTED.replace("{1,9}", "{0,9}"),
-    "name: ": rf"""\w{{0,40}}(?:password|secret|token|api_key){GAP}value:\ {ARGUMENT}""",
-    **dict.fromkeys(("env ", "setx ", "set -x ", "set -gx "), rf"\w{{0,40}}(?:password|secret|token|_key)\ {_RANDOM}"),
-    **dict.fromkeys(("auth=(", "basicauth(", ".login("), _SECOND_ARGUMENT),
-    **dict.fromkeys(("?key=", "&key="), rf"(?!{_UUID_OR_PATH}){_RANDOM}"),
     **dict.fromkeys(("requirepass ", "client-key-data: "), _RANDOM),
     "-pass": rf"(?:in|out|word)?\ pass:{_RANDOM}",  # OpenSSL's
     "gh secret set ": rf"\w{{1,80}}+\ (?:--body|-b)\ (?:{_Q})?{_RANDOM}",
@@ -60,21 +49,24 @@ _FORMS = {
     "jdbc:oracle:thin:": r"""\w{1,40}+/([^\s@"'\\]{1,200}+)@""",
     "mongosh ": rf"(?:(?!mongosh\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
     "docker login ": rf"(?:(?!docker\ login\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
+    "sqlcmd ": rf"(?:(?!sqlcmd\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
+    "az login ": rf"(?:(?!az\ login\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
+    "ldap": rf"[a-z]{{3,6}}\ (?:(?!ldap[a-z]{{3,6}}\ )[^\n|;&])*?(?<=\s)-w\ (?!-){ARGUMENT}",
+    "htpasswd -": rf"[a-z]{{0,4}}b[a-z]{{0,4}}\ (?:[^\s]{{0,200}}[./][^\s]{{1,200}}+\ )?[\w-]{{1,40}}+\ {ARGUMENT}",
     "redis-cli ": rf"(?:(?!redis-cli\ )[^\n|;&])*?(?<=\s)-a\ {ARGUMENT}",
 }
-# Other ways to give a secret's name a value.
-_GIVEN = r"""(?<!page_token)(?<!pagetoken)(?<!next_token)(?<!nexttoken)
-    (?: \\{0,7}+["'](?:,\ ?|\ value=)\\{0,7}+["'] | :\ string\ =\ \\{0,7}+["'`]
-      | :\ [|>]-?(?:\r?\n|\\{1,7}+n)\ {1,40}+
-      | (?:(?:\x1b|\\{1,7}+u001b)\[[\d;]{0,12}+[mk]){1,4}+=  # as `grep` colours it
-      | \\{0,7}+",\s{0,40}+\\{0,7}+"value\\{0,7}+":\ ?\\{0,7}+" | \ \|\ `?
-    )"""
-_NAMES = ("password", "secret", "secret_key", "token", "api_key", "apikey")
 # People leave its slashes unescaped. A host may be followed by a port, or by a repository and a branch.
 _BASE64_IN_URL = r"[\w.-]{0,63}+(?<!\.com|\.org):(?!\d++/)([a-z\d+/]{12,200}+={0,2})@"
+# These end at their trigger: Go's address of a database, and a login that is piped to `chpasswd`.
+_LOGIN = r"""(?<![\w.-])[\w.-]{1,40}+:(?!//)([^\s"'`]{1,100}?)"""
+_ENDINGS = {
+    "@tcp(": re.compile(rf"{_LOGIN}@tcp\("),
+    "@unix(": re.compile(rf"{_LOGIN}@unix\("),
+    "chpasswd": re.compile(rf"{_LOGIN}(?:{_Q})? ?\| ?(?:sudo )?chpasswd"),
+}
 _PATTERNS = [
     (trigger, re.compile(re.escape(trigger) + form, re.VERBOSE))
-    for trigger, form in (*_FORMS.items(), *dict.fromkeys(_NAMES, _GIVEN + _RANDOM).items(), ("://", _BASE64_IN_URL))
+    for trigger, form in (*_FORMS.items(), ("://", _BASE64_IN_URL))
 ]
 
 
@@ -84,5 +76,8 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
         yield from (key.span() for key in _PREFIXED.finditer(text, *word.span()))
     low = raw.lower().decode()
     for trigger, pattern in _PATTERNS:
+        if trigger in low:
+            yield from (found.span(1) for found in pattern.finditer(low))
+    for trigger, pattern in _ENDINGS.items():
         if trigger in low:
             yield from (found.span(1) for found in pattern.finditer(low))
