@@ -41,9 +41,8 @@ def model(monkeypatch):
 @pytest.mark.parametrize("protocol", ["", "anthropic:"])
 def test_clews_own_calls_go_straight_to_the_model(model, home, protocol):
     model.script = lambda _: {"role": "assistant", "content": "No."}
-    with Memory(home, llm=f"{protocol}{model.url}#m") as memory:
-        with suppress(ClewError):  # "No." is no answer that the curator can use
-            memory.curate("Staging uses port 5433.")
+    with Memory(home, llm=f"{protocol}{model.url}#m") as memory, suppress(ClewError):
+        memory.curate("Staging uses port 5433.")  # which can make nothing of that answer
     assert model.chats
 
 

@@ -1,3 +1,4 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -112,3 +113,11 @@ def test_an_encoder_and_a_reranker_cannot_stand_in_for_each_other(tmp_path):
         load_encoder(write_bert(tmp_path / "scores", reranker=True), download=False)
     with pytest.raises(ModelUnavailable, match="is an embedding model"):
         load_reranker(write_bert(tmp_path / "vectors"), download=False)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it lets nobody cut a mapped file")
+def test_a_loaded_model_outlives_the_cutting_short_of_its_files(tmp_path, python):
+    load = f"load_encoder({write_bert(tmp_path / 'tiny')!r}, download=False)"
+    cut = "[os.truncate(f'{at}/{name}', 0) for at, _, names in os.walk(os.environ['CLEW_MODELS']) for name in names]"
+    said = python(f"one = {load}; old = one.query('cat'); {cut}; print((one.query('cat') == old).all()); {load}")
+    assert said.startswith("True\ncannot run")

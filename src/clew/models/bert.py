@@ -2,17 +2,21 @@
 
 import json
 import os
-from collections.abc import Sequence
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clew.errors import ModelUnavailable
-from clew.models.cache import CARD, CONVERSION, GRAPH, converted
+from clew.models.cache import CARD, CONVERSION, GRAPH, WEIGHTS_FILE, converted
 from clew.models.card import TOKENIZER, Card
 from clew.models.texts import fit_for_a_model
 from clew.models.tokenizing import open_tokenizer
@@ -29,7 +33,19 @@ def open_graph(path: Path) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # it was built fused
     options.log_severity_level = 4  # failures are raised, and need not be printed too
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    with _own_copy(path) as own:
+        return onnxruntime.InferenceSession(own, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+
+@contextmanager
+def _own_copy(graph: Path) -> Iterator[Path]:
+    """Weights are mapped, and a mapped file that is cut short ends the process. Nobody can cut a deleted copy."""
+    if sys.platform == "win32":  # which lets nobody cut a mapped file
+        yield graph
+        return
+    with TemporaryDirectory(prefix="clew-", ignore_cleanup_errors=True) as folder:
+        shutil.copyfile(graph.with_name(WEIGHTS_FILE), Path(folder, WEIGHTS_FILE))
+        yield shutil.copyfile(graph, Path(folder, graph.name))
 
 
 class Bert:

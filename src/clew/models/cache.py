@@ -12,6 +12,7 @@ from clew.models.unavailable import or_unavailable
 
 CONVERSION = "int8-v2"  # change it with anything that changes the vectors or the files
 GRAPH, CARD = "graph.onnx", "card.json"
+WEIGHTS_FILE = "weights"  # beside the graph, where it is mapped and only the words that occur are ever loaded
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 

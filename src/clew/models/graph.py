@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from clew.models import onnx_file
-from clew.models.cache import GRAPH
+from clew.models.cache import GRAPH, WEIGHTS_FILE
 
 FUSED = "com.microsoft"  # the domain of ONNX Runtime's own operators
 OPSETS = {"": 17, FUSED: 1}  # old enough for every runtime that Clew allows
-WEIGHTS_FILE = "weights"  # beside the graph, where it is mapped and only the words that occur are ever read
 LARGEST_WEIGHT = 63  # not 127: AVX2 sums pairs of products in 16 bits, and overflow loses more than the bit gains
 
 

@@ -1,7 +1,8 @@
 """What the steps' word index and the entries' have in common: a tantivy index whose documents are numbered rows."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import tantivy
@@ -21,17 +22,42 @@ class TantivyIndex:
             builder.add_integer_field(name, fast=True)
         self._schema = builder.build()
         folder.mkdir(parents=True, exist_ok=True)
-        self._index = tantivy.Index(self._schema, str(folder))
-        self._index.config_reader("manual")
+        self._folder = folder
+        self._open()
 
     def __len__(self) -> int:
         return self._index.searcher().num_docs
 
     def reload(self) -> None:
+        self.reopen_if_changed()
         self._index.reload()
+        self._mapped = self._segment_files()
+
+    def reopen_if_changed(self) -> None:
+        """Call it before each search. tantivy maps its files, and a mapped file that is cut short ends the process.
+
+        To open one that is cut short is only an error. One that has gone may have been cut first, so that counts too.
+        """
+        if not self._mapped.items() <= self._segment_files().items():
+            self._open()
 
     def close(self) -> None:
         del self._index  # tantivy lets go of its files in no other way
+
+    def _open(self) -> None:
+        self._index = tantivy.Index(self._schema, str(self._folder))
+        self._index.config_reader("manual")
+        self._mapped = self._segment_files()
+
+    def _segment_files(self) -> dict[str, tuple[int, int]]:
+        """The inode and the length of each file that the index's segments have."""
+        stamps = {}
+        with suppress(FileNotFoundError), os.scandir(self._folder) as files:
+            for file in files:
+                with suppress(FileNotFoundError):
+                    if not file.name.startswith((".", "meta")):
+                        stamps[file.name] = file.inode(), file.stat().st_size
+        return stamps
 
     @contextmanager
     def _writer(self) -> Iterator[tantivy.IndexWriter]:

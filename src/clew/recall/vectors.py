@@ -14,18 +14,21 @@ from clew.trace.history import digest
 
 Floats = NDArray[np.float32]
 ROWS_PER_THREAD = 200_000  # a scan is bound by memory's speed, and below this a thread costs more than it saves
+BLOCK_ROWS = 1024  # read at a go: few enough to be scanned from the processor's cache
+SCANNED_PER_SEEK = 48  # rows, in the time that it takes to read one by itself
 LONGEST = 1.1  # every vector has length one, but for rounding; garbage is about twice as long
 CHECKED = 64  # of the nearest, which is where garbage does harm
 
 
 class Vectors:
-    """Two files that are written in place, in any order: the codes, and a scale that is 0 for a row with none."""
+    """Two files that are written in place, in any order: the codes, and a scale that is 0 for a row with none.
+
+    They are read and not mapped, since a mapped file that is cut short ends the process.
+    """
 
     def __init__(self, folder: Path, encoder: str) -> None:
         self._codes = folder / f"{digest(encoder)}.codes"
         self._scales = folder / f"{digest(encoder)}.scales"
-        self._mapped: NDArray[np.int8] = np.zeros(0, np.int8)
-        self._inode = 0  # of the file that is mapped
 
     def scales(self, rows: int) -> Floats:
         scales = np.zeros(rows, np.float32)
@@ -49,7 +52,7 @@ class Vectors:
         rows = [row for row in rows if row < len(scales) and scales[row]]
         if not rows or not self._are_sound(len(query)):
             return {}
-        cosines = self._matrix(max(rows) + 1, len(query))[rows] @ query * scales[rows]
+        cosines = self._read(rows, len(query)) @ query * scales[rows]
         return dict(zip(rows, cosines.tolist(), strict=True))
 
     def nearest(self, query: Floats, scales: Floats, rows: Sequence[int] | None, count: int) -> list[tuple[int, float]]:
@@ -60,14 +63,13 @@ class Vectors:
             chosen = chosen[scales[chosen] > 0]
         if not len(scales if chosen is None else chosen) or not self._are_sound(len(query)):
             return []
-        matrix = self._matrix(len(scales) if chosen is None else int(chosen.max()) + 1, len(query))
         code = np.rint(query * (127 / max(np.abs(query).max(), 1e-9))).astype(np.int8)
         if chosen is None:
-            cosines = _products(matrix, code) * scales
-        elif len(chosen) < len(matrix) / 4:
-            cosines = _products(matrix[chosen], code) * scales[chosen]
+            cosines = self._scan(len(scales), code) * scales
+        elif len(chosen) * SCANNED_PER_SEEK < (end := int(chosen.max()) + 1):
+            cosines = _products(self._read(chosen.tolist(), len(code)), code) * scales[chosen]
         else:
-            cosines = _products(matrix, code)[chosen] * scales[chosen]
+            cosines = self._scan(end, code)[chosen] * scales[chosen]
         mean = float(cosines.mean(dtype=np.float64))
         spread = math.sqrt(max(np.einsum("i,i", cosines, cosines, dtype=np.float64) / len(cosines) - mean**2, 0))
         best = np.flatnonzero(cosines > mean + 2 * spread)  # nearly always enough, and far quicker to sort
@@ -76,7 +78,8 @@ class Vectors:
         best = best[np.argsort(-cosines[best])]
         scores = (cosines[best] - mean) / spread if spread > 1e-6 else np.ones(len(best))
         found = best if chosen is None else chosen[best]
-        if (np.linalg.norm(matrix[found[:CHECKED]], axis=1) * scales[found[:CHECKED]] > LONGEST).any():
+        checked = found[:CHECKED].tolist()
+        if (np.linalg.norm(self._read(checked, len(code)), axis=1) * scales[checked] > LONGEST).any():
             self._discard("it is garbled")
             return []
         return list(zip(found.tolist(), scores.tolist(), strict=True))
@@ -107,10 +110,35 @@ class Vectors:
         self._scales.unlink(missing_ok=True)
         self._codes.unlink(missing_ok=True)
 
-    def _matrix(self, rows: int, width: int) -> NDArray[np.int8]:
-        if len(self._mapped) < rows * width or self._inode != self._codes.stat().st_ino:
-            self._inode, self._mapped = self._codes.stat().st_ino, np.memmap(self._codes, np.int8, "r")
-        return self._mapped[: rows * width].reshape(rows, width)
+    def _read(self, rows: Sequence[int], width: int) -> NDArray[np.int8]:
+        """The codes of these rows. What the file has lost meanwhile is zeros, until the next search notices."""
+        matrix = np.zeros((len(rows), width), np.int8)
+        with self._codes.open("rb", buffering=0) as file:
+            for row, codes in zip(rows, matrix, strict=True):
+                file.seek(row * width)
+                file.readinto(codes)
+        return matrix
+
+    def _scan(self, rows: int, code: NDArray[np.int8]) -> Floats:
+        """The code's product with each of the first rows."""
+        products, width = np.zeros(rows, np.float32), len(code)
+
+        def scan(start: int, end: int) -> None:
+            block = np.empty((BLOCK_ROWS, width), np.int8)
+            with self._codes.open("rb", buffering=0) as file:
+                file.seek(start * width)
+                while start < end and (count := (file.readinto(block[: end - start].data) or 0) // width):
+                    products[start : start + count] = _products(block[:count], code)
+                    start += count
+
+        threads = min(rows // ROWS_PER_THREAD, os.cpu_count() or 1)
+        if threads < 2:
+            scan(0, rows)
+        else:
+            bounds = [rows * part // threads for part in range(threads + 1)]
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(scan, bounds, bounds[1:]))
+        return products
 
 
 def copy_vectors(source: Path, target: Path, rows: int, gone: Collection[int]) -> None:
@@ -118,7 +146,7 @@ def copy_vectors(source: Path, target: Path, rows: int, gone: Collection[int]) -
     scales = np.fromfile(source, np.float32)
     if not scales.any():
         return
-    codes = np.memmap(source.with_suffix(".codes"), np.int8, "r")
+    codes = np.fromfile(source.with_suffix(".codes"), np.int8)
     last = np.flatnonzero(scales)[-CHECKED:]
 
     def misfit(matrix: NDArray[np.int8]) -> float:
@@ -126,22 +154,15 @@ def copy_vectors(source: Path, target: Path, rows: int, gone: Collection[int]) -
 
     # After a crash there are more codes than scales. The true shape is the one whose vectors have length one.
     shapes = [codes.reshape(count, -1) for count in range(len(scales), rows + 1) if len(codes) % count == 0]
-    if shapes:
+    if shapes and len(codes):
         kept = np.setdiff1d(np.arange(len(scales)), list(gone))
         min(shapes, key=misfit)[kept].tofile(target.with_suffix(".codes"))
         scales[kept].tofile(target)
 
 
 def _products(matrix: NDArray[np.int8], code: NDArray[np.int8]) -> Floats:
-    def scan(part: NDArray[np.int8]) -> Floats:
-        try:
-            import simsimd  # not its successor, numkong, which is as quick here and weighs 46 MB more
-        except ImportError:  # it has no wheels beyond Python 3.14; this gives the same, in three times as long
-            return np.asarray(np.einsum("ij,j->i", part, code, dtype=np.int32), np.float32)
-        return np.asarray(simsimd.cdist(part, code[None], metric="dot", out_dtype="float32")).ravel()
-
-    threads = min(len(matrix) // ROWS_PER_THREAD, os.cpu_count() or 1)
-    if threads < 2:
-        return scan(matrix)
-    with ThreadPoolExecutor(threads) as pool:
-        return np.concatenate(list(pool.map(scan, np.array_split(matrix, threads))))
+    try:
+        import simsimd  # not its successor, numkong, which is as quick here and weighs 46 MB more
+    except ImportError:  # it has no wheels beyond Python 3.14; this gives the same, in three times as long
+        return np.asarray(np.einsum("ij,j->i", matrix, code, dtype=np.int32), np.float32)
+    return np.asarray(simsimd.cdist(matrix, code[None], metric="dot", out_dtype="float32")).ravel()

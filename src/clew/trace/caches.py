@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from clew.trace.connection import Connection
 from clew.trace.disk import error_number, unusable
 from clew.trace.store import Store
 
@@ -29,9 +30,10 @@ class Spoilt(ValueError):
 def connect(path: Path, schema: str, seconds: float = WAIT_SECONDS) -> sqlite3.Connection:
     """The caller holds a lock, since two processes that switch a new file to WAL at once fail without waiting."""
     emptied = path.exists() and not path.stat().st_size
-    db = sqlite3.connect(path, timeout=seconds, check_same_thread=False)
+    db = sqlite3.connect(path, timeout=seconds, check_same_thread=False, factory=Connection)
     try:
-        db.executescript(f"pragma synchronous = off; pragma journal_mode = wal; {schema}")
+        db.use_log(path)
+        db.executescript(schema)
     except BaseException as error:
         db.close()
         if isinstance(error, UnicodeDecodeError):  # SQLite's own complaint quotes the garbage
@@ -81,7 +83,8 @@ def mended(work: Callable[[], T], *remedies: Callable[[Exception], object], also
 def is_spoilt(error: Exception, also: type[Exception] = Spoilt) -> bool:
     """Whether the files are at fault, and not their surroundings or what was asked of them."""
     if isinstance(error, sqlite3.OperationalError):
-        return any(sign in str(error) for sign in _DAMAGE)
+        is_cut_short = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_SHORT_READ
+        return is_cut_short or any(sign in str(error) for sign in _DAMAGE)
     if isinstance(error, sqlite3.ProgrammingError | sqlite3.DataError | UnicodeEncodeError):
         return False
     signs = sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError, Spoilt, also

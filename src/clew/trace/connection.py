@@ -1,0 +1,97 @@
+"""A connection to SQLite that outlives the cutting short of its `-shm` file.
+
+SQLite maps that file, and to touch a mapped page that its file has lost ends the process, even in closing. So its
+length is looked at around each statement, and given back if it has shrunk. SQLite makes the zeros good from its log.
+"""
+
+import os
+import sqlite3
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+
+class _Mapped:
+    """An open `-shm` file, and the most of it that this process may have mapped."""
+
+    def __init__(self, path: str) -> None:
+        self._file, self._size = -1, 0
+        self._file = os.open(path, os.O_RDWR)
+
+    def restore(self) -> bool:
+        """Give the file back its length, and return whether it had lost any."""
+        known, size = self._size, os.lseek(self._file, 0, os.SEEK_END)
+        if size > known:
+            self._size = size
+        elif size < known:
+            os.ftruncate(self._file, 0)  # with its header left, the rest would pass for sound
+            os.ftruncate(self._file, known)
+        return size < known
+
+    def is_deleted(self) -> bool:
+        return not os.fstat(self._file).st_nlink
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self._file >= 0:
+            close(self._file)
+
+
+# Each stays open until it is deleted, since to close a file drops every lock that SQLite holds on it in this process.
+_mapped: dict[tuple[int, int], _Mapped] = {}
+_lock = threading.RLock()
+
+
+def _guarded(method: Callable[..., Any]) -> Any:
+    def guarded(db: "Connection", *arguments: object) -> object:
+        if (mapped := db.mapped) and mapped.restore():
+            with suppress(sqlite3.Error):
+                sqlite3.Connection.rollback(db)
+            raise sqlite3.DatabaseError("the index of its log was cut short")
+        try:
+            return method(db, *arguments)
+        finally:
+            if mapped:
+                mapped.restore()  # to learn how far it has grown
+
+    return guarded
+
+
+class Connection(sqlite3.Connection):
+    mapped: _Mapped | None = None
+    execute = _guarded(sqlite3.Connection.execute)
+    executemany = _guarded(sqlite3.Connection.executemany)
+    executescript = _guarded(sqlite3.Connection.executescript)
+    commit = _guarded(sqlite3.Connection.commit)
+    rollback = _guarded(sqlite3.Connection.rollback)
+    __exit__ = _guarded(sqlite3.Connection.__exit__)
+
+    def use_log(self, path: Path) -> None:
+        """Switch the database at this path, which is this one, to write-ahead logging."""
+        self._watch(f"{path}-shm")  # another connection of this process may have it mapped, and they share that
+        self.executescript("pragma synchronous = off; pragma journal_mode = wal; pragma schema_version;")
+        self._watch(f"{path}-shm")
+
+    def close(self) -> None:
+        if self.mapped:
+            self.mapped.restore()
+        super().close()
+        self.mapped = None
+        with _lock:
+            for inode in [inode for inode, mapped in _mapped.copy().items() if mapped.is_deleted()]:
+                _mapped.pop(inode, None)
+
+    def __del__(self) -> None:
+        if self.mapped:
+            self.close()
+
+    def _watch(self, path: str) -> None:
+        if sys.platform != "win32":  # which cuts no mapped file, and deletes no open one
+            with _lock, suppress(OSError):
+                status = Path(path).stat()
+                if (inode := (status.st_dev, status.st_ino)) not in _mapped:
+                    _mapped[inode] = _Mapped(path)
+                self.mapped = _mapped[inode]
+                self.mapped.restore()
