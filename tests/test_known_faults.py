@@ -178,10 +178,12 @@ def test_a_model_that_is_set_is_not_called_unasked(home):
 
 
 @pytest.mark.fault("upgrade")
-def test_a_trace_of_a_newer_format_is_refused_and_not_taken_for_empty(memory, home):
+def test_a_trace_of_a_newer_format_is_named_and_not_taken_for_empty(memory, home, caplog):
     memory.add_run(TASK, id="r")
     memory.close()
     file = home / "runs/r.jsonl"
     file.write_bytes(file.read_bytes().replace(b'"format":1', b'"format":20', 1))
-    with Memory(home) as later, pytest.raises(ClewError, match="upgrade Clew"):
-        later.recall("billing")
+    with Memory(home) as later:
+        assert not later.recall("billing") and "upgrade Clew" in caplog.text
+        with pytest.raises(ClewError, match="upgrade Clew"):
+            later.add_run(TASK, id="r")

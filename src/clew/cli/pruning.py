@@ -20,6 +20,7 @@ _WHY = {
     "in use": "still being written",
     "inherited": "a fork that stays inherits from it",
     "forgotten": "it marks steps as forgotten, which keeps a second import from bringing them back",
+    "unreadable": "its trace cannot be read; `clew doctor` says why",
 }
 
 

@@ -24,6 +24,7 @@ from clew.library.operations import person
 from clew.library.paths import checked_ref
 from clew.trace.ancestry import Ancestry, all_runs
 from clew.trace.browsing import look_up
+from clew.trace.log import problem_with
 from clew.trace.records import Cut
 from clew.trace.refs import run_of, short
 from clew.trace.step import Step
@@ -39,7 +40,11 @@ class Plan(NamedTuple):
 def make_plan(library: Library, ref: str) -> Plan:
     store, runs = library.store, all_runs(library.store)
     entries = library.read(lambda listing: list(listing.under())) if library.tree.exists() else []
+    if problem := problem_with(store.trace_file(ref)) or problem_with(store.trace_file(run_of(ref))):
+        raise ClewError(f"nothing was forgotten: {problem}")
     report, steps, pruned = _aim(store, runs, entries, ref)
+    unreadable = tuple(file.name for file in store.trace_files() if problem_with(file))
+    report = msgspec.structs.replace(report, unreadable=unreadable)
     lost = frozenset(step.ref for step in steps) | {one.ref for one in pruned}
     whole = (run_of(min(lost)) if lost else ref) if report.kind == "run" else None  # `ref` may be a pruned run's alias
     loss = Loss(lost, whole, pruned=frozenset(run_of(step.ref) for step in pruned))
@@ -101,7 +106,9 @@ def _aim(
         if isinstance(record, Step):
             forks = tuple(run.start.id for run in runs if run.has_inherited(ref))
             report = Report(ref, "step", forks=forks, strays=strays_of(store, run_of(ref)))
-            return report, [] if record.forgotten else [record], []
+            if record.forgotten:
+                return report, [], [one for one in left_of(run_of(ref)) if one.ref == ref]
+            return report, [record], []
         cites = [] if isinstance(record, Cut) else record.cites
         absent = {run for cite in cites if (run := run_of(cite)) and not store.trace_file(run).exists()}
         if pruned := [one for run in sorted(absent) for one in left_of(run) if one.ref in cites]:
@@ -139,7 +146,9 @@ def _named(library: Library, entries: list[Entry], ref: str) -> list[Entry]:
 
 def _longest(pruned: list[Excerpt]) -> tuple[Excerpt, ...]:
     texts = {one.ref: one.text for one in sorted(pruned, key=lambda one: len(one.text))}
-    return tuple(_excerpt(ref, f"(pruned) {texts[ref]}") for ref in sorted(texts, key=lambda ref: (len(ref), ref)))
+    return tuple(
+        _excerpt(ref, texts[ref] or "(cited, and not quoted)") for ref in sorted(texts, key=lambda ref: (len(ref), ref))
+    )
 
 
 def _excerpt(ref: str, text: str) -> Excerpt:

@@ -19,11 +19,12 @@ from clew.trace.store import Store
 def remnants(store: Store, runs: list[Ancestry], entries: list[Entry], run: str) -> list[Excerpt]:
     """Return each citation of a step that the run no longer has, with the words that it quotes, if any.
 
+    A forgotten step counts, as a trace that quotes it may have been unreadable then.
     `run` may be an alias. What draws on the run and names no step of it is put down to the first.
     """
     found, present = list[Excerpt](), set[str]()
     for record in (record for other in runs for record in Log(store.trace_file(other.start.id)).read()):
-        if isinstance(record, Step):
+        if isinstance(record, Step) and not record.forgotten:
             present.add(short(record.ref))
         elif isinstance(record, Note | Reminder | Item):
             found += (Excerpt(ref, _quoted(record.text, ref)) for ref in record.cites if _is_of(ref, run))

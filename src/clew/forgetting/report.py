@@ -31,6 +31,7 @@ class Report(Struct, frozen=True):
     lessons: tuple[str, ...] = ()  # that stay, and lose its support or its words
     copies: tuple[str, ...] = ()  # files and skills that were made of the lessons that go or change, and stay
     strays: tuple[str, ...] = ()  # files in runs/ that are copies of its trace under other names, and stay
+    unreadable: tuple[str, ...] = ()  # files in runs/ that could not be searched, and may quote it
 
     @property
     def is_empty(self) -> bool:

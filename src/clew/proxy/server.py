@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from clew.listening import LOOPBACK, listen, server_for
 from clew.proxy.app import Proxy
 
-WORKERS = 40  # threads for the loop: enough that a few runs which wait on a lock hold up no others
+WORKERS = 10_000  # threads for the loop, made at need: requests that wait for a held run must leave one for the rest
 KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that they never reuse one as it closes
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 IN_USE = timedelta(hours=1)  # since the last step of an unfinished run; its lock is held only during a request
-Why = Literal["in use", "inherited", "forgotten"]
+Why = Literal["in use", "inherited", "forgotten", "unreadable"]
 
 
 class Stored(Struct, frozen=True):
@@ -17,6 +17,7 @@ class Stored(Struct, frozen=True):
     parent: str | None = None  # the run that it was forked from
     finished: bool = False
     forgotten: bool = False  # some of it, and only its tombstones keep a second import from bringing that back
+    unreadable: bool = False  # so its age is unknown, and its id is its file's name
 
 
 def choose(
@@ -27,6 +28,7 @@ def choose(
     lines = {run.id: list(ancestors(run.id, by_id)) for run in runs}
     spared: dict[str, Why] = {run.id: "forgotten" for run in runs if run.forgotten}
     spared |= {run.id: "in use" for run in runs if not run.finished and now - run.last < IN_USE}
+    spared |= {run.id: "unreadable" for run in runs if run.unreadable}
     spared |= {ancestor: "inherited" for id in spared for ancestor in lines[id] if ancestor not in spared}
     wanted = {run.id: run.last for run in runs}  # a run is as young as its youngest fork
     for run in runs:
@@ -41,7 +43,7 @@ def choose(
         if is_due and run.id not in spared:
             going.append(run)
             left -= run.size
-        elif is_due or is_old(run.last):
+        elif is_due or is_old(run.last) or run.unreadable:
             kept[run.id] = spared.get(run.id, "inherited")
     return going, kept
 

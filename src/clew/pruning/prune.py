@@ -20,7 +20,7 @@ from clew.recall.archive import FOLDER
 from clew.shared import Shared
 from clew.times import utc_iso
 from clew.trace.disk import Unwritable, unusable
-from clew.trace.log import Log, first_record
+from clew.trace.log import Log, Unreadable, first_record, open_trace
 from clew.trace.records import Finish, Start
 from clew.trace.refs import run_of
 from clew.trace.step import Step
@@ -150,9 +150,13 @@ def _new_parents(store: Store, known: set[str]) -> Iterator[str]:
 def _read(store: Store, file: Path) -> Stored | None:
     """None for a file that is no run's trace, which is not Clew's to delete."""
     try:
-        status = file.stat()
+        with open_trace(file)[0] as opened:
+            status = os.fstat(opened.fileno())
     except FileNotFoundError:
         return None
+    except Unreadable as error:
+        forked = error.opening and error.opening.parent
+        return Stored(file.stem, datetime.fromtimestamp(0, UTC), 0, forked and run_of(forked), unreadable=True)
     id, parent, finished, forgotten, times = "", None, False, False, set()
     for found in Log(file).read():
         match found:

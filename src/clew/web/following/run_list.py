@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from clew.errors import ClewError
 from clew.trace.browsing import Overview, overview
 from clew.trace.log import Log
 from clew.trace.step import Step
@@ -20,10 +19,9 @@ class Row:
         self.problem = ""  # why its trace cannot be read
 
     def catch_up(self) -> None:
-        try:
-            records = list(self.log.read())
-        except (ClewError, OSError) as error:
-            self.run, self.is_shown, self.problem = Overview(self.log.path.stem), True, str(error)
+        records = list(self.log.read())
+        if self.log.problem:
+            self.run, self.is_shown, self.problem = Overview(self.log.path.stem), True, self.log.problem
             return
         self.run = overview(records, self.run)
         self.is_shown |= bool(self.run.id) and any(isinstance(one, Step) and not one.forgotten for one in records)
@@ -43,7 +41,7 @@ class RunList:
             for file in files:
                 with suppress(FileNotFoundError):
                     if file.name.endswith(".jsonl"):
-                        status = file.stat()
+                        status = file.stat(follow_symlinks=os.path.exists(file))  # noqa: PTH110 - never raises
                         stamps[file.name] = status.st_mtime_ns, status.st_size, status.st_ino
         return stamps
 
