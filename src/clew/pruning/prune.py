@@ -155,7 +155,7 @@ def _read(store: Store, file: Path) -> Stored | None:
     except FileNotFoundError:
         return None
     except Unreadable as error:
-        forked = error.opening and error.opening.parent
+        forked = error.opening.parent if error.opening else None
         return Stored(file.stem, datetime.fromtimestamp(0, UTC), 0, forked and run_of(forked), unreadable=True)
     id, parent, finished, forgotten, times = "", None, False, False, set()
     for found in Log(file).read():

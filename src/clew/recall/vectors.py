@@ -116,7 +116,7 @@ class Vectors:
         with self._codes.open("rb", buffering=0) as file:
             for row, codes in zip(rows, matrix, strict=True):
                 file.seek(row * width)
-                file.readinto(codes)
+                file.readinto(codes.data)
         return matrix
 
     def _scan(self, rows: int, code: NDArray[np.int8]) -> Floats:
