@@ -17,6 +17,7 @@ from clew.trace.disk import error_number, unusable
 from clew.trace.store import Store
 
 WAIT_SECONDS = 30  # for another process's transaction, which takes milliseconds
+_HEADER = 100  # bytes, with which every database begins
 _DAMAGE = ("no such", "Could not decode", "unsupported file format")  # SQLite files these with a busy or full disk
 T = TypeVar("T")
 Opened = TypeVar("Opened")
@@ -29,7 +30,9 @@ class Spoilt(ValueError):
 
 def connect(path: Path, schema: str, seconds: float = WAIT_SECONDS) -> sqlite3.Connection:
     """The caller holds a lock, since two processes that switch a new file to WAL at once fail without waiting."""
-    emptied = path.exists() and not path.stat().st_size
+    if path.exists() and path.stat().st_size < _HEADER:  # SQLite would wait for all who still have it open
+        tell_spoilt(path, "it is empty")
+        remove(path)
     db = sqlite3.connect(path, timeout=seconds, check_same_thread=False, factory=Connection)
     try:
         db.use_log(path)
@@ -39,8 +42,6 @@ def connect(path: Path, schema: str, seconds: float = WAIT_SECONDS) -> sqlite3.C
         if isinstance(error, UnicodeDecodeError):  # SQLite's own complaint quotes the garbage
             raise Spoilt("its schema cannot be read") from error
         raise
-    if emptied:
-        tell_spoilt(path, "it is empty")
     return db
 
 
