@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 LONGEST = 80  # characters; more than a weekday, a date, a time and a zone take
+CLOCK_ERROR = timedelta(days=30)  # a date further ahead is kept, and is plain to see for what it is
 _LATEST_SECOND = 1e10  # in the year 2286; a larger count of time is in smaller units
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST, _LAST = -62_135_596_800, 253_402_300_799  # the seconds at which the year 1 begins and the year 9999 ends
@@ -46,6 +47,15 @@ def read_time(given: object) -> datetime | None:
 def iso(given: object) -> str:
     """As a step keeps its time; empty for what is no time."""
     return time.isoformat() if (time := read_time(given)) else ""
+
+
+def not_ahead(time: str) -> str:
+    """Return a step's time, or the present if it lies a little ahead, since it would soon pass for a true one."""
+    now = datetime.now(UTC)
+    with suppress(ValueError, OverflowError, OSError):
+        if 0 < datetime.fromisoformat(time).timestamp() - now.timestamp() < CLOCK_ERROR.total_seconds():
+            return now.isoformat(timespec="seconds")
+    return time
 
 
 def utc_iso(given: str | datetime) -> str:

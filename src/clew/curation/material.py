@@ -8,7 +8,7 @@ from typing import NamedTuple
 from clew.errors import ClewError
 from clew.ledger.actions import read_action
 from clew.ledger.results import failure_reason
-from clew.ledger.voices import evidence, is_preamble, voice
+from clew.ledger.voices import PASTED, Speaker, attributed, evidence, is_preamble
 from clew.library.document import decode
 from clew.library.entry import SIZE_LIMIT
 from clew.trace.browsing import in_full, records_of
@@ -20,7 +20,7 @@ from clew.words import clip, quote
 
 PART_LENGTH = 5000  # characters; with the prompt, related entries and a reply, that fits a window of 4,096 tokens
 RESULT_LENGTH = 300  # characters of a tool's output; what matters in it, the agent mostly says again
-_SPEAKERS = {"user": "the user", "agent": "the agent", "tool": "a tool"}
+_SPEAKERS = {"user": "the user", "pasted": PASTED, "agent": "the agent", "tool": "a tool"}
 
 
 class Piece(NamedTuple):
@@ -68,7 +68,12 @@ def _of_run(store: Store, run: str) -> list[Piece]:
     trace = Trace(store, run)
     with trace.reading():
         steps = [step for step in trace.order if step.ref not in trace.abandoned and step.role not in PROMPT_ROLES]
-    return [Piece(step.ref, _SPEAKERS[voice(step)], text) for step in steps for text in _split(_telling(step))]
+    return [
+        Piece(step.ref, _SPEAKERS[speaker], text)
+        for step in steps
+        for speaker, said in attributed(step)
+        for text in _split(_telling(step, speaker, said))
+    ]
 
 
 def parts(pieces: Iterable[Piece]) -> list[list[Piece]]:
@@ -83,11 +88,10 @@ def parts(pieces: Iterable[Piece]) -> list[list[Piece]]:
     return grouped
 
 
-def _telling(step: Step) -> str:
-    text = evidence(step.text)
-    if voice(step) == "tool":
+def _telling(step: Step, speaker: Speaker, text: str) -> str:
+    if speaker == "tool":
         return clip(failure_reason(text) or text.strip(), RESULT_LENGTH)
-    return "" if is_preamble(text) else "\n".join([text, *(read_action(call).description for call in step.calls)])
+    return "" if is_preamble(step.text) else "\n".join([text, *(read_action(call).description for call in step.calls)])
 
 
 def _split(text: str) -> Iterator[str]:

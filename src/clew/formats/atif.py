@@ -60,9 +60,15 @@ def _trajectory(source: Source, trajectory: Object, id: str, started: Any = None
         yield from _trajectory(source, child, f"{id}.{own}" if id else own, started)
 
 
+def role_of(step: Object) -> str:
+    """Return the role of a step's source. One that ATIF does not name keeps its name."""
+    source = text(step.get("source"))
+    return ROLES.get(source, source or "system")
+
+
 def _add(draft: Draft, step: Object) -> None:
     time, results = step.get("timestamp"), objects(dig(step, "observation", "results"))
-    role = ROLES.get(text(step.get("source")), "system")
+    role = role_of(step)
     if step.get("message") or role != "system" or not results:
         message = draft.say(role, step.get("message"), time, text(step.get("reasoning_content")))
         for call in objects(step.get("tool_calls")):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from clew.formats.atif import ROLES
+from clew.formats.atif import role_of
 from clew.formats.openai import Message
 from clew.formats.recording import Draft, Recording, joined
 from clew.formats.source import Object, Source, dig, mapping, objects, text
@@ -54,7 +54,7 @@ def _add_step(one: _Trajectory, step: Object, time: Any, response: str) -> None:
     pieces, actions = objects(step.get("content")), objects(step.get("actions"))
     reasoning = joined(dig(piece, "reasoning", "text") for piece in pieces)
     content = [piece for piece in pieces if "reasoning" not in piece and "action_id" not in piece]
-    role = ROLES.get(text(step.get("source")), "system")
+    role = role_of(step)
     summary = dig(step, "compaction", "summary")
     if not (content or summary or reasoning or actions):
         return

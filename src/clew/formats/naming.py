@@ -11,7 +11,7 @@ from clew.formats.recording import Recording
 from clew.trace.history import digest
 from clew.trace.masking import mask, stand_in
 from clew.trace.refs import checked_id
-from clew.trace.step import Step
+from clew.trace.step import Step, role_named
 
 NAME_LENGTH, DIGEST_LENGTH = 60, 8  # characters; an id is repeated in every ref
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -67,7 +67,7 @@ def _is_same(recording: Recording, stored: list[Step]) -> bool:
 
 
 def _keys(messages: Iterable[Message], role: str) -> Iterator[str]:
-    return (read_message(message).step.key for message in messages if message.get("role") == role)
+    return (read_message(message).step.key for message in messages if role_named(str(message.get("role"))) == role)
 
 
 def _marked(name: str, messages: list[Message], role: str) -> str:

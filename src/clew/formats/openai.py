@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from clew.errors import ClewError
 from clew.formats.limits import check_length, deeper
-from clew.times import iso
+from clew.times import iso, not_ahead
 from clew.trace import keyed_secrets
 from clew.trace.history import Turn, digest
 from clew.trace.masking import Finder, any_secret, mask, mask_id, mask_json
@@ -48,7 +48,7 @@ def read_message(raw: Any) -> Turn:
     time = iso(message.get("timestamp"))
     read = _READ_FIELDS | ({"timestamp"} if time else set())
     extra = {field: value for field, value in message.items() if field not in read and value not in (None, [])}
-    step = Step("", mask(role), masked, key, time, name, mask_json(extra) or None)
+    step = Step("", mask(role), masked, key, not_ahead(time), name, mask_json(extra) or None)
     return Turn(step, total([measure(name or "", messages=1), *map(_size, parts)]))
 
 

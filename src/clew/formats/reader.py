@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from clew.errors import ClewError
 from clew.formats.dialects.dialect import Dialect
 from clew.formats.dialects.prompt import Prompt
 from clew.formats.limits import deeper
 from clew.formats.openai import read_message
+from clew.formats.written_calls import awaits_result
 from clew.trace.history import History, Turn
 from clew.trace.keeping import is_too_much
 
@@ -41,14 +44,14 @@ class Reader:
         if grew := contents[:known] == old.contents:
             fresh = [_read(prompt, contents, i) for i in range(known, len(contents))]
             copies = old.contents + [copy for _, copy in fresh]
-            history = old.history.extended([turn for turn, _ in fresh])
+            history = old.history.extended(_placed(old.history.turns[-1:], [turn for turn, _ in fresh]))
         else:
             same = [i < known and content == old.contents[i] for i, content in enumerate(contents)]
             read = [
                 (old.history.turns[i], old.contents[i]) if kept else _read(prompt, contents, i)
                 for i, kept in enumerate(same)
             ]
-            turns, copies = [turn for turn, _ in read], [copy for _, copy in read]
+            turns, copies = _placed([], [turn for turn, _ in read]), [copy for _, copy in read]
             grew = turns[:known] == old.history.turns  # only the spelling changed
             history = old.history.extended(turns[known:]) if grew else History().extended(turns)
         letters, digits, symbols, wide, media, *_ = history.size
@@ -84,6 +87,15 @@ def _read(prompt: Prompt, contents: list[Any], step: int) -> tuple[Turn, Any]:
         raise ClewError(f"message {number} is nested too deeply") from None
     except ClewError as error:
         raise ClewError(f"message {number}: {error}") from None
+
+
+def _placed(before: list[Turn], turns: list[Turn]) -> list[Turn]:
+    """Return these turns, with each user message that stands in the place of a result marked as relayed."""
+    placed = list(before)
+    for turn in turns:
+        relayed = turn.step.role == "user" and bool(placed) and awaits_result(placed[-1].step)
+        placed.append(turn if relayed == turn.step.relayed else turn._replace(step=replace(turn.step, relayed=relayed)))
+    return placed[len(before) :]
 
 
 def _copy(value: Any, depth: int = 0) -> Any:

@@ -9,9 +9,11 @@ from clew.errors import ClewError
 from clew.formats.gemini import without_hooks
 from clew.formats.recording import output, said
 from clew.formats.source import Object, dig, mapping, text
-from clew.ledger.voices import block, evidence
+from clew.ledger.echoes import without_notes
+from clew.ledger.voices import block
 from clew.trace.history import digest
 from clew.trace.step import call_of
+from clew.words import quote
 
 Kind = Literal["start", "compacted", "prompt", "call", "result", "reply", "end"]
 
@@ -59,7 +61,7 @@ class Event:
     def words(self) -> str:
         """Of a prompt or a reply. Gemini CLI may put a hook's own words in front of a prompt."""
         fields = ["prompt"] if self.kind == "prompt" else ["last_assistant_message", "prompt_response"]
-        words = without_hooks(evidence(text(next(filter(None, map(self.payload.get, fields)), None)))).strip()
+        words = without_hooks(without_notes(text(next(filter(None, map(self.payload.get, fields)), None)))).strip()
         return "" if words == _NO_REPLY else words
 
     @property
@@ -81,7 +83,7 @@ class Event:
         content = self.payload.get("error") if self.name == "PostToolUseFailure" else _shown(self.payload)
         command = text(dig(self.payload, "tool_input", "command"))
         if _OWN_TOOL.match(text(self.payload.get("tool_name"))) or _OWN_COMMAND.match(command):
-            return block("note", said(content)) if evidence(said(content)).strip() else content
+            return block("note", quote(said(content))) if without_notes(said(content)).strip() else content
         return content
 
 

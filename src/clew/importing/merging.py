@@ -1,6 +1,7 @@
 """Completing a run that was recorded live from its transcript, which words the same steps in another way."""
 
 import math
+import re
 from bisect import bisect, insort
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,7 @@ from clew.formats.gemini import without_hooks
 from clew.formats.naming import id_beside, is_session
 from clew.formats.openai import read_message
 from clew.formats.recording import Recording
-from clew.ledger.lasting import is_typed
-from clew.ledger.voices import evidence
+from clew.ledger.voices import evidence_in, is_from_user
 from clew.recall.passages import moment
 from clew.trace.records import Rewrite
 from clew.trace.step import PROMPT_ROLES, Call, Result, Step
@@ -21,6 +21,8 @@ from clew.trace.trace import Trace, now
 from clew.words import squeeze
 
 LOOK_AHEAD = 400  # steps, among which a message of the transcript is looked for
+
+_UNHOOKED = re.compile(r"\s*(<[a-z]+[-_ >]|\[Request inter)")
 
 
 def is_worded_otherwise(trace: Trace, recording: Recording) -> bool:
@@ -93,7 +95,7 @@ class _Match:
             if len(unknown) == len(step.calls):
                 return step
             return replace(step, parts=tuple(unknown)) if unknown else None
-        is_said = step.role == "assistant" or (step.role == "user" and is_typed(evidence(step.text)))
+        is_said = step.role == "assistant" or _was_typed(step)
         return step if is_said and _words(step).strip() and not self._has_words(step) else None
 
     def _has_call(self, call: Call, began: float) -> bool:
@@ -130,9 +132,14 @@ class _Match:
             self._after += 1
 
 
+def _was_typed(step: Step) -> bool:
+    """Whether a prompt raises a hook, as an agent's notices, its surroundings and a slash command's tags do not."""
+    return is_from_user(step) and not _UNHOOKED.match(evidence_in(step))
+
+
 def _words(step: Step) -> str:
     """With a space at each end, so that one text is found in another by whole words."""
-    return "" if step.role == "tool" else f" {squeeze(without_hooks(evidence(step.text)))} "
+    return "" if step.role == "tool" else f" {squeeze(without_hooks(evidence_in(step)))} "
 
 
 def _answers(step: Step) -> list[str]:

@@ -53,7 +53,8 @@ def _step(message: BaseMessage) -> Message:
     if isinstance(message, ToolMessage):
         return Draft().result(message.tool_call_id, said, None, message.status == "error")
     if not isinstance(message, AIMessage):
-        role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", "user")
+        role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", message.type)
+        role = "user" if isinstance(message, HumanMessage) else role
         return {"role": role, "content": said}
     summaries = (summary.get("text") for block in blocks for summary in objects(block.get("summary")))
     thoughts = [*(block.get("thinking") or block.get("reasoning") for block in blocks), *summaries]

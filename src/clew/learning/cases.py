@@ -54,9 +54,12 @@ class Case:
         return max(voters, key=lambda one: forms[one.form or one.advice])
 
     def rests_on_tools(self, needed: int) -> bool:
-        """Whether it falls short of so many tasks, once those in which a tool gave its words are left out."""
+        """Whether it falls short of so many tasks, once those in which a tool gave its words are left out.
+
+        If a tool gave them first, later runs may have had them from the coach, so they prove nothing.
+        """
         own = {self.readings[one.run].task for one in self.findings if not one.from_tool}
-        return len(own) < min(needed, len(self.witnesses))
+        return self.findings[0].from_tool or len(own) < min(needed, len(self.witnesses))
 
     @property
     def is_worth_filing(self) -> bool:

@@ -11,7 +11,7 @@ from clew.trace.caches import tell_spoilt
 from clew.trace.replacing import write_whole
 from clew.trace.store import Store
 
-FOLDER = "findings-1"  # raise the number when what is found changes, and every store reads its runs again
+FOLDER = "findings-2"  # raise the number when what is found changes, and every store reads its runs again
 LOCK = "learning:all"  # held by whoever writes here
 
 

@@ -7,7 +7,7 @@ from clew.ledger.actions import Action, read_action
 from clew.ledger.observation import Observation
 from clew.ledger.prose import split_code
 from clew.ledger.results import failure_reason
-from clew.ledger.voices import evidence, is_warning
+from clew.ledger.voices import evidence_in, is_warning
 from clew.trace.step import Call, Result, Step
 from clew.words import names
 
@@ -33,7 +33,7 @@ class Attempt:
 def moves(step: Step, position: int) -> list[Move]:
     """The calls of one of the agent's steps."""
     made = []
-    for number, call in enumerate(step.calls or _written_calls(evidence(step.text))):
+    for number, call in enumerate(step.calls or _written_calls(evidence_in(step))):
         action = read_action(call)
         text = action.description
         made.append(
@@ -56,7 +56,7 @@ class Pairing:
         move = self._awaited.pop(next((part.call_id for part in result.parts if isinstance(part, Result)), ""), None)
         if move is None or is_warning(result.text):
             return None
-        return Attempt(move, result, failure_reason(evidence(result.text)))
+        return Attempt(move, result, failure_reason(evidence_in(result)))
 
 
 def _written_calls(text: str) -> list[Call]:

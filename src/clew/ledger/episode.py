@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 
 from msgspec import Struct
 
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
-from clew.ledger.prose import plain_sentences, split_code, statements
+from clew.ledger.prose import is_rule, plain_sentences, split_code, statements
 from clew.ledger.results import ALARM
-from clew.ledger.voices import evidence, is_from_user, voice
+from clew.ledger.voices import attributed, evidence, is_from_user, voice
 from clew.trace.step import Step
 from clew.trace.trace import Trace
-from clew.words import clip, squeeze
+from clew.words import clip, sentences, squeeze
 
 LINE_LENGTH = 280  # characters of the goal, the result, or any other line
+PASTE_LENGTH = 200  # of those, for a text that was pasted into the task
 DECISIONS, DEAD_ENDS, FILES = 5, 4, 8
 REPEATS = 0.5  # share of a statement's terms that, if already listed, make it a repetition
 _MARKUP = re.compile(r"</?[a-z]+[-_][a-z_-]+>")  # such as <pr_description>, which agents wrap a task in
@@ -54,7 +56,7 @@ def episode_of(trace: Trace) -> Episode:
     ledger, steps = Ledger(), [step for step in trace.order if step.ref not in trace.abandoned]
     for position, step in enumerate(steps):
         ledger.add(step, position)
-    asks = (_cite(step.ref, step.text) for step in steps if is_from_user(step))
+    asks = (_cite(step.ref, _goal(step)) for step in steps if is_from_user(step))
     goal, revised = next(asks, None), ledger.revisions.successor
     corrections = (ask for ask in ledger.asks if ask.kind == "correction" and (goal is None or ask.ref != goal.ref))
     chosen = [*ledger.statements["decision"], *corrections]
@@ -78,6 +80,16 @@ def episode_of(trace: Trace) -> Episode:
 
 def outcome(finished: bool, success: bool | None) -> str:
     return {True: "succeeded", False: "failed", None: "finished" if finished else "open"}[success]
+
+
+def _goal(step: Step) -> str:
+    """Return a task with its pastes marked. They say what it was about, so any order in them is left out."""
+    return " ".join(text if speaker == "user" else _subject(text) for speaker, text in attributed(step))
+
+
+def _subject(pasted: str) -> str:
+    told = " ".join(filterfalse(is_rule, sentences(_MARKUP.sub(" ", pasted[: 4 * LINE_LENGTH]))))
+    return f"[pasted: {clip(told, PASTE_LENGTH)}]" if told else ""
 
 
 def _result(steps: list[Step]) -> Cited | None:

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from clew.ledger.cues import cues
 from clew.ledger.ledger import PASTED_LENGTH
-from clew.ledger.prose import SENTENCE_LIMIT, plain_sentences, split_code
-from clew.ledger.voices import is_preamble
+from clew.ledger.prose import SENTENCE_LIMIT, plain_sentences
+from clew.ledger.voices import own_words_in
 from clew.words import clip, sentences, terms
 
 SHORT_MESSAGE = 400  # characters; the facts in a longer one are mostly a report or a review of the work at hand
@@ -23,9 +23,6 @@ class Firmness(IntEnum):
     SURE = 2  # its wording says that it is meant to last
 
 
-_NOT_TYPED = re.compile(
-    r"\s*(<[a-z]+[-_ >]|This session is being continued|Another language model|Base directory|\[Request inter)"
-)
 _NOT_PROSE = re.compile(r'^\W*[\[(]|\\n|:=|\w\("|\.\w+:\d|[{};]$')
 _ASKS = cues(r"^(?:can|could|would|will|do|does|did|should|is|are) (?:you|we|I|it|there)", "[?？]$")
 _ORDERS = cues(r"^(?:can|could|would|will) you (?:please )?(?:always|never|stop|remember to)")
@@ -106,17 +103,14 @@ _NO_STATEMENT = cues(
 )
 
 
-def is_typed(message: str) -> bool:
-    """Whether the user wrote a message, and not their agent: a summary, a notice or its surroundings."""
-    return not (is_preamble(message) or _NOT_TYPED.match(message))
+def lasting(message: str) -> tuple[tuple[str, Firmness], ...]:
+    """Return the sentences of a user's message that are worth telling a later run, in order."""
+    return lasting_among(own_words_in(message))
 
 
 @lru_cache(maxsize=MESSAGES_KEPT)
-def lasting(message: str) -> tuple[tuple[str, Firmness], ...]:
-    """The sentences of a user's message that are worth telling a later run, in order."""
-    if not is_typed(message):
-        return ()
-    prose = "\n".join(line for line in split_code(message)[0].splitlines() if not line.startswith(">"))
+def lasting_among(prose: str) -> tuple[tuple[str, Firmness], ...]:
+    """Return `lasting`, for words that are known to be the user's own."""
     said, least = sentences(prose), Firmness.REMARK
     if len(prose) > PASTED_LENGTH:
         said, least = list(dict.fromkeys(said[:OWN_SENTENCES] + said[-OWN_SENTENCES:])), Firmness.SURE

@@ -16,7 +16,7 @@ from clew.ledger.remarks import Remarks
 from clew.ledger.results import ENDS_READ
 from clew.ledger.revisions import Revisions
 from clew.ledger.uses import How, Uses
-from clew.ledger.voices import evidence, voice
+from clew.ledger.voices import asked_in, evidence_in, is_preamble, stretches, voice
 from clew.trace.records import Item
 from clew.trace.step import Step
 from clew.words import lines, names, squeeze, terms
@@ -29,6 +29,7 @@ DEEDS_KEPT = 40  # the latest; more than a status has room for
 FILES_REMOVABLE = 200  # the latest changed, which a removal is compared with; scratch files are short-lived
 SHORT_ASK = 24  # characters; "yes" and "the second one" mean nothing without their question
 PASTED_LENGTH = 1200  # characters; a longer ask is mostly a document, whose sentences are not the user's own word
+GAP = "[…]"  # in an ask, where the user pasted something
 BANKED_WEIGHT = 2.0  # about that of a firm finding: a model chose to keep it
 _SHOWN: dict[str, Kind] = {"knowledge": "knowledge", "procedure": "procedure"}  # a status is the coach's alone
 _LINE_NUMBER = re.compile(r"^\s*\d{1,6}(?:[\t→|:-]|\s*$)")
@@ -45,6 +46,7 @@ class Ledger:
     def __init__(self) -> None:
         self.asks: deque[Observation] = deque(maxlen=ASKS_KEPT)
         self.rules: deque[Observation] = deque(maxlen=ASKS_KEPT)  # the asks that are meant to stand
+        self.pastes: deque[Observation] = deque(maxlen=ASKS_KEPT)  # whole messages that hold others' words
         self.statements: defaultdict[Kind, deque[Observation]] = defaultdict(lambda: deque(maxlen=STATEMENTS_KEPT))
         self.said_in: defaultdict[str, list[Observation]] = defaultdict(list)  # asks and statements, by ref
         self.changed_files: dict[str, str] = {}  # the ref of each one's latest change, oldest first
@@ -62,10 +64,10 @@ class Ledger:
         self._pairing = Pairing()
 
     def add(self, step: Step, position: int) -> None:
-        text = evidence(step.text)
+        text = evidence_in(step)
         match voice(step):
             case "user" if text.strip() and (step.role == "user" or not self._is_system_prompt(text)):
-                self._add_ask(step, position, text)
+                self._add_message(step, position, text)
             case "agent":
                 self._add_reply(step, position, text)
             case "tool":
@@ -102,8 +104,15 @@ class Ledger:
         self._prompt = words
         return True
 
-    def _add_ask(self, step: Step, position: int, text: str) -> None:
-        said = squeeze(text)
+    def _add_message(self, step: Step, position: int, text: str) -> None:
+        if asked := asked_in(step, GAP):
+            self._add_ask(step, position, squeeze(asked), asked_in(step))
+        if any(one.source == "pasted" for one in stretches(step)) and not is_preamble(text):
+            self.pastes.append(Observation("paste", squeeze(text), step.ref, position, frozenset()))
+        self._last_words = ""
+        self._later(_excerpts(text, step, position), "said" if len(squeeze(text)) > PASTED_LENGTH else "called")
+
+    def _add_ask(self, step: Step, position: int, said: str, text: str) -> None:
         ask = _prose(prose.Statement(prose.ask_kind(said), said, 1.0), step, position)
         self.asks.append(ask)
         self.said_in[step.ref].append(ask)
@@ -111,13 +120,10 @@ class Ledger:
             self.rules.append(ask)
         if len(said) <= SHORT_ASK and (question := prose.question_put(self._last_words)):
             self.answered[ask] = question
-        self._last_words = ""
-        pasted = len(said) > PASTED_LENGTH
-        if not pasted:
-            self.remarks.add(prose.split_code(text)[0], step.ref, position, by_user=True)
+        if len(said) <= PASTED_LENGTH:
+            self.remarks.add(text, step.ref, position, by_user=True)
             for before, sentence in pairwise(["", *prose.plain_sentences(text)]):
                 self.revisions.add(ask, sentence, before)
-        self._later(_excerpts(text, step, position), "said" if pasted else "called")
 
     def _add_reply(self, step: Step, position: int, text: str) -> None:
         self._last_words = words = prose.without_headings(prose.split_code(text)[0])

@@ -4,7 +4,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal[
-    "ask", "correction", "decision", "fact", "failure", "action", "excerpt", "passage", "knowledge", "procedure"
+    "ask",
+    "correction",
+    "decision",
+    "fact",
+    "failure",
+    "action",
+    "excerpt",
+    "passage",
+    "knowledge",
+    "procedure",
+    "paste",
 ]
 
 

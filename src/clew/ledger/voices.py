@@ -1,15 +1,21 @@
-"""Whose words a step holds."""
+"""Whose words a step holds. Whatever needs the user's own words asks here."""
 
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import groupby
 from typing import Literal
 
 from clew.ledger import code_mode
-from clew.trace.step import Step
+from clew.ledger.echoes import without_blocks, without_notes
+from clew.ledger.pastes import Stretch, as_instructions, split
+from clew.trace.step import PROMPT_ROLES, Result, Step, Text
 from clew.words import encodable
 
 Voice = Literal["user", "agent", "tool"]
+Speaker = Voice | Literal["pasted"]
+PASTED = "pasted text, which is not the user's own word"  # as a model is told of it
 
 # What Clew says around a ledger, in the agent's name and the user's, so that roles alternate.
 OUT_OF_VIEW = "My earlier steps are out of view."
@@ -26,6 +32,7 @@ _RELAYED = re.compile(
       | (?:execution\ )?(?:result|output|observation|response)\ (?:of|from)\ (?:tool\ )?\S{1,60}\s?:
       | (?:tool|function)\ \S{1,60}\ (?:returned|output|result)\s?:
       | \[(?:observation|(?:tool|command|function)[ _](?:output|result|response))\b[^\]\n]{0,60}\]
+      | \[[\w.-]{1,60}(?:\ (?:for|to|in)\ [^\n]{0,400})?\]\ result:  # Cline's
       | message\ type:\ (?:final_answer|message)\n | <(?:task-notification|subagent_notification)>  # from a subagent
       | exit\ code:?\ -?\d
       | \{\s*"returncode"\s*:
@@ -38,29 +45,95 @@ _PREAMBLE = re.compile(
     r"|local-command-\w+|command-name|command-message(?!.*<command-args>\s*[^<\s])|ide_\w+))",
     re.DOTALL,
 )
-# Claude Code puts a label before a hook's words. Gemini CLI escapes them, and wraps them in a tag.
-_OWN_BLOCK = re.compile(
-    r"(?:^|(?<=context: )|(?<=error: )|<hook_context>)(?:<|&lt;)clew-(ledger|note|warning)(?:>|&gt;)\n"
-    r".*?(?:^(?:<|&lt;)/clew-\1(?:>|&gt;)(?:</hook_context>)?$|\Z)",
-    re.DOTALL | re.MULTILINE,
+_RULES_FILE = re.compile(r"\s*(?:# AGENTS\.md|<user_instructions)")
+# What a coding agent or another program says in the user's place.
+_NOTICE = re.compile(
+    r"""\s*(?:
+        This\ session\ is\ being\ continued | Another\ language\ model | Base\ directory | Caveat:\ The\ messages
+      | (?i:(?:\w+\ ){0,3}hook(?:\ feedback|\ \w+\ error)?:)
+      | \[(?i:[^\]\n]{0,40}\b(?:system|notif|(?:sub-?)?agent|task|tool|result|output|auto|bot\b|cron|hook|webhook|from\b
+            |report|alert|schedul|background|ci\b)[^\]\n]{0,80})\]
+      | (?i:(?:\w+\ )?(?:notification|system\ (?:message|notice)|automated\ \w+|alert)\b[^\n.]{0,60}?[:\n])
+      | (?i:(?:the\ )?(?:[\w-]+\ )?(?:sub-?agent|teammate|background\ \w+|scheduled\ \w+)|Agent|Worker)\ (?:\S+\ ){0,6}?
+        (?i:finished|completed|returned|report(?:s|ed)?|result|exited)\b
+    )""",
+    re.VERBOSE,
 )
+_INTERRUPTED = re.compile(r"\s*\[Request interrupted[^\]\n]*\]")
+# Cline hands on the user's reply as the result of the call that asked for it.
+_ANSWERED = re.compile(
+    r"\s*\[(?:attempt_completion|ask_followup_question|plan_mode_respond)\b[^\n]*\] Result:"
+    r"[^<]*<(feedback|answer|user_message)>(.*?)</\1>",
+    re.DOTALL,
+)
+_DOSE = re.compile(rf"\n\n{re.escape(LESSONS)}(?:\n(?:- |  ).*)++(?:\nThere was no room.*)?")
 _TAG = re.compile(r"<(?=\s*/?\s*clew-)", re.IGNORECASE)
 _WRAPPED = re.compile(r'\s*\{\s*"returncode"\s*:')
 
 
 def voice(step: Step) -> Voice:
+    """Return whose turn a step is. An unknown role counts as a tool, whose words are only ever quoted."""
     if step.role == "assistant":
         return "agent"
-    return "tool" if step.role == "tool" or (step.role == "user" and _RELAYED.match(step.text)) else "user"
+    if step.role == "user":
+        return "tool" if (step.relayed or _RELAYED.match(step.text)) and not _ANSWERED.match(step.text) else "user"
+    return "user" if step.role in PROMPT_ROLES else "tool"
+
+
+def stretches(step: Step) -> Sequence[Stretch]:
+    """Return the user's words in a step, and what lies between them. A system prompt has only `instructions`."""
+    return _stretches(evidence_in(step), step.role in PROMPT_ROLES) if voice(step) == "user" else ()
+
+
+def own_words(step: Step) -> str:
+    """Return what the user says in their own voice. Nothing else may be told to another run, or learnt, as theirs."""
+    return own_words_in(evidence_in(step)) if step.role == "user" and voice(step) == "user" else ""
+
+
+def own_words_in(message: str) -> str:
+    """Return `own_words`, for the text of a message that is known to be the user's."""
+    return "\n".join(one.text for one in _stretches(message, False) if one.source == "user")
+
+
+def asked_in(step: Step, gap: str = "") -> str:
+    """Return the words that bind this run, with `gap` in the place of each paste; nothing if all is pasted."""
+    found = stretches(step)
+    if all(one.source == "pasted" for one in found):
+        return ""
+    return "\n".join(gap if one.source == "pasted" else one.text for one in found)
+
+
+def attributed(step: Step) -> list[tuple[Speaker, str]]:
+    """Return all of a step's text, in stretches that each have one speaker."""
+    if (speaker := voice(step)) != "user" or step.role != "user":
+        return [(speaker, evidence_in(step))]
+    runs = groupby(stretches(step), key=lambda one: one.source == "user")
+    return [("user" if is_own else "pasted", "\n".join(one.text for one in run)) for is_own, run in runs]
+
+
+def spoken_in(step: Step) -> list[tuple[bool, str]]:
+    """Return a step's text and calls in stretches, each with whether it came from outside: a tool, or a paste."""
+    if found := stretches(step):
+        return [(one.source == "pasted", one.text) for one in found]
+    return [(True, step.full_text)] if voice(step) == "tool" else [(False, readable(step))]
+
+
+def speaker_of(step: Step) -> Speaker:
+    """Return who to name for a step that is shown whole: the user only if every word is theirs."""
+    return "pasted" if any(speaker == "pasted" for speaker, _ in attributed(step)) else voice(step)
+
+
+def evidence_in(step: Step) -> str:
+    """Return a step's text as it is mined and quoted, without what Clew added to it before the caller sent it back."""
+    if step.role == "assistant" or step.role in PROMPT_ROLES:
+        return evidence(step.text)
+    return _plain("\n".join(without_notes(part.text) for part in step.parts if isinstance(part, Text | Result)))
 
 
 def evidence(text: str) -> str:
-    """The text as it is mined and quoted. Clew's own words come back when a caller resends what it was given."""
-    text = _OWN_BLOCK.sub("", text) if "clew-" in text else text
-    text = text.partition(f"\n\n{LESSONS}\n- ")[0]  # they end a system prompt, with no tags
-    if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER, AFTER_LESSONS):
-        return ""
-    return _unwrapped(text) if _WRAPPED.match(text) else code_mode.printed(text) or text
+    """Return a text that the agent or a program wrote, without any of Clew's words that it repeats."""
+    text = without_blocks(text)
+    return _plain(_DOSE.sub("", text) if LESSONS in text else text)  # a dose ends a system prompt, with no tags
 
 
 def block(name: str, body: str) -> str:
@@ -75,7 +148,7 @@ def untagged(lessons: str) -> str:
 
 def is_warning(result: str) -> bool:
     """Whether a call's result is only the coach's warning, which the caller gave in place of making the call."""
-    return "<clew-warning>" in result and not evidence(result).strip()
+    return "<clew-warning>" in result and not without_notes(result).strip()
 
 
 def is_preamble(text: str) -> bool:
@@ -84,17 +157,36 @@ def is_preamble(text: str) -> bool:
 
 
 def is_from_user(step: Step) -> bool:
-    """Whether the user wrote it: it is no system prompt, relayed result or preamble."""
-    return step.role == "user" and voice(step) == "user" and not is_preamble(step.text)
+    """Whether the user sent it: it is no system prompt, relayed result, preamble or notice. It may be all pasted."""
+    return step.role == "user" and voice(step) == "user" and not (is_preamble(step.text) or _NOTICE.match(step.text))
 
 
 def task_of(steps: Sequence[Step]) -> str:
-    return "\n".join(evidence(step.text) for step in steps if step.role == "user" and not is_preamble(step.text))
+    return "\n".join(evidence_in(step) for step in steps if step.role == "user" and not is_preamble(step.text))
 
 
 def readable(step: Step) -> str:
     """A step as it is opened and shortened, so that both number its lines alike."""
-    return "\n".join(filter(None, [evidence(step.text), *(call.text for call in step.calls)]))
+    return "\n".join(filter(None, [evidence_in(step), *(call.text for call in step.calls)]))
+
+
+@lru_cache(maxsize=16)  # the ledger, the index and the coach each read the latest messages
+def _stretches(text: str, is_prompt: bool) -> tuple[Stretch, ...]:
+    if is_prompt or _RULES_FILE.match(text):
+        return tuple(as_instructions(text))
+    if _NOTICE.match(text):
+        return (Stretch("pasted", text),)
+    if answer := _ANSWERED.match(text):
+        return *split(answer[2]), *([Stretch("pasted", rest)] if (rest := text[answer.end() :].strip()) else [])
+    if notice := _INTERRUPTED.match(text):
+        return Stretch("pasted", notice[0]), *split(text[notice.end() :])
+    return tuple(split(text))
+
+
+def _plain(text: str) -> str:
+    if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER, AFTER_LESSONS):
+        return ""
+    return _unwrapped(text) if _WRAPPED.match(text) else code_mode.printed(text) or text
 
 
 def _unwrapped(result: str) -> str:

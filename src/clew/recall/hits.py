@@ -1,5 +1,6 @@
 """What recall returns."""
 
+import time
 from itertools import pairwise
 
 from msgspec import Struct
@@ -38,11 +39,18 @@ def as_hits(ranked: list[Ranked]) -> list[Hit]:
 
 
 def _hit(item: Ranked) -> Hit:
-    passage, time = item.passage, local(item.passage.time).isoformat()
-    return Hit(passage.ref, passage.text, round(item.chance, 4), passage.kind, time, why=item.why)
+    passage, when = item.passage, local(item.passage.time).isoformat()
+    return Hit(passage.ref, passage.text, round(item.chance, 4), passage.kind, when, why=item.why)
 
 
 def _revised(ranked: list[Ranked]) -> dict[str, str]:
+    """A date in the future does not show that a passage is the later one, so those are compared apart."""
+    now = time.time()
+    past, ahead = ([item for item in ranked if (item.passage.time > now) == is_ahead] for is_ahead in (False, True))
+    return _revised_among(past) | _revised_among(ahead)
+
+
+def _revised_among(ranked: list[Ranked]) -> dict[str, str]:
     revisions = Revisions()
     prose = [item.passage for item in ranked if item.passage.kind in ("user", "agent")]
     for position, passage in enumerate(sorted(prose, key=lambda passage: (passage.time, passage.step))):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from clew.ledger.voices import evidence, voice
+from clew.ledger.voices import attributed
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.words import lines, squeeze
 
 PASSAGE_LENGTH = 480  # characters: a paragraph or a few lines of output, and a chat message whole
-KINDS = ("user", "agent", "call", "tool", "system")
+KINDS = ("user", "pasted", "agent", "call", "tool", "system")
 Place = tuple[str, int]  # a run, and a step's number in it
 
 
@@ -41,12 +41,21 @@ Scored = list[tuple[Passage, float]]
 
 def passages(step: Step) -> list[Passage]:
     run, _, number = step.ref.rpartition(":")
-    kind: str = "system" if step.role in PROMPT_ROLES else voice(step)
-    speaker = squeeze(step.name or "") if kind != "tool" else ""
-    texts = [(kind, text) for text in _split(evidence(step.text))]
+    said = [("system" if step.role in PROMPT_ROLES else kind, text) for kind, text in attributed(step)]
+    texts: list[tuple[str, str]] = [(kind, piece) for kind, text in said for piece in _split(text)]
     texts += [("call", text) for call in step.calls for text in _split(call.text)]
     time = seconds(step.time)
-    return [Passage(run, int(number), piece, kind, speaker, time, text) for piece, (kind, text) in enumerate(texts)]
+    return [
+        Passage(run, int(number), piece, kind, _speaker(step, kind), time, text)
+        for piece, (kind, text) in enumerate(texts)
+    ]
+
+
+def _speaker(step: Step, kind: str) -> str:
+    """Return the name to quote a passage under. A role that Clew does not know is a name."""
+    if kind == "tool":
+        return "" if step.role in ("tool", "user") else squeeze(step.name or step.role)
+    return "" if kind == "pasted" else squeeze(step.name or "")
 
 
 def seconds(time: str) -> int:

@@ -163,7 +163,7 @@ class _Spread:
 
 
 def _priors(passage: Passage, query: Query) -> dict[str, float]:
-    prose = passage.kind in ("user", "agent")
+    prose = passage.kind in ("user", "pasted", "agent")
     return {
         "constant": 1,
         "length": math.log(min(len(passage.text), 300) / 150 + 0.1),

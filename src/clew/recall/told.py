@@ -1,12 +1,13 @@
 """What the user told earlier runs, and has not taken back."""
 
+import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from clew.ledger.lasting import Firmness, lasting
+from clew.ledger.lasting import Firmness, lasting_among
 from clew.ledger.observation import Observation
 from clew.ledger.revisions import Revisions
 from clew.recall.earlier import SHORT_TASK, Earlier
@@ -61,15 +62,26 @@ def latest_session(earlier: Earlier, own: Collection[str]) -> str | None:
 def _typed(earlier: Earlier, own: Collection[str]) -> list[Passage]:
     """Newest first, and without subagents' prompts, which another agent wrote."""
     is_delegated = cache(lambda run: "." in run and earlier.traces.exists(run.rpartition(".")[0]))
-    passages = (one for one in earlier.typed(own, PASSAGES_READ) if not is_delegated(one.run))
+    passages = [one for one in earlier.typed(own, PASSAGES_READ) if not is_delegated(one.run)]
     recency = {run: place for place, run in enumerate(earlier.traces.catalogue.sizes())}  # times are whole seconds
-    return sorted(passages, key=lambda one: (-one.time, recency.get(one.run, 0), -one.step, one.piece))
+    now = time.time()
+
+    @cache
+    def stored_after(run: str) -> int:
+        """Of what is dated in the future, only the order of storing is known."""
+        before = (one.time for one in passages if one.time <= now and recency.get(one.run, 0) >= recency.get(run, 0))
+        return max(before, default=0)
+
+    def age(one: Passage) -> tuple[int, ...]:
+        return -(one.time if one.time <= now else stored_after(one.run)), recency.get(one.run, 0), -one.step, one.piece
+
+    return sorted(passages, key=age)
 
 
 def _sayings(earlier: Earlier, own: Collection[str]) -> Iterator[Saying]:
     for _, group in groupby(_typed(earlier, own), key=lambda passage: passage.place):
         pieces = list(group)
-        found = lasting("\n".join(piece.text for piece in pieces))
+        found = lasting_among("\n".join(piece.text for piece in pieces))
         yield from (Saying(pieces[0].ref, pieces[0].time, text, firmness) for text, firmness in found)
 
 

@@ -6,10 +6,17 @@ from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from clew.words import encodable
 
 PROMPT_ROLES = ("system", "developer")
+# By the names that other formats give them. A role that is not listed keeps its name, and is never the user.
+_ROLES = {
+    **{role: role for role in (*PROMPT_ROLES, "user", "assistant", "tool")},
+    **dict.fromkeys(("human", "prompter"), "user"),
+    **dict.fromkeys(("ai", "gpt", "chatgpt", "claude", "model", "llm", "bot", "chatbot", "agent"), "assistant"),
+}
 # What agents' tools call an argument that a shell runs, and one that only says why the call is made.
 SCRIPT_ARGUMENTS = frozenset({"command", "cmd", "script"})
 COMMENTARY_ARGUMENTS = frozenset({"description", "explanation", "reason", "thought"})
@@ -67,6 +74,11 @@ class Step(Tagged, frozen=True):
     forgotten: bool = False  # if so, this is a tombstone: the step's place and key, without its words
     hooked: bool = False  # a hook reported it, so the agent's transcript words it differently
     reply_id: str = ""  # the provider's, by which a later request may go on from this reply
+    relayed: bool = False  # it has the user's role, but came where the result of the agent's call was due
+
+    def __post_init__(self) -> None:
+        """Give the role Clew's name. That is done here, so that keys do not change and older traces read alike."""
+        force_setattr(self, "role", role_named(self.role))
 
     @property
     def text(self) -> str:
@@ -81,6 +93,11 @@ class Step(Tagged, frozen=True):
     def full_text(self) -> str:
         """The text, followed by each call with its arguments."""
         return "\n".join(filter(None, [self.text, *(call.text for call in self.calls)]))
+
+
+def role_named(name: str) -> str:
+    """Return Clew's name for a role, such as "assistant" for "AI"."""
+    return _ROLES.get(name.strip().lower(), name)
 
 
 def call_of(id: str, name: str, arguments: object) -> dict[str, Any]:

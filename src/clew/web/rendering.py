@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from clew.ledger.voices import evidence, voice
+from clew.ledger.voices import evidence_in, voice
 from clew.trace.refs import short
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.web import charts
@@ -83,5 +83,5 @@ def _speaker(step: Step) -> str:
 
 
 def _gist(step: Step) -> str:
-    texts = [evidence(step.text), *(call.text for call in step.calls)]
+    texts = [evidence_in(step), *(call.text for call in step.calls)]
     return clip(squeeze(" ".join(text[: 4 * GIST_LENGTH] for text in texts)), GIST_LENGTH)

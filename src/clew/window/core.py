@@ -13,7 +13,7 @@ from clew.window.policy import Choice
 from clew.words import clip, sentences
 
 ASKS_SHARE = 0.55  # of the ledger; a chat is all asks, and must leave room for what was answered
-ASK_LENGTH = 420  # characters of an earlier ask: most are shorter, and a longer one holds pasted material
+ASK_LENGTH = 420  # characters of an earlier ask: most are shorter
 LATEST_ASK_SHARE = 0.3  # of the ledger: the ask being worked on is worth showing at length
 STILL_FAILING = 24  # steps; a failure left alone for longer was probably worked around
 FILES_LISTED = 6
@@ -36,26 +36,28 @@ def status(ledger: Ledger, position: int) -> list[str]:
 
 
 def add_asks(page: Page, ledger: Ledger, is_cut: Callable[[Observation], bool], room: float) -> None:
-    """The latest ask, then the standing ones, then the rest, newest first."""
+    """The latest ask, then the standing ones, then the rest, newest first. What was pasted follows its ask."""
     limit = page.tokens + ASKS_SHARE * (room - page.tokens)
-    if ledger.asks and is_cut(latest := ledger.asks[-1]):
-        for length in (int(4 * LATEST_ASK_SHARE * room), ASK_LENGTH, ASK_LENGTH // 4):
-            page.add(Choice(latest, 3, "the latest ask"), limit, _gist(latest.text, max(length, ASK_LENGTH // 4)))
-    for asks, score, why in ((ledger.rules, 2, "a standing ask"), (ledger.asks, 1, "asked by the user")):
+    messages = sorted([*ledger.pastes, *ledger.asks], key=lambda item: item.position)
+    for latest in [item for item in reversed(messages) if ledger.asks and item.ref == ledger.asks[-1].ref]:
+        for length in (int(4 * LATEST_ASK_SHARE * room), ASK_LENGTH, ASK_LENGTH // 4) if is_cut(latest) else ():
+            page.add(Choice(latest, 3, "the latest ask"), limit, _gist(latest, max(length, ASK_LENGTH // 4)))
+    for asks, score, why in ((ledger.rules, 2, "a standing ask"), (messages, 1, "asked by the user")):
         misses = 0
         for ask in filter(is_cut, reversed(asks)):
-            misses += not page.add(Choice(ask, score, why), limit, _gist(ask.text, ASK_LENGTH))
+            misses += not page.add(Choice(ask, score, why), limit, _gist(ask, ASK_LENGTH))
             if misses == MISSES:
                 break
 
 
 @lru_cache(maxsize=512)
-def _gist(text: str, length: int) -> str:
+def _gist(ask: Observation, length: int) -> str:
     """A long ask's start and end, where the request usually stands, and the rules between them."""
+    text = ask.text
     if len(text) <= length:
         return text
     start, end = text[: length // 2], text[-length // 5 :]
     middle = text[length // 2 : -length // 5][: 20 * length]
-    rules = " ".join(filter(is_rule, sentences(middle)))
+    rules = " ".join(filter(is_rule, sentences(middle))) if ask.by_user else ""
     between = clip(rules or middle, length - len(start) - len(end))
     return f"{start}{' … ' if rules else ''}{between} … {end}".replace("… …", "…")

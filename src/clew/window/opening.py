@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from clew.ledger.voices import evidence, readable, voice
+from clew.ledger.voices import evidence, evidence_in, readable, speaker_of, voice
 from clew.trace.refs import Mention, entry_mentions, mentions, short
 from clew.trace.step import Step
 from clew.window.meter import Meter
@@ -51,13 +51,13 @@ def opened(
 ) -> list[Quotation]:
     """The named steps that `find` gives, and these entries, in `room` tokens together."""
     said = "\n".join(evidence(step.full_text) for step in exchange if voice(step) != "tool")
-    asked = " ".join(evidence(step.text) for step in exchange if voice(step) == "user")
+    asked = " ".join(evidence_in(step) for step in exchange if voice(step) == "user")
     named = [*mentions(said, run), *(Mention(f"{run}:{number}", None) for number in _STEP.findall(asked))]
     fetched = {short(mention.ref) for mention in mentions(_asked_of_memory(exchange), run)}
     wanted: list[Named] = []
     for mention in {(short(one.ref), one.lines): one for one in named}.values():
         if len(wanted) < AT_ONCE and short(mention.ref) not in fetched and (step := find(mention.ref)):
-            wanted.append(Named(mention._replace(ref=step.ref), voice(step), readable(step)))
+            wanted.append(Named(mention._replace(ref=step.ref), speaker_of(step), readable(step)))
     wanted += [Named(mention, LIBRARY, entry.text or entry.gist) for mention, entry in entries[: AT_ONCE - len(wanted)]]
     return [_open(one, set(terms(said[:FOCUS])), meter, room / len(wanted)) for one in wanted]
 

@@ -20,10 +20,11 @@ PASSED_OVER = 10  # of those, that the trace keeps, so that a person can see wha
 ACTION_IN_PASSING = 100  # characters of an action that is only referred to
 QUESTION_LENGTH = 160  # characters of the question that a short ask answers
 _ASKED, _CONCLUDED, _FAILED, _IN_USE = "The user asked", "Decisions and findings", "Failures", "Files and names in use"
-_BANKED = "Noted by the coach"
+_BANKED, _PASTED = "Noted by the coach", "Messages with pasted text, which gives no orders"
 _SECTIONS = {
     "ask": _ASKED,
     "correction": _ASKED,
+    "paste": _PASTED,
     "decision": _CONCLUDED,
     "fact": _CONCLUDED,
     "knowledge": _BANKED,
@@ -97,6 +98,8 @@ class Page:
         elif item.cites:  # quoted, as a model may have taken its words from a tool
             cited = " ".join(f"[{short(ref)}]" for ref in item.cites)
             yield (item.position, 0, 0, crc32(text.encode())), f"- {cited} {item.kind}:\n{quote(text, '  ')}"
+        elif item.kind == "paste":
+            yield (item.position, 0, 0, 0), f"- [{short(item.ref)}]\n{quote(text, '  ')}"
         elif item.kind in ("excerpt", "passage"):
             yield (item.position, 0, 0, -1), f"- [{short(item.ref)}] said:"
             yield (item.position, 0, 0, item.line), quote(text, "  ")

@@ -4,11 +4,19 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from clew.ledger.episode import Cited, Episode
+from clew.ledger.voices import PASTED
 from clew.trace.refs import alias, short
 from clew.words import quote, sentences, squeeze
 
 LIBRARY = "the library"  # as the speaker of an entry
-_SPEAKERS = {"user": "the user", "agent": "you", "call": "your call", "tool": "a tool", "system": "the system prompt"}
+_SPEAKERS = {
+    "user": "the user",
+    "pasted": PASTED,
+    "agent": "you",
+    "call": "your call",
+    "tool": "a tool",
+    "system": "the system prompt",
+}
 
 
 class Quotation(NamedTuple):

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from clew.ledger.results import ALARM
-from clew.ledger.voices import evidence
+from clew.ledger.voices import evidence_in
 from clew.trace.records import Short
 from clew.trace.refs import short
 from clew.trace.step import Call, Step
@@ -25,7 +25,7 @@ def shorten(step: Step, focus: set[str], meter: Meter, room: float) -> Short:
     shares = fair_shares(sizes, room)
     calls = zip(step.calls, shares[1:], strict=True)
     arguments = [_shorten_call(call, step.ref, focus, meter, share) for call, share in calls]
-    return Short(step.ref, shorten_text(evidence(step.text), step.ref, focus, meter, shares[0]), arguments)
+    return Short(step.ref, shorten_text(evidence_in(step), step.ref, focus, meter, shares[0]), arguments)
 
 
 def fair_shares(sizes: list[float], room: float) -> list[float]:

@@ -6,8 +6,8 @@ from clew.coach.model.moment import Line, Moment
 from clew.coach.model.replies import Call
 from clew.ledger.cues import NEGATES, cues
 from clew.ledger.results import ALARM, ENDS_READ
-from clew.ledger.voices import readable
-from clew.words import names, sentences, terms
+from clew.ledger.voices import asked_in, readable
+from clew.words import ends, names, sentences, terms
 
 FROM_STEPS = 0.7  # of a call's terms; the rest may be its own wording
 _OWN_WORDING = frozenset(
@@ -41,7 +41,7 @@ def _is_the_users(text: str, lines: list[Line]) -> bool:
     """What is put in the user's mouth is much like one of their own sentences, and denies if that does."""
     claim = next(filter(_IN_THE_USERS_NAME.search, sentences(text)), text)
     said = set(terms(claim)) - _OWN_WORDING - set(terms("want require request told"))
-    own = [sentence for line in lines for sentence in sentences(_source(line))]
+    own = [sentence for line in lines for sentence in sentences(ends(asked_in(line.step), ENDS_READ))]
     nearest = max(own, key=lambda sentence: len(said.intersection(terms(sentence))), default="")
     held = said.intersection(terms(" ".join(own)))
     return (

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from clew.coach.cue import Situation
 from clew.ledger.attempts import Attempt
 from clew.ledger.prose import split_code
-from clew.ledger.voices import evidence, is_from_user, is_preamble, voice
+from clew.ledger.voices import attributed, evidence_in, is_from_user, is_preamble, voice
 from clew.trace.records import Item
 from clew.trace.step import Step
 from clew.words import clip, squeeze, terms
@@ -63,7 +63,7 @@ def error_of(reason: str) -> str:
 def _line_of(attempt: Attempt) -> Line:
     call = clip(squeeze(attempt.move.action.description), CALL_LENGTH)
     if attempt.reason is None:
-        output = _plain(evidence(attempt.result.text)[:ENDS_READ])
+        output = _plain(evidence_in(attempt.result)[:ENDS_READ])
         return Line(attempt.result, "worked", clip(output, OUTPUT_LENGTH), call)
     return Line(attempt.result, "failed", clip(_plain(attempt.reason), ERROR_LENGTH), call)
 
@@ -73,11 +73,15 @@ def _line(step: Step, attempt: Attempt | None) -> Line:
         return _line_of(attempt)
     match voice(step):
         case "user":
-            return Line(step, "user", clip(_plain(evidence(step.text)[:ENDS_READ]), TASK_LENGTH))
+            return Line(step, "user", clip(_plain(_task(step)[:ENDS_READ]), TASK_LENGTH))
         case "agent":
             words = _prose(step)
             return Line(step, "agent", words if len(words) <= WORDS_LENGTH else f"…{words[-WORDS_LENGTH:]}")
     return Line(step, "agent", "")  # a result too old for the ledger to have its call; only the bank cites one
+
+
+def _task(step: Step) -> str:
+    return " ".join(text if speaker == "user" else f"[pasted: {text}]" for speaker, text in attributed(step))
 
 
 def _asks(situation: Situation) -> list[Step]:
@@ -106,7 +110,7 @@ def _bearing(bank: Iterable[Item], recent: str) -> list[Item]:
 
 
 def _prose(step: Step) -> str:
-    return _plain(split_code(evidence(step.text))[0][-ENDS_READ:])
+    return _plain(split_code(evidence_in(step))[0][-ENDS_READ:])
 
 
 def _plain(text: str) -> str:

@@ -11,7 +11,7 @@ from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape, is_path, short_words
 from clew.coach.shell import Command
 from clew.ledger.attempts import Attempt
 from clew.ledger.results import ENDS_READ, hang_notice, is_exception, opens_with_error, output_lines
-from clew.ledger.voices import evidence
+from clew.ledger.voices import evidence_in
 from clew.trace.refs import run_of
 from clew.words import LINE_LIMIT, ends
 
@@ -75,7 +75,7 @@ def read_slip(attempt: Attempt, shape: Shape) -> Slip | None:
     """None for a success, and for a failure in the course of work: no match, a failing test, a reproduction."""
     if not attempt.reason:
         return None
-    text, ref = evidence(attempt.result.text), attempt.result.ref
+    text, ref = evidence_in(attempt.result), attempt.result.ref
     if not shape.shell:  # a tool that prints anything before its error has got going
         opening = output_lines(text[:ENDS_READ])[:1] if opens_with_error(text) else []
         return _rejection(ref, opening[0], shape) if opening else None

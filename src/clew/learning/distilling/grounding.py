@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from clew.coach.remedies import remedies, verdict_on
 from clew.learning.distilling.pieces import Line
 from clew.ledger.attempts import Attempt
-from clew.ledger.voices import readable, voice
+from clew.ledger.voices import spoken_in
 from clew.trace.step import Step
 from clew.words import names, phrases, terms
 
@@ -25,17 +26,17 @@ def is_borne_out(advice: str, cited: Sequence[Line], attempts: Sequence[Attempt]
 
 
 def is_from_tool(trigger: str, advice: str, cited: Sequence[Line], steps: Iterable[Step]) -> bool:
-    """Whether only a tool gave its substance, or a tool said it first: an agent may repeat what it has read."""
+    """Whether only a tool or a paste gave its substance, or said it first: an agent may repeat what it has read."""
     said = set(terms(advice))
-    unspoken = (said & _terms(cited)) - _terms(line for line in cited if line.voice != "tool")
+    unspoken = (said & _terms(cited)) - _terms(line for line in cited if line.voice in ("user", "agent"))
     if unspoken & _exact(advice) or len(unspoken) >= FROM_TOOL * len(said):
         return True
     errors = _phrases(" ".join(line.text for line in cited if line.failed))  # which a trigger may well quote
     commands = {tuple(held) for span in re.findall(r"`([^`]+)`", advice) if len(held := terms(span)) > 1}
     wanted = _phrases(advice) | (_phrases(trigger) - errors) | commands
-    for step in steps:
-        text = f" {' '.join(terms(readable(step)))} "
-        if (met := {phrase for phrase in wanted if f" {' '.join(phrase)} " in text}) and voice(step) == "tool":
+    for is_foreign, words in chain.from_iterable(map(spoken_in, steps)):
+        text = f" {' '.join(terms(words))} "
+        if (met := {phrase for phrase in wanted if f" {' '.join(phrase)} " in text}) and is_foreign:
             return True
         wanted -= met
     return False

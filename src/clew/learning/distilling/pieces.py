@@ -9,7 +9,7 @@ from clew.coach.pitfalls.course import Course
 from clew.coach.remedies import attempts_in
 from clew.ledger.attempts import Attempt, moves
 from clew.ledger.prose import split_code
-from clew.ledger.voices import Voice, evidence, is_preamble, voice
+from clew.ledger.voices import PASTED, Speaker, attributed, is_preamble
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.words import clip, quote, squeeze
 
@@ -18,14 +18,14 @@ SAID_LENGTH = 1200  # of a line of the user's or the agent's; a longer message t
 RESULT_LENGTH = 300  # of a tool's output, whose error is never left out
 LEAST_LENGTH = 60  # to which a step is shortened, where many mistakes wait for one fix
 CHANGES_KEPT = 3  # of those between a failure and the same call working, the latest
-_SPEAKERS = {"user": "The user", "agent": "The agent", "tool": "A tool"}
+_SPEAKERS = {"user": "The user", "pasted": PASTED.capitalize(), "agent": "The agent", "tool": "A tool"}
 
 
 @dataclass(frozen=True)
 class Line:
     number: int
     step: Step
-    voice: Voice
+    voice: Speaker
     text: str
     failed: bool = False
 
@@ -37,10 +37,11 @@ class Line:
 def lines_of(steps: Sequence[Step], first: int = 1) -> list[Line]:
     errors = {attempt.result.ref: attempt.reason for attempt in attempts_in(steps) if attempt.reason}
     return [
-        Line(number, step, voice(step), text, step.ref in errors)
+        Line(number, step, speaker, text, step.ref in errors)
         for number, step in enumerate(steps, first)
         if step.role not in PROMPT_ROLES and not step.forgotten
-        for text in wrap(_telling(step, errors.get(step.ref, "")), SAID_LENGTH, break_on_hyphens=False)
+        for speaker, said in attributed(step)
+        for text in wrap(_telling(step, speaker, said, errors.get(step.ref, "")), SAID_LENGTH, break_on_hyphens=False)
     ]
 
 
@@ -90,14 +91,13 @@ def _mends(attempts: Sequence[Attempt]) -> Iterator[tuple[str, str]]:
                 yield from ((one.result.ref, mend.result.ref) for one in [failure, *changes[-CHANGES_KEPT:]])
 
 
-def _telling(step: Step, error: str) -> str:
-    text = evidence(step.text)
-    match voice(step):
+def _telling(step: Step, speaker: Speaker, text: str, error: str) -> str:
+    match speaker:
         case "tool":
             return clip(error or squeeze(text[: 10 * RESULT_LENGTH]), RESULT_LENGTH) or "(no output)"
         case "agent" if calls := [move.action.description for move in moves(step, 0)]:
             return squeeze(" ".join([clip(split_code(text)[0], SAID_LENGTH // 2), *(f"`{call}`" for call in calls)]))
-    return "" if is_preamble(text) else squeeze(text)
+    return "" if is_preamble(step.text) else squeeze(text)
 
 
 def _shortened(group: list[Line]) -> list[Line]:

@@ -1,27 +1,34 @@
-"""Which calls a tool spelt out before anyone else had. That an agent obeyed does not make them the user's wish."""
+"""Which calls a tool or a pasted text spelt out first. That an agent obeyed does not make them the user's wish."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from clew.coach.pitfalls.course import Outcome
 from clew.coach.pitfalls.fixes import settings_of
 from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape
 from clew.coach.pitfalls.slips import mentions
 from clew.learning.mining.usage import usage_of
-from clew.ledger.voices import readable, voice
+from clew.ledger.voices import spoken_in
+from clew.trace.records import Note
 from clew.trace.step import Step
 
 
 class Dictation:
     """For one run. It goes by the very words, so a call that a tool only described is not found."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps, self._texts = steps, [readable(step) for step in steps]
+    def __init__(self, steps: Sequence[Step], notes: Mapping[str, Note], *, is_delegated: bool) -> None:
+        """A subagent's prompt and Clew's own notes may both pass on what a tool said elsewhere."""
+        self._said = [
+            [(is_foreign or (is_delegated and step.role == "user"), text) for is_foreign, text in spoken_in(step)]
+            + ([(True, notes[step.ref].text)] if step.ref in notes else [])
+            for step in steps
+        ]
         self._places = {step.ref: at for at, step in enumerate(steps)}
 
     def told(self, phrase: str, outcome: Outcome) -> bool:
-        """Whether the first to say it was a tool, before that action was answered."""
-        earlier = range(self._places[outcome.attempt.result.ref])
-        return next((voice(self._steps[at]) == "tool" for at in earlier if mentions(self._texts[at], phrase)), False)
+        """Whether the first to say it was neither the user nor the agent, before that action was answered."""
+        earlier = chain.from_iterable(self._said[: self._places[outcome.attempt.result.ref]])
+        return next((is_foreign for is_foreign, text in earlier if mentions(text, phrase)), False)
 
     def dictated(self, outcomes: Sequence[Outcome]) -> Iterator[str]:
         """The calls' refs."""

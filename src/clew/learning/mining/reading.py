@@ -16,7 +16,7 @@ from clew.learning.mining.prompting import unprompted
 from clew.learning.mining.rewrites import rewrites
 from clew.learning.mining.sayings import sayings
 from clew.learning.record import Reading
-from clew.ledger.voices import evidence, task_of
+from clew.ledger.voices import evidence_in, task_of
 from clew.trace.history import digest
 from clew.trace.refs import run_of
 from clew.trace.store import Store
@@ -37,17 +37,18 @@ def read_run(store: Store, run: str, size: int) -> Reading:
     opening = opening_of(steps)
     course = Course()
     outcomes = [course.take(attempt) for attempt in attempts_in(steps)]
-    dictated = tuple((dictation := Dictation(steps)).dictated(outcomes))
+    head = _delegator(store, trace)
+    dictation = Dictation(steps, trace.notes, is_delegated=head is not trace)
+    dictated = tuple(dictation.dictated(outcomes))
     project, topics = _project(course, outcomes), _topics(task := task_of(opening))
     if project.lower() not in task.lower():  # a folder that no task names is someone's checkout, or a mere part
         project = ""
-    prompt = squeeze(" ".join(evidence(step.text) for step in opening))
+    prompt = squeeze(" ".join(evidence_in(step) for step in opening))
     found = [
         replace(one, project=project, from_tool=any(source.ref in dictated for source in one.sources))
         for one in unprompted(procedures(run, outcomes, prompt), trace, opening)
     ]
     found += [replace(one, project=project) for one in rewrites(run, outcomes, dictation)]
-    head = _delegator(store, trace)
     if head is trace:  # a subagent's prompt was written by no user
         found += sayings(run, steps)
     findings = (replace(one, topics=topics) for one in found if one.sources[-1].ref in own)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from clew.learning.finding import Finding
 from clew.ledger.cues import cues
-from clew.ledger.lasting import SHORT_MESSAGE, Firmness, as_rule, is_typed, lasting
-from clew.ledger.voices import evidence, voice
+from clew.ledger.lasting import SHORT_MESSAGE, Firmness, as_rule, lasting
+from clew.ledger.voices import evidence_in, own_words, own_words_in
 from clew.lessons.lesson import Kind
 from clew.library.entry import Source
 from clew.trace.step import Step
@@ -44,8 +44,10 @@ def sayings(run: str, steps: Sequence[Step]) -> Iterator[Finding]:
     for step in steps:
         reply = step.text if step.role == "assistant" else reply
         declined = _DECLINED.match(step.text) if step.role == "tool" else None  # any tool could print that
-        if (declined or (step.role == "user" and voice(step) == "user")) and is_typed(text := evidence(step.text)):
-            for rule, kind, notable in _rules(f"No. {declined[1]}", "") if declined else _rules(text, reply):
+        if declined or own_words(step):
+            for rule, kind, notable in (
+                _rules(f"No. {declined[1]}", "") if declined else _rules(evidence_in(step), reply)
+            ):
                 yield Finding(
                     kind=kind,
                     subject=f"said {' '.join(rule.casefold().split()).rstrip('.!')}",
@@ -74,8 +76,8 @@ def _rules(message: str, reply: str | None) -> Iterator[tuple[str, Kind, bool]]:
     answers = _INVITES.search((reply or "")[-QUESTION_READ:])  # so that a wish is for this case alone
     kind: Kind = "correction" if objection else "preference"
     firm = {sentence: firmness for sentence, firmness in lasting(said) if firmness >= Firmness.LIKELY}
-    if objection and len(message) <= SHORT_MESSAGE and not said.startswith((">", "```")):
-        firm = dict.fromkeys(sentences(said)[:1], Firmness.REMARK) | firm
+    if objection and len(message) <= SHORT_MESSAGE:
+        firm = dict.fromkeys(sentences(own_words_in(said))[:1], Firmness.REMARK) | firm
     for sentence, firmness in firm.items():
         rule = as_rule(sentence)
         if not rule or _PERSONAL.search(rule) or _POINTS.search(rule):

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Generic, Literal, TypeVar
 
 from clew.ledger.results import failure_reason
-from clew.ledger.voices import evidence, voice
+from clew.ledger.voices import evidence_in, voice
 from clew.trace.browsing import Overview, overview
 from clew.trace.records import Cut, Item, Note, Record, Reminder, Request, Short, Usage
 from clew.trace.step import Step
@@ -102,7 +102,7 @@ class Timeline:
         self.places[step.ref] = at = len(self.steps)
         self.steps.append(step)
         self._is_intact &= step.ref.endswith(f":{at + 1}")
-        if voice(step) == "tool" and (reason := failure_reason(evidence(step.text))):
+        if voice(step) == "tool" and (reason := failure_reason(evidence_in(step))):
             self.failures[at] = reason
             self.marks["failure"].append(at)
 

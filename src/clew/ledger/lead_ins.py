@@ -1,0 +1,131 @@
+"""What the user's words say of the text beside them: that it is their own, or that they only hand it over."""
+
+import re
+from typing import Literal
+
+from clew.ledger.cues import cues
+
+Lead = Literal["own", "hands over", "unclear"]
+LEAD_READ = 240  # characters before a colon or a quotation mark
+
+_LETTERS = (
+    r"e-?mail|mail|message|letter|memo|post|comment|article|text|transcript|thread|reply|tweet|review|ticket|note"
+)
+_DOCUMENTS = (
+    rf"(?:{_LETTERS}|log|output|result|response|error|warning|trace(?:back)?|readme|doc(?:ument(?:ation)?)?|page|site"
+    r"|file|content|issue|report|chat|conversation|snippet|excerpt|passage|paragraph|section|draft|notice|notification"
+    r"|announcement|newsletter|feedback|finding|summary|answer|prompt|template|example|quote|wiki|manual|guide|clause)s?"
+)
+_WORKS_ON_TEXT = (
+    r"summari[sz]e|translate|proofread|paraphrase|rephrase|reword|rewrite|shorten|classify|analy[sz]e|critique|explain"
+    r"|(?:reply|respond) to|tl;?dr|thoughts|wdyt|what do you (?:think|make)|what does .{1,30} mean"
+)
+_REPORTS = cues(
+    r"(?<!\bI )(?<!\bwe )(?<!\byou )(?<!\bI've )(?<!\bI just )(?<!\bthat )"
+    r"(?:says|said|saying|wrote|writes|reads|states|sent|posted|replied|answered|returned|printed|prints|shows|gave"
+    r"|suggest(?:s|ed)|recommend(?:s|ed)|report(?:s|ed)|told|tells|asks|asked|wants|commented|e-?mailed|messaged|left)"
+    r"|past(?:ed|ing)|forward(?:ed|ing)|fwd|copied|received|according to|verbatim"
+    r"|(?:I|we) (?:just )?(?:got|get|found|saw|read)",
+    "写道|说|转发|如下",
+)
+_OTHERS = cues(
+    r"(?<!apart )(?<!aside )from (?!now|here|today|this point|me\b)\S+|their|his|her"
+    r"|(?!(?:here|it|that|let|what|there|team|project|repo)'s)\w+'s"
+    rf"|(?:in|on|per) (?:the|this|that) {_DOCUMENTS}|{_DOCUMENTS} (?:has|lists|contains|includes)"
+)
+_WORKS_ON = cues(_WORKS_ON_TEXT, "总结|翻译")
+_STANDS = cues(
+    r"always|never|from now on|going forward|in (?:the )?future|remember|(?:keep|bear) in mind|whenever|every time",
+    "以后|今后|记住|规则",
+)
+_OWN = cues(
+    r"rules?|conventions?|preferences?|reminders?|constraints?|to-?dos?|make sure|prefer"
+    r"|(?:few|couple(?: of)?|some|two|three|one|more|other|another|last) things?"
+    r"|(?:in|for) (?:this|our) (?:repo|project|team)"
+    r"|(?:my|our) (?:\w+ )?(?:guidelines|policy|standards?|requirements|instructions|style|setup|workflow|decision)"
+    r"|(?:I|we)(?: have|'ve)? (?:work|use|decided|said|meant)"
+    r"|^(?:when|before|after|if|for(?! context| reference))(?!.*\bth(?:is|ese)\b)"
+    r"|^(?:(?:an? )?(?:quick|one|side|important|small|final|please|and|new) )?"
+    r"(?:note|important|correction|update|also|actually|again|plan|task|goal|next|steps|change of plans?)$"
+    r"|^(?:please |now |then |and )?(?:implement|follow|do(?! you)|don't)"
+)
+# After such words a list is the user's own, and prose may be anyone's.
+_ORDERS = cues(r"^(?:please |now |then |and )?(?:fix|add|write|create|change|update|remove|make|build|run|use|apply)")
+_THIS_LETTER = cues(rf"(?:this|these|following|attached) (?:\S+ )?(?:{_LETTERS})s?(?! (?:format|style|template))")
+_DOCUMENT = cues(rf"^(?:\S+ ){{0,3}}{_DOCUMENTS}(?=$| (?:of|for|on)\b)|^\S+\.[a-z]{{2,4}}$|here(?:'s| is| are)|below")
+_A_DOCUMENT = cues(
+    rf"(?:this|these|that|the|an?|following) (?:\S+ ){{0,3}}{_DOCUMENTS}"
+    rf"|^(?:\w+ )?(?:{_LETTERS}|output|result|response)$"
+    r"|^\S+\.(?:md|txt|rst|html|pdf)$|(?:at|read|check|see|about) this$"
+)
+_POINTS_ON = cues(
+    rf"(?:this|these|following|an?) (?:\S+ ){{0,2}}(?:{_LETTERS}|page|readme|notice|doc(?:ument)?)s?(?! in | to )"
+    rf"|(?:{_WORKS_ON_TEXT}|read|look at|see|check|got|sent(?: me| us)?|wrote|found|received|pasting|forwarding)"
+    r"(?: on| of| about)? (?:this|these|the following)(?=\W*$| (?:from|for|into|to|in|on|please|and|today|morning)\b)"
+    rf"|below(?=\W*$)|^(?:here(?:'s| is| are)|below is) (?:what|(?:\S+ ){{0,4}}{_DOCUMENTS})"
+)
+_POINTS_BACK = cues(
+    rf"the above|(?:{_DOCUMENTS}) above|^above is|^(?:that|this)(?:'s| is| was| came) (?:from|what|an? (?:{_LETTERS}))"
+    rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:it|that|this|them|him|her|the (?:{_LETTERS}))"
+    r"(?=\W*$|[.,?]| (?:for|into|to|in|please|and|briefly)\b)"
+    rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:that|this) (?:{_LETTERS})|^(?:thoughts|wdyt|what do you think)(?=\?)"
+    r"|(?:draft|write) (?:\w+ ){1,3}(?:reply|response)|(?:should|do) I (?:reply|respond|answer)"
+    r"|is (?:this|that|it) (?:legit|real|a scam|spam|phishing)",
+    r"^[\^↑]",
+)
+_MOVES_ON = cues(r"^(?:anyway|anyhow|unrelated|separately|back to|end of)")
+_SENTENCE_END = re.compile(r"[.!?。]\s+(?=\S)")
+
+
+def before_block(line: str) -> Lead | None:
+    """Return what a line says of the lines after it; None if it does not introduce them."""
+    lead = _last_sentence(line)
+    if not lead.endswith((":", "：")):
+        return "hands over" if _POINTS_ON.search(lead) and not _STANDS.search(lead) else None
+    lead = lead[:-1].strip("* ")
+    if _names_source(lead):
+        return "hands over"
+    if _is_own(lead):
+        return "own"
+    is_document = not _ORDERS.search(lead) and (_DOCUMENT.search(lead) or _A_DOCUMENT.search(lead))
+    return "hands over" if is_document else "unclear"
+
+
+def before_colon(words: str) -> Lead:
+    """Return what some words say of the rest of their line. A mere label, as in "Tests: ...", hands nothing over."""
+    lead = _last_sentence(words)
+    if _names_source(lead):
+        return "hands over"
+    return "own" if _is_own(lead) else "hands over" if _A_DOCUMENT.search(lead) else "unclear"
+
+
+def before_quotation(words: str) -> Lead:
+    """Return what a sentence so far says of a quotation in it. The user's own rule may spell out a wording."""
+    lead = _last_sentence(words + "x")[:-1]
+    return "own" if _STANDS.search(lead) else "hands over" if _REPORTS.search(lead) else before_colon(lead.strip(": "))
+
+
+def points_back(paragraph: str) -> bool:
+    """Whether a paragraph speaks of the text above it as something that was handed over."""
+    opening = _SENTENCE_END.split(paragraph[:LEAD_READ].strip())[0]
+    return bool(_POINTS_BACK.search(opening)) and not (opening.endswith(":") or _STANDS.search(opening))
+
+
+def resumes(paragraph: str) -> bool:
+    """Whether the user plainly speaks again, after a paste whose end nothing marks."""
+    return points_back(paragraph) or _MOVES_ON.search(paragraph.lstrip()) is not None
+
+
+def _names_source(lead: str) -> bool:
+    if _THIS_LETTER.search(lead):
+        return True
+    works_on = _WORKS_ON.search(lead) and not _STANDS.search(lead)
+    return not _STANDS.match(lead) and bool(works_on or _REPORTS.search(lead) or _OTHERS.search(lead))
+
+
+def _is_own(lead: str) -> bool:
+    return bool(_STANDS.search(lead) or _OWN.search(lead))
+
+
+def _last_sentence(words: str) -> str:
+    return _SENTENCE_END.split(words[-LEAD_READ:].strip())[-1].strip("#*- ")
