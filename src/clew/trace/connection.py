@@ -18,8 +18,8 @@ class _Mapped:
     """An open `-shm` file, and the most of it that this process may have mapped."""
 
     def __init__(self, path: str) -> None:
-        self._file, self._size = -1, 0
-        self._file = os.open(path, os.O_RDWR)
+        self._file, self._size = os.open(path, os.O_RDWR), 0
+        self.connections = 0
 
     def restore(self) -> bool:
         """Give the file back its length, and return whether it had lost any."""
@@ -31,12 +31,11 @@ class _Mapped:
             os.ftruncate(self._file, known)
         return size < known
 
-    def is_deleted(self) -> bool:
-        return not os.fstat(self._file).st_nlink
+    def is_done_with(self) -> bool:
+        return not self.connections and not os.fstat(self._file).st_nlink
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if self._file >= 0:
-            close(self._file)
+    def close(self) -> None:
+        os.close(self._file)
 
 
 # Each stays open until it is deleted, since to close a file drops every lock that SQLite holds on it in this process.
@@ -78,10 +77,11 @@ class Connection(sqlite3.Connection):
         if self.mapped:
             self.mapped.restore()
         super().close()
-        self.mapped = None
         with _lock:
-            for inode in [inode for inode, mapped in _mapped.copy().items() if mapped.is_deleted()]:
-                _mapped.pop(inode, None)
+            self._use(None)
+            for inode in list(_mapped):
+                if mapped := _mapped.pop(inode, None):  # taken out, as the collector may close a connection meanwhile
+                    mapped.close() if mapped.is_done_with() else _mapped.setdefault(inode, mapped)
 
     def __del__(self) -> None:
         if self.mapped:
@@ -93,5 +93,12 @@ class Connection(sqlite3.Connection):
                 status = Path(path).stat()
                 if (inode := (status.st_dev, status.st_ino)) not in _mapped:
                     _mapped[inode] = _Mapped(path)
-                self.mapped = _mapped[inode]
-                self.mapped.restore()
+                self._use(_mapped[inode])
+                _mapped[inode].restore()
+
+    def _use(self, mapped: _Mapped | None) -> None:
+        if mapped:
+            mapped.connections += 1
+        if self.mapped:
+            self.mapped.connections -= 1
+        self.mapped = mapped
