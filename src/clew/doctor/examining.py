@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from clew.doctor import caches, disk, entries, installs, locks, models, privacy, settings, traces
+from clew.doctor import caches, disk, entries, installs, locks, models, privacy, secrets, settings, traces
 from clew.doctor.finding import Finding, fault, ok, relayed
 from clew.errors import ClewError
 from clew.trace.settings import read_settings
@@ -33,7 +33,7 @@ def examine(store: Store) -> Report:
     if not disk.exists(store):
         found.append(ok("store", "none yet; it is made at the first write"))
     elif not any(one.kind == "newer-format" for one in found):  # whose files this Clew would misjudge
-        checks += [*_CONTENTS, privacy.check]
+        checks += [*_CONTENTS, privacy.check, secrets.check]
     if all(one.level == "ok" for one in found):
         checks += [settings.check, models.check]
     for check in (*checks, installs.check):

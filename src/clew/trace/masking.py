@@ -5,19 +5,22 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from clew.trace import keyed_secrets, named_secrets, other_secrets
 from clew.trace.history import digest
 from clew.trace.keyed_secrets import ESCAPED_TRIGGER, is_key_setting, is_secret_name
-from clew.trace.secret_values import is_stand_in
+from clew.trace.secret_values import Look, is_stand_in, look_of
 
 Finder = Callable[[str], Iterable[tuple[int, int]]]
 
 MASK = "[masked]"
+EDITION = 2  # raise it when more is masked, and what is cached of the library's files is masked again
 _PASSES = 6  # real text settles in two or three; the cap keeps the time linear
 _NESTING = 3  # layers of JSON inside JSON strings to decode; deeper ones are masked as plain text
+_REPEATED = range(6, 200)  # lengths of a secret that is looked for again; a shorter one is met by chance
+_MOST_REPEATED = 20  # secrets; the cap keeps the time linear
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _LONE_WORD = re.compile(r"[A-Za-z_]{0,15}")
 _OPENS_JSON = re.compile(r'\s*+["\[{]')
@@ -45,6 +48,19 @@ def mask_json(value: Any, find: Finder = any_secret) -> Any:
     return _mask_under("", value, find)
 
 
+def mask_together(fields: dict[str, Any], *context: str) -> dict[str, Any]:
+    """Mask fields that belong together: a secret that one of them or the context shows goes from all, however spelt."""
+    texts = (text for value in (*fields.values(), *context) for text in _strings(value))
+    found = dict.fromkeys(text[start:end] for text in texts for start, end in any_secret(text))
+    distinct = (one for one in found if len(one) in _REPEATED and look_of(one) >= Look.MIXED)
+    masked: dict[str, Any] = mask_json(fields)
+    for secret in islice(distinct, _MOST_REPEATED):
+        slug = "-".join(re.findall(r"[^\W_]+", secret))  # as a file's name spells it
+        spellings = "|".join(map(re.escape, [secret, *[slug] * (look_of(slug) >= Look.MIXED)]))
+        masked = _replaced(masked, re.compile(rf"(?i)(?<![^\W_])(?:{spellings})(?![^\W_])"))
+    return masked
+
+
 def mask_id(id: str) -> str:
     """An id that holds a secret gives way to its digest, so that two such ids stay apart."""
     return id if mask(id) == id == mask(id, keyed_secrets.spans) else stand_in(id)
@@ -52,6 +68,18 @@ def mask_id(id: str) -> str:
 
 def stand_in(id: str) -> str:
     return f"masked-{digest(ascii(id))}"
+
+
+def _strings(value: Any) -> list[str]:
+    return [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)]
+
+
+def _replaced(value: Any, secret: re.Pattern[str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _replaced(item, secret) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item, secret) for item in value]
+    return secret.sub(MASK, value) if isinstance(value, str) else value
 
 
 def _mask_under(key: str, value: Any, find: Finder) -> Any:

@@ -25,11 +25,12 @@ _BREAK = r"(?:\r?\n|\\{1,7}+[nr])"
 _LINK = re.compile(
     rf"""(?:(?:\x1b|\\{{1,7}}+u001b)\[[\d;]{{0,12}}+[mK]){{0,4}}+ (?P<closed>(?!'s\ ){_Q}\]?|\*\*|\[\d*\]|\])?+
     (?: (?P<beside>,?\ ?(?:{_BREAK}\ {{0,40}}+)?(?:{_Q})?(?i:value)(?:{_Q})?\ ?[:=]\ ?)
+      | (?P<fallback>\)?\ (?:\|\||\?\?|(?<=[)\]]\ )or|\{{\s{{1,40}}+default\ {{1,9}}+=)\ (?={_Q}))
       | (?P<block>:\ [|>]-?{_BREAK}\ {{1,40}}+)
       | (?P<compared>\ ?[=!]==?\ ?|\.equals\()
       | (?P<default>:-(?=[^\s}}]{{1,200}}+\}}))
       | (?P<equals>(?::\ ?[&\w][\w\[\]<>|?'. ]{{1,30}}?\ |:\ ?str|\ string\ |[ \t]{{0,40}}+)
-                   (?:=>|[:?]?=|<-)[ \t]{{0,40}}+)
+                   (?:=>|[:?]?=|<-)[ \t]{{0,40}}+(?:\(?{_BREAK}\ {{1,40}}+(?={_Q}[^\n:]{{12,400}}+(?:\n|\Z)))?)
       | (?P<colon>[ \t]?(?::(?!:)|：)(?:\*\*)?[ \t]{{0,40}}+)
       | (?P<element>>(?:<!\[CDATA\[)?(?=[^<>\n]{{1,200}}+(?:\]\]>)?<\\?/))
       | (?P<call>\() | (?P<comma>,\ ?) | (?P<cell>\ {{1,40}}+\|\ {{1,40}}+) | (?P<space>[ \t]{{1,40}}+) )?""",
@@ -70,12 +71,14 @@ _LINE_START = re.compile(rf'(?:\A|{_BREAK}|: ?")(?: *\d+[\t:→|])?(?P<indent>[ 
 _LINE_END = re.compile(rf"""[ \t]*+(?:\Z|{_BREAK}|(?<=\s)\#|\\*")""")
 _PHRASE = re.compile(r"(?: [^\W_][\w!?@$%^*+]{0,30}+){1,6}+")
 _NEXT_LINE = re.compile(rf"(?:{_BREAK}\s{{0,40}}+){{1,2}}+(?:```\w*\n)?`?([^\s`\"'\\]{{8,200}}+)`?(?=\Z|{_BREAK})")
-_GLUED = re.compile(r"[-_]([A-Za-z\d]{12,}+)(?:[-_]|\Z)")
+_ACCOUNT = re.compile(r"""(?i)\buser(?:name)?["']? ?[:=]|\b(?:my|root|admin|db|wifi) \Z""")
+_SETTER = re.compile(rf"(?i)(?:env|put|set|property|define|fetch)(?:\.get)?\({_Q}[\w.]*\Z")
+_GLUED = re.compile(r"[-_]([A-Za-z\d]{12,}+)")
 _HASH = re.compile(r"[a-f\d]{7,64}|[a-f\d]{8}(?:-[a-f\d]{4}){3}-[a-f\d]{12}")
 
 _PIECE = re.compile(
     rf"""(?!'s\s)(?P<quote>{_Q}|[“「«])(?P<quoted>[^\s"'`”」»\\][^\n"'`”」»\\]{{0,200}}+)(?:(?P=quote)|[”」»])
-    | (?P<end>[.?!;](?=\s|\Z)|[。\n{{}}]|\\+n|\[masked\]|:=)
+    | (?P<end>[.?!;](?=\s|\Z)(?!\ [Ii]t(?:'s|\ is)\ )|[。\n{{}}]|\\+n|\[masked\]|:=)
     | (?P<link>(?:[:=/]|-+>?|'s)(?=\s)|[：→—–是为為は은는]|改成|设成) | (?P<comma>,\ )
     | (?P<word>(?:(?!'s\s)[.,;:'(\[]*+[!#-&*+\-/0-9<-Z^_a-z|~À-ɏ])++) | (?:(?![是为為は은는改设])[^\W\x00-ɏ])++""",
     re.VERBOSE,
@@ -92,8 +95,9 @@ _FILLERS = _set("now still just currently always actually simply jetzt nun ahora
 _CHANGE = re.compile(
     r"(?i)\b(?:(?:re)?set|chang|updat|rotat|switch|[gä]e?ä?nder|cambi|mud|alter|troq|zmien|[си]з?мени|поменя)"
 )
-_GOES_ON = re.compile(r"[ \t:：]|, |'s |[^\x00-\x7f]")
+_GOES_ON = re.compile(r"[ \t:：]|[,?] |'s |[^\x00-\x7f]")
 _BEFORE = re.compile(r"""["'`]?([^\s"'`]{6,80}+)["'`]? (?:as|is|als|como|comme) (?:[A-Za-z]+ ){0,3}\Z""")
+_LAST_WORDS = re.compile(r"(?:[a-z]{3,20}+(?: [a-z]{3,20}+){2,5}+|[A-Za-z-]{6,60}+)(?=[.,!]?(?:\Z|\n\n|\n\Z)|[.,]\s)")
 _SUPPOSED = re.compile(r"(?i)\b(?:if|when|whether|unless|that|where|because|since|until|no|not|an?)\b|#|//|\*")
 _GRAMMAR = _set("""a an the of to for is are in on and or with from if as by at it be can will must should not use only
     no your please""")
@@ -104,10 +108,11 @@ _PLAIN = (
     wrong right correct incorrect empty blank valid invalid weak strong short long secure insecure safe unsafe secret
     private public unique random known given shown sent set kept lost stolen broken written chosen forgotten same
     present absent different mandatory necessary enough elsewhere below above there here plaintext cleartext fine
-    temporary compulsory unchanged complex simple stale current latest ready""")
+    temporary compulsory unchanged complex simple stale current latest ready requires""")
     | _GRAMMAR
 )
 _PARTICIPLE = re.compile(r"(?:ed|ing|ble|ive|al|ly|less|ous|ic|ary|ent)\Z")
+_EVERYDAY = _set("auth authorization cookie pass")  # in a sentence, these are seldom followed by a secret
 _COMMANDS = _set("""psql pg_dump pg_restore mysql npm npx yarn pnpm node python python3 pytest make docker go cargo java
     mvn gradle bash sh sudo ruby rails rake bundle php uv poetry flask terraform kubectl helm ssh git curl""")
 
@@ -117,7 +122,7 @@ def spans(text: str) -> Iterator[Span]:
     for stem in _stems(text):
         done = 0
         while (at := low.find(stem, done)) >= 0:
-            start, end = (at, at + len(stem)) if stem in UNSPACED else _name_around(text, at, at + len(stem))
+            start, end = (at, at + len(stem)) if stem in UNSPACED else _name_around(text, at, at + len(stem.strip()))
             done = end
             if (name := _read(text, start, end)) is not SILENT:
                 for span, read in _values(text, start, end, name):
@@ -151,18 +156,27 @@ def _name_around(text: str, start: int, end: int) -> Span:
 def _read(text: str, start: int, end: int) -> Name:
     """The word before counts where it is part of the name, as in "API key" or `api.key`."""
     name = text[start:end]
-    if name.lower() in UNSPACED:
-        return read_name(name.lower().replace(" ", ""))
-    if name.lower() in ("key", "token", "passe") and start and text[start - 1] in " .":
-        name = f"{text[max(start - 20, 0) : start - 1].rpartition(' ')[2]} {name}"
-    elif name.lower() == "key" and text[start - 1 : start] not in ("?", "&"):  # mostly of a map, or of a list's item
+    low = name.lower()
+    if low in UNSPACED:
+        return read_name(low.replace(" ", ""))
+    if low in ("key", "token", "passe", "code") and start and text[start - 1] in " .":
+        return read_name(f"{text[max(start - 20, 0) : start - 1].rpartition(' ')[2]} {name}")
+    is_of_map = low == "key" and text[start - 1 : start] not in ("?", "&")
+    is_verdict = name == "PASS" and text[end : end + 1] != "="
+    if is_of_map or is_verdict:
         return SILENT
-    return read_name(name)
+    is_of_account = low == "pass" and _ACCOUNT.search(text, max(start - _NAME_REACH, 0), start)
+    return read_name("user pass" if is_of_account else name)
 
 
 def _in_setting(name: Name) -> Look:
     """A lexer's token is never set in the environment, an address or a flag."""
     return Look.WORDS if name.least == Look.MIXED and name.word.endswith("token") else name.least
+
+
+def _after_scheme(name: Name) -> Look:
+    """Outside a header, "token" and "basic" are ordinary words."""
+    return Look.WORDS if name.word == "authorization" else Look.MIXED
 
 
 def _fits(spelt: str, name: Name, value: str, least: Look = Look.WORDS) -> bool:
@@ -187,13 +201,25 @@ def _is_label(spelt: str, name: Name, value: str, look: Look) -> bool:
     if " " in value:
         is_title = name.word in words and not re.search(r"\d", value)
         return name.least > Look.WORDS or is_title or _is_prose(value) or value[-1] in ".:?"
+    if _is_boast(value):
+        return False
     told = read_name(value[:_REACH])
     is_constant = value.isupper() and "_" in value
     is_echo = (set(words) <= set(own) and name.word in words) or (
         (len(own) > 1 or spelt.isupper()) and "".join(words).endswith("".join(own[-2:]))
     )
-    is_translation = told.is_password and (len(words) == 1 or bool(set(words) & {"new", "current", "confirm"}))
+    is_translation = (
+        told.is_password
+        and not spelt.isupper()
+        and (len(words) == 1 or bool(set(words) & {"new", "current", "confirm"}))
+    )
     return is_constant or is_echo or is_translation or not value.isascii() or (name.word in words and told is SILENT)
+
+
+def _is_boast(value: str) -> bool:
+    """Whether a value is spelt as a variable is, but as only a password would be: `my_secure_password`."""
+    words = words_of(value[:_REACH])
+    return len(words) > 2 and words[0] in ("my", "super", "very", "this")
 
 
 def _is_prose(phrase: str) -> bool:
@@ -205,12 +231,15 @@ def _is_prose(phrase: str) -> bool:
 def _values(text: str, start: int, end: int, name: Name) -> Iterator[tuple[Span | None, int]]:
     """Each value that is read for a name: its span if it is a secret, and where the search may go on."""
     spelt = text[start:end]
-    if (glued := _GLUED.search(spelt, spelt.lower().rfind(name.word))) and _is_unmistakable(glued[1]):
-        yield (start + glued.start(1), start + glued.end(1)), end  # as in a file's name
+    for glued in _GLUED.finditer(spelt, spelt.lower().rfind(name.word)):  # as in a file's name, which may be lower case
+        is_random = look_of(glued[1]) == Look.RANDOM and len(re.findall(r"\d+", glued[1])) > 1
+        is_id = name.word in ("auth", "login", "key") or _HASH.fullmatch(glued[1])
+        if _is_unmistakable(glued[1]) or (is_random and not is_id):
+            yield (start + glued.start(1), start + glued.end(1)), end
     link = _LINK.match(text, end)
     assert link
     kind, at = link.lastgroup, link.end()
-    is_flag = spelt.startswith("--") and kind in ("space", "equals")
+    is_flag = spelt.startswith("--") and not link["closed"] and kind in ("space", "equals")
     gives = is_flag or kind in ("equals", "colon", "beside") or (kind == "call" and spelt.lower().startswith("set"))
     if gives and text[start - 1 : start] not in ("?", "&", ";") and (noise := _noise(text, at, name)):
         yield noise, noise[1]
@@ -219,16 +248,18 @@ def _values(text: str, start: int, end: int, name: Name) -> Iterator[tuple[Span 
         yield (at, at + len(value)) if _fits(spelt, name, value) else None, at
     elif kind in ("call", "comma", "compared") and (kind != "comma" or link["closed"]):
         is_setter = kind == "call" and spelt.lower().startswith(("set", "with"))
-        is_default = kind == "comma" and spelt.isupper() and "env" in text[max(start - 16, 0) : start].lower()
+        is_default = kind == "comma" and _SETTER.search(text, max(start - _NAME_REACH, 0), start)
         least = Look.WORDS if is_setter or is_default else Look.RANDOM if name.least > Look.WORDS else Look.MIXED
         is_list = kind == "comma" and name.word in text[at : at + len(spelt) + 8]  # of fields
         yield from () if is_list else _literals(text, at, spelt, name, least)
         yield from _second_argument(text, at, spelt, name) if kind == "call" else ()
-    elif kind in ("beside", "block", "default", "equals", "colon", "cell") or is_flag:
+    elif kind in ("beside", "fallback", "block", "default", "equals", "colon", "cell") or is_flag:
         yield from _assigned(text, start, end, link, name)
     elif not spelt.endswith("-") and (below := _below(text, at, spelt, name, Look.RANDOM)):
         yield below, end
-    elif "-" not in spelt or name.least == Look.WORDS or name.word == "token":
+    elif kind == "space" and (directive := _directive(text, start, at, spelt, name)):
+        yield directive, directive[1]
+    elif "-" not in spelt or not spelt.islower() or name.least == Look.WORDS or name.word == "token":
         yield from _told(text, start, end + len(link["closed"] or ""), spelt, name)
 
 
@@ -248,7 +279,7 @@ def _literals(text: str, at: int, spelt: str, name: Name, least: Look) -> Iterat
     value = found["value"]
     if default := _SHELL_DEFAULT.fullmatch(text, *found.span("value")):
         yield default.span(1) if _fits(spelt, name, default[1]) else None, found.end()
-    elif _fits(spelt, name._replace(least=Look.WORDS) if found["scheme"] else name, value, least):
+    elif _fits(spelt, name._replace(least=_after_scheme(name)) if found["scheme"] else name, value, least):
         yield found.span("value"), found.end()
     elif len(value) > _REACH:  # a short one may hold a name and a secret of its own
         yield None, found.end() - _REACH
@@ -279,7 +310,7 @@ def _assigned(text: str, start: int, end: int, link: re.Match[str], name: Name) 
     (first, last), value = found.span("value"), found["value"]
     read = max(end, last - _REACH)
     if is_setting or found["scheme"]:
-        least = Look.WORDS if found["scheme"] and name.word == "authorization" else _in_setting(name)
+        least = _after_scheme(name) if found["scheme"] else _in_setting(name)
         is_code = not is_tight and _EXPRESSION.match(value) and look_of(value) < Look.RANDOM
         is_id = in_query and name.word == "key" and ("/" in value or ("-" in value and _HASH.fullmatch(value)))
         is_call = re.match(r"[\w.]+[(\[]", value) and text[last : last + 1] in tuple("\"')]")
@@ -303,6 +334,15 @@ def _assigned(text: str, start: int, end: int, link: re.Match[str], name: Name) 
         yield None, read
 
 
+def _directive(text: str, start: int, at: int, spelt: str, name: Name) -> Span | None:
+    """The value of a line that is only a name and a value, as many servers' settings are."""
+    found = _BARE.match(text, at, at + _REACH)
+    if not found or not _LINE_END.match(text, found.end()) or not _line_start(text, start):
+        return None
+    is_chosen = re.fullmatch(r"(?=.*[a-z])(?=.*\d\d)[^\W_][^_./(]{7,}", found["value"])
+    return found.span("value") if is_chosen and _fits(spelt, name, found["value"], Look.MIXED) else None
+
+
 def _below(text: str, at: int, spelt: str, name: Name, least: Look) -> Span | None:
     """The value that stands alone on the line under a label or a heading."""
     found = _NEXT_LINE.match(text, at)
@@ -324,7 +364,7 @@ def _is_code(text: str, found: re.Match[str], name: Name) -> bool:
     if not _IDENTIFIER.fullmatch(value) or (look_of(head) == Look.RANDOM and name.word not in words_of(head)):
         return False
     digits = sum(map(str.isdigit, head))
-    is_named = digits < 2 and (name.word in words_of(head) or read_name(head) is not SILENT)
+    is_named = digits < 2 and not _is_boast(head) and (name.word in words_of(head) or read_name(head) is not SILENT)
     return is_named or head != value or (digits < 2 and after in (";\n", ",\n", ")\n", ");", "),", ";", ")"))
 
 
@@ -355,11 +395,11 @@ def _is_plain_setting(text: str, start: int, link: re.Match[str], found: re.Matc
         return False
     if link.lastgroup == "equals" and link[0] != "=" and (not line or line["indent"]):
         return False
-    if link.lastgroup == "colon" and not line and not name.is_password:
+    if link[0] == ":" or (link.lastgroup == "colon" and not line and not name.is_password):
         return False
     end = _phrase_end(text, start, found.end(), name)
     is_symbol = re.search(r"[a-z][A-Z]|_|\A[A-Z]{2}", value) or (value[0].isupper() and end > found.end())
-    is_symbol = is_symbol or text[found.start("value") : end].lower() in _PLAIN
+    is_symbol = (is_symbol and not _is_boast(value)) or text[found.start("value") : end].lower() in _PLAIN
     is_whole = _LINE_END.match(text, end) or (link[0] == "=" and text[end : end + 1] in " ;'")
     spelt = text[start : link.start()]
     return bool(is_whole) and not is_symbol and len(value) > 3 and _fits(spelt, name, value)
@@ -407,8 +447,16 @@ def _in_sentence(text: str, start: int, end: int, spelt: str, name: Name) -> Spa
         first, stop = piece.span("quoted" if piece["quoted"] else "word")
         if piece["word"] and re.search(r"\w[(\[]", value) and not _is_unclosed(text, first, stop):
             break  # this is code
-        is_linked = last in _IS or (last in _TO and bool(is_changed))
-        if is_linked and piece["quoted"] and name.is_password and _fits(spelt, name, value) and value not in _PLAIN:
+        is_linked = last in _IS or (last in _TO and (bool(is_changed) or not name.word.isascii()))
+        is_listed = "," in text[end:first] and text[first - 3 : first - 1] == ": "  # as an object's next field is
+        if (
+            is_linked
+            and piece["quoted"]
+            and not is_listed
+            and name.is_password
+            and _fits(spelt, name, value)
+            and value not in _PLAIN
+        ):
             return first, stop
         if is_linked or not last:
             least = Look.MIXED if is_linked or is_beside else Look.RANDOM
@@ -417,8 +465,8 @@ def _in_sentence(text: str, start: int, end: int, spelt: str, name: Name) -> Spa
                 return first, stop
             if not last and piece["quoted"] and spelt.isupper() and _fits(spelt, name, value):  # SQL, or C's #define
                 return first, stop
-            if last == "is" and spelt.endswith("assword") and _is_chosen_word(text, lead, piece):
-                return first, stop
+            if last == "is" and name.word in ("password", "passphrase") and (words := _chosen(text, lead, first)):
+                return words
         elif name.least <= Look.MIXED and _is_unmistakable(value) and _is_told(spelt, name, value, Look.RANDOM):
             return first, stop
         is_changed = is_changed or _CHANGE.match(value)
@@ -432,7 +480,7 @@ def _is_told(spelt: str, name: Name, value: str, least: Look) -> bool:
     is_letters = value.isalpha() and look_of(value) == Look.RANDOM and len(re.findall("[A-Z]+", value)) > 2
     if is_code or (is_name and not is_letters and not _is_unmistakable(value)):
         return False
-    if name.least == Look.RANDOM or name.word in ("auth", "pass", "authorization", "cookie"):
+    if name.least == Look.RANDOM or (name.least == Look.MIXED and name.word in _EVERYDAY):
         return _is_unmistakable(value) and _fits(spelt, name, value)
     return _fits(spelt, name, value, least) and not (name.word.endswith("token") and value.isdigit())
 
@@ -449,10 +497,11 @@ def _is_unmistakable(value: str) -> bool:
     )
 
 
-def _is_chosen_word(text: str, lead: str, piece: re.Match[str]) -> bool:
-    """As in "the wifi password is swordfish.", and not "if the password is wrong."."""
-    word = piece[0]
-    if not re.fullmatch(r"[A-Za-z-]{6,}", word) or word.lower() in _PLAIN or _PARTICIPLE.search(word):
-        return False
-    ends = re.match(r"[.,!]?(?:\Z|\n\n|\n\Z)|[.,]\s", text[piece.end() : piece.end() + 3])
-    return bool(ends) and not _SUPPOSED.search(lead) and look_of(word) > Look.STAND_IN
+def _chosen(text: str, lead: str, at: int) -> Span | None:
+    """Plain words that end the sentence, as in "the wifi password is swordfish.", and not "if it is wrong."."""
+    found = _LAST_WORDS.match(text, at)
+    if not found or _SUPPOSED.search(lead) or look_of(found[0]) == Look.STAND_IN:
+        return None
+    words = re.split("[ -]", found[0].lower())
+    said = _PLAIN if len(words) < 3 else _GRAMMAR
+    return None if any(word in said or _PARTICIPLE.search(word) for word in words) else found.span()

@@ -30,6 +30,7 @@ _QUOTED = r"""\ {1,9}\\{0,7}+['"](?![${<*%:?])([^\s'"\\]{4,200}+)\\{0,7}+['"]"""
 # Much else stands where these values do, so they must mix letters and digits.
 _RANDOM = r"(?=[a-z_+/-]{0,40}\d)(?=[\d_+/-]{0,40}[a-z])(?=[\w+/-]{0,40}?[a-z\d]{12})([\w+/-]{12,200}+={0,2})(?![(\w])"
 _Q = r"""\\{0,7}+["']"""  # a quotation mark, under any layers of JSON
+_CHOSEN = r"""["']?(?![${<])(?=[a-z!@#$%^&*_-]{0,40}\d)([\w!@#$%^&*-]{6,200}+)(?![/.]\w)"""  # a password with a digit
 _FORMS = {
     "://": r"(?=[a-z_-]{0,40}\d)([\w-]{32,200}+)@",
     "sig": r"(?<=[?&;-]sig)(?:nature)?=([\w%+/-]{32,}=*)",
@@ -53,6 +54,10 @@ _FORMS = {
     "az login ": rf"(?:(?!az\ login\ )[^\n|;&])*?(?<=\s)-p\ {ARGUMENT}",
     "ldap": rf"[a-z]{{3,6}}\ (?:(?!ldap[a-z]{{3,6}}\ )[^\n|;&])*?(?<=\s)-w\ (?!-){ARGUMENT}",
     "htpasswd -": rf"[a-z]{{0,4}}b[a-z]{{0,4}}\ (?:[^\s]{{0,200}}[./][^\s]{{1,200}}+\ )?[\w-]{{1,40}}+\ {ARGUMENT}",
+    "zip -": rf"(?:[a-z]{{1,3}}\ -)?p\ {_CHOSEN}",
+    "convertto-securestring ": rf"(?:-string\ )?(?!-){ARGUMENT}",
+    "getconnection(": rf"[^\n,()]{{1,200}}+,[^\n,()]{{1,80}}+,\ ?(?={_Q}){ARGUMENT}",
+    **dict.fromkeys(("log in ", "login", "sign in "), rf"(?:with|as|:|\ with|\ is)\ [\w.@-]{{2,40}}+\ ?/\ ?{_CHOSEN}"),
     "redis-cli ": rf"(?:(?!redis-cli\ )[^\n|;&])*?(?<=\s)-a\ {ARGUMENT}",
 }
 # People leave its slashes unescaped. A host may be followed by a port, or by a repository and a branch.

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from clew.trace.secret_values import Look
 
 _WORD = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![^\W\dA-Z_])|\d+")
-_FOREIGN = "passwor[td]|kennwort|wachtwoord|motdepasse|contrase[nñ]a|senha|has[lł]o|l[oö]senord|salasana|şifre\\w*"
+_FOREIGN = "passwor[td]|kennwort|wachtwoord|motdepasse|contrase[nñ]a|senha|has[lł]o|l[oö]senord\\w*|salasana|şifre\\w*"
 # In scripts that leave no space after a word, and names of two words.
 UNSPACED = ["密码", "密碼", "口令", "密钥", "秘钥", "令牌", "パスワード", "トークン", "キー", "비밀번호", "암호"]
 UNSPACED += ["토큰", "पासवर्ड", "كلمة المرور", "كلمة السر", "mật khẩu"]
 # Every telling word holds one of these, which are quick to search for.
 STEMS = ["pass", "pw", "secret", "token", "key", "auth", "cookie", "cred", "pin", "psk", "login", "_pat", "salt"]
-STEMS += ["session", "kennwort", "wachtwoord", "contrase", "senha", "clave", "chave", "haslo", "salasana"]
+STEMS += ["kennwort", "wachtwoord", "contrase", "senha", "clave", "chave", "haslo", "salasana", "code "]
 WIDE_STEMS = [*UNSPACED, "hasło", "lösenord", "şifre", "schlüssel", "clé", "парол", "токен", "ключ"]
 
 _PASSWORD = re.compile(
@@ -23,9 +23,7 @@ _PASSWORD = re.compile(
 )
 _SECRET = re.compile(r"\w*secret|(?:api|access|secret|private|auth|app|master|license)key|(?:api|auth|access)token")
 _TOKEN = re.compile(r"\w*token|auth|authorization|cookie|credentials?|creds|令牌|トークン|토큰|токен\w*|[密秘]钥")
-_KEY = re.compile(
-    r"keys?|pat|salt|secrets|passwords|tokens|login|session(?:id)?|c[lh]ave|clé|\w*schlüssel|ключ\w*|キー"
-)
+_KEY = re.compile(r"keys?|pat|salt|secrets|passwords|tokens|login|c[lh]ave|clé|\w*schlüssel|ключ\w*|キー")
 
 
 def _set(words: str) -> frozenset[str]:
@@ -38,7 +36,11 @@ _OPENS = _set("""api access secret private account auth client signing encryptio
 # What makes it something else, or the name a switch or a label.
 _OTHER = _set("""public pub publishable cache sort primary foreign partition idempotency row object dedup lookup hash
     map index storage routing group shard page next continuation cursor sync cancellation eos bos pad unk sep cls mask
-    per max min num is has use show hide enable require forgot forgotten invalid incorrect wrong missing gpg host""")
+    per max min num is has use show hide enable require forgot forgotten invalid incorrect wrong missing gpg host
+    existing password tls pull""")
+_ACCOUNTS = _set("db database admin root user smtp mail ssh ftp redis mysql proxy wifi auth")
+_PASSES = _set("status color colour render first second last final test tests all must boarding forward backward")
+_CODES = _set("door gate alarm access verification security recovery backup unlock pin")
 # After the telling word: which one of several it is, or how it is written.
 _WHICH = _set("""prod production dev development staging stage test live local ci qa old new current previous default
     value val str string text plain raw b base hex primary secondary backup admin root ro rw main confirmation""")
@@ -47,7 +49,7 @@ _ABOUT = _set("""file files path dir url uri endpoint name names id ids type kin
     label prompt hint message msg error policy pattern regex format header param prefix suffix env var ref arn hash
     hashed digest algorithm alg method mode provider class manager reset expiry expires expiration ttl timeout
     version fingerprint thumbprint input placeholder title description column store encoder hasher validator rules
-    strength scope usage changed change created updated sha checksum rotation""")
+    strength scope usage changed change created updated sha checksum rotation address""")
 
 
 class Name(NamedTuple):
@@ -82,8 +84,11 @@ def read_name(name: str) -> Name:
 def _telling(before: str, word: str, name: str) -> Name:
     if _PASSWORD.fullmatch(word) or (word == "passe" and before in ("de", "palavra")):
         return Name(Look.WORDS, True, word)
-    if word in ("pass", "pw", "pin"):  # a test passes too, and a chip has pins
-        return Name(Look.WORDS if before and name.isupper() and word != "pin" else Look.MIXED, True, word)
+    if word == "pin" or (word == "code" and before in _CODES):
+        return Name(Look.MIXED, True, "pin")
+    if word in ("pass", "pw"):
+        is_sure = before in _ACCOUNTS or (before and name.isupper())
+        return SILENT if before in _PASSES else Name(Look.WORDS if is_sure else Look.MIXED, True, word)
     if _SECRET.fullmatch(word) or (word in ("key", "token") and before in _OPENS):
         return Name(Look.WORDS, word=word)
     if _TOKEN.fullmatch(word):

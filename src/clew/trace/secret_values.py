@@ -22,10 +22,13 @@ _STAND_IN = re.compile(
       | \{[\w{%$ "'.:#\[}] | <[\w %?/|=.-]*+(?:>|\Z) | \[[\w :.-]*(?:\]|\Z) | [#@!]\{ | %(?:[(\[{]|[-+\d.]*[a-z]\b|\w+%)
       | \\[(dswbx] | [.~]{1,2}/ | /(?:[a-z_.-]+/[a-z_.{$][a-z_.{}$-]+|[a-z_.-]+/?\Z) | [A-Z]:\\ | --?[a-z-]+\Z
       | [a-z][a-z+]{1,15}:// | (?:arn|urn|env|file|vault|op|ssm): | ENC[(\[] | __\w+__\Z | [:@&*!][A-Za-z_]+\Z
+      | (?:required|nullable)\|
       | (?i:(?:your|insert|enter|replace|put)[_ -]|(?:none|null|nil|true|false|undefined|yes|no|on|off|n/a|todo|tbd
-          |redacted|masked|hidden|filtered|removed|placeholder|required|optional|latest|unset|empty|str|string)\Z) )
+          |redacted|masked|hidden|filtered|removed|placeholder|required|optional
+          |latest|hash(?:ed)?|unset|empty|str|string)\Z) )
     | [\W_]*\Z | \d{1,3}\Z | .{0,24}?(?:\*{3}|\.{3}|…|(?i:x{4}|[_-]here)\Z|\$\{|\{\{|\[masked) | [xX]{3}\Z
     | [\^~<>=v ]{0,3}\d+(?:\.[\dx*]+)+(?:[-+]?[a-z]+[.\d]*|e-?\d+)?(?:[ ,|]|\Z) | [\^~]\d+\Z | \d+e-\d+\Z
+    | \#[\dA-Fa-f]{6}\Z | \d{1,3}(?:,\d{3})+\Z | [a-z-]+:\d+\.\d
     | \d{4}-\d\d-\d\d | \d\d?:\d\d | 0x[\dA-Fa-f]{1,8}\Z | (?:workspace|npm|catalog):
     | [\w.+-]+@[a-z][a-z\d-]*(?:\.[a-z]{2,})+\Z
     | [\w./-]*\.(?:pem|key|crt|p12|jks|json|ya?ml|toml|txt|env|md|html?|py|[jt]sx?|go|rs|java|rb|php|sh|conf)(?::\d+)*\Z

@@ -1,0 +1,50 @@
+"""Secrets that masking would hide today, where a person or an earlier release left them. None is ever shown."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from clew.doctor.finding import Finding, fault, warning
+from clew.library.entry import read_entry
+from clew.library.tree import Tree
+from clew.trace.log import decode_record
+from clew.trace.masking import mask
+from clew.trace.step import Call, Media, Step
+from clew.trace.store import Store
+
+REFS_NAMED = 10
+_FORGET = "run `clew forget` on each; if it may have been seen, replace the secret itself too"
+
+
+def check(store: Store) -> Iterator[Finding]:
+    tree, private = Tree(store), []
+    for place in sorted(place for place, _ in tree.walk()):
+        if (name := mask(place.ref)) != place.ref:
+            mend = "rename the file; if it was committed, replace the secret itself too"
+            yield fault("secret-name", tree.roots[place.private] / name, "its name seems to hold a secret", mend)
+        if place.private:  # one that a person wrote, and keeps private, is their own affair
+            entry = read_entry(place.ref, tree.read(place) or b"", private=True)
+            private += [name] * bool(entry.id and mask(entry.text) != entry.text)
+    steps = [ref for file in store.trace_files() for ref in _steps_with_secrets(file)]
+    for folder, refs in ((tree.roots[True], private), (store.runs, steps)):
+        if refs:
+            named = ", ".join(refs[:REFS_NAMED]) + f" and {len(refs) - REFS_NAMED:,} more" * (len(refs) > REFS_NAMED)
+            yield warning("stored-secret", folder, f"what seems to be a secret was stored unmasked in {named}", _FORGET)
+
+
+def _steps_with_secrets(file: Path) -> Iterator[str]:
+    """The check of the traces reports a file or a line that cannot be read."""
+    with suppress(OSError), file.open("rb") as lines:
+        for line in lines:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                if isinstance(step := decode_record(line), Step) and _holds_secret(step):
+                    yield mask(step.ref)
+
+
+def _holds_secret(step: Step) -> bool:
+    texts = (
+        part.arguments if isinstance(part, Call) else part.text for part in step.parts if not isinstance(part, Media)
+    )
+    return any(mask(text) != text for text in texts)
