@@ -2,6 +2,7 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from notes import write
 
 from clew.library.document import decode
 from clew.library.entry import read_entry
@@ -17,7 +18,7 @@ def read(data):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved_and_is_saved_the_same_way(encoding, newline):
     data = NOTE.replace("\n", newline).encode(encoding)
     entry, clean = read(data), read(NOTE.encode())
@@ -43,6 +44,25 @@ def test_text_between_two_rules_is_not_front_matter():
 
 def test_front_matter_that_nests_without_end_is_flagged():
     assert read(b"---\ntags: " + b"[" * 200_000 + b"\n---\ntext").problem
+
+
+def test_a_carriage_return_within_a_line_is_kept():
+    data = (NOTE + "50%\r" * 20 + "done\n").encode()
+    assert decode(data).encode() == data and read(data).tags == ("a", "b")
+
+
+@pytest.mark.parametrize(("width", "levels"), [(9, 12), (1, 2000)], ids=["wide", "deep"])
+@pytest.mark.parametrize("field", ["tags", "sources", "clew_lesson"])
+def test_aliases_that_stand_for_too_much_are_flagged_and_the_rest_is_read(memory, home, field, width, levels):
+    chain = "".join(f"k{n + 1}: &k{n + 1} [{', '.join([f'*k{n}'] * width)}]\n" for n in range(levels))
+    write(home, "a/b/c.md", f"---\ntitle: Ports\nk0: &k0 x\n{chain}{field}: *k{levels}\n---\nWeb is on 80.")
+    entry = memory.entry("a/b/c.md")
+    assert (entry.title, entry.text) == ("Ports", "Web is on 80.") and "aliases" in entry.problem
+
+
+def test_ordinary_aliases_are_followed():
+    entry = read(b"---\nkeywords: &all [web, ports]\ntags: *all\n---\nx")
+    assert (entry.tags, entry.problem) == (("web", "ports"), "")
 
 
 @given(st.binary() | scraps.map(lambda parts: ("---\n" + "".join(parts) + "\n---\nx").encode()))

@@ -82,3 +82,13 @@ def test_the_tree_shows_levels_with_overviews_and_counts(memory, home, clew):
     ]
     assert clew("tree", "--depth", 1)[1].count("\n") == 2
     assert json.loads(clew("tree", "infra/db", "--json")[1])["entries"][0]["ref"] == "infra/db/ports.md"
+
+
+@pytest.mark.parametrize("link", ["", "a", "a/b/one.md"])
+def test_a_link_that_is_not_followed_is_named_by_a_search_and_by_the_doctor(home, tmp_path, clew, link):
+    write(tmp_path, "a/b/one.md", "Web is on 80.", tree="team")
+    (home / "library" / link).parent.mkdir(parents=True)
+    (home / "library" / link).symlink_to(tmp_path / "team" / link)
+    assert clew("ask", "Which port is web on?")[2].count(f"{home / 'library' / link} is not read: it is a link") == 1
+    status, out, _ = clew("doctor", "--json")
+    assert status == 1 and "link" in {one["kind"] for one in json.loads(out)["findings"]}

@@ -1,8 +1,10 @@
 """Entries, lessons, harnesses and doses, read from their files and not through a cache."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
-from clew.doctor.finding import Finding, ok, relayed, warning
+from clew.curation.chat_logs import is_chat_log
+from clew.doctor.finding import Finding, fault, ok, relayed, warning
 from clew.errors import ClewError
 from clew.lessons.calibrations import path_of, read_calibrations
 from clew.lessons.lesson import FOLDER, Lesson, read_lesson
@@ -10,7 +12,7 @@ from clew.library.document import decode
 from clew.library.entry import Entry, read_entry
 from clew.library.paths import is_overview
 from clew.library.review import Queue
-from clew.library.tree import Tree
+from clew.library.tree import INSTEAD, UNFOLLOWED, Tree
 from clew.trace.masking import mask
 from clew.trace.store import Store
 from clew.window import harness_entry
@@ -18,7 +20,8 @@ from clew.window import harness_entry
 
 def check(store: Store) -> Iterator[Finding]:
     tree, count, lessons = Tree(store), 0, list[Lesson]()
-    for place in sorted(place for place, _ in tree.walk()):
+    links: list[Path] = []
+    for place in sorted(place for place, _ in tree.walk(skip=links.append)):
         path, data = tree.path(place), tree.read(place) or b""
         entry = read_entry(place.ref, data, private=place.private)
         count += not is_overview(place.ref)
@@ -26,6 +29,9 @@ def check(store: Store) -> Iterator[Finding]:
             yield warning(
                 "entry", path, mask(entry.problem), "edit the file; until then it is read as far as it can be"
             )
+        if not place.private and is_chat_log(entry.text, path.name):
+            mend = "move it to the private entries, or `clew forget` it; what was committed stays in git's history"
+            yield warning("chat-log", path, "it looks like a chat log, and it is shared", mend)
         try:
             lessons += _lesson(entry)
             if entry.is_harness:
@@ -33,6 +39,7 @@ def check(store: Store) -> Iterator[Finding]:
         except ValueError as error:
             kind = "harness" if entry.is_harness else "lesson"
             yield warning(kind, path, f"this {kind} cannot be used, as {mask(str(error))}", "edit the file")
+    yield from (fault("link", link, UNFOLLOWED, INSTEAD) for link in sorted(links))
     among = f" (lessons: {len(lessons):,})" if lessons else ""
     yield ok("entries", f"{count:,}{among}" if count else "none")
     try:

@@ -12,6 +12,8 @@ import yaml
 from clew.decoding import decoded
 
 DEEPEST = 500  # brackets and dashes that libyaml is trusted to nest; far more overflow its stack
+MOST_LEVELS = 100  # of a value, which code that calls itself must be able to walk
+MOST_GROWTH = 20  # times the text, once its aliases are spelt out; ten lines of them can stand for gigabytes
 _FRONT = re.compile(r"(\s*---[ \t]*\n)((?:[^\n]*\n)*?)((?:---|\.\.\.)[ \t]*(?:\n|\Z))")
 _KEY = re.compile(r"""["']?([^\s#:"'<=>{-][^:"'\n]*?)["']?[ \t]*:(?:\s|$)""")
 
@@ -64,6 +66,8 @@ class Document:
                 fields[key] = block.partition(":")[2].strip()
             elif key:
                 fields |= found or {}
+        if any(re.search(r"(?:^|[\s\[,])\*\w", str(fields[key])) for key in broken) and re.search(r"\s&\w", head):
+            return fields, "the aliases in its front matter cannot be followed; write the values out"
         mend = f"put the value of {broken[0]} in quotes" if broken else "check its indents"
         return fields, f"its front matter is not valid YAML; {mend}"
 
@@ -103,6 +107,8 @@ class Document:
 
 def decode(data: bytes) -> Document:
     text, encoding, mark, lossy = decoded(data)
+    if re.match(r"[^\r\n]*\r(?!\n)", text) and text.count("\r") > text.count("\n"):  # else a CR is part of a line
+        return Document(re.sub(r"\r\n?", "\n", text), "\r", encoding, mark, lossy)
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
     return Document(text.replace("\r\n", "\n"), newline, encoding, mark, lossy)
 
@@ -135,7 +141,24 @@ def _load(text: str) -> dict[str, Any] | None:
         found = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader) if shallow else yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError):
         return None
+    if not _fits(found, MOST_GROWTH * (len(text) + 1)):
+        return None
     return found if isinstance(found, dict) else None if found else {}
+
+
+def _fits(value: object, room: int) -> bool:
+    """Return whether a value is that small and shallow with its aliases spelt out. It looks no further than that."""
+    level = [value]
+    for _ in range(MOST_LEVELS):
+        below: list[object] = []
+        for one in level:
+            room -= len(one) if isinstance(one, str | list | dict) else 0
+            if room < 0:
+                return False
+            below += [*one, *one.values()] if isinstance(one, dict) else one if isinstance(one, list) else []
+        if not (level := below):
+            return True
+    return False
 
 
 class _Dumper(yaml.SafeDumper):

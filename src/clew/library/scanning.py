@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -14,7 +15,7 @@ from clew.library.draft import showing
 from clew.library.entry import Entry, read_entry, version_of
 from clew.library.listing import Listing
 from clew.library.paths import is_overview, numbered
-from clew.library.tree import Place, Tree
+from clew.library.tree import INSTEAD, UNFOLLOWED, Place, Tree
 from clew.trace.masking import mask, mask_json
 
 SETTLED_SECONDS = 2  # the coarsest of file clocks: a younger file may change again and keep its stamp
@@ -26,6 +27,7 @@ class Scanner:
         self.watch = watch.Watch(tree)
         self._tree = tree
         self._listing = listing
+        self._links: set[Path] = set()
 
     def suspects(self) -> set[Place]:
         """The files that may differ from the listing."""
@@ -33,9 +35,8 @@ class Scanner:
             return touched
         known = self._listing.stamps()
         self.watch.begin(len(known))
-        differing = {
-            place for place, status in self._tree.walk(self.watch.add) if known.pop(place, None) != _stamp(status)
-        }
+        files = self._tree.walk(self.watch.add, self._tell_link)
+        differing = {place for place, status in files if known.pop(place, None) != _stamp(status)}
         return differing | known.keys()
 
     def take_in(self, places: Collection[Place]) -> None:
@@ -43,6 +44,11 @@ class Scanner:
         with self._listing.db:
             for ref in sorted({place.ref for place in places}):
                 self._take_in(ref)
+
+    def _tell_link(self, link: Path) -> None:
+        if link not in self._links:
+            self._links.add(link)
+            logger.warning("%s is not read: %s; %s", link, UNFOLLOWED, INSTEAD)
 
     def _take_in(self, ref: str) -> None:
         shared, own = self._read(Place(ref, False)), self._read(Place(ref, True))

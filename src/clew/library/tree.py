@@ -13,6 +13,11 @@ from clew.trace.replacing import PRIVATE, write_whole
 from clew.trace.store import Store
 from clew.words import encodable
 
+UNFOLLOWED = (
+    "it is a link, and Clew follows none in the library, since one from a clone could lead to any of your files"
+)
+INSTEAD = "put the files in its place, or bring them in with `clew import`"
+
 
 class Place(NamedTuple):
     ref: str
@@ -26,7 +31,7 @@ class Tree:
 
     def exists(self) -> bool:
         self.store.check_in_place()
-        return any(root.exists() for root in self.roots.values())
+        return any(map(os.path.lexists, self.roots.values()))
 
     def path(self, place: Place) -> Path:
         root = self.roots[place.private]
@@ -58,17 +63,25 @@ class Tree:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, data, PRIVATE if place.private else 0o666)
 
-    def walk(self, enter: Callable[[Place], object] = id) -> Iterator[tuple[Place, os.stat_result]]:
-        """Every Markdown file. `enter` is told of each folder before it is read."""
+    def walk(
+        self, enter: Callable[[Place], object] = id, skip: Callable[[Path], object] = id
+    ) -> Iterator[tuple[Place, os.stat_result]]:
+        """Yield every Markdown file. `enter` is told of each folder before it is read, and `skip` of each link."""
         for private, root in self.roots.items():
-            folders = [] if root.is_symlink() else [""]
+            if root.is_symlink():
+                skip(root)
+                continue
+            folders = [""]
             while folders:
                 folder = folders.pop()
                 enter(Place(folder, private))
                 for item in _items(f"{root}/{folder}"):
-                    if item.is_dir(follow_symlinks=False):
+                    if item.is_symlink():
+                        if is_markdown(item.name) or os.path.isdir(item):  # noqa: PTH112 - it never raises
+                            skip(Path(item))
+                    elif item.is_dir():
                         folders.append(f"{folder}{item.name}/")
-                    elif is_markdown(item.name) and item.is_file(follow_symlinks=False):
+                    elif is_markdown(item.name) and item.is_file():
                         with suppress(FileNotFoundError):
                             yield Place(folder + item.name, private), item.stat(follow_symlinks=False)
 

@@ -2,12 +2,16 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from clew.curation.chat_logs import is_chat_log
 from clew.errors import ClewError
+from clew.library.document import decode
+from clew.library.entry import SIZE_LIMIT
 from clew.trace.masking import mask
 from clew.trace.store import Store
 from clew.words import encodable
@@ -51,6 +55,21 @@ def is_note(path: Path) -> bool:
 
 
 def find_notes(path: Path, store: Store, *, private: bool = False, has_transcripts: bool = False) -> Found:
+    """Return the notes at a path. A chat log is private, wherever it lies."""
+    found = _notes(path, store, private=private, has_transcripts=has_transcripts)
+    found.notes = [replace(note, private=note.private or _is_chat_log(note.file)) for note in found.notes]
+    return found
+
+
+def _is_chat_log(file: Path) -> bool:
+    with suppress(OSError):  # importing it will say what is wrong
+        if file.is_file():
+            with file.open("rb") as opened:
+                return is_chat_log(decode(opened.read(SIZE_LIMIT)).text, file.name)
+    return False
+
+
+def _notes(path: Path, store: Store, *, private: bool, has_transcripts: bool) -> Found:
     """What turns up in a search for transcripts was not asked for, so none of it is shared."""
     path = path.resolve()
     if any(path.is_relative_to(folder) for folder in (store.home, store.private)):
