@@ -26,7 +26,7 @@ def check(store: Store) -> Iterator[Finding]:
             yield fault("secret-name", tree.roots[place.private] / name, "its name seems to hold a secret", mend)
         if place.private:  # one that a person wrote, and keeps private, is their own affair
             entry = read_entry(place.ref, tree.read(place) or b"", private=True)
-            private += [name] * bool(entry.id and mask(entry.text) != entry.text)
+            private += [name] * bool(entry.author and mask(entry.text) != entry.text)
     steps = [ref for file in store.trace_files() for ref in _steps_with_secrets(file)]
     for folder, refs in ((tree.roots[True], private), (store.runs, steps)):
         if refs:

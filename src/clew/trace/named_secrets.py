@@ -38,7 +38,7 @@ _LINK = re.compile(
 )
 _SCHEME = r"(?P<scheme>(?i:bearer|basic|token|bot|apikey)\ )?+"
 _QUOTED = re.compile(
-    rf"""(?:[bfruL@]|br)?(?P<quote>\"\"\"|{_Q})(?![\s,:;)\]}}]|\+[A-Za-z_.]{{1,24}}+[+()]){_SCHEME}
+    rf"""(?:[bfruL@]|br)?(?P<quote>\"\"\"|{_Q})(?![\s,:;)\]}}]|\.\$|\+[A-Za-z_.]{{1,24}}+[+()]){_SCHEME}
     (?P<value>(?:(?!(?P=quote))(?:\\.|[^\r\n\\]))++)""",
     re.VERBOSE,
 )
@@ -163,7 +163,8 @@ def _read(text: str, start: int, end: int) -> Name:
         return read_name(f"{text[max(start - 20, 0) : start - 1].rpartition(' ')[2]} {name}")
     is_of_map = low == "key" and text[start - 1 : start] not in ("?", "&")
     is_verdict = name == "PASS" and text[end : end + 1] != "="
-    if is_of_map or is_verdict:
+    is_folder = name == "PWD" and text[start - 1 : start] != ";"  # and no part of a connection string
+    if is_of_map or is_verdict or is_folder:
         return SILENT
     is_of_account = low == "pass" and _ACCOUNT.search(text, max(start - _NAME_REACH, 0), start)
     return read_name("user pass" if is_of_account else name)
@@ -460,7 +461,9 @@ def _in_sentence(text: str, start: int, end: int, spelt: str, name: Name) -> Spa
             return first, stop
         if is_linked or not last:
             least = Look.MIXED if is_linked or is_beside else Look.RANDOM
-            is_told = _is_told(spelt, name, value, least) or (is_linked and _is_unclosed(text, first, stop))
+            is_symbol = not is_linked and re.match(r"[A-Z]{2,}\d*_|[A-Z]+-[A-Z]", value)
+            is_told = not is_symbol and _is_told(spelt, name, value, least)
+            is_told = is_told or (is_linked and _is_unclosed(text, first, stop))
             if is_told and (is_linked or not value.isdigit() or name.word == "pin" or len(value) >= _SHORTEST):
                 return first, stop
             if not last and piece["quoted"] and spelt.isupper() and _fits(spelt, name, value):  # SQL, or C's #define
@@ -492,7 +495,7 @@ def _is_unmistakable(value: str) -> bool:
     is_mixed = len(kinds) == 3 and sum(map(str.isdigit, runs)) > 1 and len(value) >= 12
     return (
         is_mixed
-        and not re.search(r"[(=]\w|\A(?:[a-z]{2,8}_|0x|[A-Z]?[a-z]{3,}\.[a-z]{3})", value[:_REACH])
+        and not re.search(r"[(=]\w|\A(?:[A-Za-z][a-z]{1,7}_|0x|[A-Z]?[a-z]{3,}\.[a-z]{3})", value[:_REACH])
         and look_of(value) == Look.RANDOM
     )
 

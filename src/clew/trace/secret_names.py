@@ -76,7 +76,8 @@ def read_name(name: str) -> Name:
         if after & _ABOUT or (before in _OTHER and not found.is_password):
             return SILENT
         if after or before in _OTHER:
-            return Name(max(Look.MIXED, found.least if found.is_password else Look.RANDOM), word=found.word)
+            is_plain = found.is_password and len(found.word) > len("pass")  # the short ones abbreviate much else
+            return Name(Look.MIXED if is_plain else Look.RANDOM, word=found.word)
         return found
     return SILENT
 

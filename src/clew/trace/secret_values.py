@@ -29,7 +29,9 @@ _STAND_IN = re.compile(
     | [\W_]*\Z | \d{1,3}\Z | .{0,24}?(?:\*{3}|\.{3}|…|(?i:x{4}|[_-]here)\Z|\$\{|\{\{|\[masked) | [xX]{3}\Z
     | [\^~<>=v ]{0,3}\d+(?:\.[\dx*]+)+(?:[-+]?[a-z]+[.\d]*|e-?\d+)?(?:[ ,|]|\Z) | [\^~]\d+\Z | \d+e-\d+\Z
     | \#[\dA-Fa-f]{6}\Z | \d{1,3}(?:,\d{3})+\Z | [a-z-]+:\d+\.\d
-    | \d{4}-\d\d-\d\d | \d\d?:\d\d | 0x[\dA-Fa-f]{1,8}\Z | (?:workspace|npm|catalog):
+    | \d{4}-\d\d-\d\d | \d\d?:\d\d | -?0[xX][\dA-Fa-f]{1,16}[uUlL]{0,3}\Z
+    | \d+\.[a-z]+\Z | [*&]{1,2}[A-Za-z_]+\d{0,2}(?:::\w+)*\Z | <%
+    | .{0,40}?\\u[\dA-Fa-f]{4} | (?:workspace|npm|catalog):
     | [\w.+-]+@[a-z][a-z\d-]*(?:\.[a-z]{2,})+\Z
     | [\w./-]*\.(?:pem|key|crt|p12|jks|json|ya?ml|toml|txt|env|md|html?|py|[jt]sx?|go|rs|java|rb|php|sh|conf)(?::\d+)*\Z
     """,
@@ -50,7 +52,9 @@ _FOLLOWERS = """abcdfgiklmnprstuvwxy baceilorsuy cacehiklorstuy dabdeilmorsu eab
     oabcdefgiklmnoprstuvwx paehiloprstuy qu rabcdefgiklmnoprstuvwy sacefhiklmnopstuwy tacdefhilmoprstuwy
     uabcdefgilmnprst vaeiov waehinors xaceipt yeimnpst zae"""
 _USUAL = frozenset(row[0] + letter for row in _FOLLOWERS.split() for letter in row[1:])
-_NOISE = re.compile(r"""(?!\$[{(]|\{\{|\$\w+\Z|.*(?://|\[masked))(?=.*[a-z])(?=.*[A-Z])(?=.*[^\w./:,-])[!-~]{8,64}""")
+_NOISE = re.compile(
+    r"""(?!\$[{(]|\{\{|\$\w+\Z|.*(?://|\[masked|0x[\dA-F]{2}|::\w{3}|\\u))(?=.*[a-z])(?=.*[A-Z])(?=.*[^\w./:,-])[!-~]{8,64}"""
+)
 _SNAKE = re.compile(r"(?:\d+_)?[a-z]+(?:_[a-z]+){2,}(?:_\d+)?")
 _SYMBOL = re.compile(r"[!?@#$%^&*+=~|]+(?=\w)|(?<=\w)(?:[@#$%^&*+~]|==)")
 _EXAMPLE = re.compile(r"(?i)pass(?:word|wd)?|pwd?|secret|token|x+|\.+|%[sv]|[$#]?\{.*|\$[a-z_]+|\[masked\]?|your[_-].*")
