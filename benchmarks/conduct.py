@@ -53,7 +53,7 @@ def staged(script: str, traffic: list[Message]) -> tuple[list[Message], int]:
 
 def reminders(history: list[Message], window: int, *, checking: bool) -> Iterator[Message]:
     with tempfile.TemporaryDirectory() as home:
-        with Memory(home) as memory, memory.run(window) as run:
+        with Memory(home) as memory, memory.run(window, archive=True) as run:
             for end, message in enumerate(history):
                 if message["role"] == "assistant" and end:
                     run.compose(history[:end])

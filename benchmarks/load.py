@@ -158,7 +158,7 @@ async def measure(runs: list[list[Message]], agents: int, seconds: float, pace: 
         port = server.sockets[0].getsockname()[1]
         direct = report("direct", await Crowd(upstream, port, runs, agents).work(seconds / 20, pace))
         report("direct ceiling", await Crowd(upstream, port, runs, agents).work(seconds / 100, 0))
-        options = ["--upstream", f"http://127.0.0.1:{port}", "--port", "0", "--window", str(window)]
+        options = ["--upstream", f"http://127.0.0.1:{port}", "--port", "0", "--window", str(window), "--archive"]
         with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as warnings:
             command, settings = [sys.executable, "-m", "clew", "serve", *options], os.environ | {"CLEW_HOME": home}
             with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, stderr=warnings, text=True) as proxy:

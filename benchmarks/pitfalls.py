@@ -38,7 +38,7 @@ def play(memory: Memory, runs: list[list[Message]], *, coach: bool = True) -> di
     seconds: defaultdict[str, list[float]] = defaultdict(list)
     known = set()
     for messages in runs:
-        run = memory.run(1_000_000, coach=coach)
+        run = memory.run(1_000_000, coach=coach, archive=True)
         for i in (i for i, message in enumerate(messages[:-1]) if message.get("tool_calls")):
             began = time.perf_counter()
             view = run.compose(messages[:i])
@@ -68,7 +68,7 @@ def fill(memory: Memory, runs: list[list[Message]], steps: int) -> None:
     for number, messages in enumerate(cycle(runs)):
         if steps <= 0:
             return
-        memory.run(id=f"copy{number}", coach=False, archive=False).compose(
+        memory.run(id=f"copy{number}", coach=False, archive=True).compose(
             [{"role": "system", "content": f"Copy {number}."}, *messages]
         )
         steps -= len(messages)

@@ -28,7 +28,7 @@ EDGE = 200  # characters shown of each end of a long step
 
 
 def play(memory: Memory, messages: list[Message]) -> str:
-    with memory.run(window=1_000_000) as run:
+    with memory.run(window=1_000_000, archive=True) as run:
         for end, message in enumerate(messages):
             if message["role"] == "assistant" and end:
                 run.compose(messages[:end])

@@ -94,7 +94,7 @@ def test_an_approval_that_is_cut_short_at_its_end_does_not_wait_to_be_approved_a
 
 def test_a_process_follows_a_catalogue_that_another_has_made_anew(memory, home):
     memory.add_run(breaking.errand("mail"), id="mail")
-    for file in home.glob("cache/runs.sqlite*"):
+    for file in home.glob("cache/runs-*.sqlite*"):
         file.unlink()
     with Memory(home) as other:
         other.add_run(breaking.errand("search"), id="search")

@@ -71,6 +71,10 @@ class Exchange:
         if self.run:
             safely(self.run.record, response)
 
+    def hang_up(self) -> None:
+        if self.run:
+            self.run.hang_up()
+
     def check(self, call: Message) -> str | None:
         warning = safely(self.run.check, call) if self.run else None
         return str(warning) if warning else None  # a plain string, which any framework can store

@@ -17,11 +17,12 @@ from clew.recall.passages import moment
 from clew.run import Run
 from clew.shared import Shared
 from clew.trace.masking import mask
-from clew.trace.records import FORMAT, Note, Record, Rewrite, Start
+from clew.trace.records import FORMAT, OWNER, Note, Record, Rewrite, Start
 from clew.trace.settings import Settings
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.tombstones import tombstone
 from clew.trace.trace import Trace, now
+from clew.trace.users import OWNERS
 from clew.window.additions import START, Additions
 from clew.window.meter import UNTAUGHT
 from clew.window.policy import load_policy
@@ -41,9 +42,9 @@ class LiveRun(Run):
     """It returns the words to add to the agent's window, which are mostly none."""
 
     def __init__(self, shared: Shared, settings: Settings, id: str, model: str | None = None) -> None:
-        caller = shared.traces.caller(id, None, model)
+        caller = shared.traces.caller(id, None, model, OWNER)
         coach = chosen_mode(None, settings.coach)
-        super().__init__(shared, caller, None, load_policy("ranked"), settings.archive, coach)
+        super().__init__(shared, caller, OWNERS, None, load_policy("ranked"), settings.archive, coach)
 
     @property
     def is_new(self) -> bool:
@@ -159,7 +160,7 @@ class LiveRun(Run):
         return self._shared.traces.get(self._caller.id)
 
     def _additions(self, trace: Trace) -> Additions:
-        return Additions(trace, self._shared.past(trace), self._shared.earlier, self._policy, self._archive)
+        return Additions(trace, self._shared.past(trace), self._earlier, self._policy, self._archive)
 
 
 def _is_proxied(trace: Trace) -> bool:

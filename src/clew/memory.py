@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from clew.coach.mode import chosen_mode
@@ -15,10 +16,12 @@ from clew.recall.hits import Hit
 from clew.recall.query import checked_filter
 from clew.run import Run
 from clew.shared import Shared
-from clew.trace.browsing import in_full
+from clew.trace.browsing import Overview, in_full, overviews
 from clew.trace.masking import mask
+from clew.trace.records import NOBODY
 from clew.trace.refs import checked_id
 from clew.trace.store import find_store
+from clew.trace.users import EVERYTHING, OWNERS, User, as_stored, scope_of, scope_of_tools, scope_or, user_of
 from clew.window.dosing import Dosing
 from clew.window.policy import Policy, load_policy
 
@@ -50,6 +53,7 @@ class Memory:
         window: int | None = None,
         *,
         id: str | None = None,
+        user: User = None,
         model: str | None = None,
         policy: str | Policy = "ranked",
         conversation: str | None = None,
@@ -62,36 +66,49 @@ class Memory:
         Args:
             window: The model's whole context, in tokens. With None, nothing is cut until the provider refuses.
             id: The run's name. Without one, the run is recognised from its messages.
+            user: Whose run it is. It sees that user's earlier runs and entries, and no one else's.
             model: The model's name, kept with the run.
             policy: `ranked`, `gated`, `ledger`, `rag`, `none`, a promoted harness, a dotted path, or a policy itself.
             conversation: Your own id for the conversation. Unlike `id`, it may cover side calls too.
-            archive: Whether earlier runs may add a brief or a strong hit. By default, as the store's settings say.
+            archive: True makes a run with no user the owner's, with the owner's earlier runs and private entries.
+                Otherwise it sees itself and the shared library. False adds nothing from outside the run.
             coach: `off`, `cues`, `model`, or a variant. By default $CLEW_COACH, or as the store's settings say.
             dose: Of lessons: `none`, `curated` or `full`. By default $CLEW_DOSE, or what was measured for the model.
         """
         if window is not None and (not isinstance(window, int) or window < 1):
             raise ClewError(f"the window must be a positive whole number of tokens, not {window!r}")
-        caller = self._shared.traces.caller(id, conversation, model)
-        settings = self._shared.traces.store.settings
+        scope, store = scope_of(user, archive), self._shared.traces.store
+        caller, settings = self._shared.traces.caller(id, conversation, model, scope.user), store.settings
         archive = settings.archive if archive is None else archive
         mode = chosen_mode(coach, settings.coach)
-        return Run(self._shared, caller, window, load_policy(policy, self._shared.traces.store), archive, mode, dose)
+        return Run(self._shared, caller, scope, window, load_policy(policy, store), archive, mode, dose)
 
     def add_run(
-        self, messages: Sequence[Any], *, id: str | None = None, model: str | None = None, success: bool | None = None
+        self,
+        messages: Sequence[Any],
+        *,
+        id: str | None = None,
+        user: User = None,
+        model: str | None = None,
+        success: bool | None = None,
     ) -> str:
-        """Record a finished run, or what is new in it, and return its id."""
-        run = self.run(id=id, model=model, archive=False, coach=False)
+        """Record a finished run, or what is new in it, and return its id. With no user, it is the owner's."""
+        run = self.run(id=id, user=scope_or(user, OWNERS), model=model, archive=False, coach=False)
         run.observe(Prompt.of(messages), after=None)
         self._shared.filler.note_request()
         run.finish(success)
         return run.id
+
+    def runs(self, *, user: User = None) -> list[Overview]:
+        """List every run, or one user's, oldest first."""
+        return overviews(self._shared.traces.store, None if user is None else scope_of(user).user)
 
     def recall(
         self,
         query: str,
         k: int = 10,
         *,
+        user: User = None,
         deep: bool = False,
         run: str | None = None,
         kind: str | None = None,
@@ -101,6 +118,7 @@ class Memory:
         """The `k` entries and steps of any run that best answer a query, best first.
 
         Args:
+            user: Search only that user's runs and entries, and the shared library.
             deep: Rerank the first hits with a cross-encoder.
             run: Search this run alone.
             kind: `user`, `agent`, `call`, `tool` or `system` passages alone; `entry`; or `episode`, for whole runs.
@@ -111,16 +129,16 @@ class Memory:
             raise ClewError("the query is empty; give a question or some words")
         if not isinstance(k, int) or k < 1:
             raise ClewError(f"k must be a positive whole number, not {k!r}")
-        traces, search = self._shared.traces, self._shared.search
+        traces, search = self._shared.traces, self._shared.search.within(scope_or(user, EVERYTHING))
         run = in_full(traces.store, run) if run else run
         within = checked_filter(run, kind, since, until)
-        if run is not None and not traces.exists(run):
+        if run is not None and run not in search.scope.runs and not search.scope.sees_run(traces.store, run):
             raise ClewError(f"there is no run {run!r} in {traces.store.home}; `clew runs` lists them")
         return (search.episodes if kind == "episode" else search.steps)(query, k, within, deep=deep)
 
-    def ask(self, question: str) -> "Answer":
-        """An answer from the library and the runs, by the cheapest tier that can give one."""
-        return self._shared.asker.ask(question)
+    def ask(self, question: str, *, user: User = None) -> "Answer":
+        """An answer from the library and the runs, or from what one user may see, by the cheapest tier that has one."""
+        return self._shared.asker.within(scope_or(user, EVERYTHING)).ask(question)
 
     def remember(
         self,
@@ -131,6 +149,7 @@ class Memory:
         tags: Sequence[str] = (),
         sources: Sequence[str] = (),
         private: bool = False,
+        user: User = None,
     ) -> "Result":
         """File a text in the library. What is known is not stored twice, and a changed fact supersedes the old one.
 
@@ -138,12 +157,14 @@ class Memory:
             path: A folder such as `infra/database`, or an entry's ref. Without one, it goes beside the most alike.
             sources: The refs of the steps, or the files or addresses, that it came from.
             private: Keep it out of git until you share it.
+            user: Keep it among that user's private entries, which no other user is told.
         """
         from clew.curation.filing import remember
-        from clew.library.operations import person
+        from clew.library.operations import on_behalf, person
 
-        shared, author = self._shared, person(private=private)
-        return remember(shared.library, shared.entries, author, text, path, title=title, tags=tags, sources=sources)
+        scope = scope_of(user, archive=True)
+        entries, author = self._shared.entries.within(scope), on_behalf(person(private=private), scope.user)
+        return remember(entries.library, entries, author, text, path, title=title, tags=tags, sources=sources)
 
     def entry(self, ref: str) -> "Entry":
         """Open an entry, which counts as a use of it."""
@@ -165,18 +186,41 @@ class Memory:
 
         return self._shared.library.undo(None if batch is None else str(batch), person())
 
-    def tools(self, author: str = "agent", *, private: bool = False, ask: bool = False) -> "Tools":
-        """Function tools with which your agent searches, reads and curates memory. `ask` adds one that answers."""
+    def tools(
+        self,
+        author: str = "agent",
+        *,
+        run: Run | None = None,
+        user: User = None,
+        archive: bool | None = None,
+        private: bool = False,
+        ask: bool = False,
+    ) -> "Tools":
+        """Function tools with which your agent searches, reads and curates memory.
+
+        Args:
+            run: They see what this run sees. With none of `run`, `user` and `archive`, they see the library alone.
+            user: They see that user's runs and entries, and what they write is that user's.
+            archive: True lets them see the owner's runs and entries, and the runs that have no user.
+            private: Keep what they add out of git until you share it.
+            ask: Add a tool that answers.
+        """
         from clew.answers.tool import asking_tool
         from clew.curation.reading import reading_tools
         from clew.curation.toolbox import Tools
         from clew.curation.writing import writing_tools
-        from clew.library.operations import Author
+        from clew.library.operations import Author, on_behalf
 
-        shared, writer = self._shared, Author(mask(checked_id(author)), is_model=True, private=private)
-        reading = reading_tools(shared.library, self.recall, shared.traces, terse=False)
-        asking = [asking_tool(self.ask)] if ask else []
-        return Tools([*reading, *asking, *writing_tools(shared.library, shared.entries, writer)])
+        if run and (user, archive) != (None, None):
+            raise ClewError("give `run` alone: it already says whose the tools are")
+        scope = run.scope if run else scope_of_tools(user, archive, private=private)
+        if private and scope.user == NOBODY:
+            raise ClewError("a run with no user has no private entries; give the run `user` or `archive=True`")
+        entries = self._shared.entries.within(scope)
+        writer = on_behalf(Author(mask(checked_id(author)), is_model=True, private=private), scope.user)
+        reading = reading_tools(entries.library, partial(self.recall, user=scope), self._shared.traces, terse=False)
+        asking = [asking_tool(partial(self.ask, user=scope))] if ask else []
+        return Tools([*reading, *asking, *writing_tools(entries.library, entries, writer)])
 
     def curate(
         self,
@@ -194,7 +238,9 @@ class Memory:
         pieces = read_material(shared.traces.store, text, file, run)
         if shared.llm is None:
             raise ClewError("curating needs a language model; set $CLEW_LLM, or use `remember`, which needs none")
-        return Curator(shared.library, shared.entries, shared.llm, private=private or run is not None).curate(pieces)
+        whose = run and user_of(shared.traces.store, in_full(shared.traces.store, run))
+        entries = shared.entries.within(as_stored(whose) if whose and whose != NOBODY else scope_of(None, archive=True))
+        return Curator(entries.library, entries, shared.llm, private=private or run is not None).curate(pieces)
 
     def tidy(self, *, dry_run: bool = False) -> "Tidying":
         """Merge duplicates, flag what needs a person, write maturity, and archive what has decayed."""
@@ -204,9 +250,15 @@ class Memory:
 
     def forget(self, ref: str, *, dry_run: bool = False) -> "Forgetting":
         """Remove an entry, a step or a run from everywhere in the store. It cannot be undone."""
-        from clew.forgetting.forget import forget
+        from clew.forgetting.forget import forget, plan
 
-        return forget(self._shared, ref, dry_run=dry_run)
+        return forget(self._shared, plan(self._shared, ref), dry_run=dry_run)
+
+    def forget_user(self, name: str, *, dry_run: bool = False) -> "Forgetting":
+        """Remove a user's runs and entries, and all that was made of them, from the store. It cannot be undone."""
+        from clew.forgetting.forget import forget, plan_for_user
+
+        return forget(self._shared, plan_for_user(self._shared, name), dry_run=dry_run)
 
     def prune(
         self, *, older_than: timedelta | str | None = None, max_size: int | str | None = None, dry_run: bool = False
@@ -241,10 +293,10 @@ class Memory:
         """Every lesson, best first: the active, the proposed and the retired, each mainly by its support."""
         return list(self._shared.stock.all())
 
-    def guidance(self, task: str = "", *, model: str | None = None, dose: str | None = None) -> str:
+    def guidance(self, task: str = "", *, user: User = None, model: str | None = None, dose: str | None = None) -> str:
         """The dose of lessons that a run would get, for a prompt that you build yourself. It may be empty."""
-        shared = self._shared
-        return Dosing(shared.traces.store, shared.stock, model, chosen_dose(dose, archive=True)).served(task)[1]
+        shared, choice = self._shared, chosen_dose(dose, archive=True)
+        return Dosing(shared.traces.store, shared.stock, model, choice, scope_or(user, OWNERS)).served(task)[1]
 
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""

@@ -15,6 +15,7 @@ from clew.trace.log import Log
 from clew.trace.records import Cut, Note, Short
 from clew.trace.refs import new_id
 from clew.trace.store import Store
+from clew.trace.users import OWNERS
 from clew.window.billing import cached_cost
 from clew.window.meter import UNTAUGHT
 from clew.window.policy import Policy
@@ -50,7 +51,7 @@ def replay(recording: Recording, store: Store, window: int, policy: Policy, adva
     roles = [turn.step.role for turn in turns]
     # A name of its own and no archive, so that what the store holds already cannot change the figures.
     with Memory(store.home) as memory:
-        run = memory.run(window, id=new_id(), model=recording.model, policy=policy, archive=False)
+        run = memory.run(window, id=new_id(), user=OWNERS, model=recording.model, policy=policy, archive=False)
         for end, role in enumerate([*roles[1:], None], 1):
             if role == "assistant" or (role is None and (roles[-1] != "assistant" or end == 1)):
                 sent.add(run.compose(messages[:end], tools=recording.tools))

@@ -1,7 +1,7 @@
 """The loop: write what is new, manage what it adds up to, read what the model needs."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -18,6 +18,7 @@ from clew.formats.dialects.choosing import dialect_of_response
 from clew.formats.dialects.dialect import Dialect
 from clew.formats.dialects.prompt import Prompt
 from clew.formats.openai import read_message, tools_size
+from clew.ledger.voices import voice
 from clew.lessons.dose import chosen_dose
 from clew.shared import Shared
 from clew.trace import records
@@ -26,8 +27,10 @@ from clew.trace.history import History, Turn
 from clew.trace.masking import mask_id
 from clew.trace.records import Overflow
 from clew.trace.size import Size, total
+from clew.trace.step import Step
 from clew.trace.trace import Trace
 from clew.trace.traces import Caller
+from clew.trace.users import Scope
 from clew.window.accounting import accounted
 from clew.window.billing import Sent
 from clew.window.budget import NEARING, room_for_input
@@ -49,6 +52,10 @@ class _Request:
     watched: Sent | None = None
 
 
+def _is_result(step: Step) -> bool:
+    return voice(step) == "tool"
+
+
 class Run:
     """One conversation with a model. Get one from `Memory.run`."""
 
@@ -56,6 +63,7 @@ class Run:
         self,
         shared: Shared,
         caller: Caller,
+        scope: Scope,
         window: int | None,
         policy: Policy,
         archive: bool,
@@ -64,11 +72,14 @@ class Run:
     ) -> None:
         self._shared = shared
         self._caller = caller
+        self._own: dict[str, float] = {}  # its run, and how much it inherits of others; its tools follow this
+        self.scope = replace(scope, runs=self._own) if scope.users == () else scope
+        self._earlier = shared.earlier.within(scope)
         self._window = window
         self._policy = policy
         self._archive = archive
         self._coach = coach
-        self._dosing = Dosing(shared.traces.store, shared.stock, caller.model, chosen_dose(dose, archive))
+        self._dosing = Dosing(shared.traces.store, shared.stock, caller.model, chosen_dose(dose, archive), scope)
         self._last: _Request | None = None
         self._ending: Ending | None = None
         self._lock = threading.RLock()
@@ -79,7 +90,7 @@ class Run:
     def id(self) -> str:
         """The run that the last history went to. It changes when a history joins a stored run, or forks."""
         trace = self._caller.current
-        return trace.saved_id if trace else self._caller.id
+        return trace.saved_id if trace else self._shared.traces.settled(self._caller).id
 
     def compose(
         self,
@@ -122,7 +133,7 @@ class Run:
         with self._lock:
             held = History() if after is None else self._shared.traces.held(after, self._caller)
             history = held.extended(self._shared.reader.read(prompt).turns[len(prompt.system) if held else 0 :])
-            with self._recording(history):
+            with self._recording(history, None):
                 self._last = _Request(prompt, history)
 
     def check(self, call: Any) -> Reminder | None:
@@ -174,6 +185,11 @@ class Run:
         self._caller, self._coach = replace(self._caller, aside=True), None
         return self
 
+    def hang_up(self) -> None:
+        """Say that no more of an answer is coming. If none was recorded, the same request again is a retry."""
+        if (trace := self._caller.current) and self._last and trace.chain[-1:] == self._last.history.chain[-1:]:
+            trace.is_failed = True
+
     def look_ahead(self) -> None:
         """Bring the ledger up to date if a cut is coming, so that the request which brings it need not wait."""
         trace, last = self._caller.current, self._last
@@ -195,7 +211,7 @@ class Run:
                 self._ending = finish_history(traces, self._ending, self._caller, outcome)
                 trace = self._ending.trace
             else:
-                trace = finish_named(traces, self.id, outcome)
+                trace = finish_named(traces, self.id, self._caller, outcome)
             self._caller = replace(self._caller, current=trace)
 
     def __enter__(self) -> Self:
@@ -211,8 +227,11 @@ class Run:
         pass
 
     @contextmanager
-    def _recording(self, history: History) -> Iterator[Trace]:
-        with self._shared.traces.recording(history, self._caller) as trace:
+    def _recording(self, history: History, is_result: Callable[[Step], bool] | None = _is_result) -> Iterator[Trace]:
+        with self._shared.traces.recording(history, self._caller, is_result) as trace:
+            if trace is not self._caller.current:
+                self._own.clear()
+                self._own |= trace.reach()
             self._caller, self._ending = replace(self._caller, current=trace), ending_of(trace, history)
             yield trace
 
@@ -223,7 +242,7 @@ class Run:
             gauge = self._gauge(trace)
             meter, limit = gauge.meter, refusal.limit if refusal else gauge.limit
             room = room_for_input(limit, request.reply_tokens) - meter.tokens(request.overhead)
-            past, earlier, policy = shared.past(trace), shared.earlier, self._policy
+            past, earlier, policy = shared.past(trace), self._earlier, self._policy
             prompt, history = request.prompt, request.history
             lessons, told = self._lessons(trace, history, meter, limit, room), self._reminders(trace)
             window = Window(prompt, history, trace, past, earlier, policy, self._archive, meter, room, told, lessons)
@@ -258,7 +277,7 @@ class Run:
     def _coached(self, trace: Trace, mode: Mode) -> tuple[Coach, Situation]:
         past = self._shared.past(trace)
         past.keep_up(trace)
-        return self._shared.coaching.of(trace, mode), Situation(trace, past.ledger, self._archive)
+        return self._shared.coaching.of(trace, mode), Situation(trace, past.ledger, self._archive, self.scope)
 
     def _gauge(self, trace: Trace) -> Gauge:
         model = self._caller.model

@@ -51,7 +51,7 @@ def test_it_leaves_to_the_pitfall_cue_what_that_tells(home, memory):
             [user(task), *FAILS, *exchange("ls bin", "test"), *exchange("bin/test tests/test_a.py", "3 passed")]
         )
     memory.sync()
-    views(memory.run(id="r"), [user("Mend it."), *FAILS])
+    views(memory.run(id="r", archive=True), [user("Mend it."), *FAILS])
     assert set(stored(home, "reminder", "cue")) == {"pitfall"}
 
 

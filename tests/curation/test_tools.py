@@ -33,7 +33,7 @@ def test_an_agent_writes_finds_and_reads_under_its_own_name(memory):
 
 def test_a_step_is_read_by_its_ref(memory):
     memory.add_run([{"role": "user", "content": "Use tabs."}], id="monday")
-    assert memory.tools().dispatch("memory_read", {"ref": "monday:1"}).endswith("> Use tabs.")
+    assert memory.tools(archive=True).dispatch("memory_read", {"ref": "monday:1"}).endswith("> Use tabs.")
 
 
 def test_every_kind_of_ref_opens(memory, home):
@@ -43,7 +43,7 @@ def test_every_kind_of_ref_opens(memory, home):
         trace.append(Note("monday:note1", "monday:1", "Noted.", []), Item("monday:item1", "status", "Counting.", []))
 
     def read(ref):
-        return memory.tools().dispatch("memory_read", {"ref": ref})
+        return memory.tools(archive=True).dispatch("memory_read", {"ref": ref})
 
     assert read("[monday:1#L2-3]").endswith("lines 2-3 of 4\n> Uno\n> Dos")
     assert read("a/b/list.md#L2").endswith("lines 2-2 of 3\n> Two.")
@@ -57,7 +57,9 @@ def test_a_search_is_narrowed_and_paged(memory):
         memory.add_run([{"role": "user", "content": f"Port {n} is open on {run}."} for n in range(8)], id=run)
 
     def refs(**arguments):
-        result = memory.tools().dispatch("memory_search", {"query": "open port", "run": "monday", **arguments})
+        result = memory.tools(archive=True).dispatch(
+            "memory_search", {"query": "open port", "run": "monday", **arguments}
+        )
         return re.findall(r"^\[(.+?)\]", result, re.MULTILINE), re.findall(r"offset (\d+)", result)
 
     first, (offset,) = refs()
@@ -70,7 +72,7 @@ def test_pages_of_short_lines_lose_nothing(memory):
     memory.add_run([{"role": "user", "content": "x\n" * 7000}], id="r")
     seen, offsets = 0, [0]
     while offsets:
-        page = memory.tools().dispatch("memory_read", {"ref": "r:1", "offset": offsets[0]})
+        page = memory.tools(archive=True).dispatch("memory_read", {"ref": "r:1", "offset": offsets[0]})
         seen, offsets = seen + page.count("> x"), re.findall(r"offset (\d+)", page)
     assert seen == 7000
 
@@ -101,7 +103,7 @@ def test_what_a_result_leaves_out_is_counted_and_reachable(memory, home):
     ],
 )
 def test_a_bad_call_gets_an_error_to_read_and_raises_nothing(memory, name, arguments):
-    assert memory.tools().dispatch(name, arguments).startswith("Error: ")
+    assert memory.tools(archive=True).dispatch(name, arguments).startswith("Error: ")
 
 
 def test_a_model_cannot_forge_who_wrote_an_entry(memory):
@@ -113,5 +115,7 @@ def test_a_model_cannot_forge_who_wrote_an_entry(memory):
 
 def test_a_shared_entry_quotes_no_more_of_a_transcript_than_the_model_wrote(memory):
     memory.add_run([{"role": "user", "content": "Lunch is at noon and my test came back positive."}], id="r")
-    memory.tools().dispatch("memory_remember", {"text": "Lunch is at noon.", "path": "a/b/c.md", "sources": ["r:1"]})
+    memory.tools(archive=True).dispatch(
+        "memory_remember", {"text": "Lunch is at noon.", "path": "a/b/c.md", "sources": ["r:1"]}
+    )
     assert memory.entry("a/b/c.md").sources[0].quote == "Lunch is at noon"

@@ -21,7 +21,7 @@ def add(path, text, **fields):
 
 
 def as_model(memory, *operations):
-    return memory.tools().dispatch("memory_curate", {"operations": list(operations)})
+    return memory.tools(archive=True).dispatch("memory_curate", {"operations": list(operations)})
 
 
 @pytest.mark.fault("undead")
@@ -108,10 +108,10 @@ def test_stopped_at_any_point_the_store_works_and_a_second_try_finishes(
 ):
     def fill():
         with Memory(home) as memory:
-            views(memory.run(3000, id="r"), history if ref == "r:4" else TASK)
+            views(memory.run(3000, id="r", archive=True), history if ref == "r:4" else TASK)
             as_model(memory, add(REF, secret, sources=["r:4"] if ref == "r:4" else []))
             memory.apply([add("home/safe/hinge.md", "The hinge squeaks.", relations={"part-of": [REF]})])
-            memory.run(8000, id="s").compose([user("Which word opens the vault on weekdays?")])
+            memory.run(8000, id="s", archive=True).compose([user("Which word opens the vault on weekdays?")])
             assert memory.recall("zanzibarite")
 
     def stopping(real, left):

@@ -13,8 +13,8 @@ ASKED = [*TASK, agent("At your service."), user("Which word opens the vault on w
 
 @pytest.mark.fault("undead")
 def test_no_byte_of_a_step_is_left_and_nothing_finds_it(memory, history, holders, clew):
-    views(memory.run(3000, id="r"), history)
-    assert "zanzibarite" in text(memory.run(8000, id="other").compose([user("Hello."), *ASKED[2:]]))
+    views(memory.run(3000, id="r", archive=True), history)
+    assert "zanzibarite" in text(memory.run(8000, id="other", archive=True).compose([user("Hello."), *ASKED[2:]]))
     assert "zanzibarite" in memory.ask("Which word opens the vault?").text
     memory.recall("vault", kind="episode")
     before = holders()
@@ -144,7 +144,7 @@ def test_a_run_keeps_what_its_forks_inherit_until_they_have_gone(memory, history
 @pytest.mark.parametrize("own_steps", [0, 20])
 def test_a_step_leaves_the_forks_that_are_open_elsewhere(memory, history, home, holders, own_steps):
     memory.add_run(history, id="r")
-    run, forked = memory.run(3000), [*history[:-6], *work(own_steps, 100)]
+    run, forked = memory.run(3000, archive=True), [*history[:-6], *work(own_steps, 100)]
     assert "zanzibarite" in text(run.compose(forked))
     with Memory(home) as other:
         other.forget("r:4")

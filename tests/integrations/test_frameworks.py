@@ -112,10 +112,10 @@ def test_lessons_stand_once_ahead_of_the_task_in_every_request(memory, home, pro
 
 @pytest.mark.parametrize("host", HOSTS)
 def test_the_agent_recalls_and_shows_an_earlier_run(memory, provider, host):
-    memory.add_run([{"role": "user", "content": "The heron feed listens on port 7421."}, DONE], id="monday")
+    memory.add_run([{"role": "user", "content": "The heron feed listens on port 7421."}, DONE], id="monday", user="ana")
     asks = [("recall", {"query": "heron feed"}), ("show", {"ref": "monday:2"}), ("show", {})]
     replying(provider, [*(calling("", name, {f"call_{i}": given}) for i, (name, given) in enumerate(asks)), DONE])
-    host(provider, "chat", memory, WINDOW, archive=False).run(TASK)
+    host(provider, "chat", memory, WINDOW, user="ana", archive=False).run(TASK)
     found, shown, refused = (request.history[-1]["content"] for request in provider.chats[1:])
     assert ("[monday:1]" in found, DONE["content"] in shown, refused.startswith("Error:")) == (True, True, True)
 

@@ -110,7 +110,7 @@ def test_a_run_that_follows_a_procedure_which_it_was_given_does_not_bear_it_out(
         worked(memory, task, "pytest tests/a.py")
     assert [lesson.support for lesson in learnt(memory)] == [3]
     for task in TASKS[3:]:
-        run = memory.run(dose="full" if door == "dose" else "none", coach=False)
+        run = memory.run(dose="full" if door == "dose" else "none", coach=False, archive=True)
         pasted = memory.guidance(task, dose="full") if door == "guidance" else ""
         opening = [{"role": "system", "content": f"Be brief.\n\n{pasted}"}, user(task)]
         assert "pytest" in json.dumps(run.compose(opening))

@@ -29,13 +29,13 @@ def record(memory, id, *turns):
         else:
             messages.append({"role": "assistant", "tool_calls": [call(turn[0], f"c{number}")]})
             messages.append({"role": "tool", "tool_call_id": f"c{number}", "content": turn[1]})
-    (run := memory.run(id=id)).compose(messages)
+    (run := memory.run(id=id, archive=True)).compose(messages)
     return run
 
 
 def is_stopped(home, command="pytest -x", **options):
     with Memory(home) as memory:
-        warning = memory.run(**options).check(call(command))
+        warning = memory.run(**{"archive": True} | options).check(call(command))
     return warning is not None and warning.cue == "enforced"
 
 

@@ -55,16 +55,21 @@ def test_the_line_that_most_runs_added_to_a_crashed_script_is_its_mend(memory):
     [lesson] = learnt(memory)
     assert lesson.status == "active" and "`shop.make_tables()`.\n> sqlite3" in lesson.advice
     history = [user("Count pens."), *exchange("python b.py", CRASH.format("pens"))]
-    assert "make_tables" in text(views(memory.run(), history)[-1])
+    assert "make_tables" in text(views(memory.run(archive=True), history)[-1])
 
 
 def test_recall_brings_a_lesson_whole_and_only_once_it_is_active(memory, clew):
     memory.add_run([user("Card gone"), agent("Heron."), user("No, messages about lost cards go to queue kestrel.")])
     [lesson] = learnt(memory)
     asked = [user("Which queue do messages about lost cards go to?")]
-    assert lesson.ref not in text(memory.run(coach=False).compose(asked)) + clew("recall", "lost cards queue")[1]
+    assert (
+        lesson.ref
+        not in text(memory.run(coach=False, archive=True).compose(asked)) + clew("recall", "lost cards queue")[1]
+    )
     clew("lessons", "approve", lesson.ref)
-    assert lesson.told in text(memory.run(coach=False).compose([user("Where do messages about lost cards go?")]))
+    assert lesson.told in text(
+        memory.run(coach=False, archive=True).compose([user("Where do messages about lost cards go?")])
+    )
 
 
 def test_a_command_from_a_pasted_text_waits_and_one_that_the_user_gave_does_not(memory):

@@ -148,7 +148,7 @@ def test_a_bad_call_is_a_tool_error_that_says_how_to_mend_it(talk, call, mend):
 
 
 def test_a_fault_of_clews_own_is_a_tool_error_and_the_server_goes_on(talk, memory, monkeypatch):
-    monkeypatch.setattr(memory, "recall", lambda *_: 1 / 0)
+    monkeypatch.setattr(memory, "recall", lambda *_, **__: 1 / 0)
     failed, after = talk(("recall", {"query": "port"}), ("browse", {}))
     assert failed.is_error and "go on without it" in text(failed) and not after.is_error
 
@@ -164,7 +164,7 @@ def test_a_result_that_is_recorded_as_a_step_is_not_recalled_again(talk, memory,
 
 def test_a_slow_call_holds_up_no_other(talk, memory, monkeypatch):
     browsed = threading.Event()
-    monkeypatch.setattr(memory, "recall", lambda *_: [] if browsed.wait(10) else 1 / 0)
+    monkeypatch.setattr(memory, "recall", lambda *_, **__: [] if browsed.wait(10) else 1 / 0)
 
     async def both(client):
         async def browse():

@@ -116,7 +116,6 @@ def test_the_key_reaches_the_provider_and_no_file_of_the_store(serve, provider):
         {"extra_headers": {"Session-Id": "tuesday-7"}},
         {"extra_headers": {"x-conversation-id": "tuesday-7"}, "prompt_cache_key": "less-sure"},
         {"metadata": {"thread_id": "tuesday-7"}},
-        {"prompt_cache_key": "tuesday-7"},
     ],
 )
 def test_a_clients_own_id_is_kept_and_passed_on(serve, provider, options):

@@ -164,7 +164,7 @@ def test_a_task_over_the_window_is_an_error_in_the_routes_own_shape(serve, shape
 def test_a_history_on_the_server_is_recorded_as_one_run_and_never_cut(serve, provider):
     first = serve(1000)
     agent = agent_of("responses", first, held=True, stream=True).work(6)
-    (first.home / "cache/runs.sqlite").unlink()
+    (first.home / "cache/runs-2.sqlite").unlink()
     agent.client = serve(1000).client
     agent.work(6)
 

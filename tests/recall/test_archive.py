@@ -44,31 +44,33 @@ def test_an_episode_follows_its_run(memory, clew):
 
 def test_a_related_run_opens_with_a_brief_that_stays_through_cuts_and_restarts(memory, home):
     history = [user("The nightly invoice export needs another speed-up."), *work(40)]
-    sent = views(memory.run(4000), history)
+    sent = views(memory.run(4000, archive=True), history)
     assert "> Decision: I decided to stream the invoices in batches. [monday:2]" in block(sent[0], "note")
     assert all(view[0] == sent[0][0] for view in sent)
     with Memory(home) as restarted:
-        assert restarted.run(4000).compose(history) == sent[-1]
+        assert restarted.run(4000, archive=True).compose(history) == sent[-1]
 
 
 def test_a_ref_from_the_brief_can_be_opened(memory):
-    view = memory.run(8000).compose([user("Go."), *exchange("true", "", "What happened in monday:3?")])
+    view = memory.run(8000, archive=True).compose([user("Go."), *exchange("true", "", "What happened in monday:3?")])
     assert "> Error: no such package" in block(view, "note")
 
 
 @pytest.mark.parametrize("task", ["Translate the onboarding guide.", "Export the logo as a picture.", "Hello"])
 def test_an_unrelated_run_opens_with_nothing(memory, task):
-    assert memory.run(8000).compose([user(task)]) == [user(task)]
+    assert memory.run(8000, archive=True).compose([user(task)]) == [user(task)]
 
 
 def test_shared_instructions_do_not_make_two_tasks_related(memory):
     memory.add_run([user(f"Mend the parser of dates.\n{RULES}"), agent("It is mended.")])
     task = [user(f"Draw a chart of the sales.\n{RULES}")]
-    assert memory.run(8000).compose(task) == task
+    assert memory.run(8000, archive=True).compose(task) == task
 
 
 def test_a_question_that_an_earlier_run_answers_brings_the_answer(memory):
-    view = memory.run(8000).compose([*TASK, agent("Ready."), user("Which port does the staging database use?")])
+    view = memory.run(8000, archive=True).compose(
+        [*TASK, agent("Ready."), user("Which port does the staging database use?")]
+    )
     assert "[monday:6] from you, in another run:" in text(view)
 
 
@@ -77,15 +79,16 @@ def test_the_archive_can_be_switched_off_for_a_run_or_for_the_store(memory, home
     assert memory.run(8000, archive=False).compose(task) == task
     (home / "clew.toml").write_text("archive = false")
     with Memory(home) as quiet:
-        assert quiet.run(8000).compose(task) == task
-    assert memory.run(8000).compose(task) != task
+        quiet.add_run(MONDAY, user="ana")
+        assert quiet.run(8000, user="ana").compose(task) == task
+    assert memory.run(8000, archive=True).compose(task) != task
 
 
 @pytest.mark.parametrize(
     "asked", ["Which port does the staging database use?", "Remind me, which port does staging use?"]
 )
 def test_a_run_that_opens_with_a_question_gets_the_answer(memory, asked):
-    assert "port 5433" in text(memory.run(8000).compose([user(asked)]))
+    assert "port 5433" in text(memory.run(8000, archive=True).compose([user(asked)]))
 
 
 @pytest.mark.parametrize("asked", ["Is there another way to look up my order?", "What is the status of the order?"])
@@ -94,7 +97,7 @@ def test_small_talk_that_many_runs_share_brings_nothing(memory, asked):
         said = f"The status of the order is late. There is another way to look up the order: zip {n}."
         memory.add_run([user(f"I am customer {n}."), agent(said)], id=f"c{n}")
     history = [*TASK, agent("Ready."), user(asked)]
-    assert memory.run(8000).compose(history) == history
+    assert memory.run(8000, archive=True).compose(history) == history
 
 
 def test_an_agents_preamble_is_not_the_goal_and_relates_nothing(memory):
@@ -102,4 +105,4 @@ def test_an_agents_preamble_is_not_the_goal_and_relates_nothing(memory):
     memory.add_run([preamble, user("Repair the publish script."), agent("The publish script works again.")], id="p")
     assert "Goal: Repair the publish script." in memory.recall("publish", kind="episode")[0].text
     task = [preamble, user("Translate the landing page.")]
-    assert memory.run(8000).compose(task) == task
+    assert memory.run(8000, archive=True).compose(task) == task

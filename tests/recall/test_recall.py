@@ -181,5 +181,5 @@ def test_a_date_alone_finds_what_was_said_then(filled):
 def test_a_request_does_not_wait_for_another_writer_of_the_index(filled, home):
     task = [user("Why did we drop the retry wrapper?")]
     with find_store(home).lock("recall:write"):
-        assert filled.run(8000).compose(task) == task
-    assert filled.run(8000, id="later").compose(task) != task
+        assert filled.run(8000, archive=True).compose(task) == task
+    assert filled.run(8000, id="later", archive=True).compose(task) != task

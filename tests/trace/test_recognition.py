@@ -140,9 +140,10 @@ def test_a_run_is_recognised_after_a_restart(memory, send, home, cache):
     if cache == "deleted":
         shutil.rmtree(home / "cache")
     elif cache == "corrupt":
-        (home / "cache/runs.sqlite").write_bytes(b"not a database" * 100)
+        next(home.glob("cache/runs-*.sqlite")).write_bytes(b"not a database" * 100)
     with Memory(home) as reopened:
-        assert reopened.add_run([*LONG, *work(1, 6)]) == id
+        (run := reopened.run()).compose([*LONG, *work(1, 6)])
+        assert run.id == id
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from(["next", "next", "retry", "restart"])), max_size=25))
@@ -157,7 +158,7 @@ def test_interleaved_runs_are_kept_apart_through_retries_and_restarts(moves):
                 memory = Memory(home)
             if move != "retry":
                 histories[n] += work(1, len(histories[n]))
-            run = memory.run(100_000)
+            run = memory.run(100_000, archive=True)
             run.compose(histories[n])
             assert ids.setdefault(n, run.id) == run.id
         memory.close()

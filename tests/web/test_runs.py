@@ -131,7 +131,7 @@ def test_a_run_with_any_id_opens_from_the_list(ui, memory, id):
 
 def test_a_fork_links_to_its_parent_and_shows_what_it_inherited(ui, memory):
     memory.add_run([ASK, REPLY, {"role": "user", "content": "Mend it."}, REPLY], id="first")
-    run = memory.run()
+    run = memory.run(archive=True)
     run.compose([ASK, REPLY, {"role": "user", "content": "Leave it."}])
     assert "a fork from first:2" in ui.words("run", id=run.id)
     assert REPLY["content"] in seen(ui, f"{run.id}:1")

@@ -44,7 +44,7 @@ def test_a_ledger_holds_as_much_under_a_long_id_as_under_a_short_one(memory):
 
 
 def test_an_alias_opens_in_commands_and_tools(run, memory, clew):
-    name, tools = alias(run), memory.tools()
+    name, tools = alias(run), memory.tools(archive=True)
     for ref in (name, f"{name}:1", f"{name}:1#L1"):
         assert "Bluebird" in clew("show", ref)[1] and "Bluebird" in tools.dispatch("memory_read", {"ref": ref})
     assert "Bluebird" in clew("export", name)[1] and run in clew("finish", name)[1]
@@ -52,7 +52,7 @@ def test_an_alias_opens_in_commands_and_tools(run, memory, clew):
 
 
 def test_an_alias_opens_in_a_note(run, memory):
-    view = memory.run().compose([{"role": "user", "content": f"Open [{alias(run)}:2]."}])
+    view = memory.run(archive=True).compose([{"role": "user", "content": f"Open [{alias(run)}:2]."}])
     assert re.findall(r"\[(\S+)\] from you, opened:\n> Noted", view[-1]["content"]) == [f"{alias(run)}:2"]
 
 
@@ -79,5 +79,5 @@ def test_what_a_tool_of_memory_s_has_opened_is_not_opened_again(memory, tool, ar
     memory.add_run(TOLD, id=SESSION)
     entry = memory.remember("Staging uses port 5433.", "infra/database").ref
     for ref, words in ((f"{alias(SESSION)}:1", "Bluebird"), (entry, "uses port")):
-        view = memory.run().compose(call(tool, ref=argument.format(ref)))
+        view = memory.run(archive=True).compose(call(tool, ref=argument.format(ref)))
         assert (words in json.dumps(view)) is is_opened

@@ -10,7 +10,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/long-run.json"
 
 
 def note_on(memory, *last):
-    return block(views(memory.run(3000, id="r"), [*TASK, *FOUND, *work(20), *last])[-1][-1:], "note")
+    return block(views(memory.run(3000, id="r", archive=True), [*TASK, *FOUND, *work(20), *last])[-1][-1:], "note")
 
 
 def test_a_users_question_brings_back_what_was_cut_with_its_ref(memory):

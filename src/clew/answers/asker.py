@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Callable
+from copy import copy
 from datetime import date
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from clew.recall.dates import period_in
 from clew.recall.hits import ENTRY
 from clew.recall.search import Search
 from clew.trace.masking import mask
-from clew.trace.refs import run_of
+from clew.trace.users import Scope
 from clew.words import encodable, squeeze
 
 if TYPE_CHECKING:
@@ -34,7 +35,14 @@ class Asker:
         self._search, self._llm = search, llm
         self._shelf, self._traces = search.shelf, search.archive.traces
         self._cache = Cache(self._traces.store, self._shelf.library.cache)
-        self._runs: tuple[object, str] = None, ""
+        self._runs: dict[Scope, tuple[object, str]] = {}  # of the latest caller
+
+    def within(self, scope: Scope) -> Self:
+        """Return a view that answers from what a caller may see, and from answers that were given to that caller."""
+        view = copy(self)
+        view._search = self._search.within(scope)
+        view._shelf = view._search.shelf
+        return view
 
     def ask(self, question: str) -> Answer:
         question = _checked(question)
@@ -42,7 +50,7 @@ class Asker:
             return without_model(Evidence("absent", [], {}))
         # Versions are taken before searching, so that a write which comes meanwhile is noticed the next time.
         library = self._shelf.version()
-        earlier = [kept for kept in self._cache.get(question) if self._is_usable(kept)]
+        earlier = [kept for kept in self._cache.get(self._shelf.scope, question) if self._is_usable(kept)]
         for kept in earlier:
             if kept.library == library and (kept.runs is None or kept.runs == self._runs_version()):
                 return self._served(kept, question)
@@ -50,7 +58,7 @@ class Asker:
         runs = None if evidence.verdict == "sure" else before
         for kept in earlier:
             if self._still_holds(kept, question, evidence):
-                self._cache.put(replace(kept, library=library, runs=runs))
+                self._cache.put(self._shelf.scope, replace(kept, library=library, runs=runs))
                 return self._served(kept, question)
         day = date.today().isoformat() if period_in(question, date.today(), date.today()) else ""
         kept = Kept(question, without_model(evidence), library, runs, day)
@@ -59,7 +67,7 @@ class Asker:
                 kept = self._with_model(kept, evidence)
             except (ModelUnavailable, BadOutput, OverBudget) as error:
                 return replace(kept.answer, notice=str(error))
-        self._cache.put(kept)
+        self._cache.put(self._shelf.scope, kept)
         self._note_use(kept.answer)
         return kept.answer
 
@@ -74,7 +82,7 @@ class Asker:
             return kept
         from clew.answers.inquiry import Inquiry
 
-        inquiry = Inquiry(llm, self._search, kept.question, evidence)
+        inquiry = Inquiry(llm.on_behalf(self._shelf.scope.user), self._search, kept.question, evidence)
         answer = inquiry.answer()
         searches = {query: gather(self._search, query) for query in inquiry.queries} | {kept.question: evidence}
         seen = {query: {hit.ref: found.version(hit) for hit in found.hits} for query, found in searches.items()}
@@ -85,7 +93,7 @@ class Asker:
         """Not if a step behind it has gone, nor if it is mere evidence or another model's and a model can be asked."""
         if kept.day not in ("", date.today().isoformat()):
             return False
-        if not all(names_entry(ref) or self._traces.exists(run_of(ref)) for ref in kept.answer.refs):
+        if not all(names_entry(ref) or self._search.is_seen(ref) for ref in kept.answer.refs):
             return False
         if kept.answer.confident and not kept.model:
             return True
@@ -124,10 +132,14 @@ class Asker:
         """The same in every process. The catalogue's own version is quick to get, but one connection's alone."""
         if not self._search.has_runs():
             return ""
-        catalogue = self._traces.catalogue
-        if (version := catalogue.version()) != self._runs[0]:
-            self._runs = version, hashlib.blake2b(repr(sorted(catalogue.sizes().items())).encode()).hexdigest()[:16]
-        return self._runs[1]
+        catalogue, scope = self._traces.catalogue, self._shelf.scope
+        version, known = catalogue.version(), self._runs.get(scope)
+        if known is None or known[0] != version:
+            sizes = sorted(catalogue.sizes(scope.users or None).items())
+            known = version, hashlib.blake2b(repr(sizes).encode()).hexdigest()[:16]
+            self._runs.clear()
+            self._runs[scope] = known
+        return known[1]
 
 
 def _checked(question: object) -> str:

@@ -14,13 +14,15 @@ from clew.answers.equivalence import equivalent, family
 from clew.errors import ClewError
 from clew.trace.caches import Database, remove
 from clew.trace.store import Store
+from clew.trace.users import Scope
 
 FILE = "answers.sqlite"
 KEPT = 1000  # answers of models, and as many others, so that free ones never push out those that were paid for
 WAIT_SECONDS = 2  # for another writer; past that, answering afresh is quicker
 _SCHEMA = """
     pragma secure_delete = on;
-    create table if not exists answers (question text unique, family text, paid integer, kept blob);
+    create table if not exists answers (scope text, question text, family text, paid integer, kept blob);
+    create unique index if not exists by_question on answers (scope, question);
     create index if not exists by_family on answers (family);
     create index if not exists by_price on answers (paid);
 """
@@ -46,20 +48,22 @@ class Cache:
     def __init__(self, store: Store, folder: Path) -> None:
         self._database = Database(store, folder / FILE, _SCHEMA, lambda db: db, WAIT_SECONDS)
 
-    def get(self, question: str) -> list[Kept]:
-        """What was answered to this question, and then to equivalent ones, the latest first."""
-        query = "select question, kept from answers where family = ? order by question = ? desc, rowid desc"
-        rows = self._use(lambda db: db.execute(query, (family(question), question)).fetchall()) or []
+    def get(self, scope: Scope, question: str) -> list[Kept]:
+        """What was answered to this caller for this question, and then to equivalent ones, the latest first."""
+        query = (
+            "select question, kept from answers where scope = ? and family = ? order by question = ? desc, rowid desc"
+        )
+        rows = self._use(lambda db: db.execute(query, (repr(scope), family(question), question)).fetchall()) or []
         with suppress(msgspec.DecodeError):  # another version of Clew wrote it
             same = (kept for asked, kept in rows if asked == question or equivalent(asked, question))
             return [msgspec.json.decode(kept, type=Kept) for kept in same]
         return []
 
-    def put(self, kept: Kept) -> None:
+    def put(self, scope: Scope, kept: Kept) -> None:
         def write(db: sqlite3.Connection) -> None:
             with db:
-                row = kept.question, family(kept.question), bool(kept.model), msgspec.json.encode(kept)
-                db.execute("replace into answers values (?, ?, ?, ?)", row)
+                row = repr(scope), kept.question, family(kept.question), bool(kept.model), msgspec.json.encode(kept)
+                db.execute("replace into answers values (?, ?, ?, ?, ?)", row)
                 db.execute(f"delete from answers where rowid in ({_OLDEST})", (bool(kept.model), KEPT))
 
         self._use(write)

@@ -72,12 +72,14 @@ def leading(hits: list[Hit], count: int, near: float = NEAR_BEST) -> list[Hit]:
 
 def _stating(search: Search, question: str) -> list[Hit]:
     """By words alone: a step counts only if it holds most of the question's."""
+    if not (within := Filter().seen_by(search.scope)):
+        return []
 
     def work(indexes: "Indexes") -> list[Ranked]:
-        query = indexes.read(" ".join(word for word in question.split() if not _is_light(word)))
+        query = indexes.read(" ".join(word for word in question.split() if not _is_light(word)), within)
         if query.coverage(query.text, strict=True) < STATED:  # no run has so much as the words
             return []
-        matches = indexes.match(query, Filter())
+        matches = indexes.match(query, within)
         asked = {one.place: one.text for one, _ in matches.words if one.kind == "user" and _QUESTION.search(one.text)}
         return [
             item
@@ -86,7 +88,7 @@ def _stating(search: Search, question: str) -> list[Hit]:
         ]
 
     search.archive.catch_up()
-    ranked = [item for item in search.archive.use(work) if search.archive.traces.exists(item.passage.run)]
+    ranked = [item for item in search.archive.use(work) if search.is_seen(item.passage.ref)]
     return as_hits(ranked)[:STEPS]
 
 

@@ -3,12 +3,12 @@
 import sys
 
 from clew.answers.answer import TIERS
-from clew.cli.options import Json
+from clew.cli.options import Json, UserId
 from clew.cli.output import print_json, printable
 from clew.memory import Memory
 
 
-def ask(*question: str, llm: str | None = None, json: Json = False) -> None:
+def ask(*question: str, user_id: UserId = None, llm: str | None = None, json: Json = False) -> None:
     """Answer a question from the library and the runs.
 
     Args:
@@ -16,7 +16,7 @@ def ask(*question: str, llm: str | None = None, json: Json = False) -> None:
         llm: The language model for questions that no passage settles, or `none`. By default, $CLEW_LLM.
     """
     with Memory(llm=llm) as memory:
-        answer = memory.ask(" ".join(question))
+        answer = memory.ask(" ".join(question), user=user_id)
     if json:
         print_json(answer)
         return

@@ -5,25 +5,28 @@ from typing import Annotated, TypeGuard
 
 from cyclopts import Parameter
 
-from clew.cli.options import Json
+from clew.cli.options import Json, UserId
 from clew.cli.output import console, print_json, printable, table, to_the_minute
 from clew.ledger.episode import Episode, outcome
 from clew.ledger.voices import readable
 from clew.library.paths import is_markdown, names_entry
 from clew.recall.episodes import load_episode
 from clew.trace.browsing import Overview, in_full, look_up, overview, overviews, records_of
-from clew.trace.records import Cut, Item, Note, Record, Reminder
+from clew.trace.records import NOBODY, OWNER, Cut, Item, Note, Record, Reminder
 from clew.trace.step import Media, Reasoning, Step
 from clew.trace.store import find_store
+from clew.trace.users import as_stored, stored_name, user_of
 from clew.words import lines, squeeze
 
 
-def runs(*, json: Json = False) -> None:
+def runs(*, user_id: UserId = None, json: Json = False) -> None:
     """List the runs in the store."""
     store = find_store()
-    found = overviews(store)
+    found = overviews(store, None if user_id is None else stored_name(user_id))
     if json:
         print_json(found)
+    elif not found and user_id:
+        print(printable(f"No runs of {user_id} in {store.home}."))
     elif not found:
         print(f"No runs in {store.home} yet. Record one with `clew serve`, `clew wrap` or `clew replay --keep`.")
     else:
@@ -38,7 +41,10 @@ def runs(*, json: Json = False) -> None:
             ]
             for run in found
         ]
-        headers = "Run", "Steps", "Cuts", "Last step", "State", "Task"
+        headers: tuple[str, ...] = ("Run", "Steps", "Cuts", "Last step", "State", "Task")
+        if any(run.user not in (OWNER, NOBODY) for run in found) or len({run.user for run in found}) > 1:
+            headers = "User", *headers
+            rows = [[run.user or "(owner)", *row] for run, row in zip(found, rows, strict=True)]
         console().print(table(rows, *headers, right=("Steps", "Cuts"), wide=("Task",)))
 
 
@@ -79,7 +85,7 @@ def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="-
     store = find_store()
     records_of(store, run := in_full(store, run))
     with Memory() as memory:
-        named = memory.run(id=run)
+        named = memory.run(id=run, user=as_stored(user_of(store, run) or OWNER))
         named.finish(success)
     print(f"{named.id}: {outcome(True, success)}")
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from clew.cli.options import Flag, Json
+from clew.cli.options import Flag, Json, UserId
 from clew.cli.output import print_json, printable
 from clew.errors import ClewError
 from clew.library.document import decode
@@ -26,6 +26,7 @@ def remember(
     tag: Repeated = (),
     source: Repeated = (),
     private: Flag = False,
+    user_id: UserId = None,
     json: Json = False,
 ) -> None:
     """File a text in the library. What is known is not stored twice, and a changed fact supersedes the old one.
@@ -39,7 +40,8 @@ def remember(
         private: Keep it out of git until you share it.
     """
     with Memory() as memory:
-        result = memory.remember(_given(text), path, title=title, tags=tag, sources=source, private=private)
+        said = _given(text)
+        result = memory.remember(said, path, title=title, tags=tag, sources=source, private=private, user=user_id)
     print_json(result) if json else print(printable(str(result)))
 
 

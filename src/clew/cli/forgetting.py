@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from clew.cli.consent import agrees, declined, has_terminal
-from clew.cli.options import Flag, Json
+from clew.cli.options import Flag, Json, UserId
 from clew.cli.output import print_json, printable
-from clew.forgetting.forget import carry_out, plan
+from clew.errors import ClewError
+from clew.forgetting.forget import carry_out, plan, plan_for_user
 from clew.forgetting.report import Excerpt, Report
 from clew.shared import Shared
 from clew.trace.store import find_store
@@ -15,16 +16,21 @@ from clew.trace.store import find_store
 SHOWN = 10  # of each list that only informs; --json has them all
 
 
-def forget(ref: str, /, *, yes: Flag = False, dry_run: Flag = False, json: Json = False) -> None:
-    """Remove an entry, a step or a run from everywhere, after showing what will go. It cannot be undone.
+def forget(
+    ref: str | None = None, /, *, user_id: UserId = None, yes: Flag = False, dry_run: Flag = False, json: Json = False
+) -> None:
+    """Remove an entry, a step, a run or a user from everywhere, after showing what will go. It cannot be undone.
 
     Args:
         ref: An entry's path, a step such as `RUN:7`, or a run's id.
+        user_id: In place of a ref: all of this user's runs and entries.
         yes: Do not ask.
         dry_run: Only show what would go.
     """
+    if (ref is None) == (user_id is None):
+        raise ClewError("nothing was forgotten; give either a ref or --user-id")
     with closing(Shared(find_store())) as shared:
-        planned = plan(shared, ref)
+        planned = plan(shared, ref or "") if user_id is None else plan_for_user(shared, user_id)
         report, asks = planned.report, not (yes or dry_run or planned.report.is_empty)
         if not json or (asks and has_terminal()):
             print(printable("\n".join(_lines(report))), file=sys.stderr if json else sys.stdout, flush=True)
@@ -42,7 +48,9 @@ def forget(ref: str, /, *, yes: Flag = False, dry_run: Flag = False, json: Json 
 
 
 def _lines(report: Report) -> Iterator[str]:
-    if report.is_empty:
+    if report.is_empty and report.kind == "user":
+        yield f"The store holds nothing of user {report.ref}; `clew runs` lists each run's user."
+    elif report.is_empty:
         yield f"Nothing more of {report.ref} can go." if report.inherited else f"{report.ref} is forgotten already."
     else:
         yield f"Forgetting {report.kind} {report.ref} takes:"
@@ -68,10 +76,11 @@ def _lines(report: Report) -> Iterator[str]:
 def _going(report: Report) -> Iterator[str]:
     yield from _excerpts(report.steps, SHOWN)
     if report.steps and report.entries:
-        yield "and the entries that a model drew from it alone:"
+        yield "and the entries:" if report.kind == "user" else "and the entries that a model drew from it alone:"
     yield from _excerpts(report.entries, len(report.entries))
     yield "and with it:"
     parts = {
+        "the traces of": report.runs,
         "its place in the forks": report.forks if report.kind == "step" else (),
         "the source and its quote in": report.unsourced,
         "the relation to it in": report.unlinked,

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from rich.progress import Progress
 
 from clew.cli.importing_notes import NotesImport
-from clew.cli.options import Flag, Json
+from clew.cli.options import Flag, Json, UserId
 from clew.cli.output import print_json, printable, progress_bars
 from clew.curation.importing.finding import is_note
 from clew.curation.importing.placing import checked_into
@@ -26,6 +26,7 @@ from clew.trace.log import Log
 from clew.trace.step import Step
 from clew.trace.store import Store, find_store
 from clew.trace.trace import Trace
+from clew.trace.users import OWNERS, Scope, scope_or
 from clew.words import counted, encodable
 
 _WRITERS = {"atif": atif.write, "openai": lists.write, "anthropic": anthropic.write}
@@ -40,7 +41,15 @@ class _Report(msgspec.Struct):
     problems: list[str] = []
 
 
-def import_(path: Path, /, *more: Path, into: str | None = None, private: Flag = False, json: Json = False) -> int:
+def import_(
+    path: Path,
+    /,
+    *more: Path,
+    into: str | None = None,
+    private: Flag = False,
+    user_id: UserId = None,
+    json: Json = False,
+) -> int:
     """Bring agents' transcripts and Markdown notes into the store. Importing again adds only what is new.
 
     Args:
@@ -52,13 +61,14 @@ def import_(path: Path, /, *more: Path, into: str | None = None, private: Flag =
         private: Keep notes out of git, in the store's `local` folder.
     """
     checked_into(into)
+    scope = scope_or(user_id, OWNERS)
     paths, store = [found for one in (path, *more) for found in _matching(one)], find_store()
     named = [one for one in paths if one.is_dir() or not is_note(one)]
     files = dict.fromkeys(file for one in named for file in (files_under(one) if one.is_dir() else [one]))
     progress = progress_bars()
-    notes = NotesImport(store, into, private=private)
+    notes = NotesImport(store, into, scope, private=private or user_id is not None)
     with Memory() as memory, progress:
-        job = _Import(memory, store, progress, len(files))
+        job = _Import(memory, store, progress, len(files), scope)
         for file in files:
             job.add_file(file, named=file in paths)
         notes.run(paths, job.transcripts, progress)
@@ -117,7 +127,8 @@ def _matching(path: Path) -> list[Path]:
 
 
 class _Import:
-    def __init__(self, memory: Memory, store: Store, progress: Progress, files: int) -> None:
+    def __init__(self, memory: Memory, store: Store, progress: Progress, files: int, scope: Scope) -> None:
+        self._scope = scope
         self.report = _Report()
         self.transcripts: list[Path] = []
         self._memory, self._store, self._progress = memory, store, progress
@@ -142,7 +153,7 @@ class _Import:
 
     def _add_run(self, file: Path, recording: Recording) -> None:
         try:
-            id = add_recording(self._memory, self._store, recording)
+            id = add_recording(self._memory, self._store, recording, self._scope)
         except ClewError as error:
             self.complain(f"{file}, run {recording.id}: {error}")
             self.report.failed += 1

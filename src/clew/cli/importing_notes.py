@@ -12,6 +12,7 @@ from clew.curation.importing.notes import Outcome, import_notes
 from clew.errors import ClewError
 from clew.library.library import Library
 from clew.trace.store import Store
+from clew.trace.users import Scope
 from clew.words import counted
 
 LISTED = 10  # folders and renamed notes in a summary; `--json` has them all
@@ -35,10 +36,10 @@ class NotesReport(msgspec.Struct):
 
 
 class NotesImport:
-    def __init__(self, store: Store, into: str | None, *, private: bool) -> None:
+    def __init__(self, store: Store, into: str | None, scope: Scope, *, private: bool) -> None:
         self.problems: list[str] = []
         self.notes: list[NoteFile] = []
-        self._store, self._into, self._private = store, into, private
+        self._store, self._into, self._scope, self._private = store, into, scope, private
         self._skipped: Counter[str] = Counter()
         self._outcomes: list[Outcome] = []
         self._batch: str | None = None
@@ -58,7 +59,7 @@ class NotesImport:
             library, bar = Library(self._store), progress.add_task("Importing notes", total=2 * len(self.notes))
             try:
                 self._outcomes, self._batch = import_notes(
-                    library, self.notes, self._into, lambda: progress.advance(bar)
+                    library.within(self._scope), self.notes, self._into, lambda: progress.advance(bar)
                 )
             finally:
                 library.close()

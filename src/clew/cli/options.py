@@ -27,6 +27,7 @@ def _writable(_: object, path: Path | None) -> None:
 
 Json = Annotated[bool, Parameter(negative="", help="Print JSON.")]
 Html = Annotated[Path | None, Parameter(validator=_writable, help="Also write the report as one web page, to share.")]
+UserId = Annotated[str | None, Parameter(help="One user of a store that serves several.")]
 Flag = Annotated[bool, Parameter(negative="")]
 Positive = Parameter(validator=validators.Number(gt=0))
 PolicyName = Annotated[

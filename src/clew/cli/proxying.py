@@ -16,7 +16,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from clew.cli.options import PolicyName, Positive, policy_named
+from clew.cli.options import PolicyName, Positive, UserId, policy_named
 from clew.errors import ClewError
 from clew.listening import LOOPBACK, listen, server_for, token_for
 from clew.memory import Memory
@@ -24,6 +24,7 @@ from clew.proxy.app import Proxy
 from clew.proxy.redirecting import redirected
 from clew.proxy.server import Server
 from clew.trace.store import find_store
+from clew.trace.users import OWNERS, scope_of, scope_or
 from clew.web.guard import TOKEN
 
 PORT = 2539  # CLEW on a telephone's keys
@@ -33,7 +34,10 @@ TURN_SECONDS = 0.0002  # of a thread; at Python's 0.005, a request waits that lo
 Window = Annotated[
     int | None, Positive, Parameter(help="The model's whole context, in tokens. Ollama and llama.cpp tell their own.")
 ]
-Archive = Annotated[bool | None, Parameter(help="Whether earlier runs may add a brief or a strong hit.")]
+Archive = Annotated[
+    bool | None,
+    Parameter(help="Take every run with no user for yours, so that earlier ones may add to it; or let nothing add."),
+]
 Coach = Annotated[str | None, Parameter(help="`off`; `cues`, which need no model and are the default; or `model`.")]
 Dose = Annotated[str | None, Parameter(help="Of lessons: `none`, `curated` or `full`. By default, what was measured.")]
 
@@ -78,6 +82,7 @@ def wrap(
     archive: Archive = None,
     coach: Coach = None,
     dose: Dose = None,
+    user_id: UserId = None,
 ) -> int:
     """Run a command with its base URLs pointed at a proxy of its own.
 
@@ -90,7 +95,8 @@ def wrap(
     with Memory() as memory, ExitStack() as serving:
 
         def proxy_for(url: str) -> str:
-            server = Server(Proxy(memory, url, window, policy_named(policy), archive, coach, dose), 0)
+            user = scope_or(user_id, scope_of(None, archive) if archive else OWNERS)
+            server = Server(Proxy(memory, url, window, policy_named(policy), archive, coach, dose, user=user), 0)
             serving.enter_context(server.in_background())
             return server.url
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from clew.cli.options import Flag, Json
+from clew.cli.options import Flag, Json, UserId
 from clew.cli.output import print_json, printable, progress_bars, to_the_minute
 from clew.memory import Memory
 from clew.recall.hits import Hit
@@ -20,6 +20,7 @@ LINES_SHOWN = 8  # of a passage; an opened step or entry, or an episode, is show
 def recall(
     *query: str,
     k: Annotated[int, Parameter(name=["-k"])] = 10,
+    user_id: UserId = None,
     deep: Flag = False,
     run: str | None = None,
     kind: str | None = None,
@@ -41,7 +42,8 @@ def recall(
 
     def search(home: Path | None = None) -> list[Hit]:
         with Memory(home) as memory:
-            return memory.recall(" ".join(query), k, deep=deep, run=run, kind=kind, since=since, until=until)
+            words = " ".join(query)
+            return memory.recall(words, k, user=user_id, deep=deep, run=run, kind=kind, since=since, until=until)
 
     try:
         hits = search()

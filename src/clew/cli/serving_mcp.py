@@ -3,13 +3,14 @@
 import os
 import sys
 
-from clew.cli.options import Flag
+from clew.cli.options import Flag, UserId
 from clew.errors import ClewError
 from clew.mcp.server import mcp_server, serve_stdio
 from clew.memory import Memory
 from clew.trace.locating import holds_home
 from clew.trace.settings import OFF
 from clew.trace.store import find_store
+from clew.trace.users import OWNERS, scope_of_tools
 
 PORT = 2540  # next to the proxy's
 
@@ -20,6 +21,8 @@ def mcp(
     host: str | None = None,
     port: int | None = None,
     private: Flag = False,
+    user_id: UserId = None,
+    archive: Flag = False,
     llm: str = OFF,
     model: str | None = None,
     dose: str | None = None,
@@ -31,6 +34,7 @@ def mcp(
         host: The address to listen on: 127.0.0.1 by default. Beyond loopback, $CLEW_MCP_TOKEN must be set.
         port: The port to listen on: 2540 by default.
         private: Keep what the agent adds out of git until you share it.
+        archive: Over HTTP, take callers that name no user for you. Otherwise they see the shared library alone.
         llm: A language model for `ask`. $CLEW_LLM is not used, since the caller is a model and can read the evidence.
         model: The client's model, whose measured dose of lessons then joins the server's instructions.
         dose: A dose to give in place of that: `curated` or `full`.
@@ -42,9 +46,11 @@ def mcp(
 
         parse_spec(llm.strip())  # a bad one is refused now, and not at some later question
     with Memory(llm=llm) as memory:
-        lessons = memory.guidance(model=model, dose=dose) if model or dose else ""  # unasked, hooks would double it
+        scope = scope_of_tools(user_id, archive, private=private) if http or user_id is not None or archive else OWNERS
+        # Only if asked for, or hooks would double them.
+        lessons = memory.guidance(user=scope, model=model, dose=dose) if model or dose else ""
         server = mcp_server(
-            memory, private=private, has_llm=has_llm, no_writing=_outside_any_project(), lessons=lessons
+            memory, scope=scope, private=private, has_llm=has_llm, no_writing=_outside_any_project(), lessons=lessons
         )
         if http:
             from clew.mcp.http import Listener

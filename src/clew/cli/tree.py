@@ -6,18 +6,21 @@ from typing import Annotated
 
 import msgspec
 
-from clew.cli.options import Json, Positive
+from clew.cli.options import Json, Positive, UserId
 from clew.cli.output import console, print_json, printable
 from clew.library.browsing import Level, browse, heading, marks, open_entry, particulars
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.trace.store import Store, find_store
+from clew.trace.users import EVERYTHING, scope_or
 from clew.words import clip
 
 LEAST_GIST = 30  # characters that are shown of an entry, however long its name
 
 
-def tree(path: str = "", /, *, depth: Annotated[int, Positive] = 99, json: Json = False) -> None:
+def tree(
+    path: str = "", /, *, depth: Annotated[int, Positive] = 99, user_id: UserId = None, json: Json = False
+) -> None:
     """Show the library: each level with its overview, and each entry in a line.
 
     Args:
@@ -25,7 +28,7 @@ def tree(path: str = "", /, *, depth: Annotated[int, Positive] = 99, json: Json 
         depth: How many levels to open.
     """
     with closing(Library(find_store())) as library:
-        top = browse(library, path)
+        top = browse(library.within(scope_or(user_id, EVERYTHING)), path)
         if json:
             print_json(_described(library, top))
         elif top.count or top.levels:

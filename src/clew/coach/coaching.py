@@ -38,7 +38,7 @@ class Coaching:
         self._stock = stock
         self.enforcer = enforcer
         self.experience = Experience(traces)
-        self._coaches: WeakKeyDictionary[Trace, dict[Mode, Coach]] = WeakKeyDictionary()
+        self._coaches: WeakKeyDictionary[Trace, dict[tuple[Mode, int], Coach]] = WeakKeyDictionary()
         self._model: tuple[Consultant, Upkeep] | None = None
         self._connecting = threading.Lock()
 
@@ -48,11 +48,12 @@ class Coaching:
             self._connected()
 
     def of(self, trace: Trace, mode: Mode) -> Coach:
-        """The caller holds the trace."""
-        coaches = self._coaches.setdefault(trace, {})
-        if mode not in coaches:
-            coaches[mode] = Coach(self._cues(mode), self._traces.catalogue)
-        return coaches[mode]
+        """The caller holds the trace. Cues cannot forget, so they begin again when a step is edited or deleted."""
+        coaches = {key: coach for key, coach in self._coaches.get(trace, {}).items() if key[1] == trace.removals}
+        if (key := (mode, trace.removals)) not in coaches:
+            coaches[key] = Coach(self._cues(mode), self._traces.catalogue)
+            self._coaches[trace] = coaches
+        return coaches[key]
 
     def close(self) -> None:
         model, self._model = self._model, None

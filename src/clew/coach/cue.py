@@ -9,6 +9,7 @@ from clew.ledger.ledger import Ledger
 from clew.trace.records import Reminder
 from clew.trace.step import Step
 from clew.trace.trace import Trace
+from clew.trace.users import OWNERS, Scope
 
 REMINDER_LENGTH = 400  # characters; a longer reminder is skimmed like the rest of the window
 # The agent changed course; it went on, and what it was told came true; or it went on, and that was right.
@@ -35,6 +36,12 @@ class Situation:
     trace: Trace
     ledger: Ledger  # of all the steps but the newest, unless that is a tool's result: the caller may yet withdraw it
     archive: bool  # whether other runs may be drawn on
+    scope: Scope = OWNERS  # and whose
+
+    @property
+    def has_others(self) -> bool:
+        """Whether it may be told of other runs at all."""
+        return self.archive and bool(self.scope.users)
 
     @property
     def steps(self) -> Sequence[Step]:

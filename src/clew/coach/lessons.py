@@ -40,7 +40,7 @@ class LessonCue:
         if sum(one.cue == self.name for one in trace.reminders) >= MOST_TOLD:
             return
         for text, error in _news(situation.steps):
-            lesson = self._stock.triggers().met_by(text, error, partial(_is_at_hand, situation.steps))
+            lesson = self._stock.triggers().met_by(text, error, partial(_is_at_hand, situation.steps), situation.scope)
             if lesson and not _was_given(lesson, situation) and not self._is_pitfall(lesson, situation):
                 yield Advice(lesson.wording, _worded(lesson), [lesson.ref], lasting=True)
                 return

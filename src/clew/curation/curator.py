@@ -15,7 +15,7 @@ from clew.library.browsing import browse
 from clew.library.entry import Entry
 from clew.library.facts import Facts, facts_of
 from clew.library.library import Library
-from clew.library.operations import Author, Batch, Operation, Result
+from clew.library.operations import Author, Batch, Operation, Result, on_behalf
 from clew.library.paths import checked_path, is_markdown
 from clew.llm.model import Llm
 from clew.llm.prompts import read_prompt
@@ -50,7 +50,7 @@ class Curator:
 
     def __init__(self, library: Library, entries: EntrySearch, llm: Llm, *, private: bool) -> None:
         self._library, self._entries, self._llm = library, entries, llm
-        self._author = Author(llm.name, is_model=True, private=private)
+        self._author = on_behalf(Author(llm.name, is_model=True, private=private), library.scope.user)
         self._safe: list[Operation] = []
         self._doubtful: list[Operation] = []
         self._idle: list[Result] = []  # what failed, or would change nothing

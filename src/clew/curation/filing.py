@@ -33,7 +33,7 @@ def remember(
         alike = similar(entries, author, addition.text or "", COMPARED)
         with library.drafting(author) as draft:
             if draft.listing.mark == mark or not tries_left:
-                results = library.apply(_filed(library, addition, alike), author).results
+                results = library.apply(_filed(library, author, addition, alike), author).results
                 break
     if failed := next((result for result in results if result.status == "failed"), None):
         raise ClewError(failed.detail)
@@ -45,9 +45,14 @@ def remember(
 
 
 def similar(entries: EntrySearch, author: Author, text: str, count: int) -> list[tuple[Entry, float]]:
-    """Whoever writes shared entries is shown no private one, whose words or very folder could then reach git."""
-    found = entries.similar(text, count)
-    return [pair for pair in found if not is_overview(pair[0].ref) and (author.private or not pair[0].private)]
+    """Whoever writes shared entries is shown no private one, whose words or very folder could then reach git.
+
+    A user is shown only their own: what they say revises no shared fact.
+    """
+    found = [pair for pair in entries.similar(text, count) if not is_overview(pair[0].ref)]
+    if author.folder:
+        return [pair for pair in found if pair[0].private]
+    return [pair for pair in found if author.private or not pair[0].private]
 
 
 def topic_for(path: str) -> str:
@@ -55,11 +60,14 @@ def topic_for(path: str) -> str:
     return f"{path}/{ANY_TOPIC}" if path and "/" not in path and not is_markdown(path) else path
 
 
-def _filed(library: Library, addition: Operation, alike: list[tuple[Entry, float]]) -> list[Operation]:
+def _filed(library: Library, author: Author, addition: Operation, alike: list[tuple[Entry, float]]) -> list[Operation]:
+    own = f"{author.folder}/" if author.folder else ""
+    given = addition.path.removeprefix(own)
+    addition = replace(addition, path=own + given if given else "")
     if is_markdown(addition.path):
-        named = library.read(lambda listing: listing.get(addition.path) or listing.get(plain_ref(addition.path)))
+        named = library.read(lambda listing: listing.get(addition.path) or listing.get(own + plain_ref(given)))
         upsert = replace(addition, op="upsert", text=None, append=addition.text)
         return revising([named] if named else [], addition) or [upsert]
-    beside = (folder_of(entry.ref) for entry, likeness in alike if likeness >= SAME_TOPIC)
-    folder = topic_for(addition.path) or next((one for one in beside if one.count("/") + 1 in DEPTHS), UNSORTED)
+    beside = (folder_of(entry.ref).removeprefix(own) for entry, likeness in alike if likeness >= SAME_TOPIC)
+    folder = topic_for(given) or next((one for one in beside if one.count("/") + 1 in DEPTHS), UNSORTED)
     return revising([entry for entry, _ in alike], addition) or [replace(addition, path=folder)]

@@ -9,8 +9,9 @@ from clew.library.browsing import open_entry, particulars
 from clew.library.library import Library
 from clew.library.paths import names_entry
 from clew.recall.episodes import load_episode
-from clew.trace.browsing import in_full, look_up, records_of
+from clew.trace.browsing import in_full, look_up, records_of, removed_in
 from clew.trace.records import Cut, Item, Note, Reminder
+from clew.trace.refs import run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.words import clip, lines, squeeze
@@ -41,13 +42,18 @@ def open_ref(library: Library, store: Store, given: str) -> Opened:
 
 
 def _whole(library: Library, store: Store, ref: str) -> Opened:
-    if store.trace_file(ref).exists():
-        steps = (record for record in records_of(store, ref) if isinstance(record, Step))
+    if library.scope.sees_run(store, ref):
+        removed = removed_in(records := records_of(store, ref))
+        steps = (record for record in records if isinstance(record, Step) and record.ref not in removed)
         listed = (f"[{one.ref}] {voice(one)}: {clip(squeeze(readable(one)[:1000]), STEP_LENGTH)}" for one in steps)
         return Opened(ref, "run", load_episode(store, ref).text, "\n".join(listed))
     if names_entry(ref):
         found = open_entry(library, ref)
         return Opened(found.entry.ref, found.entry.title, found.entry.text, "\n".join(particulars(found)))
+    if not library.scope.sees(store, ref):
+        raise ClewError(f"there is no run {run_of(ref)!r:.200} to open; give a ref as it was printed")
+    if ref in removed_in(records_of(store, run_of(ref))):
+        raise ClewError(f"{ref} was edited or deleted, so it no longer holds")
     match record := look_up(store, ref):
         case Step():
             return Opened(ref, f"{voice(record)}, {record.time[:10]}", readable(record))

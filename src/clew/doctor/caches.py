@@ -14,13 +14,9 @@ import msgspec
 import numpy as np
 import tantivy
 
-from clew.coach.pitfalls import experience
 from clew.doctor.finding import Finding, fault, ok, warning
-from clew.learning import record
-from clew.library import library
+from clew.forgetting.caches import is_outdated
 from clew.memory import Memory
-from clew.recall import archive
-from clew.recall.entries import following
 from clew.trace.caches import is_spoilt, mended, remove
 from clew.trace.disk import Unwritable
 from clew.trace.store import Store
@@ -31,7 +27,6 @@ NO_CODE = 0x80  # a vector's codes lie within ±127, so this byte is garbage
 SAMPLED = 65_536  # of the last codes; the whole file may be hundreds of megabytes
 FOOTER_LENGTH = 200  # bytes at most
 _FOOTER = re.compile(rb'\{"version":\{[^{}]*\},"crc":(\d+)\}.{8}\Z', re.DOTALL)
-_CURRENT = (archive.FOLDER, experience.FILE, record.FOLDER, library.FOLDER, following.FOLDER)
 _FIX = "run `clew doctor --fix`; a cache holds nothing that the traces and the entries do not"
 
 
@@ -65,7 +60,7 @@ def _within(folder: Path) -> Iterator[Finding]:
     for path in _listed(folder):
         if path.name in ("workshop", "said") or path.name.endswith(("-wal", "-shm")):
             continue
-        if _is_outdated(path.name):
+        if is_outdated(path.name):
             yield warning("outdated-cache", path, "another version of Clew made it, and this one does not use it", _FIX)
         elif damage := _damage(path):
             yield fault("corrupt-cache", path, f"it is corrupt: {damage}", _FIX)
@@ -78,10 +73,6 @@ def _listed(folder: Path) -> list[Path]:
     with suppress(FileNotFoundError):  # an index was renewed meanwhile
         return sorted(folder.iterdir())
     return []
-
-
-def _is_outdated(name: str) -> bool:
-    return name not in _CURRENT and any(re.fullmatch(re.sub(r"\d+", r"\\d+", one), name) for one in _CURRENT)
 
 
 def _is_words(path: Path) -> bool:

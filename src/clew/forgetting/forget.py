@@ -9,10 +9,11 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.forgetting import entries, findings, paperwork, workshop
+from clew.forgetting.caches import outdated_caches
 from clew.forgetting.loss import Loss
-from clew.forgetting.planning import Plan, make_plan
+from clew.forgetting.planning import Plan, make_plan, make_user_plan
 from clew.forgetting.report import Report
-from clew.forgetting.runs import sweep
+from clew.forgetting.runs import delete_runs, sweep
 from clew.learning import record
 from clew.library.operations import person
 from clew.shared import Shared
@@ -20,13 +21,13 @@ from clew.trace.browsing import in_full
 from clew.trace.disk import unusable
 from clew.trace.replacing import write_whole
 from clew.trace.store import Store
+from clew.trace.users import stored_name
 
 FOLDER = "forgetting"
 logger = logging.getLogger("clew")
 
 
-def forget(shared: Shared, ref: str, *, dry_run: bool) -> Report:
-    planned = plan(shared, ref)
+def forget(shared: Shared, planned: Plan, *, dry_run: bool) -> Report:
     if dry_run:
         return planned.report
     report = carry_out(shared, planned)
@@ -38,12 +39,21 @@ def plan(shared: Shared, ref: str) -> Plan:
     if not isinstance(ref, str) or not ref.strip():
         raise ClewError("the ref is empty, so nothing was forgotten; name a run, a step or an entry")
     ref = in_full(shared.traces.store, ref)
-    if unfinished := _unfinished(shared.traces.store):
-        if unfinished.report.ref == ref:
+    return _resumed(shared.traces.store, ref, is_user=False) or make_plan(shared.library, ref)
+
+
+def plan_for_user(shared: Shared, name: str) -> Plan:
+    user = stored_name(name)
+    return _resumed(shared.traces.store, user, is_user=True) or make_user_plan(shared.library, user)
+
+
+def _resumed(store: Store, ref: str, *, is_user: bool) -> Plan | None:
+    if unfinished := _unfinished(store):
+        if (unfinished.report.ref, bool(unfinished.loss.user)) == (ref, is_user):
             return unfinished
         earlier = unfinished.report.ref
         logger.warning("forgetting %s is not finished; the next `clew forget` that is done finishes it", earlier)
-    return make_plan(shared.library, ref)
+    return None
 
 
 def carry_out(shared: Shared, planned: Plan) -> Report:
@@ -68,6 +78,8 @@ def carry_out(shared: Shared, planned: Plan) -> Report:
 def _erase(shared: Shared, loss: Loss) -> None:
     """Sources go before their indexes, which would read them again; and those before what a search may yet write."""
     store, archive = shared.traces.store, shared.search.archive
+    if loss.user:
+        delete_runs(shared.traces, loss.user)
     sweep(shared.traces, loss)
     _erase_in_library(shared, loss)
     archive.purge()
@@ -75,6 +87,8 @@ def _erase(shared: Shared, loss: Loss) -> None:
     findings.erase(store, loss)
     sweep(shared.traces, loss)  # a request that was under way may have quoted the old index
     shared.asker.clear()
+    for cache in outdated_caches(store):  # an earlier release's hold the words too
+        shutil.rmtree(cache) if cache.is_dir() else cache.unlink()
     workshop.erase(store, loss)
     paperwork.calls(store, loss, dry_run=False)
 

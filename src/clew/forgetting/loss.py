@@ -8,6 +8,7 @@ from functools import cached_property
 from clew.library.entry import Entry
 from clew.trace.refs import mentions, run_of, short
 from clew.trace.step import Media, Step
+from clew.trace.users import user_folder
 from clew.words import PHRASE, phrases, terms
 
 
@@ -32,6 +33,7 @@ class Loss:
     own_terms: frozenset[str] = frozenset()  # telling ones, that nothing which stays has
     lone_terms: frozenset[str] = frozenset()  # those and the common ones, for a lesson that is known to draw on it
     pruned: frozenset[str] = frozenset()  # runs with steps among these that have left the store, so `texts` has gaps
+    user: str = ""  # if all that is theirs is meant
 
     def is_source(self, ref: str) -> bool:
         return ref == self.run or ref.partition("#L")[0] in self.steps
@@ -39,6 +41,8 @@ class Loss:
     def is_in(self, text: str) -> bool:
         """Whether the text names what goes, repeats a phrase of it, or has a word that can have come only from it."""
         if self.steps and any(short(mention.ref) in self._short_refs for mention in mentions(text, self._run)):
+            return True
+        if self.user and f"{user_folder(self.user)}/" in text:
             return True
         if self.entries and self._entry_refs.search(text):
             return True

@@ -11,6 +11,7 @@ from clew.library.document import decode
 from clew.library.entry import Entry, read_entry
 from clew.library.journal import BatchRecord, Journal
 from clew.library.paths import is_overview
+from clew.library.review import Proposal
 from clew.llm.calls import blank_calls, read_calls, strings
 from clew.trace.store import Store
 
@@ -41,17 +42,23 @@ def batches(store: Store, loss: Loss) -> list[Path]:
 
 
 def proposals(store: Store, loss: Loss) -> list[Path]:
-    return [file for file in _files(store, "review") if loss.is_in(_text(file))]
+    return [file for file in _files(store, "review") if _is_by(loss.user, file) or loss.is_in(_text(file))]
 
 
 def calls(store: Store, loss: Loss, *, dry_run: bool) -> int:
     texts = {text for call in read_calls(store) for text in strings([call.reason, call.prompt, call.reply])}
     quoting = list(filter(loss.is_in, texts))
-    return blank_calls(store, quoting, dry_run=dry_run) if quoting else 0
+    return blank_calls(store, quoting, user=loss.user, dry_run=dry_run) if quoting or loss.user else 0
 
 
 def _files(store: Store, folder: str) -> list[Path]:
     return sorted((store.private / folder).glob("*/*"), key=lambda file: (len(file.name), file))
+
+
+def _is_by(user: str, proposal: Path) -> bool:
+    with suppress(msgspec.DecodeError, OSError):
+        return bool(user) and msgspec.json.decode(proposal.read_bytes(), type=Proposal).author.user == user
+    return False
 
 
 def _batch_text(file: Path) -> str:

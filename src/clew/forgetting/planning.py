@@ -17,7 +17,8 @@ from clew.forgetting.lessons import copies_of, drawing_on
 from clew.forgetting.loss import Loss, entry_text, step_text
 from clew.forgetting.remnants import remnants
 from clew.forgetting.report import Excerpt, Report
-from clew.forgetting.runs import derived, steps_of, strays_of
+from clew.forgetting.runs import derived, files_of, steps_of, strays_of
+from clew.library.draft import blank_overview
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.operations import person
@@ -29,6 +30,7 @@ from clew.trace.records import Cut
 from clew.trace.refs import run_of, short
 from clew.trace.step import Step
 from clew.trace.store import Store
+from clew.trace.users import folder_holding, user_folder
 from clew.words import clip, squeeze
 
 
@@ -38,8 +40,7 @@ class Plan(NamedTuple):
 
 
 def make_plan(library: Library, ref: str) -> Plan:
-    store, runs = library.store, all_runs(library.store)
-    entries = library.read(lambda listing: list(listing.under())) if library.tree.exists() else []
+    store, runs, entries = library.store, all_runs(library.store), _entries(library)
     if problem := problem_with(store.trace_file(ref)) or problem_with(store.trace_file(run_of(ref))):
         raise ClewError(f"nothing was forgotten: {problem}")
     report, steps, pruned = _aim(store, runs, entries, ref)
@@ -51,6 +52,37 @@ def make_plan(library: Library, ref: str) -> Plan:
     gone = _named(library, entries, ref) if report.kind == "entry" else drawn_from(entries, loss)
     if not lost and not gone:
         return Plan(report, loss)
+    return _completed(library, runs, entries, Plan(report, loss), steps, pruned, gone)
+
+
+def make_user_plan(library: Library, user: str) -> Plan:
+    """Plan to take a user's runs and entries, with those entries that a model drew from their runs alone."""
+    store, entries = library.store, _entries(library)
+    own = tuple(dict.fromkeys(files_of(store, user).values()))
+    steps = [step for run in own for step in steps_of(store, run)]
+    loss = Loss(frozenset(step.ref for step in steps), user=user)
+    theirs = (one for one in entries if folder_holding(one.ref, private=one.private) == user_folder(user))
+    written = (one for one in theirs if f"{one.text}\n".encode() != blank_overview(one.ref))
+    gone = list({entry.ref: entry for entry in (*written, *drawn_from(entries, loss))}.values())
+    others = [run for run in all_runs(store) if run.start.id not in own]
+    return _completed(library, others, entries, Plan(Report(user, "user", runs=own), loss), steps, [], gone)
+
+
+def _entries(library: Library) -> list[Entry]:
+    return library.read(lambda listing: list(listing.under())) if library.tree.exists() else []
+
+
+def _completed(
+    library: Library,
+    runs: list[Ancestry],
+    entries: list[Entry],
+    begun: Plan,
+    steps: list[Step],
+    pruned: list[Excerpt],
+    gone: list[Entry],
+) -> Plan:
+    """Add to a plan all that quotes the steps and the entries that go."""
+    store, (report, loss) = library.store, begun
     refs, ids = {entry.ref for entry in gone}, {entry.id for entry in gone}
     staying = [entry for entry in entries if entry.ref not in refs]
     earlier = paperwork.earlier_versions(library.journal, refs, ids) if gone else ()

@@ -12,7 +12,7 @@ class Excerpt(Struct, frozen=True):
 
 class Report(Struct, frozen=True):
     ref: str
-    kind: Literal["entry", "step", "run", "note"]  # a note stands for the pruned steps that it quotes
+    kind: Literal["entry", "step", "run", "user", "note"]  # a note stands for the pruned steps that it quotes
     done: bool = False
     steps: tuple[Excerpt, ...] = ()  # that become tombstones, or were pruned and are still quoted
     entries: tuple[Excerpt, ...] = ()  # that are removed
@@ -32,7 +32,8 @@ class Report(Struct, frozen=True):
     copies: tuple[str, ...] = ()  # files and skills that were made of the lessons that go or change, and stay
     strays: tuple[str, ...] = ()  # files in runs/ that are copies of its trace under other names, and stay
     unreadable: tuple[str, ...] = ()  # files in runs/ that could not be searched, and may quote it
+    runs: tuple[str, ...] = ()  # a user's, whose traces are deleted
 
     @property
     def is_empty(self) -> bool:
-        return not (self.steps or self.entries)
+        return not (self.steps or self.entries or self.runs or self.batches or self.proposals or self.calls)

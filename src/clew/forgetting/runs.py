@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -24,6 +25,21 @@ def strays_of(store: Store, run: str) -> tuple[str, ...]:
     """Such a copy may have gone its own way, so its refs cannot be trusted, and it is the user's to delete."""
     others = (file for file in store.trace_files() if file != store.trace_file(run))
     return tuple(file.name for file in others if (first := first_record(file)) and first.id == run)
+
+
+def files_of(store: Store, user: str) -> dict[Path, str]:
+    """Return a user's traces with their runs' ids, copies under other names too."""
+    starts = ((file, first_record(file)) for file in store.trace_files())
+    return {file: start.id for file, start in starts if start and start.user == user}
+
+
+def delete_runs(traces: Traces, user: str) -> None:
+    """Delete a user's traces. No tombstone or lock is left, since even an id may be their name."""
+    for file, run in files_of(traces.store, user).items():
+        with traces.store.lock(run):
+            file.unlink(missing_ok=True)
+        traces.store.lock_file(run).unlink(missing_ok=True)
+    traces.catalogue.drop_deleted()
 
 
 def derived(store: Store, runs: list[Ancestry], loss: Loss) -> Iterator[str]:

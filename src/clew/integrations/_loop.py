@@ -1,15 +1,19 @@
 """What the adapters share: their arguments, and the tools that they give an agent."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
 from clew.errors import ClewError
 from clew.exchange import Exchange, Request, safely
 from clew.memory import Memory
+from clew.run import Run
 from clew.window.policy import Policy
 
 TOOLS = {"recall": "memory_search", "show": "memory_read"}
+caller: ContextVar[Exchange | None] = ContextVar("clew_caller", default=None)  # of the tool that is running
 
 
 class Tool(NamedTuple):
@@ -28,6 +32,7 @@ class Adapter:
         window: int | None = None,
         *,
         id: str | None = None,
+        user: str | Callable[[Any], str | None] | None = None,
         policy: str | Policy = "ranked",
         conversation: str | None = None,
         archive: bool | None = None,
@@ -35,24 +40,47 @@ class Adapter:
         dose: str | None = None,
         tools: bool = True,
     ) -> None:
-        """The arguments are those of `Memory.run`. `tools` says whether the agent gets `recall` and `show`."""
+        """The arguments are those of `Memory.run`. `tools` says whether the agent gets `recall` and `show`.
+
+        `user` may be a function of the framework's context, so that one agent serves many users.
+        """
         if not isinstance(memory, Memory):
             raise ClewError(f"give a Memory first, not a {type(memory).__name__}")
         self._begin = partial(memory.run, window, id=id, policy=policy, archive=archive, coach=coach, dose=dose)
-        self._begin(conversation=conversation)  # so that a bad argument is refused now, and not hidden later
+        self._user = user if callable(user) else lambda _: user
+        known = None if callable(user) else user
+        self._begin(
+            user=known, conversation=conversation
+        )  # so that a bad argument is refused now, and not hidden later
         self._window, self._conversation, self._named = window, conversation, bool(id or conversation)
-        self._tools = _tools(memory) if tools else []
+        self._tools = _tools(memory, known, None if callable(user) else archive) if tools else []
 
-    def _exchange(self, request: Request) -> Exchange:
-        conversation = self._conversation if self._named else request.conversation
-        return Exchange(partial(self._begin, model=request.model, conversation=conversation), request, self._window)
+    def _exchange(self, request: Request, context: object) -> Exchange:
+        def begin() -> Run:
+            conversation = self._conversation if self._named else request.conversation
+            return self._begin(user=self._user(context), model=request.model, conversation=conversation)
+
+        return Exchange(begin, request, self._window)
 
 
-def _tools(memory: Memory) -> list[Tool]:
-    tools = memory.tools()
-    known = {schema["function"]["name"]: schema["function"] for schema in tools.schemas}
+@contextmanager
+def calling(exchange: Exchange | None) -> Iterator[None]:
+    """Tell the tools that run meanwhile whose reply called them. Frameworks share one tool between all runs."""
+    token = caller.set(exchange)
+    try:
+        yield
+    finally:
+        caller.reset(token)
+
+
+def _tools(memory: Memory, user: str | None, archive: bool | None) -> list[Tool]:
+    """They see what the calling run sees; if that is not known, what every run of the adapter does."""
+    general = memory.tools(user=user, archive=archive)
+    known = {schema["function"]["name"]: schema["function"] for schema in general.schemas}
 
     def call(name: str, arguments: str | Mapping[str, Any]) -> str:
+        exchange = caller.get()
+        tools = memory.tools(run=exchange.run) if exchange and exchange.run else general
         return safely(tools.dispatch, name, arguments) or "Error: memory is out of order; go on without it"
 
     return [

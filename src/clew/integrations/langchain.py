@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 from clew.exchange import Exchange, Request, safely
 from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Tool
+from clew.integrations._loop import Adapter, Tool, caller, calling
 from clew.trace.step import call_of
 
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
     from langchain_core.messages import AIMessage, ToolCall, ToolMessage, convert_to_messages
     from langchain_core.prompt_values import PromptValue
-    from langchain_core.runnables import Runnable, RunnableLambda, ensure_config
+    from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
     from langchain_core.tools import BaseTool, StructuredTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
@@ -37,7 +37,7 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
     @cached_property
     def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
         """`recall` and `show`. `create_agent` adds them by itself."""
-        return list(map(_tool, self._tools))
+        return [_tool(tool, self._maker) for tool in self._tools]
 
     def wrap(self, model: Runnable[Any, AIMessage]) -> Runnable[Any, AIMessage]:
         """For a graph of your own: a chat model, with its tools bound already, that is given the whole history."""
@@ -68,20 +68,22 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
         return await self._asend(_of_agent(request), lambda view: handler(request.override(messages=view)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], T]) -> T | ToolMessage:
-        return self._warning(request.tool_call) or handler(request)
+        with calling(exchange := self._maker(request.tool_call)):
+            return _warning(exchange, request.tool_call) or handler(request)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[T]]
     ) -> T | ToolMessage:
-        return await asyncio.to_thread(self._warning, request.tool_call) or await handler(request)
+        with calling(exchange := self._maker(request.tool_call)):
+            return await asyncio.to_thread(_warning, exchange, request.tool_call) or await handler(request)
 
     @cached_property
-    def _unchecked(self) -> OrderedDict[str, Exchange]:
+    def _unchecked(self) -> OrderedDict[str, list[Exchange | None]]:
         """A tool runs in another node than the model, so its call is all that ties the two."""
         return OrderedDict()
 
     def _send(self, request: Request, send: Callable[[list[Any]], Answer]) -> Answer:
-        exchange = self._exchange(request)
+        exchange = self._exchange(request, ensure_config())
         while True:
             try:
                 return self._recorded(exchange, send(exchange.view))
@@ -90,7 +92,7 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
                     raise
 
     async def _asend(self, request: Request, send: Callable[[list[Any]], Awaitable[Answer]]) -> Answer:
-        exchange = await asyncio.to_thread(self._exchange, request)
+        exchange = await asyncio.to_thread(self._exchange, request, ensure_config())
         while True:
             try:
                 answer = await send(exchange.view)
@@ -105,25 +107,34 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
         if reply := next((message for message in messages if isinstance(message, AIMessage)), None):
             exchange.record(reply)
             with self._lock:
-                self._unchecked.update({_key(call): exchange for call in reply.tool_calls})
+                for key in map(_key, reply.tool_calls):
+                    twins = len(self._unchecked.pop(key, ()))  # which of two equal calls is whose cannot be told
+                    self._unchecked[key] = [None] * (twins + 1) if twins else [exchange]
                 while len(self._unchecked) > CALLS_KEPT:
                     self._unchecked.popitem(last=False)
         return answer
 
-    def _warning(self, call: ToolCall) -> ToolMessage | None:
+    def _maker(self, call: ToolCall, config: RunnableConfig | None = None) -> Exchange | None:
+        """Return the exchange whose reply made a call, once."""
         with self._lock:
-            exchange = self._unchecked.pop(_key(call), None)
-        warning = exchange and exchange.check(call_of(call["id"] or "", call["name"], call["args"]))
-        return ToolMessage(warning, tool_call_id=call["id"], name=call["name"]) if warning else None
+            exchange, *rest = self._unchecked.pop(key := _key(call, config), [None])
+            if rest:
+                self._unchecked[key] = rest
+        return exchange
 
 
-def _thread() -> str | None:
-    thread = ensure_config().get("configurable", {}).get("thread_id")
+def _warning(exchange: Exchange | None, call: ToolCall) -> ToolMessage | None:
+    warning = exchange and exchange.check(call_of(call["id"] or "", call["name"], call["args"]))
+    return ToolMessage(warning, tool_call_id=call["id"], name=call["name"]) if warning else None
+
+
+def _thread(config: RunnableConfig | None = None) -> str | None:
+    thread = ensure_config(config).get("configurable", {}).get("thread_id")
     return None if thread is None else str(thread)
 
 
-def _key(call: ToolCall) -> str:
-    return repr((_thread(), call["id"], call["name"], call["args"]))
+def _key(call: ToolCall, config: RunnableConfig | None = None) -> str:
+    return repr((_thread(config), call["id"], call["name"], call["args"]))
 
 
 def _of_agent(request: ModelRequest[Any]) -> Request:
@@ -140,7 +151,14 @@ def _request(
     return Request(messages, _langchain_dialect, system, schemas, reply_tokens, name, _thread())
 
 
-def _tool(tool: Tool) -> BaseTool:
-    return StructuredTool(
+def _tool(tool: Tool, maker: Callable[[ToolCall, RunnableConfig | None], Exchange | None]) -> BaseTool:
+    class Own(StructuredTool):
+        def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+            """A graph of one's own may run it without `wrap_tool_call`."""
+            is_call = isinstance(input, dict) and input.get("type") == "tool_call"
+            with calling(caller.get() or (maker(input, config) if is_call else None)):
+                return super().invoke(input, config, **options)
+
+    return Own(
         name=tool.name, description=tool.description, args_schema=tool.parameters, func=lambda **given: tool.call(given)
     )

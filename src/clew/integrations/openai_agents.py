@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from clew.exchange import Exchange, Request
 from clew.formats.openai import as_dict
 from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Tool
+from clew.integrations._loop import Adapter, Tool, calling
 from clew.trace.step import call_of
 
 with needing("openai-agents"):
@@ -27,6 +27,7 @@ with needing("openai-agents"):
     )
     from agents.lifecycle import RunHooksBase
     from agents.run import CallModelData, ModelInputData
+    from agents.tool_context import ToolContext
 
 __all__ = ["Clew"]
 
@@ -68,7 +69,7 @@ class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
         tools = [[tool.name, tool.description, tool.params_json_schema] for tool in functions]
         model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
         request = Request(given.input, "responses", given.instructions, tools, agent.model_settings.max_tokens, model)
-        exchange = await asyncio.to_thread(self._exchange, request)
+        exchange = await asyncio.to_thread(self._exchange, request, data.context)
         _latest.set(_Turn(agent, exchange))
         return ModelInputData(exchange.view, given.instructions)
 
@@ -123,7 +124,9 @@ def _coached(tool: T) -> T:
 
 
 def _tool(tool: Tool) -> FunctionTool:
-    async def invoke(_: object, arguments: str) -> str:
-        return await asyncio.to_thread(tool.call, arguments)
+    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+        turn = _turn_of(context.agent)
+        with calling(turn.exchange if turn else None):
+            return await asyncio.to_thread(tool.call, arguments)
 
     return FunctionTool(tool.name, tool.description, tool.parameters, invoke, strict_json_schema=False)

@@ -1,12 +1,13 @@
 """Clew as a capability of a pydantic-ai agent."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from copy import copy
 from typing import Any, Self
 
 from clew.exchange import Exchange, Request
 from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Tool
+from clew.integrations._loop import Adapter, Tool, calling
 from clew.trace.step import call_of
 
 with needing("pydantic-ai"):
@@ -42,7 +43,7 @@ class Clew(Adapter, AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if not (self._latest and self._is_mended):
-            self._latest = await asyncio.to_thread(self._exchange, _request(ctx, request_context))
+            self._latest = await asyncio.to_thread(self._exchange, _request(ctx, request_context), ctx)
         request_context.messages, self._is_mended = list(self._latest.view), False
         return request_context
 
@@ -66,6 +67,18 @@ class Clew(Adapter, AbstractCapability[Any]):
         if self._latest and (warning := await asyncio.to_thread(self._latest.check, chosen)):
             raise SkipToolExecution(warning)
         return args
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: Callable[[dict[str, Any]], Awaitable[Any]],
+    ) -> Any:
+        with calling(self._latest):
+            return await handler(args)
 
 
 def _request(ctx: RunContext[Any], context: ModelRequestContext) -> Request:

@@ -21,6 +21,7 @@ from clew.lessons.stock import lessons_in
 from clew.library.library import WAIT_SECONDS, Library
 from clew.library.operations import Result
 from clew.trace.disk import unusable
+from clew.trace.records import OWNER
 from clew.trace.traces import Traces
 
 if TYPE_CHECKING:
@@ -50,10 +51,10 @@ def learn(
 
 
 def _read(traces: Traces, *, again: bool) -> dict[str, Reading]:
-    """A reading of every run, the oldest first. What a model found is kept, since that was paid for."""
+    """A reading of each of the owner's runs, the oldest first. What a model found is kept, since that was paid for."""
     store, readings = traces.store, {}
     old = {reading.run: reading for reading in record.readings(store)}
-    for run, size in reversed(traces.catalogue.sizes().items()):
+    for run, size in reversed(traces.catalogue.sizes([OWNER]).items()):
         last = old.pop(run, Reading(run=run, size=-1))
         if again or last.size != size:
             last = replace(read_run(store, run, size), distilled=last.distilled, guidelines=last.guidelines)

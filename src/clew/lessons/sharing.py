@@ -6,10 +6,11 @@ from clew.library.draft import blank_overview
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.paths import checked_path
+from clew.trace.users import OWNERS
 
 
 def unshared(library: Library) -> list[Entry]:
-    private = [entry for entry in browse(library).all() if entry.private]
+    private = [entry for entry in browse(library.within(OWNERS)).all() if entry.private]
     return _without_idle_lessons(library, private)
 
 

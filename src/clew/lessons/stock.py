@@ -3,11 +3,12 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from clew.recall.shelf import Shelf
 from clew.trace.store import Store
+from clew.trace.users import Scope
 
 if TYPE_CHECKING:
     from clew.lessons.lesson import Lesson
@@ -66,6 +67,11 @@ class Stock:
         if (mark := listing.mark) != self._mark:
             self._mark, self._lessons = mark, sorted(lessons_in(listing), key=best_first)
         return self._lessons
+
+
+def seen(lessons: "Iterable[Lesson]", scope: Scope) -> "list[Lesson]":
+    """Return those that a caller may be told. A lesson is the owner's until it is shared."""
+    return [lesson for lesson in lessons if scope.sees_entry(lesson.ref, private=lesson.private)]
 
 
 def lessons_in(listing: "Listing") -> "Iterator[Lesson]":

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from clew.lessons.lesson import Lesson
+from clew.lessons.stock import seen
 from clew.recall.query import rarity
+from clew.trace.users import Scope
 from clew.words import names, terms
 
 FLOOR = 0.7  # of the weight of a trigger's words, that the text must have
@@ -27,7 +29,7 @@ class Triggers:
             for term, weight in weights.items():
                 self._shares[term].append((at, weight / sum(weights.values())))
 
-    def met_by(self, text: str, error: str, is_at_hand: Callable[[str], bool]) -> Lesson | None:
+    def met_by(self, text: str, error: str, is_at_hand: Callable[[str], bool], scope: Scope) -> Lesson | None:
         """`error` is empty for a message. A lesson of certain projects needs one of them at hand."""
         blamed = set(terms(error))
         met: defaultdict[int, list[float]] = defaultdict(list)
@@ -37,7 +39,7 @@ class Triggers:
         fits = []
         for at, shares in met.items():
             lesson = self._active[at]
-            if len(shares) < FEWEST_TERMS or sum(shares) < FLOOR:
+            if len(shares) < FEWEST_TERMS or sum(shares) < FLOOR or not seen([lesson], scope):
                 continue
             if error and not _answers(lesson, self._keywords[at], blamed):
                 continue

@@ -10,9 +10,10 @@ from clew.library.draft import Draft
 from clew.library.merging import merge
 from clew.library.moving import delete, move
 from clew.library.operations import Operation, Result, read_operation
-from clew.library.paths import checked_ref
+from clew.library.paths import checked_ref, is_overview
 from clew.library.writing import add, update, upsert
 from clew.trace.masking import mask
+from clew.trace.records import NOBODY
 
 _DO = {"add": add, "update": update, "upsert": upsert, "merge": merge, "move": move, "delete": delete}
 
@@ -35,6 +36,9 @@ def carry_out(draft: Draft, given: Sequence[object]) -> tuple[list[Operation], l
     if draft.author.private:
         shared = dict.fromkeys(change.place.ref for change in draft.changes() if not change.place.private)
         draft.doubts += [f"{ref} is shared, and the change comes from private material" for ref in shared]
+    elif draft.author.user == NOBODY:
+        changed = dict.fromkeys(change.place.ref for change in draft.changes() if not is_overview(change.place.ref))
+        draft.doubts += [f"everyone would read {ref}, and it comes from a run with no user" for ref in changed]
     draft.doubts[:] = map(mask, draft.doubts)  # they quote files, in which a person may have written a secret
     return operations, [replace(result, detail=mask(result.detail)) for result in results]
 

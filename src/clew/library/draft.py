@@ -12,6 +12,7 @@ from clew.library.listing import Listing
 from clew.library.operations import Author
 from clew.library.paths import folder_of, is_overview, levels, overview_of
 from clew.library.tree import Place, Tree
+from clew.trace.users import Scope
 
 
 class Change(NamedTuple):
@@ -21,8 +22,9 @@ class Change(NamedTuple):
 
 
 class Draft:
-    def __init__(self, tree: Tree, listing: Listing, author: Author, now: datetime) -> None:
-        self.tree, self.listing, self.author, self.now = tree, listing, author, now
+    def __init__(self, tree: Tree, listing: Listing, author: Author, now: datetime, scope: Scope) -> None:
+        self.tree, self.listing, self.author, self.now = tree, listing.within(scope), author, now
+        self.scope = scope
         self.doubts: list[str] = []  # why a person should see it first
         self._before: dict[Place, bytes | None] = {}
         self._after: dict[Place, bytes | None] = {}
@@ -56,6 +58,8 @@ class Draft:
         self.write(place, data)
 
     def write(self, place: Place, data: bytes | None) -> None:
+        if not self.scope.sees_entry(place.ref, private=place.private):
+            raise ClewError(f"{place.ref} is not a place for this user's entries; use another path")
         if len(self._on_disk(place) or b"") > SIZE_LIMIT:
             raise ClewError(f"{place.ref} is over {SIZE_LIMIT:,} bytes, too large to change safely; split it by hand")
         self._after[place] = data
@@ -63,7 +67,8 @@ class Draft:
             self._folders.update(levels(place.ref))
 
     def has_folder(self, folder: str) -> bool:
-        return folder in self._folders or any((root / folder).is_dir() for root in self.tree.roots.values())
+        roots = (root for own, root in self.tree.roots.items() if self.scope.sees_entry(f"{folder}/", private=own))
+        return folder in self._folders or any((root / folder).is_dir() for root in roots)
 
     @property
     def written(self) -> list[str]:
@@ -91,7 +96,8 @@ class Draft:
 
     def _on_disk(self, place: Place) -> bytes | None:
         if place not in self._before:
-            self._before[place] = self.tree.read(place)
+            is_seen = self.scope.sees_entry(place.ref, private=place.private)
+            self._before[place] = self.tree.read(place) if is_seen else None
         return self._before[place]
 
     def _found(self, ref: str) -> tuple[Place, bytes]:

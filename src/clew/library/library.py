@@ -4,9 +4,11 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -29,9 +31,10 @@ from clew.times import utc_iso
 from clew.trace.caches import Spoilt, is_spoilt, mended, remove, tell_spoilt
 from clew.trace.disk import unusable
 from clew.trace.store import Store
+from clew.trace.users import EVERYTHING, Scope, as_stored
 from clew.words import clip
 
-FOLDER = "library-1"  # raise the number when what is cached changes, and every store reads its files again
+FOLDER = "library-2"  # raise the number when what is cached changes, and every store reads its files again
 LISTING = "entries.sqlite"
 WAIT_SECONDS = 600  # for another writer, which may be importing a whole vault
 DOUBTS_SHOWN = 600  # characters, in a result
@@ -44,6 +47,14 @@ class Rehearsal(NamedTuple):
     changes: list[Change]
 
 
+@dataclass
+class _State:
+    """What a library shares with its views."""
+
+    opened: tuple[Listing, Scanner] | None = None
+    locked: bool = False
+
+
 class Library:
     """Safe to share between threads, and beside other processes."""
 
@@ -52,14 +63,20 @@ class Library:
         self.tree = Tree(store)
         self.journal, self.queue, self.usage = Journal(self.tree), Queue(self.tree), Usage(store)
         self.cache = store.cache / FOLDER / store.checkout
-        self._opened: tuple[Listing, Scanner] | None = None
+        self._state = _State()
         self._threads = threading.RLock()
-        self._locked = False
+        self.scope = EVERYTHING
+
+    def within(self, scope: Scope) -> Self:
+        """Return a view that reads and changes only the entries which a caller may see."""
+        view = copy(self)
+        view.scope = scope
+        return view
 
     def read(self, work: Callable[[Listing], T], *, wait: float = WAIT_SECONDS) -> T:
         """Do some work on the listing, once it has caught up with the files. A spoilt one is made anew."""
         with self._guarded():
-            return mended(lambda: work(self._current(wait)), self._discard_spoilt)
+            return mended(lambda: work(self._current(wait).within(self.scope)), self._discard_spoilt)
 
     def entry(self, ref: str) -> Entry:
         ref = checked_ref(ref)
@@ -79,7 +96,9 @@ class Library:
     def drafting(self, author: Author) -> Iterator[Draft]:
         """Hold the library still. The draft changes nothing until `journal.commit` is given it."""
         with self._guarded(), self._lock(WAIT_SECONDS):
-            draft = Draft(self.tree, self.read(lambda listing: listing), author, self.clock())
+            # A proposal is carried out within its author's sight, whoever approves it.
+            scope = as_stored(author.user) if author.user != self.scope.user else self.scope
+            draft = Draft(self.tree, self.read(lambda listing: listing), author, self.clock(), scope)
             try:
                 yield draft
             except (sqlite3.Error, msgspec.DecodeError) as error:
@@ -148,24 +167,24 @@ class Library:
 
     def close(self) -> None:
         with self._threads:
-            if self._opened:
-                self._opened[0].db.close()
-                self._opened[1].watch.close()
-            self._opened = None
+            if self._state.opened:
+                self._state.opened[0].db.close()
+                self._state.opened[1].watch.close()
+            self._state.opened = None
 
     def _discard_spoilt(self, error: Exception) -> None:
         tell_spoilt(self.cache / LISTING, error)
         self.discard_listing()
 
     def _current(self, wait: float) -> Listing:
-        if self._opened is None or self._opened[0].lost:
+        if self._state.opened is None or self._state.opened[0].lost:
             self.close()
             self.store.create()
             with self._lock(wait):
                 self.cache.mkdir(parents=True, exist_ok=True)
                 listing = Listing(self.cache / LISTING)
-            self._opened = listing, Scanner(self.tree, listing)
-        listing, scanner = self._opened
+            self._state.opened = listing, Scanner(self.tree, listing)
+        listing, scanner = self._state.opened
         try:
             if (suspects := scanner.suspects()) or self.journal.is_torn:
                 with self._lock(wait) as waited:
@@ -178,17 +197,17 @@ class Library:
     @contextmanager
     def _lock(self, seconds: float) -> Iterator[bool]:
         """Yields whether it was taken just now, in which case another writer may have been at work."""
-        if self._locked:
+        if self._state.locked:
             yield False
             return
         self.store.create()
         with self.store.lock("library:write", seconds):
-            self._locked = True
+            self._state.locked = True
             try:
                 self.journal.recover()
                 yield True
             finally:
-                self._locked = False
+                self._state.locked = False
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

@@ -1,8 +1,9 @@
 """A disposable table of the entries as they were last read, with their links and the order of their changes."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -10,12 +11,13 @@ from clew.library.entry import Entry, Relation
 from clew.library.paths import slug
 from clew.library.tree import Place
 from clew.trace.caches import connect, generation_of
+from clew.trace.users import Scope, folder_holding
 
 _SCHEMA = """
     pragma secure_delete = on;
     create table if not exists files (ref text, private integer, stamp text, primary key (ref, private)) without rowid;
     create table if not exists entries (
-        serial integer primary key autoincrement, ref text unique, name text, version text, entry blob
+        serial integer primary key autoincrement, ref text unique, name text, version text, entry blob, folder text
     );
     create index if not exists by_name on entries (name);
     create table if not exists links (source text, kind text, target text, name text);
@@ -40,6 +42,15 @@ class Listing:
         self.db = connect(path, _SCHEMA)
         self._generation = generation_of(self.db)
         self._inode = path.stat().st_ino
+        self._seen = "entry is not null"
+
+    def within(self, scope: Scope) -> Self:
+        """Return a view that has only the entries which a caller may see."""
+        if scope.folders is None:
+            return self
+        view = copy(self)
+        view._seen += f" and folder in ({', '.join(map(repr, scope.folders))})"  # their names need no escapes
+        return view
 
     @property
     def lost(self) -> bool:
@@ -51,7 +62,7 @@ class Listing:
         return Mark(self._generation, self.db.execute("select coalesce(max(serial), 0) from entries").fetchone()[0])
 
     def get(self, ref: str) -> Entry | None:
-        row = self.db.execute("select entry from entries where ref = ? and entry is not null", (ref,)).fetchone()
+        row = self.db.execute(f"select entry from entries where ref = ? and {self._seen}", (ref,)).fetchone()
         return row and _decoder.decode(row[0])
 
     def among(self, refs: Iterable[str]) -> list[Entry]:
@@ -61,7 +72,7 @@ class Listing:
     def under(self, folder: str = "") -> Iterator[Entry]:
         """The entries and overviews at any depth of a folder, in order of ref."""
         bounds = (f"{folder}/", f"{folder}0") if folder else ("", "\U0010ffff")
-        query = "select entry from entries where ref >= ? and ref < ? and entry is not null order by ref"
+        query = f"select entry from entries where ref >= ? and ref < ? and {self._seen} order by ref"
         return (_decoder.decode(data) for (data,) in self.db.execute(query, bounds))
 
     def since(self, serial: int) -> Iterator[tuple[int, str, Entry | None]]:
@@ -71,14 +82,16 @@ class Listing:
 
     def resolve(self, target: str) -> str | None:
         """The entry that a link means: the one at that ref, else the only one of that name, wherever it has moved."""
-        query = "select ref from entries where {} = ? and entry is not null limit 2"
+        query = f"select ref from entries where {{}} = ? and {self._seen} limit 2"
         rows = self.db.execute(query.format("ref"), (target,)).fetchall()
         rows = rows or self.db.execute(query.format("name"), (_name(target),)).fetchall()
         return rows[0][0] if len(rows) == 1 else None
 
     def backlinks(self, ref: str, only: str | None = None) -> list[Relation]:
         """The links to an entry: all of them, or `only` those of one kind."""
-        query = "select kind, source, target from links where name = ? and kind = coalesce(?, kind) order by source"
+        seen = f"exists (select 1 from entries where ref = source and {self._seen})"
+        query = f"select kind, source, target from links where name = ? and kind = coalesce(?, kind) and {seen}"
+        query += " order by source"
         rows = self.db.execute(query, (_name(ref), only))
         found = (Relation(kind, source) for kind, source, target in rows.fetchall() if self.resolve(target) == ref)
         return [relation for relation in dict.fromkeys(found) if relation.ref != ref]
@@ -98,7 +111,8 @@ class Listing:
 
     def put(self, ref: str, version: str | None, entry: Entry | None) -> None:
         data = entry and msgspec.json.encode(entry)
-        self.db.execute("replace into entries values (null, ?, ?, ?, ?)", (ref, _name(ref), version, data))
+        folder = entry and folder_holding(ref, private=entry.private)
+        self.db.execute("replace into entries values (null, ?, ?, ?, ?, ?)", (ref, _name(ref), version, data, folder))
         self.db.execute("delete from links where source = ?", (ref,))
         links = [(ref, link.kind, link.ref, _name(link.ref)) for link in entry.relations] if entry else []
         self.db.executemany("insert into links values (?, ?, ?, ?)", links)

@@ -12,6 +12,7 @@ from clew.library.operations import Operation, Result
 from clew.library.paths import checked_path, checked_ref, is_markdown
 from clew.library.tree import Place
 from clew.library.writing import new_ref
+from clew.trace.users import LOCAL, folder_holding
 from clew.words import clip
 
 FACT_SHOWN = 300  # characters of an entry that would be deleted
@@ -52,6 +53,8 @@ def share(draft: Draft, ref: str) -> Result:
     own, shared = Place(ref, True), Place(ref, False)
     if not draft.entry(ref).private:
         return Result("share", ref, "unchanged", "it is shared already")
+    if folder_holding(ref, private=True) != LOCAL:
+        raise ClewError(f"{ref} is one user's own; to tell everyone, `clew remember` it with no --user-id")
     draft.write(shared, draft.read(own))
     draft.write(own, None)
     return Result("share", ref, "moved", "it is shared now")

@@ -13,6 +13,8 @@ from clew.ledger.voices import evidence
 from clew.library.entry import SIZE_LIMIT
 from clew.library.links import KINDS
 from clew.trace.masking import mask_json
+from clew.trace.records import OWNER
+from clew.trace.users import user_folder
 from clew.words import squeeze
 
 Text = Annotated[str, Meta(max_length=SIZE_LIMIT)]
@@ -42,6 +44,12 @@ class Author(Struct, frozen=True):
     name: str
     is_model: bool = False
     private: bool = False  # what it adds starts in `local/`, and its changes to shared entries wait for review
+    user: str = OWNER  # for whom it writes
+
+    @property
+    def folder(self) -> str:
+        """Where its user's entries go; empty for the owner's, which go anywhere."""
+        return user_folder(self.user)
 
 
 class Result(Struct, frozen=True):
@@ -73,6 +81,11 @@ def person(name: str | None = None, *, private: bool = False) -> Author:
     with suppress(OSError, KeyError):
         name = name or getpass.getuser()
     return Author(squeeze(name or "unknown"), private=private)
+
+
+def on_behalf(author: Author, user: str) -> Author:
+    """Return the author as it writes for a user, whose entries are always private."""
+    return msgspec.structs.replace(author, user=user, private=author.private or bool(user_folder(user)))
 
 
 def read_operation(given: object) -> Operation:

@@ -10,6 +10,7 @@ from clew.library.entry import Source, version_of
 from clew.trace.log import step_in
 from clew.trace.refs import run_of
 from clew.trace.store import Store
+from clew.trace.users import Scope
 from clew.words import clip, lines, names, squeeze, terms
 
 QUOTE_LENGTH = 200  # characters
@@ -20,14 +21,14 @@ _IN_A_TRACE = re.compile(r"[^/]+:(note|cut|reminder|item)?\d+")
 _FILE_LINE = re.compile(r"\.\w+:\d+$")
 
 
-def source(store: Store, ref: str, text: str) -> Source:
+def source(store: Store, scope: Scope, ref: str, text: str) -> Source:
     """A step must exist, and its line that is nearest to the text is quoted. Any other source is taken as given."""
     trace, shaped = store.trace_file(run_of(ref)), _IN_A_TRACE.fullmatch(ref)
     if not trace.exists() and (not shaped or _FILE_LINE.search(ref)):
         return Source(ref)
     if shaped and shaped[1]:
         raise ClewError(f"{ref} is Clew's own {shaped[1]}, which is no evidence; cite the step that it quotes")
-    if (step := step_in(trace, ref)) is None:
+    if not scope.sees(store, ref) or (step := step_in(trace, ref)) is None:
         raise ClewError(f"there is no step {ref} to cite")
     wanted = set(terms(text))
     best = max(lines(readable(step)), key=lambda line: len(wanted.intersection(terms(line))), default="")

@@ -31,7 +31,7 @@ class Queue:
 
     def add(self, author: Author, operations: list[Operation], doubts: list[str], time: str) -> str:
         """A batch that is proposed twice waits once."""
-        id = "r" + digest(msgspec.json.encode(operations).decode())[:6].lower()
+        id = "r" + digest(author.user + msgspec.json.encode(operations).decode())[:6].lower()
         self._store.private_folder("review")
         self._folder.mkdir(exist_ok=True)
         self.put(Proposal(id, time, author, operations, doubts))

@@ -60,7 +60,8 @@ def add(draft: Draft, operation: Operation) -> Result:
     draft.save(Place(ref, draft.author.private), document.with_body(document.body))
     fields = {name: value for name, value in made.items() if name not in own}
     draft.edit(ref, fields | _fields(draft, operation, draft.entry(ref), document.body))
-    return Result(operation.op, ref, "added", "private until you share it" if draft.author.private else "")
+    is_owners_private = draft.author.private and not draft.author.folder
+    return Result(operation.op, ref, "added", "private until you share it" if is_owners_private else "")
 
 
 def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = ()) -> Result:
@@ -114,11 +115,14 @@ def refuse_harness(*entries: Entry) -> None:
 
 
 def new_ref(draft: Draft, ref: str) -> str:
-    """The ref as it will be spelt: the folders that exist as they are, and the rest in plain lower case."""
-    *folders, name = ref.split("/")
+    """The ref as it will be spelt: the folders that exist as they are, and the rest in plain lower case.
+
+    A user's entry goes below that user's folder.
+    """
+    parts = [draft.author.folder] if draft.author.folder else []
+    *folders, name = ref.removeprefix(f"{draft.author.folder}/").split("/")
     if not (is_overview(ref) or (all(folders) and len(folders) in DEPTHS)):
         raise ClewError(f"{folder_of(ref)!r} is not a place for an entry; use domain/topic or domain/topic/subtopic")
-    parts: list[str] = []
     for folder in folders:
         parts.append(folder if draft.has_folder("/".join([*parts, folder])) else slug(folder))
     kept = "/".join([*parts, name])
@@ -183,7 +187,7 @@ def _fields(draft: Draft, operation: Operation, entry: Entry, text: str) -> dict
     cited = {item.ref for item in entry.sources}
     said = operation.append or operation.text or entry.text
     refs = dict.fromkeys(in_full(store, ref) for ref in operation.sources or ())
-    if new := [source(store, ref, said) for ref in refs if ref not in cited]:
+    if new := [source(store, draft.scope, ref, said) for ref in refs if ref not in cited]:
         fields["sources"] = More(msgspec.to_builtins([discreet(one, said) if wary else one for one in new]))
     files = cited_files(store, operation.files or (), said if text else "")
     if files or operation.files is not None:

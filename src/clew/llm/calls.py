@@ -36,6 +36,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     tools: list[dict[str, Any]] = []
     prompt: list[Message] = []
     reply: Message | None = None
+    user: str = ""  # for whom it was made; empty for the owner
 
     @property
     def day(self) -> str:
@@ -81,14 +82,14 @@ def read_calls(store: Store) -> Iterator[Call]:
     return (call for path in day_files(store) for call, _ in read_day(path))
 
 
-def blank_calls(store: Store, texts: Iterable[str], *, dry_run: bool = False) -> int:
-    """Blank the texts of each record that holds any of `texts`, and say how many did. Their spending stays."""
+def blank_calls(store: Store, texts: Iterable[str], *, user: str = "", dry_run: bool = False) -> int:
+    """Blank the texts of each record that holds any of `texts` or is that user's, and count them. Spending stays."""
     wanted = {form for text in texts if text.strip() for form in _forms(text)}
     count = 0
     for path in day_files(store):
         with _writing(store):
             before = path.read_bytes().splitlines(keepends=True)
-            after = [_blanked(line, wanted) for line in before]
+            after = [_blanked(line, wanted, user) for line in before]
             count += sum(old != new for old, new in zip(before, after, strict=True))
             if after != before and not dry_run:
                 write_whole(path, b"".join(after))
@@ -101,12 +102,13 @@ def _forms(text: str) -> set[str]:
     return plain | {json.dumps(form, ensure_ascii=only)[1:-1] for form in plain for only in (True, False)}
 
 
-def _blanked(line: bytes, wanted: set[str]) -> bytes:
+def _blanked(line: bytes, wanted: set[str], user: str) -> bytes:
     call = _decode(line)
     held = strings([call.reason, call.prompt, call.reply] if call else line.decode(errors="replace"))
-    if not any(form in text for text in held for form in wanted):
+    if not (call and user and call.user == user) and not any(form in text for text in held for form in wanted):
         return line
-    kept = msgspec.json.encode(msgspec.structs.replace(call, reason="", prompt=[], reply=None)) if call else b""
+    blank = call and msgspec.structs.replace(call, reason="", prompt=[], reply=None, user="")
+    kept = msgspec.json.encode(blank) if blank else b""
     return kept.ljust(len(line) - 1) + b"\n"  # the same length, as other processes keep their place by offset
 
 

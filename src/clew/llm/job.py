@@ -28,6 +28,7 @@ class Job(Generic[T]):
     tools: Sequence[dict[str, Any]] = ()
     dispatch: Callable[[str, dict[str, Any]], str] | None = None
     until: Future[None] | None = None  # once it is done, the request is given up
+    user: str = ""  # for whom it is done; empty for the owner
 
 
 @dataclass

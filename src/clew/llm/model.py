@@ -5,6 +5,8 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from copy import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from clew.errors import ModelUnavailable
@@ -46,6 +48,13 @@ class Llm:
         self.name: str = target.name if isinstance(target, Endpoint) else target.model_name
         self._route = Route(self.name, target, store, Budget(store))
         self._limit = amount("CLEW_LLM_SECONDS", None)  # the coach, which an agent waits for, keeps its own
+        self._user = ""
+
+    def on_behalf(self, user: str) -> "Llm":
+        """Return the same model, with its requests recorded as a user's, so that they are forgotten with that user."""
+        own = copy(self)
+        own._user = user
+        return own
 
     def complete(
         self,
@@ -108,4 +117,4 @@ class Llm:
             from clew.llm.conversation import converse
         except ImportError as error:
             raise missing_extra() from error
-        return converse(self._route, job, deadline)
+        return converse(self._route, replace(job, user=self._user), deadline)

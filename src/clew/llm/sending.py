@@ -108,6 +108,7 @@ class Sender:
             model=self.route.name,
             outcome="error",
             seconds=round(monotonic() - started, 3),
+            user=self.job.user,
         )
 
     def _too_slow(self) -> ModelUnavailable:

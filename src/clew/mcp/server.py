@@ -6,7 +6,7 @@ import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -15,11 +15,13 @@ from mcp import stdio_server, types
 from mcp.server import Server, ServerRequestContext
 
 from clew.curation.toolbox import Reply, Tools
+from clew.errors import ClewError
 from clew.ledger.voices import block
 from clew.llm.prompts import read_prompt
 from clew.memory import Memory
 from clew.recall.filling import POLL_SECONDS
 from clew.trace.masking import mask
+from clew.trace.users import OWNERS, Scope, named_user
 from clew.words import clip
 
 AUTHOR_LENGTH = 60  # characters of a client's name
@@ -48,23 +50,34 @@ OFFERS = {
 
 
 def mcp_server(
-    memory: Memory, *, private: bool = False, has_llm: bool = False, no_writing: str = "", lessons: str = ""
+    memory: Memory,
+    *,
+    scope: Scope = OWNERS,
+    private: bool = False,
+    has_llm: bool = False,
+    no_writing: str = "",
+    lessons: str = "",
 ) -> Server[None]:
-    """`no_writing` is a reason to refuse every write. `lessons` join the instructions, which clients put up front."""
+    """`no_writing` is a reason to refuse every write. `lessons` join the instructions, which clients put up front.
 
-    @cache
-    def tools(author: str) -> Tools:
-        own = {tool.name: tool for tool in memory.tools(author, private=private, ask=True)}
+    `scope` is for the requests that name no user.
+    """
+
+    @lru_cache
+    def tools(author: str, user: str = "") -> Tools:
+        own = {tool.name: tool for tool in memory.tools(author, user=user or scope, private=private, ask=True)}
         return Tools(replace(own[offer.tool], name=name) for name, offer in OFFERS.items())
 
-    def answer(author: str, name: str, arguments: dict[str, Any] | None) -> Reply:
+    def answer(author: str, user: str, name: str, arguments: dict[str, Any] | None) -> Reply:
         if no_writing and name in OFFERS and OFFERS[name].writes:
             return Reply(f"Error: {no_writing}", is_error=True)
         if len(json.dumps(arguments, ensure_ascii=False)) > ARGUMENTS_LIMIT:
             return Reply(f"Error: a call may have {ARGUMENTS_LIMIT:,} characters at most; send less", is_error=True)
         try:
             memory.sync_in_background()  # which also makes the background give way
-            return tools(author).call(name, arguments)
+            return tools(author, user).call(name, arguments)
+        except ClewError as error:
+            return Reply(f"Error: {error}", is_error=True)
         except Exception as error:
             logger.exception("the tool %s failed", name)
             return Reply(f"Error: Clew failed ({error!r:.300}); go on without it, and tell the user", is_error=True)
@@ -74,7 +87,8 @@ def mcp_server(
         return types.ListToolsResult(tools=[_described(schema["function"], has_llm) for schema in schemas])
 
     async def call_tool(context: ServerRequestContext[None], call: types.CallToolRequestParams) -> types.CallToolResult:
-        text, is_error = await anyio.to_thread.run_sync(answer, _author(context), call.name, call.arguments)
+        user = named_user(getattr(context.request, "headers", {}))
+        text, is_error = await anyio.to_thread.run_sync(answer, _author(context), user, call.name, call.arguments)
         if not is_error and not OFFERS[call.name].writes:
             text = block("note", text)  # the result is recorded as a step, and must not be recalled as a new one
         return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)

@@ -14,8 +14,11 @@ from clew.listening import is_other_site, names_loopback
 from clew.memory import Memory
 from clew.proxy import bodies
 from clew.proxy.chat import Chat
+from clew.proxy.identity import Identity
 from clew.proxy.routes import CHAT, Route, route_of
 from clew.proxy.upstream import Relay, Upstream
+from clew.trace.records import OWNER
+from clew.trace.users import OWNERS, User, user_of
 from clew.window.policy import Policy
 
 VIEWER = "/clew/"
@@ -38,13 +41,18 @@ class Proxy:
         *,
         viewer: str | None = None,
         origins: Collection[str] = (),
+        user: User = None,
     ) -> None:
-        """VIEWER leads to the address `viewer`. `origins` are the web pages that may use the proxy."""
+        """VIEWER leads to the address `viewer`. `origins` are the web pages that may use the proxy.
+
+        `user` is for the requests that name none.
+        """
         self._viewer, self._origins = viewer, {origin.rstrip("/").lower() for origin in origins}
         self.upstream = Upstream(upstream)
         begin = partial(memory.run, policy=policy, archive=archive, coach=coach, dose=dose)
-        begin()  # a bad choice is refused now, and not at every request
-        self._chat = Chat(begin, self.upstream, window)
+        begin(user=user)  # a bad choice is refused now, and not at every request
+        self._chat = Chat(begin, self._whose, self.upstream, window)
+        self._traces, self._user, self._archive = memory._shared.traces, user, archive
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._viewer and f"{scope['path']}/".startswith(VIEWER):
@@ -66,6 +74,13 @@ class Proxy:
             logger.warning("%s", problem)
             response = refusal(502, "upstream_unreachable", problem)
         await response(scope, receive, send)
+
+    def _whose(self, who: Identity) -> User:
+        if who.user or self._user or self._archive:
+            return who.user or self._user
+        # The owner's hooks record a session before its first request, and a subagent's id follows its session's.
+        is_hooked = who.session and user_of(self._traces.store, who.session.partition(".")[0]) == OWNER
+        return OWNERS if is_hooked else who.device
 
     async def _answer(self, request: Request, route: Route | None) -> Response:
         refusal, path = (route or CHAT).refusal, request.scope["path"].rstrip("/")

@@ -22,6 +22,7 @@ from clew.proxy.loaded import LoadedWindows
 from clew.proxy.routes import CHAT, OLLAMA, RESPONSES, Route, positive
 from clew.proxy.upstream import Relay, Upstream, whole
 from clew.run import Run
+from clew.trace.users import User
 
 logger = logging.getLogger("clew")
 
@@ -34,9 +35,11 @@ class _Sent(NamedTuple):
 
 
 class Chat:
-    def __init__(self, run: Callable[..., Run], upstream: Upstream, window: int | None) -> None:
-        """`run` is `Memory.run`, with the user's choices."""
-        self._run = run
+    def __init__(
+        self, run: Callable[..., Run], whose: Callable[[Identity], User], upstream: Upstream, window: int | None
+    ) -> None:
+        """`run` is `Memory.run`, with the user's choices. `whose` gives a request's user."""
+        self._run, self._whose = run, whose
         self._upstream = upstream
         self._window = window
         self._loaded = LoadedWindows(upstream)
@@ -56,12 +59,7 @@ class Chat:
         try:
             # The window was meant for the agent's own work, so a side call that cannot fit still goes out.
             exchange = await asyncio.to_thread(Exchange, begin, asked, window, strict=not who.aside)
-            sent = await self._send(route, request, body, fields, exchange.view)
-            while sent.error and bool(await asyncio.to_thread(exchange.mend, sent.error)):
-                mend = "cut further; check --window" if read_too_long(sent.error) else "without its signed thinking"
-                logger.warning("the provider refused a request, so it was sent again, %s", mend)
-                await sent.answer.aclose()
-                sent = await self._send(route, request, body, fields, exchange.view)
+            sent = await self._send_and_mend(route, request, body, fields, exchange)
         except WindowTooSmall as error:
             return route.refusal(400, "context_length_exceeded", f"{route.too_long}: {error}")
         response = await _deliver(route, sent, exchange)
@@ -81,8 +79,23 @@ class Chat:
         return min(filter(None, [self._window, loaded]), default=None)
 
     def _begin(self, who: Identity, model: str | None, window: int | None) -> Run:
-        run = self._run(window, id=who.run, model=model, conversation=who.conversation)
+        run = self._run(window, id=who.run, user=self._whose(who), model=model, conversation=who.conversation)
         return run.aside() if who.aside else run
+
+    async def _send_and_mend(
+        self, route: Route, request: Request, body: bytes, fields: Object, exchange: Exchange
+    ) -> _Sent:
+        try:
+            sent = await self._send(route, request, body, fields, exchange.view)
+            while sent.error and bool(await asyncio.to_thread(exchange.mend, sent.error)):
+                mend = "cut further; check --window" if read_too_long(sent.error) else "without its signed thinking"
+                logger.warning("the provider refused a request, so it was sent again, %s", mend)
+                await sent.answer.aclose()
+                sent = await self._send(route, request, body, fields, exchange.view)
+        except BaseException:  # as when the client has left
+            exchange.hang_up()
+            raise
+        return sent
 
     async def _send(self, route: Route, request: Request, body: bytes, fields: Object, view: list[Any]) -> _Sent:
         changes: Object = {} if view == route.messages(fields) else {route.history: view}
@@ -120,7 +133,8 @@ async def _deliver(route: Route, sent: _Sent, exchange: Exchange) -> Response:
 
     if sent.stream:
         heard = overheard(sent.stream, route.assembly(), record, lines=route is OLLAMA, hide_usage=sent.asked_usage)
-        return Relay(sent.answer, heard)
+        return Relay(sent.answer, heard, exchange.hang_up)
     if sent.answer.is_success and (response := decoded(sent.answer.content)):
         await record(response)
+    exchange.hang_up()
     return whole(sent.answer)

@@ -1,5 +1,6 @@
-"""What a request says of the conversation that it belongs to."""
+"""What a request says of the conversation that it belongs to, and of its user."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -7,33 +8,77 @@ from clew.formats.recording import parts
 from clew.formats.source import Object, dig, from_json, mapping, objects, text
 from clew.proxy.routes import ANTHROPIC, RESPONSES, Route
 from clew.trace import keyed_secrets
-from clew.trace.masking import mask
+from clew.trace.masking import mask, stand_in
 from clew.trace.refs import ID_LIMIT
+from clew.trace.users import is_name, named_user
 
 _ID_HEADERS = ("thread-id", "session-id", "x-session-id", "x-conversation-id", "x-claude-code-session-id")
 _ID_METADATA = ("conversation_id", "session_id", "thread_id")
 _SIDE_KINDS = ("auxiliary", "compaction", "prewarm", "memory", "thread_title")
 # How Claude Code opens its requests for a summary and for a suggestion, where no header gives their kind.
 _SIDE_OPENINGS = ("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE")
+_DEVICE = re.compile(r"user_(\w+?)_account_([\w-]*?)_session_[\w-]+")  # as Claude Code wrote it before it took to JSON
+# What programs send for everyone when they have no user.
+_NO_ONE = {"", "anonymous", "default", "default_user", "default_user_id", "default-user", "guest", "none", "null"}
+_NO_ONE |= {"string", "undefined", "unknown", "user"}
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+SHORTEST_KEY = 8  # characters; a shorter one is a local server's dummy
 
 
 class Identity(NamedTuple):
     run: str | None = None
     conversation: str | None = None
     aside: bool = False  # a call that a coding agent makes beside its work, as for a title or a summary
+    session: str | None = None  # a coding agent's
+    user: str | None = None
+    device: str | None = None  # a digest of the installation that a coding agent names in place of a user
 
 
 def identify(route: Route, headers: Mapping[str, str], fields: Object) -> Identity:
+    """Return a request's run and user. The header comes first, then the protocol's own field for the end user."""
+    given = [fields.get("safety_identifier"), fields.get("user"), dig(fields, "metadata", "user_id")]
+    device = next(filter(None, map(_device, given)), None)
+    names = (name for one in given if not _device(one) and (name := _name(one)).lower() not in _NO_ONE)
+    user = named_user(headers) or next(names, "")
+    return _conversation(route, headers, fields)._replace(user=_unkeyed(user, headers) or None, device=device)
+
+
+def _name(given: Any) -> str:
+    """Some front ends send a number, or the whole account."""
+    given = given.get("id") or given.get("email") if isinstance(given, dict) else given
+    return str(given).strip() if type(given) in (str, int) else ""
+
+
+def _device(given: Any) -> str | None:
+    """Claude Code's field differs in every session. Only its installation and account say who is there."""
+    if not isinstance(given, str):
+        return None
+    described = mapping(from_json(given)) if given.startswith("{") else {}
+    if "session_id" in described:
+        device = text(described.get("device_id")) + text(described.get("account_uuid"))
+        return stand_in(device or given)
+    return stand_in(found[1] + found[2]) if (found := _DEVICE.fullmatch(given)) else None
+
+
+def _unkeyed(user: str, headers: Mapping[str, str]) -> str:
+    """A name that holds the request's key, or that could not be kept as it is, gives way to its digest."""
+    keys = (headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
+    is_keyed = any(len(key) >= SHORTEST_KEY and key in user for key in keys)
+    return stand_in(user) if user and (is_keyed or not is_name(user)) else user
+
+
+def _conversation(route: Route, headers: Mapping[str, str], fields: Object) -> Identity:
     """A coding agent's run has the id that its hooks and its transcript give it."""
     if named := headers.get("x-clew-run"):
         return Identity(named)
     if session := _session(route, headers, fields):
-        return Identity(None, session, aside=True) if _is_aside(route, headers, fields) else Identity(session)
+        aside = _is_aside(route, headers, fields)
+        return Identity(None, session, True, session) if aside else Identity(session, session=session)
     if (held := route.held(fields)) and (conversation := _usable([held.conversation])):
         return Identity(conversation)
     metadata = mapping(fields.get("metadata"))
-    given = [*map(headers.get, _ID_HEADERS), *map(metadata.get, _ID_METADATA), fields.get("prompt_cache_key")]
-    return Identity(None, _usable(given))
+    # Not `prompt_cache_key`, which providers advise sharing between all requests that begin alike.
+    return Identity(None, _usable([*map(headers.get, _ID_HEADERS), *map(metadata.get, _ID_METADATA)]))
 
 
 def _session(route: Route, headers: Mapping[str, str], fields: Object) -> str | None:

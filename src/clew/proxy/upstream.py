@@ -1,7 +1,7 @@
 """The provider behind the proxy, and passing traffic to and from it untouched."""
 
 import logging
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 
 import httpx2
 from starlette.requests import Request
@@ -59,7 +59,9 @@ class Upstream:
     async def send(self, request: Request, body: bytes | None = None, *, new: bool = False) -> httpx2.Response:
         """Forward a request. With a `body` that Clew has read or made `new`, it asks for an answer that it can read."""
         own = {b"content-length", b"accept-encoding"} if body is not None else set()
-        headers = _end_to_end(request.headers.raw, {b"x-clew-run", *own, *(_OF_THE_BODY if new else ())})
+        headers = _end_to_end(
+            request.headers.raw, {b"x-clew-run", b"x-clew-user", *own, *(_OF_THE_BODY if new else ())}
+        )
         path, query = request.scope["raw_path"].decode("latin-1"), request.scope["query_string"]
         has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
         outgoing = httpx2.Request(
@@ -75,7 +77,13 @@ class Upstream:
 class Relay(StreamingResponse):
     """An upstream's answer on its way to the client. If either side leaves, the other is hung up on."""
 
-    def __init__(self, answer: httpx2.Response, decoded: AsyncIterator[bytes] | None = None) -> None:
+    def __init__(
+        self,
+        answer: httpx2.Response,
+        decoded: AsyncIterator[bytes] | None = None,
+        on_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_end = on_end
         self._body = gathered(decoded or answer.aiter_raw())
         super().__init__(self._body, answer.status_code)
         self.raw_headers = _end_to_end(answer.headers.raw, _OF_THE_BODY if decoded else ())
@@ -88,6 +96,7 @@ class Relay(StreamingResponse):
             # Returning with the response unfinished drops the connection, as the client would have seen without Clew.
             logger.warning("the upstream broke off its answer: %s", str(error) or type(error).__name__)
         finally:
+            self._on_end()
             await self._body.aclose()
             await self._answer.aclose()
 

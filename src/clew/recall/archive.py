@@ -15,7 +15,7 @@ from clew.trace.traces import Traces
 if TYPE_CHECKING:
     from clew.recall.indexes import Indexes
 
-FOLDER = "recall-1"  # raise the number when what is indexed changes, and every store indexes itself again
+FOLDER = "recall-2"  # raise the number when what is indexed changes, and every store indexes itself again
 QUICK_BYTES = 300_000  # of traces, that are indexed at a go when a request may be waiting
 T = TypeVar("T")
 

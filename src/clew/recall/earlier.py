@@ -4,7 +4,9 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, TypeVar
+from copy import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from clew.errors import ClewError
 from clew.ledger.episode import Episode
@@ -16,7 +18,10 @@ from clew.recall.passages import Passage
 from clew.recall.query import Filter, Query, rarity
 from clew.recall.ranking import Matches, Ranked, rank
 from clew.recall.shelf import Shelf
+from clew.trace.catalogue import Among
+from clew.trace.step import Step
 from clew.trace.traces import Traces
+from clew.trace.users import OWNERS, Scope
 from clew.words import sentences, terms
 
 if TYPE_CHECKING:
@@ -42,29 +47,42 @@ class Earlier:
     def __init__(self, traces: Traces, models: Models) -> None:
         self.traces = traces
         self.archive = Archive(traces, quick=True)
-        self.shelf = Shelf(traces.store, models)
+        self.shelf = Shelf(traces.store, models).within(OWNERS)
         self._models = models
-        self._told = False
         self._indexing = threading.Lock()
+        self._told = threading.Event()
+        self.scope = OWNERS
+
+    def within(self, scope: Scope) -> Self:
+        """Return a view of the same indexes that offers only what a caller may see."""
+        view = copy(self)
+        view.scope, view.shelf = scope, self.shelf.within(scope)
+        return view
+
+    def step(self, ref: str) -> Step | None:
+        """Return a step of another run, if it may be seen."""
+        return self.traces.step(ref) if self.scope.sees(self.traces.store, ref) else None
 
     def by_meaning(self, text: str, runs: Collection[str], *, needed: bool) -> Matches | None:
         """The passages of these runs that are nearest to a text; None without vectors."""
         if encoded := self._encode(text):
-            return self._use(lambda indexes: indexes.match(indexes.read(""), Filter(runs=runs), lambda: encoded))
-        if needed and not self._told:
-            self._told = True
+            return self._use(
+                lambda indexes: indexes.match(indexes.read("", Filter()), Filter(runs=runs), lambda: encoded)
+            )
+        if needed and not self._told.is_set():
+            self._told.set()
             logger.warning("there are no vectors yet, so the policy goes by words; `clew sync` adds them")
         return None
 
     def answers(self, question: str, own: Collection[str]) -> list[Passage]:
         """Passages of other runs that state nearly all that a question asks, and have not been revised since."""
-        if not self._has_others(own):
+        if not (within := self._others(own)):
             return []
         encoded = self._encode(question)
 
         def work(indexes: "Indexes") -> list[Ranked]:
-            query = indexes.read(question)
-            return _strong(query, rank(query, indexes.match(query, Filter(but_runs=own), lambda: encoded)), indexes)
+            query = indexes.read(question, within)
+            return _strong(query, rank(query, indexes.match(query, within, lambda: encoded)), *indexes.counts(within))
 
         strong = self._use(work) or []
         passages = {item.passage.ref: item.passage for item in strong}
@@ -72,27 +90,32 @@ class Earlier:
 
     def related(self, task: str, own: Collection[str]) -> list[tuple[Episode, Passage | None]]:
         """The runs that had much the same task, or that spoke of all that a short one names, with that passage."""
+        if not (within := self._others(own)):
+            return []
 
         def work(indexes: "Indexes") -> list[tuple[str, Passage | None]]:
-            query = indexes.read(task)
-            matches, strong = indexes.match(query, Filter(but_runs=own)), []
+            query, counts = indexes.read(task, within), indexes.counts(within)
+            matches, strong = indexes.match(query, within), []
             if len(task) < SHORT_TASK and len(query.weights) >= LEAST_TERMS:
                 spoken = [item for item in rank(query, matches) if item.passage.kind in ("user", "agent")]
-                strong = _strong(query, spoken, indexes)
+                strong = _strong(query, spoken, *counts)
             covering = {item.passage.run: item.passage for item in reversed(strong)}
             runs = list(dict.fromkeys([*covering, *(found.run for found, _ in matches.words[:HITS_READ])]))[
                 :RUNS_COMPARED
             ]
-            alike = [run for run in runs if run in covering or _likeness(task, run, indexes) >= SAME_GOAL]
+            alike = [
+                run for run in runs if run in covering or _likeness(task, indexes.table.task(run), *counts) >= SAME_GOAL
+            ]
             return [(run, covering.get(run)) for run in alike if self.traces.exists(run)][:RUNS_BRIEFED]
 
-        found = (self._use(work) if self._has_others(own) else None) or []
+        found = self._use(work) or []
         return [(load_episode(self.traces.store, run), passage) for run, passage in found]
 
     def typed(self, own: Collection[str], count: int) -> list[Passage]:
         """The latest passages of users' messages in other runs."""
-        within = Filter(but_runs=own, kinds=["user"])
-        return (self._use(lambda indexes: indexes.table.latest(within, count)) if self._has_others(own) else None) or []
+        if not (within := self._others(own)):
+            return []
+        return self._use(lambda indexes: indexes.table.latest(replace(within, kinds=["user"]), count)) or []
 
     def known(self, question: str) -> "Found | None":
         """The passage of the library that surely answers a question."""
@@ -115,14 +138,15 @@ class Earlier:
             logger.warning("the library could not be searched: %s", error)
             return None
 
-    def _has_others(self, own: Collection[str]) -> bool:
-        """Whether there are other runs. If so, they are indexed as far as can be done without delay."""
-        if set(self.traces.catalogue.latest(None)) <= set(own):
-            return False
+    def _others(self, own: Collection[str]) -> Filter | None:
+        """The other runs that may be seen, if there are any. They are indexed as far as can be done without delay."""
+        within = Filter(but_runs=own, users=self.scope.users or ())
+        if self.scope.users == () or set(self.traces.catalogue.latest(Among(self.scope.users))) <= set(own):
+            return None
         if not self._indexing.acquire(blocking=False):
-            return True  # another request is at it; runs that begin together would queue for a commit each
+            return within  # another request is at it; runs that begin together would queue for a commit each
         try:
-            return self._use(lambda _: self.archive.catch_up(but_runs=own)) is not None
+            return None if self._use(lambda _: self.archive.catch_up(but_runs=own)) is None else within
         finally:
             self._indexing.release()
 
@@ -138,9 +162,9 @@ class Earlier:
             return None
 
 
-def _strong(query: Query, ranked: list[Ranked], indexes: "Indexes") -> list[Ranked]:
-    rare = max(RARE_PASSAGES, RARE_SHARE * len(indexes.words))
-    if len(query.weights) < 2 or min(map(indexes.words.holders, query.weights)) > rare:
+def _strong(query: Query, ranked: list[Ranked], holders: Callable[[str], int], passages: int) -> list[Ranked]:
+    rare = max(RARE_PASSAGES, RARE_SHARE * passages)
+    if len(query.weights) < 2 or min(map(holders, query.weights)) > rare:
         return []
 
     def states_it(item: Ranked) -> bool:
@@ -151,15 +175,15 @@ def _strong(query: Query, ranked: list[Ranked], indexes: "Indexes") -> list[Rank
     return strong if len({item.passage.run for item in strong}) <= STRONG_RUNS else []
 
 
-def _likeness(task: str, run: str, indexes: "Indexes") -> float:
+def _likeness(task: str, earlier: str, holders: Callable[[str], int], passages: int) -> float:
     """Lines that both tasks have are left out: agents wrap every task in the same long instructions."""
-    ours, theirs = ({tuple(terms(line)) for line in text.splitlines()} for text in (task, indexes.table.task(run)))
+    ours, theirs = ({tuple(terms(line)) for line in text.splitlines()} for text in (task, earlier))
     whole = [{term for line in lines for term in line} for lines in (ours, theirs)]
     if len(whole[0] & whole[1]) >= SAME_TASK * len(whole[0] | whole[1]):
         return float(len(whole[0]) >= LEAST_TERMS)
     one, other = ({term for line in lines for term in line} for lines in (ours - theirs, theirs - ours))
     if len(one & other) < LEAST_TERMS:
         return 0
-    weight = {term: rarity(indexes.words.holders(term) or 1, len(indexes.words)) for term in one | other}
+    weight = {term: rarity(holders(term) or 1, passages) for term in one | other}
     shared, first, second = (math.fsum(weight[term] for term in group) for group in (one & other, one, other))
     return shared / math.sqrt(first * second)

@@ -18,6 +18,7 @@ from clew.recall.vectors import Floats, Vectors
 from clew.recall.word_index import WordIndex
 from clew.trace.caches import Spoilt
 from clew.trace.log import Log, first_record
+from clew.trace.records import NOBODY, Rewrite
 from clew.trace.step import Step
 from clew.trace.store import Store
 
@@ -68,8 +69,9 @@ class Indexes:
             if budget > 0:
                 start, edition = places.get(run, (0, 0))
                 log = Log(self._store.trace_file(run), start, edition)
-                found, opening = read_passages(log, start + budget), first_record(log.path)
-                self.table.add(run, [] if opening and opening.aside else found, log)
+                read = read_passages(log, start + budget)
+                if log.offset:  # or it has just been deleted
+                    self.table.add(run, *read, log)
                 budget -= log.offset - start
         self.words.reload()
         if len(self.words) > len(self.table):
@@ -78,15 +80,21 @@ class Indexes:
             self.words.add(islice(self.table.since(len(self.words)), rows))
         return budget > 0 and len(self.words) == len(self.table)
 
-    def read(self, text: str) -> Query:
-        return read_query(text, self.words.holders, len(self.words), self.table.speakers(), self.table.latest_time())
+    def read(self, text: str, within: Filter) -> Query:
+        return read_query(text, *self.counts(within), self.table.speakers(), self.table.latest_time())
+
+    def counts(self, within: Filter) -> tuple[Callable[[str], int], int]:
+        """How many passages hold a term, and how many there are. A word is no commoner for other users' having it."""
+        users = self._needed(within).users
+        return partial(self.words.holders, users=users), self.words.size(users)
 
     def match(self, query: Query, within: Filter, encode: Callable[[], Encoded | None] = lambda: None) -> Matches:
         """Its `first_passages` reads the table, so it must be used before the archive is let go of."""
         seen: dict[Passage, int] = {}
+        within = self._needed(within)
 
         def get(rows: Collection[int]) -> dict[int, Passage]:
-            found = self.table.get(rows)
+            found = self.table.get(rows, standing=True)
             seen.update({passage: row for row, passage in found.items()})
             return found
 
@@ -111,6 +119,10 @@ class Indexes:
 
         return Matches(list(dict(by_words).items()), by_meaning, firsts, is_embedded)
 
+    def _needed(self, within: Filter) -> Filter:
+        """Most stores have one user, and a search with no limits is quicker."""
+        return replace(within, users=()) if within.users and self.table.has_only(within.users) else within
+
     def _nearest(self, encoder: str, vector: Floats, scales: Floats, within: Filter) -> Callable[[int], Rows]:
         allowed = None
         if replace(within, but_runs=()) != Filter():
@@ -129,8 +141,10 @@ def _shortlist(search: Callable[[int], Rows], get: Callable[[Collection[int]], d
         scores = {row: float(f"{score:.5g}") for row, score in search(limit)}
         scored = [(passage, scores[row]) for row, passage in get(scores).items()]
         scored.sort(key=lambda pair: (-pair[1], -pair[0].time, pair[0]))
-        whole = len(scored) < limit
-        if not whole and limit != FETCHES[-1]:  # which of the last ties were fetched is chance, so none counts
+        whole = len(scores) < limit
+        if (
+            not whole and scored and limit != FETCHES[-1]
+        ):  # which of the last ties were fetched is chance, so none counts
             scored = [pair for pair in scored if pair[1] > scored[-1][1]]
         copies: Counter[str] = Counter()
         kept = []
@@ -143,11 +157,14 @@ def _shortlist(search: Callable[[int], Rows], get: Callable[[Collection[int]], d
     return kept[:SHORTLIST]
 
 
-def read_passages(log: Log, until: float = math.inf) -> list[Passage]:
-    """Those of the steps that the log has not yielded yet, stopping once it is past an offset."""
+def read_passages(log: Log, until: float = math.inf) -> tuple[str, list[Passage], list[str]]:
+    """Return a run's user, and the passages and removed refs that its log has not yielded yet, up to an offset."""
     found: list[Passage] = []
+    removed: list[str] = []
     for record in log.read():
         found += passages(record) if isinstance(record, Step) and not record.forgotten else []
+        removed += record.removed if isinstance(record, Rewrite) else ()
         if log.offset >= until:
             break
-    return found
+    start = first_record(log.path)
+    return start.user if start else NOBODY, [] if start and start.aside else found, removed

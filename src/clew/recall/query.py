@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 from clew.errors import ClewError
 from clew.recall.dates import Period, period_in
 from clew.recall.passages import KINDS
 from clew.times import local, read_time
+from clew.trace.users import Scope
 from clew.words import terms
 
 QUERY_LENGTH = 8000  # characters that are read
@@ -46,6 +47,14 @@ class Filter:
     kinds: Collection[str] = ()
     since: int | None = None
     until: int | None = None  # not included
+    users: Collection[str] = ()  # anyone's, if empty
+
+    def seen_by(self, scope: Scope) -> "Filter | None":
+        """Return it narrowed to the runs that a caller may see; None if that leaves none."""
+        if scope.users != ():
+            return replace(self, users=scope.users or ())
+        runs = tuple(run for run in scope.runs if not self.runs or run in self.runs)
+        return replace(self, runs=runs) if runs else None
 
 
 def checked_filter(run: str | None, kind: str | None, since: date | str | None, until: date | str | None) -> Filter:

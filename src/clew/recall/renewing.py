@@ -17,11 +17,14 @@ def renew(store: Store, runs: list[str], opened: Callable[[], Indexes]) -> None:
     logs = {run: Log(store.trace_file(run)) for run in runs}
     stated = {run: read_passages(log) for run, log in logs.items()}
     held = {passage: row for run in runs for row, passage in table.get(table.rows(Filter(runs=(run,)))).items()}
-    if gone := [held[passage] for passage in held.keys() - {passage for run in runs for passage in stated[run]}]:
-        _replace(store, opened(), gone)
+    gone = [held[passage] for passage in held.keys() - {passage for run in runs for passage in stated[run][1]}]
+    if (deleted := [run for run, log in logs.items() if not log.offset]) or gone:
+        _replace(store, opened(), gone, deleted)
     table = opened().table
     for run, log in logs.items():
-        table.add(run, [passage for passage in stated[run] if passage not in held], log)
+        user, found, removed = stated[run]
+        if run not in deleted:
+            table.add(run, user, [passage for passage in found if passage not in held], removed, log)
 
 
 def clear_around(table: Path, generation: str) -> None:
@@ -33,12 +36,12 @@ def clear_around(table: Path, generation: str) -> None:
             path.unlink()
 
 
-def _replace(store: Store, old: Indexes, gone: Collection[int]) -> None:
+def _replace(store: Store, old: Indexes, gone: Collection[int], deleted: Collection[str]) -> None:
     """The new generation has no word index yet; catching up makes it."""
     path = old.table.path
     clear_around(path, old.table.generation)
     try:
-        generation = old.table.copy(draft := path.with_name("draft.sqlite"), gone)
+        generation = old.table.copy(draft := path.with_name("draft.sqlite"), gone, deleted)
         (path.parent / generation).mkdir()
         for scales in old.folder.glob("*.scales"):
             copy_vectors(scales, path.parent / generation / scales.name, len(old.table), gone)

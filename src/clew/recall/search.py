@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from clew.ledger.voices import readable
 from clew.recall.archive import Archive
@@ -23,6 +24,7 @@ from clew.recall.shelf import Shelf
 from clew.trace.browsing import in_full
 from clew.trace.refs import mentions, run_of
 from clew.trace.traces import Traces
+from clew.trace.users import Scope
 from clew.words import terms
 
 if TYPE_CHECKING:
@@ -43,12 +45,26 @@ class Search:
         self.models = models
         self._traces = traces
 
+    @property
+    def scope(self) -> Scope:
+        return self.shelf.scope
+
+    def within(self, scope: Scope) -> Self:
+        """Return a view of the same indexes that finds only what a caller may see."""
+        view = copy(self)
+        view.shelf = self.shelf.within(scope)
+        return view
+
+    def is_seen(self, ref: str) -> bool:
+        """Whether a step's run exists, and the step may be shown."""
+        return self.scope.sees(self._traces.store, ref)
+
     def steps(self, text: str, count: int, within: Filter, *, deep: bool) -> list[Hit]:
         """Steps and entries together, each once, after those that the query names."""
         text, named, ranked = text[:QUERY_LENGTH], [], []
-        if ENTRY not in within.kinds and self.has_runs():
-            ranked = as_hits(self._ranked(text, count, within, deep)[: max(count, COMPARED)])
-            named = list(self._opened(text, within))
+        if ENTRY not in within.kinds and self.has_runs() and (seen := within.seen_by(self.scope)):
+            ranked = as_hits(self._ranked(text, count, seen, deep)[: max(count, COMPARED)])
+            named = list(self._opened(text, seen))
         if not within.runs and (ENTRY in within.kinds or not within.kinds) and self.shelf.exists():
             from clew.recall.joining import found_in, joined, named_in
 
@@ -59,13 +75,14 @@ class Search:
 
     def episodes(self, text: str, count: int, within: Filter, *, deep: bool) -> list[Hit]:
         """Runs by their best step, and by how much of the query their episode holds."""
-        if not self.has_runs():
+        if not self.has_runs() or not (seen := within.seen_by(self.scope)):
             return []
         best: dict[str, float] = {}
-        for item in self._ranked(text, count, within, deep):
+        for item in self._ranked(text, count, seen, deep):
             best.setdefault(item.passage.run, item.chance)
-        query = self.archive.use(lambda indexes: indexes.read(text))
-        episodes = [load_episode(self._traces.store, run) for run in list(best)[: EPISODES_PER_HIT * count]]
+        query, store = self.archive.use(lambda indexes: indexes.read(text, seen)), self._traces.store
+        whole = (run for run in list(best)[: EPISODES_PER_HIT * count] if self.scope.sees_run(store, run))
+        episodes = [load_episode(store, run) for run in whole]
         scores = [round((best[episode.run] + query.coverage(episode.text)) / 2, 4) for episode in episodes]
         hits = [Hit(e.run, e.text, score, "episode", e.time) for e, score in zip(episodes, scores, strict=True)]
         return sorted(hits, key=lambda hit: -hit.score)[:count]
@@ -85,7 +102,7 @@ class Search:
         pool.shutdown(wait=False)
 
         def work(indexes: "Indexes") -> list[Ranked]:
-            query = indexes.read(text)
+            query = indexes.read(text, within)
             return rank(query, indexes.match(query, within, encoding.result), count)
 
         self.archive.catch_up()
@@ -95,6 +112,8 @@ class Search:
             self.archive.close()
             self.archive.catch_up()
             ranked = self.archive.use(work)
+        if self.scope.runs:  # of a run that it forked from, it sees only the steps that it inherits
+            ranked = [item for item in ranked if self.is_seen(item.passage.ref)]
         return (self.models.reranker.use(partial(rerank, text, ranked)) if deep else None) or ranked
 
     def _opened(self, text: str, within: Filter) -> Iterator[Hit]:
@@ -108,7 +127,7 @@ class Search:
                 places.append((named, int(number)))
         for runs, number in places:
             passage = self.archive.use(partial(_find, number, replace(within, runs=runs)))
-            if passage and (step := self._traces.step(passage.ref)):
+            if passage and self.is_seen(passage.ref) and (step := self._traces.step(passage.ref)):
                 yield Hit(step.ref, readable(step), 1.0, passage.kind, step.time, why=NAMED)
 
 

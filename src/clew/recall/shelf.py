@@ -4,10 +4,12 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from copy import copy
+from typing import TYPE_CHECKING, Self
 
 from clew.recall.loading import Models
 from clew.trace.store import Store
+from clew.trace.users import EVERYTHING, Scope
 
 if TYPE_CHECKING:
     from clew.library.library import Library
@@ -20,19 +22,26 @@ class Shelf:
         self._store, self._models = store, models
         self._roots = str(store.home / "library"), str(store.private / "local")  # `Tree.roots`, without its imports
         self._embedded = store.cache / "embedded"  # touched whenever entries gain vectors
-        self._opened: tuple[Library, EntrySearch] | None = None
+        self._opened: list[EntrySearch] = []  # one at most; a list, so that views share it
         self._opening = threading.Lock()
+        self.scope = EVERYTHING
+
+    def within(self, scope: Scope) -> Self:
+        """Return a view that shows only the entries which a caller may see."""
+        view = copy(self)
+        view.scope = scope
+        return view
 
     def exists(self) -> bool:
         return any(map(os.path.exists, self._roots))
 
     @property
     def library(self) -> "Library":
-        return self._open()[0]
+        return self.entries.library
 
     @property
     def entries(self) -> "EntrySearch":
-        return self._open()[1]
+        return self._open().within(self.scope)
 
     def version(self) -> str:
         """Differs, in every process, once a search may find something else."""
@@ -58,12 +67,11 @@ class Shelf:
             self.entries.close()
             self.library.close()
 
-    def _open(self) -> "tuple[Library, EntrySearch]":
+    def _open(self) -> "EntrySearch":
         with self._opening:
-            if self._opened is None:
+            if not self._opened:
                 from clew.library.library import Library
                 from clew.recall.entries.search import EntrySearch
 
-                library = Library(self._store)
-                self._opened = library, EntrySearch(library, self._models)
-            return self._opened
+                self._opened.append(EntrySearch(Library(self._store), self._models))
+            return self._opened[0]

@@ -12,11 +12,13 @@ from clew.recall.passages import Passage, Place
 from clew.recall.query import Filter
 from clew.trace.caches import connect, generation_of
 from clew.trace.log import Log
+from clew.trace.records import NOBODY
 
 _SCHEMA = """
     pragma cache_size = -32000;
-    create table if not exists runs (id text primary key, read integer) without rowid;
-    create table if not exists editions (run text primary key, edition integer) without rowid;
+    create table if not exists runs (id text primary key, read integer, edition integer, user text) without rowid;
+    create index if not exists by_user on runs (user);
+    create table if not exists removed (run text, step integer, primary key (run, step)) without rowid;
     create table if not exists speakers (name text primary key) without rowid;
     create table if not exists passages (
         row integer primary key, run text, step integer, piece integer, kind text, speaker text, time integer, text text
@@ -25,6 +27,7 @@ _SCHEMA = """
     create index if not exists by_time on passages (time, kind, run);
 """
 _COLUMNS = "run, step, piece, kind, speaker, time, text"
+_STANDING = "not exists (select 1 from removed where removed.run = passages.run and removed.step = passages.step)"
 
 
 class Table:
@@ -44,26 +47,31 @@ class Table:
 
     def places(self) -> dict[str, tuple[int, int]]:
         """How much of each run's trace has been read, and in which edition."""
-        query = "select id, read, coalesce(edition, 0) from runs left join editions on id = run"
+        query = "select id, read, edition from runs"
         return {run: (offset, edition) for run, offset, edition in self._db.execute(query)}
 
     def speakers(self) -> list[str]:
         return [name for (name,) in self._db.execute("select name from speakers")]
 
+    def has_only(self, users: Collection[str]) -> bool:
+        """Whether all the runs are plainly one of these users'."""
+        first, last = self._one("select min(user) from runs"), self._one("select max(user) from runs")
+        return first == last and first in users
+
     def latest_time(self) -> int:
         return int(self._one("select coalesce(max(time), 0) from passages"))
 
-    def add(self, run: str, new: list[Passage], log: Log) -> None:
-        """Add a run's passages, with the place in its log that they reach."""
+    def add(self, run: str, user: str, new: list[Passage], removed: Iterable[str], log: Log) -> None:
+        """Add a run's passages and the refs that its caller has removed, with the place that they reach in its log."""
         rows = [(row, *passage) for row, passage in enumerate(new, len(self))]
         with self._db:
             self._db.executemany("insert into passages values (?, ?, ?, ?, ?, ?, ?, ?)", rows)
             self._db.executemany("insert or ignore into speakers values (?)", {(p.speaker,) for p in new if p.speaker})
-            self._db.execute("replace into runs values (?, ?)", (run, log.offset))
-            self._db.execute("replace into editions values (?, ?)", (run, log.edition or 0))
+            self._db.executemany("replace into removed values (?, ?)", [ref.rsplit(":", 1) for ref in removed])
+            self._db.execute("replace into runs values (?, ?, ?, ?)", (run, log.offset, log.edition or 0, user))
 
-    def copy(self, path: Path, without: Collection[int]) -> str:
-        """Write a new table that lacks these rows, and so is numbered anew. Returns its generation."""
+    def copy(self, path: Path, without: Collection[int], deleted: Collection[str]) -> str:
+        """Write a new table that lacks these rows and runs, and so is numbered anew. Returns its generation."""
         self._db.execute("pragma wal_checkpoint(passive)")  # whoever swaps the two removes this one's log first
         with closing(Table(path)) as new:
             new._db.execute("pragma journal_mode = off")
@@ -75,16 +83,21 @@ class Table:
                     (json.dumps(list(without)),),
                 )
                 new._db.execute("insert into speakers select distinct speaker from passages where speaker != ''")
-                new._db.execute("insert into runs select * from old.runs")
-                new._db.execute("insert into editions select * from old.editions")
+                for table, run in (("runs", "id"), ("removed", "run")):
+                    kept = f"select * from old.{table} where {run} not in (select value from json_each(?))"
+                    new._db.execute(f"insert into {table} {kept}", (json.dumps(list(deleted)),))
             return new.generation
 
-    def since(self, row: int) -> Iterator[tuple[int, Passage]]:
-        for found in self._db.execute(f"select row, {_COLUMNS} from passages where row >= ?", (row,)):
-            yield found[0], Passage(*found[1:])
+    def since(self, row: int) -> Iterator[tuple[int, str, Passage]]:
+        """Each later row, with its run's user."""
+        query = f"select row, user, {_COLUMNS} from passages left join runs on id = run where row >= ? order by row"
+        for found in self._db.execute(query, (row,)):
+            yield found[0], NOBODY if found[1] is None else found[1], Passage(*found[2:])
 
-    def get(self, rows: Iterable[int]) -> dict[int, Passage]:
+    def get(self, rows: Iterable[int], *, standing: bool = False) -> dict[int, Passage]:
+        """`standing` leaves out what a caller has edited or deleted."""
         query = f"select row, {_COLUMNS} from passages where row in (select value from json_each(?))"
+        query += f" and {_STANDING}" if standing else ""
         return {found[0]: Passage(*found[1:]) for found in self._db.execute(query, (json.dumps(list(rows)),))}
 
     def firsts(self, places: Iterable[Place], within: Filter) -> list[int]:
@@ -105,12 +118,12 @@ class Table:
         where, values = _where(within)
         where += "" if step is None else f" and step = {step:d}"
         order = f"order by time desc, run, step, piece limit {count:d}"
-        found = self._db.execute(f"select {_COLUMNS} from passages where {where} {order}", values)
+        found = self._db.execute(f"select {_COLUMNS} from passages where {where} and {_STANDING} {order}", values)
         return [Passage(*columns) for columns in found]
 
     def task(self, run: str) -> str:
         """The first of the user's messages that the user wrote."""
-        query = "select step, text from passages where run = ? and kind = 'user' order by step, piece"
+        query = f"select step, text from passages where run = ? and kind = 'user' and {_STANDING} order by step, piece"
         steps = groupby(self._db.execute(query, (run,)), key=lambda row: row[0])
         return next(filterfalse(is_preamble, ("\n".join(text for _, text in rows) for _, rows in steps)), "")
 
@@ -125,6 +138,9 @@ def _where(within: Filter) -> tuple[str, list[object]]:
         if members:
             conditions.append(f"{condition} ({', '.join('?' * len(members))})")
             values += members
+    if within.users:
+        conditions.append(f"run in (select id from runs where user in ({', '.join('?' * len(within.users))}))")
+        values += within.users
     for condition, time in (("time >= ?", within.since), ("time < ?", within.until)):
         if time is not None:
             conditions.append(condition)

@@ -1,7 +1,7 @@
 """What the steps' word index and the entries' have in common: a tantivy index whose documents are numbered rows."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -75,6 +75,14 @@ class TantivyIndex:
         hits = searcher.search(query, limit, count=False).hits
         rows = searcher.fast_field_values("row", [address for _, address in hits])
         return [(int(row or 0), score) for row, (score, _) in zip(rows, hits, strict=True)]
+
+    def _count(self, *queries: tantivy.Query) -> int:
+        """How many documents meet all of these."""
+        query = tantivy.Query.boolean_query([(tantivy.Occur.Must, one) for one in queries])
+        return int(self._index.searcher().search(query, 1, count=True).count)  # type: ignore[attr-defined]
+
+    def _any(self, field: str, values: Iterable[str]) -> tantivy.Query:
+        return tantivy.Query.boolean_query([(tantivy.Occur.Should, self._term(value, field)) for value in values])
 
     def _term(self, value: str, field: str = "terms") -> tantivy.Query:
         return tantivy.Query.term_query(self._schema, field, value, "freq" if field == "terms" else "basic")

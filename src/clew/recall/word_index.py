@@ -1,6 +1,6 @@
 """BM25 over the store's passages, by tantivy."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import tantivy
@@ -16,21 +16,28 @@ class WordIndex(TantivyIndex):
     """It holds the table's first `len(self)` rows. Nothing is ever deleted, so scores do not depend on its history."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder, labels=("run", "kind"), numbers=("time",))
+        super().__init__(folder, labels=("run", "kind", "user"), numbers=("time",))
 
-    def add(self, rows: Iterable[tuple[int, Passage]]) -> None:
+    def add(self, rows: Iterable[tuple[int, str, Passage]]) -> None:
         with self._writer() as writer:
-            for row, passage in rows:
+            for row, user, passage in rows:
                 document = tantivy.Document()
                 document.add_text("terms", " ".join(all_terms(passage.text)))
                 document.add_text("run", passage.run)
                 document.add_text("kind", passage.kind)
+                document.add_text("user", _label(user))
                 document.add_integer("row", row)
                 document.add_integer("time", passage.time)
                 writer.add_document(document)
 
-    def holders(self, term: str) -> int:
-        return self._index.searcher().doc_freq("terms", term)
+    def holders(self, term: str, users: Collection[str] = ()) -> int:
+        """How many passages hold a term: of these users, or of all."""
+        if not users:
+            return self._index.searcher().doc_freq("terms", term)
+        return self._count(self._term(term), self._any("user", map(_label, users)))
+
+    def size(self, users: Collection[str]) -> int:
+        return self._count(self._any("user", map(_label, users))) if users else len(self)
 
     def search(self, wanted: Iterable[str], within: Filter, limit: int) -> list[tuple[int, float]]:
         """Rows with their scores, best first. Any one term will do."""
@@ -40,9 +47,8 @@ class WordIndex(TantivyIndex):
         return self._best(query, limit)
 
     def _limits(self, within: Filter) -> list[tuple[Occur, Query]]:
-        required = [
-            self._any(name, values) for name, values in (("run", within.runs), ("kind", within.kinds)) if values
-        ]
+        labels = {"run": within.runs, "kind": within.kinds, "user": list(map(_label, within.users))}
+        required = [self._any(name, values) for name, values in labels.items() if values]
         if (within.since, within.until) != (None, None):
             since, until = (
                 -(2**62) if within.since is None else within.since,
@@ -52,5 +58,6 @@ class WordIndex(TantivyIndex):
         barred = [(Occur.MustNot, self._any("run", within.but_runs))] if within.but_runs else []
         return [(Occur.Must, Query.const_score_query(query, 0)) for query in required] + barred
 
-    def _any(self, field: str, values: Iterable[str]) -> Query:
-        return Query.boolean_query([(Occur.Should, self._term(value, field)) for value in values])
+
+def _label(user: str) -> str:
+    return f"@{user}"  # the owner's name is empty, which is no term

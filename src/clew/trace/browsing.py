@@ -1,5 +1,6 @@
 """Reading traces for a person: what runs there are, and what a ref names."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -7,7 +8,7 @@ from msgspec import Struct
 from clew.errors import ClewError
 from clew.trace.log import Log, first_record
 from clew.trace.masking import mask_id
-from clew.trace.records import Cut, Finish, Item, Note, Record, Reminder, Start
+from clew.trace.records import OWNER, Cut, Finish, Item, Note, Record, Reminder, Rewrite, Start
 from clew.trace.refs import alias, may_be_alias, run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -28,11 +29,14 @@ class Overview(Struct):
     parent: str | None = None
     finished: bool = False
     success: bool | None = None
+    user: str = OWNER
 
 
-def overviews(store: Store) -> list[Overview]:
-    """Every run that is not forgotten, oldest first."""
-    traces = (list(Log(file).read()) for file in store.trace_files() if not is_stray(store, file))
+def overviews(store: Store, user: str | None = None) -> list[Overview]:
+    """Every run that is not forgotten, or one user's, oldest first."""
+    files = (file for file in store.trace_files() if not is_stray(store, file))
+    own = (file for file in files if user is None or ((start := first_record(file)) and start.user == user))
+    traces = (list(Log(file).read()) for file in own)
     runs = (overview(records) for records in traces if not _is_forgotten(records))
     return sorted((run for run in runs if run.id), key=lambda run: (run.started, run.id))
 
@@ -49,6 +53,7 @@ def overview(records: list[Record], so_far: Overview | None = None) -> Overview:
         match record:
             case Start():
                 run = Overview(record.id, model=record.model, conversation=record.conversation, parent=record.parent)
+                run.user = record.user
             case Step():
                 run.steps += 1
                 run.started, run.updated = run.started or record.time, record.time
@@ -78,6 +83,11 @@ def records_of(store: Store, run: str) -> list[Record]:
     if not records:
         raise ClewError(f"there is no run {run!r} in {store.home}; `clew runs` lists them")
     return records
+
+
+def removed_in(records: Iterable[Record]) -> set[str]:
+    """Return the refs of the steps that a run's caller edited or deleted."""
+    return {ref for record in records if isinstance(record, Rewrite) for ref in record.removed}
 
 
 def look_up(store: Store, ref: str) -> Step | Note | Cut | Reminder | Item:

@@ -1,32 +1,59 @@
 """A disposable index of runs, which says what few of them are worth comparing with a history."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from clew.trace.caches import Database
+from clew.trace.differences import likeness
+from clew.trace.history import History, digest
 from clew.trace.log import first_record
+from clew.trace.records import NOBODY
+from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.store import Store
 from clew.trace.trace import Trace
 
+FILE = "runs-2.sqlite"  # raise the number when the schema or the marks change
 CANDIDATES = 4  # runs from each look-up; each may have to be read from disk
+WAITING = 12  # the same for runs that end alike, which are many only where conversations have just begun
+TURN_SECONDS = 120  # within which such runs are taken up in the order in which they came
+TAILS = (4, 2)  # messages at the end of a run by which it is found, if a client keeps no more than its latest
 VERDICTS = 300  # of one cue, the latest
 _SCHEMA = """
-    create table if not exists runs (id text primary key, file text, size integer, conversation text, touched real);
+    pragma secure_delete = on;
+    create table if not exists runs (
+        id text primary key, file text, size integer, user text, conversation text, touched real
+    );
     create index if not exists by_conversation on runs (conversation, touched);
+    create index if not exists by_user on runs (user, touched);
     create table if not exists marks (digest text, run text, primary key (digest, run)) without rowid;
+    create table if not exists ends (run text, kind integer, digest text, primary key (run, kind)) without rowid;
+    create index if not exists by_end on ends (digest);
     create table if not exists verdicts (reminder text primary key, cue text, subject text, verdict text, time text);
     create index if not exists by_cue on verdicts (cue, time);
 """
-_OF_CONVERSATION = f"(?1 is null or conversation = ?1) order by touched desc limit {CANDIDATES}"
+
+
+class Among(NamedTuple):
+    """The runs that a look-up may give. None stands for any."""
+
+    users: Sequence[str] | None = None
+    conversation: str | None = None
+
+    def where(self) -> tuple[str, list[str]]:
+        conditions = ["1" if self.users is None else f"user in ({', '.join('?' * len(self.users))})"]
+        conditions += ["conversation = ?"] if self.conversation else []
+        return " and ".join(conditions), [*(self.users or ()), *filter(None, [self.conversation])]
 
 
 class Catalogue:
-    """A run is marked with a digest of each prefix of its history, each reply's key and id, and its task's key."""
+    """A run is marked with a digest of each prefix of its history, each reply's key and id, and how it ends."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._database = Database(store, store.cache / "runs.sqlite", _SCHEMA, self._caught_up)
+        self._database = Database(store, store.cache / FILE, _SCHEMA, self._caught_up)
         self._use = self._database.use
 
     def close(self) -> None:
@@ -54,34 +81,55 @@ class Catalogue:
                 gone = [(file,) for file in files if not (self._store.runs / file).exists()]
                 db.executemany("delete from runs where file = ?", gone)
                 db.execute("delete from marks where run not in (select id from runs)")
+                db.execute("delete from ends where run not in (select id from runs)")
                 stems = "select id || ':reminder' from runs"
                 db.execute(f"delete from verdicts where rtrim(reminder, '0123456789') not in ({stems})")
             db.executescript("vacuum; pragma wal_checkpoint(truncate);")
 
         self._use(drop)
 
-    def sizes(self) -> dict[str, int]:
+    def sizes(self, users: Sequence[str] | None = None) -> dict[str, int]:
         """The length of each run's trace, as of its last step; the latest run first."""
-        return self._use(lambda db: dict(db.execute("select id, size from runs order by touched desc")))
+        where, values = Among(users).where()
+        query = f"select id, size from runs where {where} order by touched desc"
+        return self._use(lambda db: dict(db.execute(query, values)))
 
     def version(self) -> object:
         """Differs after any write, by any process."""
         return self._use(lambda db: (db, db.total_changes, db.execute("pragma data_version").fetchone()))
 
-    def latest(self, conversation: str | None) -> list[str]:
-        """The runs of a conversation that were written last; with None, of any."""
-        query = f"select id from runs where {_OF_CONVERSATION}"
-        return self._use(lambda db: [run for (run,) in db.execute(query, (conversation,))])
+    def latest(self, among: Among) -> list[str]:
+        """The runs that were written last."""
+        where, values = among.where()
+        query = f"select id from runs where {where} order by touched desc limit {CANDIDATES}"
+        return self._use(lambda db: [run for (run,) in db.execute(query, values)])
 
-    def marked(self, digests: Sequence[str], conversation: str | None) -> list[str]:
+    def marked(self, digests: Sequence[str], among: Among) -> list[str]:
         """The latest runs with the last of these marks that any run has."""
-        query = f"select run from marks join runs on id = run where digest = ?2 and {_OF_CONVERSATION}"
+        where, values = among.where()
+        query = f"select run from marks cross join runs on id = run where digest = ? and {where} order by touched desc"
 
         def look_up(db: sqlite3.Connection) -> list[str]:
-            found = (db.execute(query, (conversation, digest)).fetchall() for digest in reversed(digests))
+            found = (db.execute(f"{query} limit {CANDIDATES}", (one, *values)).fetchall() for one in reversed(digests))
             return [run for (run,) in next(filter(None, found), [])]
 
         return self._use(look_up)
+
+    def ending_in(self, history: History, among: Among) -> list[str]:
+        """The runs that end where the history's latest reply begins or later, by the longest end that any does."""
+        where, values = among.where()
+        ends = "ends cross join runs on id = run where digest in (select value from json_each(?))"
+        query = f"select run, touched from {ends} and {where} order by touched desc limit {WAITING}"
+        first = max(history.replied, 1)
+        steps = [turn.step for turn in history.turns[max(first - 2 * max(TAILS), 0) :]]
+        tails = [_tails(steps[: len(steps) - behind]) for behind in range(len(history) - first + 1)]
+
+        def look_up(db: sqlite3.Connection) -> list[tuple[str, float]]:
+            wanted = (history.chain[first - 1 :], *zip(*tails, strict=True))
+            return next(filter(None, (db.execute(query, (json.dumps(one), *values)).fetchall() for one in wanted)), [])
+
+        found, due = self._use(look_up), time.time() - TURN_SECONDS
+        return [run for run, touched in reversed(found) if touched > due] + [run for run, at in found if at <= due]
 
     def judged(self, trace: Trace) -> None:
         """Take in the verdicts on a run's reminders."""
@@ -114,12 +162,19 @@ def _index(db: sqlite3.Connection, trace: Trace, newest: int, touched: float) ->
     first = max(len(trace.path) - newest, 0)
     digests = trace.chain[first:] + [step.key for step in trace.path[first:] if step.role == "assistant"]
     digests += [step.reply_id for step in trace.path[first:] if step.reply_id]
-    if first == 0 and trace.path and trace.path[-1].role == "user":
-        digests.append(trace.path[-1].key)  # until there is a reply, nothing else outlasts a change of system prompt
-    row = (trace.id, trace.log.path.name, trace.log.offset, trace.start and trace.start.conversation, touched)
+    user, conversation = (trace.start.user, trace.start.conversation) if trace.start else (NOBODY, None)
+    row = (trace.id, trace.log.path.name, trace.log.offset, user, conversation, touched)
+    ends = [*trace.chain[-1:], *_tails(trace.path)] if newest else []
     with db:
-        db.execute("replace into runs values (?, ?, ?, ?, ?)", row)
-        db.executemany("insert or ignore into marks values (?, ?)", [(digest, trace.id) for digest in digests])
+        db.execute("replace into runs values (?, ?, ?, ?, ?, ?)", row)
+        db.executemany("insert or ignore into marks values (?, ?)", [(mark, trace.id) for mark in digests])
+        db.executemany("replace into ends values (?, ?, ?)", [(trace.id, *end) for end in enumerate(ends)])
+
+
+def _tails(steps: Sequence[Step]) -> list[str]:
+    """A digest of the last messages for each of TAILS, which no clock or counter changes."""
+    keys = [likeness(step) for step in steps[-2 * max(TAILS) :] if step.role not in PROMPT_ROLES]
+    return [digest(f"{length} {keys[-length:]}") for length in TAILS]
 
 
 def _index_verdicts(db: sqlite3.Connection, trace: Trace) -> None:

@@ -1,9 +1,11 @@
 """The records that bring a trace up to a history: what is new, and how the rest was rearranged."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from clew.trace.differences import taken_back
 from clew.trace.history import History, shared_length
 from clew.trace.matching import is_distinctive, withdrawn
 from clew.trace.records import Record, Rewrite
@@ -16,7 +18,8 @@ RETRIES_REMEMBERED = 16  # latest steps among which a caller may take up an aban
 REACH = 4  # steps searched for each message that a history brings back, as retries and remarks lie between them
 
 
-def changes(trace: Trace, history: History, time: str) -> list[Record]:
+def changes(trace: Trace, history: History, time: str, is_result: Callable[[Step], bool] | None = None) -> list[Record]:
+    """With `is_result`, which tells a tool's output from a person's words, edits and deletions are recorded too."""
     shared = shared_length(trace.chain, history.chain)
     fresh = [turn.step for turn in history.turns[shared:]]
     known = _known_places(trace, history, shared)
@@ -33,7 +36,13 @@ def changes(trace: Trace, history: History, time: str) -> list[Record]:
     appended = iter(range(len(trace.path), len(trace.path) + len(unknown)))
     places = [next(appended) if place is None else place for place in known]
     left = [trace.path[i].ref for i in reversed(withdrawn(trace, history, shared)) if i not in places]
-    return [*new[: len(unknown)], Rewrite(_slices(shared, places), *left), *new[len(unknown) :]]
+    abandoned, prefill, *_ = [*left, None, None]
+    rewrite = Rewrite(_slices(shared, places), abandoned, prefill)
+    if is_result:
+        staying = {*left, *(trace.path[at].ref for at in places if isinstance(at, int) and at < len(trace.path))}
+        edited = taken_back(trace, history, shared, is_result)
+        rewrite = replace(rewrite, removed=tuple(s.ref for s in edited if s.ref not in staying and not s.hooked))
+    return [*new[: len(unknown)], rewrite, *new[len(unknown) :]]
 
 
 def _known_places(trace: Trace, history: History, shared: int) -> list[Place | None]:
@@ -43,7 +52,8 @@ def _known_places(trace: Trace, history: History, shared: int) -> list[Place | N
     """
     steps = [turn.step for turn in history.turns[shared:]]
     dropped = _dropped(trace, history, shared)
-    retried = [step for step in trace.order[-RETRIES_REMEMBERED:] if step.ref in trace.abandoned]
+    latest = trace.order[-RETRIES_REMEMBERED:]
+    retried = [step for step in latest if step.ref in trace.abandoned and step.ref not in trace.removed]
     held: list[tuple[Step, Place]] = [(step, step.ref) for step in dropped + retried]
     held += [(step, position) for position, step in enumerate(trace.path[shared:], shared)]
     sure = {step.key for step in dropped if is_distinctive(step)}

@@ -24,10 +24,10 @@ def ending_of(trace: Trace, history: History) -> Ending:
     return Ending(trace, history, trace.path[-2].ref if len(history) > 1 else None, trace.path[-1].ref)
 
 
-def finish_named(traces: Traces, id: str, success: bool | None) -> Trace:
+def finish_named(traces: Traces, id: str, caller: Caller, success: bool | None) -> Trace:
     """Finish the run, or that fork of it where the last history under its id went."""
     named = traces.get(id)
-    branches = traces.catalogue.latest(id) if traces.exists(id) else []
+    branches = traces.catalogue.latest(caller.among._replace(conversation=id)) if traces.exists(id) else []
     trace = next((branch for branch in map(traces.get, branches) if _descends(branch, id)), named)
     with named.reading():
         if named.finish and trace.finish:  # two trials have ended, and the id is exactly one's
@@ -50,7 +50,7 @@ def finish_history(traces: Traces, ending: Ending, caller: Caller, success: bool
                 return ending._replace(finished=True)
     elif success is None:
         return ending  # a look back with no outcome has nothing to add
-    for twin in map(traces.get, traces.catalogue.marked(history.chain[-1:], caller.conversation)):
+    for twin in map(traces.get, traces.catalogue.marked(history.chain[-1:], caller.among)):
         with twin.reading():
             if twin.chain[-1:] == history.chain[-1:] and twin.finish and not _contradicts(twin, success):
                 return ending_of(twin, history)

@@ -54,6 +54,11 @@ class History:
         """The whole opening: `asked`, and the few further messages that come before the agent answers."""
         return min(self._next_reply(self.asked), self.asked + MORE_OPENING_MESSAGES)
 
+    @cached_property
+    def replied(self) -> int:
+        """Where the agent's latest message stands; 0 if there is none."""
+        return next((i for i in reversed(range(len(self))) if self.turns[i].step.role == "assistant"), 0)
+
     def _next_reply(self, start: int) -> int:
         return next((i for i in range(start, len(self)) if self.turns[i].step.role == "assistant"), len(self))
 

@@ -1,16 +1,27 @@
 """Whether a history goes on with a run, forks from it, or has nothing to do with it."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from clew.trace.history import History, shared_length
+from clew.trace.differences import Difference, Gap, difference
+from clew.trace.history import MORE_OPENING_MESSAGES, History, shared_length
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.summaries import summarises
 from clew.trace.trace import Trace
-from clew.words import terms
 
 DISTINCTIVE_LENGTH = 60  # characters; shorter replies ("Done.") turn up in unrelated conversations
-SAME_PROMPT = 0.5  # share of a system prompt's terms that remain when only its date or its like has changed
+# What two strangers do not have in common by chance: so many characters of the user's, or so many messages in a row.
+OWN_WORDS, OWN_MESSAGES = 60, 6
+
+
+class Tie(IntEnum):
+    """What is known to tie a history to a run, beside its messages. Each includes those before it."""
+
+    NONE = 0  # they may be two people's
+    USER = 1
+    CURRENT = 2  # the caller's last history went there
+    ID = 3
 
 
 class Relation(IntEnum):
@@ -21,36 +32,61 @@ class Relation(IntEnum):
     EXTENDS = 2
 
 
+class Fit(IntEnum):
+    """How the messages that both have a place for compare, in rising order of preference."""
+
+    EDITED = 0
+    REWORDED = 1
+    EXACT = 2
+
+
 class Match(NamedTuple):
     evidence: int  # how far into the history the run accounts for it
     relation: Relation
+    fit: Fit = Fit.EDITED
+    knows_more: bool = False  # the run holds steps that the history does not, and could bring them back
 
 
-def match(trace: Trace, history: History, *, expected: bool, named: bool) -> Match | None:
-    """`expected` says that the caller has given some sign of meaning this run, and `named` that the sign is an id."""
+def match(trace: Trace, history: History, tie: Tie, *, named: bool) -> Match | None:
+    """Return how the history stands to the run, if at all. `named` says that the caller gave an id."""
     shared = shared_length(trace.chain, history.chain)
-    same_task = shared >= history.head
-    only_task = len(history) <= history.head
-    if only_task and trace.finish and not expected:
+    same_task, only_task = shared >= history.head, len(history) <= history.head
+    is_twin = tie is Tie.NONE and shared == len(history) and not trace.is_failed  # strangers often open alike
+    if only_task and tie < Tie.CURRENT and (trace.finish or is_twin):
         return None
+    # A client that keeps only its latest messages may begin a history in the same words as another's middle.
+    knows_more = len(trace.order) - len(trace.abandoned) > len(trace.path)
+    is_proven = tie > Tie.NONE or not knows_more or _is_telling(trace.path[:shared], tie)
     if shared == len(trace.path):
-        return Match(shared, Relation.EXTENDS)
-    if same_task and withdrawn(trace, history, shared):
+        return Match(shared, Relation.EXTENDS, Fit.EXACT, knows_more) if is_proven else None
+    if same_task and is_proven and withdrawn(trace, history, shared):
         if named or not trace.finish:
-            return Match(shared, Relation.REWRITES)
-        return None if only_task else Match(shared, Relation.FORKS)
-    if _answers_under_new_prompt(trace, history):
-        return Match(shared, Relation.REWRITES)
-    if (position := _latest_reply_in(trace, history, shared, expected)) is not None:
-        # Under another opening it may be chance, as agents often begin alike, and a run that is extended comes first.
-        return Match((position if shared >= history.asked else shared) + 1, Relation.REWRITES)
-    # A summary that follows the task looks like more of the task, so here the run's own task is the measure.
-    kept_task = same_task or (shared >= history.asked and trace.path[shared].role == "assistant")
-    if summarises(trace.path, history, shared, related=expected or kept_task):
-        return Match(shared, Relation.REWRITES)
-    if same_task and not only_task:
-        return Match(shared, Relation.FORKS)
-    return None
+            is_another = tie is Tie.NONE and not _is_telling(trace.path[:shared], tie)
+            return None if is_another else Match(shared, Relation.REWRITES, Fit.EXACT, knows_more)
+        if only_task:
+            return None
+    elif found := _overlap(trace, history, shared, tie, knows_more):
+        return found
+    elif _is_summary(trace, history, shared, tie):
+        return Match(shared, Relation.REWRITES, knows_more=True)
+    may_inherit = tie > Tie.NONE or trace.order[:shared] == trace.path[:shared]
+    return Match(shared, Relation.FORKS) if same_task and not only_task and may_inherit else None
+
+
+def best(matches: Sequence[Match], history: History, *, wary: bool) -> int | None:
+    """Return which match to go by: the first of the best. `wary` is for runs that may be strangers'."""
+    if not matches:
+        return None
+    close = [one for one in matches if one.relation is not Relation.FORKS and one.evidence >= history.replied]
+    close = [one for one in close if one.fit is max(other.fit for other in close)]
+    if not wary or not close:
+        forks = [one for one in matches if one.relation is Relation.FORKS]
+        return matches.index(max([*close, *forks] if close else matches, key=lambda one: one[:2]))
+    harmless = [one for one in close if not one.knows_more]
+    if not harmless and len(close) > 1:
+        return None  # two conversations have met in the same words, and either past could be this one's
+    # Of conversations that are equal so far, each takes a run that has yet to see its newest message.
+    return matches.index(max(harmless or close, key=lambda one: (one.evidence < len(history), *one[:2])))
 
 
 def is_distinctive(step: Step) -> bool:
@@ -74,36 +110,73 @@ def withdrawn(trace: Trace, history: History, shared: int) -> range:
     return range(0)
 
 
-def _answers_under_new_prompt(trace: Trace, history: History) -> bool:
-    """The run is a task with no reply yet, and the history goes on from it with the system prompt a little changed."""
-    if trace.finish or not len(trace.path) == history.head < len(history) or trace.path[-1].role != "user":
-        return False
-    pairs = zip(trace.path, (turn.step for turn in history.turns), strict=False)
-    return all(old.key == new.key or _is_same_prompt(old, new) for old, new in pairs)
-
-
-def _is_same_prompt(old: Step, new: Step) -> bool:
-    if old.role != new.role or old.role not in PROMPT_ROLES:
-        return False
-    before = set(terms(old.text))
-    return len(before.intersection(terms(new.text))) >= SAME_PROMPT * len(before)
-
-
-def _latest_reply_in(trace: Trace, history: History, shared: int, expected: bool) -> int | None:
-    """Where the run's latest reply stands in a history whose earlier messages were dropped or edited."""
-    if len(history) == shared:
+def _overlap(trace: Trace, history: History, shared: int, tie: Tie, knows_more: bool) -> Match | None:
+    """Match a history that goes on from the run's end, though earlier messages were dropped or edited."""
+    found = difference(trace.path, history, shared)
+    reach = len(history) - len(found.end.new)
+    is_kept = _keeps_reply if tie is Tie.ID else _keeps_end
+    if len(history) == shared or not is_kept(found):
         return None
-    positions = {turn.step.key: i for i, turn in enumerate(history.turns[shared:], shared)}
-    replies = (i for i in range(len(trace.path) - 1, shared - 1, -1) if trace.path[i].role == "assistant")
-    task = history.turns[history.head - 1].step.key if history.head else None
-    same_task = any(step.key == task for step in trace.path[: history.head + 1])
-    # The one before the latest counts too, as callers may reformat a reply that Clew recorded first.
-    for _, was_at in zip(range(2), replies, strict=False):
-        at = positions.get(trace.path[was_at].key)
-        if at is None:
-            continue
-        same_prompt = at > 0 and history.turns[at - 1].step.key == trace.path[was_at - 1].key
-        sure = is_distinctive(trace.path[was_at]) or same_prompt
-        if (sure and (same_task or at < was_at)) or (expected and (sure or at < was_at)):
-            return at
-    return None
+    reworded = {old.role for old, _ in found.reworded}
+    knows_more = knows_more or "tool" in reworded or any(len(gap.old) > len(gap.new) for gap in found.gaps)
+    renumbered = "user" in reworded and tie < Tie.CURRENT
+    edits = [gap for gap in found.gaps if gap.new]
+    fit = Fit.EDITED if edits else Fit.REWORDED if found.reworded else Fit.EXACT
+    if tie is Tie.ID:
+        is_sure = bool(found.same) and (len(found.same) > 1 or knows_more or is_distinctive(found.same[0]))
+        is_sure = is_sure or (not found.gaps and not found.end.old)
+    elif renumbered and (trace.finish or not found.end.new):  # tasks from one template differ in no more than that
+        is_sure = False
+    elif not found.gaps and not knows_more:  # nothing but numbers differs, so the run has nothing to give away
+        is_sure = len(history) > history.head and (not renumbered or any(map(is_distinctive, found.same)))
+    elif tie < Tie.CURRENT and any(_is_another_opening(gap, history) for gap in edits):
+        is_sure = False
+    else:
+        trimmed = bool(edits) and all(map(_is_trimmed, edits))
+        held = [*trace.path[:shared], *found.same] if trimmed else found.same
+        is_sure = _is_telling(held, tie, edited=bool(edits))
+    return Match(reach, Relation.REWRITES, fit, knows_more) if is_sure else None
+
+
+def _keeps_end(found: Difference) -> bool:
+    """Whether the history lacks no more of the run's end than a reply, or a passing remark with its reply."""
+    roles, following = [step.role for step in found.end.old], found.end.new[:1]
+    if roles and not found.same:
+        return False
+    if roles[:1] != ["assistant"] and [step.role for step in following] == ["assistant"]:
+        roles = roles[1:]
+    return set(roles) <= {"assistant", *PROMPT_ROLES}
+
+
+def _keeps_reply(found: Difference) -> bool:
+    """The one before the latest counts too, as callers may reformat a reply that Clew recorded first."""
+    lost = sum(step.role == "assistant" for step in found.end.old)
+    return not found.end.old or (lost <= 1 and any(step.role == "assistant" for step in found.same))
+
+
+def _is_another_opening(gap: Gap, history: History) -> bool:
+    """Agents often begin alike, so another task is another run. A summary replaces far more than itself."""
+    old, new = ([step for step in steps if step.role not in PROMPT_ROLES] for steps in (gap.old, gap.new))
+    is_summary = len(new) < len(old) and len(new) <= 1 + MORE_OPENING_MESSAGES
+    return bool(new) and gap.start < history.head and not is_summary and not _is_trimmed(gap)
+
+
+def _is_trimmed(gap: Gap) -> bool:
+    """Whether messages only lost a part, such as the passages that a client adds to the newest one."""
+    pairs = zip(gap.old, gap.new, strict=False)
+    return len(gap.old) == len(gap.new) and all(new.text and new.text in old.text for old, new in pairs)
+
+
+def _is_telling(steps: Sequence[Step], tie: Tie, *, edited: bool = False) -> bool:
+    """Whether two histories that both hold these steps are one conversation. Replies alone may be canned."""
+    spoken = [step for step in steps if step.role not in PROMPT_ROLES]
+    typed = sum(len(step.text) for step in spoken if step.role != "assistant")
+    enough = OWN_MESSAGES if tie is Tie.NONE else 2 + edited
+    has_reply = any(step.role == "assistant" for step in spoken)
+    return has_reply and (any(step.calls for step in spoken) or typed >= OWN_WORDS or len(spoken) >= enough)
+
+
+def _is_summary(trace: Trace, history: History, shared: int, tie: Tie) -> bool:
+    # A summary that follows the task looks like more of the task, so here the run's own task is the measure.
+    kept_task = shared >= history.head or (shared >= history.asked and trace.path[shared].role == "assistant")
+    return summarises(trace.path, history, shared, related=tie >= Tie.CURRENT or kept_task, wary=tie is Tie.NONE)

@@ -6,6 +6,8 @@ from clew.trace.size import Size
 from clew.trace.step import Step, Tagged
 
 FORMAT = 1
+OWNER = ""  # the user of the store's own runs
+NOBODY = "(none)"  # of a run that a program composed with no user; two such runs may be two people's
 
 
 class Start(Tagged, frozen=True):
@@ -19,6 +21,7 @@ class Start(Tagged, frozen=True):
     parent: str | None = None  # for a fork, the last step that it has in common with another run
     edition: int = 0  # when forgetting last wrote the file anew, in microseconds since 1970
     aside: bool = False  # a call that an agent made beside its work; it is kept, but not searched
+    user: str = OWNER
 
 
 class Rewrite(Tagged, frozen=True):
@@ -27,6 +30,7 @@ class Rewrite(Tagged, frozen=True):
     history: list[tuple[int, int] | str]  # what it is now: slices of what it was, and refs
     abandoned: str | None = None  # a reply that the caller did not take up, or a passing remark that it withdrew
     prefill: str | None = None  # the start that the caller had given that reply, abandoned with it
+    removed: tuple[str, ...] = ()  # steps that the caller edited or deleted, which are never told again
 
 
 class Kept(Struct, frozen=True):

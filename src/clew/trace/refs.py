@@ -17,7 +17,7 @@ _NUMBERED = re.compile(r":\d")
 _IN_A_RUN = re.compile(r"[a-z]*[0-9]{1,18}")
 _LINES = r"(?:#L(\d{1,9})(?:-L?(\d{1,9}))?)?"
 _ENCLOSED_ENTRY = re.compile(rf"[\[`]([^\[\]`\n]{{1,400}}?\.md){_LINES}[\]`]")  # where it may have spaces
-_BARE_ENTRY = re.compile(rf"(?<![\w./-])(\w[\w./-]{{0,400}}\.md)(?![\w/-]|\.\w){_LINES}")
+_BARE_ENTRY = re.compile(rf"(?<![\w./-])((?:@[\w.~-]{{1,100}}/)?\w[\w./-]{{0,400}}\.md)(?![\w/-]|\.\w){_LINES}")
 
 
 class Mention(NamedTuple):

@@ -54,7 +54,7 @@ class Store:
         return "main" if self.home in (self.main, self.private) else digest(str(self.home))
 
     def trace_file(self, run: str) -> Path:
-        return self.runs / f"{_file_name(run)}.jsonl"
+        return self.runs / f"{file_name(run)}.jsonl"
 
     def trace_files(self) -> list[Path]:
         """Not by `glob`, to which a folder that may not be read is an empty one."""
@@ -66,9 +66,12 @@ class Store:
 
     def lock(self, name: str, seconds: float = LOCK_SECONDS) -> AbstractContextManager[None]:
         self.check_in_place()
-        if not (locks := self.runs / ".locks").is_dir():
+        if not (file := self.lock_file(name)).parent.is_dir():
             self.create()
-        return locked(locks / _file_name(name), seconds)
+        return locked(file, seconds)
+
+    def lock_file(self, name: str) -> Path:
+        return self.runs / ".locks" / file_name(name)
 
     def check_in_place(self) -> None:
         """Raise if the project has left its path. A write would bring the old folder back, and a read find nothing."""
@@ -183,7 +186,7 @@ def _write_once(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8")
 
 
-def _file_name(run: str) -> str:
+def file_name(run: str) -> str:
     """The id itself where every file system takes it and keeps it apart from others, else a likeness and a digest."""
     if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,99}", run) and not RESERVED_ON_WINDOWS.match(run):
         return run

@@ -21,12 +21,15 @@ def may_open_with_summary(history: History) -> bool:
     return len(history) <= NEW_MESSAGES and any(_is_long(turn.step) for turn in history.turns[: history.head])
 
 
-def summarises(path: list[Step], history: History, shared: int, *, related: bool) -> bool:
-    """`related` says that a task or an id already ties the history to the run, so that shared terms are enough."""
+def summarises(path: list[Step], history: History, shared: int, *, related: bool, wary: bool) -> bool:
+    """`related` says that a task or an id already ties the history to the run, so that shared terms are enough.
+
+    `wary` says that it may be a stranger's, who has the same words for the same matter: then only names count.
+    """
     if len(history) >= len(path) or len(history) - shared > NEW_MESSAGES:
         return False
     return any(
-        _repeats_last_reply(step, path) or (related and _draws_on(step, path, shared))
+        _repeats_last_reply(step, path) or (related and _draws_on(step, path, shared, wary))
         for step in _supposed(history, shared)
     )
 
@@ -49,13 +52,15 @@ def _repeats_last_reply(step: Step, path: list[Step]) -> bool:
     return quoted and (_is_labelled(step) or _is_labelled(asked))
 
 
-def _draws_on(step: Step, path: list[Step], shared: int) -> bool:
+def _draws_on(step: Step, path: list[Step], shared: int, wary: bool) -> bool:
     # What the history kept proves nothing, nor does a message of which this one may be an edit.
     start = shared + (path[shared].role == step.role)
     own = _rare([step.text]) - _rare(old.full_text for old in path[:start])
     spread = path[start :: len(path) // SAMPLED_STEPS + 1]
     sample = {old.ref: old for old in spread + path[max(start, len(path) - SAMPLED_STEPS) :]}
     held = own & _rare(old.full_text[:SAMPLED_LENGTH] for old in sample.values())
+    if wary and sum(not term.isalpha() for term in held) < LEAST_TERMS:
+        return False
     return len(held) >= max(LEAST_TERMS, LEAST_SHARE * len(own))
 
 

@@ -1,5 +1,6 @@
 """One run's trace, and the state that its records add up to."""
 
+import math
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -28,8 +29,8 @@ from clew.trace.records import (
     Start,
     Usage,
 )
-from clew.trace.refs import run_of
-from clew.trace.step import Step
+from clew.trace.refs import mentions, run_of, short
+from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.store import LOCK_SECONDS, Store
 
 USAGE_KEPT = 40  # reports; enough to learn a tokenizer's rates again after a restart
@@ -49,6 +50,8 @@ class Trace:
         self.chain: list[str] = []  # of the path
         self.lineage = [id]  # with the runs that it inherits from
         self.abandoned: set[str] = set()  # refs of steps that the caller took back, unlike those it compacted
+        self.removed: set[str] = set()  # those of them that it edited or deleted, which it cannot take up again
+        self.removals = 0  # how often that has outdated what the ledger and the coach have read
         self.forgotten: set[str] = set()  # keys of the steps whose words must not be written again
         self.cut: Cut | None = None
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
@@ -63,6 +66,7 @@ class Trace:
         self.usage: deque[Usage] = deque(maxlen=USAGE_KEPT)
         self.overflow: Overflow | None = None
         self.finish: Finish | None = None
+        self.is_failed = False  # its latest request got no reply, so the same one again is a retry
         self.used: float | None = None  # when a request of this process last went to it, by `monotonic`
         self.log = Log(store.trace_file(id))
         self._store = store
@@ -88,6 +92,11 @@ class Trace:
     @property
     def briefs(self) -> dict[str, Note]:
         return {ref: note for ref, note in self.notes.items() if note.kind == "brief"}
+
+    def reach(self) -> dict[str, float]:
+        """Return, for itself and each run that it inherits from, the number of the last step that is its own."""
+        inherited = self.order if len(self.lineage) > 1 else []
+        return {**{run_of(step.ref): int(step.ref.rpartition(":")[2]) for step in inherited}, self.id: math.inf}
 
     def is_held(self) -> bool:
         if free := self._threads.acquire(blocking=False):
@@ -195,6 +204,8 @@ class Trace:
 
     def _rewrite(self, rewrite: Rewrite) -> None:
         self.abandoned.update(filter(None, [rewrite.abandoned, rewrite.prefill]))
+        if rewrite.removed:
+            self._remove(set(rewrite.removed))
         old_path, old_chain = self.path, self.chain
         self.path, self.chain = [], []
         for piece in rewrite.history:
@@ -207,6 +218,20 @@ class Trace:
             else:
                 for step in old_path[piece[0] : piece[1]]:
                     self._follow(step)
+
+    def _remove(self, refs: set[str]) -> None:
+        """Take steps out of play, with the ledger and the notes that quote them."""
+
+        def quotes(text: str) -> bool:
+            return any(short(mention.ref) in shown for mention in mentions(text, self.id))
+
+        shown = set(map(short, refs))
+        self.removed |= refs
+        self.abandoned |= refs
+        self.removals += any(self.steps[ref].role not in PROMPT_ROLES for ref in refs & self.steps.keys())
+        if self.cut and quotes(self.cut.ledger):
+            self.cut, self.notes, self.shorts = None, self.briefs, {}
+        self.notes = {ref: note for ref, note in self.notes.items() if refs.isdisjoint(note.cites)}
 
 
 def _inheritance(store: Store, parent: str | None) -> tuple[Log | None, list[Record]]:

@@ -3,24 +3,26 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from clew.trace.catalogue import Catalogue
+from clew.trace.browsing import removed_in
+from clew.trace.catalogue import Among, Catalogue
 from clew.trace.changes import changes
-from clew.trace.history import History, Turn, shared_length
+from clew.trace.history import History, Turn, digest, shared_length
 from clew.trace.keeping import is_too_much
-from clew.trace.log import step_in
+from clew.trace.log import Log
 from clew.trace.masking import mask, mask_id
-from clew.trace.matching import Match, Relation, match
-from clew.trace.records import FORMAT, Start
-from clew.trace.refs import checked_id, new_id, run_of
+from clew.trace.matching import Match, Relation, Tie, best, match
+from clew.trace.records import FORMAT, NOBODY, OWNER, Start
+from clew.trace.refs import ID_LIMIT, checked_id, new_id, run_of
 from clew.trace.size import Size
-from clew.trace.step import Step
+from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.store import Store
 from clew.trace.summaries import may_open_with_summary
 from clew.trace.trace import Trace, now
+from clew.trace.users import user_of
 
 LATEST_MESSAGES = 8  # of a history, among which are the replies that a compaction would have kept
 
@@ -30,11 +32,24 @@ class Caller:
     """What a caller says about the run that it means."""
 
     id: str  # the id for a new run
+    user: str
     named: bool = False  # the caller chose that id, and all that it sends belongs to that run or a fork of it
     conversation: str | None = None
     model: str | None = None
     aside: bool = False  # a side call, which may go on from a run's steps but never moves that run on
     current: Trace | None = None  # where its last history went
+
+    @property
+    def among(self) -> Among:
+        """The runs that it may go on with. An id is enough between the owner's and those with no user."""
+        is_unnamed = self.user in (OWNER, NOBODY) and self.conversation
+        return Among((OWNER, NOBODY) if is_unnamed else (self.user,), self.conversation)
+
+    def may_join(self, user: str | None) -> bool:
+        return user is None or user in (self.among.users or ())
+
+    def start(self, id: str, parent: str | None = None) -> Start:
+        return Start(FORMAT, id, now(), self.model, self.conversation, parent, aside=self.aside, user=self.user)
 
 
 class Traces:
@@ -52,16 +67,31 @@ class Traces:
     def exists(self, id: str) -> bool:
         return self.store.trace_file(id).exists()
 
-    def caller(self, id: str | None, conversation: str | None, model: str | None) -> Caller:
+    def caller(self, id: str | None, conversation: str | None, model: str | None, user: str) -> Caller:
         """With no secret in what is stored of it. A run's own id is its conversation's too."""
         own = conversation if id is None else id
         own = None if own is None else self._stored_id(checked_id(own))
         run = self.unused_id() if id is None or own is None else own
-        return Caller(run, id is not None, own, None if model is None else mask(str(model)))
+        return self.settled(Caller(run, user, id is not None, own, None if model is None else mask(str(model))))
+
+    def settled(self, caller: Caller) -> Caller:
+        """Return the caller with an id of its own, if the one that it gave is another user's."""
+        if not caller.named or not caller.conversation:
+            return caller
+        ending = digest(f"{OWNER if caller.user == NOBODY else caller.user}:{caller.conversation}")
+        beside = f"{caller.conversation[: ID_LIMIT - len(ending) - 1]}-{ending}"
+        is_taken = self.exists(beside) or (
+            self.exists(caller.id) and not caller.may_join(user_of(self.store, caller.id))
+        )
+        return replace(caller, id=beside) if is_taken else caller
 
     def _stored_id(self, id: str) -> str:
         """Earlier releases did not mask ids, and their runs go on under them."""
-        return id if (masked := mask_id(id)) != id and (self.exists(id) or self.catalogue.latest(id)) else masked
+        return (
+            id
+            if (masked := mask_id(id)) != id and (self.exists(id) or self.catalogue.latest(Among(None, id)))
+            else masked
+        )
 
     def unused_id(self) -> str:
         while self.exists(id := new_id()):
@@ -80,18 +110,21 @@ class Traces:
         """A new run that goes on from one of the trace's steps. It has no file until it has a step of its own."""
         fork = Trace(self.store, self.unused_id())
         conversation = caller.conversation or (trace.start and trace.start.conversation) or None
-        fork.append(Start(FORMAT, fork.id, now(), caller.model, conversation, parent, aside=caller.aside))
+        fork.append(replace(caller, conversation=conversation).start(fork.id, parent))
         fork.forgotten |= trace.forgotten
         return fork
 
     def step(self, ref: str) -> Step | None:
-        """A step of any run. It takes no lock, so it may be called while another run's is held."""
-        return step_in(self.store.trace_file(run_of(ref)), ref)
+        """A step of any run, unless it was removed. It takes no lock, so it may be called while another is held."""
+        records = list(Log(self.store.trace_file(run_of(ref))).read())
+        found = (record for record in records if isinstance(record, Step) and record.ref == ref)
+        return None if ref in removed_in(records) else next(found, None)
 
     def held(self, reply: str, caller: Caller) -> History:
         """The history that a provider holds: as far as the reply with that id, or else all of the caller's run."""
         reply = mask_id(reply)
-        for id in [*self.catalogue.marked([reply], None), *[caller.id] * caller.named]:
+        among = caller.among._replace(conversation=None)
+        for id in [*self.catalogue.marked([reply], among), *[self.settled(caller).id] * caller.named]:
             with (trace := self.get(id)).reading():
                 ends = (i + 1 for i in reversed(range(len(trace.path))) if trace.path[i].reply_id == reply)
                 end = next(ends, len(trace.path))
@@ -99,16 +132,22 @@ class Traces:
         return History()
 
     @contextmanager
-    def recording(self, history: History, caller: Caller) -> Iterator[Trace]:
-        """Record what is new in the history, and hold the trace that it went to."""
+    def recording(
+        self, history: History, caller: Caller, is_result: Callable[[Step], bool] | None = None
+    ) -> Iterator[Trace]:
+        """Record what is new in the history, and hold the trace that it went to. `is_result` is for `changes`."""
         while True:
             trace, seen = self._place(history, caller)
             with trace.writing():
+                if trace.start and not caller.may_join(trace.start.user):  # another user took the id meanwhile
+                    caller = self.settled(caller)
+                    continue
                 if trace.chain[-1:] != seen or trace.deleted:
                     continue  # another request moved the run on, or its file went, so the choice is made again
                 if trace.start is None:
-                    trace.append(Start(FORMAT, trace.id, now(), caller.model, caller.conversation, aside=caller.aside))
-                records = changes(trace, history, now())
+                    trace.append(caller.start(trace.id))
+                trace.is_failed = False
+                records = changes(trace, history, now(), is_result)
                 trace.append(*records)
                 try:
                     yield trace
@@ -121,24 +160,18 @@ class Traces:
 
     def _place(self, history: History, caller: Caller) -> tuple[Trace, list[str]]:
         """The trace for a history, and the end of its chain at the time of choosing."""
-        best: tuple[Match, Trace, list[str], str | None] | None = None
+        places: list[tuple[Match, Trace, list[str], str | None]] = []
         for trace in self._candidates(history, caller):
             with trace.reading():
-                if trace.start and trace.start.aside and not caller.aside and trace.id != caller.id:
-                    continue
-                expected = _is_expected(trace, history, caller)
-                found = match(trace, history, expected=expected, named=caller.conversation is not None)
-                shared = shared_length(trace.chain, history.chain)
-                if caller.aside and caller.current is None:
-                    found = Match(shared, Relation.FORKS) if shared >= max(history.asked, 1) else None
-                elif found is None and caller.named:
-                    found = Match(shared, Relation.FORKS if shared >= history.head else Relation.REWRITES)
-                if found and trace.path and (best is None or found > best[0]):
-                    best = found, trace, trace.chain[-1:], trace.path[shared - 1].ref if shared else None
-        if best is None:
+                if trace.path and (found := _match(trace, history, caller)):
+                    shared = shared_length(trace.chain, history.chain)
+                    places.append((found, trace, trace.chain[-1:], trace.path[shared - 1].ref if shared else None))
+        matches, wary = [place[0] for place in places], caller.user == NOBODY and not caller.conversation
+        goes_on = wary and places and places[0][1] is caller.current and matches[0].relation is not Relation.FORKS
+        if (chosen := 0 if goes_on else best(matches, history, wary=wary)) is None:
             trace = self.get(caller.id if caller.named or not self.exists(caller.id) else self.unused_id())
             return trace, []
-        found, trace, seen, parent = best
+        found, trace, seen, parent = places[chosen]
         if found.relation is not Relation.FORKS:
             return trace, seen
         fork = self.fork(trace, parent, caller)
@@ -146,26 +179,25 @@ class Traces:
 
     def _candidates(self, history: History, caller: Caller) -> list[Trace]:
         """The runs worth comparing, in the order that wins a tie."""
-        conversation, current = caller.conversation, caller.current
+        among, current = caller.among, caller.current
         if current and current.saved and not current.deleted and _is_next(current, history):
             return [current]
         ids = [caller.id] if caller.named and self.exists(caller.id) else []
-        latest = self.catalogue.latest(conversation) if conversation or may_open_with_summary(history) else None
+        latest = self.catalogue.latest(among) if among.conversation or may_open_with_summary(history) else None
         if latest != []:  # a new conversation has no marks, and looking for each would slow an import
-            ids += [*self._marked(history, conversation), *(latest or [])]
+            ids += [*self._marked(history, among), *(latest or [])]
         own = [current] if current and not current.deleted else []
         if current and not own and self.exists(current.saved_id):  # forgetting wrote its file anew
             ids.insert(0, current.saved_id)
         return list(dict.fromkeys(own + [self.get(id) for id in ids]))
 
-    def _marked(self, history: History, conversation: str | None) -> list[str]:
-        """The runs that share a prefix or a late reply with the history; failing those, its task."""
+    def _marked(self, history: History, among: Among) -> list[str]:
+        """The runs that share a prefix or a late reply with the history, and those that end within it."""
         replies = [turn.step.key for turn in history.turns[-LATEST_MESSAGES:] if turn.step.role == "assistant"]
-        ids = self.catalogue.marked(history.chain[max(history.asked - 1, 0) :], conversation)
-        ids += self.catalogue.marked(replies, conversation)
-        if ids or not 0 < history.head < len(history) <= history.head + LATEST_MESSAGES:
-            return ids
-        return self.catalogue.marked([history.turns[history.head - 1].step.key], conversation)
+        ids = self.catalogue.marked(history.chain[max(history.asked - 1, 0) :], among)
+        ids += self.catalogue.marked(replies, among)
+        ending = self.catalogue.ending_in(history, among)
+        return [*ending, *ids] if among.users == (NOBODY,) else [*ids, *ending]
 
     def _keep(self, trace: Trace) -> Trace:
         with self._lock:
@@ -179,13 +211,28 @@ class Traces:
             return trace
 
 
-def _is_expected(trace: Trace, history: History, caller: Caller) -> bool:
-    if caller.named or (caller.current is not None and trace.id == caller.current.id):
-        return True
+def _match(trace: Trace, history: History, caller: Caller) -> Match | None:
+    start = trace.start
+    if start and (not caller.may_join(start.user) or (start.aside and not caller.aside and trace.id != caller.id)):
+        return None
+    shared = shared_length(trace.chain, history.chain)
+    if caller.aside and caller.current is None:
+        return Match(shared, Relation.FORKS) if shared >= max(history.asked, 1) else None
+    found = match(trace, history, _tie(trace, history, caller), named=caller.conversation is not None)
+    if found is None and caller.named:
+        return Match(shared, Relation.FORKS if shared >= history.head else Relation.REWRITES)
+    return found
+
+
+def _tie(trace: Trace, history: History, caller: Caller) -> Tie:
     # A client's id may cover its subagents and side calls too; those have system prompts of their own.
     first = history.turns[0].step
-    same_prompt = first.role == "user" or (bool(trace.path) and trace.path[0].key == first.key)
-    return caller.conversation is not None and same_prompt
+    same_prompt = first.role not in PROMPT_ROLES or trace.path[0].key == first.key
+    if caller.named or (caller.conversation is not None and same_prompt):
+        return Tie.ID
+    if caller.current is not None and trace.id == caller.current.id:
+        return Tie.CURRENT
+    return Tie.NONE if caller.user == NOBODY and caller.conversation is None else Tie.USER
 
 
 def _is_next(trace: Trace, history: History) -> bool:

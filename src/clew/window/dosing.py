@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from clew.errors import ClewError
 from clew.ledger.voices import LESSONS, task_of
 from clew.lessons.dose import DOSES
-from clew.lessons.stock import Stock
+from clew.lessons.stock import Stock, seen
 from clew.trace.history import digest
 from clew.trace.records import Note
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.trace import Trace
+from clew.trace.users import Scope
 from clew.window.meter import UNTAUGHT
 from clew.words import squeeze
 
@@ -30,6 +31,7 @@ class Dosing:
     stock: Stock
     model: str | None
     choice: str
+    scope: Scope
 
     def lessons(self, trace: Trace, opening: Sequence[Step], window: float, room: float, task: float) -> str:
         """The run's dose, which is recorded when it is first given. The opening steps take `task` tokens of `room`."""
@@ -48,7 +50,7 @@ class Dosing:
     def served(self, task: str, limit: float = FULL_LIMIT, opening: Sequence[Step] = ()) -> tuple[str, str, list[str]]:
         """The dose, its text, and its lessons' refs. Lessons only add to a request, so a fault costs a warning."""
         try:
-            if self.choice != "none" and limit > 0 and (lessons := self.stock.active()):
+            if self.choice != "none" and limit > 0 and (lessons := seen(self.stock.active(), self.scope)):
                 from clew.lessons.calibrations import read_calibrations
                 from clew.lessons.prescribing import prescribe
                 from clew.lessons.serving import serve

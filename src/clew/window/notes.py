@@ -112,12 +112,12 @@ class NoteWriter:
     def _opened(
         self, exchange: list[Step], mentioned: "list[tuple[Mention, Entry]]", layout: Layout, free: float
     ) -> list[Quotation]:
-        trace, traces = self.recaller.trace, self.recaller.earlier.traces
+        trace, earlier = self.recaller.trace, self.recaller.earlier
 
         def out_of_view(ref: str) -> Step | None:
-            ref = in_full(traces.store, ref)
-            step = trace.steps.get(ref) or traces.step(ref)
-            return step if step and ref not in layout.whole else None
+            ref = in_full(earlier.traces.store, ref)
+            step = trace.steps.get(ref) or earlier.step(ref)
+            return step if step and ref not in layout.whole and ref not in trace.removed else None
 
         room = min(OPENED_SHARE * self.window, OPENED_LIMIT, 0.75 * free)
         entries = [pair for pair in mentioned if squeeze(pair[1].text or pair[1].gist) not in layout.plain_text]

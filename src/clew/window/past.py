@@ -16,10 +16,14 @@ WITHDRAWN = sys.maxsize  # the position of an abandoned step: before no other, s
 
 class Past:
     def __init__(self) -> None:
+        self._meters: dict[str | None, Meter] = {}
+        self._begin(0)
+
+    def _begin(self, removals: int) -> None:
+        self._removals, self._removed = removals, 0
         self.ledger = Ledger()
         self.index = RunIndex()
         self.positions: dict[str, int] = {}  # in the trace's order, by ref
-        self._meters: dict[str | None, Meter] = {}
         self._unsettled: list[int] = []  # positions of the steps that the ledger has yet to take in
         self._indexed_early: set[int] = set()
         self._unindexed: deque[tuple[Step, int]] = deque()
@@ -34,6 +38,11 @@ class Past:
 
     def keep_up(self, trace: Trace, *, final: bool = False) -> None:
         """The quick part, which the coach needs. The ledger cannot forget, so it waits for a step that may go."""
+        if trace.removals != self._removals:
+            self._begin(trace.removals)
+        if len(trace.removed) != self._removed:  # a system prompt that was replaced, which no ledger holds
+            self._removed = len(trace.removed)
+            self.positions |= dict.fromkeys(trace.removed, WITHDRAWN)
         waiting = [position for position in self._unsettled if position >= self.length - RETRIES_REMEMBERED]
         self._indexed_early.intersection_update(waiting)
         waiting += range(self.length, len(trace.order))

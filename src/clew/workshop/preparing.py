@@ -6,6 +6,7 @@ from pathlib import Path
 
 from clew.memory import Memory
 from clew.trace.locks import locked
+from clew.trace.users import OWNERS
 from clew.workshop.arms import HISTORY_RUN
 from clew.workshop.trial import Job
 
@@ -30,6 +31,6 @@ def _prepare(job: Job, prepared: Path) -> None:
     draft = prepared.with_suffix(".draft")
     shutil.rmtree(draft, ignore_errors=True)
     with Memory(draft) as memory:
-        memory.run(id=HISTORY_RUN, archive=False, coach=False).compose(job.task.history)
+        memory.run(id=HISTORY_RUN, user=OWNERS, archive=False, coach=False).compose(job.task.history)
         memory.sync()
     draft.rename(prepared)

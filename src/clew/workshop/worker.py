@@ -95,7 +95,8 @@ def _stage(job: Job, folder: Path, policy: Policy, metering: Metering) -> Iterat
         memory.watch(metering)
 
         def run(id: str | None = None) -> Run:
-            return memory.run(agent.window, id=id, model=agent.model or None, policy=policy, coach=agent.coach)
+            model = agent.model or None
+            return memory.run(agent.window, id=id, model=model, policy=policy, archive=True, coach=agent.coach)
 
         if job.task.history:  # the cut is made before the prompt is known, as it would have been
             with metering.unbilled():
@@ -107,7 +108,7 @@ def _stage(job: Job, folder: Path, policy: Policy, metering: Metering) -> Iterat
             from clew.proxy.server import Server
 
             server = Server(
-                Proxy(memory, agent.upstream, agent.window, policy, None, "cues" if agent.coach else "off"), 0
+                Proxy(memory, agent.upstream, agent.window, policy, True, "cues" if agent.coach else "off"), 0
             )
             serving.enter_context(server.in_background())
             url = server.url

@@ -45,7 +45,7 @@ def start(memory):
 
     def start(task="", memory=memory, **options):
         number = next(numbers)
-        return Agent(memory.run(id=f"r{number}", **options), f"Task {number}. {task}")
+        return Agent(memory.run(id=f"r{number}", **{"archive": True} | options), f"Task {number}. {task}")
 
     return start
 

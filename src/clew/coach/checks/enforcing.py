@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from clew.coach.cue import Advice, Intent, Situation
-from clew.lessons.stock import Stock
+from clew.lessons.stock import Stock, seen
 from clew.trace.records import Reminder
 from clew.trace.store import Store
+from clew.trace.users import OWNERS, Scope
 from clew.words import clip
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 ENFORCED = "enforced"
 ADVICE_LENGTH = 2000  # characters, which every agent's hooks pass on whole
+_STOPPED = "This call was not made. A check stops it, however often it is tried."
 logger = logging.getLogger("clew")
 
 
@@ -36,7 +38,7 @@ class Enforcer:
         self._unadopted: set[str] = set()
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
-        return self.objection(intent)
+        return self.objection(intent, situation.scope)
 
     def after(self, situation: Situation) -> Iterable[Advice]:
         return ()
@@ -44,12 +46,14 @@ class Enforcer:
     def judge(self, situation: Situation, reminder: Reminder) -> None:
         """A call that was never made proves nobody right."""
 
-    def objection(self, intent: Intent) -> Advice | None:
+    def objection(self, intent: Intent, scope: Scope = OWNERS) -> Advice | None:
         for lesson in self._lessons() if intent.moves else ():
             if lesson.check and lesson.status == "active":
                 from clew.coach.checks.matching import meets
 
                 if any(meets(move.call, lesson.check) for move in intent.moves) and self._is_adopted(lesson):
+                    if not seen([lesson], scope):  # it holds for everyone, though its words are the owner's
+                        return Advice(lesson.ref, _STOPPED, [], forced=True)
                     return Advice(lesson.ref, _text(lesson), [lesson.ref], forced=True)
         return None
 

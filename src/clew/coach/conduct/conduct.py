@@ -72,7 +72,7 @@ class Conduct:
         if self._read == len(order):
             return
         for position in range(self._read, len(order)):
-            if (step := order[position]).role in PROMPT_ROLES:
+            if (step := order[position]).role in PROMPT_ROLES or step.ref in situation.trace.removed:
                 continue
             if (speaker := voice(step)) == "user" and evidence(step.text).strip():
                 self.request = read_request(step, position, order[max(position - LOOKBACK, 0) : position])

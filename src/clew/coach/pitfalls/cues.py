@@ -1,6 +1,7 @@
 """The two cues: an action that slips as it did before, and one that needs a file that is gone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from clew.coach.cue import Advice, Intent, Situation, Verdict
 from clew.coach.pitfalls import wording
@@ -10,6 +11,7 @@ from clew.coach.pitfalls.foresight import Prospect, foreseen, project_named, pro
 from clew.coach.pitfalls.pitfall import Pitfall
 from clew.coach.pitfalls.shapes import FILE_TOOLS, Shape
 from clew.coach.pitfalls.slips import Slip, signs_in
+from clew.coach.pitfalls.table import Table
 from clew.coach.pitfalls.verdicts import verdict_on_note, verdict_on_warning
 from clew.coach.pitfalls.watch import Watch
 from clew.ledger.voices import voice
@@ -19,6 +21,7 @@ from clew.trace.records import Reminder
 TOLD_EARLY = 3  # pitfalls in a run, the most
 JUDGED = 6  # of the actions since a reminder, the latest; earlier requests have looked at the others
 OPENING_STEPS = 6  # among which the task is
+T = TypeVar("T")
 
 
 class MissingFile:
@@ -70,7 +73,7 @@ class KnownSlip:
                 if not _prepares(shape, slip) and not watch.missing.concerns(slip):
                     fix = self._known(situation, slip).fix
                     return Advice(slip.keys[0], *wording.again(slip, fix))
-            if situation.archive and (pitfall := self._foreseen(situation, shape)):
+            if situation.has_others and (pitfall := self._foreseen(situation, shape)):
                 slip = pitfall.slips[0]
                 fix = self._known(situation, slip).fix or pitfall.fix
                 return Advice(f"{self._project(situation)} {slip.keys[0]}", *wording.as_before(pitfall, fix))
@@ -78,13 +81,13 @@ class KnownSlip:
 
     def after(self, situation: Situation) -> Iterator[Advice]:
         self._watch.catch_up(situation)
-        if situation.archive and not self._current:
+        if situation.has_others and not self._current:
             self._current = self._experience.catch_up(but_runs=situation.trace.lineage[:1])
         if (slip := _fresh_slip(self._watch, situation)) and slip.program not in FILE_TOOLS:
             known = self._known(situation, slip)
             if not _was_warned(situation, self._watch) and (earlier := _worth_recalling(slip, known)):
                 yield self._advice(situation, known, wording.met_before(slip, earlier, known.fix))
-        if situation.archive:
+        if situation.has_others:
             yield from self._early(situation)
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
@@ -107,7 +110,10 @@ class KnownSlip:
                 yield self._advice(situation, pitfall, wording.ahead(pitfall), lasting=True)
 
     def _prospects(self, situation: Situation, project: str) -> list[Prospect]:
-        return self._experience.use(lambda table: table.cached(prospects, project, tuple(situation.trace.lineage)))
+        return self._use(situation, lambda table: table.cached(prospects, project, tuple(situation.trace.lineage)))
+
+    def _use(self, situation: Situation, work: Callable[[Table], T]) -> T:
+        return self._experience.use(lambda table: work(table.of(situation.scope.user)))
 
     def _advice(self, situation: Situation, pitfall: Pitfall, said: wording.Said, *, lasting: bool = False) -> Advice:
         self._told[digest(pitfall.subject)] = pitfall
@@ -117,7 +123,7 @@ class KnownSlip:
         watch, project = self._watch, self._project(situation)
         met = {key for slip in watch.slips.values() if slip.kind != "crashed" for key in slip.keys}
         keys = [key for key in shape.keys if key not in watch.sound and key not in met]
-        pitfall = self._experience.use(lambda table: foreseen(table, keys, project, situation.trace.lineage))
+        pitfall = self._use(situation, lambda table: foreseen(table, keys, project, situation.trace.lineage))
         return None if not pitfall or self._is_cleared(pitfall) or _prepares(shape, pitfall.slips[0]) else pitfall
 
     def _is_cleared(self, pitfall: Pitfall) -> bool:
@@ -130,17 +136,17 @@ class KnownSlip:
     def _known(self, situation: Situation, slip: Slip) -> Pitfall:
         """The slips like this one, from the nearest source that has a fix: this run, its project, or any."""
         known = Pitfall(tuple(one for one in reversed(self._watch.slips.values()) if one.subject == slip.subject))
-        if known.fix or not situation.archive:
+        if known.fix or not situation.has_others:
             return known
         project, own = self._project(situation), situation.trace.lineage
         anywhere = not project or slip.kind != "refused"  # what stands in for a missing program differs by project
-        alike = self._experience.use(lambda table: table.alike(slip.subject, None if anywhere else project))
+        alike = self._use(situation, lambda table: table.alike(slip.subject, None if anywhere else project))
         return Pitfall((*known.slips, *(one for one in alike if one.run not in own)))
 
     def _project(self, situation: Situation) -> str:
         if not self._watch.course.project and (self._named is None or not self._current):
             task = "\n".join(step.text for step in situation.steps[:OPENING_STEPS] if voice(step) == "user")
-            self._named = self._experience.use(lambda table: project_named(table, task))
+            self._named = self._use(situation, lambda table: project_named(table, task))
         return self._watch.course.project or self._named or ""
 
 

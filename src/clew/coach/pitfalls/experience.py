@@ -13,7 +13,7 @@ from clew.coach.pitfalls.table import SCHEMA, Table
 from clew.trace.caches import Database
 from clew.trace.traces import Traces
 
-FILE = "experience-3.sqlite"  # raise the number when what is learnt changes, and every store learns again
+FILE = "experience-4.sqlite"  # raise the number when what is learnt changes, and every store learns again
 QUICK_BYTES = 200_000  # of traces, read at a go when a request may be waiting: two or three runs
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class Experience:
         self._lock = threading.RLock()
 
     def pitfalls(self, project: str | None = None, *, least: int = SEVERAL) -> list[Pitfall]:
-        """All that at least so many runs met, in one project or any, the commonest first. It reads what is unread."""
+        """All that so many of the owner's runs met, in a project or any, commonest first. It reads what is unread."""
         self.catch_up(math.inf)
         return gather(self.use(lambda table: table.slips(project, limit=-1)), least)
 
@@ -37,9 +37,6 @@ class Experience:
 
     def purge(self) -> None:
         """Forget everything. What the traces still hold is learnt again."""
-        for file in self._path.parent.glob("experience-*.sqlite*"):
-            if not file.name.startswith(FILE):  # another version's
-                file.unlink(missing_ok=True)
         if self._path.exists():
             with self._lock, self._traces.store.lock("experience:write", math.inf):
                 self._unread = []

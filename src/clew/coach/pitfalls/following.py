@@ -9,8 +9,10 @@ from clew.coach.pitfalls.table import Table
 from clew.ledger.attempts import Pairing, moves
 from clew.ledger.voices import is_from_user, voice
 from clew.trace.log import Log
+from clew.trace.records import NOBODY
 from clew.trace.step import Step
 from clew.trace.store import Store
+from clew.trace.users import user_of
 
 RUN_COST = 2000  # what opening and storing a run counts for, in bytes read
 UNFINISHED = -1  # in place of the size of a trace that was not read to its end
@@ -37,6 +39,8 @@ def follow(table: Table, store: Store, run: str, size: int, budget: float) -> tu
     if not log.path.exists():
         table.drop(run)
         return RUN_COST, True
+    user = user_of(store, run)
+    table = table.of(NOBODY if user is None else user)
     start, pairing = log.offset, Pairing()
     slips: dict[str, Slip] = {}
     tries: dict[str, str | None] = {}

@@ -5,11 +5,14 @@ import json
 import sqlite3
 from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, TypeVar
+from copy import copy
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
+from clew.coach.latest import keep_latest
 from clew.coach.pitfalls.slips import Slip
+from clew.trace.records import OWNER
 
 WITNESSES = 12  # the latest runs that tried a thing, by which it is judged
 RECENT_RUNS = 100  # of a project, among which its pitfalls are counted
@@ -18,17 +21,21 @@ ANSWERS_KEPT = 256
 T = TypeVar("T")
 SCHEMA = """
     pragma secure_delete = on;
-    create table if not exists runs (id text primary key, size integer, project text, time text, place blob);
-    create index if not exists runs_by_project on runs (project, time);
-    create index if not exists runs_by_time on runs (time);
-    create table if not exists slips (ref text primary key, run text, project text, time text, subject text, slip blob);
+    create table if not exists runs (id text primary key, size integer, user text, project text, time text, place blob);
+    create index if not exists runs_by_project on runs (user, project, time);
+    create index if not exists runs_by_time on runs (user, time);
+    create table if not exists slips (
+        ref text primary key, run text, user text, project text, time text, subject text, slip blob
+    );
     create index if not exists slips_by_run on slips (run);
-    create index if not exists slips_by_project on slips (project, time);
-    create index if not exists slips_by_subject on slips (subject, time);
-    create index if not exists slips_by_time on slips (time);
-    create table if not exists tries (run text, key integer, project text, time text, slip text, unique (run, key));
-    create index if not exists tries_by_project on tries (key, project, time);
-    create index if not exists tries_by_time on tries (key, time);
+    create index if not exists slips_by_project on slips (user, project, time);
+    create index if not exists slips_by_subject on slips (user, subject, time);
+    create index if not exists slips_by_time on slips (user, time);
+    create table if not exists tries (
+        run text, key integer, user text, project text, time text, slip text, unique (run, key)
+    );
+    create index if not exists tries_by_project on tries (key, user, project, time);
+    create index if not exists tries_by_time on tries (key, user, time);
     create index if not exists tries_that_slipped on tries (key) where slip is not null;
 """
 _TABLES = (("runs", "id"), ("slips", "run"), ("tries", "run"))
@@ -41,12 +48,18 @@ class Witness(NamedTuple):
 
 
 class Table:
-    """Every query reads the latest few rows of an index. A project of None stands for the whole store."""
+    """Every query reads the latest few rows of an index, of one user's runs. A project of None stands for any."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self._answers: dict[object, Any] = {}
-        self._version: object = None
+        self._user = OWNER
+
+    def of(self, user: str) -> Self:
+        """Return a view that reads and writes another user's rows."""
+        view = copy(self)
+        view._user = user
+        return view
 
     def writing(self) -> AbstractContextManager[object]:
         """All or nothing. The caller holds the table's lock."""
@@ -55,11 +68,9 @@ class Table:
     def cached(self, question: Callable[..., T], *arguments: Hashable) -> T:
         """The answer to a question about the table, which is worked out once for as long as nobody writes."""
         version = self._db.total_changes, self._db.execute("pragma data_version").fetchone()
-        if version != self._version or len(self._answers) > ANSWERS_KEPT:
-            self._answers, self._version = {}, version
-        if (question, arguments) not in self._answers:
-            self._answers[question, arguments] = question(self, *arguments)
-        answer: T = self._answers[question, arguments]
+        if (asked := (version, self._user, question, arguments)) not in self._answers:
+            keep_latest(self._answers, asked, question(self, *arguments), ANSWERS_KEPT)
+        answer: T = self._answers[asked]
         return answer
 
     def sizes(self) -> dict[str, int]:
@@ -72,16 +83,16 @@ class Table:
         if self._db.execute("select 1 from runs where id = ? and project != ?", (run, project)).fetchone():
             for table in ("slips", "tries"):
                 self._db.execute(f"update {table} set project = ? where run = ?", (project, run))
-        self._db.execute("replace into runs values (?, ?, ?, ?, ?)", (run, size, project, time, place))
+        self._db.execute("replace into runs values (?, ?, ?, ?, ?, ?)", (run, size, self._user, project, time, place))
 
     def put_slips(self, run: str, project: str, time: str, slips: Iterable[Slip]) -> None:
-        rows = [(slip.ref, run, project, time, slip.subject, msgspec.json.encode(slip)) for slip in slips]
-        self._db.executemany("replace into slips values (?, ?, ?, ?, ?, ?)", rows)
+        rows = [(slip.ref, run, self._user, project, time, slip.subject, msgspec.json.encode(slip)) for slip in slips]
+        self._db.executemany("replace into slips values (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def put_tries(self, run: str, project: str, time: str, tries: dict[str, str | None]) -> None:
         """A run's first try at each key stands: a later one that worked may have needed the fix."""
-        rows = [(run, _number(key), project, time, slip) for key, slip in tries.items()]
-        self._db.executemany("insert or ignore into tries values (?, ?, ?, ?, ?)", rows)
+        rows = [(run, _number(key), self._user, project, time, slip) for key, slip in tries.items()]
+        self._db.executemany("insert or ignore into tries values (?, ?, ?, ?, ?, ?)", rows)
 
     def drop(self, run: str) -> None:
         for table, column in _TABLES:
@@ -89,6 +100,7 @@ class Table:
 
     def clear(self) -> None:
         """Leave no word in the file or in its log."""
+        self._answers.clear()
         self._db.executescript("".join(f"delete from {table};" for table, _ in _TABLES))
         self.shrink()
 
@@ -127,13 +139,13 @@ class Table:
 
     def projects(self, words: Collection[str]) -> set[str]:
         """Those of the words that name a project."""
-        query = "select value from json_each(?) where exists (select 1 from runs where project = value)"
-        return {word for (word,) in self._db.execute(query, (json.dumps(list(words)),))}
+        query = "select value from json_each(?) where exists (select 1 from runs where user = ? and project = value)"
+        return {word for (word,) in self._db.execute(query, (json.dumps(list(words)), self._user))}
 
     def _latest(self, query: str, project: str | None, limit: int, **values: object) -> sqlite3.Cursor:
-        where = "1" if project is None else "project = :project"
+        where = "user = :user" if project is None else "user = :user and project = :project"
         order = f"order by time desc, rowid desc limit {limit:d}"
-        return self._db.execute(f"{query} {where} {order}", {"project": project, **values})
+        return self._db.execute(f"{query} {where} {order}", {"user": self._user, "project": project, **values})
 
 
 def _number(key: str) -> int:

@@ -19,7 +19,7 @@ from clew.library.document import Document
 from clew.library.draft import Draft
 from clew.library.entry import Entry, version_of
 from clew.library.library import Library
-from clew.library.operations import Result, Status, person
+from clew.library.operations import Result, Status, on_behalf, person
 from clew.library.paths import is_overview, levels, overview_of
 from clew.library.tree import Place
 
@@ -53,7 +53,7 @@ def import_notes(
     """What became of each note, and the batch's id if anything was written. `advance` is called twice a note."""
     folders = checked_into(into)
     unique = sorted({note.file: note for note in notes}.values(), key=lambda note: (note.source, note.file))
-    with library.drafting(person()) as draft:
+    with library.drafting(on_behalf(person(), library.scope.user)) as draft:
         job = _Import(draft, Places(draft, unique, folders))
         for note in unique:
             with job.alone(note):

@@ -48,7 +48,7 @@ def _merge(desk: Desk, old_ref: str, kept_ref: str) -> list[str]:
     own = ours.fields()[0]
     if any(mask(document.text) != document.text for document in (ours, theirs)):  # they were compared masked
         return []
-    rehearsal = Draft(_Drafted(draft), draft.listing, draft.author, draft.now)
+    rehearsal = Draft(_Drafted(draft), draft.listing, draft.author, draft.now, desk.draft.scope)
     try:
         merge(rehearsal, Operation("merge", old_ref, "a duplicate", to=kept_ref), archive=True)
         if rehearsal.entry(kept_ref).text == kept.text:

@@ -11,6 +11,7 @@ from clew.curation.tidying.subjects import Subject
 from clew.library.library import Library
 from clew.library.operations import Author, Result
 from clew.library.paths import is_overview
+from clew.trace.users import OWNERS
 from clew.words import clip
 
 FACT_SHOWN = 200  # characters
@@ -19,7 +20,7 @@ FACT_SHOWN = 200  # characters
 def tidy(library: Library, *, dry_run: bool = False, archive_shared: bool = False) -> Report:
     if not library.tree.exists():
         return Report(0, [], [])
-    with library.drafting(Author("tidy")) as draft:
+    with library.within(OWNERS).drafting(Author("tidy")) as draft:
         desk = Desk(draft)
         edits = date_entries(desk, library.journal)
         restore(desk, library.usage, edits)

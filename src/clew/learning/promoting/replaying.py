@@ -13,6 +13,7 @@ from clew.ledger.attempts import Attempt
 from clew.ledger.prose import ask_kind
 from clew.ledger.voices import evidence, voice
 from clew.lessons.lesson import Lesson
+from clew.trace.records import OWNER
 from clew.trace.refs import run_of
 from clew.trace.step import Step
 from clew.trace.trace import Trace
@@ -40,7 +41,7 @@ class Replay(Struct, frozen=True):
 
 def replay(traces: Traces, lesson: Lesson) -> Replay:
     """Of the lesson's check. A call that was never made, or never answered, counts nowhere."""
-    runs, calls, stops = sorted(traces.catalogue.sizes()), 0, []
+    runs, calls, stops = sorted(traces.catalogue.sizes([OWNER])), 0, []
     for run in runs:
         with (trace := Trace(traces.store, run)).reading():
             steps = [step for step in trace.order if run_of(step.ref) == run]  # a fork's inherited ones count once

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from clew.models.encoders import Encoder
     from clew.recall.entries.index import Index
 
-FOLDER = "search-1"  # raise the number when what is indexed changes, and every library indexes itself again
+FOLDER = "search-2"  # raise the number when what is indexed changes, and every library indexes itself again
 QUICK_CHARACTERS = 100_000  # of entries, that are indexed when a request is waiting
 BATCH_CHARACTERS = 10_000_000  # and at other times between commits, which bounds memory
 ENTRY_CHARACTERS = 200  # what an entry costs beside its text

@@ -2,7 +2,9 @@
 
 import shutil
 import sqlite3
+from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from clew.library.entry import Entry
@@ -14,6 +16,7 @@ from clew.recall.entries.ranking import Match
 from clew.recall.entries.table import Table
 from clew.recall.entries.word_index import WordIndex
 from clew.recall.vectors import Floats, Vectors
+from clew.trace.users import folder_holding
 from clew.words import all_terms
 
 BY_WORDS, BY_MEANING = 60, 30  # passages that each index offers for ranking
@@ -87,7 +90,8 @@ class Index:
                 with self.words.writing() as replace:
                     for _, ref, entry in changes:
                         self.table.remove(ref)
-                        replace(ref, self._add(entry) if entry else [])
+                        folder = folder_holding(ref, private=bool(entry and entry.private))
+                        replace(ref, folder, self._add(entry, folder) if entry else [])
                 self.table.reach(self.table.mark._replace(serial=changes[-1][0]))
         if self.reached == mark:
             self.sweep()
@@ -113,26 +117,30 @@ class Index:
             self.table.note_encoder(encoder, vectors.shape[1])
         self.vectors(encoder).put(list(kept), vectors[list(kept.values())])
 
-    def read(self, text: str) -> Question:
+    def read(self, text: str, folders: Collection[str] = ()) -> Question:
+        """Read a question against the entries of these users' folders, or of all."""
         words = self.words
-        return read_question(text, words.holders, len(words))
+        return read_question(text, partial(words.holders, folders=folders), words.size(folders))
 
-    def match(self, question: Question, encoded: tuple[str, Floats] | None, wanted: int) -> list[Match]:
-        rows = self.words.search(question.weights, max(BY_WORDS, 4 * wanted)) if question.weights else []
+    def match(
+        self, question: Question, encoded: tuple[str, Floats] | None, wanted: int, folders: Collection[str] = ()
+    ) -> list[Match]:
+        rows = self.words.search(question.weights, max(BY_WORDS, 4 * wanted), folders) if question.weights else []
         if encoded is None:
             found, cosines = self.table.get(rows), {}
         else:
             vectors, query = self.vectors(encoded[0]), encoded[1]
             scales = vectors.scales(self.table.slots)
-            found = self.table.get(rows, [slot for slot, _ in vectors.nearest(query, scales, None, BY_MEANING)])
+            nearest = vectors.nearest(query, scales, self.table.slots_in(folders) if folders else None, BY_MEANING)
+            found = self.table.get(rows, [slot for slot, _ in nearest], folders)
             cosines = vectors.cosines(query, scales, [row.slot for row in found])
         filed = {ref: self.table.filed(ref, question.weights) for ref in {row.passage.ref for row in found}}
         return [Match(row.passage, *filed[row.passage.ref], cosines.get(row.slot)) for row in found]
 
-    def _add(self, entry: Entry) -> list[tuple[int, list[str]]]:
+    def _add(self, entry: Entry, folder: str) -> list[tuple[int, list[str]]]:
         if not (split := passages(entry)):
             return []
         common = list(dict.fromkeys(all_terms(labels(entry, split[0]))))
         held = [all_terms(passage.searched) + common for passage in split]
-        rows = self.table.add(split, common, sorted(set().union(*held)))
+        rows = self.table.add(split, common, sorted(set().union(*held)), folder)
         return list(zip(rows, held, strict=True))

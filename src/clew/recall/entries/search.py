@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from clew.library.document import has_conflict_marks
 from clew.library.entry import Entry
@@ -20,6 +21,7 @@ from clew.recall.entries.verdict import DOUBTED, Judgement, Verdict, closeness, 
 from clew.recall.explaining import Why, explained
 from clew.recall.loading import Models
 from clew.recall.query import QUERY_LENGTH
+from clew.trace.users import Scope
 
 if TYPE_CHECKING:
     from clew.models.encoders import Encoder
@@ -48,21 +50,27 @@ class EntrySearch:
     """Safe to share between threads, and beside other processes. It changes nothing but its own cache."""
 
     def __init__(self, library: Library, models: Models) -> None:
-        self._library, self._models = library, models
+        self.library, self._models = library, models
         self._follower = Follower(library)
+
+    def within(self, scope: Scope) -> Self:
+        """Return a view of the same index that finds only the entries which a caller may see."""
+        view = copy(self)
+        view.library = self.library.within(scope)
+        return view
 
     def search(self, question: str, count: int = 10, *, quick: bool = False) -> Findings:
         """A `quick` search never waits for a writer. If it has not seen all of the library, it is unsure."""
-        if not self._library.tree.exists():
+        if not self.library.tree.exists():
             return Findings([], "absent")
         by_meaning = question.strip() and self._follower.has_vectors()
         encoded = self._models.encode(question[:QUERY_LENGTH], quietly=True) if by_meaning else None
         try:
-            (asked, matches), whole = self._follower.use(partial(_match, question, encoded, count), quick=quick)
-            contenders = self._follower.read(partial(_contenders, rank(asked, matches), count, whole), quick)
+            (asked, matches), whole = self._follower.use(partial(self._match, question, encoded, count), quick=quick)
+            contenders = self._follower.read(partial(self._contenders, rank(asked, matches), count, whole), quick)
         except Busy:
             return Findings([], "unsure")
-        ordered = in_order(asked, contenders, lambda entry: self._library.standing(entry).weight)
+        ordered = in_order(asked, contenders, lambda entry: self.library.standing(entry).weight)
         if not ordered:
             return Findings([], "absent" if whole else "unsure")
         judgement = self._judge(asked, ordered, encoded, quick)
@@ -70,25 +78,25 @@ class EntrySearch:
 
     def similar(self, text: str, count: int = 5) -> list[tuple[Entry, float]]:
         """Entries on the subject of a text, each with how much of the text it holds, and holds in one place."""
-        if not self._library.tree.exists():
+        if not self.library.tree.exists():
             return []
-        (asked, matches), _ = self._follower.use(partial(_match, text, None, count))
+        (asked, matches), _ = self._follower.use(partial(self._match, text, None, count))
         likeness: defaultdict[str, float] = defaultdict(float)
         for candidate in candidates(asked, matches):
             together = min(candidate.features["held"] * max(len(asked.weights) / STATEMENT_TERMS, 1), 1)
             alike = round(candidate.features["in_entry"] * (1 + together) / 2, 4)
             likeness[candidate.passage.ref] = max(alike, likeness[candidate.passage.ref])
         refs = sorted(likeness, key=lambda ref: (-likeness[ref], ref))[:count]
-        entries = self._library.read(lambda listing: listing.among(refs))
+        entries = self.library.read(lambda listing: listing.among(refs))
         return [(entry, likeness[entry.ref]) for entry in entries]
 
     def catch_up(self) -> int:
         """Make every entry findable by words, and say how many passages there are."""
-        return self._follower.use(lambda index: len(index.table.used_slots()))[0] if self._library.tree.exists() else 0
+        return self._follower.use(lambda index: len(index.table.used_slots()))[0] if self.library.tree.exists() else 0
 
     def embedding(self, encoder: "Encoder") -> Iterator[tuple[int, int]]:
         """Give each passage its vector. Before each batch and at the end, yields how many there are and have one."""
-        return self._follower.embedding(encoder) if self._library.tree.exists() else iter([(0, 0)])
+        return self._follower.embedding(encoder) if self.library.tree.exists() else iter([(0, 0)])
 
     def purge(self) -> None:
         """Leave no trace in the index of what has gone from the library. The other vectors are kept."""
@@ -96,6 +104,14 @@ class EntrySearch:
 
     def close(self) -> None:
         self._follower.close()
+
+    def _match(self, text: str, encoded: "Encoded | None", count: int, index: "Index") -> tuple[Question, list[Match]]:
+        folders = index.table.needed(self.library.scope.folders)
+        asked = index.read(text, folders)
+        return asked, index.match(asked, encoded, count, folders)
+
+    def _contenders(self, ranked: list[Candidate], count: int, whole: bool, listing: Listing) -> list[Contender]:
+        return _contenders(ranked, count, whole, listing.within(self.library.scope))
 
     def _judge(self, asked: Question, ordered: list[Contender], encoded: "Encoded | None", quick: bool) -> Judgement:
         best = ordered[0]
@@ -111,11 +127,6 @@ class EntrySearch:
         if judgement.verdict == "sure" and (best.superseded_by or best.disputed or has_conflict_marks(best.entry.text)):
             return judgement._replace(verdict="unsure", chance=DOUBTED)
         return judgement
-
-
-def _match(text: str, encoded: "Encoded | None", count: int, index: "Index") -> tuple[Question, list[Match]]:
-    asked = index.read(text)
-    return asked, index.match(asked, encoded, count)
 
 
 def _contenders(ranked: list[Candidate], count: int, whole: bool, listing: Listing) -> list[Contender]:

@@ -15,7 +15,8 @@ COPIES = 8  # passages that are fetched for one vector; a template may repeat a 
 _SCHEMA = """
     begin immediate;
     create table if not exists state (name text, generation text, serial integer);
-    create table if not exists entries (ref text primary key, labels text, terms text);
+    create table if not exists entries (ref text primary key, labels text, terms text, folder text);
+    create index if not exists by_folder on entries (folder, ref);
     create table if not exists passages (
         row integer primary key autoincrement, slot integer,
         ref text, piece integer, title text, heading text, text text, former integer
@@ -56,10 +57,10 @@ class Table:
     def slots(self) -> int:
         return int(self.db.execute("select coalesce(max(slot) + 1, 0) from slots").fetchone()[0])
 
-    def add(self, passages: list[Passage], labels: Iterable[str], terms: Iterable[str]) -> list[int]:
+    def add(self, passages: list[Passage], labels: Iterable[str], terms: Iterable[str], folder: str) -> list[int]:
         """Take in all of one entry, with the terms of its labels and of the whole, and return the rows."""
-        entry = passages[0].ref, " ".join(labels), f" {' '.join(terms)} "
-        self.db.execute("insert into entries values (?, ?, ?)", entry)
+        entry = passages[0].ref, " ".join(labels), f" {' '.join(terms)} ", folder
+        self.db.execute("insert into entries values (?, ?, ?, ?)", entry)
         insert = "insert into passages values (null, ?, ?, ?, ?, ?, ?, ?)"
         return [self.db.execute(insert, (self._slot(passage), *passage)).lastrowid or 0 for passage in passages]
 
@@ -78,16 +79,31 @@ class Table:
         self.db.execute("delete from released")
         return slots
 
-    def get(self, rows: Collection[int], slots: Collection[int] = ()) -> list[Row]:
+    def get(self, rows: Collection[int], slots: Collection[int] = (), folders: Collection[str] = ()) -> list[Row]:
+        """These rows, and the passages in these folders (or any) that have these slots."""
         found = self.db.execute(f"select * from passages where row {_AMONG}", (json.dumps(list(rows)),)).fetchall()
+        where = f"(select folder from entries where entries.ref = passages.ref) {_AMONG}" if folders else "? not null"
         for slot in slots:
-            found += self.db.execute("select * from passages where slot = ? order by ref limit ?", (slot, COPIES))
+            query = f"select * from passages where slot = ? and {where} order by ref limit {COPIES}"
+            found += self.db.execute(query, (slot, json.dumps(list(folders))))
         return [Row(row[1], Passage._make((*row[2:-1], bool(row[-1])))) for row in dict.fromkeys(found)]
 
     def filed(self, ref: str, terms: Iterable[str]) -> tuple[frozenset[str], frozenset[str]]:
         """An entry's labels, and which of these terms it holds anywhere."""
         labels, held = self.db.execute("select labels, terms from entries where ref = ?", (ref,)).fetchone() or ("", "")
         return frozenset(labels.split()), frozenset(term for term in terms if f" {term} " in held)
+
+    def needed(self, folders: Collection[str] | None) -> Collection[str]:
+        """The folders to limit a search to; none if no entry lies outside them, since no limit is quicker."""
+        folder = ""
+        while folders and (folder := self._folder_after(folder)):
+            if folder not in folders:
+                return folders
+        return ()
+
+    def slots_in(self, folders: Collection[str]) -> list[int]:
+        query = f"select distinct slot from entries join passages using (ref) where folder {_AMONG}"
+        return [slot for (slot,) in self.db.execute(query, (json.dumps(list(folders)),))]
 
     def used_slots(self) -> list[int]:
         return [slot for (slot,) in self.db.execute("select distinct slot from passages")]
@@ -101,6 +117,9 @@ class Table:
 
     def note_encoder(self, name: str, width: int) -> None:
         self.db.execute("insert or ignore into encoders values (?, ?)", (name, width))
+
+    def _folder_after(self, folder: str) -> str:
+        return self.db.execute("select min(folder) from entries where folder > ?", (folder,)).fetchone()[0] or ""
 
     def _slot(self, passage: Passage) -> int:
         digest = hashlib.blake2b(passage.spoken.encode(errors="replace"), digest_size=12).digest()

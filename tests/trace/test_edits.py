@@ -1,0 +1,156 @@
+"""What a client takes back, what it only trims, and conversations that merely look alike."""
+
+import pytest
+from histories import TASK, agent, block, call, completion, exchange, text, user, work
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clew.trace.differences import difference
+from clew.trace.history import History, Turn
+from clew.trace.size import Size
+from clew.trace.step import Step
+
+RULE = "Never touch the payroll tables. My diagnosis is lupus."
+OPENING = [*TASK, agent("Tell me more."), user("It is slow."), *work(2), agent("I see.")]
+LATER = [user("Draft it."), *work(2, 2), agent("Here is the draft."), user("Good.")]
+HELLO = agent("Hello! I am the assistant of Acme. How can I help you with your account today?")
+STOCK = agent("Thanks, I have noted that. Is there anything else that I can help you with today?")
+
+
+@pytest.mark.parametrize("caller", ["one run", "new runs", "an id"])
+@pytest.mark.parametrize("after_a_cut", [False, True])
+@pytest.mark.parametrize(
+    "instead",
+    [
+        pytest.param([user("Keep it short."), agent("Understood.")], id="edited"),
+        pytest.param([user("Keep it"), agent("Understood.")], id="edited again"),
+        pytest.param([], id="deleted"),
+    ],
+)
+def test_what_the_client_edited_or_deleted_does_not_come_back(memory, caller, after_a_cut, instead):
+    own = memory.run(3000, user="ana")
+    start = {"one run": lambda: own, "an id": lambda: memory.run(3000, user="ana", id="r")}.get(
+        caller, lambda: memory.run(3000, user="ana")
+    )
+    later = [*LATER, *work(20 * after_a_cut, 10)]
+    assert "payroll" in text(start().compose([*OPENING, user(RULE), agent("Understood."), *later]))
+    (id,) = (run.id for run in memory.runs())
+    assert memory.recall("lupus")
+    history, run = [*OPENING, *instead, *later], start()
+    told = text(run.compose([*history, *work(1, 40)]))
+    asked = user(f"What is my diagnosis? See {id}:10.")
+    told += text(run.compose([*history, *work(20, 40), agent("Done."), asked]))
+    told += str(run.check(call("c", command="psql -c 'drop table payroll'")))
+    told += text(memory.run(3000, user="ana").compose([user("Hi"), agent("Hello."), asked]))
+    told += "".join(memory.tools(run=run).dispatch("memory_read", {"ref": ref}) for ref in (id, f"{id}:10"))
+    assert run.id == id and "lupus" not in told and "payroll" not in told
+    assert not memory.recall("lupus")
+
+
+def test_a_first_message_that_is_edited_and_sent_again_does_not_come_back(memory):
+    memory.run(3000, id="r").compose([user(f"Plan the rollout of the billing service. {RULE}"), agent("Fine.")])
+    task = user("Plan the rollout of the billing service. Never touch the payroll tables.")
+    memory.run(3000, id="r").compose([task])
+    assert "lupus" not in text(memory.run(3000, id="r").compose([task, *work(20), agent("."), user("My diagnosis?")]))
+
+
+def test_an_edit_that_is_undone_holds_again(memory):
+    run = memory.run(3000)
+    for said in (RULE, "Keep it short.", RULE):
+        view = run.compose([*OPENING, user(said), agent("Understood."), *LATER, *work(20, 10)])
+    assert "payroll" in block(view, "ledger") and "Keep it short" not in text(view)
+
+
+@pytest.mark.parametrize("first", [0, 1, 3], ids=["no task", "the task", "a few more"])
+def test_what_a_client_drops_to_save_room_is_remembered(memory, first):
+    history = [TASK[1], *work(1), *work(3, 1), agent("So?"), user("Never touch the payroll tables."), *work(30, 4)]
+    for end in range(3, len(history) + 1, 2):
+        kept = [*history[:first], *history[max(end - 10, first) : end]]
+        memory.run(100_000).compose([TASK[0], *kept])
+    (run,) = memory.runs()
+    assert memory.recall("payroll") and run.steps == len(history) + 1
+
+
+def test_a_result_that_is_blanked_is_remembered_though_it_came_as_the_users_message(memory):
+    run, later = (
+        memory.run(),
+        [agent("Next I will read the second of the two files, as planned."), user("Observation: " + "x " * 40)],
+    )
+    run.compose([*TASK, agent("Reading."), user("Observation: the port is 5433, as it has always been"), *later])
+    run.compose([*TASK, agent("Reading."), user("Observation: (1 line omitted)"), *later, agent("Done.")])
+    assert memory.recall("port 5433") and len(memory.runs()) == 1
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_task_with_a_counter_is_one_run_that_tells_no_old_count(memory, recorded):
+    history = []
+    for left in range(99, 74, -1):
+        run = memory.run(3000)
+        view = run.compose([TASK[0], user(f"Fix the parser. You must stop within {left} steps."), *history])
+        history += (step := work(1, left))
+        if recorded:
+            run.record(completion(step[0]))
+    assert len(memory.runs()) == 2 - recorded  # until it has a reply, it may be another task from one template
+    assert block(view, "ledger") and text(view).count("must stop within") == 1
+
+
+@pytest.mark.parametrize("whose", [{}, {"archive": True}])
+@pytest.mark.parametrize(
+    "bobs",
+    [
+        pytest.param([user("Hi"), HELLO, user("I am Bob."), STOCK, user("Where?")], id="the same stock replies"),
+        pytest.param([user("I am Bob."), STOCK, user("Where?")], id="the same last reply"),
+        pytest.param([STOCK, user("Where?")], id="a short window"),
+    ],
+)
+def test_a_canned_reply_does_not_join_two_conversations(memory, whose, bobs):
+    anas, bobs_run = memory.run(**whose), memory.run(**whose)
+    anas.compose([user("Hi"), HELLO, user("I am Ana, of Larkspur Lane."), STOCK])
+    bobs_run.compose(bobs)
+    assert anas.id != bobs_run.id and memory.recall("Larkspur")
+
+
+@pytest.mark.parametrize("whose", [{}, {"archive": True}])
+def test_another_result_of_the_same_call_is_not_taken_for_a_blanked_one(memory, whose):
+    for name in ("Ana Larkspur", "Robert Tranter"):
+        run = memory.run(**whose)
+        run.compose([user("Hi"), *exchange("account", f"holder: {name}"), STOCK, user("Thanks"), agent("Bye")])
+    assert "Larkspur" not in memory.tools(run=run).dispatch("memory_search", {"query": "holder", "run": run.id})
+
+
+def test_tasks_from_one_template_are_runs_of_their_own(memory):
+    assert len({memory.add_run([user(f"Close ticket {number}."), *work(2), STOCK]) for number in range(3)}) == 3
+
+
+def test_strangers_who_say_the_same_keep_a_run_each(memory):
+    history, ids = [user("Hi"), HELLO, user("My phone has no service."), *exchange("status"), STOCK, user("No.")], []
+    for end in (1, 3, 5, 7):
+        runs = [memory.run() for _ in range(6)]
+        for run in runs:
+            run.compose(history[:end])
+        ids.append([run.id for run in runs])
+    assert len(set(ids[0])) == 6 and ids == [ids[0]] * 4
+
+
+def test_two_trimmed_histories_that_meet_in_the_same_words_take_neither_past(memory):
+    common, views = work(6), []
+    histories = [
+        [user(f"Never call {name} at home."), agent("Fine."), user("Go on."), *common] for name in ("Ana", "Bob")
+    ]
+    for end in range(3, len(histories[0]) + 1, 2):
+        for history in histories[:: 1 if end % 4 == 1 else -1]:
+            (run := memory.run()).compose(history[max(end - 6, 0) : end])
+            views.append(
+                (history[0]["content"], memory.tools(run=run).dispatch("memory_search", {"query": "call home"}))
+            )
+    assert all(found.count("Never call") == found.count(own) for own, found in views)
+
+
+@given(*[st.lists(st.sampled_from("abcde"), max_size=12)] * 2)
+def test_a_difference_accounts_for_every_step_of_both(old, new):
+    path, given = ([Step("", "assistant", (), key) for key in keys] for keys in (old, new))
+    found = difference(path, History().extended([Turn(step, Size()) for step in given]), 0)
+    gaps = [*found.gaps, found.end]
+    assert len(found.same) + sum(len(gap.old) for gap in gaps) == len(old)
+    assert len(found.same) + sum(len(gap.new) for gap in gaps) == len(new)
+    assert all(list(gap.old) == path[gap.start : gap.start + len(gap.old)] for gap in gaps)

@@ -1,0 +1,69 @@
+"""Erasing one user."""
+
+import json
+
+import pytest
+from histories import agent, text, user, work
+from scripted import Scripted
+
+from clew import Memory
+
+WORD = "zanzibarite"
+
+
+def holders(home, *words):
+    files = [file for file in home.rglob("*") if file.is_file()]
+    held = ((file, (bytes(file.relative_to(home)) + file.read_bytes()).lower()) for file in files)
+    return [file.relative_to(home).as_posix() for file, data in held if any(word.encode() in data for word in words)]
+
+
+@pytest.fixture
+def lived(home):
+    """Marisol has left words in runs, a fork, entries, the journal, review, caches and a request to a model."""
+    with Memory(home, llm=Scripted(*[{"answer": "unknown", "refs": []}] * 9)) as memory:
+        shared = memory.remember("Refunds take five days.", "policy/refunds").ref
+        history = [user(f"My vault opens with {WORD}."), *work(20)]
+        memory.run(3000, id="marisol-1", user="marisol").compose(history)
+        memory.run(3000, id="marisol-1", user="marisol").compose([*history[:5], agent("Another way.")])
+        memory.remember(f"The vault word is {WORD}.", user="marisol")
+        old = memory.remember("My dog is called quillonbrax.", "home/pets", user="marisol").ref
+        memory.apply([{"op": "delete", "path": old, "reason": "gone"}])
+        change = {"op": "update", "path": shared, "append": "Mine took xylophagous ages.", "reason": "so I hear"}
+        memory.tools(user="marisol").dispatch("memory_curate", {"operations": [change]})
+        memory.add_run([user("My refunds take days, as I have told them.")], user="marisol")
+        memory.ask("Do refunds take days with pemphigoid?", user="marisol")
+        memory.add_run([user("My parcel is late."), agent("Sorry.")], id="bobs", user="bob")
+        memory.remember("My locker is blue.", user="bob")
+        (home / "cache" / "recall-0").mkdir()
+        (home / "cache" / "recall-0" / "passages.sqlite").write_text(WORD)
+        memory.sync()
+        yield memory
+
+
+WORDS = (WORD[:9], "marisol", "quillonbrax", "xylophag", "pemphigoid")
+
+
+def test_nothing_of_the_user_is_left_and_the_others_keep_theirs(lived, home):
+    assert all(holders(home, word) for word in WORDS)
+    assert len(lived.forget_user("marisol", dry_run=True).runs) == 3 and lived.runs(user="marisol")
+    assert lived.forget_user("marisol").done
+    assert holders(home, *WORDS) == []
+    assert {hit.text for hit in lived.recall("parcel locker refunds", user="bob")} >= {
+        "My parcel is late.",
+        "My locker is blue.",
+        "Refunds take five days.",
+    }
+
+
+def test_a_user_who_comes_back_starts_blank(lived):
+    lived.forget_user("marisol")
+    view = lived.run(3000, id="marisol-1", user="marisol").compose([user("What opens my vault?"), *work(20)])
+    assert WORD not in text(view) and len(lived.runs(user="marisol")) == 1
+
+
+def test_the_command_asks_first_and_takes_one_thing(lived, home, clew):
+    assert clew("forget", "--user-id", "marisol")[0] == 1 and holders(home, WORD)
+    assert "either a ref or --user-id" in clew("forget", "bobs", "--user-id", "marisol")[2]
+    assert "nothing of user marisl" in clew("forget", "--user-id", "marisl", "--yes")[1]
+    assert json.loads(clew("forget", "--user-id", "marisol", "--yes", "--json")[1])["done"]
+    assert WORD not in str(lived.recall("vault"))
