@@ -29,9 +29,7 @@ _SPEAKER = re.compile(  # anyone's name before a colon, in brackets, beside a ti
 )
 _TALK = re.compile(r"[?？]|\b(?:I|[Yy]ou|[Ww]e|[Pp]lease|[Tt]hanks)\b")
 _TERMINAL = re.compile(r"^(?:[>›❯]|>>>) \S.*\n(?:.*\n){0,20}?[⏺●•✦] \S", re.MULTILINE)
-_BANNER = re.compile(
-    r"(?im)^(?:#+ .{0,30}\bchat (?:started|log|export)\b|<!-- .{0,20}SpecStory|GitHub Copilot: )"
-)
+_BANNER = re.compile(r"(?im)^(?:#+ .{0,30}\bchat (?:started|log|export)\b|<!-- .{0,20}SpecStory|GitHub Copilot: )")
 _FILE_NAME = re.compile(r"(?:chat|conversation|input)[-_. ]?(?:history|log|export|transcript)", re.IGNORECASE)
 _FENCED = re.compile(r"^(```|~~~).*\n(?:(?!\1).*\n)*\1", re.MULTILINE)
 LEAST_TURNS = 4  # between speakers whose names say nothing
