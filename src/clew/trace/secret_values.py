@@ -17,26 +17,27 @@ SHORTEST_RANDOM = 10  # characters
 _RANDOM_FROM = 0.27  # of oddness; names in code are mostly under 0.15, and random text is near 0.55
 _NOISE_FROM = 0.45
 _READ = 300  # characters; the start of a long value tells as much as the whole
-_STAND_IN = re.compile(
-    r"""(?: \$(?:[{(]|\d\d?(?:::\w+)?\Z|(?:[A-Z_][A-Z\d_]*|[a-z_][A-Za-z_]*\d?|env:\w+)(?![\w$@!#%^&*]))
-      | \{[\w{%$ "'.:#\[}] | <[\w %?/|=.-]*+(?:>|\Z) | \[[\w :.-]*(?:\]|\Z) | [#@!]\{ | %(?:[(\[{]|[-+\d.]*[a-z]\b|\w+%)
-      | \\[(dswbx] | [.~]{1,2}/ | /(?:[a-z_.-]+/[a-z_.{$][a-z_.{}$-]+|[a-z_.-]+/?\Z) | [A-Z]:\\ | --?[a-z-]+\Z
-      | [a-z][a-z+]{1,15}:// | (?:arn|urn|env|file|vault|op|ssm): | ENC[(\[] | __\w+__\Z | [:@&*!][A-Za-z_]+\Z
-      | (?:required|nullable)\|
-      | (?i:(?:your|insert|enter|replace|put)[_ -]|(?:none|null|nil|true|false|undefined|yes|no|on|off|n/a|todo|tbd
-          |redacted|masked|hidden|filtered|removed|placeholder|required|optional
-          |latest|hash(?:ed)?|unset|empty|str|string)\Z) )
-    | [\W_]*\Z | \d{1,3}\Z | .{0,24}?(?:\*{3}|\.{3}|…|(?i:x{4}|[_-]here)\Z|\$\{|\{\{|\[masked) | [xX]{3}\Z
-    | [\^~<>=v ]{0,3}\d+(?:\.[\dx*]+)+(?:[-+]?[a-z]+[.\d]*|e-?\d+)?(?:[ ,|]|\Z) | [\^~]\d+\Z | \d+e-\d+\Z
-    | \#[\dA-Fa-f]{6}\Z | \d{1,3}(?:,\d{3})+\Z | [a-z-]+:\d+\.\d
-    | \d{4}-\d\d-\d\d | \d\d?:\d\d | -?0[xX][\dA-Fa-f]{1,16}[uUlL]{0,3}\Z
-    | \d+\.[a-z]+\Z | [*&]{1,2}[A-Za-z_]+\d{0,2}(?:::\w+)*\Z | <%
-    | .{0,40}?\\u[\dA-Fa-f]{4} | (?:workspace|npm|catalog):
-    | [\w.+-]+@[a-z][a-z\d-]*(?:\.[a-z]{2,})+\Z
-    | [\w./-]*\.(?:pem|key|crt|p12|jks|json|ya?ml|toml|txt|env|md|html?|py|[jt]sx?|go|rs|java|rb|php|sh|conf)(?::\d+)*\Z
-    """,
-    re.VERBOSE,
-)
+_STAND_INS = {
+    "variable": r"""\$(?:[{(]|\d\d?(?:::\w+)?\Z|(?:[A-Z_][A-Z\d_]*|[a-z_][A-Za-z_]*\d?|env:\w+)(?![\w$@!#%^&*]))
+        | [:@&*!][A-Za-z_]+\Z | [*&]{1,2}[A-Za-z_]+\d{0,2}(?:::\w+)*\Z""",
+    "template": r"""\{[\w{%$ "'.:#\[}] | [#@!]\{ | <% | %(?:[(\[{]|[-+\d.]*[a-z]\b|\w+%) | .{0,24}?(?:\$\{|\{\{)""",
+    "placeholder": r"""<[\w %?/|=.-]*+(?:>|\Z) | \[[\w :.-]*(?:\]|\Z) | __\w+__\Z | [\W_]*\Z | [xX]{3}\Z
+        | (?i:your|insert|enter|replace|put)[_ -] | .{0,24}?(?:\*{3}|\.{3}|…|(?i:x{4}|[_-]here)\Z|\[masked)""",
+    "keyword": r"""(?i:none|null|nil|true|false|undefined|yes|no|on|off|n/a|todo|tbd|redacted|masked|hidden|filtered
+        |removed|placeholder|required|optional|latest|hash(?:ed)?|unset|empty|str|string)\Z
+        | (?:required|nullable)\| | --?[a-z-]+\Z""",
+    "pattern, or escaped text": r"\\[(dswbx] | .{0,40}?\\u[\dA-Fa-f]{4}",
+    "path": r"""[.~]{1,2}/ | /(?:[a-z_.-]+/[a-z_.{$][a-z_.{}$-]+|[a-z_.-]+/?\Z) | [A-Z]:\\
+        | [\w./-]*\.(?:pem|key|crt|p12|jks|json|ya?ml|toml|txt|env|md|html?|py|[jt]sx?|go|rs|java|rb|php|sh|conf)
+          (?::\d+)*\Z""",
+    "address": r"""[a-z][a-z+]{1,15}:// | (?:arn|urn|env|file|vault|op|ssm): | ENC[(\[]
+        | [\w.+-]+@[a-z][a-z\d-]*(?:\.[a-z]{2,})+\Z""",
+    "version": r"""[\^~<>=v ]{0,3}\d+(?:\.[\dx*]+)+(?:[-+]?[a-z]+[.\d]*|e-?\d+)?(?:[ ,|]|\Z) | [\^~]\d+\Z
+        | [a-z-]+:\d+\.\d | (?:workspace|npm|catalog):""",
+    "number": r"\d{1,3}(?:,\d{3})*\Z | \d+e-\d+\Z | -?0[xX][\dA-Fa-f]{1,16}[uUlL]{0,3}\Z | \#[\dA-Fa-f]{6}\Z",
+    "time": r"\d{4}-\d\d-\d\d | \d\d?:\d\d | \d+\.[a-z]+\Z",
+}
+_STAND_IN = re.compile("|".join(_STAND_INS.values()), re.VERBOSE)
 # Terms of the trade and measures, whose digits are part of a word.
 _TERM = re.compile(
     r"""(?ix)(?<![a-z\d])\d+(?:-|(?=bit|byte|char|digit|min|sec|hour|day|ms\b|[smhd]\b|st\b|nd\b|th\b))[a-z]+
