@@ -8,7 +8,6 @@ from pathlib import Path
 from secrets import token_hex
 
 from clew.trace.locating import FOLDER
-from clew.trace.replacing import DRAFT, write_whole
 from clew.trace.repository import EMPTY, Repository, listed, repository_of
 
 PRIVATE = ("runs", "local", "cache", "journal", "review", "forgetting", "calls", "workshop", "usage.jsonl")
@@ -59,7 +58,8 @@ def _clear(home: Path, names: Iterable[str]) -> None:
     for file in (home / name for name in names):
         if file.is_file() and file.read_text(encoding="utf-8", errors="replace") == _LEFTOVERS.get(file.name):
             if file.name == ".gitignore":
-                write_whole(file, IGNORED.encode(), draft_name=f"{DRAFT}-{os.getpid()}")
+                with file.open("a", encoding="utf-8") as end:
+                    end.write("/.gitignore\n")
             else:
                 file.unlink()
 

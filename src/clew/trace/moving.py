@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import re
+import shutil
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -127,9 +128,11 @@ class _Move:
             self._move_link(old, new)
         elif not old.is_dir():
             self._move_file(old, new)
-        elif old == self._source / "cache" and (new.exists() or old in self._holders):
+        elif old not in self._holders and not new.exists() and _renamed(old, new):
+            return
+        elif old == self._source / "cache":
             self._discard(old)
-        elif old in self._holders or new.exists() or not _renamed(old, new):
+        else:
             new.mkdir(0o700, exist_ok=True)
             for item in sorted(old.iterdir()):
                 self._move(item, new / item.name)
@@ -154,14 +157,14 @@ class _Move:
             return
         version = hashlib.sha256(data := old.read_bytes()).hexdigest()
         if self._taken.get(name) != version:
-            _keep(data, new)
+            _keep(old, data, new)
         if old in self._tracked:
             self._taken.setdefault(name, version)
         if not stays:
             old.unlink()
 
     def _discard(self, cache: Path) -> None:
-        """Two caches cannot be merged, and the one that stays catches up."""
+        """Half a cache is worse than none, and so are two merged. The store's own catches up."""
         for path in sorted([cache, *cache.rglob("*")], reverse=True):
             if path.is_dir() and not path.is_symlink():
                 with suppress(OSError):
@@ -181,8 +184,8 @@ def _renamed(old: Path, new: Path) -> bool:
     return True
 
 
-def _keep(data: bytes, file: Path) -> None:
-    """Write a file, unless the one there begins with it. Where the two disagree, both are kept."""
+def _keep(old: Path, data: bytes, file: Path) -> None:
+    """Copy a file, unless the one there begins with it. Where the two disagree, both are kept."""
     if file.exists():
         known = file.read_bytes()
         if known.startswith(data) or file.name.startswith("."):
@@ -191,6 +194,7 @@ def _keep(data: bytes, file: Path) -> None:
             clash, file = file, _free(file)
             logger.warning("there were two versions of %s; the second is now %s", clash, file.name)
     write_whole(file, data, draft_name=f"{DRAFT}-moved", sync=True)
+    shutil.copystat(old, file)  # an entry with no date goes by its file's
 
 
 def _free(path: Path) -> Path:
