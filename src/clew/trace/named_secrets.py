@@ -53,7 +53,7 @@ _EXPRESSION = re.compile(
     rf"""(?!(?:[A-Z][\w.]*\d|[\w.]*\d[\d!?])[!?]?\Z)  # Blue.Heron7 is a password
     {_VARIABLE}(?:(?:[?!]?\.|->|::)[^\W\d]\w*+[?!]?)++(?:[(\[<{{,;)}}]|\.\(|\Z)
     | {_VARIABLE}[!.]?[(\[<{{]
-    | [(\[{{|>=/\\] | [-+~!][(a-z_]""",
+    | [(\[{{|>=/\\] | [\w.]*+[,|&<\]}}]++[a-z_]++[:=.(] | [-+~!][(a-z_]""",
     re.VERBOSE,
 )
 _IDENTIFIER = re.compile(rf"{_VARIABLE}(?:(?<!\d)[?!])?(?:[,;)\]}}].*)?")
@@ -95,7 +95,7 @@ _FILLERS = _set("now still just currently always actually simply jetzt nun ahora
 _CHANGE = re.compile(
     r"(?i)\b(?:(?:re)?set|chang|updat|rotat|switch|[gä]e?ä?nder|cambi|mud|alter|troq|zmien|[си]з?мени|поменя)"
 )
-_GOES_ON = re.compile(r"[ \t:：]|[,?] |'s |[^\x00-\x7f]")
+_GOES_ON = re.compile(r"[ \t]|[,?:] |:\*\*|'s |[^\x00-\x7f]")
 _BEFORE = re.compile(r"""["'`]?([^\s"'`]{6,80}+)["'`]? (?:as|is|als|como|comme) (?:[A-Za-z]+ ){0,3}\Z""")
 _LAST_WORDS = re.compile(r"(?:[a-z]{3,20}+(?: [a-z]{3,20}+){2,5}+|[A-Za-z-]{6,60}+)(?=[.,!]?(?:\Z|\n\n|\n\Z)|[.,]\s)")
 _SUPPOSED = re.compile(r"(?i)\b(?:if|when|whether|unless|that|where|because|since|until|no|not|an?)\b|#|//|\*")

@@ -20,12 +20,13 @@ _READ = 300  # characters; the start of a long value tells as much as the whole
 _STAND_INS = {
     "variable": r"""\$(?:[{(]|\d\d?(?:::\w+)?\Z|(?:[A-Z_][A-Z\d_]*|[a-z_][A-Za-z_]*\d?|env:\w+)(?![\w$@!#%^&*]))
         | [:@&*!][A-Za-z_]+\Z | [*&]{1,2}[A-Za-z_]+\d{0,2}(?:::\w+)*\Z""",
-    "template": r"""\{[\w{%$ "'.:#\[}] | [#@!]\{ | <% | %(?:[(\[{]|[-+\d.]*[a-z]\b|\w+%) | .{0,24}?(?:\$\{|\{\{)""",
+    "template": r"""\{[\w{%$ "'.:#\[}] | [#@!]\{ | <% | %(?:[(\[{]|[-+\d.$]*[a-z]\b|\w+%) | .{0,24}?(?:\$\{|\{\{)
+        | ['"]\ ?\+""",
     "placeholder": r"""<[\w %?/|=.-]*+(?:>|\Z) | \[[\w :.-]*(?:\]|\Z) | __\w+__\Z | [\W_]*\Z | [xX]{3}\Z
-        | (?i:your|insert|enter|replace|put)[_ -] | .{0,24}?(?:\*{3}|\.{3}|…|(?i:x{4}|[_-]here)\Z|\[masked)""",
+        | (?i:your|insert|enter|replace|put)[_ -](?!.*\d\d) | .{0,24}?(?:\*{3}|\.{3}|…|(?i:x{4}|[_-]here)\Z|\[masked)""",
     "keyword": r"""(?i:none|null|nil|true|false|undefined|yes|no|on|off|n/a|todo|tbd|redacted|masked|hidden|filtered
         |removed|placeholder|required|optional|latest|hash(?:ed)?|unset|empty|str|string)\Z
-        | (?:required|nullable)\| | --?[a-z-]+\Z""",
+        | (?:required|nullable)\| | --?[a-z-]+\Z | ![01](?:[,;)}]|\Z)""",
     "pattern, or escaped text": r"\\[(dswbx] | .{0,40}?\\u[\dA-Fa-f]{4}",
     "path": r"""[.~]{1,2}/ | /(?:[a-z_.-]+/[a-z_.{$][a-z_.{}$-]+|[a-z_.-]+/?\Z) | [A-Z]:\\
         | [\w./-]*\.(?:pem|key|crt|p12|jks|json|ya?ml|toml|txt|env|md|html?|py|[jt]sx?|go|rs|java|rb|php|sh|conf)
@@ -54,11 +55,11 @@ _FOLLOWERS = """abcdfgiklmnprstuvwxy baceilorsuy cacehiklorstuy dabdeilmorsu eab
     uabcdefgilmnprst vaeiov waehinors xaceipt yeimnpst zae"""
 _USUAL = frozenset(row[0] + letter for row in _FOLLOWERS.split() for letter in row[1:])
 _NOISE = re.compile(
-    r"""(?!\$[{(]|\{\{|\$\w+\Z|.*(?://|\[masked|0x[\dA-F]{2}|::\w{3}|\\u))(?=.*[a-z])(?=.*[A-Z])(?=.*[^\w./:,-])[!-~]{8,64}"""
+    r"""(?!\$[{(]|\{\{|\$\w+\Z|.*(?://|\[masked|0x[\dA-F]{2}|::\w{3}|\\u|[,.(][a-z]{4}))(?=.*[a-z])(?=.*[A-Z])(?=.*[^\w./:,-])[!-~]{8,64}"""
 )
 _SNAKE = re.compile(r"(?:\d+_)?[a-z]+(?:_[a-z]+){2,}(?:_\d+)?")
 _SYMBOL = re.compile(r"[!?@#$%^&*+=~|]+(?=\w)|(?<=\w)(?:[@#$%^&*+~]|==)")
-_EXAMPLE = re.compile(r"(?i)pass(?:word|wd)?|pwd?|secret|token|x+|\.+|%[sv]|[$#]?\{.*|\$[a-z_]+|\[masked\]?|your[_-].*")
+_EXAMPLE = re.compile(r"(?i)pass(?:word|wd)?|pwd?|secret|token|x+|\W+|%[sv]|[$#]?\{.*|\$[a-z_]+|\[masked\]?|your[_-].*")
 
 
 def is_stand_in(value: str) -> bool:
