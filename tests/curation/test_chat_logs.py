@@ -50,6 +50,10 @@ def test_a_log_that_is_named_alone_is_private_and_can_be_recalled(tmp_path, memo
     assert memory.entry(memory.recall("rename loader")[0].ref).private
 
 
+def test_a_log_that_is_remembered_is_private(memory):
+    assert memory.entry(memory.remember(LOGS["browser"]).ref).private
+
+
 def test_the_doctor_names_a_log_that_is_shared_already(home, clew):
     write(home / "library/notes/old/monday.md", LOGS["aider"])
     assert "chat-log" in clew("doctor", "--json")[1]

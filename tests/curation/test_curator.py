@@ -35,6 +35,12 @@ def test_the_model_sees_each_result_and_mends_its_mistake_and_all_is_one_batch(h
     assert files(home) == before
 
 
+def test_what_is_drawn_from_a_chat_log_is_private(home, memory, tmp_path):
+    (log := tmp_path / "monday.txt").write_text(f"User: Set up billing.\n\nAssistant: {TEXT}\n")
+    batch, _ = curate(home, proposes({"text": "Staging uses port 6000."}), DONE, file=log)
+    assert memory.entry(batch.written[0]).private
+
+
 def test_what_is_drawn_from_a_run_is_private_and_cites_its_step(home, memory):
     said = ["Set up billing.", "I chose Postgres for billing because it has row locks."]
     run = memory.add_run(

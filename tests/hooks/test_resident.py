@@ -141,3 +141,21 @@ def test_the_hook_loads_nothing_heavy():
     script = "import sys, clew.cli, clew.hooks.client; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"cyclopts", "msgspec", "logging", "subprocess", "typing"} & set(loaded)
+
+
+def test_a_resident_leaves_a_project_that_was_renamed_and_the_run_goes_on_there(one, tmp_path, monkeypatch):
+    def send(folder, prompt):
+        event = one.event("UserPromptSubmit", prompt=prompt) | {"cwd": str(folder)}
+        return subprocess.run(HOOK, input=json.dumps(event).encode(), capture_output=True, check=True).stdout
+
+    monkeypatch.delenv("CLEW_HOME")
+    (tmp_path / "old/.clew").mkdir(parents=True)
+    send(tmp_path / "old", "Count the crates.")
+    [pid], new = residents(), (tmp_path / "old").rename(tmp_path / "new")
+    assert ends(pid) and b"was moved" in send(tmp_path / "old", "And the barrels?")
+    monkeypatch.setenv("CLEW_RESIDENT", "off")
+    monkeypatch.setenv("CLEW_HOME", str(tmp_path / "old/.clew"))
+    assert b"was moved" in send(new, "And the barrels?") and not (tmp_path / "old").exists()
+    monkeypatch.setenv("CLEW_HOME", str(new / ".clew"))
+    send(new, "And the barrels?")
+    assert [step.text for step in one.trace().path] == ["Count the crates.", "And the barrels?"]

@@ -133,6 +133,9 @@ def test_a_teammates_new_store_can_be_pulled(project, tmp_path):
     git(tmp_path, "clone", project, clone := tmp_path / "clone")
     fill(clone / ".clew")
     fill(run="theirs")
+    for folder, fact in ((clone, "Web is on 80."), (project, "Releases are cut on Tuesdays.")):
+        with Memory(folder / ".clew") as memory:
+            memory.remember(fact, "team/notes")
     commit(project, "2020-01-02T00:00:00Z")
     git(clone, "pull")
     assert known(clone / ".clew") == WHOLE

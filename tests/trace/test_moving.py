@@ -13,6 +13,9 @@ USES = {
     "add_run": lambda memory, run: memory.add_run([user("Another task.")]),
     "remember": lambda memory, run: memory.remember("Crates hold six."),
     "entry": lambda memory, run: memory.entry("depot/stock/crates.md"),
+    "recall": lambda memory, run: memory.recall("crates"),
+    "episodes": lambda memory, run: memory.recall("crates", kind="episode"),
+    "ask": lambda memory, run: memory.ask("How many crates?"),
 }
 
 

@@ -89,7 +89,7 @@ class NotesImport:
             if one.status == "skipped"
         ]
         if not self._private and any(one.private and one.status == "added" for one in written):
-            lines.append("Notes that an agent keeps, or that lie among transcripts, stay private until you share them.")
+            lines.append("Chat logs, an agent's own notes and notes among transcripts stay private until shared.")
         lines += _skipped(report.skipped)
         return lines + ["`clew tree` shows the library; `clew undo` takes the notes back."] * bool(report.batch)
 

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import structs
 from msgspec.structs import replace
 
+from clew.curation.chat_logs import is_chat_log
 from clew.curation.filing import similar, topic_for
 from clew.curation.grounding import sources_of
 from clew.curation.material import Piece, parts
@@ -60,6 +62,8 @@ class Curator:
         every, read = parts(pieces), 0
         if not every:
             raise ClewError("there is nothing to curate: the material is empty")
+        if is_chat_log("\n\n".join(piece.text for piece in pieces), pieces[0].source):
+            self._author = structs.replace(self._author, private=True)
         for read, part in enumerate(every[:MOST_PARTS], 1):
             before = self._safe[:], self._doubtful[:]
             try:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from clew.curation.chat_logs import is_chat_log
 from clew.curation.revising import revising
 from clew.errors import ClewError
 from clew.library.entry import Entry
@@ -27,6 +28,8 @@ def remember(
     addition = replace(addition, path=checked_path(addition.path))
     if not facts_of(addition.text or ""):
         raise ClewError("there is nothing to remember: the text is empty, or only a heading or one of Clew's own notes")
+    if is_chat_log(addition.text or ""):
+        author = replace(author, private=True)
     for tries_left in reversed(range(TRIES)):
         # Searching takes locks of its own, so it is done outside the library's, and again if that has changed.
         mark = library.read(lambda listing: listing.mark)

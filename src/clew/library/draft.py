@@ -79,7 +79,9 @@ class Draft:
         made = [place for place, data in self._after.items() if data is not None and self._before[place] is None]
         gone = [place for place, data in self._after.items() if data is None]
         for overview in _overviews(made):
-            if overview not in self._after and self.read(overview) is None:
+            # Another branch may well have the same overview, and an untracked one would stop its checkout.
+            is_wanted = overview.private or self.tree.store.repository is None
+            if is_wanted and overview not in self._after and self.read(overview) is None:
                 self.write(overview, blank_overview(overview.ref))
         for overview in _overviews(gone):
             if self.read(overview) == blank_overview(overview.ref) and self._is_alone(overview):

@@ -90,6 +90,7 @@ class Search:
     def has_runs(self) -> bool:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._traces.store.runs) as files:
             return any(file.name.endswith(".jsonl") for file in files)
+        self._traces.store.check_in_place()
         return False
 
     def close(self) -> None:
