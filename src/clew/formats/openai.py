@@ -52,6 +52,13 @@ def read_message(raw: Any) -> Turn:
     return Turn(step, total([measure(name or "", messages=1), *map(_size, parts)]))
 
 
+def as_given(message: Message) -> Step:
+    """Return a message that was read before as a step with nothing masked. It must never be stored."""
+    fields = plain(as_dict(message))
+    role = "tool" if fields["role"] == "function" else fields["role"]
+    return Step("", role, tuple(_parts(fields, role)), "")
+
+
 def tools_size(tools: Any) -> Size:
     if isinstance(tools, list):  # a deferred tool is not in the prompt
         tools = [tool for tool in tools if not (isinstance(tool, dict) and tool.get("defer_loading"))]

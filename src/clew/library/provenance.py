@@ -8,6 +8,7 @@ from clew.errors import ClewError
 from clew.ledger.voices import readable
 from clew.library.entry import Source, version_of
 from clew.trace.log import step_in
+from clew.trace.masking import mask
 from clew.trace.refs import run_of
 from clew.trace.store import Store
 from clew.trace.users import Scope
@@ -31,7 +32,8 @@ def source(store: Store, scope: Scope, ref: str, text: str) -> Source:
     if not scope.sees(store, ref) or (step := step_in(trace, ref)) is None:
         raise ClewError(f"there is no step {ref} to cite")
     wanted = set(terms(text))
-    best = max(lines(readable(step)), key=lambda line: len(wanted.intersection(terms(line))), default="")
+    # An earlier release masked less, and the quotation may be shared.
+    best = max(lines(mask(readable(step))), key=lambda line: len(wanted.intersection(terms(line))), default="")
     return Source(ref, clip(squeeze(best), QUOTE_LENGTH))
 
 

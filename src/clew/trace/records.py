@@ -132,12 +132,16 @@ class Consultation(Tagged, frozen=True):
     forgotten: bool = False
 
 
+Outline = list[int | str]  # the numbers of lines to take from the caller's own text, and lines of Clew's
+
+
 class Short(Tagged, frozen=True):
-    """What is sent in place of an oversized step, until the next cut."""
+    """What is sent in place of an oversized step, until the next cut. Here, secrets in it are masked."""
 
     step: str
     text: str
     arguments: list[str]  # one for each of the step's calls
+    outlines: dict[str, Outline] | None = None  # if anything is masked: of each text that was shortened
 
 
 class Edits(Tagged, frozen=True):

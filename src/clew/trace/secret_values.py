@@ -23,7 +23,8 @@ _STAND_INS = {
     "template": r"""\{[\w{%$ "'.:#\[}] | [#@!]\{ | <% | %(?:[(\[{]|[-+\d.$]*[a-z]\b|\w+%) | .{0,24}?(?:\$\{|\{\{)
         | ['"]\ ?\+""",
     "placeholder": r"""<[\w %?/|=.-]*+(?:>|\Z) | \[[\w :.-]*(?:\]|\Z) | __\w+__\Z | [\W_]*\Z | [xX]{3}\Z
-        | (?i:your|insert|enter|replace|put)[_ -](?!.*\d\d) | .{0,24}?(?:\*{3}|\.{3}|…|(?i:x{4}|[_-]here)\Z|\[masked)""",
+        | (?i:your|insert|enter|replace|put)[_ -](?!.*\d\d)
+        | .{0,24}?(?:\*{3}|\.{3}|…|(?i:x{4}|[_-]here)\Z|\[masked)""",
     "keyword": r"""(?i:none|null|nil|true|false|undefined|yes|no|on|off|n/a|todo|tbd|redacted|masked|hidden|filtered
         |removed|placeholder|required|optional|latest|hash(?:ed)?|unset|empty|str|string)\Z
         | (?:required|nullable)\| | --?[a-z-]+\Z | ![01](?:[,;)}]|\Z)""",

@@ -9,12 +9,13 @@ from typing import Any
 
 from clew.formats.dialects.dialect import Said, Slot
 from clew.formats.dialects.prompt import Prompt
-from clew.formats.openai import read_message, shortened
+from clew.formats.openai import as_given, read_message, shortened
 from clew.ledger.voices import AFTER_LEDGER, AFTER_LESSONS, BEFORE_LEDGER, OUT_OF_VIEW, untagged
 from clew.trace.history import History
 from clew.trace.records import Note, Short
 from clew.trace.size import Size, measure, total
 from clew.trace.step import PROMPT_ROLES, Reasoning, Step
+from clew.window.shortening import unmasked
 from clew.words import squeeze
 
 
@@ -59,7 +60,7 @@ class Layout:
         return total([*lessons, *task, *between, *map(self.size_of, self._recent), *notes])
 
     def size_of(self, index: int) -> Size:
-        short = self.shorts.get(self.steps[index].ref)
+        short = self._short(index)
         return (read_message(shortened(self.prompt.message(index), short)) if short else self.history.turns[index]).size
 
     @cached_property
@@ -107,6 +108,10 @@ class Layout:
     def _bridge(self) -> list[Said]:
         return bridge(self.ledger, self.steps, self.head, self.first)
 
+    def _short(self, index: int) -> Short | None:
+        short = self.shorts.get(self.steps[index].ref)
+        return unmasked(short, as_given(self.prompt.message(index))) if short and short.outlines is not None else short
+
     def _slot(self, index: int) -> Slot:
         step = self.steps[index]
         note = self.notes.get(step.ref)
@@ -114,7 +119,7 @@ class Layout:
         text = note.text if note else ""
         if self.lessons and index == self._carrier:
             text = f"{untagged(self.lessons)}\n{text}".rstrip()
-        return Slot(index, self.shorts.get(step.ref), text, unsigned)
+        return Slot(index, self._short(index), text, unsigned)
 
 
 def carrier(steps: Sequence[Step], apart: int, head: int) -> int | None:

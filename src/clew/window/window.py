@@ -6,6 +6,7 @@ from functools import cached_property
 
 from clew.errors import WindowTooSmall
 from clew.formats.dialects.prompt import Prompt
+from clew.formats.openai import as_given
 from clew.recall.earlier import Earlier
 from clew.trace.history import History
 from clew.trace.records import Cut, Note, Record, Reminder, Short
@@ -138,8 +139,8 @@ class Window:
         asks = self.past.ledger.asks
         focus = set(terms(f"{steps[0].full_text[:1000]} {asks[-1].text[:400] if asks else ''}"))
         return {
-            step.ref: shorten(step, focus, self.meter, max(share, STUB_TOKENS))
-            for step, size, share in zip(steps, sizes, shares, strict=True)
+            step.ref: shorten(step, as_given(self.prompt.message(i)), focus, self.meter, max(share, STUB_TOKENS))
+            for i, step, size, share in zip(self._exchange, steps, sizes, shares, strict=True)
             if size > max(share, STUB_TOKENS) + 1
         }
 
