@@ -8,7 +8,7 @@ from clew.errors import ClewError
 from clew.library.entry import Entry
 from clew.library.facts import facts_of
 from clew.library.library import Library
-from clew.library.operations import Author, Operation, Result, read_operation
+from clew.library.operations import Author, Operation, Result, noting_masks, read_operation
 from clew.library.paths import ANY_TOPIC, DEPTHS, checked_path, folder_of, is_markdown, is_overview, plain_ref
 from clew.recall.entries.search import EntrySearch
 
@@ -23,8 +23,9 @@ def remember(
     library: Library, entries: EntrySearch, author: Author, text: str, path: str | None, **fields: object
 ) -> Result:
     """A text that is known changes nothing. One that changes a known fact takes its place. Any other is a new entry."""
-    given = {"op": "add", "path": path or "", "reason": "asked to remember", "text": text}
-    addition = read_operation(given | {name: value for name, value in fields.items() if value})
+    given: dict[str, object] = {"op": "add", "path": path or "", "reason": "asked to remember", "text": text}
+    given |= {name: value for name, value in fields.items() if value}
+    addition = read_operation(given)
     addition = replace(addition, path=checked_path(addition.path))
     if not facts_of(addition.text or ""):
         raise ClewError("there is nothing to remember: the text is empty, or only a heading or one of Clew's own notes")
@@ -44,7 +45,8 @@ def remember(
     remarks = [f"{result.status} {result.ref} too" if result.ref != first.ref else result.detail for result in results]
     if first.status == "added":
         remarks += [f"much like {entry.ref}" for entry, likeness in alike[:1] if likeness >= MUCH_ALIKE]
-    return replace(first, op="remember", detail="; ".join(filter(None, dict.fromkeys(remarks))))
+    result = replace(first, op="remember", detail="; ".join(filter(None, dict.fromkeys(remarks))))
+    return noting_masks(result, given, addition)
 
 
 def similar(entries: EntrySearch, author: Author, text: str, count: int) -> list[tuple[Entry, float]]:

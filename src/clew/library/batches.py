@@ -9,7 +9,7 @@ from clew.errors import ClewError
 from clew.library.draft import Draft
 from clew.library.merging import merge
 from clew.library.moving import delete, move
-from clew.library.operations import Operation, Result, read_operation
+from clew.library.operations import Operation, Result, noting_masks, read_operation
 from clew.library.paths import checked_ref, is_overview
 from clew.library.writing import add, update, upsert
 from clew.trace.masking import mask
@@ -25,7 +25,7 @@ def carry_out(draft: Draft, given: Sequence[object]) -> tuple[list[Operation], l
         try:
             operations.append(operation := read_operation(item))
             _check_version(draft, operation)
-            results.append(_DO[operation.op](draft, operation))
+            results.append(noting_masks(_DO[operation.op](draft, operation), item, operation))
         except ClewError as error:
             results.append(Result(_field(item, "op"), _field(item, "path"), "failed", str(error)))
     if has_failed(results):

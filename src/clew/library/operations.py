@@ -1,6 +1,7 @@
 """What can be asked of the library, and what it answers."""
 
 import getpass
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -12,10 +13,12 @@ from clew.errors import ClewError
 from clew.ledger.voices import evidence
 from clew.library.entry import SIZE_LIMIT
 from clew.library.links import KINDS
-from clew.trace.masking import mask_json
+from clew.trace.masking import MASK, mask_together
 from clew.trace.records import OWNER
 from clew.trace.users import user_folder
 from clew.words import squeeze
+
+MASKED = f"what looked like a secret was replaced by {MASK}; note where it is kept instead"
 
 Text = Annotated[str, Meta(max_length=SIZE_LIMIT)]
 Line = Annotated[str, Meta(max_length=1000)]
@@ -58,6 +61,7 @@ class Result(Struct, frozen=True):
     status: Status
     detail: str = ""
     was: str = ""  # the ref that a move or a merge took away
+    masked: bool = False  # whether a secret in what was given is stored as `[masked]`
 
     def __str__(self) -> str:
         return f"{self.status} {self.ref}".strip() + (f": {self.detail}" if self.detail else "")
@@ -96,9 +100,26 @@ def read_operation(given: object) -> Operation:
     except (msgspec.ValidationError, TypeError, UnicodeError, RecursionError) as error:
         raise ClewError(f"not an operation: {str(error).replace('$.', '')}") from None
     texts = {name: evidence(fields[name].replace("\r\n", "\n")) for name in ("text", "append") if name in fields}
-    operation = msgspec.convert(mask_json(fields | texts), Operation)
+    # The path of an entry that exists is on the disk already, and masked it would name nothing.
+    existing = {"add": (), "upsert": (), "merge": ("path", "to")}.get(fields["op"], ("path",))
+    kept = {name: fields[name] for name in existing if name in fields}
+    operation = msgspec.convert(_masked(fields | texts) | kept, Operation)
     _check(operation, list(fields))
     return operation
+
+
+def noting_masks(result: Result, given: object, operation: Operation) -> Result:
+    """Return the result, which says so if `operation` lost a secret when it was read from `given`."""
+    if str(operation).count(MASK) <= str(given).count(MASK):
+        return result
+    return msgspec.structs.replace(result, masked=True, detail="; ".join(filter(None, [result.detail, MASKED])))
+
+
+def _masked(fields: dict[str, Any]) -> dict[str, Any]:
+    """A title or a path may be the telling name of a text that is only a value."""
+    text = fields.get("text") or fields.get("append") or ""
+    labels = (fields.get("title", ""), re.sub(r"[-_/]", " ", fields["path"].removesuffix(".md")))
+    return mask_together(fields, *(f"{label}: {text}" for label in labels if len(text.split()) == 1))
 
 
 def _check(operation: Operation, given: Sequence[str]) -> None:
