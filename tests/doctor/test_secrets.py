@@ -31,6 +31,7 @@ def test_an_entry_that_cites_such_a_step_does_not_quote_its_secret(stored_before
 def test_a_secret_in_a_files_name_is_a_fault_and_the_entry_can_be_moved(memory, home, clew):
     file = home / "library" / memory.remember("Ask Ana for it.", "infra/db/note.md").ref
     old = file.rename(file.with_name(f"the-password-is-{SECRET.lower()}.md"))
+    old.write_text(SENTENCE.format(SECRET))
     status, out, _ = clew("doctor")
     assert status and "the-password-is-[masked].md" in out and SECRET.lower() not in out
     memory.apply([{"op": "move", "path": f"infra/db/{old.name}", "to": "infra/db/note.md", "reason": "a secret"}])

@@ -202,3 +202,8 @@ def test_a_dose_that_is_asked_for_joins_the_instructions(clew, home, monkeypatch
 def test_an_oversized_call_is_refused_with_the_limit(talk):
     (result,) = talk(("show", {"ref": "a " * 2_100_000}))
     assert result.is_error and "4,194,304 characters at most" in text(result)
+
+
+def test_remember_tells_the_client_that_it_masked_a_secret(talk):
+    (kept,) = talk(("remember", {"text": "The staging password is now hunter22."}))
+    assert "was replaced by [masked]" in text(kept) and "hunter22" not in text(kept)

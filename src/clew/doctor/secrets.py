@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
 
 from clew.doctor.finding import Finding, fault, warning
-from clew.library.entry import read_entry
+from clew.library.document import decode
+from clew.library.entry import SIZE_LIMIT, read_entry
 from clew.library.tree import Tree
+from clew.trace.hiding import PRIVATE
 from clew.trace.log import decode_record
 from clew.trace.masking import mask
+from clew.trace.repository import listed
 from clew.trace.step import Call, Media, Step
 from clew.trace.store import Store
 
@@ -19,6 +23,7 @@ _FORGET = "run `clew forget` on each; if it may have been seen, replace the secr
 
 
 def check(store: Store) -> Iterator[Finding]:
+    yield from _shared(store)
     tree, private = Tree(store), []
     for place in sorted(place for place, _ in tree.walk()):
         if (name := mask(place.ref)) != place.ref:
@@ -32,6 +37,22 @@ def check(store: Store) -> Iterator[Finding]:
         if refs:
             named = ", ".join(refs[:REFS_NAMED]) + f" and {len(refs) - REFS_NAMED:,} more" * (len(refs) > REFS_NAMED)
             yield warning("stored-secret", folder, f"what seems to be a secret was stored unmasked in {named}", _FORGET)
+
+
+def _shared(store: Store) -> Iterator[Finding]:
+    """Outside a repository, the shared entries are what git would see."""
+    if (seen := listed(store.home, "--cached", "--others")) is None:
+        seen = [f"library/{place.ref}" for place, _ in Tree(store).walk() if not place.private]
+    for path in sorted({store.home / name for name in seen if name.partition("/")[0] not in PRIVATE}):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                text = decode(file.read(SIZE_LIMIT)).text
+            if (masked := mask(text)) != text:
+                pairs = enumerate(zip_longest(text.split("\n"), masked.split("\n")), 1)
+                line = next(number for number, (before, after) in pairs if before != after)
+                mend = "take it out of the file; if it was committed, replace the secret itself too"
+                shown = store.home / mask(path.relative_to(store.home).as_posix())
+                yield fault("secret", shown, f"line {line} seems to hold a secret, and the file is shared", mend)
 
 
 def _steps_with_secrets(file: Path) -> Iterator[str]:

@@ -16,7 +16,7 @@ from clew.library.entry import Entry, read_entry, version_of
 from clew.library.listing import Listing
 from clew.library.paths import is_overview, numbered
 from clew.library.tree import INSTEAD, UNFOLLOWED, Place, Tree
-from clew.trace.masking import EDITION, mask, mask_json
+from clew.trace.masking import mask, mask_json
 
 SETTLED_SECONDS = 2  # the coarsest of file clocks: a younger file may change again and keep its stamp
 logger = logging.getLogger("clew")
@@ -56,7 +56,7 @@ class Scanner:
             self._make_way(ref)
         private = showing(ref, shared, own) == Place(ref, True)
         data = own if private else shared
-        version = None if data is None else f"{version_of(data)} {private} {EDITION}"
+        version = None if data is None else f"{version_of(data)} {private}"
         if version != self._listing.version(ref):
             self._listing.put(ref, version, None if data is None else _masked(read_entry(ref, data, private=private)))
 
@@ -83,7 +83,7 @@ class Scanner:
 
 
 def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino} {EDITION}"
+    return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino}"
 
 
 def _masked(entry: Entry) -> Entry:

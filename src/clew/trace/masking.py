@@ -16,7 +16,6 @@ from clew.trace.secret_values import Look, is_stand_in, look_of
 Finder = Callable[[str], Iterable[tuple[int, int]]]
 
 MASK = "[masked]"
-EDITION = 2  # raise it when more is masked, and what is cached of the library's files is masked again
 _PASSES = 6  # real text settles in two or three; the cap keeps the time linear
 _NESTING = 3  # layers of JSON inside JSON strings to decode; deeper ones are masked as plain text
 _REPEATED = range(6, 200)  # lengths of a secret that is looked for again; a shorter one is met by chance
