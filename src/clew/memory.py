@@ -121,7 +121,7 @@ class Memory:
             user: Search only that user's runs and entries, and the shared library.
             deep: Rerank the first hits with a cross-encoder.
             run: Search this run alone.
-            kind: `user`, `agent`, `call`, `tool` or `system` passages alone; `entry`; or `episode`, for whole runs.
+            kind: `user`, `pasted`, `agent`, `call`, `tool` or `system` passages; `entry`; or `episode`, for runs.
             since: The earliest day or time.
             until: The last day or time.
         """

@@ -78,3 +78,8 @@ def test_nor_does_this_machines_own_clock_once_it_is_set_back(memory, session, h
     trace.write_text(trace.read_text().replace(said, said.replace("2020", "2999")))
     session().prompt("Remember, the staging database has moved to port 6543.")
     assert "5433" not in session().start()
+
+
+def test_another_agents_message_in_the_responses_api_is_not_the_users(memory, session):
+    memory.add_run([{"type": "message", **user("Look around.")}, {"type": "agent_message", "content": THEIRS}])
+    assert "kestrel" not in session().start() and memory.recall("kestrel")[0].kind == "tool"

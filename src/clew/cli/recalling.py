@@ -35,7 +35,7 @@ def recall(
         k: How many hits.
         deep: Rerank with a cross-encoder: slower, and a little better.
         run: Search this run alone.
-        kind: `user`, `agent`, `call`, `tool` or `system` passages alone; `entry`; or `episode`, for whole runs.
+        kind: `user`, `pasted`, `agent`, `call`, `tool` or `system` passages; `entry`; or `episode`, for runs.
         since: The earliest day or time, such as 2025-03-01.
         until: The last day or time.
     """

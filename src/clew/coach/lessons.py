@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation, Verdict
 from clew.coach.pitfalls.cues import OPENING_STEPS
 from clew.coach.remedies import attempts_in, remedies, verdict_on
-from clew.ledger.voices import evidence, is_from_user
+from clew.ledger.voices import evidence_in, is_from_user
 from clew.lessons.stock import Stock
 from clew.trace.history import digest
 from clew.trace.records import Reminder
@@ -67,7 +67,7 @@ def _news(steps: Sequence[Step]) -> Iterator[tuple[str, str]]:
     reply = next((at for at in reversed(range(len(latest))) if latest[at].role == "assistant"), 0)
     for step in reversed(latest[reply:]):
         if is_from_user(step):
-            yield from ((sentence, "") for sentence in sentences(evidence(step.text)[:MESSAGE_READ]))
+            yield from ((sentence, "") for sentence in sentences(evidence_in(step)[:MESSAGE_READ]))
     for attempt in attempts_in(latest[reply:]):
         if attempt.reason:
             yield f"running {attempt.move.action.description} fails with an error", attempt.reason

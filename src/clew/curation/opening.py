@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from clew.errors import ClewError
-from clew.ledger.voices import readable, voice
+from clew.ledger.voices import readable, speaker_of
 from clew.library.browsing import open_entry, particulars
 from clew.library.library import Library
 from clew.library.paths import names_entry
@@ -45,7 +45,7 @@ def _whole(library: Library, store: Store, ref: str) -> Opened:
     if library.scope.sees_run(store, ref):
         removed = removed_in(records := records_of(store, ref))
         steps = (record for record in records if isinstance(record, Step) and record.ref not in removed)
-        listed = (f"[{one.ref}] {voice(one)}: {clip(squeeze(readable(one)[:1000]), STEP_LENGTH)}" for one in steps)
+        listed = (f"[{one.ref}] {speaker_of(one)}: {clip(squeeze(readable(one)[:1000]), STEP_LENGTH)}" for one in steps)
         return Opened(ref, "run", load_episode(store, ref).text, "\n".join(listed))
     if names_entry(ref):
         found = open_entry(library, ref)
@@ -56,7 +56,7 @@ def _whole(library: Library, store: Store, ref: str) -> Opened:
         raise ClewError(f"{ref} was edited or deleted, so it no longer holds")
     match record := look_up(store, ref):
         case Step():
-            return Opened(ref, f"{voice(record)}, {record.time[:10]}", readable(record))
+            return Opened(ref, f"{speaker_of(record)}, {record.time[:10]}", readable(record))
         case Cut():
             return Opened(ref, "ledger", record.ledger or f"The steps before {record.first} were dropped.")
         case Note() | Reminder() | Item():

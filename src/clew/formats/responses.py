@@ -5,6 +5,7 @@ from typing import Any
 from clew.formats.openai import Message
 from clew.formats.recording import Draft, joined, output
 from clew.formats.source import Object, dig, objects, text
+from clew.trace.step import FROM_AGENT
 
 _RESULTS = ("_output", "_result")
 _ARGUMENTS = ("arguments", "input", "action", "operation", "revised_prompt", "queries", "code")
@@ -33,7 +34,9 @@ def add(draft: Draft, item: Object, time: Any) -> None:
         role, content = text(item.get("role")) or "user", item.get("content")
         if isinstance(content, list):
             content = [part for part in content if dig(part, "type") != "encrypted_content"]
-        draft.say(role, content, time, onto=_unspoken(draft) if role == "assistant" else None)
+        made = draft.say(role, content, time, onto=_unspoken(draft) if role == "assistant" else None)
+        if kind == "agent_message" and role == "user":
+            made[FROM_AGENT] = True
 
 
 def _reply(draft: Draft) -> Message | None:

@@ -5,8 +5,9 @@ from typing import Literal
 
 from clew.ledger.cues import cues
 
-Lead = Literal["own", "hands over", "unclear"]
+Lead = Literal["own", "hands over", "hints", "unclear"]  # a line hints where it has no colon
 LEAD_READ = 240  # characters before a colon or a quotation mark
+LONGEST_HINT = 140  # characters; a longer line is a paragraph, and only its last words may introduce the next
 
 _LETTERS = (
     r"e-?mail|mail|message|letter|memo|post|comment|article|text|transcript|thread|reply|tweet|review|ticket|note"
@@ -14,11 +15,12 @@ _LETTERS = (
 _DOCUMENTS = (
     rf"(?:{_LETTERS}|log|output|result|response|error|warning|trace(?:back)?|readme|doc(?:ument(?:ation)?)?|page|site"
     r"|file|content|issue|report|chat|conversation|snippet|excerpt|passage|paragraph|section|draft|notice|notification"
-    r"|announcement|newsletter|feedback|finding|summary|answer|prompt|template|example|quote|wiki|manual|guide|clause)s?"
+    r"|announcement|newsletter|feedback|finding|summary|answer|prompt|template|example|quote|wiki|manual|guide|clause"
+    r"|complaint|minutes|readout|digest)s?"
 )
 _WORKS_ON_TEXT = (
     r"summari[sz]e|translate|proofread|paraphrase|rephrase|reword|rewrite|shorten|classify|analy[sz]e|critique|explain"
-    r"|(?:reply|respond) to|tl;?dr|thoughts|wdyt|what do you (?:think|make)|what does .{1,30} mean"
+    r"|extract|condense|(?:reply|respond) to|tl;?dr|thoughts|wdyt|what do you (?:think|make)|what does .{1,30} mean"
 )
 _REPORTS = cues(
     r"(?<!\bI )(?<!\bwe )(?<!\byou )(?<!\bI've )(?<!\bI just )(?<!\bthat )"
@@ -30,8 +32,10 @@ _REPORTS = cues(
 )
 _OTHERS = cues(
     r"(?<!apart )(?<!aside )from (?!now|here|today|this point|me\b)\S+|their|his|her"
-    r"|(?!(?:here|it|that|let|what|there|team|project|repo)'s)\w+'s"
+    r"|(?!(?:here|it|that|let|what|there|name|team|project|repo)'s)\w+'s"
     rf"|(?:in|on|per) (?:the|this|that) {_DOCUMENTS}|{_DOCUMENTS} (?:has|lists|contains|includes)"
+    rf"|{_DOCUMENTS} by \S+|found (?:on|in|at)",
+    r"(?<!\w)@\w+ (?:in|on)\b",
 )
 _WORKS_ON = cues(_WORKS_ON_TEXT, "总结|翻译")
 _STANDS = cues(
@@ -39,20 +43,24 @@ _STANDS = cues(
     "以后|今后|记住|规则",
 )
 _OWN = cues(
-    r"rules?|conventions?|preferences?|reminders?|constraints?|to-?dos?|make sure|prefer"
+    r"rules?|conventions?|preferences?|reminders?|constraints?|standing|to-?dos?|make sure|prefer"
     r"|(?:few|couple(?: of)?|some|two|three|one|more|other|another|last) things?"
     r"|(?:in|for) (?:this|our) (?:repo|project|team)"
     r"|(?:my|our) (?:\w+ )?(?:guidelines|policy|standards?|requirements|instructions|style|setup|workflow|decision)"
-    r"|(?:I|we)(?: have|'ve)? (?:work|use|decided|said|meant)"
+    r"|(?:I|we)(?: have|'ve)? (?:work|use|decided|said|meant)|how (?:I|we)|your (?:last|latest|previous)"
     r"|^(?:when|before|after|if|for(?! context| reference))(?!.*\bth(?:is|ese)\b)"
     r"|^(?:(?:an? )?(?:quick|one|side|important|small|final|please|and|new) )?"
     r"(?:note|important|correction|update|also|actually|again|plan|task|goal|next|steps|change of plans?)$"
+    r"|^(?:heads.up|listen|.*be clear|(?:\w+ )?(?:style|workflow|standards))$"
     r"|^(?:please |now |then |and )?(?:implement|follow|do(?! you)|don't)"
 )
 # After such words a list is the user's own, and prose may be anyone's.
 _ORDERS = cues(r"^(?:please |now |then |and )?(?:fix|add|write|create|change|update|remove|make|build|run|use|apply)")
 _THIS_LETTER = cues(rf"(?:this|these|following|attached) (?:\S+ )?(?:{_LETTERS})s?(?! (?:format|style|template))")
-_DOCUMENT = cues(rf"^(?:\S+ ){{0,3}}{_DOCUMENTS}(?=$| (?:of|for|on)\b)|^\S+\.[a-z]{{2,4}}$|here(?:'s| is| are)|below")
+_DOCUMENT = cues(
+    rf"^(?:\S+ ){{0,3}}{_DOCUMENTS}(?=$| (?:of|for|on)\b)|^\S+\.[a-z]{{2,4}}$"
+    r"|here(?:'s| is| are)(?!.* (?:I|my|you|details)\b)|below"
+)
 _A_DOCUMENT = cues(
     rf"(?:this|these|that|the|an?|following) (?:\S+ ){{0,3}}{_DOCUMENTS}"
     rf"|^(?:\w+ )?(?:{_LETTERS}|output|result|response)$"
@@ -62,18 +70,45 @@ _POINTS_ON = cues(
     rf"(?:this|these|following|an?) (?:\S+ ){{0,2}}(?:{_LETTERS}|page|readme|notice|doc(?:ument)?)s?(?! in | to )"
     rf"|(?:{_WORKS_ON_TEXT}|read|look at|see|check|got|sent(?: me| us)?|wrote|found|received|pasting|forwarding)"
     r"(?: on| of| about)? (?:this|these|the following)(?=\W*$| (?:from|for|into|to|in|on|please|and|today|morning)\b)"
-    rf"|below(?=\W*$)|^(?:here(?:'s| is| are)|below is) (?:what|(?:\S+ ){{0,4}}{_DOCUMENTS})"
+    rf"|below(?=\W*$)"
+    rf"|^(?:here(?:'s| is| are)|below is) (?:what|an?|the(?! (?:thing|deal|plan))|(?:\S+ ){{0,4}}{_DOCUMENTS})"
+    r"|^(?:please )?(?:summari[sz]e|translate|proofread|classify|extract)(?!.*(?:\w[./]\w|`))"
 )
+# A question or a request about "this", where no part of the project is meant, is about the text that follows.
+_ASKS_ABOUT = cues(
+    r"^(?:(?:can|could|would) (?:you|u)|please|pls|is|are|does|what|why|how|who|should|make|turn|put|help|give|tell)"
+    r"(?!.*\b(?:fix|add|commit|push|run|deploy|revert|merge|test|debug|implement|refactor)\b)"
+    r".*\b(?:th(?:is|ese)|it (?:sound|read))"
+    r"(?! (?:PR|bug|repo|project|code|file|function|class|test|branch|change|one|time)s?\b)"
+    r"|(?:esto|isto|ceci|cela|ça|dies|das hier|questo)(?= ?\?)"
+)
+_SPEAKS = r"(?<!\bI )(?<!\byou )(?:said|says|wrote|told|texted|sent|replied|printed|gave|has)"
+_REPORTS_NEXT = cues(
+    rf"{_SPEAKS}(?: me| us)?(?: this| the following|(?<!has)(?=$))(?: in it)?(?=\W*$)|^according to [^,]+$"
+    r"|(?<!do )(?<!of )the following$|^(?:\w+ )?(?:transcript|e-?mail|excerpt)$"
+)
+# A title, as an inbox or a tracker sets one over a text.
+_TITLE = re.compile(
+    rf"(?i:(?:\w+ ){{0,2}}(?:{_DOCUMENTS}|context)) (?:\(?(?:from|by) \S+(?: \S+){{0,3}}|#?[A-Z-]*\d+)"
+    r"|\S+(?: \S+)? (?:commented|replied|posted|wrote|reviewed) .{1,30}"
+)
+_MENTIONS_TEXT = cues(
+    r"e-?mail|letter|memo|article|transcript|thread|tweet|newsletter|notice|announcement|voicemail|wiki|excerpt|sample"
+    r"|web ?page|slides|report|follows|below|tl;?dr|cop(?:ying|ied)|past(?:ed|ing)|forward(?:ed|ing)|quoting"
+)
+_ADDRESSES = cues(r"your|(?<!can )(?<!could )(?<!would )(?<!do )(?<!will )you")
 _POINTS_BACK = cues(
-    rf"the above|(?:{_DOCUMENTS}) above|^above is|^(?:that|this)(?:'s| is| was| came) (?:from|what|an? (?:{_LETTERS}))"
+    rf"(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:the|that) (?:\w+ )?above|^(?:the (?:\w+ )?)?above (?:is|was|came)"
+    rf"|^(?:that|this)(?:'s| is| was| came) (?:from|what|an? (?:{_LETTERS}))"
     rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:it|that|this|them|him|her|the (?:{_LETTERS}))"
     r"(?=\W*$|[.,?]| (?:for|into|to|in|please|and|briefly)\b)"
     rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:that|this) (?:{_LETTERS})|^(?:thoughts|wdyt|what do you think)(?=\?)"
-    r"|(?:draft|write) (?:\w+ ){1,3}(?:reply|response)|(?:should|do) I (?:reply|respond|answer)"
+    r"|(?:draft|write) (?:\w+ ){1,3}(?:reply|response)|(?:should|do) I (?:reply|respond|answer|do)"
     r"|is (?:this|that|it) (?:legit|real|a scam|spam|phishing)",
-    r"^[\^↑]",
+    r"^[\^↑]|^[—–(] ?(?:from|source)\b",
 )
-_MOVES_ON = cues(r"^(?:anyway|anyhow|unrelated|separately|back to|end of)")
+_GOES_ON = cues(r"^(?:also|and|oh|btw|by the way|p\.?s|one more thing|plus|then|anyway)")
+_MOVES_ON = cues(r"^(?:anyway|anyhow|unrelated|separately|back to|end of|keep it (?:to|under) \w+)")
 _SENTENCE_END = re.compile(r"[.!?。]\s+(?=\S)")
 
 
@@ -81,7 +116,9 @@ def before_block(line: str) -> Lead | None:
     """Return what a line says of the lines after it; None if it does not introduce them."""
     lead = _last_sentence(line)
     if not lead.endswith((":", "：")):
-        return "hands over" if _POINTS_ON.search(lead) and not _STANDS.search(lead) else None
+        said = _SENTENCE_END.split(line[-LEAD_READ:].strip())
+        hints = any(map(_introduces, said)) if len(line) <= LONGEST_HINT else _POINTS_ON.search(lead)
+        return "hints" if hints and not _STANDS.search(line[-LEAD_READ:]) else None
     lead = lead[:-1].strip("* ")
     if _names_source(lead):
         return "hands over"
@@ -99,10 +136,20 @@ def before_colon(words: str) -> Lead:
     return "own" if _is_own(lead) else "hands over" if _A_DOCUMENT.search(lead) else "unclear"
 
 
+def before_pause(words: str) -> bool:
+    """Whether some words hand over the rest of their line with no colon: "Bob told me this.", "According to Bob,"."""
+    return _REPORTS_NEXT.search(_last_sentence(words)) is not None
+
+
 def before_quotation(words: str) -> Lead:
     """Return what a sentence so far says of a quotation in it. The user's own rule may spell out a wording."""
     lead = _last_sentence(words + "x")[:-1]
-    return "own" if _STANDS.search(lead) else "hands over" if _REPORTS.search(lead) else before_colon(lead.strip(": "))
+    return before_colon(lead.strip(": "))
+
+
+def goes_on(line: str) -> bool:
+    """Whether a line opens as the user's next point, which a pasted text hardly does."""
+    return _GOES_ON.match(line) is not None
 
 
 def points_back(paragraph: str) -> bool:
@@ -114,6 +161,14 @@ def points_back(paragraph: str) -> bool:
 def resumes(paragraph: str) -> bool:
     """Whether the user plainly speaks again, after a paste whose end nothing marks."""
     return points_back(paragraph) or _MOVES_ON.search(paragraph.lstrip()) is not None
+
+
+def _introduces(sentence: str) -> bool:
+    """Whether a sentence with no colon speaks of some text, and not of the work or of what the agent did."""
+    if _POINTS_ON.search(sentence) or _ASKS_ABOUT.search(sentence) or _REPORTS_NEXT.search(sentence):
+        return not _ADDRESSES.search(sentence)
+    mentions = _TITLE.fullmatch(sentence) or _MENTIONS_TEXT.search(sentence)
+    return bool(mentions) and not (_ORDERS.search(sentence) or _ADDRESSES.search(sentence))
 
 
 def _names_source(lead: str) -> bool:

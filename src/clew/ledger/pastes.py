@@ -12,6 +12,7 @@ from clew.ledger.prose import is_rule
 
 LINES_READ = 2000  # outside pastes; nobody types more, so the rest is pasted
 FEWEST_WORDS = 4  # in tags or quotation marks; fewer are a name or a label
+WRAPPED_LENGTH = 60  # characters; a longer line may have been broken in the middle of a sentence
 NAME_WORDS = 6  # in a line of a signature
 CLOSING_PARAGRAPHS = 3  # at a message's end, in which the user may speak again after a paste
 
@@ -39,19 +40,22 @@ _ITEM = _lines(r"(?:[-*•+–]|\d{1,2}[.)]|[a-z]\)) ")
 _MARKER = _lines(r"[\[(](?i:pasted|forwarded|quoted?|attach|clipboard|begin|start|file)[^\n]{0,80}[\])]:?[ \t]*$")
 _HEADERS = _lines(
     r"(?:\**(?i:from|to|cc|subject|sent|date|von|an|betreff|de|objet|para|asunto) ?:.*\n[ \t]*){2}"
-    r"|\**(?:Subject|From): |On .{5,120} wrote:|Begin forwarded"
+    r"|\**(?:Subject|From|F[Ww][Dd]?|RE): |On .{5,120} wrote:|Begin forwarded|HTTP/\d"
 )
 _GREETING = _lines(
     r"(?i:hi|hello|hey|dear|greetings|good (?:morning|afternoon|evening)|hallo|liebe[rs]?|bonjour|hola)"
     r"(?P<whom>(?: [\w.'’-]{1,20}){0,3}) ?(?:[,!:]?[ \t]*$|,)"
 )
 _THE_AGENT = re.compile(r"|(?i: (?:there|again|claude|codex|gemini|copilot|chatgpt|assistant|agent|bot|ai)\b.*)")
-_FORMAL = r"(?:\w+ )?regards|(?:yours )?sincerely|yours \w+|best wishes|mit freundlichen grüßen|cordialement|saludos"
+_FORMAL = (
+    r"(?:\w+ ){0,2}regards|(?:yours )?sincerely|yours \w+|best wishes|mit freundlichen grüßen|cordialement|saludos"
+)
 _NAME = r"(?: +[A-Z][\w.'’-]*(?: [\w.'’&-]+){0,4})"
-_SIGNED = _lines(rf"(?:(?i:{_FORMAL})[,.]?{_NAME}?|Sent from my .{{1,30}})[ \t]*$")
+_FIRM = r"(?:The |Your )?(?:[A-Z]\w+ ){1,2}(?:Team|Support|Department)"
+_SIGNED = _lines(rf"(?:(?i:{_FORMAL})[,.]?{_NAME}?|Sent from my .{{1,30}}|{_FIRM})[ \t]*$")
 _CLOSING = _lines(
     rf"(?:(?i:{_FORMAL}|(?:many )?thanks|thank you|cheers|best|warmly)(?:,{_NAME}?|[.!]?(?=\n[A-Z]\w+$))"
-    rf"|(?i:{_FORMAL})|--|[-–—] ?[A-Z]\w+(?: [A-Z]\w+)?|Sent from my .{{1,30}})[ \t]*$"
+    rf"|(?i:{_FORMAL})|--|[-–—] ?[A-Z]\w+(?: [A-Z]\w+)?|Sent from my .{{1,30}}|{_FIRM})[ \t]*$"
 )
 _AFTERWORD = re.compile(
     r"\s*(?:P\.? ?P?\.?S\b|(?i:this (?:e-?mail|message) (?:and|is|may|was)|confidential|disclaimer))"
@@ -60,9 +64,10 @@ _CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?"
 _MACHINE = _lines(
     rf"\[?\d{{4}}-\d\d-\d\d[T ]\d|\[[^\]\n]{{0,24}}{_CLOCK}[^\]\n]{{0,12}}\]|{_CLOCK} +[^\s:]+(?: \w+)?:|\d\d:\d\d:\d\d"
     rf"|@?[\w.]+(?: [A-Z]\w+)?(?:,? +[\[(]|  +|, | [—–-] )(?:\w+ at )?{_CLOCK}[\])]?(?::|[ \t]*$)"
-    rf"|[A-Z]\w+ [A-Z]\w+ {_CLOCK}$|<\w+> \w"
+    rf"|(?:[A-Z]\w+ [A-Z]\w+|(?!at|by)\w+) {_CLOCK}$|<\w+> \w"
     r"|\[?(?:ERROR|WARN|INFO|DEBUG|FATAL|FAIL(?:ED)?)\b|(?:error|fatal|warning|hint|remote|panic)(?:\[\w+\])?: "
     r"|npm (?:ERR|WARN|warn|error|notice)|Traceback \(|\w*(?:Error|Exception): |--- FAIL|[$❯] \S|[\w./-]+\.\w+:\d+:"
+    r"|[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d|(?:cat|curl|head|tail) \S*[./]\S*$"
     r"|at \S+ \(|File \"|diff --git|@@ |(?://|/\*) |\[?\{\s*(?:\"|$)"
 )
 _SPEAKER = _lines(r"\**(@?[^\W\d][\w.-]{0,20}(?: [A-Z]\w{0,20})?)(?: \([^)\n]{1,30}\))?\**:\** \S")
@@ -71,7 +76,7 @@ _PARAGRAPH = re.compile(r"(?:[^\S\n]*+\S.*\n?)+")
 _LINE = re.compile(r"\S.{0,4000}")
 _OPENER = re.compile(r"```|\"\"\"|[<\"“„«「'‘`]")
 _SENTENCE = re.compile(r"\n|[.!?](?: |.$)|。")
-_COLON = re.compile(r": +(?=\S)|：(?=\S)")
+_PAUSE = re.compile(r"(?:(?P<colon>: +|：| [-=]> )|[.,] +| ?[—–] ?| --? )(?=\S)")
 _QUOTATION = re.compile(
     r"(?<!\w)\"[^\"]{1,4000}+\"|“[^“”]{1,4000}+”|„[^„“]{1,4000}+“|«[^«»]{1,4000}+»|「[^「」]{1,4000}+」"
     r"|(?<!\w)['‘](?:[^'‘’\n]|(?<=\w)['’](?=\w)){1,600}+['’]|`[^`\n]{1,600}+`"
@@ -128,7 +133,9 @@ class _Reader:
                 at = own_since = span.end
                 lead = None
             else:
+                follows_paste = 0 < own_since == at
                 at, lead = line.end(), lead_ins.before_block(line[0])
+                lead = None if lead == "hints" and follows_paste else lead  # "this" is then the paste above
                 self._is_brief |= _HEADING.match(line[0]) is not None
         yield _Span(at, len(self._text))
 
@@ -144,6 +151,10 @@ class _Reader:
     def _block(self, line: re.Match[str], lead: Lead | None) -> _Span | None:
         """Return the paste that opens with this line. `lead` is what the line before said of it."""
         text, start, words = self._text, line.start(), line[0]
+        if lead == "hints":
+            above = text[text.rfind("\n", 0, max(start - 1, 0)) + 1 : start]
+            is_wrapped = len(above) > WRAPPED_LENGTH and words[0].islower()
+            lead = None if self._is_brief or is_wrapped or lead_ins.goes_on(words) else "hands over"
         if quoted := _BLOCK_QUOTE.match(text, start):
             return _Span(start, quoted.end())
         if fence := _FENCE.match(words):
@@ -159,13 +170,15 @@ class _Reader:
             return _Span(start, self._letter_end(start))
         if _MACHINE.match(words) or self._is_chat(start):
             return _Span(start, self._prose_end(start) if lead == "hands over" else self._output_end(start))
+        if text.endswith(("\n\n    ", "\n\n\t"), 0, start) and not _ITEM.match(words) and lead != "own":
+            return _Span(start, self._output_end(start))
         if lead == "hands over" or (lead == "unclear" and not self._is_brief and not _ITEM.match(words)):
             return _Span(start, self._handed_end(start))
         return None
 
     def _within(self, line: re.Match[str]) -> _Span | None:
         """Return the first paste that opens inside this line."""
-        found = filter(None, (next(finder(*line.span()), None) for finder in (self._enclosed, self._after_colons)))
+        found = filter(None, (next(finder(*line.span()), None) for finder in (self._enclosed, self._after_pauses)))
         return min(found, default=None)
 
     def _enclosed(self, start: int, end: int) -> Iterator[_Span]:
@@ -181,12 +194,13 @@ class _Reader:
                 if _is_others(quotation[0], text[max(start, opener.start() - LEAD_READ) : opener.start()]):
                     yield _Span(*quotation.span())
 
-    def _after_colons(self, start: int, end: int) -> Iterator[_Span]:
-        for colon in _COLON.finditer(self._text, start, min(end, start + 4 * LEAD_READ)):
-            before, after = self._text[start : colon.start()], self._text[colon.end() : colon.end() + LEAD_READ]
+    def _after_pauses(self, start: int, end: int) -> Iterator[_Span]:
+        for pause in _PAUSE.finditer(self._text, start, min(end, start + 4 * LEAD_READ)):
+            before, after = self._text[start : pause.start()], self._text[pause.end() : pause.end() + LEAD_READ]
             is_quoted = before.count("`") % 2 or before.count('"') % 2
-            if not is_quoted and (_MACHINE.match(after) or lead_ins.before_colon(before) == "hands over"):
-                yield _Span(colon.end(), self._handed_end(colon.end()))
+            by_colon = pause["colon"] and (_MACHINE.match(after) or lead_ins.before_colon(before) == "hands over")
+            if not is_quoted and (by_colon or lead_ins.before_pause(before)):
+                yield _Span(pause.end(), self._handed_end(pause.end()))
 
     def _tagged(self, tag: re.Match[str]) -> _Span | None:
         start, name = tag.start(), tag[2]

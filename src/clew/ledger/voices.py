@@ -10,7 +10,7 @@ from typing import Literal
 from clew.ledger import code_mode
 from clew.ledger.echoes import without_blocks, without_notes
 from clew.ledger.pastes import Stretch, as_instructions, split
-from clew.trace.step import PROMPT_ROLES, Result, Step, Text
+from clew.trace.step import FROM_AGENT, PROMPT_ROLES, Result, Step, Text
 from clew.words import encodable
 
 Voice = Literal["user", "agent", "tool"]
@@ -28,7 +28,7 @@ AFTER_LESSONS = "I will use the lessons that apply."
 # Agents without tool calling get their results back as user messages, under one of these openings.
 _RELAYED = re.compile(
     r"""\s*(?:
-        (?:observation|stdout|stderr|(?:tool|command|function|execution)[ _](?:output|result|response)s?)\s*:
+        (?:observation(?:\ \d+)?|stdout|stderr|(?:tool|command|function|execution)[ _](?:output|result|response)s?)\s*:
       | (?:execution\ )?(?:result|output|observation|response)\ (?:of|from)\ (?:tool\ )?\S{1,60}\s?:
       | (?:tool|function)\ \S{1,60}\ (?:returned|output|result)\s?:
       | \[(?:observation|(?:tool|command|function)[ _](?:output|result|response))\b[^\]\n]{0,60}\]
@@ -50,11 +50,13 @@ _RULES_FILE = re.compile(r"\s*(?:# AGENTS\.md|<user_instructions)")
 _NOTICE = re.compile(
     r"""\s*(?:
         This\ session\ is\ being\ continued | Another\ language\ model | Base\ directory | Caveat:\ The\ messages
+      | (?i:(?:[\w-]+\ )?(?:\w*agent|assistant|ai|bot|system|researcher|planner|reviewer|critic|coder|executor)):
       | (?i:(?:\w+\ ){0,3}hook(?:\ feedback|\ \w+\ error)?:)
       | \[(?i:[^\]\n]{0,40}\b(?:system|notif|(?:sub-?)?agent|task|tool|result|output|auto|bot\b|cron|hook|webhook|from\b
             |report|alert|schedul|background|ci\b)[^\]\n]{0,80})\]
       | (?i:(?:\w+\ )?(?:notification|system\ (?:message|notice)|automated\ \w+|alert)\b[^\n.]{0,60}?[:\n])
-      | (?i:(?:the\ )?(?:[\w-]+\ )?(?:sub-?agent|teammate|background\ \w+|scheduled\ \w+)|Agent|Worker)\ (?:\S+\ ){0,6}?
+      | (?i:(?:the\ )?(?:[\w-]+\ )?(?:sub-?agent|teammate|background\ \w+|scheduled\ \w+)
+          | Agent | Worker | (?:Task|Job)(?=\ \S*\d))\ (?:\S+\ ){0,6}?
         (?i:finished|completed|returned|report(?:s|ed)?|result|exited)\b
     )""",
     re.VERBOSE,
@@ -76,7 +78,8 @@ def voice(step: Step) -> Voice:
     if step.role == "assistant":
         return "agent"
     if step.role == "user":
-        return "tool" if (step.relayed or _RELAYED.match(step.text)) and not _ANSWERED.match(step.text) else "user"
+        is_relayed = step.relayed or FROM_AGENT in (step.extra or ()) or _RELAYED.match(step.text)
+        return "tool" if is_relayed and not _ANSWERED.match(step.text) else "user"
     return "user" if step.role in PROMPT_ROLES else "tool"
 
 

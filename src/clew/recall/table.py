@@ -122,8 +122,9 @@ class Table:
         return [Passage(*columns) for columns in found]
 
     def task(self, run: str) -> str:
-        """The first of the user's messages that the user wrote."""
-        query = f"select step, text from passages where run = ? and kind = 'user' and {_STANDING} order by step, piece"
+        """The first message that the user sent, with what was pasted into it."""
+        sent = f"kind in ('user', 'pasted') and {_STANDING}"
+        query = f"select step, text from passages where run = ? and {sent} order by step, piece"
         steps = groupby(self._db.execute(query, (run,)), key=lambda row: row[0])
         return next(filterfalse(is_preamble, ("\n".join(text for _, text in rows) for _, rows in steps)), "")
 

@@ -11,6 +11,7 @@ from msgspec.structs import force_setattr
 from clew.words import encodable
 
 PROMPT_ROLES = ("system", "developer")
+FROM_AGENT = "from_agent"  # a field of a user message that another agent sent
 # By the names that other formats give them. A role that is not listed keeps its name, and is never the user.
 _ROLES = {
     **{role: role for role in (*PROMPT_ROLES, "user", "assistant", "tool")},

@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from clew.formats.dialects.prompt import Prompt
-from clew.ledger.voices import evidence, is_preamble, voice
+from clew.ledger.voices import evidence_in, is_preamble, voice
 from clew.recall.earlier import Earlier
 from clew.recall.told import Saying, told
 from clew.trace.history import History
@@ -76,7 +76,7 @@ class Additions:
         newest = self.trace.path[-1]
         if not self.archive or voice(newest) != "user" or is_preamble(newest.text):
             return []
-        prompt, notes = evidence(newest.text), [*self.trace.notes.values(), *filter(None, [note])]
+        prompt, notes = evidence_in(newest), [*self.trace.notes.values(), *filter(None, [note])]
         bearing = telling.bearing(prompt, self._sayings, "\n".join([prompt, *(one.text for one in notes)]), UNTAUGHT)
         return [bearing, telling.handover(prompt, self.earlier, self.trace.lineage)] if opening else [bearing]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from clew.ledger.prose import plain_sentences, split_code
-from clew.ledger.voices import evidence, voice
+from clew.ledger.voices import evidence_in, voice
 from clew.trace.step import Step
 from clew.words import terms
 
@@ -48,7 +48,7 @@ def _questions(exchange: Sequence[Step]) -> Iterator[Question]:
         # A reply that hands over to the user asks them, and not memory.
         if speaker == "tool" or (speaker == "agent" and voice(exchange[-1]) != "tool"):
             continue
-        prose = split_code(evidence(step.text))[0].strip()
+        prose = split_code(evidence_in(step))[0].strip()
         said = list(plain_sentences(prose))
         open_ended = said if speaker == "user" else said[-2:]  # the agent went on to answer its earlier ones
         asked = [

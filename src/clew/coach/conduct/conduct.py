@@ -13,7 +13,7 @@ from clew.coach.cue import Intent, Situation
 from clew.ledger.attempts import Attempt
 from clew.ledger.prose import split_code
 from clew.ledger.results import ENDS_READ
-from clew.ledger.voices import evidence, voice
+from clew.ledger.voices import asked_in, evidence, evidence_in, voice
 from clew.trace.masking import mask
 from clew.trace.records import Reminder
 from clew.trace.step import PROMPT_ROLES, Call, Step
@@ -43,7 +43,7 @@ class Turn:
     @cached_property
     def outcome(self) -> int:
         """Equal for two results that are the same."""
-        return hash(_NOISE.sub("", ends(evidence(self.attempt.result.text), ENDS_READ)))
+        return hash(_NOISE.sub("", ends(evidence_in(self.attempt.result), ENDS_READ)))
 
     @property
     def failed(self) -> bool:
@@ -74,7 +74,7 @@ class Conduct:
         for position in range(self._read, len(order)):
             if (step := order[position]).role in PROMPT_ROLES or step.ref in situation.trace.removed:
                 continue
-            if (speaker := voice(step)) == "user" and evidence(step.text).strip():
+            if (speaker := voice(step)) == "user" and asked_in(step):
                 self.request = read_request(step, position, order[max(position - LOOKBACK, 0) : position])
                 self.on_request.tell(situation, self.request)
             elif speaker == "agent" and step.ref not in situation.trace.abandoned:

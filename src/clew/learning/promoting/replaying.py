@@ -11,7 +11,7 @@ from clew.coach.pitfalls.slips import read_slip
 from clew.coach.remedies import attempts_in
 from clew.ledger.attempts import Attempt
 from clew.ledger.prose import ask_kind
-from clew.ledger.voices import evidence, voice
+from clew.ledger.voices import own_words, voice
 from clew.lessons.lesson import Lesson
 from clew.trace.records import OWNER
 from clew.trace.refs import run_of
@@ -59,7 +59,7 @@ def _correction(lesson: Lesson, later: Sequence[Step]) -> str:
     step = next((step for step in later if step.role == "user" and voice(step) == "user"), None)
     if step is None or not (check := lesson.check):
         return ""
-    said, named = evidence(step.text), " ".join([check.tool, *check.commands, *check.words, *check.paths])
+    said, named = own_words(step), " ".join([check.tool, *check.commands, *check.words, *check.paths])
     is_source = lesson.kind == "correction" and any(source.ref == step.ref for source in lesson.sources)
     is_about = ask_kind(said) == "correction" and not set(terms(named)).isdisjoint(terms(said))
     return clip(squeeze(said), LINE_LIMIT) if is_source or is_about else ""

@@ -13,6 +13,7 @@ KINDS = {
     "": "Everything",
     "entry": "Entries",
     "user": "Users' words",
+    "pasted": "Pasted text",
     "agent": "Agents' words",
     "call": "Calls",
     "tool": "Results",
