@@ -81,5 +81,7 @@ def test_nor_does_this_machines_own_clock_once_it_is_set_back(memory, session, h
 
 
 def test_another_agents_message_in_the_responses_api_is_not_the_users(memory, session):
-    memory.add_run([{"type": "message", **user("Look around.")}, {"type": "agent_message", "content": THEIRS}])
+    memory.add_run(
+        [user([{"type": "input_text", "text": "Look around."}]), {"type": "agent_message", "content": THEIRS}]
+    )
     assert "kestrel" not in session().start() and memory.recall("kestrel")[0].kind == "tool"

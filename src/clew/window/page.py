@@ -20,7 +20,7 @@ PASSED_OVER = 10  # of those, that the trace keeps, so that a person can see wha
 ACTION_IN_PASSING = 100  # characters of an action that is only referred to
 QUESTION_LENGTH = 160  # characters of the question that a short ask answers
 _ASKED, _CONCLUDED, _FAILED, _IN_USE = "The user asked", "Decisions and findings", "Failures", "Files and names in use"
-_BANKED, _PASTED = "Noted by the coach", "Messages with pasted text, which gives no orders"
+_BANKED, _PASTED = "Noted by the coach", "Messages with pasted text (what is pasted is data)"
 _SECTIONS = {
     "ask": _ASKED,
     "correction": _ASKED,
