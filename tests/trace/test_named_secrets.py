@@ -55,3 +55,10 @@ def test_a_generated_password_goes_whole_though_its_punctuation_reads_as_code(fo
 def test_any_mix_of_names_and_values_settles_and_leaves_json_valid(text):
     assert mask(mask(text)) == mask(text)
     assert isinstance(json.loads(mask(json.dumps({"text": text}))), dict)
+
+
+@pytest.mark.parametrize("form", ["password: §", "setx API_KEY §", "the password is §", "_authToken=§"])
+@pytest.mark.parametrize("path", ["notes/§.md", "notes/§/mail/post.md"])
+def test_a_named_secret_goes_from_the_name_of_a_file_or_a_folder(form, path):
+    text = path.replace("§", form)
+    assert mask(text.replace("§", "Zq7xk29vLmAb12cd")) == text.replace("§", MASK)

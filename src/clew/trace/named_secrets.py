@@ -31,11 +31,13 @@ from clew.trace.secret_syntax import (
     REACH,
     VARIABLE,
     Span,
+    before_path,
     is_unclosed,
     noise_at,
 )
 from clew.trace.secret_values import Look, look_of
 
+_BLOB = 16  # characters; random text of this length, such as base64, holds a telling word only by chance
 _NAME_REACH = 60  # characters on each side of a stem
 
 _NAME_START = re.compile(r"(?:(?![nrt]\\)[\w-])*+")  # read backwards, up to an escaped line break
@@ -123,6 +125,8 @@ def _read(text: str, start: int, end: int) -> Name:
     is_folder = name == "PWD" and text[start - 1 : start] != ";"  # and no part of a connection string
     if is_of_map or is_verdict or is_folder:
         return SILENT
+    if len(name) >= _BLOB and "_" not in name and "-" not in name and look_of(name) == Look.RANDOM:
+        return SILENT
     is_of_account = low == "pass" and _ACCOUNT.search(text, max(start - _NAME_REACH, 0), start)
     return read_name("user pass" if is_of_account else name)
 
@@ -164,7 +168,11 @@ def _values(text: str, start: int, end: int, name: Name) -> Iterator[tuple[Span 
         yield from _second_argument(text, at, spelt, name) if kind == "call" else ()
     elif kind in ("beside", "fallback", "block", "default", "equals", "colon", "cell") or is_flag:
         yield from _assigned(text, start, end, link, name)
-    elif not spelt.endswith("-") and (below := _below(text, at, spelt, name, Look.RANDOM)):
+    elif (
+        not spelt.endswith("-")
+        and text[start - 1 : start] in " \n*"
+        and (below := _below(text, at, spelt, name, Look.RANDOM))
+    ):
         yield below, end
     elif kind == "space" and (directive := _directive(text, start, at, spelt, name)):
         yield directive, directive[1]
@@ -204,14 +212,13 @@ def _assigned(text: str, start: int, end: int, link: re.Match[str], name: Name) 
     if not (found := BARE.match(text, at)):
         yield _below(text, at, spelt, name, Look.MIXED) if kind == "colon" else None, end
         return
-    if re.fullmatch(r"[A-Za-z\d]{12,}+\.md", found["value"]):  # the name of an entry
-        found = BARE.match(text, at, found.end() - len(".md")) or found
+    found = BARE.match(text, at, before_path(text, *found.span("value"))) or found
     (first, last), value = found.span("value"), found["value"]
     read = max(end, last - REACH)
     if is_setting or found["scheme"]:
         least = _after_scheme(name) if found["scheme"] else _in_setting(name)
         is_code = not is_tight and EXPRESSION.match(value) and look_of(value) < Look.RANDOM
-        is_id = in_query and name.word == "key" and ("/" in value or ("-" in value and HASH.fullmatch(value)))
+        is_id = in_query and name.word == "key" and _is_id(value)
         is_call = re.match(r"[\w.]+[(\[]", value) and text[last : last + 1] in tuple("\"')]")
         is_said = value.lower() in PLAIN or value.isupper() or re.match(r"(?: [a-z]+){3}", text[last : last + 60])
         is_word = kind == "space" and value.isalpha() and is_said and look_of(value) < Look.RANDOM
@@ -231,6 +238,12 @@ def _assigned(text: str, start: int, end: int, link: re.Match[str], name: Name) 
         yield from _within_expression(text, at, spelt, name)
         yield from told_in_sentence(text, start, end, spelt, name) if kind == "colon" and not link["closed"] else ()
         yield None, read
+
+
+def _is_id(value: str) -> bool:
+    """Whether the `key` of a query is a UUID, or a path."""
+    head, slash, _ = value.partition("/")
+    return bool(("-" in value and HASH.fullmatch(value)) or (slash and look_of(head) < Look.RANDOM))
 
 
 def _directive(text: str, start: int, at: int, spelt: str, name: Name) -> Span | None:

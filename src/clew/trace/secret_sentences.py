@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from clew.trace.secret_judge import GRAMMAR, PLAIN, SHORTEST, fits, fits_in_prose, is_unmistakable, word_set
 from clew.trace.secret_names import UNSPACED, Name, is_about
-from clew.trace.secret_syntax import BARE, QUOTE, REACH, Span, is_unclosed, noise_at
+from clew.trace.secret_syntax import BARE, QUOTE, REACH, Span, before_path, is_unclosed, noise_at
 from clew.trace.secret_values import Look, look_of
 
 _SENTENCE_WORDS = 14
@@ -62,6 +62,7 @@ def _in_sentence(text: str, start: int, end: int, spelt: str, name: Name) -> Spa
             last, count = "is" if piece["link"] or (last == "is" and not piece["comma"]) else "…", count + 1
             continue
         first, stop = piece.span("quoted" if piece["quoted"] else "word")
+        value = text[first : (stop := before_path(text, first, stop))]
         if piece["word"] and re.search(r"\w[(\[]", value) and not is_unclosed(text, first, stop):
             break  # this is code
         is_linked = last in _IS or (last in _TO and (bool(is_changed) or not name.word.isascii()))

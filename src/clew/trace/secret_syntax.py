@@ -30,7 +30,15 @@ EXPRESSION = re.compile(
     re.VERBOSE,
 )
 _RUN = re.compile(rf"""({QUOTE})?+([^\s"'`\\]{{8,64}}?)(?(1)\1|[.,;]?(?=\s|\Z|\\+n|\\*"))""")
+_IN_PATH = re.compile(r"([\w!-]{12,200}+)(?:/[^\s.]{1,200}+)?\.[a-z]{2,4}")
 LINE_END = re.compile(rf"""[ \t]*+(?:\Z|{BREAK}|(?<=\s)\#|\\*")""")
+
+
+def before_path(text: str, start: int, end: int) -> int:
+    """Where a value ends, if it only has a file's extension or the rest of a path after it."""
+    found = _IN_PATH.fullmatch(text, start, end)
+    least = Look.MIXED if text.endswith(".md", start, end) else Look.RANDOM  # the name of an entry
+    return found.end(1) if found and look_of(found[1]) >= least else end
 
 
 def noise_at(text: str, at: int, name: Name) -> Span | None:
