@@ -41,6 +41,8 @@ class Added(NamedTuple):
 class LiveRun(Run):
     """It returns the words to add to the agent's window, which are mostly none."""
 
+    _patience = 15  # seconds; after 20 a hook ends the resident, which serves other sessions too
+
     def __init__(self, shared: Shared, settings: Settings, id: str, model: str | None = None) -> None:
         caller = shared.traces.caller(id, None, model, OWNER)
         coach = chosen_mode(None, settings.coach)
@@ -152,7 +154,7 @@ class LiveRun(Run):
     def _holding(self) -> Iterator[Trace]:
         self._shared.traces.store.create()
         trace = self._trace
-        with trace.writing():
+        with trace.writing(self._patience):
             yield trace
 
     @property

@@ -21,6 +21,7 @@ from clew.formats.openai import read_message, tools_size
 from clew.ledger.voices import voice
 from clew.lessons.dose import chosen_dose
 from clew.shared import Shared
+from clew.threads import in_own_thread
 from clew.trace import records
 from clew.trace.finishing import Ending, ending_of, finish_history, finish_named
 from clew.trace.history import History, Turn
@@ -28,6 +29,7 @@ from clew.trace.masking import mask_id
 from clew.trace.records import Overflow
 from clew.trace.size import Size, total
 from clew.trace.step import Step
+from clew.trace.store import LOCK_SECONDS
 from clew.trace.trace import Trace
 from clew.trace.traces import Caller
 from clew.trace.users import Scope
@@ -58,6 +60,8 @@ def _is_result(step: Step) -> bool:
 
 class Run:
     """One conversation with a model. Get one from `Memory.run`."""
+
+    _patience: float = LOCK_SECONDS  # for another process that holds the run
 
     def __init__(
         self,
@@ -122,9 +126,7 @@ class Run:
         format: str | Dialect | None = None,
     ) -> list[Any]:
         """`compose` on a worker thread, so that the event loop goes on."""
-        import asyncio  # loaded already by whoever awaits this, and slow to load for those who do not
-
-        return await asyncio.to_thread(
+        return await in_own_thread(
             self.compose, messages, system=system, tools=tools, reply_tokens=reply_tokens, format=format
         )
 
@@ -144,7 +146,7 @@ class Run:
             intent = read_intent(call, len(trace.order))
             if self._coach is None:
                 return None
-            with trace.writing() if trace.saved else trace.reading():
+            with trace.writing(self._patience) if trace.saved else trace.reading():
                 coach, situation = self._coached(trace, self._coach)
                 warning = coach.warn(situation, intent)
                 if warning and trace.saved and warning.ref == trace.next_ref("reminder"):
@@ -198,10 +200,6 @@ class Run:
                 gauge = self._gauge(trace)
                 if gauge.meter.tokens(last.history.size) > NEARING * gauge.limit:
                     self._shared.past(trace).catch_up(trace)
-
-    def is_busy(self) -> bool:
-        """Whether another thread is at work on this run."""
-        return self._caller.current is not None and self._caller.current.is_held()
 
     def finish(self, success: bool | None = None) -> None:
         """Record that the run has ended, and how. If it shared an id with another trial so far, it gets its own."""

@@ -67,6 +67,9 @@ def _lines(report: Report) -> Iterator[str]:
         yield "`clew promote LESSON --remove` takes them out, if you run it first. Afterwards, delete them by hand."
     if report.strays:
         yield f"\nCopies of the run's trace stay in the store's runs/ until you delete them: {_listed(report.strays)}."
+    if report.unreadable:
+        yield f"\nThese traces cannot be read, so whatever they hold of it stays: {_listed(report.unreadable)}."
+        yield "Mend or delete them first; `clew doctor` says how."
     if report.in_git:
         yield f"\nGit's history keeps whatever was committed of {_listed(report.in_git)}."
     if not report.is_empty:

@@ -134,7 +134,7 @@ class _Import:
         self._memory, self._store, self._progress = memory, store, progress
         self._bar = progress.add_task("Importing", total=files)
         # How far each trace went at the start: a recording may join any of them, as a fork does.
-        self._counted = {file.name: file.stat().st_size for file in store.runs.glob("*.jsonl")}
+        self._counted = {file.name: file.stat().st_size for file in store.trace_files() if file.is_file()}
 
     def add_file(self, file: Path, *, named: bool) -> None:
         try:

@@ -12,7 +12,7 @@ from clew.library.document import decode
 from clew.library.entry import SIZE_LIMIT, read_entry
 from clew.library.tree import Tree
 from clew.trace.hiding import PRIVATE
-from clew.trace.log import decode_record
+from clew.trace.log import Unreadable, decode_record, open_trace
 from clew.trace.masking import mask
 from clew.trace.repository import listed
 from clew.trace.step import Call, Media, Step
@@ -57,7 +57,8 @@ def _shared(store: Store) -> Iterator[Finding]:
 
 def _steps_with_secrets(file: Path) -> Iterator[str]:
     """The check of the traces reports a file or a line that cannot be read."""
-    with suppress(OSError), file.open("rb") as lines:
+    with suppress(OSError, Unreadable), open_trace(file)[0] as lines:
+        lines.seek(0)
         for line in lines:
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 if isinstance(step := decode_record(line), Step) and _holds_secret(step):

@@ -1,7 +1,6 @@
 """The traces, line by line."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -9,30 +8,26 @@ import msgspec
 from clew.doctor.finding import Finding, fault, ok, warning
 from clew.doctor.locks import is_held
 from clew.pruning.limits import spelt
-from clew.trace.log import decode_record
-from clew.trace.records import FORMAT, Start
+from clew.trace.log import Unreadable, decode_record, open_trace
+from clew.trace.records import Start
 from clew.trace.refs import run_of
 from clew.trace.store import Store
 
 LINES_NAMED = 5
 
 
-class _Opening(msgspec.Struct):
-    """All that a later format is sure to have."""
-
-    format: int = FORMAT
-
-
 def check(store: Store) -> Iterator[Finding]:
     sizes, parents = dict[Path, int](), dict[Path, str]()
     for file in store.trace_files():
         try:
-            sizes[file] = file.stat().st_size
             yield from _lines(store, file, parents)
+            sizes[file] = file.stat().st_size
         except FileNotFoundError:  # pruned meanwhile
             continue
+        except Unreadable as error:
+            yield fault("newer-format" if error.opening else "unreadable", file, error.cause, error.mend)
         except OSError as error:
-            yield fault("unreadable", file, f"it cannot be read: {error.strerror}", "give yourself access to it")
+            yield fault("unreadable", file, f"it cannot be read: {error.strerror}", "check the disk")
     for file, parent in parents.items():
         if not store.trace_file(parent).exists():
             mend = "restore that run's trace, or delete this one; `clew prune` spares what forks need"
@@ -42,14 +37,10 @@ def check(store: Store) -> Iterator[Finding]:
 
 def _lines(store: Store, file: Path, parents: dict[Path, str]) -> Iterator[Finding]:
     broken, size, line, first = [], 0, b"\n", None
-    with file.open("rb") as lines:
+    with open_trace(file)[0] as lines:
+        lines.seek(0)
         for number, line in enumerate(lines, 1):
             size += len(line)
-            if number == 1 and (format := _format(line)) > FORMAT:
-                yield fault(
-                    "newer-format", file, f"it has format {format}, and this Clew reads {FORMAT}", "upgrade Clew"
-                )
-                return
             try:
                 record = decode_record(line)
                 first = first or record
@@ -72,9 +63,3 @@ def _lines(store: Store, file: Path, parents: dict[Path, str]) -> Iterator[Findi
     if not line.endswith(b"\n") and not is_held(store.runs / ".locks" / file.stem) and file.stat().st_size == size:
         text = "its last line is torn, as a writer died or the disk was full; all before it is read"
         yield warning("torn-line", file, text, "none is needed; the run's next step closes the line off")
-
-
-def _format(line: bytes) -> int:
-    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return msgspec.json.decode(line, type=_Opening).format
-    return FORMAT

@@ -44,8 +44,7 @@ def make_plan(library: Library, ref: str) -> Plan:
     if problem := problem_with(store.trace_file(ref)) or problem_with(store.trace_file(run_of(ref))):
         raise ClewError(f"nothing was forgotten: {problem}")
     report, steps, pruned = _aim(store, runs, entries, ref)
-    unreadable = tuple(file.name for file in store.trace_files() if problem_with(file))
-    report = msgspec.structs.replace(report, unreadable=unreadable)
+    report = msgspec.structs.replace(report, unreadable=_unreadable(store))
     lost = frozenset(step.ref for step in steps) | {one.ref for one in pruned}
     whole = (run_of(min(lost)) if lost else ref) if report.kind == "run" else None  # `ref` may be a pruned run's alias
     loss = Loss(lost, whole, pruned=frozenset(run_of(step.ref) for step in pruned))
@@ -65,7 +64,12 @@ def make_user_plan(library: Library, user: str) -> Plan:
     written = (one for one in theirs if f"{one.text}\n".encode() != blank_overview(one.ref))
     gone = list({entry.ref: entry for entry in (*written, *drawn_from(entries, loss))}.values())
     others = [run for run in all_runs(store) if run.start.id not in own]
-    return _completed(library, others, entries, Plan(Report(user, "user", runs=own), loss), steps, [], gone)
+    report = Report(user, "user", runs=own, unreadable=_unreadable(store))
+    return _completed(library, others, entries, Plan(report, loss), steps, [], gone)
+
+
+def _unreadable(store: Store) -> tuple[str, ...]:
+    return tuple(file.name for file in store.trace_files() if problem_with(file))
 
 
 def _entries(library: Library) -> list[Entry]:

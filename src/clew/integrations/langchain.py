@@ -1,6 +1,5 @@
 """Clew as a middleware of a LangChain agent, or around the model of a LangGraph graph."""
 
-import asyncio
 import threading
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 from clew.exchange import Exchange, Request, safely
 from clew.integrations._extras import needing
 from clew.integrations._loop import Adapter, Tool, caller, calling
+from clew.threads import in_own_thread
 from clew.trace.step import call_of
 
 with needing("langchain"):
@@ -75,7 +75,7 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[T]]
     ) -> T | ToolMessage:
         with calling(exchange := self._maker(request.tool_call)):
-            return await asyncio.to_thread(_warning, exchange, request.tool_call) or await handler(request)
+            return await in_own_thread(_warning, exchange, request.tool_call) or await handler(request)
 
     @cached_property
     def _unchecked(self) -> OrderedDict[str, list[Exchange | None]]:
@@ -92,14 +92,14 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
                     raise
 
     async def _asend(self, request: Request, send: Callable[[list[Any]], Awaitable[Answer]]) -> Answer:
-        exchange = await asyncio.to_thread(self._exchange, request, ensure_config())
+        exchange = await in_own_thread(self._exchange, request, ensure_config())
         while True:
             try:
                 answer = await send(exchange.view)
-                await asyncio.to_thread(self._recorded, exchange, answer)
+                await in_own_thread(self._recorded, exchange, answer)
                 return answer
             except Exception as error:
-                if not await asyncio.to_thread(exchange.mend, error):
+                if not await in_own_thread(exchange.mend, error):
                     raise
 
     def _recorded(self, exchange: Exchange, answer: Answer) -> Answer:

@@ -1,6 +1,5 @@
 """Clew as the input filter and the hooks of a run of the OpenAI Agents SDK."""
 
-import asyncio
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from clew.exchange import Exchange, Request
 from clew.formats.openai import as_dict
 from clew.integrations._extras import needing
 from clew.integrations._loop import Adapter, Tool, calling
+from clew.threads import in_own_thread
 from clew.trace.step import call_of
 
 with needing("openai-agents"):
@@ -69,7 +69,7 @@ class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
         tools = [[tool.name, tool.description, tool.params_json_schema] for tool in functions]
         model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
         request = Request(given.input, "responses", given.instructions, tools, agent.model_settings.max_tokens, model)
-        exchange = await asyncio.to_thread(self._exchange, request, data.context)
+        exchange = await in_own_thread(self._exchange, request, data.context)
         _latest.set(_Turn(agent, exchange))
         return ModelInputData(exchange.view, given.instructions)
 
@@ -84,7 +84,7 @@ class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
             turn.awaited = None
             cached = as_dict(response.usage.input_tokens_details)
             usage = {"input_tokens": response.usage.input_tokens, "input_tokens_details": cached}
-            await asyncio.to_thread(turn.exchange.record, {"output": response.output, "usage": usage})
+            await in_own_thread(turn.exchange.record, {"output": response.output, "usage": usage})
 
 
 def _is_held_by_server(items: list[Any]) -> bool:
@@ -100,7 +100,7 @@ def _turn_of(agent: object) -> _Turn | None:
 
 async def _mend(failure: RetryPolicyContext) -> RetryDecision:
     turn = _latest.get()
-    if not (turn and turn.awaited and bool(await asyncio.to_thread(turn.exchange.mend, failure.error))):
+    if not (turn and turn.awaited and bool(await in_own_thread(turn.exchange.mend, failure.error))):
         return RetryDecision(retry=False)
     turn.awaited[:] = turn.exchange.view  # a retry is not filtered again
     return RetryDecision(retry=True, delay=0)
@@ -108,7 +108,7 @@ async def _mend(failure: RetryPolicyContext) -> RetryDecision:
 
 async def _check(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
     call = call_of(data.context.tool_call_id, data.context.tool_name, data.context.tool_arguments)
-    if (turn := _turn_of(data.agent)) and (warning := await asyncio.to_thread(turn.exchange.check, call)):
+    if (turn := _turn_of(data.agent)) and (warning := await in_own_thread(turn.exchange.check, call)):
         return ToolGuardrailFunctionOutput.reject_content(warning)
     return ToolGuardrailFunctionOutput.allow()
 
@@ -127,6 +127,6 @@ def _tool(tool: Tool) -> FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
         turn = _turn_of(context.agent)
         with calling(turn.exchange if turn else None):
-            return await asyncio.to_thread(tool.call, arguments)
+            return await in_own_thread(tool.call, arguments)
 
     return FunctionTool(tool.name, tool.description, tool.parameters, invoke, strict_json_schema=False)

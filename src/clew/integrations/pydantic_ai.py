@@ -1,6 +1,5 @@
 """Clew as a capability of a pydantic-ai agent."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from copy import copy
 from typing import Any, Self
@@ -8,6 +7,7 @@ from typing import Any, Self
 from clew.exchange import Exchange, Request
 from clew.integrations._extras import needing
 from clew.integrations._loop import Adapter, Tool, calling
+from clew.threads import in_own_thread
 from clew.trace.step import call_of
 
 with needing("pydantic-ai"):
@@ -43,28 +43,28 @@ class Clew(Adapter, AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if not (self._latest and self._is_mended):
-            self._latest = await asyncio.to_thread(self._exchange, _request(ctx, request_context), ctx)
+            self._latest = await in_own_thread(self._exchange, _request(ctx, request_context), ctx)
         request_context.messages, self._is_mended = list(self._latest.view), False
         return request_context
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        self._is_mended = self._latest is not None and await asyncio.to_thread(self._latest.mend, error)
+        self._is_mended = self._latest is not None and await in_own_thread(self._latest.mend, error)
         raise RetryModelRequest if self._is_mended else error
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if self._latest:
-            await asyncio.to_thread(self._latest.record, response)
+            await in_own_thread(self._latest.record, response)
         return response
 
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
     ) -> dict[str, Any]:
         chosen = call_of(call.tool_call_id, call.tool_name, call.args_as_json_str())
-        if self._latest and (warning := await asyncio.to_thread(self._latest.check, chosen)):
+        if self._latest and (warning := await in_own_thread(self._latest.check, chosen)):
             raise SkipToolExecution(warning)
         return args
 

@@ -125,11 +125,7 @@ async def _opened(route: Route, answer: httpx2.Response, streams: bool) -> tuple
 
 async def _deliver(route: Route, sent: _Sent, exchange: Exchange) -> Response:
     async def record(response: Any) -> None:
-        # Recording takes a millisecond unless it must wait for the run, and so would the trip to a thread.
-        if exchange.run and exchange.run.is_busy():
-            await asyncio.to_thread(exchange.record, response)
-        else:
-            exchange.record(response)
+        await asyncio.to_thread(exchange.record, response)  # it may have to wait for the run
 
     if sent.stream:
         heard = overheard(sent.stream, route.assembly(), record, lines=route is OLLAMA, hide_usage=sent.asked_usage)

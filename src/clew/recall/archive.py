@@ -73,6 +73,7 @@ class Archive:
             self._discarded = False
         indexes = self._opened()
         try:
+            indexes.words.reopen_if_changed()
             return work(indexes)
         except (ValueError, OSError):
             if indexes.folder.exists():

@@ -79,7 +79,9 @@ def in_full(store: Store, given: str) -> str:
 
 
 def records_of(store: Store, run: str) -> list[Record]:
-    records = list(Log(store.trace_file(run)).read())
+    records = list((log := Log(store.trace_file(run))).read())
+    if log.problem:
+        raise ClewError(log.problem)
     if not records:
         raise ClewError(f"there is no run {run!r} in {store.home}; `clew runs` lists them")
     return records

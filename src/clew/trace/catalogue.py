@@ -146,9 +146,13 @@ class Catalogue:
         for file in self._store.runs.glob("*.jsonl"):
             try:
                 status = file.stat()
-            except FileNotFoundError:  # another process has just deleted it
+            except OSError:  # another process has just deleted it, or it is a link to nothing
+                first_record(file)  # which warns of the second
                 continue
-            if status.st_size != indexed.pop(file.name, None) and (start := first_record(file)):
+            if status.st_size == indexed.get(file.name):
+                del indexed[file.name]
+            elif start := first_record(file):
+                indexed.pop(file.name, None)
                 trace = Trace(self._store, start.id)
                 with trace.reading():
                     _index(db, trace, len(trace.path), status.st_mtime)

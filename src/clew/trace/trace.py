@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,6 +75,7 @@ class Trace:
         self._counts: Counter[str] = Counter()
         self._unsaved: list[Record] = []
         self._threads = threading.RLock()
+        self._writers = threading.Lock()  # they queue here, so that one alone polls for the run's lock
 
     @property
     def saved(self) -> bool:
@@ -98,11 +100,6 @@ class Trace:
         inherited = self.order if len(self.lineage) > 1 else []
         return {**{run_of(step.ref): int(step.ref.rpartition(":")[2]) for step in inherited}, self.id: math.inf}
 
-    def is_held(self) -> bool:
-        if free := self._threads.acquire(blocking=False):
-            self._threads.release()
-        return not free
-
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Hold the trace still, with what other processes wrote taken in."""
@@ -112,12 +109,19 @@ class Trace:
             yield
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, seconds: float = LOCK_SECONDS) -> Iterator[None]:
+        """Hold the run against all other writers. Until it has the run, it keeps no reader waiting."""
+        deadline = time.monotonic() + seconds
         try:
-            with self._threads, self._store.lock(self.id), self.reading():
-                yield
+            if not self._writers.acquire(timeout=seconds):
+                raise TimeoutError
+            try:
+                with self._store.lock(self.id, deadline - time.monotonic()), self.reading():
+                    yield
+            finally:
+                self._writers.release()
         except TimeoutError as error:
-            raise ClewError(f"another process has held run {self.id} for {LOCK_SECONDS} s; stop it") from error
+            raise ClewError(f"another process has held run {self.id} for {seconds} s; stop it") from error
         except OSError as error:
             raise unusable(self._store.private, self.log.path, error) from error
 

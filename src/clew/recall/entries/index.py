@@ -59,6 +59,8 @@ class Index:
         elif self._open[0] != mark:
             self._open = mark, self._open[1]
             self._open[1].reload()
+        else:
+            self._open[1].reopen_if_changed()
         return self._open[1]
 
     def vectors(self, encoder: str) -> Vectors:
