@@ -116,7 +116,7 @@ class Catalogue:
         return self._use(look_up)
 
     def ending_in(self, history: History, among: Among) -> list[str]:
-        """The runs that end where the history's latest reply begins or later, by the longest end that any does."""
+        """The runs that end where the history's latest reply begins or later: with all its messages, or the last few."""
         where, values = among.where()
         ends = "ends cross join runs on id = run where digest in (select value from json_each(?))"
         query = f"select run, touched from {ends} and {where} order by touched desc limit {WAITING}"
@@ -126,7 +126,8 @@ class Catalogue:
 
         def look_up(db: sqlite3.Connection) -> list[tuple[str, float]]:
             wanted = (history.chain[first - 1 :], *zip(*tails, strict=True))
-            return next(filter(None, (db.execute(query, (json.dumps(one), *values)).fetchall() for one in wanted)), [])
+            found = {row for digests in wanted for row in db.execute(query, (json.dumps(digests), *values))}
+            return sorted(found, key=lambda row: -row[1])
 
         found, due = self._use(look_up), time.time() - TURN_SECONDS
         return [run for run, touched in reversed(found) if touched > due] + [run for run, at in found if at <= due]

@@ -58,6 +58,7 @@ def match(trace: Trace, history: History, tie: Tie, *, named: bool) -> Match | N
     knows_more = len(trace.order) - len(trace.abandoned) > len(trace.path)
     is_proven = tie > Tie.NONE or not knows_more or _is_telling(trace.path[:shared], tie)
     if shared == len(trace.path):
+        is_proven = is_proven and (shared >= history.asked or tie >= Tie.CURRENT)  # a system prompt alone is anyone's
         return Match(shared, Relation.EXTENDS, Fit.EXACT, knows_more) if is_proven else None
     if same_task and is_proven and withdrawn(trace, history, shared):
         if named or not trace.finish:
@@ -73,20 +74,28 @@ def match(trace: Trace, history: History, tie: Tie, *, named: bool) -> Match | N
     return Match(shared, Relation.FORKS) if same_task and not only_task and may_inherit else None
 
 
-def best(matches: Sequence[Match], history: History, *, wary: bool) -> int | None:
+def best(matches: Sequence[tuple[Match, Trace]], history: History, *, wary: bool) -> int | None:
     """Return which match to go by: the first of the best. `wary` is for runs that may be strangers'."""
-    if not matches:
-        return None
-    close = [one for one in matches if one.relation is not Relation.FORKS and one.evidence >= history.replied]
-    close = [one for one in close if one.fit is max(other.fit for other in close)]
+    found = dict(enumerate(one for one, _ in matches))
+    forks = [i for i, one in found.items() if one.relation is Relation.FORKS]
+    close = [i for i, one in found.items() if i not in forks and one.evidence >= history.replied]
+    close = [i for i in close if found[i].fit is max(found[other].fit for other in close)]
     if not wary or not close:
-        forks = [one for one in matches if one.relation is Relation.FORKS]
-        return matches.index(max([*close, *forks] if close else matches, key=lambda one: one[:2]))
-    harmless = [one for one in close if not one.knows_more]
-    if not harmless and len(close) > 1:
-        return None  # two conversations have met in the same words, and either past could be this one's
+        return max([*close, *forks] if close else found, key=lambda i: found[i][:2], default=None)
     # Of conversations that are equal so far, each takes a run that has yet to see its newest message.
-    return matches.index(max(harmless or close, key=lambda one: (one.evidence < len(history), *one[:2])))
+    waiting = [i for i in close if found[i].evidence < len(history)] or close
+    harmless = [i for i in waiting if not found[i].knows_more]
+    if not harmless and len(close) > 1 and len({_past(matches[i][1], history) for i in close}) > 1:
+        return None  # two conversations have met in the same words, and either past could be this one's
+    return max(harmless or waiting, key=lambda i: found[i][:2])
+
+
+def _past(trace: Trace, history: History) -> frozenset[str]:
+    """The keys of the steps that the run holds and the history does not show, but for a reply to it."""
+    with trace.reading():
+        steps = trace.order[: -1 if trace.order[-1].role == "assistant" else None]
+        held = frozenset(step.key for step in steps if step.ref not in trace.abandoned)
+    return held - {turn.step.key for turn in history.turns}
 
 
 def is_distinctive(step: Step) -> bool:

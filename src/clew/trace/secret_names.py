@@ -40,7 +40,8 @@ _OTHER = _set("""public pub publishable cache sort primary foreign partition ide
     existing password tls pull""")
 _ACCOUNTS = _set("db database admin root user smtp mail ssh ftp redis mysql proxy wifi auth")
 _PASSES = _set("status color colour render first second last final test tests all must boarding forward backward")
-_CODES = _set("door gate alarm access verification security recovery backup unlock pin")
+# Not a door's or a gate's: that opens no account, and is what a customer tells an assistant so that it is remembered.
+_CODES = _set("alarm access verification security recovery backup unlock pin")
 # After the telling word: which one of several it is, or how it is written.
 _WHICH = _set("""prod production dev development staging stage test live local ci qa old new current previous default
     value val str string text plain raw b base hex primary secondary backup admin root ro rw main confirmation""")

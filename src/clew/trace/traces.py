@@ -166,8 +166,8 @@ class Traces:
                 if trace.path and (found := _match(trace, history, caller)):
                     shared = shared_length(trace.chain, history.chain)
                     places.append((found, trace, trace.chain[-1:], trace.path[shared - 1].ref if shared else None))
-        matches, wary = [place[0] for place in places], caller.user == NOBODY and not caller.conversation
-        goes_on = wary and places and places[0][1] is caller.current and matches[0].relation is not Relation.FORKS
+        matches, wary = [place[:2] for place in places], caller.user == NOBODY and not caller.conversation
+        goes_on = wary and places and places[0][1] is caller.current and places[0][0].relation is not Relation.FORKS
         if (chosen := 0 if goes_on else best(matches, history, wary=wary)) is None:
             trace = self.get(caller.id if caller.named or not self.exists(caller.id) else self.unused_id())
             return trace, []
