@@ -38,6 +38,7 @@ from clew.trace.secret_syntax import (
 from clew.trace.secret_values import Look, look_of
 
 _BLOB = 16  # characters; random text of this length, such as base64, holds a telling word only by chance
+_DATA = ("block", "default", "beside")  # links after which no variable stands
 _NAME_REACH = 60  # characters on each side of a stem
 
 _NAME_START = re.compile(r"(?:(?![nrt]\\)[\w-])*+")  # read backwards, up to an escaped line break
@@ -147,12 +148,13 @@ def _values(text: str, start: int, end: int, name: Name) -> Iterator[tuple[Span 
     for glued in _GLUED.finditer(spelt, spelt.lower().rfind(name.word)):  # as in a file's name, which may be lower case
         is_random = look_of(glued[1]) == Look.RANDOM and len(re.findall(r"\d+", glued[1])) > 1
         is_id = name.word in ("auth", "login", "key") or HASH.fullmatch(glued[1])
-        if is_unmistakable(glued[1]) or (is_random and not is_id):
+        if len(name.word) > len("pw") and (is_unmistakable(glued[1]) or (is_random and not is_id)):
             yield (start + glued.start(1), start + glued.end(1)), end
     link = _LINK.match(text, end)
     assert link
     kind, at = link.lastgroup, link.end()
     is_flag = spelt.startswith("--") and not link["closed"] and kind in ("space", "equals")
+    is_heading = not spelt.endswith("-") and text[start - 1 : start] in " \n*"
     gives = is_flag or kind in ("equals", "colon", "beside") or (kind == "call" and spelt.lower().startswith("set"))
     if gives and text[start - 1 : start] not in ("?", "&", ";") and (noise := noise_at(text, at, name)):
         yield noise, noise[1]
@@ -168,11 +170,7 @@ def _values(text: str, start: int, end: int, name: Name) -> Iterator[tuple[Span 
         yield from _second_argument(text, at, spelt, name) if kind == "call" else ()
     elif kind in ("beside", "fallback", "block", "default", "equals", "colon", "cell") or is_flag:
         yield from _assigned(text, start, end, link, name)
-    elif (
-        not spelt.endswith("-")
-        and text[start - 1 : start] in " \n*"
-        and (below := _below(text, at, spelt, name, Look.RANDOM))
-    ):
+    elif is_heading and (below := _below(text, at, spelt, name, Look.RANDOM)):
         yield below, end
     elif kind == "space" and (directive := _directive(text, start, at, spelt, name)):
         yield directive, directive[1]
@@ -202,7 +200,7 @@ def _assigned(text: str, start: int, end: int, link: re.Match[str], name: Name) 
     spelt, kind, at = text[start:end], link.lastgroup, link.end()
     is_tight = link[0] == "="
     in_query = is_tight and start > 0 and text[start - 1] in "?&;"
-    is_setting = spelt.startswith("--") or in_query or (is_tight and spelt.isupper()) or kind in ("block", "default")
+    is_setting = spelt.startswith("--") or in_query or (is_tight and spelt.isupper()) or kind in _DATA
     if QUOTED.match(text, at):
         yield from _literals(text, at, spelt, name, Look.MIXED if kind == "cell" else Look.WORDS)
         return

@@ -44,7 +44,8 @@ _STAND_IN = re.compile("|".join(_STAND_INS.values()), re.VERBOSE)
 _TERM = re.compile(
     r"""(?ix)(?<![a-z\d])\d+(?:-|(?=bit|byte|char|digit|min|sec|hour|day|ms\b|[smhd]\b|st\b|nd\b|th\b))[a-z]+
     | (?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))
-      (?:sha3?|md|aes|utf|base|oauth|argon|pbkdf|pkcs|rsa|[hre]s|x|ed|u?int|float|ipv|tls|http|rfc|iso|win|ec|ssh|krb)
+      (?:sha3?|md|aes|utf|base|oauth|argon|pbkdf|pkcs|rsa|[hre]s(?=\d{3})|x(?=\d{3})|ed(?=\d{3})|u?int|float|ipv|tls
+        |http|rfc|iso|win|ec|ssh|krb)
       [_-]?(?:1|2(?:id?|d)?|3|4|5|6|7|8|11|12|16|32|64|128|224|256|384|509|512|2048|4096|25519)(?!\d)
     | (?<![a-z\d])(?:[sv]\d|k8s|i18n|2fa|b64|[ui](?:8|16|32|64)|(?-i:RFC|CVE|[A-Z]{2,8}-)[\d-]+)(?![a-z\d])"""
 )
@@ -59,6 +60,7 @@ _NOISE = re.compile(
     r"""(?!\$[{(]|\{\{|\$\w+\Z|.*(?://|\[masked|0x[\dA-F]{2}|::\w{3}|\\u|[,.(][a-z]{4}))(?=.*[a-z])(?=.*[A-Z])(?=.*[^\w./:,-])[!-~]{8,64}"""
 )
 _SNAKE = re.compile(r"(?:\d+_)?[a-z]+(?:_[a-z]+){2,}(?:_\d+)?")
+_SPRINKLED = re.compile(r"(?=.{20})(?:[A-Za-z]*+\d++){3,}+[A-Za-z]*+")  # one long word, with digits here and there
 _SYMBOL = re.compile(r"[!?@#$%^&*+=~|]+(?=\w)|(?<=\w)(?:[@#$%^&*+~]|==)")
 _EXAMPLE = re.compile(r"(?i)pass(?:word|wd)?|pwd?|secret|token|x+|\W+|%[sv]|[$#]?\{.*|\$[a-z_]+|\[masked\]?|your[_-].*")
 
@@ -76,7 +78,7 @@ def look_of(value: str) -> Look:
     if " " in value or value.isdigit() or _SNAKE.fullmatch(value):
         return Look.WORDS
     plain = _TERM.sub("Term", value)
-    if len(value) >= SHORTEST_RANDOM and _oddness(plain) >= _RANDOM_FROM:
+    if len(value) >= SHORTEST_RANDOM and (_oddness(plain) >= _RANDOM_FROM or _SPRINKLED.fullmatch(plain)):
         return Look.RANDOM
     return Look.MIXED if re.search(r"\d", plain) or _SYMBOL.search(plain) else Look.WORDS
 
