@@ -120,6 +120,7 @@ class StandIn:
         }
         self.requests: list[Request] = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.socket.listen(256)  # its own queue of five drops clients that come at once
         self._server.standin = self
         self.root = f"http://127.0.0.1:{self._server.server_port}"
         self.url = f"{self.root}/v1"
