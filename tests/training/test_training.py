@@ -1,6 +1,7 @@
 """`clew coach export`, `train` and `eval`."""
 
 import json
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -72,7 +73,7 @@ def test_a_coach_that_gives_the_labels_live_is_given_the_exported_prompts(home, 
 def test_a_teachers_accepted_decisions_are_exported_with_the_prompts_that_it_had(home, exported):
     model = Coach([RECALL, "silent", "Hello!"], [KNOW, "none", "knowledge [77] made up"])
     with Memory(home, llm=model) as memory:
-        views(memory.run(id="r", coach="model"), [*TWICE[:-1], *failure("third")])
+        views(memory.run(id="r", coach="model", archive=True), [*TWICE[:-1], *failure("third")])
     examples = exported("--labels", "teacher")
     for phase, replies in (("remind", [RECALL, "silent"]), ("bank", [KNOW, "none"])):
         assert [chat[:2] for chat in chats(examples, phase)] == model.asked[phase][:2]
@@ -154,3 +155,12 @@ def test_ollama_is_given_the_models_own_template_and_settings_that_it_can_read(t
     assert "Split" in served["tokenizer.json"] and (tmp_path / "tokenizer.json").read_text() == tokenizer
     written = (tmp_path / "Modelfile").read_text()
     assert '"""<system>{{ .System }}<user>{{ .Prompt }}<assistant>{{ .Response }}"""\nPARAMETER stop <end>' in written
+
+
+def test_examples_come_from_the_owners_runs_alone_and_git_ignores_them(memory, exported, tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path / "data"], check=True)
+    memory.add_run(TWICE, id="own")
+    memory.add_run(TWICE, id="anas", user="ana")
+    memory.run(id="unnamed").compose(TWICE)
+    assert {example["run"] for example in exported()} == {"own"}
+    assert not subprocess.check_output(["git", "status", "--short"], cwd=tmp_path / "data")

@@ -42,6 +42,14 @@ def link(home: Path, private: Path, names: Iterable[str]) -> None:
             (home / name).symlink_to(os.path.relpath(private / name, home), (private / name).is_dir())
 
 
+def keep_from_git(folder: Path, patterns: Iterable[str]) -> None:
+    """Have git ignore files that quote runs, in a folder outside the store. Its own rules stay."""
+    file = folder / ".gitignore"
+    rules = file.read_bytes().splitlines() if file.exists() else [b"/.gitignore"]
+    rules += [rule for one in patterns if (rule := f"/{one}".encode()) not in rules]
+    file.write_bytes(b"\n".join([*rules, b""]))
+
+
 def keep_in_git(home: Path) -> None:
     """Give a new store a file to commit, so that clones have its folder. No branch can bring one of the same name."""
     if repository_of(home) and listed(home, "--cached", "--others") == []:

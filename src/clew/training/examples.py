@@ -14,6 +14,7 @@ from clew.coach.model.replies import SILENCE, written
 from clew.decoding import decoded
 from clew.errors import ClewError
 from clew.trace.bank import standing
+from clew.trace.hiding import keep_from_git
 from clew.trace.history import digest
 from clew.trace.records import Consultation
 from clew.trace.store import Store
@@ -57,6 +58,7 @@ def export(store: Store, folder: Path, labels: Labels) -> list[Tally]:
             else "no run holds an event that the coach is asked about; record longer runs"
         )
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    keep_from_git(folder, [TRAIN, TEST])
     return [_write(folder / TRAIN, list(_balanced(train))), _write(folder / TEST, test)]
 
 

@@ -9,7 +9,7 @@ from clew.errors import ClewError
 from clew.trace.ancestry import all_runs
 from clew.trace.history import digest
 from clew.trace.log import Log
-from clew.trace.records import Record
+from clew.trace.records import OWNER, Record
 from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.trace import Trace
@@ -24,10 +24,14 @@ class Recorded(NamedTuple):
 
 
 def recorded_runs(store: Store) -> list[Recorded]:
-    """Oldest first. A fork goes with its first ancestor, whose steps it shares; no run ever changes sides."""
-    runs = sorted(all_runs(store), key=lambda run: (run.start.time, store.trace_file(run.start.id).stat().st_mtime))
+    """Return the owner's runs, oldest first: a model would repeat one user's words to another.
+
+    A fork goes with its first ancestor, whose steps it shares; no run ever changes sides.
+    """
+    owners = (run for run in all_runs(store) if run.start.user == OWNER)
+    runs = sorted(owners, key=lambda run: (run.start.time, store.trace_file(run.start.id).stat().st_mtime))
     if not runs:
-        raise ClewError(f"there are no runs in {store.home}; record some, or bring them in with `clew import`")
+        raise ClewError(f"there are no runs of your own in {store.home}; record some, or use `clew import`")
     return [Recorded(run.start.id, int(digest([run.start.id, *run.inherits][-1]), 16) % HELD_OUT == 0) for run in runs]
 
 

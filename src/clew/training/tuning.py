@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from clew.errors import ClewError
+from clew.trace.hiding import keep_from_git
 from clew.training.examples import Example
 from clew.training.ollama import prepare_for_ollama
 from clew.words import clip, squeeze
@@ -43,6 +44,7 @@ def tune(examples: Sequence[Example], base: str, folder: Path, epochs: float, ba
     trainer.model.merge_and_unload().save_pretrained(folder)
     trainer.processing_class.save_pretrained(folder)
     prepare_for_ollama(folder, trainer.processing_class)
+    keep_from_git(folder, ["*"])
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     tenth = max(len(losses) // 10, 1)
     first, last = (round(sum(part) / tenth, 3) for part in (losses[:tenth], losses[-tenth:]))
