@@ -287,3 +287,10 @@ def test_an_install_of_the_other_scope_is_pointed_out(clew):
     clew("install", "codex", "--user", "--yes")
     assert "`clew uninstall codex --user`" in clew("install", "codex", "--yes")[1]
     assert "still set up for all your projects" in clew("uninstall", "codex", "--yes")[1]
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex", "gemini"])
+def test_git_is_offered_nothing_that_names_this_machine(clew, project, agent):
+    subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+    assert clew("install", agent, "--yes")[0] == 0
+    assert b"json" not in (seen := subprocess.check_output(["git", "status", "-s", "-uall"])) and b"toml" not in seen

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from clew.installing.parts import NAME, Exclusion, Hooks, Part, Server, TomlServer
 from clew.installing.program import Program, hook_command
 from clew.trace.locating import FOLDER
-from clew.trace.repository import repository_of
+from clew.trace.repository import listed, repository_of
 
 Agent = Literal["claude-code", "codex", "gemini"]
 Subscriptions = Mapping[str, int]  # each event, with its timeout in seconds
@@ -41,8 +41,15 @@ def targets(
 ) -> list[Target]:
     """For a project, or with None for the user. Finding and removing what is there needs no program or events."""
     hooks = _hooks(agent, program, events or {})
-    if agent == "claude-code":
-        return _claude_code(project, hooks, program)
+    found = _claude_code(project, hooks, program) if agent == "claude-code" else _other(agent, project, hooks, program)
+    if project and (repository := repository_of(project)):  # the files hold a path of this machine
+        inside = (one.file.relative_to(project) for one in found if one.file.parent.parent == project)
+        patterns = tuple(Exclusion(f"**/{file.as_posix()}") for file in inside)
+        found.append(Target(repository.git / "info" / "exclude", patterns))
+    return found
+
+
+def _other(agent: Agent, project: Path | None, hooks: Hooks, program: Program) -> list[Target]:
     folder = project / f".{agent}" if project else home_of(agent)
     if agent == "gemini":
         return [Target(folder / "settings.json", (hooks, Server(("mcpServers",), program, {})))]
@@ -57,8 +64,8 @@ def left_to_do(agent: Agent, project: Path | None) -> list[str]:
         steps.append("Trust the folder if it asks, or it will not run Clew there.")
     if agent == "codex":
         steps.append("Open `/hooks` and trust Clew's. Codex skips a new or changed hook until you do.")
-    if project and agent != "claude-code" and repository_of(project):
-        steps.append(f".{agent}/ now holds a path of this machine. Keep that out of commits, or use --user instead.")
+    if project and agent != "claude-code" and listed(project, "--cached", "--", f".{agent}"):
+        steps.append(f"Git tracks .{agent}/, which now holds a path of this machine. Do not commit it, or use --user.")
     if not project:
         steps.append(f"Hooks record in any git repository. In another folder, run `mkdir {FOLDER}` first.")
     return steps
@@ -72,10 +79,7 @@ def _claude_code(project: Path | None, hooks: Hooks, program: Program) -> list[T
     root = repository and (repository.root if repository.main == repository.git else repository.main)
     scope = ("projects", (root or project).as_posix()) if project else ()
     server = Server((*scope, "mcpServers"), program, {"type": "stdio"})
-    found = [Target(settings, (hooks,), strict=True), Target(state, (server,), strict=True)]
-    if repository:
-        found.append(Target(repository.git / "info" / "exclude", (Exclusion(f"**/{_PRIVATE_SETTINGS}"),)))
-    return found
+    return [Target(settings, (hooks,), strict=True), Target(state, (server,), strict=True)]
 
 
 def _hooks(agent: Agent, program: Program, events: Subscriptions) -> Hooks:
