@@ -122,12 +122,13 @@ def test_tasks_from_one_template_are_runs_of_their_own(memory):
     assert len({memory.add_run([user(f"Close ticket {number}."), *work(2), STOCK]) for number in range(3)}) == 3
 
 
-def test_strangers_who_say_the_same_keep_a_run_each(memory):
+@pytest.mark.parametrize("last", [9, 5])
+def test_strangers_who_say_the_same_keep_a_run_each(memory, last):
     history, ids = [user("Hi"), HELLO, user("My phone has no service."), *exchange("status"), STOCK, user("No.")], []
     for end in (1, 3, 5, 7):
         runs = [memory.run() for _ in range(6)]
         for run in runs:
-            run.compose(history[:end])
+            run.compose(history[:end][-last:])
         ids.append([run.id for run in runs])
     assert len(set(ids[0])) == 6 and ids == [ids[0]] * 4
 

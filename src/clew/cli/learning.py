@@ -43,6 +43,8 @@ def _lines(report: Report) -> Iterator[str]:
     read = f"Read {counted(report.read, 'run')}" if report.read else "There were no new runs to read"
     model = f"; the model read {report.distilled:,} of {report.distilled + report.undistilled:,}"
     yield f"{read}{model if report.distilled or report.undistilled else ''}."
+    if report.others:
+        yield f"Left out {counted(report.others, 'run')} of other users or of none; `archive` makes new ones yours."
     new = sum(one.new for one in report.lessons)
     changes = f"{counted(new, 'new lesson')} and {counted(len(report.lessons) - new, 'update')}"
     if report.batch:

@@ -37,7 +37,8 @@ def learn(
     try:
         with store.lock(record.LOCK, WAIT_SECONDS):
             readings = _read(traces, again=again)
-            report = Report(read=sum(not reading.merged for reading in readings.values()))
+            others = len(traces.catalogue.sizes().keys() - readings.keys())
+            report = Report(read=sum(not reading.merged for reading in readings.values()), others=others)
             if llm:
                 report = _distil(library, traces, llm, readings, report, again=again, dry_run=dry_run)
             report = _write(library, traces, experience, readings, report, dry_run=dry_run)

@@ -18,6 +18,7 @@ class Written(Struct, frozen=True):
 
 class Report(Struct, frozen=True, kw_only=True):
     read: int = 0  # runs
+    others: int = 0  # runs that are not the owner's, and are never read
     distilled: int = 0  # runs that a model read
     undistilled: int = 0  # runs that it was to read, and has not
     stopped: str = ""  # why the model did not read them

@@ -116,7 +116,7 @@ class Catalogue:
         return self._use(look_up)
 
     def ending_in(self, history: History, among: Among) -> list[str]:
-        """The runs that end where the history's latest reply begins or later: with all its messages, or the last few."""
+        """The runs that end where the history's latest reply begins or later: with all its messages, or the last."""
         where, values = among.where()
         ends = "ends cross join runs on id = run where digest in (select value from json_each(?))"
         query = f"select run, touched from {ends} and {where} order by touched desc limit {WAITING}"
