@@ -111,7 +111,7 @@ def _swallowed() -> Iterator[list[BaseException]]:
     def note(_: logging.LogRecord) -> bool:
         error = sys.exception()
         # A broken line of a trace is skipped with a warning, which is its documented result.
-        if error and not isinstance(error, ClewError) and "skipped a broken line" not in _.msg:
+        if error and not isinstance(error, ClewError) and "skipped a broken line" not in _.getMessage():
             errors.append(error)
         return True
 

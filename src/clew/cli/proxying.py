@@ -69,9 +69,9 @@ def serve(
         choices = window, policy_named(policy), archive, coach, dose
         server = Server(Proxy(memory, upstream, *choices, viewer=viewer, origins=allow_origin or ()), port)
         print(f"Set your client's base URL to {server.url}\nFor Anthropic's and Ollama's clients, leave out the /v1.")
-        if archive is None:
-            print("A run sees no other, unless it has a user or --archive says that all are yours.", file=sys.stderr)
         print(f"Runs are kept in {find_store().runs}" + f", and shown at {viewer}/{query}" * ui, flush=True)
+        if archive is None:
+            print("A run sees no other, unless it has a user or --archive says that all are yours.", flush=True)
         _tune_python()
         server.serve()
 
