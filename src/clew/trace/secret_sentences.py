@@ -19,8 +19,8 @@ _PIECE = re.compile(
 )
 
 
-_IS = word_set("is was are be it's that's ist lautet war es era est é è jest är on adalah là это")
-_TO = word_set("to auf zu a à en por para in na naar на")
+_IS = word_set("is was are be it's that's ist lautet war es era est é è jest är adalah là это")
+_TO = word_set("to auf zu a à en por para na naar на")
 _FILLERS = word_set("now still just currently always actually simply jetzt nun ahora maintenant désormais agora ora nu")
 _CHANGE = re.compile(
     r"(?i)\b(?:(?:re)?set|chang|updat|rotat|switch|[gä]e?ä?nder|cambi|mud|alter|troq|zmien|[си]з?мени|поменя)"
@@ -49,7 +49,7 @@ def _in_sentence(text: str, start: int, end: int, spelt: str, name: Name) -> Spa
         return start - len(lead) + before.start(1), start - len(lead) + before.end(1)
     if spelt.lower() not in UNSPACED and not _GOES_ON.match(text, end):
         return None
-    is_beside = name.is_password or spelt.isupper()
+    is_beside = (name.is_password and spelt != "pass") or spelt.isupper()
     is_changed, last, count = _CHANGE.search(lead), "", 0
     for piece in _PIECE.finditer(text, end, end + REACH):
         is_next = last in _IS or (not last and is_beside)
