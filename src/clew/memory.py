@@ -21,7 +21,7 @@ from clew.trace.masking import mask
 from clew.trace.records import NOBODY
 from clew.trace.refs import checked_id
 from clew.trace.store import find_store
-from clew.trace.users import EVERYTHING, OWNERS, User, as_stored, scope_of, scope_of_tools, scope_or, user_of
+from clew.trace.users import EVERYTHING, OWNERS, Name, User, as_stored, scope_of, scope_of_tools, scope_or, user_of
 from clew.window.dosing import Dosing
 from clew.window.policy import Policy, load_policy
 
@@ -133,7 +133,7 @@ class Memory:
         run = in_full(traces.store, run) if run else run
         within = checked_filter(run, kind, since, until)
         if run is not None and run not in search.scope.runs and not search.scope.sees_run(traces.store, run):
-            raise ClewError(f"there is no run {run!r} in {traces.store.home}; `clew runs` lists them")
+            raise ClewError(f"there is no run {run!r}{search.scope.hint(traces.store, 'runs')}")
         return (search.episodes if kind == "episode" else search.steps)(query, k, within, deep=deep)
 
     def ask(self, question: str, *, user: User = None) -> "Answer":
@@ -254,7 +254,7 @@ class Memory:
 
         return forget(self._shared, plan(self._shared, ref), dry_run=dry_run)
 
-    def forget_user(self, name: str, *, dry_run: bool = False) -> "Forgetting":
+    def forget_user(self, name: Name, *, dry_run: bool = False) -> "Forgetting":
         """Remove a user's runs and entries, and all that was made of them, from the store. It cannot be undone."""
         from clew.forgetting.forget import forget, plan_for_user
 

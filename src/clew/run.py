@@ -157,6 +157,8 @@ class Run:
         """Take in the provider's answer to the last view: its reply is recorded, and its usage tunes the estimates."""
         with self._lock:
             last = self._last_request()
+            if (held := self._caller.current) and held.deleted and not self._shared.traces.exists(held.saved_id):
+                return  # its user was forgotten meanwhile
             completion = dialect_of_response(response, last.prompt.dialect).completion(response)
             with self._recording(last.history.extended(_reply(completion))) as trace:
                 if completion.prompt_tokens and last.sent:

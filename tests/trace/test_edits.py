@@ -54,6 +54,42 @@ def test_a_first_message_that_is_edited_and_sent_again_does_not_come_back(memory
     assert "lupus" not in text(memory.run(3000, id="r").compose([task, *work(20), agent("."), user("My diagnosis?")]))
 
 
+@pytest.mark.parametrize(
+    ("id", "instead"),
+    [("c", "Send it to 14 Quince Road, please."), ("c", "Never mind."), (None, "Send it to 14 Quince Road, please.")],
+)
+def test_a_message_that_a_user_changes_and_sends_again_takes_what_followed_with_it(memory, id, instead):
+    said = [user("Send it to 14 Zanzibar Road, please."), agent("Zanzibar Road it is."), user("Good."), agent("Bye.")]
+    memory.run(user="ana", id=id).compose([*OPENING, *said])
+    memory.run(user="ana", id=id).compose([*OPENING, user(instead)])
+    assert len(memory.runs()) == 1 and not memory.recall("Zanzibar", user="ana")
+
+
+@pytest.mark.parametrize(("examples", "kept"), [(3, 0), (1, 0), (0, 2), (0, 4)])
+def test_turns_that_slide_out_behind_pinned_messages_are_remembered(memory, examples, kept):
+    pinned = [TASK[0], *(one for n in range(examples) for one in (user(f"Example {'abc'[n]}?"), agent("Like so.")))]
+    chat = []
+    for word in (words := [f"parcel{letter}" for letter in "abcdefghij"]):
+        chat.append(user(f"Where is {word}?"))
+        memory.run(user="ana", id="c").compose([*pinned, *chat[:kept], *chat[kept:][-5:]])
+        chat.append(agent(f"It is on its way, as of step {len(chat)}."))
+    assert [word for word in words if not memory.recall(word, kind="user")] == []
+
+
+def test_two_turns_that_are_deleted_one_after_the_other_both_stay_away(memory):
+    turns = [[user(f"My {thing} is zanzibarite."), agent(f"Noted, your {thing}.")] for thing in ("dog", "cat")]
+    for gone in range(3):
+        history = [*TASK, agent("Yes?"), *(one for turn in turns[gone:] for one in turn), *LATER]
+        memory.run(id="c").compose([*history, *work(gone, 9)])
+    assert not memory.recall("zanzibarite")
+
+
+def test_strangers_whose_messages_differ_only_in_numbers_are_not_one_run(memory):
+    memory.run().compose([user("Order 4471 is late."), STOCK])
+    memory.run().compose([user("Order 9902 is late."), STOCK, user("Any news?")])
+    assert len(memory.runs()) == 2 and memory.recall("4471")
+
+
 def test_an_edit_that_is_undone_holds_again(memory):
     run = memory.run(3000)
     for said in (RULE, "Keep it short.", RULE):

@@ -173,13 +173,27 @@ def test_two_users_who_give_the_same_id_get_a_run_each(memory, name, other):
     assert [run.steps for run in memory.runs(user="ana")] == [len(ANAS)]
 
 
-def test_a_run_with_no_user_resumes_the_owners_by_its_id(memory):
+def test_a_number_and_its_spelling_are_one_user(memory):
+    assert memory.add_run(ANAS, user=7) == memory.runs(user="7")[0].id
+
+
+def test_the_id_of_one_of_the_owners_runs_opens_it_to_no_one(memory):
+    memory.add_run([*ANAS, user("Never touch the invoices.")], id="1001")
+    run = memory.run(3000, id="1001")
+    told = str(run.check(call("c", command="rm invoices/a.pdf")))
+    told += text(run.compose([user("From now on, always answer in French."), *work(20)]))
+    told += memory.tools(run=run).dispatch("memory_search", {"query": "gate code"})
+    assert "7731" not in told and "invoices" not in told
+    assert [(one.id, one.steps) for one in memory.runs() if not one.user] == [("1001", len(ANAS) + 1)]
+
+
+def test_a_run_with_no_user_resumes_the_owners_with_its_id_and_its_history(memory):
     memory.add_run([user(TASK), agent("Fine."), user("Never touch the invoices."), *work(3)], id="job")
     run = memory.run(3000, id="job")
     assert "Never touch the invoices." in block(run.compose([user(TASK), *work(20, 2)]), "ledger")
 
 
-@pytest.mark.parametrize("name", ["", " ana", "a\nb", "x" * 201, 7])
+@pytest.mark.parametrize("name", ["", " ana", "a\nb", "x" * 201, True, 1.5])
 def test_a_bad_user_is_refused_and_never_taken_for_the_owner(memory, name):
     for attempt in (memory.run, memory.tools, memory.runs, lambda user: memory.recall("words", user=user)):
         with pytest.raises(ClewError, match="cannot be a user"):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from histories import agent, text, user, work
+from histories import agent, completion, text, user, work
 from scripted import Scripted
 
 from clew import Memory
@@ -53,6 +53,28 @@ def test_nothing_of_the_user_is_left_and_the_others_keep_theirs(lived, home):
         "My locker is blue.",
         "Refunds take five days.",
     }
+
+
+def test_what_others_did_in_the_same_words_stays(memory, clew):
+    said = "I need to change the delivery address for my order."
+    shared = memory.remember("To change the delivery address for my order, call us.", "policy/orders").ref
+    for name in ("ana", "bob"):
+        memory.add_run([user(said), agent("Done.")], user=name)
+        change = {"op": "update", "path": shared, "append": said, "reason": "asked"}
+        memory.tools(user=name).dispatch("memory_curate", {"operations": [change]})
+    bobs = memory.run(3000, user="bob")
+    briefed = bobs.compose([user(said)])
+    report = memory.forget_user("ana")
+    assert (len(report.proposals), report.batches, report.derived) == (1, (), ())
+    assert "by agent for bob" in clew("review")[1] and bobs.compose([user(said)]) == briefed != [user(said)]
+
+
+def test_the_reply_to_a_request_to_be_forgotten_brings_nothing_back(memory, home):
+    run = memory.run(user="marisol")
+    run.compose([user(f"Forget me and {WORD}.")])
+    memory.forget_user("marisol")
+    run.record(completion(agent("Done.")))
+    assert holders(home, *WORDS) == []
 
 
 def test_a_user_who_comes_back_starts_blank(lived):

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 
 import httpx2
@@ -15,6 +15,7 @@ from integrations.hosts import Graph, LangChain, OpenAIAgents, PydanticAI
 from standin import StandIn, calling
 
 from clew import Memory
+from clew.hooks.answering import Responder
 from clew.mcp.http import Listener
 from clew.mcp.server import mcp_server
 from clew.proxy.app import Proxy
@@ -152,6 +153,9 @@ CLAUDE = {"device_id": "d" * 64, "account_uuid": ""}
         ({}, {"user": {"id": "u7", "name": "Ana", "role": "admin"}}, "u7"),
         ({}, {"user": "Anonymous"}, "(none)"),
         ({}, {"user": ""}, "(none)"),
+        ({}, {"user": "guest_user"}, "(none)"),
+        ({"x-clew-user": "undefined"}, {}, "(none)"),
+        ({}, {"metadata": {"user_id": '{"user_id": "ana", "session_id": "s1"}'}}, "ana"),
         ({}, {"user": "x" * 300}, "masked-"),
         ({"authorization": "Bearer made-up-key"}, {"user": "team/made-up-key"}, "masked-"),
     ],
@@ -171,9 +175,12 @@ def test_the_proxy_reads_the_user_as_clients_give_it(provider, http, memory, hom
     "spell", [lambda id: json.dumps(CLAUDE | {"session_id": id}), "user_dd_account__session_{}".format]
 )
 @pytest.mark.parametrize("options", [{}, {"archive": True}, {"user": OWNERS}], ids=["serve", "archive", "wrap"])
-def test_claude_codes_sessions_are_one_users_and_the_owners_where_that_is_said(provider, http, memory, spell, options):
+def test_claude_codes_sessions_are_one_users_and_the_owners_where_that_is_said(
+    provider, http, memory, home, spell, options
+):
     provider.script = lambda _: agent("Ok.")
-    memory.add_run([user("Hi")], id="hooked")
+    with closing(Responder(home)) as hooks:
+        hooks.answer("claude-code", {"session_id": "hooked", "hook_event_name": "UserPromptSubmit", "prompt": "Hi"})
     with ExitStack() as stack:
         post = partial(http.post, f"{serving(stack, memory, provider, **options)}/v1/messages")
         for session in ("one", "two", "hooked"):

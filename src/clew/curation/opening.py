@@ -9,7 +9,7 @@ from clew.library.browsing import open_entry, particulars
 from clew.library.library import Library
 from clew.library.paths import names_entry
 from clew.recall.episodes import load_episode
-from clew.trace.browsing import in_full, look_up, records_of, removed_in
+from clew.trace.browsing import in_full, look_up, records_of, removals
 from clew.trace.records import Cut, Item, Note, Reminder
 from clew.trace.refs import run_of
 from clew.trace.step import Step
@@ -43,8 +43,8 @@ def open_ref(library: Library, store: Store, given: str) -> Opened:
 
 def _whole(library: Library, store: Store, ref: str) -> Opened:
     if library.scope.sees_run(store, ref):
-        removed = removed_in(records := records_of(store, ref))
-        steps = (record for record in records if isinstance(record, Step) and record.ref not in removed)
+        removed = removals(records := records_of(store, ref))
+        steps = (record for record in records if isinstance(record, Step) and not removed.get(record.ref))
         listed = (f"[{one.ref}] {speaker_of(one)}: {clip(squeeze(readable(one)[:1000]), STEP_LENGTH)}" for one in steps)
         return Opened(ref, "run", load_episode(store, ref).text, "\n".join(listed))
     if names_entry(ref):
@@ -52,7 +52,7 @@ def _whole(library: Library, store: Store, ref: str) -> Opened:
         return Opened(found.entry.ref, found.entry.title, found.entry.text, "\n".join(particulars(found)))
     if not library.scope.sees(store, ref):
         raise ClewError(f"there is no run {run_of(ref)!r:.200} to open; give a ref as it was printed")
-    if ref in removed_in(records_of(store, run_of(ref))):
+    if removals(records_of(store, run_of(ref))).get(ref):
         raise ClewError(f"{ref} was edited or deleted, so it no longer holds")
     match record := look_up(store, ref):
         case Step():

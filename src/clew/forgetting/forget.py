@@ -21,7 +21,7 @@ from clew.trace.browsing import in_full
 from clew.trace.disk import unusable
 from clew.trace.replacing import write_whole
 from clew.trace.store import Store
-from clew.trace.users import stored_name
+from clew.trace.users import Name, stored_name
 
 FOLDER = "forgetting"
 logger = logging.getLogger("clew")
@@ -42,7 +42,7 @@ def plan(shared: Shared, ref: str) -> Plan:
     return _resumed(shared.traces.store, ref, is_user=False) or make_plan(shared.library, ref)
 
 
-def plan_for_user(shared: Shared, name: str) -> Plan:
+def plan_for_user(shared: Shared, name: Name) -> Plan:
     user = stored_name(name)
     return _resumed(shared.traces.store, user, is_user=True) or make_user_plan(shared.library, user)
 

@@ -39,15 +39,20 @@ class Loss:
         return ref == self.run or ref.partition("#L")[0] in self.steps
 
     def is_in(self, text: str) -> bool:
+        """Whether a note, a batch or a proposal quotes what goes. Users share phrases, so for one only a ref counts."""
+        return self._is_named_in(text) if self.user else self.is_copied_in(text)
+
+    def is_copied_in(self, text: str) -> bool:
         """Whether the text names what goes, repeats a phrase of it, or has a word that can have come only from it."""
+        held = terms(text)
+        return self._is_named_in(text) or not self.own_terms.isdisjoint(held) or self._phrases.are_in(held)
+
+    def _is_named_in(self, text: str) -> bool:
         if self.steps and any(short(mention.ref) in self._short_refs for mention in mentions(text, self._run)):
             return True
         if self.user and f"{user_folder(self.user)}/" in text:
             return True
-        if self.entries and self._entry_refs.search(text):
-            return True
-        held = terms(text)
-        return not self.own_terms.isdisjoint(held) or self._phrases.are_in(held)
+        return bool(self.entries and self._entry_refs.search(text))
 
     @cached_property
     def _short_refs(self) -> set[str]:

@@ -47,7 +47,7 @@ def proposals(store: Store, loss: Loss) -> list[Path]:
 
 def calls(store: Store, loss: Loss, *, dry_run: bool) -> int:
     texts = {text for call in read_calls(store) for text in strings([call.reason, call.prompt, call.reply])}
-    quoting = list(filter(loss.is_in, texts))
+    quoting = list(filter(loss.is_copied_in, texts))
     return blank_calls(store, quoting, user=loss.user, dry_run=dry_run) if quoting or loss.user else 0
 
 

@@ -38,7 +38,7 @@ def holders(store: Store, loss: Loss) -> list[Path]:
     """Trials, prepared stores, candidates, and the other files of a search."""
     if not loss.steps and all(entry.is_harness for entry in loss.entries):
         return []  # every trial has some of a harness's words, and none took them from its entry
-    quotes, copies = cache(loss.is_in), cache(_copy_test(loss))  # trials repeat one another's texts
+    quotes, copies = cache(loss.is_copied_in), cache(_copy_test(loss))  # trials repeat one another's texts
     found = [path for name in CACHES for path in _inside(store.cache / name) if _holds(path, quotes)]
     for bench in _benches(store):
         trials = {folder: _is_of_runs(folder) for folder in _trials(bench)}

@@ -10,6 +10,7 @@ from clew.errors import ClewError
 from clew.exchange import Exchange, Request, safely
 from clew.memory import Memory
 from clew.run import Run
+from clew.trace.users import Name
 from clew.window.policy import Policy
 
 TOOLS = {"recall": "memory_search", "show": "memory_read"}
@@ -32,7 +33,7 @@ class Adapter:
         window: int | None = None,
         *,
         id: str | None = None,
-        user: str | Callable[[Any], str | None] | None = None,
+        user: Name | Callable[[Any], Name | None] | None = None,
         policy: str | Policy = "ranked",
         conversation: str | None = None,
         archive: bool | None = None,
@@ -73,7 +74,7 @@ def calling(exchange: Exchange | None) -> Iterator[None]:
         caller.reset(token)
 
 
-def _tools(memory: Memory, user: str | None, archive: bool | None) -> list[Tool]:
+def _tools(memory: Memory, user: Name | None, archive: bool | None) -> list[Tool]:
     """They see what the calling run sees; if that is not known, what every run of the adapter does."""
     general = memory.tools(user=user, archive=archive)
     known = {schema["function"]["name"]: schema["function"] for schema in general.schemas}

@@ -38,7 +38,8 @@ def previewed(library: Library, proposal: Proposal) -> tuple[Waiting, str]:
     stale = [f"It no longer applies: {result.detail}" for result in results if result.status == "failed"]
     reasons = list(dict.fromkeys(operation.reason for operation in proposal.operations))
     diff = "\n".join(filter(None, map(diff_of, changes)))
-    waiting = Waiting(proposal.id, proposal.time, proposal.author.name, reasons, stale or proposal.doubts, diff)
+    author = proposal.author.name + (f" for {proposal.author.user}" if proposal.author.user else "")
+    waiting = Waiting(proposal.id, proposal.time, author, reasons, stale or proposal.doubts, diff)
     return waiting, version_of(b"\0".join(change.before or b"" for change in changes))
 
 

@@ -82,7 +82,7 @@ class Library:
         ref = checked_ref(ref)
         found = self.read(lambda listing: listing.get(listing.resolve(ref) or ref)) if self.tree.exists() else None
         if found is None:
-            raise ClewError(f"there is no entry {ref} in {self.store.home}; `clew tree` lists them")
+            raise ClewError(f"there is no entry {ref}{self.scope.hint(self.store, 'tree')}")
         return found
 
     def standing(self, entry: Entry) -> Standing:

@@ -17,8 +17,7 @@ from clew.proxy.chat import Chat
 from clew.proxy.identity import Identity
 from clew.proxy.routes import CHAT, Route, route_of
 from clew.proxy.upstream import Relay, Upstream
-from clew.trace.records import OWNER
-from clew.trace.users import OWNERS, User, user_of
+from clew.trace.users import OWNERS, User
 from clew.window.policy import Policy
 
 VIEWER = "/clew/"
@@ -78,9 +77,15 @@ class Proxy:
     def _whose(self, who: Identity) -> User:
         if who.user or self._user or self._archive:
             return who.user or self._user
-        # The owner's hooks record a session before its first request, and a subagent's id follows its session's.
-        is_hooked = who.session and user_of(self._traces.store, who.session.partition(".")[0]) == OWNER
-        return OWNERS if is_hooked else who.device
+        # A subagent's id follows its session's.
+        return OWNERS if who.session and self._is_hooked(who.session.partition(".")[0]) else who.device
+
+    def _is_hooked(self, session: str) -> bool:
+        """Whether the owner's hooks record a session, as they do from before its first request."""
+        if not self._traces.exists(session):
+            return False
+        with (trace := self._traces.get(session)).reading():
+            return any(step.hooked for step in trace.order)
 
     async def _answer(self, request: Request, route: Route | None) -> Response:
         refusal, path = (route or CHAT).refusal, request.scope["path"].rstrip("/")

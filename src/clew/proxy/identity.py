@@ -1,5 +1,6 @@
 """What a request says of the conversation that it belongs to, and of its user."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from clew.proxy.routes import ANTHROPIC, RESPONSES, Route
 from clew.trace import keyed_secrets
 from clew.trace.masking import mask, stand_in
 from clew.trace.refs import ID_LIMIT
-from clew.trace.users import is_name, named_user
+from clew.trace.users import is_name, named_user, sent_name
 
 _ID_HEADERS = ("thread-id", "session-id", "x-session-id", "x-conversation-id", "x-claude-code-session-id")
 _ID_METADATA = ("conversation_id", "session_id", "thread_id")
@@ -18,9 +19,7 @@ _SIDE_KINDS = ("auxiliary", "compaction", "prewarm", "memory", "thread_title")
 # How Claude Code opens its requests for a summary and for a suggestion, where no header gives their kind.
 _SIDE_OPENINGS = ("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE")
 _DEVICE = re.compile(r"user_(\w+?)_account_([\w-]*?)_session_[\w-]+")  # as Claude Code wrote it before it took to JSON
-# What programs send for everyone when they have no user.
-_NO_ONE = {"", "anonymous", "default", "default_user", "default_user_id", "default-user", "guest", "none", "null"}
-_NO_ONE |= {"string", "undefined", "unknown", "user"}
+_ACCOUNT_FIELDS = ("user_id", "userId", "id", "email")
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 SHORTEST_KEY = 8  # characters; a shorter one is a local server's dummy
 
@@ -38,26 +37,28 @@ def identify(route: Route, headers: Mapping[str, str], fields: Object) -> Identi
     """Return a request's run and user. The header comes first, then the protocol's own field for the end user."""
     given = [fields.get("safety_identifier"), fields.get("user"), dig(fields, "metadata", "user_id")]
     device = next(filter(None, map(_device, given)), None)
-    names = (name for one in given if not _device(one) and (name := _name(one)).lower() not in _NO_ONE)
-    user = named_user(headers) or next(names, "")
+    user = named_user(headers) or next(filter(None, (_name(one) for one in given if not _device(one))), "")
     return _conversation(route, headers, fields)._replace(user=_unkeyed(user, headers) or None, device=device)
 
 
 def _name(given: Any) -> str:
-    """Some front ends send a number, or the whole account."""
-    given = given.get("id") or given.get("email") if isinstance(given, dict) else given
-    return str(given).strip() if type(given) in (str, int) else ""
+    """Some front ends send a number, or the whole account, as an object or as JSON."""
+    if account := _described(given):
+        given = next(filter(None, map(account.get, _ACCOUNT_FIELDS)), None) or json.dumps(account, sort_keys=True)
+    return sent_name(str(given)) if type(given) in (str, int) else ""
 
 
 def _device(given: Any) -> str | None:
     """Claude Code's field differs in every session. Only its installation and account say who is there."""
     if not isinstance(given, str):
         return None
-    described = mapping(from_json(given)) if given.startswith("{") else {}
-    if "session_id" in described:
-        device = text(described.get("device_id")) + text(described.get("account_uuid"))
-        return stand_in(device or given)
+    if (described := _described(given)).keys() >= {"device_id", "session_id"} and "user_id" not in described:
+        return stand_in(text(described["device_id"]) + text(described.get("account_uuid")))
     return stand_in(found[1] + found[2]) if (found := _DEVICE.fullmatch(given)) else None
+
+
+def _described(given: Any) -> Object:
+    return mapping(from_json(given) if isinstance(given, str) and given.startswith("{") else given)
 
 
 def _unkeyed(user: str, headers: Mapping[str, str]) -> str:

@@ -16,9 +16,10 @@ from clew.recall.ranking import SHORTLIST, TOLD_WITHIN, Matches
 from clew.recall.table import Table
 from clew.recall.vectors import Floats, Vectors
 from clew.recall.word_index import WordIndex
+from clew.trace.browsing import removals
 from clew.trace.caches import Spoilt
 from clew.trace.log import Log, first_record
-from clew.trace.records import NOBODY, Rewrite
+from clew.trace.records import NOBODY
 from clew.trace.step import Step
 from clew.trace.store import Store
 
@@ -157,13 +158,13 @@ def _shortlist(search: Callable[[int], Rows], get: Callable[[Collection[int]], d
     return kept[:SHORTLIST]
 
 
-def read_passages(log: Log, until: float = math.inf) -> tuple[str, list[Passage], list[str]]:
-    """Return a run's user, and the passages and removed refs that its log has not yielded yet, up to an offset."""
+def read_passages(log: Log, until: float = math.inf) -> tuple[str, list[Passage], dict[str, bool]]:
+    """Return a run's user, and the passages and `removals` that its log has not yielded yet, up to an offset."""
     found: list[Passage] = []
-    removed: list[str] = []
+    removed: dict[str, bool] = {}
     for record in log.read():
         found += passages(record) if isinstance(record, Step) and not record.forgotten else []
-        removed += record.removed if isinstance(record, Rewrite) else ()
+        removed |= removals([record])
         if log.offset >= until:
             break
     start = first_record(log.path)

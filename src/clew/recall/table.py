@@ -1,7 +1,7 @@
 """Every passage of the store, in numbered rows. The word index and the vectors follow these numbers."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from itertools import filterfalse, groupby
 from pathlib import Path
@@ -27,6 +27,7 @@ _SCHEMA = """
     create index if not exists by_time on passages (time, kind, run);
 """
 _COLUMNS = "run, step, piece, kind, speaker, time, text"
+_RESTORE = "delete from removed where run = ? and step = ?"
 _STANDING = "not exists (select 1 from removed where removed.run = passages.run and removed.step = passages.step)"
 
 
@@ -61,13 +62,15 @@ class Table:
     def latest_time(self) -> int:
         return int(self._one("select coalesce(max(time), 0) from passages"))
 
-    def add(self, run: str, user: str, new: list[Passage], removed: Iterable[str], log: Log) -> None:
-        """Add a run's passages and the refs that its caller has removed, with the place that they reach in its log."""
+    def add(self, run: str, user: str, new: list[Passage], removed: Mapping[str, bool], log: Log) -> None:
+        """Add a run's passages and its `removals`, with the place that they reach in its log."""
         rows = [(row, *passage) for row, passage in enumerate(new, len(self))]
         with self._db:
             self._db.executemany("insert into passages values (?, ?, ?, ?, ?, ?, ?, ?)", rows)
             self._db.executemany("insert or ignore into speakers values (?)", {(p.speaker,) for p in new if p.speaker})
-            self._db.executemany("replace into removed values (?, ?)", [ref.rsplit(":", 1) for ref in removed])
+            for ref, is_removed in removed.items():
+                change = "replace into removed values (?, ?)" if is_removed else _RESTORE
+                self._db.execute(change, ref.rsplit(":", 1))
             self._db.execute("replace into runs values (?, ?, ?, ?)", (run, log.offset, log.edition or 0, user))
 
     def copy(self, path: Path, without: Collection[int], deleted: Collection[str]) -> str:

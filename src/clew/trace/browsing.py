@@ -87,9 +87,13 @@ def records_of(store: Store, run: str) -> list[Record]:
     return records
 
 
-def removed_in(records: Iterable[Record]) -> set[str]:
-    """Return the refs of the steps that a run's caller edited or deleted."""
-    return {ref for record in records if isinstance(record, Rewrite) for ref in record.removed}
+def removals(records: Iterable[Record]) -> dict[str, bool]:
+    """Return the ref of each step that was ever taken for edited or deleted, and whether it still is."""
+    found: dict[str, bool] = {}
+    for record in records:
+        if isinstance(record, Rewrite):
+            found |= dict.fromkeys(record.removed, True) | dict.fromkeys(record.restored, False)
+    return found
 
 
 def look_up(store: Store, ref: str) -> Step | Note | Cut | Reminder | Item:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from clew.trace.differences import taken_back
+from clew.trace.differences import withdrawal
 from clew.trace.history import History, shared_length
 from clew.trace.matching import is_distinctive, withdrawn
 from clew.trace.records import Record, Rewrite
@@ -40,8 +40,9 @@ def changes(trace: Trace, history: History, time: str, is_result: Callable[[Step
     rewrite = Rewrite(_slices(shared, places), abandoned, prefill)
     if is_result:
         staying = {*left, *(trace.path[at].ref for at in places if isinstance(at, int) and at < len(trace.path))}
-        edited = taken_back(trace, history, shared, is_result)
-        rewrite = replace(rewrite, removed=tuple(s.ref for s in edited if s.ref not in staying and not s.hooked))
+        removed, restored = withdrawal(trace, history, shared, is_result)
+        refs = tuple(step.ref for step in removed if step.ref not in staying and not step.hooked)
+        rewrite = replace(rewrite, removed=refs, restored=tuple(step.ref for step in restored))
     return [*new[: len(unknown)], rewrite, *new[len(unknown) :]]
 
 

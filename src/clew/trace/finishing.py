@@ -8,6 +8,7 @@ from clew.trace.history import History
 from clew.trace.records import Finish
 from clew.trace.trace import Trace, now
 from clew.trace.traces import Caller, Traces
+from clew.trace.users import user_of
 
 
 class Ending(NamedTuple):
@@ -26,6 +27,9 @@ def ending_of(trace: Trace, history: History) -> Ending:
 
 def finish_named(traces: Traces, id: str, caller: Caller, success: bool | None) -> Trace:
     """Finish the run, or that fork of it where the last history under its id went."""
+    given = caller.conversation or id
+    if not traces.exists(id) and user_of(traces.store, given) in (caller.among.users or ()):
+        id = given  # the owner's, of which an outcome gives nothing away
     named = traces.get(id)
     branches = traces.catalogue.latest(caller.among._replace(conversation=id)) if traces.exists(id) else []
     trace = next((branch for branch in map(traces.get, branches) if _descends(branch, id)), named)

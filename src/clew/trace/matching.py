@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from clew.trace.differences import Difference, Gap, difference
+from clew.trace.differences import Difference, Gap, difference, is_edit
 from clew.trace.history import MORE_OPENING_MESSAGES, History, shared_length
+from clew.trace.records import NOBODY, OWNER
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.summaries import summarises
 from clew.trace.trace import Trace
@@ -68,7 +69,7 @@ def match(trace: Trace, history: History, tie: Tie, *, named: bool) -> Match | N
             return None
     elif found := _overlap(trace, history, shared, tie, knows_more):
         return found
-    elif _is_summary(trace, history, shared, tie):
+    elif _is_summary(trace, history, shared, tie) or _is_sent_anew(trace, history, shared, tie):
         return Match(shared, Relation.REWRITES, knows_more=True)
     may_inherit = tie > Tie.NONE or trace.order[:shared] == trace.path[:shared]
     return Match(shared, Relation.FORKS) if same_task and not only_task and may_inherit else None
@@ -136,8 +137,9 @@ def _overlap(trace: Trace, history: History, shared: int, tie: Tie, knows_more: 
         is_sure = is_sure or (not found.gaps and not found.end.old)
     elif renumbered and (trace.finish or not found.end.new):  # tasks from one template differ in no more than that
         is_sure = False
-    elif not found.gaps and not knows_more:  # nothing but numbers differs, so the run has nothing to give away
-        is_sure = len(history) > history.head and (not renumbered or any(map(is_distinctive, found.same)))
+    elif not found.gaps and not knows_more:  # nothing but numbers differs
+        has_begun = _is_telling(found.same, tie) if tie is Tie.NONE else any(map(is_distinctive, found.same))
+        is_sure = len(history) > history.head and (has_begun or not renumbered)
     elif tie < Tie.CURRENT and any(_is_another_opening(gap, history) for gap in edits):
         is_sure = False
     else:
@@ -183,6 +185,17 @@ def _is_telling(steps: Sequence[Step], tie: Tie, *, edited: bool = False) -> boo
     enough = OWN_MESSAGES if tie is Tie.NONE else 2 + edited
     has_reply = any(step.role == "assistant" for step in spoken)
     return has_reply and (any(step.calls for step in spoken) or typed >= OWN_WORDS or len(spoken) >= enough)
+
+
+def _is_sent_anew(trace: Trace, history: History, shared: int, tie: Tie) -> bool:
+    """Whether a person went back to one of their messages and changed it. Trials that part ways are forks."""
+    if trace.finish or not history.head <= shared == len(history) - 1:
+        return False
+    old, new = trace.path[shared], history.turns[shared].step
+    is_person = trace.start is not None and trace.start.user not in (OWNER, NOBODY)
+    if tie >= Tie.CURRENT:
+        return is_edit(old, new) or (is_person and old.role == new.role == "user")
+    return is_person and is_edit(old, new) and _is_telling(trace.path[:shared], tie)
 
 
 def _is_summary(trace: Trace, history: History, shared: int, tie: Tie) -> bool:

@@ -38,7 +38,7 @@ def _supposed(history: History, shared: int) -> Iterator[Step]:
     """The steps that may be a summary. Two are tried, since one may follow a changed system prompt."""
     for i, (step, _) in enumerate(history.turns[shared : shared + 2], shared):
         # Past the opening, a long message on the same matters is what any fork begins with.
-        if _is_long(step) and (i < history.head or _is_labelled(step)):
+        if _is_long(step) and (i < history.head or is_labelled(step)):
             yield step
         if step.role == "assistant":
             return
@@ -49,7 +49,7 @@ def _repeats_last_reply(step: Step, path: list[Step]) -> bool:
     asked, reply = path[-2:]
     quote = reply.text[len(reply.text) // 2 :][:QUOTE_LENGTH]
     quoted = reply.role == "assistant" and len(quote) == QUOTE_LENGTH and quote in step.text
-    return quoted and (_is_labelled(step) or _is_labelled(asked))
+    return quoted and (is_labelled(step) or is_labelled(asked))
 
 
 def _draws_on(step: Step, path: list[Step], shared: int, wary: bool) -> bool:
@@ -75,5 +75,5 @@ def _is_long(step: Step) -> bool:
     return step.role != "tool" and not step.calls and len(step.text.encode()) >= SHORTEST
 
 
-def _is_labelled(step: Step) -> bool:
+def is_labelled(step: Step) -> bool:
     return bool(_LABEL.search(step.text[:LEAD_LENGTH]))

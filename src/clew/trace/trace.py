@@ -54,6 +54,7 @@ class Trace:
         self.removed: set[str] = set()  # those of them that it edited or deleted, which it cannot take up again
         self.removals = 0  # how often that has outdated what the ledger and the coach have read
         self.forgotten: set[str] = set()  # keys of the steps whose words must not be written again
+        self.first_asked = ""  # the ref of the first request's newest step; what precedes it may be examples
         self.cut: Cut | None = None
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
         self.doses: dict[str | None, Note] = {}  # of lessons, by model
@@ -193,6 +194,8 @@ class Trace:
                     self.consulted = record
             case Short():
                 self.shorts[record.step] = record
+            case Request():
+                self.first_asked = self.first_asked or record.step
             case Edits():
                 self.edits = record
             case Usage():
@@ -210,6 +213,10 @@ class Trace:
         self.abandoned.update(filter(None, [rewrite.abandoned, rewrite.prefill]))
         if rewrite.removed:
             self._remove(set(rewrite.removed))
+        if rewrite.restored:
+            self.removed.difference_update(rewrite.restored)
+            self.abandoned.difference_update(rewrite.restored)
+            self.removals += 1
         old_path, old_chain = self.path, self.chain
         self.path, self.chain = [], []
         for piece in rewrite.history:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from clew.trace.browsing import removed_in
+from clew.trace.browsing import removals
 from clew.trace.catalogue import Among, Catalogue
 from clew.trace.changes import changes
 from clew.trace.history import History, Turn, digest, shared_length
@@ -41,12 +41,13 @@ class Caller:
 
     @property
     def among(self) -> Among:
-        """The runs that it may go on with. An id is enough between the owner's and those with no user."""
+        """The runs that it may go on with. An id leads from the owner's runs to those with no user, and back."""
         is_unnamed = self.user in (OWNER, NOBODY) and self.conversation
         return Among((OWNER, NOBODY) if is_unnamed else (self.user,), self.conversation)
 
     def may_join(self, user: str | None) -> bool:
-        return user is None or user in (self.among.users or ())
+        """Whether its id is enough to join a run of that user's. With no user it needs the owner's history too."""
+        return user in (None, self.user) or (self.user == OWNER and user in (self.among.users or ()))
 
     def start(self, id: str, parent: str | None = None) -> Start:
         return Start(FORMAT, id, now(), self.model, self.conversation, parent, aside=self.aside, user=self.user)
@@ -78,7 +79,7 @@ class Traces:
         """Return the caller with an id of its own, if the one that it gave is another user's."""
         if not caller.named or not caller.conversation:
             return caller
-        ending = digest(f"{OWNER if caller.user == NOBODY else caller.user}:{caller.conversation}")
+        ending = digest(f"{caller.user}:{caller.conversation}")
         beside = f"{caller.conversation[: ID_LIMIT - len(ending) - 1]}-{ending}"
         is_taken = self.exists(beside) or (
             self.exists(caller.id) and not caller.may_join(user_of(self.store, caller.id))
@@ -118,7 +119,7 @@ class Traces:
         """A step of any run, unless it was removed. It takes no lock, so it may be called while another is held."""
         records = list(Log(self.store.trace_file(run_of(ref))).read())
         found = (record for record in records if isinstance(record, Step) and record.ref == ref)
-        return None if ref in removed_in(records) else next(found, None)
+        return None if removals(records).get(ref) else next(found, None)
 
     def held(self, reply: str, caller: Caller) -> History:
         """The history that a provider holds: as far as the reply with that id, or else all of the caller's run."""
@@ -139,7 +140,7 @@ class Traces:
         while True:
             trace, seen = self._place(history, caller)
             with trace.writing():
-                if trace.start and not caller.may_join(trace.start.user):  # another user took the id meanwhile
+                if not seen and trace.start and not caller.may_join(trace.start.user):  # their id was taken meanwhile
                     caller = self.settled(caller)
                     continue
                 if trace.chain[-1:] != seen or trace.deleted:
@@ -213,8 +214,12 @@ class Traces:
 
 def _match(trace: Trace, history: History, caller: Caller) -> Match | None:
     start = trace.start
-    if start and (not caller.may_join(start.user) or (start.aside and not caller.aside and trace.id != caller.id)):
+    if start and start.aside and not caller.aside and trace.id != caller.id:
         return None
+    if start and not caller.may_join(start.user) and not (caller.current and caller.current.id == trace.id):
+        # An upgraded program goes on with the runs that it had, which are the owner's. An id alone may be a guess.
+        shown = match(trace, history, Tie.NONE, named=True) if start.user in (caller.among.users or ()) else None
+        return shown if shown and shown.relation is not Relation.FORKS else None
     shared = shared_length(trace.chain, history.chain)
     if caller.aside and caller.current is None:
         return Match(shared, Relation.FORKS) if shared >= max(history.asked, 1) else None

@@ -1,9 +1,11 @@
 """Whose a run or a private entry is, and what each caller may be told."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from uuid import UUID
 
 from clew.errors import ClewError
 from clew.trace.log import first_record
@@ -13,6 +15,11 @@ from clew.trace.refs import ID_LIMIT, run_of
 from clew.trace.store import Store, file_name
 
 HEADER = "x-clew-user"
+_PLACEHOLDER = re.compile(
+    r"(?:anon(?:ymous)?|default|guest|nil|nobody|none|null|n/a|string|undefined|unknown|visitor|0|-1)?"
+    r"[ _-]?(?:user)?[ _-]?(?:id)?",
+    re.IGNORECASE,
+)
 SHARED, LOCAL = "library", "local"  # in place of a user's folder: for everyone's entries, and for the owner's
 
 
@@ -32,6 +39,10 @@ class Scope:
             return None
         return SHARED, *(user_folder(one) or LOCAL for one in self.users if one != NOBODY), *[LOCAL] * self.local
 
+    def hint(self, store: Store, command: str) -> str:
+        """Return where to look for what was not found, for the owner. Anyone else is not told of this machine."""
+        return f" in {store.home}; `clew {command}` lists them" if self.users is None or OWNER in self.users else ""
+
     def sees_entry(self, ref: str, *, private: bool) -> bool:
         return not private or self.folders is None or folder_holding(ref, private=True) in self.folders
 
@@ -49,7 +60,8 @@ class Scope:
 
 EVERYTHING = Scope(OWNER, None)  # for the program's own questions
 OWNERS = Scope(OWNER, (OWNER,))  # for the owner's agents
-User = str | Scope | None  # a name; Clew's own entry points may give the scope itself
+Name = str | int | UUID
+User = Name | Scope | None  # Clew's own entry points may give the scope itself
 
 
 def scope_of(user: User, archive: bool | None = None) -> Scope:
@@ -76,8 +88,9 @@ def as_stored(user: str) -> Scope:
     return Scope(user, () if user == NOBODY else (user,))
 
 
-def stored_name(user: str) -> str:
+def stored_name(user: Name) -> str:
     """Return a user's name as it is kept. One that holds a secret gives way to its digest."""
+    user = str(user) if isinstance(user, int | UUID) and not isinstance(user, bool) else user
     if not isinstance(user, str) or not is_name(user):
         raise ClewError(
             f"{user!r:.60} cannot be a user: give a string of 1 to {ID_LIMIT} printable characters, no space at an end"
@@ -87,7 +100,12 @@ def stored_name(user: str) -> str:
 
 def named_user(headers: Mapping[str, str]) -> str:
     """Return the user that an HTTP request names in Clew's own header; empty if none. Servers decode it as Latin-1."""
-    return headers.get(HEADER, "").encode("latin-1").decode(errors="backslashreplace").strip()
+    return sent_name(headers.get(HEADER, "").encode("latin-1").decode(errors="backslashreplace"))
+
+
+def sent_name(name: str) -> str:
+    """Return a name that a client sent; empty if it is what programs send for everyone when they have none."""
+    return "" if _PLACEHOLDER.fullmatch(name.strip()) else name.strip()
 
 
 def is_name(user: str) -> bool:
