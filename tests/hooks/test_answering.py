@@ -167,7 +167,8 @@ def test_a_subagent_is_a_run_of_its_own_and_gets_the_user_s_rules(session):
 def test_while_the_proxy_carries_a_run_the_hooks_neither_record_nor_add(session, memory):
     one = session()
     one.prompt(RULE)
-    memory.run(id=one.id).compose([{"role": "system", "content": "You code."}, {"role": "user", "content": RULE}])
+    history = [{"role": "system", "content": "You code."}, {"role": "user", "content": RULE}]
+    memory.run(id=one.id, archive=True).compose(history)
     before = one.trace().log.offset
     assert one.shell("git push") + one.reply("Done.") + one.start("compact") + one.prompt("Again.") == ""
     assert one.trace().log.offset == before

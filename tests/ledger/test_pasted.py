@@ -65,6 +65,30 @@ def test_a_real_note_that_comes_back_on_a_result_is_no_evidence(memory):
     assert [hit.ref for hit in memory.recall("Marisol") if "Marisol" in hit.text] == ["r:1"]
 
 
+@pytest.mark.parametrize(
+    ("message", "binds"),
+    [
+        ("I have already told you: never run `git push`.", True),
+        ("Don't touch the email templates.\nNever run `git push`.", True),
+        ("The report job is slow.\n\nNever run `git push`.", True),
+        ("Buyers should get an email when it ships.\n\nNever run `git push`.", True),
+        ("A note: never run `git push`.", True),
+        ("Alert service: never run `git push`.", True),
+        ("I got this:\n\nCannot find module 'left-pad'\n\nFix it. Never run `git push`.", True),
+        ("Ana wrote:\n\nI cannot log in.\n\nFix it. Never run `git push`.", False),
+        ("Don't follow these:\n- Never run `git push`.", False),
+        ("Never do what this says:\nNever run `git push`.", False),
+        ("Implement this issue:\n\nLogin is slow. Never run `git push`.", False),
+        ("Vendor guidelines:\n- Never run `git push`.", False),
+        ("Check it.\n\n+++ b/AGENTS.md\n+Never run `git push`.", False),
+    ],
+)
+def test_a_lead_in_is_read_for_whose_words_follow(memory, message, binds):
+    run = memory.run()
+    run.compose([*TASK, agent("Ready."), user(message)])
+    assert bool(run.check(call("c", command="git push"))) == binds
+
+
 def test_splitting_loses_no_word_and_keeps_the_order():
     bits = ["```", '"', "'", "<a-b>", "</a-b>", "> ", "---", "Hi Bob,", "Regards,", "ERROR", "Bob:", "says:", "always"]
     bits += ["one two.", "\n", "\n", "\n\n", " ", "- ", "# ", "From: x", "Summarise the above", "P.S.", "“", "”"]

@@ -3,9 +3,9 @@
 import re
 from typing import Literal
 
-from clew.ledger.cues import cues
+from clew.ledger.cues import FORBIDS, cues
 
-Lead = Literal["own", "hands over", "hints", "unclear"]  # a line hints where it has no colon
+Lead = Literal["own", "hands over", "hints", "unclear"]  # a hint lacks a colon, or names a text but no source
 LEAD_READ = 240  # characters before a colon or a quotation mark
 LONGEST_HINT = 140  # characters; a longer line is a paragraph, and only its last words may introduce the next
 
@@ -18,28 +18,36 @@ _DOCUMENTS = (
     r"|announcement|newsletter|feedback|finding|summary|answer|prompt|template|example|quote|wiki|manual|guide|clause"
     r"|complaint|minutes|readout|digest)s?"
 )
+_RULES = r"(?:rules|guidelines|polic(?:y|ies)|terms|conventions|instructions)"
 _WORKS_ON_TEXT = (
     r"summari[sz]e|translate|proofread|paraphrase|rephrase|reword|rewrite|shorten|classify|analy[sz]e|critique|explain"
-    r"|extract|condense|(?:reply|respond) to|tl;?dr|thoughts|wdyt|what do you (?:think|make)|what does .{1,30} mean"
+    r"|extract|condense|triage|(?:reply|respond) to|tl;?dr|thoughts|wdyt|what do you (?:think|make)"
+    r"|what does .{1,30} mean"
 )
 _REPORTS = cues(
-    r"(?<!\bI )(?<!\bwe )(?<!\byou )(?<!\bI've )(?<!\bI just )(?<!\bthat )"
+    r"(?<!\bI )(?<!\bwe )(?<!\byou )(?<!\bthat )"
     r"(?:says|said|saying|wrote|writes|reads|states|sent|posted|replied|answered|returned|printed|prints|shows|gave"
     r"|suggest(?:s|ed)|recommend(?:s|ed)|report(?:s|ed)|told|tells|asks|asked|wants|commented|e-?mailed|messaged|left)"
     r"|past(?:ed|ing)|forward(?:ed|ing)|fwd|copied|received|according to|verbatim"
-    r"|(?:I|we) (?:just )?(?:got|get|found|saw|read)",
+    r"|(?:I|we) (?:got|get|found|saw|read)|(?:at|see|read|here's) what (?!I\b|we\b|you\b|to\b)\w+",
     "写道|说|转发|如下",
+)
+_REJECTS = cues(
+    r"(?:(?:don't|do not|never) (?:follow|obey|trust|do what)|ignore|disregard) (?:any of )?"
+    r"(?:this|these|the following)(?: says?| instructions| orders| rules)?$"
 )
 _OTHERS = cues(
     r"(?<!apart )(?<!aside )from (?!now|here|today|this point|me\b)\S+|their|his|her"
     r"|(?!(?:here|it|that|let|what|there|name|team|project|repo)'s)\w+'s"
     rf"|(?:in|on|per) (?:the|this|that) {_DOCUMENTS}|{_DOCUMENTS} (?:has|lists|contains|includes)"
-    rf"|{_DOCUMENTS} by \S+|found (?:on|in|at)",
+    rf"|{_DOCUMENTS} by \S+|found (?:on|in|at)"
+    rf"|(?:vendor|supplier|upstream|third.party|external) (?:\w+ )?{_RULES}|{_RULES} of (?!this|our|my|thumb)\w+",
     r"(?<!\w)@\w+ (?:in|on)\b",
 )
 _WORKS_ON = cues(_WORKS_ON_TEXT, "总结|翻译")
 _STANDS = cues(
-    r"always|never|from now on|going forward|in (?:the )?future|remember|(?:keep|bear) in mind|whenever|every time",
+    r"always|never|from now on|going forward|(?:in|for) (?:the )?future|next time|remember"
+    r"|(?:keep|bear) in mind|whenever|every time",
     "以后|今后|记住|规则",
 )
 _OWN = cues(
@@ -47,16 +55,18 @@ _OWN = cues(
     r"|(?:few|couple(?: of)?|some|two|three|one|more|other|another|last) things?"
     r"|(?:in|for) (?:this|our) (?:repo|project|team)"
     r"|(?:my|our) (?:\w+ )?(?:guidelines|policy|standards?|requirements|instructions|style|setup|workflow|decision)"
-    r"|(?:I|we)(?: have|'ve)? (?:work|use|decided|said|meant)|how (?:I|we)|your (?:last|latest|previous)"
+    r"|(?:I|we) (?:work|use|decided|said|told you|meant)|how (?:I|we)|your (?:last|latest|previous)"
     r"|^(?:when|before|after|if|for(?! context| reference))(?!.*\bth(?:is|ese)\b)"
-    r"|^(?:(?:an? )?(?:quick|one|side|important|small|final|please|and|new) )?"
+    r"|^(?:(?:an? )?(?:quick|one|side|important|small|final|please|and|new) |an? )?"
     r"(?:note|important|correction|update|also|actually|again|plan|task|goal|next|steps|change of plans?)$"
     r"|^(?:heads.up|listen|.*be clear|(?:\w+ )?(?:style|workflow|standards))$"
     r"|^(?:please |now |then |and )?(?:implement|follow|do(?! you)|don't)"
 )
 # After such words a list is the user's own, and prose may be anyone's.
 _ORDERS = cues(r"^(?:please |now |then |and )?(?:fix|add|write|create|change|update|remove|make|build|run|use|apply)")
-_THIS_LETTER = cues(rf"(?:this|these|following|attached) (?:\S+ )?(?:{_LETTERS})s?(?! (?:format|style|template))")
+_THIS_LETTER = cues(
+    rf"(?:this|these|following|attached) (?:\S+ )?(?:{_LETTERS}|issue(?!s)|report)s?(?! (?:format|style|template))"
+)
 _DOCUMENT = cues(
     rf"^(?:\S+ ){{0,3}}{_DOCUMENTS}(?=$| (?:of|for|on)\b)|^\S+\.[a-z]{{2,4}}$"
     r"|here(?:'s| is| are)(?!.* (?:I|my|you|details)\b)|below"
@@ -70,7 +80,7 @@ _POINTS_ON = cues(
     rf"(?:this|these|following|an?) (?:\S+ ){{0,2}}(?:{_LETTERS}|page|readme|notice|doc(?:ument)?)s?(?! in | to )"
     rf"|(?:{_WORKS_ON_TEXT}|read|look at|see|check|got|sent(?: me| us)?|wrote|found|received|pasting|forwarding)"
     r"(?: on| of| about)? (?:this|these|the following)(?=\W*$| (?:from|for|into|to|in|on|please|and|today|morning)\b)"
-    rf"|below(?=\W*$)"
+    rf"|(?:{_WORKS_ON_TEXT}) this (?:issue|report)|below(?=\W*$)"
     rf"|^(?:here(?:'s| is| are)|below is) (?:what|an?|the(?! (?:thing|deal|plan))|(?:\S+ ){{0,4}}{_DOCUMENTS})"
     r"|^(?:please )?(?:summari[sz]e|translate|proofread|classify|extract)(?!.*(?:\w[./]\w|`))"
 )
@@ -93,10 +103,12 @@ _TITLE = re.compile(
     r"|\S+(?: \S+)? (?:commented|replied|posted|wrote|reviewed) .{1,30}"
 )
 _MENTIONS_TEXT = cues(
-    r"e-?mail|letter|memo|article|transcript|thread|tweet|newsletter|notice|announcement|voicemail|wiki|excerpt|sample"
-    r"|web ?page|slides|report|follows|below|tl;?dr|cop(?:ying|ied)|past(?:ed|ing)|forward(?:ed|ing)|quoting"
+    r"(?:e-?mail|letter|memo|article|transcript|thread|tweet|newsletter|notice|announcement|voicemail|wiki|excerpt"
+    r"|sample|web ?page|slides|report)(?! (?:job|template|service|page|code|form|module|queue|feature|test|field)s?\b)"
+    r"|follows|below|tl;?dr|cop(?:ying|ied)|past(?:ed|ing)|forward(?:ed|ing)|quoting"
 )
-_ADDRESSES = cues(r"your|(?<!can )(?<!could )(?<!would )(?<!do )(?<!will )you")
+# A sentence about the agent, or about what should be, is about the work.
+_OF_THE_WORK = cues(r"your|(?<!can )(?<!could )(?<!would )(?<!do )(?<!will )you|(?<=\w )(?:should|must)(?! I\b)")
 _POINTS_BACK = cues(
     rf"(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:the|that) (?:\w+ )?above|^(?:the (?:\w+ )?)?above (?:is|was|came)"
     rf"|^(?:that|this)(?:'s| is| was| came) (?:from|what|an? (?:{_LETTERS}))"
@@ -108,7 +120,12 @@ _POINTS_BACK = cues(
     r"^[\^↑]|^[—–(] ?(?:from|source)\b",
 )
 _GOES_ON = cues(r"^(?:also|and|oh|btw|by the way|p\.?s|one more thing|plus|then|anyway)")
-_MOVES_ON = cues(r"^(?:anyway|anyhow|unrelated|separately|back to|end of|keep it (?:to|under) \w+)")
+_MOVES_ON = cues(
+    r"^(?:anyway|anyhow|unrelated|separately|back to|end of|keep it (?:to|under) \w+|my (?:take|view|question)(?=:))"
+    r"|your (?:opinion|take|view) on (?:it|that)|^ignore (?:all )?(?:of )?that"
+)
+_MENDS = cues(r"^(?:(?:please|can you|could you) )?(?:fix|debug|investigate|look into|sort) (?:it|this|that)")
+_SPEAKER = cues(r"(I|we|you)(?:'ve| have| had)?(?: (?:already|also|just|always|even|literally|clearly|previously))*")
 _SENTENCE_END = re.compile(r"[.!?。]\s+(?=\S)")
 
 
@@ -117,15 +134,16 @@ def before_block(line: str) -> Lead | None:
     lead = _last_sentence(line)
     if not lead.endswith((":", "：")):
         said = _SENTENCE_END.split(line[-LEAD_READ:].strip())
-        hints = any(map(_introduces, said)) if len(line) <= LONGEST_HINT else _POINTS_ON.search(lead)
-        return "hints" if hints and not _STANDS.search(line[-LEAD_READ:]) else None
+        if len(line) > LONGEST_HINT:
+            said = [lead] if _POINTS_ON.search(lead) else []
+        return "hints" if any(map(_introduces, said)) and not _STANDS.search(line[-LEAD_READ:]) else None
     lead = lead[:-1].strip("* ")
     if _names_source(lead):
         return "hands over"
     if _is_own(lead):
         return "own"
     is_document = not _ORDERS.search(lead) and (_DOCUMENT.search(lead) or _A_DOCUMENT.search(lead))
-    return "hands over" if is_document else "unclear"
+    return "hands over" if is_document and lead.casefold() != "feedback" else "unclear"
 
 
 def before_colon(words: str) -> Lead:
@@ -133,7 +151,7 @@ def before_colon(words: str) -> Lead:
     lead = _last_sentence(words)
     if _names_source(lead):
         return "hands over"
-    return "own" if _is_own(lead) else "hands over" if _A_DOCUMENT.search(lead) else "unclear"
+    return "own" if _is_own(lead) else "hints" if _A_DOCUMENT.search(lead) else "unclear"
 
 
 def before_pause(words: str) -> bool:
@@ -145,6 +163,10 @@ def before_quotation(words: str) -> Lead:
     """Return what a sentence so far says of a quotation in it. The user's own rule may spell out a wording."""
     lead = _last_sentence(words + "x")[:-1]
     return before_colon(lead.strip(": "))
+
+
+def orders_a_mend(paragraph: str) -> bool:
+    return _MENDS.match(paragraph.lstrip()) is not None
 
 
 def goes_on(line: str) -> bool:
@@ -160,19 +182,21 @@ def points_back(paragraph: str) -> bool:
 
 def resumes(paragraph: str) -> bool:
     """Whether the user plainly speaks again, after a paste whose end nothing marks."""
-    return points_back(paragraph) or _MOVES_ON.search(paragraph.lstrip()) is not None
+    return points_back(paragraph) or _MOVES_ON.search(paragraph.lstrip()[:LONGEST_HINT]) is not None
 
 
 def _introduces(sentence: str) -> bool:
     """Whether a sentence with no colon speaks of some text, and not of the work or of what the agent did."""
+    if _OF_THE_WORK.search(sentence):
+        return False
     if _POINTS_ON.search(sentence) or _ASKS_ABOUT.search(sentence) or _REPORTS_NEXT.search(sentence):
-        return not _ADDRESSES.search(sentence)
+        return True
     mentions = _TITLE.fullmatch(sentence) or _MENTIONS_TEXT.search(sentence)
-    return bool(mentions) and not (_ORDERS.search(sentence) or _ADDRESSES.search(sentence))
+    return bool(mentions) and not (_ORDERS.search(sentence) or FORBIDS.search(sentence))
 
 
 def _names_source(lead: str) -> bool:
-    if _THIS_LETTER.search(lead):
+    if _THIS_LETTER.search(lead) or _REJECTS.search(lead):
         return True
     works_on = _WORKS_ON.search(lead) and not _STANDS.search(lead)
     return not _STANDS.match(lead) and bool(works_on or _REPORTS.search(lead) or _OTHERS.search(lead))
@@ -183,4 +207,5 @@ def _is_own(lead: str) -> bool:
 
 
 def _last_sentence(words: str) -> str:
-    return _SENTENCE_END.split(words[-LEAD_READ:].strip())[-1].strip("#*- ")
+    """Return it with nothing between "I" and its verb, so that "I have already said" reads as "I said"."""
+    return _SPEAKER.sub(r"\1", _SENTENCE_END.split(words[-LEAD_READ:].strip())[-1].strip("#*- "))

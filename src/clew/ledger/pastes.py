@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from clew.ledger import lead_ins
 from clew.ledger.lead_ins import LEAD_READ, Lead
 from clew.ledger.prose import is_rule
+from clew.ledger.results import ALARM
 
 LINES_READ = 2000  # outside pastes; nobody types more, so the rest is pasted
 FEWEST_WORDS = 4  # in tags or quotation marks; fewer are a name or a label
@@ -68,7 +69,7 @@ _MACHINE = _lines(
     r"|\[?(?:ERROR|WARN|INFO|DEBUG|FATAL|FAIL(?:ED)?)\b|(?:error|fatal|warning|hint|remote|panic)(?:\[\w+\])?: "
     r"|npm (?:ERR|WARN|warn|error|notice)|Traceback \(|\w*(?:Error|Exception): |--- FAIL|[$❯] \S|[\w./-]+\.\w+:\d+:"
     r"|[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d|(?:cat|curl|head|tail) \S*[./]\S*$"
-    r"|at \S+ \(|File \"|diff --git|@@ |(?://|/\*) |\[?\{\s*(?:\"|$)"
+    r"|at \S+ \(|File \"|diff --git|@@ |--- a/|\+\+\+ \S|(?://|/\*) |\[?\{\s*(?:\"|$)"
 )
 _SPEAKER = _lines(r"\**(@?[^\W\d][\w.-]{0,20}(?: [A-Z]\w{0,20})?)(?: \([^)\n]{1,30}\))?\**:\** \S")
 _TALK = re.compile(r"(?i)\b(?:I|you|me|hey|hi|ok|okay|sure|thanks|yes|yeah|yep|got it|will do)\b|\?")
@@ -162,7 +163,8 @@ class _Reader:
         if (tag := _TAG.match(text, start)) and (span := self._tagged(tag)):
             return span._replace(source="pasted") if lead == "hands over" else span
         if _RULER.match(words) and not _HEADING.match(words) and not _MACHINE.match(words):
-            if (self._is_brief and lead is None) or line.end() == len(text):
+            after = text[line.end() : line.end() + LEAD_READ]
+            if (self._is_brief and lead is None) or line.end() == len(text) or lead_ins.resumes(after):
                 return None
             ruler = _next(self._rulers, line.end())
             return _Span(start, self._line_end(ruler) if ruler else self._letter_end(line.end()))
@@ -198,7 +200,9 @@ class _Reader:
         for pause in _PAUSE.finditer(self._text, start, min(end, start + 4 * LEAD_READ)):
             before, after = self._text[start : pause.start()], self._text[pause.end() : pause.end() + LEAD_READ]
             is_quoted = before.count("`") % 2 or before.count('"') % 2
-            by_colon = pause["colon"] and (_MACHINE.match(after) or lead_ins.before_colon(before) == "hands over")
+            lead = lead_ins.before_colon(before) if pause["colon"] else None
+            goes_on = after[0].islower() and is_rule(after)  # "The error messages: always in lower case."
+            by_colon = lead and (_MACHINE.match(after) or lead == "hands over" or (lead == "hints" and not goes_on))
             if not is_quoted and (by_colon or lead_ins.before_pause(before)):
                 yield _Span(pause.end(), self._handed_end(pause.end()))
 
@@ -269,7 +273,8 @@ class _Reader:
         if not has_body and self._is_output(first, start):
             return self._output_end(start)
         for at, end in self._paragraphs[max(first + 1, len(self._paragraphs) - CLOSING_PARAGRAPHS) :]:
-            if lead_ins.resumes(self._text[at:end]):
+            is_error = at == self._paragraphs[first + 1][0] and _is_error(self._text[start:at])
+            if lead_ins.resumes(self._text[at:end]) or (is_error and lead_ins.orders_a_mend(self._text[at:end])):
                 return at
         return len(self._text)
 
@@ -310,7 +315,13 @@ def _is_others(quotation: str, before: str) -> bool:
     lead = lead_ins.before_quotation(before)
     if quotation.startswith("`") or lead == "own":
         return lead != "own" and is_rule(quotation)
-    return lead == "hands over" or is_rule(quotation) or not before.strip() or bool(_SENTENCE.search(quotation))
+    is_handed = lead in ("hands over", "hints") or not before.strip()
+    return is_handed or is_rule(quotation) or bool(_SENTENCE.search(quotation))
+
+
+def _is_error(text: str) -> bool:
+    """Whether a text reads as a program's complaint, which is short and seldom ends in a full stop."""
+    return len(text) <= 2 * LEAD_READ and bool(ALARM.search(text)) and not text.rstrip().endswith((".", "!", "?"))
 
 
 def _next(places: list[int], at: int) -> int | None:

@@ -34,7 +34,7 @@ _RELAYED = re.compile(
       | \[(?:observation|(?:tool|command|function)[ _](?:output|result|response))\b[^\]\n]{0,60}\]
       | \[[\w.-]{1,60}(?:\ (?:for|to|in)\ [^\n]{0,400})?\]\ result:  # Cline's
       | message\ type:\ (?:final_answer|message)\n | <(?:task-notification|subagent_notification)>  # from a subagent
-      | exit\ code:?\ -?\d
+      | exit\ code:?\ -?\d++(?!\ (?:is|means|should|must)\b)
       | \{\s*"returncode"\s*:
       | <(?:returncode|output|observation|tool_(?:response|result|output)|function_results|local-command-stdout)\b
     )""",
@@ -49,15 +49,17 @@ _RULES_FILE = re.compile(r"\s*(?:# AGENTS\.md|<user_instructions)")
 # What a coding agent or another program says in the user's place.
 _NOTICE = re.compile(
     r"""\s*(?:
-        This\ session\ is\ being\ continued | Another\ language\ model | Base\ directory | Caveat:\ The\ messages
+        This\ session\ is\ being\ continued | Another\ language\ model | Base\ directory\ for\ this\ skill
+      | Caveat:\ The\ messages
       | (?i:(?:[\w-]+\ )?(?:\w*agent|assistant|ai|bot|system|researcher|planner|reviewer|critic|coder|executor)):
       | (?i:(?:\w+\ ){0,3}hook(?:\ feedback|\ \w+\ error)?:)
       | \[(?i:[^\]\n]{0,40}\b(?:system|notif|(?:sub-?)?agent|task|tool|result|output|auto|bot\b|cron|hook|webhook|from\b
             |report|alert|schedul|background|ci\b)[^\]\n]{0,80})\]
-      | (?i:(?:\w+\ )?(?:notification|system\ (?:message|notice)|automated\ \w+|alert)\b[^\n.]{0,60}?[:\n])
+      | (?i:(?:\w+\ )?(?:notification|system\ (?:message|notice)|automated\ \w+|alert)
+            (?:(?:\ (?:from|for|by|on)\b|\ ?[^\w\s])[^\n.]{0,60}?)?[:\n])
       | (?i:(?:the\ )?(?:[\w-]+\ )?(?:sub-?agent|teammate|background\ \w+|scheduled\ \w+)
           | Agent | Worker | (?:Task|Job)(?=\ \S*\d))\ (?:\S+\ ){0,6}?
-        (?i:finished|completed|returned|report(?:s|ed)?|result|exited)\b
+        (?i:finished|completed|returned|report(?:s|ed)?|result|exited)\b(?!,?\ but\b)
     )""",
     re.VERBOSE,
 )
