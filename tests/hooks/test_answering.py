@@ -241,7 +241,7 @@ def test_what_a_hook_added_to_the_prompt_is_not_sent_again_by_the_proxy(session,
     one, question = session(), "Which port does the staging database listen on?"
     assert "5433" in one.prompt(question)
     history = [{"role": "system", "content": "You code."}, {"role": "user", "content": question}]
-    assert memory.run(id=one.id).compose(history) == history
+    assert memory.run(id=one.id, archive=True).compose(history) == history
 
 
 @pytest.mark.fault("bad-hook")
