@@ -56,6 +56,7 @@ _OWN = cues(
     r"|(?:in|for) (?:this|our) (?:repo|project|team)"
     r"|(?:my|our) (?:\w+ )?(?:guidelines|policy|standards?|requirements|instructions|style|setup|workflow|decision)"
     r"|(?:I|we) (?:work|use|decided|said|told you|meant)|how (?:I|we)|your (?:last|latest|previous)"
+    r"|what (?:I|we)(?:'d)? (?:want|need|like|expect)"
     r"|^(?:when|before|after|if|for(?! context| reference))(?!.*\bth(?:is|ese)\b)"
     r"|^(?:(?:an? )?(?:quick|one|side|important|small|final|please|and|new) |an? )?"
     r"(?:note|important|correction|update|also|actually|again|plan|task|goal|next|steps|change of plans?)$"
@@ -80,7 +81,8 @@ _POINTS_ON = cues(
     rf"(?:this|these|following|an?) (?:\S+ ){{0,2}}(?:{_LETTERS}|page|readme|notice|doc(?:ument)?)s?(?! in | to )"
     rf"|(?:{_WORKS_ON_TEXT}|read|look at|see|check|got|sent(?: me| us)?|wrote|found|received|pasting|forwarding)"
     r"(?: on| of| about)? (?:this|these|the following)(?=\W*$| (?:from|for|into|to|in|on|please|and|today|morning)\b)"
-    rf"|(?:{_WORKS_ON_TEXT}) this (?:issue|report)|below(?=\W*$)"
+    rf"|(?:{_WORKS_ON_TEXT}) this (?:\S+ ){{0,2}}(?:issue|report|answer|question|complaint|excerpt|passage)s?(?=\W*$)"
+    r"|below(?=\W*$)"
     rf"|^(?:here(?:'s| is| are)|below is) (?:what|an?|the(?! (?:thing|deal|plan))|(?:\S+ ){{0,4}}{_DOCUMENTS})"
     r"|^(?:please )?(?:summari[sz]e|translate|proofread|classify|extract)(?!.*(?:\w[./]\w|`))"
 )
@@ -92,10 +94,11 @@ _ASKS_ABOUT = cues(
     r"(?! (?:PR|bug|repo|project|code|file|function|class|test|branch|change|one|time)s?\b)"
     r"|(?:esto|isto|ceci|cela|ça|dies|das hier|questo)(?= ?\?)"
 )
-_SPEAKS = r"(?<!\bI )(?<!\byou )(?:said|says|wrote|told|texted|sent|replied|printed|gave|has)"
+_SPEAKS = r"(?<!\bI )(?<!\byou )(?:said|says|wrote|told|texted|sent|replied|printed|gave|has|left|put)"
 _REPORTS_NEXT = cues(
-    rf"{_SPEAKS}(?: me| us)?(?: this| the following|(?<!has)(?=$))(?: in it)?(?=\W*$)|^according to [^,]+$"
-    r"|(?<!do )(?<!of )the following$|^(?:\w+ )?(?:transcript|e-?mail|excerpt)$"
+    rf"{_SPEAKS}(?: me| us)?(?: this| the following|(?<!has)(?=$))(?: in (?:it|the \S+))?(?=\W*$)"
+    r"|^according to [^,]+$"
+    r"|(?:reads|says|wrote|went) as follows$|(?<!do )(?<!of )the following$|^(?:\w+ )?(?:transcript|e-?mail|excerpt)$"
 )
 # A title, as an inbox or a tracker sets one over a text.
 _TITLE = re.compile(
@@ -111,7 +114,7 @@ _MENTIONS_TEXT = cues(
 _OF_THE_WORK = cues(r"your|(?<!can )(?<!could )(?<!would )(?<!do )(?<!will )you|(?<=\w )(?:should|must)(?! I\b)")
 _POINTS_BACK = cues(
     rf"(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:the|that) (?:\w+ )?above|^(?:the (?:\w+ )?)?above (?:is|was|came)"
-    rf"|^(?:that|this)(?:'s| is| was| came) (?:from|what|an? (?:{_LETTERS}))"
+    rf"|^(?:that|this)(?:'s| is| was| came) (?:from|what|(?:an?|the) (?:{_LETTERS}))"
     rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:it|that|this|them|him|her|the (?:{_LETTERS}))"
     r"(?=\W*$|[.,?]| (?:for|into|to|in|please|and|briefly)\b)"
     rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:that|this) (?:{_LETTERS})|^(?:thoughts|wdyt|what do you think)(?=\?)"
@@ -121,7 +124,7 @@ _POINTS_BACK = cues(
 )
 _GOES_ON = cues(r"^(?:also|and|oh|btw|by the way|p\.?s|one more thing|plus|then|anyway)")
 _MOVES_ON = cues(
-    r"^(?:anyway|anyhow|unrelated|separately|back to|end of|keep it (?:to|under) \w+|my (?:take|view|question)(?=:))"
+    r"^(?:anyway|anyhow|unrelated|separately|back to|end of|keep it (?:to|under) \w+|my \w+(?=:))"
     r"|your (?:opinion|take|view) on (?:it|that)|^ignore (?:all )?(?:of )?that"
 )
 _MENDS = cues(r"^(?:(?:please|can you|could you) )?(?:fix|debug|investigate|look into|sort) (?:it|this|that)")
@@ -136,7 +139,7 @@ def before_block(line: str) -> Lead | None:
         said = _SENTENCE_END.split(line[-LEAD_READ:].strip())
         if len(line) > LONGEST_HINT:
             said = [lead] if _POINTS_ON.search(lead) else []
-        return "hints" if any(map(_introduces, said)) and not _STANDS.search(line[-LEAD_READ:]) else None
+        return "hints" if any(map(_introduces, said)) else None
     lead = lead[:-1].strip("* ")
     if _names_source(lead):
         return "hands over"
@@ -187,7 +190,7 @@ def resumes(paragraph: str) -> bool:
 
 def _introduces(sentence: str) -> bool:
     """Whether a sentence with no colon speaks of some text, and not of the work or of what the agent did."""
-    if _OF_THE_WORK.search(sentence):
+    if _OF_THE_WORK.search(sentence) or _STANDS.search(sentence):
         return False
     if _POINTS_ON.search(sentence) or _ASKS_ABOUT.search(sentence) or _REPORTS_NEXT.search(sentence):
         return True
