@@ -94,7 +94,7 @@ _ASKS_ABOUT = cues(
     r"(?! (?:PR|bug|repo|project|code|file|function|class|test|branch|change|one|time)s?\b)"
     r"|(?:esto|isto|ceci|cela|ça|dies|das hier|questo)(?= ?\?)"
 )
-_SPEAKS = r"(?<!\bI )(?<!\byou )(?:said|says|wrote|told|texted|sent|replied|printed|gave|has|left|put)"
+_SPEAKS = r"(?<!\bI )(?<!\byou )(?:said|says|wrote|told|texted|sent|replied|printed|gave|has|(?:left|put)(?= this))"
 _REPORTS_NEXT = cues(
     rf"{_SPEAKS}(?: me| us)?(?: this| the following|(?<!has)(?=$))(?: in (?:it|the \S+))?(?=\W*$)"
     r"|^according to [^,]+$"
