@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from clew.errors import ClewError
 from clew.formats.limits import check_length, deeper
 from clew.times import iso, not_ahead
-from clew.trace import keyed_secrets
 from clew.trace.history import Turn, digest
-from clew.trace.masking import Finder, any_secret, mask, mask_id, mask_json
+from clew.trace.masking import KEYED, STORED, Judge, mask, mask_id, mask_json
 from clew.trace.records import Short
 from clew.trace.size import Size, measure, total
 from clew.trace.step import Call, Media, Part, Reasoning, Result, Step, Text
@@ -44,7 +43,7 @@ def read_message(raw: Any) -> Turn:
     check_length(sum(map(_length, parts)))
     masked, keyed = tuple(map(_masked, parts)), tuple(map(_keyed, parts))
     speaker = str(message["name"]) if message.get("name") else None
-    name, key = speaker and mask(speaker), _key(role, speaker and mask(speaker, keyed_secrets.spans), keyed)
+    name, key = speaker and mask(speaker), _key(role, speaker and mask(speaker, KEYED), keyed)
     time = iso(message.get("timestamp"))
     read = _READ_FIELDS | ({"timestamp"} if time else set())
     extra = {field: value for field, value in message.items() if field not in read and value not in (None, [])}
@@ -158,28 +157,28 @@ def _masked(part: Part) -> Part:
         case Media(kind="file", data={"file": {"filename": str(name)} as file}):
             return Media(part.kind, {**part.data, "file": {**file, "filename": mask(name)}})
         case Media():
-            return Media(mask(part.kind), _masked_media(part.data, any_secret))
+            return Media(mask(part.kind), _masked_media(part.data, STORED))
 
 
 def _keyed(part: Part) -> Part:
     """As the first release masked it. More masking must not change a key, or a stored run would not be recognised."""
     match part:
         case Call():
-            return replace(part, arguments=mask(part.arguments, keyed_secrets.spans))
+            return replace(part, arguments=mask(part.arguments, KEYED))
         case Media():
-            return replace(part, data=_masked_media(part.data, keyed_secrets.spans))
+            return replace(part, data=_masked_media(part.data, KEYED))
         case _:
-            return replace(part, text=mask(part.text, keyed_secrets.spans))
+            return replace(part, text=mask(part.text, KEYED))
 
 
-def _masked_media(data: Any, find: Finder) -> Any:
+def _masked_media(data: Any, judge: Judge) -> Any:
     if isinstance(data, dict) and str(data.get("type")) in _BINARY_KINDS:
         # Encoded bytes hold no readable secret, and masking could spoil them. An address may hold one.
         source = data.get("image_url")
         address = source.get("url") if isinstance(source, dict) else source
         if not isinstance(address, str) or address.startswith("data:"):
             return data
-    return mask_json(data, find)
+    return mask_json(data, judge)
 
 
 def _size(part: Part) -> Size:

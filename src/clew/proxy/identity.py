@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from clew.formats.recording import parts
 from clew.formats.source import Object, dig, from_json, mapping, objects, text
 from clew.proxy.routes import ANTHROPIC, RESPONSES, Route
-from clew.trace import keyed_secrets
-from clew.trace.masking import mask, stand_in
+from clew.trace.masking import KEYED, mask, stand_in
 from clew.trace.refs import ID_LIMIT
 from clew.trace.users import is_name, named_user, sent_name
 
@@ -111,4 +110,4 @@ def _is_aside(route: Route, headers: Mapping[str, str], fields: Object) -> bool:
 
 def _usable(ids: Iterable[Any]) -> str | None:
     usable = (id.strip() for id in ids if isinstance(id, str) and id.isprintable() and len(id) <= ID_LIMIT)
-    return next((mask(id, keyed_secrets.spans) for id in usable if id), None)  # the store masks the other kinds
+    return next((mask(id, KEYED) for id in usable if id), None)  # the store masks the other kinds

@@ -58,6 +58,7 @@ _LINK = re.compile(
     re.VERBOSE,
 )
 _IDENTIFIER = re.compile(rf"{VARIABLE}(?:(?<!\d)[?!])?(?:[,;)\]}}].*)?")
+_WORD = re.compile(r"[a-z]{3,40}\d?")
 _SHELL_DEFAULT = re.compile(r"\$\{[\w.]{1,60}+:[-=]?+(?!\?)([^\s{}]{1,200}+)\}")
 _FALLBACK = re.compile(
     rf"""(?:\|\||\?\?|\?:|\bor\b|\b(?:unwrap_or|orElse|default)\ ?[(=:]
@@ -213,7 +214,9 @@ def _assigned(text: str, start: int, end: int, link: re.Match[str], name: Name) 
     found = BARE.match(text, at, before_path(text, *found.span("value"))) or found
     (first, last), value = found.span("value"), found["value"]
     read = max(end, last - REACH)
-    if is_setting or found["scheme"]:
+    if _is_lone_word(text, start, link, found, name):
+        yield (first, last), last
+    elif is_setting or found["scheme"]:
         least = _after_scheme(name) if found["scheme"] else _in_setting(name)
         is_code = not is_tight and EXPRESSION.match(value) and look_of(value) < Look.RANDOM
         is_id = in_query and name.word == "key" and _is_id(value)
@@ -236,6 +239,19 @@ def _assigned(text: str, start: int, end: int, link: re.Match[str], name: Name) 
         yield from _within_expression(text, at, spelt, name)
         yield from told_in_sentence(text, start, end, spelt, name) if kind == "colon" and not link["closed"] else ()
         yield None, read
+
+
+def _is_lone_word(text: str, start: int, link: re.Match[str], found: re.Match[str], name: Name) -> bool:
+    """Whether a line of settings holds only a name and one word, which is then no label: `DB_PASSWORD: secret`."""
+    spelt, value = text[start : link.start()], found["value"]
+    if name.least > Look.WORDS or link[0] not in ("=", ": ") or not _WORD.fullmatch(value) or value == spelt:
+        return False
+    line = _line_start(text, start)
+    if not line or not LINE_END.match(text, found.end()) or look_of(value) == Look.STAND_IN:
+        return False
+    is_argument = link[0] == "=" and line["indent"].isspace()  # the last of a call
+    is_echo = value in words_of(spelt) and not spelt.isupper()
+    return not (is_argument or is_echo) and (value == "secret" or value not in PLAIN)
 
 
 def _is_id(value: str) -> bool:

@@ -26,14 +26,17 @@ PLAIN = (
     temporary compulsory unchanged complex simple stale current latest ready requires""")
     | GRAMMAR
 )
+_RUN_TOGETHER = re.compile(r"[a-z]{2,40}(?:pass(?:word|wd)?|pwd?|secret)(?:key|token)?\d?|Password\d")
 _EVERYDAY = word_set("auth authorization cookie pass")  # in a sentence, these are seldom followed by a secret
 
 
 def fits(spelt: str, name: Name, value: str, least: Look = Look.WORDS) -> bool:
     """Whether a value looks enough like a secret for this name, and at least as much as `least`."""
     look, least = look_of(value), max(least, name.least)
+    if value.isdigit() and not name.is_password:
+        return name.least == Look.WORDS and len(value) >= SHORTEST
     if value.isdigit():
-        return name.is_password and 4 <= len(value) <= 20 and (least == Look.WORDS or name.word != "pass")
+        return 4 <= len(value) <= 20 and (least == Look.WORDS or name.word != "pass")
     if look < least or name.word == "pin" or (spelt == "pass" and HASH.fullmatch(value)):
         return False
     if least >= Look.MIXED and len(value) < SHORTEST:
@@ -63,13 +66,14 @@ def _is_label(spelt: str, name: Name, value: str, look: Look) -> bool:
         and not spelt.isupper()
         and (len(words) == 1 or bool(set(words) & {"new", "current", "confirm"}))
     )
-    return is_constant or is_echo or is_translation or not value.isascii() or (name.word in words and told is SILENT)
+    is_foreign = not value.isascii() and not (spelt.isupper() and value.islower())
+    return is_constant or is_echo or is_translation or is_foreign or (name.word in words and told is SILENT)
 
 
 def is_boast(value: str) -> bool:
-    """Whether a value is spelt as a variable is, but as only a password would be: `my_secure_password`."""
+    """Whether a value is spelt as a variable is, but as only a password would be: `my_secure_password`, `topsecret`."""
     words = words_of(value[:REACH])
-    return len(words) > 2 and words[0] in ("my", "super", "very", "this")
+    return bool(_RUN_TOGETHER.fullmatch(value)) or (len(words) > 2 and words[0] in ("my", "super", "very", "this"))
 
 
 def is_prose(phrase: str) -> bool:

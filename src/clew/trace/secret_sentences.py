@@ -71,7 +71,7 @@ def _in_sentence(text: str, start: int, end: int, spelt: str, name: Name) -> Spa
             is_linked
             and piece["quoted"]
             and not is_listed
-            and name.is_password
+            and (name.is_password or (name.least == Look.WORDS and spelt.lower() != "secret"))
             and fits(spelt, name, value)
             and value not in PLAIN
         ):
