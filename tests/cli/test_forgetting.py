@@ -50,8 +50,16 @@ def test_only_for_a_shared_entry_does_it_warn_of_git(clew, memory, private):
     assert ("Git's history" in clew("forget", "home/hall/door", "--yes")[1]) is not private
 
 
-@pytest.mark.parametrize("ref", ["r", "r:4"])
-def test_a_stray_copy_of_the_trace_is_named_and_is_no_second_run(clew, home, ref):
+def test_a_stray_copy_of_the_trace_is_named_and_is_no_second_run(clew, home):
     (home / "runs/r copy.jsonl").write_bytes((home / "runs/r.jsonl").read_bytes())
     assert len(json.loads(clew("runs", "--json")[1])) == 1
-    assert "until you delete them: r copy.jsonl." in clew("forget", ref, "--yes")[1]
+    assert "until you delete them: r copy.jsonl." in clew("forget", "r:4", "--yes")[1]
+
+
+@pytest.mark.parametrize("name", ["r copy.jsonl", "r.jsonl.bak", "old/r.jsonl"])
+def test_a_copy_of_the_trace_goes_with_the_whole_run(clew, home, name):
+    (copy := home / "runs" / name).parent.mkdir(exist_ok=True)
+    copy.write_bytes((home / "runs/r.jsonl").read_bytes())
+    assert f"the copies: {name}" in clew("forget", "r", "--dry-run")[1] and copy.exists()
+    clew("forget", "r", "--yes")
+    assert not copy.exists()

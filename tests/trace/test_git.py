@@ -271,6 +271,99 @@ def test_committed_traces_are_taken_once_and_never_written_to_again(project, cle
     ]
 
 
+def commit_old_store(project, *names):
+    lay_old_store(project / ".clew")
+    git(project, "add", "--force", *(f".clew/{name}" for name in (*names, *OLD_FILES)))
+    git(project, "commit", "--message", "too much")
+
+
+def holding(folder, words):
+    return [file for file in folder.rglob("*") if file.is_file() and words.encode() in file.read_bytes()]
+
+
+@pytest.mark.parametrize("names", [(), ("runs",)])
+def test_in_a_git_hook_no_tracked_file_of_any_worktree_changes(project, tmp_path, monkeypatch, names):
+    commit_old_store(project, *names)
+    git(project, "worktree", "add", other := tmp_path / "other")
+    monkeypatch.setenv("GIT_DIR", str(project / ".git/worktrees/other"))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(project / ".git/worktrees/other/index"))
+    assert known(other / ".clew") == WHOLE
+    assert git(project, "status", "--short") == git(other, "status", "--short") == b""
+
+
+def test_without_git_nothing_is_moved_and_the_store_is_read_where_it_is(project, monkeypatch, caplog):
+    commit_old_store(project, "runs")
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "")
+        assert known() == WHOLE and "cannot move" in caplog.text
+    assert git(project, "status", "--short") == b"" and known() == WHOLE
+
+
+@pytest.mark.parametrize("record", ["null", "[1]", '{"runs/one.jsonl": 1}', "{"])
+def test_a_spoilt_record_of_committed_files_is_made_anew(project, record):
+    commit_old_store(project, "runs")
+    known()
+    write(project / ".git/clew/taken.json", record)
+    assert known() == WHOLE
+
+
+@pytest.mark.parametrize(("ref", "words"), [("one", ASKED), ("one:1", ASKED), ("me/pay/salary.md", KEPT)])
+def test_forgetting_takes_committed_copies_from_every_worktree(project, tmp_path, clew, ref, words):
+    commit_old_store(project, "runs", "local", "journal", "cache")
+    git(project, "worktree", "add", tmp_path / "other")
+    assert "Git's history keeps" in clew("forget", ref, "--yes")[1]
+    assert not holding(tmp_path, words) and len(known()) == 1
+    git(project, "checkout", ".")
+    assert len(known()) == 1
+
+
+def test_a_committed_trace_that_a_checkout_brought_back_can_be_forgotten_again(project):
+    commit_old_store(project, "runs")
+    for _ in range(2):
+        git(project, "checkout", ".")
+        with Memory() as memory:
+            assert memory.forget("one").committed and not holding(project, ASKED)
+
+
+def test_forgetting_a_user_takes_their_committed_and_copied_traces(project, tmp_path):
+    with Memory(tmp_path / "made") as memory:
+        memory.add_run([user(ASKED), agent("In the drawer.")], id="one", user="ana")
+    shutil.copytree(tmp_path / "made/runs", project / ".clew/runs")
+    git(project, "add", "--force", ".clew")
+    git(project, "commit", "--message", "too much")
+    with Memory() as memory:
+        shutil.copy(project / ".clew/runs/one.jsonl", project / ".git/clew/runs/one.jsonl.bak")
+        memory.forget_user("ana")
+    assert not holding(project, ASKED)
+
+
+def test_the_second_of_two_versions_of_a_trace_is_named_and_forgotten(project, clew):
+    fill()
+    git(project, "clean", "-fdx")
+    lay_old_store(project / ".clew")
+    trace = project / ".clew/runs/one.jsonl"
+    trace.write_text(trace.read_text().replace("drawer", "attic"))
+    assert known() >= WHOLE and "a copy of one.jsonl" in clew("doctor")[1]
+    for ref in known() - {"one:1"} | {"one"}:
+        clew("forget", ref, "--yes")
+    assert not holding(project, ASKED) and not holding(project, KEPT)
+
+
+def test_doctor_says_how_a_subfolder_that_moved_without_its_links_gets_its_memory_back(project, clew, monkeypatch):
+    fill(project / "api/.clew")
+    commit(project, "2020-01-02T00:00:00Z")
+    assert "left-behind" not in clew("doctor", "--json")[1]
+    git(project, "clean", "-fdx")
+    git(project, "mv", "api", "web")
+    monkeypatch.chdir(project / "web")
+    fill(run="two")
+    old, new = (project / f".git/clew.d/{name}/.clew" for name in ("api", "web"))
+    [found] = [one for one in json.loads(clew("doctor", "--json")[1])["findings"] if one["kind"] == "left-behind"]
+    assert found["path"] == str(old) and str(new) in found["mend"]
+    shutil.copytree(old, new, ignore=shutil.ignore_patterns("cache"), dirs_exist_ok=True)
+    assert known() == WHOLE | {"two:1"}
+
+
 def sandboxed(folder, *arguments):
     """Run a command to which one folder is read-only."""
     script = 'mount --bind "$0" "$0" && mount -o remount,bind,ro "$0" && exec "$@"'

@@ -66,12 +66,12 @@ def _lines(report: Report) -> Iterator[str]:
         yield f"\nCopies of lessons stay in {_listed(report.copies)}."
         yield "`clew promote LESSON --remove` takes them out, if you run it first. Afterwards, delete them by hand."
     if report.strays:
-        yield f"\nCopies of the run's trace stay in the store's runs/ until you delete them: {_listed(report.strays)}."
+        yield f"\nCopies in the store's runs/, or in a worktree, stay until you delete them: {_listed(report.strays)}."
     if report.unreadable:
         yield f"\nThese traces cannot be read, so whatever they hold of it stays: {_listed(report.unreadable)}."
         yield "Mend or delete them first; `clew doctor` says how."
-    if report.in_git:
-        yield f"\nGit's history keeps whatever was committed of {_listed(report.in_git)}."
+    if in_git := report.in_git + report.committed:
+        yield f"\nGit's history keeps whatever was committed of {_listed(in_git)}."
     if not report.is_empty:
         yield "\nThis cannot be undone."
 
@@ -84,6 +84,8 @@ def _going(report: Report) -> Iterator[str]:
     yield "and with it:"
     parts = {
         "the traces of": report.runs,
+        "the copies": report.duplicates,
+        "the committed copies, whose deletion is yours to commit": report.committed,
         "its place in the forks": report.forks if report.kind == "step" else (),
         "the source and its quote in": report.unsourced,
         "the relation to it in": report.unlinked,

@@ -1,7 +1,6 @@
 """What git knows of the files in a folder. Without git, or outside a repository, it knows nothing."""
 
 import os
-import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clew.times import utc_iso
+from clew.trace.repository import run_git
 
 WAIT_SECONDS = 120  # for the log of a very large repository
 WIPED_BEFORE = "1981"  # tar and zip give a file with no time the first day of 1970 or 1980
@@ -72,20 +72,10 @@ class Revisions:
         return set(os.fsdecode(self._git(*command, "-z", *self._patterns)).split("\0")) if self._commits else set()
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
-        # Reading must neither write git's index nor start its file monitor.
-        settings = "-c", "core.fsmonitor=false", "--no-optional-locks"
         try:
-            done = subprocess.run(
-                ["git", *settings, *arguments],
-                cwd=self._folder,
-                input=given,
-                capture_output=True,
-                timeout=WAIT_SECONDS,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError):
+            return run_git(self._folder, *arguments, given=given, seconds=WAIT_SECONDS)
+        except OSError:
             return b""
-        return done.stdout
 
 
 def file_time(file: Path) -> str:

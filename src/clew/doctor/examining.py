@@ -36,7 +36,7 @@ def examine(store: Store) -> Report:
         checks += [*_CONTENTS, privacy.check, secrets.check]
     if all(one.level == "ok" for one in found):
         checks += [settings.check, models.check]
-    for check in (*checks, installs.check):
+    for check in (*checks, privacy.left_behind, installs.check):
         try:
             found.extend(check(store))
         except OSError as error:

@@ -80,6 +80,8 @@ def _erase(shared: Shared, loss: Loss) -> None:
     store, archive = shared.traces.store, shared.search.archive
     if loss.user:
         delete_runs(shared.traces, loss.user)
+    for copy in loss.copies:
+        Path(copy).unlink(missing_ok=True)
     sweep(shared.traces, loss)
     _erase_in_library(shared, loss)
     archive.purge()

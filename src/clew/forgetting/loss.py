@@ -34,6 +34,7 @@ class Loss:
     lone_terms: frozenset[str] = frozenset()  # those and the common ones, for a lesson that is known to draw on it
     pruned: frozenset[str] = frozenset()  # runs with steps among these that have left the store, so `texts` has gaps
     user: str = ""  # if all that is theirs is meant
+    copies: tuple[str, ...] = ()  # paths of files that the store does not read, and that are deleted
 
     def is_source(self, ref: str) -> bool:
         return ref == self.run or ref.partition("#L")[0] in self.steps

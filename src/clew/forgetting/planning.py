@@ -5,19 +5,21 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from clew.errors import ClewError
 from clew.forgetting import paperwork, workshop
+from clew.forgetting.copies import all_traces, find_copies
 from clew.forgetting.echoes import EXCERPT_LENGTH, find_echoes
 from clew.forgetting.entries import Edited, draft_loss, drawn_from
 from clew.forgetting.lessons import copies_of, drawing_on
 from clew.forgetting.loss import Loss, entry_text, step_text
 from clew.forgetting.remnants import remnants
 from clew.forgetting.report import Excerpt, Report
-from clew.forgetting.runs import derived, files_of, steps_of, strays_of
+from clew.forgetting.runs import derived, files_of, steps_of
 from clew.library.draft import blank_overview
 from clew.library.entry import Entry
 from clew.library.library import Library
@@ -50,8 +52,8 @@ def make_plan(library: Library, ref: str) -> Plan:
     loss = Loss(lost, whole, pruned=frozenset(run_of(step.ref) for step in pruned))
     gone = _named(library, entries, ref) if report.kind == "entry" else drawn_from(entries, loss)
     if not lost and not gone:
-        return Plan(report, loss)
-    return _completed(library, runs, entries, Plan(report, loss), steps, pruned, gone)
+        return _with_copies(store, Plan(report, loss))
+    return _with_copies(store, _completed(library, runs, entries, Plan(report, loss), steps, pruned, gone))
 
 
 def make_user_plan(library: Library, user: str) -> Plan:
@@ -65,11 +67,28 @@ def make_user_plan(library: Library, user: str) -> Plan:
     gone = list({entry.ref: entry for entry in (*written, *drawn_from(entries, loss))}.values())
     others = [run for run in all_runs(store) if run.start.id not in own]
     report = Report(user, "user", runs=own, unreadable=_unreadable(store))
-    return _completed(library, others, entries, Plan(report, loss), steps, [], gone)
+    return _with_copies(store, _completed(library, others, entries, Plan(report, loss), steps, [], gone))
+
+
+def _with_copies(store: Store, plan: Plan) -> Plan:
+    """They are looked for even if all else is forgotten already, since a checkout may have brought one back."""
+    report, loss = plan
+    runs = {run_of(ref) for ref in (*report.derived, *[report.ref] * (report.kind == "step"))}
+    named = [loss.run] if loss.run else []
+    found = find_copies(store, loss, {*runs, *named}, () if report.inherited else (*named, *report.runs))
+    duplicates, committed, strays = (tuple(_shown(store, file) for file in files) for files in found)
+    return Plan(
+        msgspec.structs.replace(report, duplicates=duplicates, committed=committed, strays=strays),
+        replace(loss, copies=tuple(map(str, found.duplicates + found.committed))),
+    )
+
+
+def _shown(store: Store, file: Path) -> str:
+    return file.relative_to(store.runs).as_posix() if file.is_relative_to(store.runs) else str(file)
 
 
 def _unreadable(store: Store) -> tuple[str, ...]:
-    return tuple(file.name for file in store.trace_files() if problem_with(file))
+    return tuple(_shown(store, file) for file in all_traces(store) if problem_with(file))
 
 
 def _entries(library: Library) -> list[Entry]:
@@ -141,7 +160,7 @@ def _aim(
         record = look_up(store, ref)
         if isinstance(record, Step):
             forks = tuple(run.start.id for run in runs if run.has_inherited(ref))
-            report = Report(ref, "step", forks=forks, strays=strays_of(store, run_of(ref)))
+            report = Report(ref, "step", forks=forks)
             if record.forgotten:
                 return report, [], [one for one in left_of(run_of(ref)) if one.ref == ref]
             return report, [record], []
@@ -152,7 +171,7 @@ def _aim(
         if record.forgotten:
             return Report(ref, "note"), [], []
         raise ClewError(f"{ref} only quotes steps and entries; forget the one that it quotes, and it goes too")
-    if pruned := left_of(ref):
+    if (pruned := left_of(ref)) or any(find_copies(store, Loss(), (), [ref])):
         return Report(ref, "run"), [], pruned
     pruned = [one for one in left_of(run_of(ref)) if ref in (one.ref, short(one.ref))] if run_of(ref) else []
     return Report(ref, "step" if pruned else "entry"), [], pruned
@@ -163,7 +182,7 @@ def _of_run(store: Store, runs: list[Ancestry], id: str) -> tuple[Report, list[S
     heirs = {run.start.id: run for run in runs if id in run.inherits and any(steps_of(store, run.start.id))}
     steps = list(steps_of(store, id))
     kept = dict.fromkeys(step.ref for step in steps if any(heir.has_inherited(step.ref) for heir in heirs.values()))
-    report = Report(id, "run", forks=tuple(heirs) if kept else (), inherited=tuple(kept), strays=strays_of(store, id))
+    report = Report(id, "run", forks=tuple(heirs) if kept else (), inherited=tuple(kept))
     return report, [step for step in steps if step.ref not in kept]
 
 

@@ -30,10 +30,13 @@ class Report(Struct, frozen=True):
     workshop: tuple[str, ...] = ()  # paths in the store: trials, prepared stores, candidates and their traces
     lessons: tuple[str, ...] = ()  # that stay, and lose its support or its words
     copies: tuple[str, ...] = ()  # files and skills that were made of the lessons that go or change, and stay
-    strays: tuple[str, ...] = ()  # files in runs/ that are copies of its trace under other names, and stay
+    strays: tuple[str, ...] = ()  # copies of private files that may hold it, and stay
     unreadable: tuple[str, ...] = ()  # files in runs/ that could not be searched, and may quote it
     runs: tuple[str, ...] = ()  # a user's, whose traces are deleted
+    duplicates: tuple[str, ...] = ()  # copies of a whole run's trace, or of a batch, that are deleted
+    committed: tuple[str, ...] = ()  # private files in git's history that hold it, and are deleted from the worktrees
 
     @property
     def is_empty(self) -> bool:
-        return not (self.steps or self.entries or self.runs or self.batches or self.proposals or self.calls)
+        files = self.runs or self.duplicates or self.committed
+        return not (self.steps or self.entries or files or self.batches or self.proposals or self.calls)

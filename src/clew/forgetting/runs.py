@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clew.forgetting.copies import all_traces
 from clew.forgetting.loss import Loss
 from clew.trace.ancestry import Ancestry, all_runs
 from clew.trace.log import Log, first_record, write_anew
@@ -21,15 +22,9 @@ def steps_of(store: Store, run: str) -> Iterator[Step]:
     return (record for record in Log(store.trace_file(run)).read() if isinstance(record, Step) and not record.forgotten)
 
 
-def strays_of(store: Store, run: str) -> tuple[str, ...]:
-    """Such a copy may have gone its own way, so its refs cannot be trusted, and it is the user's to delete."""
-    others = (file for file in store.trace_files() if file != store.trace_file(run))
-    return tuple(file.name for file in others if (first := first_record(file)) and first.id == run)
-
-
 def files_of(store: Store, user: str) -> dict[Path, str]:
     """Return a user's traces with their runs' ids, copies under other names too."""
-    starts = ((file, first_record(file)) for file in store.trace_files())
+    starts = ((file, first_record(file)) for file in all_traces(store))
     return {file: start.id for file, start in starts if start and start.user == user}
 
 

@@ -24,7 +24,7 @@ def all_runs(store: Store) -> list[Ancestry]:
         first = next((record for record in Log(file).read() if isinstance(record, Start | Step)), None)
         if isinstance(first, Step):  # the first line is broken
             first = Start(FORMAT, run_of(first.ref), first.time)
-        if first:
+        if first and (first.id not in starts or file == store.trace_file(first.id)):  # a copy does not speak for it
             starts[first.id] = first
     runs = [Ancestry(start, _inherited(start, starts)) for start in starts.values()]
     return sorted(runs, key=lambda run: len(run.inherits))

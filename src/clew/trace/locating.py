@@ -4,6 +4,7 @@
 import os
 
 FOLDER = ".clew"
+SUBFOLDERS = "clew.d"  # in git's folder, for the private files of projects below the root
 
 
 def project_of(start: str) -> str | None:
@@ -30,7 +31,7 @@ def git_folders(root: str) -> tuple[str, str]:
 
 def private_folder_of(git: str, project: str) -> str:
     """Return where a git folder keeps the private files of a project, which is given from the repository's root."""
-    return os.path.join(git, "clew") if project == os.curdir else os.path.join(git, "clew.d", project, FOLDER)
+    return os.path.join(git, "clew") if project == os.curdir else os.path.join(git, SUBFOLDERS, project, FOLDER)
 
 
 def is_within(path: str, folder: str) -> bool:

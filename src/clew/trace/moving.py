@@ -1,7 +1,7 @@
 """Moving a project's private files from its worktree into git's own folder, where no git command reaches them.
 
 Each step is a rename, or a copy that is whole before its source goes. So a move that is killed loses nothing, and the
-next process to open the store finishes it.
+next process to open the store finishes it. If git cannot say what it tracks, nothing is moved.
 """
 
 import errno
@@ -15,11 +15,13 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+import msgspec
+
 from clew.trace.hiding import PRIVATE, clear_leftovers, hide, link
 from clew.trace.locating import FOLDER, private_folder_of
 from clew.trace.locks import locked
 from clew.trace.replacing import DRAFT, write_whole
-from clew.trace.repository import Repository, listed, repository_of
+from clew.trace.repository import Repository, ls_files, repository_of
 
 WAIT_SECONDS = 600  # for another process, which may be copying a large store to another disk
 _OUR_LINK = re.compile(rf"\.\./(?:.*/)?clew(?:\.d/(?P<project>.+)/{re.escape(FOLDER)})?/[\w.]+")
@@ -36,15 +38,15 @@ def gather(repository: Repository, home: Path, worktree: str) -> None:
             if former := _former(repository, home):
                 private.parent.mkdir(parents=True, exist_ok=True)
                 former.rename(private)
+            moves = {source: _Move(source, private) for source in (main, home) if _strays(source, private)}
             private.mkdir(0o700, parents=True, exist_ok=True)
             if home != main:
                 _name_batches(home, worktree)
-            for source in dict.fromkeys((main, home)):
-                if _strays(source, private):
-                    hide(source, fence=False)
-                    _Move(source, private).run()
-                    link(source, private, [name for name in PRIVATE if (private / name).exists()])
-                    clear_leftovers(source)
+            for source, move in moves.items():
+                hide(source, fence=False)
+                move.run()
+                link(source, private, [name for name in PRIVATE if (private / name).exists()])
+                clear_leftovers(source)
             (private / "runs").mkdir(0o700, exist_ok=True)  # from now on the store is here, whatever git brings
     except OSError as error:
         logger.warning("cannot move the private files of %s to %s, out of git's reach: %s", home, private, error)
@@ -88,7 +90,7 @@ def _former(repository: Repository, home: Path) -> Path | None:
         if found := _OUR_LINK.fullmatch(pointer.readlink().as_posix()):
             project = os.path.normpath(found["project"] or os.curdir)
             is_left = not project.startswith((os.pardir, os.sep)) and not (repository.root / project / FOLDER).exists()
-            if is_left and not listed(home, "--cached", "--", pointer.name):  # a copy begins empty; a clone may lie
+            if is_left and not ls_files(home, "--cached", "--", pointer.name):  # a copy begins empty; a clone may lie
                 places.append(Path(private_folder_of(str(repository.git), project)))
     return next(filter(Path.is_dir, places), None)
 
@@ -107,14 +109,14 @@ class _Move:
         self._source, self._private = source, private
         self._record = private / "taken.json"
         self._taken: dict[str, str] = {}  # each file's digest, if git has it and may bring it back after a `forget`
-        with suppress(FileNotFoundError, ValueError):
-            self._taken = json.loads(self._record.read_bytes())
-        names = listed(source, "--cached", "--", *PRIVATE) or []
+        names = ls_files(source, "--cached", "--", *PRIVATE)
         self._tracked = {source / name for name in names}
-        self._changed = {source / name for name in listed(source, "--modified", "--", *PRIVATE) or ()} if names else ()
+        self._changed = {source / name for name in ls_files(source, "--modified", "--", *PRIVATE)} if names else ()
         self._holders = {folder for file in self._tracked for folder in file.parents}
 
     def run(self) -> None:
+        with suppress(FileNotFoundError, ValueError, msgspec.DecodeError):  # json takes names that are not UTF-8
+            self._taken = msgspec.convert(json.loads(self._record.read_bytes()), dict[str, str])
         before = dict(self._taken)
         try:
             for name in _strays(self._source, self._private):
@@ -198,8 +200,9 @@ def _keep(old: Path, data: bytes, file: Path) -> None:
 
 
 def _free(path: Path) -> Path:
-    """Return the path, or a numbered one. An entry stays an entry; a trace, whose id is taken, does not."""
-    names = (f"{path.stem}-{n}.md" if path.suffix == ".md" else f"{path.name}.{n}" for n in count(2))
+    """Return the path, or a numbered one. An entry stays an entry; a trace becomes a stray, under no run's name."""
+    form = {".md": "{stem}-{n}.md", ".jsonl": "{stem}~{n}.jsonl"}.get(path.suffix, "{name}.{n}")
+    names = (form.format(stem=path.stem, name=path.name, n=n) for n in count(2))
     return (
         next(one for one in map(path.with_name, names) if not os.path.lexists(one)) if os.path.lexists(path) else path
     )
