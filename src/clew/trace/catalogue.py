@@ -107,13 +107,11 @@ class Catalogue:
     def marked(self, digests: Sequence[str], among: Among) -> list[str]:
         """The latest runs with the last of these marks that any run has."""
         where, values = among.where()
-        query = f"select run from marks cross join runs on id = run where digest = ? and {where} order by touched desc"
-
-        def look_up(db: sqlite3.Connection) -> list[str]:
-            found = (db.execute(f"{query} limit {CANDIDATES}", (one, *values)).fetchall() for one in reversed(digests))
-            return [run for (run,) in next(filter(None, found), [])]
-
-        return self._use(look_up)
+        marks = f"marks cross join runs on id = run where {where} and digest ="
+        last = f"select value from json_each(?) where exists (select 1 from {marks} value) limit 1"
+        query = f"select run from {marks} ({last}) order by touched desc limit {CANDIDATES}"
+        given = (*values, json.dumps(digests[::-1]), *values)
+        return self._use(lambda db: [run for (run,) in db.execute(query, given)])
 
     def ending_in(self, history: History, among: Among) -> list[str]:
         """The runs that end where the history's latest reply begins or later: with all its messages, or the last."""
