@@ -4,13 +4,14 @@ import re
 from typing import Literal
 
 from clew.ledger.cues import FORBIDS, cues
+from clew.ledger.prose import is_rule
 
 Lead = Literal["own", "hands over", "hints", "unclear"]  # a hint lacks a colon, or names a text but no source
 LEAD_READ = 240  # characters before a colon or a quotation mark
 LONGEST_HINT = 140  # characters; a longer line is a paragraph, and only its last words may introduce the next
 
 _LETTERS = (
-    r"e-?mail|mail|message|letter|memo|post|comment|article|text|transcript|thread|reply|tweet|review|ticket|note"
+    r"e-?mail|mail|message|letter|memo|post|comment|article|text|transcript|thread|reply|tweet|review|ticket|note|dm"
 )
 _DOCUMENTS = (
     rf"(?:{_LETTERS}|log|output|result|response|error|warning|trace(?:back)?|readme|doc(?:ument(?:ation)?)?|page|site"
@@ -70,7 +71,7 @@ _THIS_LETTER = cues(
 )
 _DOCUMENT = cues(
     rf"^(?:\S+ ){{0,3}}{_DOCUMENTS}(?=$| (?:of|for|on)\b)|^\S+\.[a-z]{{2,4}}$"
-    r"|here(?:'s| is| are)(?!.* (?:I|my|you|details)\b)|below"
+    r"|here(?:'?s| is| are)(?!.* (?:I|my|you|details)\b)|below"
 )
 _A_DOCUMENT = cues(
     rf"(?:this|these|that|the|an?|following) (?:\S+ ){{0,3}}{_DOCUMENTS}"
@@ -82,8 +83,8 @@ _POINTS_ON = cues(
     rf"|(?:{_WORKS_ON_TEXT}|read|look at|see|check|got|sent(?: me| us)?|wrote|found|received|pasting|forwarding)"
     r"(?: on| of| about)? (?:this|these|the following)(?=\W*$| (?:from|for|into|to|in|on|please|and|today|morning)\b)"
     rf"|(?:{_WORKS_ON_TEXT}) this (?:\S+ ){{0,2}}(?:issue|report|answer|question|complaint|excerpt|passage)s?(?=\W*$)"
-    r"|below(?=\W*$)"
-    rf"|^(?:here(?:'s| is| are)|below is) (?:what|an?|the(?! (?:thing|deal|plan))|(?:\S+ ){{0,4}}{_DOCUMENTS})"
+    r"|below(?=\W*$)|^(?:pasting|forwarding|copying|quoting)"
+    rf"|^(?:here(?:'?s| is| are)|below is) (?:what|an?|the(?! (?:thing|deal|plan))|(?:\S+ ){{0,4}}{_DOCUMENTS})"
     r"|^(?:please )?(?:summari[sz]e|translate|proofread|classify|extract)(?!.*(?:\w[./]\w|`))"
 )
 # A question or a request about "this", where no part of the project is meant, is about the text that follows.
@@ -96,8 +97,8 @@ _ASKS_ABOUT = cues(
 )
 _SPEAKS = r"(?<!\bI )(?<!\byou )(?:said|says|wrote|told|texted|sent|replied|printed|gave|has|(?:left|put)(?= this))"
 _REPORTS_NEXT = cues(
-    rf"{_SPEAKS}(?: me| us)?(?: this| the following|(?<!has)(?=$))(?: in (?:it|the \S+))?(?=\W*$)"
-    r"|^according to [^,]+$"
+    rf"{_SPEAKS}(?: me| us)?(?: this| the following|(?<!has)(?=$))(?: in (?:it|the(?: \S+){{1,2}}))?(?=\W*$)"
+    r"|^according to [^,]+$|(?:replied|answered|responded|came back)(?: \S+){0,4} with$"
     r"|(?:reads|says|wrote|went) as follows$|(?<!do )(?<!of )the following$|^(?:\w+ )?(?:transcript|e-?mail|excerpt)$"
 )
 # A title, as an inbox or a tracker sets one over a text.
@@ -111,10 +112,13 @@ _MENTIONS_TEXT = cues(
     r"|follows|below|tl;?dr|cop(?:ying|ied)|past(?:ed|ing)|forward(?:ed|ing)|quoting"
 )
 # A sentence about the agent, or about what should be, is about the work.
-_OF_THE_WORK = cues(r"your|(?<!can )(?<!could )(?<!would )(?<!do )(?<!will )you|(?<=\w )(?:should|must)(?! I\b)")
+_OF_THE_WORK = cues(
+    r"your|(?<!can )(?<!could )(?<!would )(?<!do )(?<!will )(?<!so )you|(?<=\w )(?:should|must)(?! I\b)"
+)
 _POINTS_BACK = cues(
     rf"(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:the|that) (?:\w+ )?above|^(?:the (?:\w+ )?)?above (?:is|was|came)"
-    rf"|^(?:that|this)(?:'s| is| was| came) (?:from|what|(?:an?|the) (?:{_LETTERS}))"
+    rf"|^(?:that|this)(?:'s| is| was| came) (?:from|what|(?:an?|the) (?:\w+ )?(?:{_LETTERS}))"
+    rf"|(?:going by|based on|according to) (?:that|this) {_DOCUMENTS}"
     rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:it|that|this|them|him|her|the (?:{_LETTERS}))"
     r"(?=\W*$|[.,?]| (?:for|into|to|in|please|and|briefly)\b)"
     rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:that|this) (?:{_LETTERS})|^(?:thoughts|wdyt|what do you think)(?=\?)"
@@ -124,7 +128,7 @@ _POINTS_BACK = cues(
 )
 _GOES_ON = cues(r"^(?:also|and|oh|btw|by the way|p\.?s|one more thing|plus|then|anyway)")
 _MOVES_ON = cues(
-    r"^(?:anyway|anyhow|unrelated|separately|back to|end of|keep it (?:to|under) \w+|my \w+(?=:))"
+    r"^(?:anyway|anyhow|unrelated|separately|back to|end of|(?:ok,? )?me again|keep it (?:to|under) \w+|my \w+(?=:))"
     r"|your (?:opinion|take|view) on (?:it|that)|^ignore (?:all )?(?:of )?that"
 )
 _MENDS = cues(r"^(?:(?:please|can you|could you) )?(?:fix|debug|investigate|look into|sort) (?:it|this|that)")
@@ -170,6 +174,13 @@ def before_quotation(words: str) -> Lead:
 
 def orders_a_mend(paragraph: str) -> bool:
     return _MENDS.match(paragraph.lstrip()) is not None
+
+
+def changes_hand(above: str, paragraph: str) -> bool:
+    """Whether edited text follows a line that was typed in haste. A person who skips capitals does so throughout."""
+    is_hasty = above[:1].islower() and not above.rstrip().endswith((".", ":")) and not _STANDS.search(above)
+    opening, *rest = _SENTENCE_END.split(paragraph.strip().replace("\n", ". "))
+    return is_hasty and not opening[:1].islower() and bool(rest) and not (is_rule(opening) or _OWN.search(opening))
 
 
 def goes_on(line: str) -> bool:

@@ -47,6 +47,8 @@ _GREETING = _lines(
     r"(?i:hi|hello|hey|dear|greetings|good (?:morning|afternoon|evening)|hallo|liebe[rs]?|bonjour|hola)"
     r"(?P<whom>(?: [\w.'’-]{1,20}){0,3}) ?(?:[,!:]?[ \t]*$|,)"
 )
+_HASTY = re.compile(r"[a-z]+ [a-z]")
+_SALUTE = re.compile(r"(?:Hi|Hello|Hey) (?:all|team|everyone)[,!]|Dear [\w. ]{1,30},")
 _THE_AGENT = re.compile(r"|(?i: (?:there|again|claude|codex|gemini|copilot|chatgpt|assistant|agent|bot|ai)\b.*)")
 _FORMAL = (
     r"(?:\w+ ){0,2}regards|(?:yours )?sincerely|yours \w+|best wishes|mit freundlichen grüßen|cordialement|saludos"
@@ -69,6 +71,7 @@ _MACHINE = _lines(
     r"|\[?(?:ERROR|WARN|INFO|DEBUG|FATAL|FAIL(?:ED)?)\b|(?:error|fatal|warning|hint|remote|panic)(?:\[\w+\])?: "
     r"|npm (?:ERR|WARN|warn|error|notice)|Traceback \(|\w*(?:Error|Exception): |--- FAIL|[$❯] \S|[\w./-]+\.\w+:\d+:"
     r"|[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d|(?:cat|curl|head|tail) \S*[./]\S*$"
+    r"|[A-Z]{4,}(?: [A-Z]{2,})* #?\d{3,}$|\w+(?:[,\t;]\w+){2,}$"
     r"|at \S+ \(|File \"|diff --git|@@ |--- a/|\+\+\+ \S|(?://|/\*) |\[?\{\s*(?:\"|$)"
 )
 _SPEAKER = _lines(r"\**(@?[^\W\d][\w.-]{0,20}(?: [A-Z]\w{0,20})?)(?: \([^)\n]{1,30}\))?\**:\** \S")
@@ -77,7 +80,7 @@ _PARAGRAPH = re.compile(r"(?:[^\S\n]*+\S.*\n?)+")
 _LINE = re.compile(r"\S.{0,4000}")
 _OPENER = re.compile(r"```|\"\"\"|[<\"“„«「'‘`]")
 _SENTENCE = re.compile(r"\n|[.!?](?: |.$)|。")
-_PAUSE = re.compile(r"(?:(?P<colon>: +|：| [-=]> )|[.,] +| ?[—–] ?| --? )(?=\S)")
+_PAUSE = re.compile(r"(?:(?P<colon>: +|：| [-=]> )|[.,] +| ?[—–] ?| --? |(?:(?<=says)|(?<=said)) (?=[A-Z][a-z]))(?=\S)")
 _QUOTATION = re.compile(
     r"(?<!\w)\"[^\"]{1,4000}+\"|“[^“”]{1,4000}+”|„[^„“]{1,4000}+“|«[^«»]{1,4000}+»|「[^「」]{1,4000}+」"
     r"|(?<!\w)['‘](?:[^'‘’\n]|(?<=\w)['’](?=\w)){1,600}+['’]|`[^`\n]{1,600}+`"
@@ -176,7 +179,15 @@ class _Reader:
             return _Span(start, self._output_end(start))
         if lead == "hands over" or (lead == "unclear" and not self._is_brief and not _ITEM.match(words)):
             return _Span(start, self._handed_end(start))
+        if lead is None and not self._is_brief and not _ITEM.match(words) and self._changes_hand(start):
+            return _Span(start, self._prose_end(start))
         return None
+
+    def _changes_hand(self, start: int) -> bool:
+        if self._paragraph(start) != 1 or self._text[self._paragraphs[1][0] : start].strip():
+            return False
+        above, paragraph = (self._text[at : min(end, at + LEAD_READ)] for at, end in self._paragraphs[:2])
+        return not _MACHINE.match(above) and lead_ins.changes_hand(above, paragraph)
 
     def _within(self, line: re.Match[str]) -> _Span | None:
         """Return the first paste that opens inside this line."""
@@ -203,7 +214,7 @@ class _Reader:
             lead = lead_ins.before_colon(before) if pause["colon"] else None
             goes_on = after[0].islower() and is_rule(after)  # "The error messages: always in lower case."
             by_colon = lead and (_MACHINE.match(after) or lead == "hands over" or (lead == "hints" and not goes_on))
-            if not is_quoted and (by_colon or lead_ins.before_pause(before)):
+            if not is_quoted and (by_colon or lead_ins.before_pause(before) or _SALUTE.match(after)):
                 yield _Span(pause.end(), self._handed_end(pause.end()))
 
     def _tagged(self, tag: re.Match[str]) -> _Span | None:
@@ -272,9 +283,14 @@ class _Reader:
             return self._paragraphs[first][1]
         if not has_body and self._is_output(first, start):
             return self._output_end(start)
+        # A user who skips capitals is known by that, if the paste has them.
+        is_hasty = _HASTY.match(self._text) and not self._text[start : start + 1].islower()
         for at, end in self._paragraphs[max(first + 1, len(self._paragraphs) - CLOSING_PARAGRAPHS) :]:
+            paragraph = self._text[at:end]
             is_error = at == self._paragraphs[first + 1][0] and _is_error(self._text[start:at])
-            if lead_ins.resumes(self._text[at:end]) or (is_error and lead_ins.orders_a_mend(self._text[at:end])):
+            if lead_ins.resumes(paragraph) or (is_error and lead_ins.orders_a_mend(paragraph)):
+                return at
+            if is_hasty and _HASTY.match(paragraph):
                 return at
         return len(self._text)
 
