@@ -39,7 +39,7 @@ _REJECTS = cues(
 )
 _OTHERS = cues(
     r"(?<!apart )(?<!aside )from (?!now|here|today|this point|me\b)\S+|their|his|her"
-    r"|(?!(?:here|it|that|let|what|there|name|team|project|repo)'s)\w+'s"
+    r"|(?!(?:here|it|that|let|what|there|name|team|project|repo)'s)\w+'s(?=(?: \S+){0,6}$)"
     rf"|(?:in|on|per) (?:the|this|that) {_DOCUMENTS}|{_DOCUMENTS} (?:has|lists|contains|includes)"
     rf"|{_DOCUMENTS} by \S+|found (?:on|in|at)"
     rf"|(?:vendor|supplier|upstream|third.party|external) (?:\w+ )?{_RULES}|{_RULES} of (?!this|our|my|thumb)\w+",
@@ -79,7 +79,8 @@ _A_DOCUMENT = cues(
     r"|^\S+\.(?:md|txt|rst|html|pdf)$|(?:at|read|check|see|about) this$"
 )
 _POINTS_ON = cues(
-    rf"(?:this|these|following|an?) (?:\S+ ){{0,2}}(?:{_LETTERS}|page|readme|notice|doc(?:ument)?)s?(?! in | to )"
+    r"(?:this|these|following|(?:^|(?:got|received|sent|sent me|sent us|found|have|is|here's|wrote|left|of) )an?)"
+    rf" (?:\S+ ){{0,2}}(?:{_LETTERS}|page|readme|notice|doc(?:ument)?)s?(?! in | to )"
     rf"|(?:{_WORKS_ON_TEXT}|read|look at|see|check|got|sent(?: me| us)?|wrote|found|received|pasting|forwarding)"
     r"(?: on| of| about)? (?:this|these|the following)(?=\W*$| (?:from|for|into|to|in|on|please|and|today|morning)\b)"
     rf"|(?:{_WORKS_ON_TEXT}) this (?:\S+ ){{0,2}}(?:issue|report|answer|question|complaint|excerpt|passage)s?(?=\W*$)"
@@ -122,14 +123,14 @@ _POINTS_BACK = cues(
     rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:it|that|this|them|him|her|the (?:{_LETTERS}))"
     r"(?=\W*$|[.,?]| (?:for|into|to|in|please|and|briefly)\b)"
     rf"|(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:that|this) (?:{_LETTERS})|^(?:thoughts|wdyt|what do you think)(?=\?)"
-    r"|(?:draft|write) (?:\w+ ){1,3}(?:reply|response)|(?:should|do) I (?:reply|respond|answer|do)"
+    r"|(?:draft|write) (?:\w+ ){1,3}(?:reply|response)|(?:should|do) I (?:reply|respond|answer)"
     r"|is (?:this|that|it) (?:legit|real|a scam|spam|phishing)",
     r"^[\^↑]|^[—–(] ?(?:from|source)\b",
 )
 _GOES_ON = cues(r"^(?:also|and|oh|btw|by the way|p\.?s|one more thing|plus|then|anyway)")
 _MOVES_ON = cues(
     r"^(?:anyway|anyhow|unrelated|separately|back to|end of|(?:ok,? )?me again|keep it (?:to|under) \w+|my \w+(?=:))"
-    r"|your (?:opinion|take|view) on (?:it|that)|^ignore (?:all )?(?:of )?that"
+    r"|your (?:opinion|take|view) on (?:it|that)|^ignore (?:all )?(?:of )?that|(?:should|do) I do"
 )
 _MENDS = cues(r"^(?:(?:please|can you|could you) )?(?:fix|debug|investigate|look into|sort) (?:it|this|that)")
 _SPEAKER = cues(r"(I|we|you)(?:'ve| have| had)?(?: (?:already|also|just|always|even|literally|clearly|previously))*")

@@ -284,7 +284,7 @@ class _Reader:
         if not has_body and self._is_output(first, start):
             return self._output_end(start)
         # A user who skips capitals is known by that, if the paste has them.
-        is_hasty = _HASTY.match(self._text) and not self._text[start : start + 1].islower()
+        is_hasty = _HASTY.match(self._text) and not (has_body or self._text[start : start + 1].islower())
         for at, end in self._paragraphs[max(first + 1, len(self._paragraphs) - CLOSING_PARAGRAPHS) :]:
             paragraph = self._text[at:end]
             is_error = at == self._paragraphs[first + 1][0] and _is_error(self._text[start:at])
