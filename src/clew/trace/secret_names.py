@@ -36,8 +36,10 @@ _OPENS = _set("""api access secret private account auth client signing encryptio
 # What makes it something else, or the name a switch or a label.
 _OTHER = _set("""public pub publishable cache sort primary foreign partition idempotency row object dedup lookup hash
     map index storage routing group shard page next continuation cursor sync cancellation eos bos pad unk sep cls mask
-    per max min num is has use show hide enable require forgot forgotten invalid incorrect wrong missing gpg host
-    existing password tls pull""")
+    per max min num is has use show hide enable require forgot forgotten invalid incorrect wrong missing
+    existing password""")
+# These make a key a public one, or a secret the name of one, but leave a password what it is.
+_HOLDERS = _set("gpg host tls pull")
 _ACCOUNTS = _set("db database admin root user smtp mail ssh ftp redis mysql proxy wifi auth")
 _PASSES = _set("status color colour render first second last final test tests all must boarding forward backward")
 # Not a door's or a gate's: that opens no account, and is what a customer tells an assistant so that it is remembered.
@@ -74,7 +76,7 @@ def read_name(name: str) -> Name:
         before, after = words[at - 1] if at else "", set(words[at + 1 :]) - _WHICH
         if (found := _telling(before, words[at], name)) is SILENT:
             continue
-        if after & _ABOUT or (before in _OTHER and not found.is_password):
+        if after & _ABOUT or (before in _OTHER | _HOLDERS and not found.is_password):
             return SILENT
         if after or before in _OTHER:
             is_plain = found.is_password and len(found.word) > len("pass")  # the short ones abbreviate much else
