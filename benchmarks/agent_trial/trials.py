@@ -78,7 +78,7 @@ def stopping(stage: Stage) -> Iterator[Findings]:
 
     yield {"call_is_warned_of_and_made_by_default": removed() == (True, True)}
     settings = stage.store / "clew.toml"
-    settings.write_text("stop_calls = true\n" + settings.read_text())
+    settings.write_text("stop_calls = true\n")
     yield {"call_is_stopped_if_the_user_wishes": removed() == (False, True)}
     stage.run(CLEW, "uninstall", program.name, "--user", "--yes")
     runs = stage.runs(Step).keys()
@@ -86,7 +86,7 @@ def stopping(stage: Stage) -> Iterator[Findings]:
 
 
 def serve(stage: Stage) -> Iterator[Findings]:
-    with stage.serving("--window", str(WINDOW)) as root:
+    with stage.serving("--window", str(WINDOW), "--archive") as root:
         stage.point_at(root)
         yield from _long_session(stage, [])
     yield _warnings(stage)
