@@ -56,7 +56,7 @@ def test_a_first_message_that_is_edited_and_sent_again_does_not_come_back(memory
 
 @pytest.mark.parametrize(
     ("id", "instead"),
-    [("c", "Send it to 14 Quince Road, please."), ("c", "Never mind."), (None, "Send it to 14 Quince Road, please.")],
+    [("c", "Send it to 14 Quince Road, please."), ("c", "Never mind."), (None, "Send it to 14 Quince Lane, please.")],
 )
 def test_a_message_that_a_user_changes_and_sends_again_takes_what_followed_with_it(memory, id, instead):
     said = [user("Send it to 14 Zanzibar Road, please."), agent("Zanzibar Road it is."), user("Good."), agent("Bye.")]

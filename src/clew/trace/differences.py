@@ -14,7 +14,7 @@ from clew.words import terms
 
 KEPT_FIRST = 4  # messages after the task, at most, that a client keeps when it drops the middle of a history
 DELETED_TURNS = 2  # in one place near the task; with more, it is a client that keeps its first and its last messages
-SAME_MESSAGE = 0.5  # share of their terms that a message and its edit have in common
+SAME_MESSAGE = 0.5  # share of the longer one's terms that a message and its edit have in common
 LIKENESS_LENGTH = 4000  # characters by which a message is looked up
 NOTICE_LENGTH = 200  # characters, at most, that say that a result was left out
 _NUMBER = re.compile(r"\d+")
@@ -107,7 +107,7 @@ def _is_blanked(old: Step, new: Step) -> bool:
 def is_edit(old: Step, new: Step) -> bool:
     """Whether one message of the user's is another, changed."""
     before, after = set(terms(old.text)), set(terms(new.text))
-    return old.role == new.role == "user" and len(before & after) >= SAME_MESSAGE * len(before | after) > 0
+    return old.role == new.role == "user" and len(before & after) >= SAME_MESSAGE * max(len(before), len(after)) > 0
 
 
 def _makes_room(trace: Trace, history: History, gap: Gap, asks: int) -> bool:
