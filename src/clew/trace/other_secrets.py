@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from clew.trace.keyed_secrets import ARGUMENT, VENDORS
+from clew.trace.secret_values import Look, look_of
 
 _SHAPE = bytes(ord("x" if re.match(rb"[\w.~+/=:-]", bytes([byte])) else " ") for byte in range(256))
 _LONG_WORD = re.compile(b"x" * 20 + b"x*")
@@ -62,6 +63,8 @@ _FORMS = {
 }
 # People leave its slashes unescaped. A host may be followed by a port, or by a repository and a branch.
 _BASE64_IN_URL = r"[\w.-]{0,63}+(?<!\.com|\.org):(?!\d++/)([a-z\d+/]{12,200}+={0,2})@"
+# A password that opens as a variable, a template or a row of stars does. Only its look tells it from those.
+_ODD_IN_URL = re.compile(r"""://[^\s:/"'\\\[]{0,200}+:(?!\{[\w.]{1,60}+\}@)((?:[${<*]|%s)[^\s/"'\\]{1,200})@""")
 # These end at their trigger: Go's address of a database, and a login that is piped to `chpasswd`.
 _LOGIN = r"""(?<![\w.-])[\w.-]{1,40}+:(?!//)([^\s"'`]{1,100}?)"""
 _ENDINGS = {
@@ -83,6 +86,8 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
     for trigger, pattern in _PATTERNS:
         if trigger in low:
             yield from (found.span(1) for found in pattern.finditer(low))
+    if "://" in low:
+        yield from (found.span(1) for found in _ODD_IN_URL.finditer(text) if look_of(found[1]) is Look.RANDOM)
     for trigger, pattern in _ENDINGS.items():
         if trigger in low:
             yield from (found.span(1) for found in pattern.finditer(low))

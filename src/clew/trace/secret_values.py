@@ -67,7 +67,7 @@ _EXAMPLE = re.compile(r"(?i)pass(?:word|wd)?|pwd?|secret|token|x+|\W+|%[sv]|[$#]
 
 def is_stand_in(value: str) -> bool:
     """Whether what stands in a secret's place only shows the place, as in `postgres://user:password@host`."""
-    return bool(_EXAMPLE.fullmatch(value))
+    return bool(_EXAMPLE.fullmatch(value)) and not is_noise(value)
 
 
 def look_of(value: str) -> Look:
