@@ -157,8 +157,8 @@ class Run:
         """Take in the provider's answer to the last view: its reply is recorded, and its usage tunes the estimates."""
         with self._lock:
             last = self._last_request()
-            if (held := self._caller.current) and held.deleted and not self._shared.traces.exists(held.saved_id):
-                return  # its user was forgotten meanwhile
+            if self._shared.traces.is_erased(self._caller):
+                return
             completion = dialect_of_response(response, last.prompt.dialect).completion(response)
             with self._recording(last.history.extended(_reply(completion))) as trace:
                 if completion.prompt_tokens and last.sent:
@@ -207,6 +207,8 @@ class Run:
         """Record that the run has ended, and how. If it shared an id with another trial so far, it gets its own."""
         traces, outcome = self._shared.traces, None if success is None else bool(success)
         with self._lock:
+            if traces.is_erased(self._caller):
+                return
             if self._ending and not self._ending.trace.deleted:
                 self._ending = finish_history(traces, self._ending, self._caller, outcome)
                 trace = self._ending.trace

@@ -89,3 +89,61 @@ def test_the_command_asks_first_and_takes_one_thing(lived, home, clew):
     assert "nothing of user marisl" in clew("forget", "--user-id", "marisl", "--yes")[1]
     assert json.loads(clew("forget", "--user-id", "marisol", "--yes", "--json")[1])["done"]
     assert WORD not in str(lived.recall("vault"))
+
+
+def test_finishing_a_run_that_was_erased_meanwhile_writes_nothing(memory, home):
+    run = memory.run(id="marisol-1", user="marisol")
+    run.compose([user("Please delete my account.")])
+    memory.forget_user("marisol")
+    run.finish(True)
+    assert holders(home, "marisol") == []
+    memory.add_run([user("My parcel is late.")], id="marisol-1", user="bob")
+    bobs = (home / "runs" / "marisol-1.jsonl").read_bytes()
+    run.finish(False)
+    assert (home / "runs" / "marisol-1.jsonl").read_bytes() == bobs
+
+
+def add_old(memory, said, **whose):
+    memory.add_run([message | {"timestamp": "2020-01-01T00:00:00Z"} for message in (user(said), agent("Ok."))], **whose)
+
+
+@pytest.mark.parametrize("id", ["marisol-2", "Marisol/2", "marisol-0b9f6c1e-52d7-4c1a-9e55-7a3d2f8b6c40"])
+def test_what_quotes_a_users_pruned_runs_goes_with_them(home, id):
+    with Memory(home, llm=Scripted(*[{"answer": "unknown", "refs": []}] * 9)) as memory:
+        add_old(memory, "My dog is called quillonbrax.", id="A/marisol", user="marisol")
+        add_old(memory, f"My vault opens with {WORD}.", id=id, user="marisol")
+        add_old(memory, "My locker is pemphigoid.", id="bobs", user="bob")
+        (home / "library" / "notes").mkdir(parents=True)
+        for name, run, quote in (("kept", id, WORD), ("deleted", "A/marisol", "quillonbrax")):
+            sources = json.dumps([{"ref": f"{run}:1", "quote": quote}])
+            (home / "library" / "notes" / f"{name}.md").write_text(f"---\nsources: {sources}\n---\nWe have clients.\n")
+        memory.apply([{"op": "delete", "path": "notes/deleted.md", "reason": "stale"}])
+        memory.remember("I have a locker.", sources=["bobs:1"], user="bob")
+        memory.ask("What opens the vault?")
+        memory.ask("What is the dog called?")
+        assert len(memory.prune(older_than="1y").runs) == 3
+        assert not holders(home / "runs" / ".locks", "marisol", "bobs")
+        assert {path.partition("/")[0] for path in holders(home, WORD, "quillonbrax")} >= {"calls", "library"}
+        memory.add_run([user("I came later, under the same id.")], id=id, user="bob")
+        report = memory.forget_user("marisol")
+        assert set(report.runs) == {id, "A/marisol"} and report.batches and not holders(home, WORD, "quillonbrax")
+        assert not memory.entry("notes/kept.md").sources and holders(home, "pemphigoid")
+        assert memory.recall("came later", user="bob")
+        memory.forget_user("bob")  # whose id is made of hers
+        assert holders(home, *WORDS) == []
+
+
+@pytest.mark.parametrize("reader", ["curator", "coach"])
+def test_what_a_model_read_of_a_pruned_run_goes_with_its_user(home, reader):
+    with Memory(home, llm=Scripted(*[{"operations": []}] * 9)) as memory:
+        if reader == "curator":
+            add_old(memory, f"My vault opens with {WORD}.", id="old", user="marisol")
+            memory.curate(run="old")
+        else:
+            run = memory.run(user="marisol", coach="every-step")
+            run.compose([user(f"My vault opens with {WORD}."), *work(2)])
+            run.finish()
+    with Memory(home) as memory:
+        assert memory.prune(max_size=1).runs and holders(home / "calls", WORD)
+        memory.forget_user("marisol")
+        assert holders(home, *WORDS) == []

@@ -51,7 +51,7 @@ class Curator:
     """For one material."""
 
     def __init__(self, library: Library, entries: EntrySearch, llm: Llm, *, private: bool) -> None:
-        self._library, self._entries, self._llm = library, entries, llm
+        self._library, self._entries, self._llm = library, entries, llm.on_behalf(library.scope.user)
         self._author = on_behalf(Author(llm.name, is_model=True, private=private), library.scope.user)
         self._safe: list[Operation] = []
         self._doubtful: list[Operation] = []

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clew.forgetting.loss import Loss
+from clew.trace import pruned
 from clew.trace.hiding import PRIVATE
 from clew.trace.log import first_record
 from clew.trace.refs import run_of
@@ -39,7 +40,8 @@ def find_copies(store: Store, loss: Loss, runs: Collection[str], whole: Collecti
 
 def all_traces(store: Store) -> list[Path]:
     """Return whatever in runs/ may be a trace, under any name and in any folder."""
-    files = (file for file in store.runs.rglob("[!.]*") if file.parent.name != ".locks" and file.is_file())
+    others = (".locks", pruned.FOLDER)
+    files = (file for file in store.runs.rglob("[!.]*") if file.parent.name not in others and file.is_file())
     return sorted({*store.trace_files(), *files})
 
 

@@ -43,7 +43,7 @@ def is_outdated_copy(copy: Entry, loss: Loss) -> bool:
 def weakened(lesson: Lesson, loss: Loss) -> Lesson:
     """Without the run that goes, or one of whose cited steps does."""
     lost = {run_of(source.ref) for source in lesson.sources if loss.is_source(source.ref)}
-    lost |= {run for run in lesson.runs if run == loss.run}
+    lost |= loss.whole_runs.intersection(lesson.runs)
     counted = lost if len(lesson.runs) < lesson.support else lost & set(lesson.runs)  # it names only the latest
     return replace(
         lesson,

@@ -36,8 +36,12 @@ class Loss:
     user: str = ""  # if all that is theirs is meant
     copies: tuple[str, ...] = ()  # paths of files that the store does not read, and that are deleted
 
+    @cached_property
+    def whole_runs(self) -> set[str]:
+        return self._runs if self.user else {self.run} if self.run else set()
+
     def is_source(self, ref: str) -> bool:
-        return ref == self.run or ref.partition("#L")[0] in self.steps
+        return ref in self.whole_runs or ref.partition("#L")[0] in self.steps
 
     def is_in(self, text: str) -> bool:
         """Whether a note, a batch or a proposal quotes what goes. Users share phrases, so for one only a ref counts."""
@@ -49,7 +53,8 @@ class Loss:
         return self._is_named_in(text) or not self.own_terms.isdisjoint(held) or self._phrases.are_in(held)
 
     def _is_named_in(self, text: str) -> bool:
-        if self.steps and any(short(mention.ref) in self._short_refs for mention in mentions(text, self._run)):
+        found = (mention for run in self._odd_runs or [""] for mention in mentions(text, run))
+        if self.steps and any(short(mention.ref) in self._short_refs for mention in found):
             return True
         if self.user and f"{user_folder(self.user)}/" in text:
             return True
@@ -60,8 +65,13 @@ class Loss:
         return set(map(short, self.steps))
 
     @cached_property
-    def _run(self) -> str:
-        return run_of(min(self.steps))
+    def _runs(self) -> set[str]:
+        return set(map(run_of, self.steps))
+
+    @cached_property
+    def _odd_runs(self) -> list[str]:
+        """The ids that `mentions` finds only if it is told them."""
+        return [run for run in self._runs if re.search(r"[^\w.-]", run)]
 
     @cached_property
     def _entry_refs(self) -> re.Pattern[str]:

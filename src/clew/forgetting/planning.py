@@ -28,6 +28,7 @@ from clew.library.paths import checked_ref
 from clew.trace.ancestry import Ancestry, all_runs
 from clew.trace.browsing import look_up
 from clew.trace.log import problem_with
+from clew.trace.pruned import stubs_of
 from clew.trace.records import Cut
 from clew.trace.refs import run_of, short
 from clew.trace.step import Step
@@ -59,15 +60,17 @@ def make_plan(library: Library, ref: str) -> Plan:
 def make_user_plan(library: Library, user: str) -> Plan:
     """Plan to take a user's runs and entries, with those entries that a model drew from their runs alone."""
     store, entries = library.store, _entries(library)
-    own = tuple(dict.fromkeys(files_of(store, user).values()))
+    stubs = {stub.run: stub.refs for stub in stubs_of(store, user)}
+    own = tuple(dict.fromkeys([*files_of(store, user).values(), *stubs]))
     steps = [step for run in own for step in steps_of(store, run)]
-    loss = Loss(frozenset(step.ref for step in steps), user=user)
+    loss = Loss(frozenset(step.ref for step in steps).union(*stubs.values()), pruned=frozenset(stubs), user=user)
     theirs = (one for one in entries if folder_holding(one.ref, private=one.private) == user_folder(user))
     written = (one for one in theirs if f"{one.text}\n".encode() != blank_overview(one.ref))
     gone = list({entry.ref: entry for entry in (*written, *drawn_from(entries, loss))}.values())
     others = [run for run in all_runs(store) if run.start.id not in own]
     report = Report(user, "user", runs=own, unreadable=_unreadable(store))
-    return _with_copies(store, _completed(library, others, entries, Plan(report, loss), steps, [], gone))
+    pruned = remnants(store, others, entries, *stubs)
+    return _with_copies(store, _completed(library, others, entries, Plan(report, loss), steps, pruned, gone))
 
 
 def _with_copies(store: Store, plan: Plan) -> Plan:

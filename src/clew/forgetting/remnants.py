@@ -16,31 +16,34 @@ from clew.trace.step import Step
 from clew.trace.store import Store
 
 
-def remnants(store: Store, runs: list[Ancestry], entries: list[Entry], run: str) -> list[Excerpt]:
-    """Return each citation of a step that the run no longer has, with the words that it quotes, if any.
+def remnants(store: Store, runs: list[Ancestry], entries: list[Entry], *ids: str) -> list[Excerpt]:
+    """Return each citation of a step that these runs no longer have, with the words that it quotes, if any.
 
     A forgotten step counts, as a trace that quotes it may have been unreadable then.
-    `run` may be an alias. What draws on the run and names no step of it is put down to the first.
+    An id may be an alias. What draws on a run and names no step of it is put down to the first.
     """
+    if not (wanted := set(ids)):
+        return []
     found, present = list[Excerpt](), set[str]()
     for record in (record for other in runs for record in Log(store.trace_file(other.start.id)).read()):
         if isinstance(record, Step) and not record.forgotten:
             present.add(short(record.ref))
         elif isinstance(record, Note | Reminder | Item):
-            found += (Excerpt(ref, _quoted(record.text, ref)) for ref in record.cites if _is_of(ref, run))
+            found += (Excerpt(ref, _quoted(record.text, ref)) for ref in record.cites if _is_of(ref, wanted))
     for entry in (*entries, *paperwork.journaled(store)):
-        found += (Excerpt(one.ref.partition("#L")[0], one.quote) for one in entry.sources if _is_of(one.ref, run))
-        if (lesson := lesson_of(entry)) and run in lesson.runs:
-            found.append(Excerpt(f"{run}:1", ""))
-    found += (Excerpt(f"{run}:1", text) for text in workshop.texts_of(store, run))
+        found += (Excerpt(one.ref.partition("#L")[0], one.quote) for one in entry.sources if _is_of(one.ref, wanted))
+        if lesson := lesson_of(entry):
+            found += (Excerpt(f"{run}:1", "") for run in lesson.runs if run in wanted)
+    found += (Excerpt(f"{run}:1", text) for run, text in workshop.texts_of(store, wanted))
     prompts = (text for call in read_calls(store) for text in strings([call.prompt, call.reply]))
-    found += _cited(prompts, run)
+    found += _cited(prompts, wanted)
     return [one for one in dict.fromkeys(found) if short(one.ref) not in present]
 
 
-def _is_of(ref: str, run: str) -> bool:
+def _is_of(ref: str, runs: set[str]) -> bool:
     ref = ref.partition("#L")[0]
-    return run in (run_of(ref), alias(run_of(ref))) and is_numbered(ref) and ref.rpartition(":")[2].isdigit()
+    is_theirs = run_of(ref) in runs or alias(run_of(ref)) in runs
+    return is_theirs and is_numbered(ref) and ref.rpartition(":")[2].isdigit()
 
 
 def _quoted(note: str, ref: str) -> str:
@@ -54,6 +57,7 @@ def _quoted(note: str, ref: str) -> str:
     return "\n".join(lines)
 
 
-def _cited(texts: Iterable[str], run: str) -> Iterator[Excerpt]:
-    cited = re.compile(rf"\[(?:{re.escape(run)}|{re.escape(alias(run))}):(\d{{1,9}})\]")
-    return (Excerpt(f"{run}:{number}", "") for text in texts for number in cited.findall(text))
+def _cited(texts: Iterable[str], runs: set[str]) -> Iterator[Excerpt]:
+    named = {name: run for run in runs for name in (run, alias(run))}
+    cited = re.compile(rf"\[({'|'.join(map(re.escape, named))}):(\d{{1,9}})\]")
+    return (Excerpt(f"{named[name]}:{number}", "") for text in texts for name, number in cited.findall(text))

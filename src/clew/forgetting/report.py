@@ -32,7 +32,7 @@ class Report(Struct, frozen=True):
     copies: tuple[str, ...] = ()  # files and skills that were made of the lessons that go or change, and stay
     strays: tuple[str, ...] = ()  # copies of private files that may hold it, and stay
     unreadable: tuple[str, ...] = ()  # files in runs/ that could not be searched, and may quote it
-    runs: tuple[str, ...] = ()  # a user's, whose traces are deleted
+    runs: tuple[str, ...] = ()  # a user's, pruned ones too, of which nothing is kept
     duplicates: tuple[str, ...] = ()  # copies of a whole run's trace, or of a batch, that are deleted
     committed: tuple[str, ...] = ()  # private files in git's history that hold it, and are deleted from the worktrees
 

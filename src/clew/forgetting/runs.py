@@ -10,6 +10,7 @@ from clew.forgetting.copies import all_traces
 from clew.forgetting.loss import Loss
 from clew.trace.ancestry import Ancestry, all_runs
 from clew.trace.log import Log, first_record, write_anew
+from clew.trace.pruned import stub_file, stubs_of
 from clew.trace.records import Consultation, Cut, Item, Note, Record, Reminder, Sequel, Short, Start
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -29,8 +30,9 @@ def files_of(store: Store, user: str) -> dict[Path, str]:
 
 
 def delete_runs(traces: Traces, user: str) -> None:
-    """Delete a user's traces. No tombstone or lock is left, since even an id may be their name."""
-    for file, run in files_of(traces.store, user).items():
+    """Delete a user's traces and stubs. No tombstone or lock is left, since even an id may be their name."""
+    stubs = {stub_file(traces.store, stub.run): stub.run for stub in stubs_of(traces.store, user)}
+    for file, run in (files_of(traces.store, user) | stubs).items():
         with traces.store.lock(run):
             file.unlink(missing_ok=True)
         traces.store.lock_file(run).unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """Forgetting in the workshop, whose trials copy whole runs. What holds the loss goes whole, and can be made again."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -62,12 +62,12 @@ def erase(store: Store, loss: Loss) -> None:
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def texts_of(store: Store, run: str) -> Iterator[str]:
-    """What was said in a run, as the trials that replayed it have it."""
+def texts_of(store: Store, runs: Collection[str]) -> Iterator[tuple[str, str]]:
+    """What was said in these runs, as the trials that replayed them have it, each text after its run's id."""
     for task in (_replayed(folder) for bench in _benches(store) for folder in _trials(bench)):
-        if task.id == run:
-            yield task.prompt
-            yield from (said(message.get("content")) for message in task.data.get("messages", ()))
+        if task.id in runs:
+            yield task.id, task.prompt
+            yield from ((task.id, said(message.get("content"))) for message in task.data.get("messages", ()))
 
 
 def _benches(store: Store) -> list[Path]:

@@ -18,6 +18,8 @@ class Stored(Struct, frozen=True):
     finished: bool = False
     forgotten: bool = False  # some of it, and only its tombstones keep a second import from bringing that back
     unreadable: bool = False  # so its age is unknown, and its id is its file's name
+    user: str = ""  # empty unless it is a named user's
+    steps: int = 0  # the number of its last
 
 
 def choose(

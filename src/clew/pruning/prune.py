@@ -19,9 +19,10 @@ from clew.pruning.sizes import size_of
 from clew.recall.archive import FOLDER
 from clew.shared import Shared
 from clew.times import utc_iso
-from clew.trace.disk import Unwritable, unusable
+from clew.trace.disk import NO_ROOM, Unwritable, unusable
 from clew.trace.log import Log, Unreadable, first_record, open_trace
-from clew.trace.records import Finish, Start
+from clew.trace.pruned import Stub, keep_stub
+from clew.trace.records import NOBODY, Finish, Start
 from clew.trace.refs import run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
@@ -128,14 +129,33 @@ def _delete(store: Store, planned: Plan, kept: dict[str, Why]) -> Iterator[Prune
                 for parent in _new_parents(store, known):
                     if parent in stored:
                         spare(parent, "inherited")
-                if (file := store.trace_file(run.id)).stat().st_size != run.size:
+                if store.trace_file(run.id).stat().st_size != run.size:
                     spare(run.id, "in use")
                 if run.id not in kept:
-                    file.unlink()
+                    _remove(store, stored[run.id])
                     record.drop(store, run.id)
                     yield run
         except TimeoutError:
             spare(run.id, "in use")
+        if run.id not in kept:
+            with suppress(PermissionError):  # Windows refuses if a request has just opened it
+                store.lock_file(run.id).unlink(missing_ok=True)
+
+
+def _remove(store: Store, run: Stored) -> None:
+    """Delete a trace. A user's leaves a stub, which is written first unless it needs the trace's room."""
+    file = store.trace_file(run.id)
+    if run.user:
+        stub = Stub(run.id, run.user, run.steps)
+        try:
+            keep_stub(store, stub)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            file.unlink()
+            keep_stub(store, stub)
+            return
+    file.unlink()
 
 
 def _new_parents(store: Store, known: set[str]) -> Iterator[str]:
@@ -158,16 +178,19 @@ def _read(store: Store, file: Path) -> Stored | None:
         forked = error.opening.parent if error.opening else None
         return Stored(file.stem, datetime.fromtimestamp(0, UTC), 0, forked and run_of(forked), unreadable=True)
     id, parent, finished, forgotten, times = "", None, False, False, set()
+    user, steps = "", 0
     for found in Log(file).read():
         match found:
             case Start():
                 id, parent = found.id, found.parent and run_of(found.parent)
+                user = "" if found.user == NOBODY else found.user
             case Step():
                 id, finished, forgotten = id or run_of(found.ref), False, forgotten or found.forgotten
                 times.add(found.time)
+                steps = int(found.ref.rpartition(":")[2])
             case Finish():
                 finished = True
     if not id or store.trace_file(id) != file:
         return None
     last = max(map(utc_iso, times), default="") or utc_iso(datetime.fromtimestamp(status.st_mtime, UTC))
-    return Stored(id, datetime.fromisoformat(last), status.st_size, parent, finished, forgotten)
+    return Stored(id, datetime.fromisoformat(last), status.st_size, parent, finished, forgotten, user=user, steps=steps)

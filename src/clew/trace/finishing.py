@@ -36,9 +36,9 @@ def finish_named(traces: Traces, id: str, caller: Caller, success: bool | None) 
     with named.reading():
         if named.finish and trace.finish:  # two trials have ended, and the id is exactly one's
             trace = named
+    if not trace.saved:  # before the lock, whose file would be left under the id
+        raise ClewError(f"run {id} has no steps to finish; compose a history first")
     with trace.writing():
-        if not trace.saved:
-            raise ClewError(f"run {id} has no steps to finish; compose a history first")
         _finish(traces, trace, success)
     return trace
 

@@ -15,6 +15,7 @@ from clew.trace.keeping import is_too_much
 from clew.trace.log import Log
 from clew.trace.masking import mask, mask_id
 from clew.trace.matching import Match, Relation, Tie, best, match
+from clew.trace.pruned import stub_of
 from clew.trace.records import FORMAT, NOBODY, OWNER, Start
 from clew.trace.refs import ID_LIMIT, checked_id, new_id, run_of
 from clew.trace.size import Size
@@ -81,10 +82,21 @@ class Traces:
             return caller
         ending = digest(f"{caller.user}:{caller.conversation}")
         beside = f"{caller.conversation[: ID_LIMIT - len(ending) - 1]}-{ending}"
-        is_taken = self.exists(beside) or (
-            self.exists(caller.id) and not caller.may_join(user_of(self.store, caller.id))
-        )
+        is_taken = self.exists(beside) or not caller.may_join(self._holder(caller.id))
         return replace(caller, id=beside) if is_taken else caller
+
+    def _holder(self, id: str) -> str | None:
+        """Return the user whose run has the id, or had it until it was pruned."""
+        if self.exists(id):
+            return user_of(self.store, id)
+        return stub.user if (stub := stub_of(self.store, id)) else None
+
+    def is_erased(self, caller: Caller) -> bool:
+        """Whether the caller's run was deleted since its last history, as when its user is forgotten."""
+        if not (held := caller.current) or not held.deleted:
+            return False
+        self.store.check_in_place()  # a project that was moved is a fault
+        return user_of(self.store, held.saved_id) not in (caller.among.users or ())
 
     def _stored_id(self, id: str) -> str:
         """Earlier releases did not mask ids, and their runs go on under them."""
@@ -95,7 +107,7 @@ class Traces:
         )
 
     def unused_id(self) -> str:
-        while self.exists(id := new_id()):
+        while self.exists(id := new_id()) or stub_of(self.store, id):
             pass
         return id
 

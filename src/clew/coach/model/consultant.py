@@ -35,7 +35,7 @@ def deadline() -> float:
 
 def ask(llm: Llm, moment: Moment, question: Question, seconds: float, until: Future[None] | None = None) -> str:
     """The model's reply; empty if it had none, or ran on."""
-    phase = _phase(question)
+    phase, llm = _phase(question), llm.on_behalf(moment.user)
     try:
         return llm.say(f"coach {phase}", ROLE, prompt(moment, question), seconds, REPLY_TOKENS[phase], until)
     except BadOutput:

@@ -38,6 +38,7 @@ class Moment:
     numbers: Mapping[str, int]  # of the steps that the lines and the bank cite
     citable: Mapping[int, Line]  # the same steps
     about: str = ""  # what the agent is about to say
+    user: str = ""  # whose run it is
 
 
 def moment_of(situation: Situation, event: str, bank: Sequence[Item], about: str = "") -> Moment:
@@ -52,7 +53,8 @@ def moment_of(situation: Situation, event: str, bank: Sequence[Item], about: str
     citable = {number: _line(step, by_result.get(step.ref)) for number, step in found}
     lines = {number: line for number, line in citable.items() if line.step.ref in shown}
     numbers = {step.ref: number for number, step in found}
-    return Moment(event, trace.path[-1].ref, len(trace.order), lines, items, numbers, citable, about)
+    user = situation.scope.user
+    return Moment(event, trace.path[-1].ref, len(trace.order), lines, items, numbers, citable, about, user)
 
 
 def error_of(reason: str) -> str:
