@@ -76,6 +76,47 @@ def test_turns_that_slide_out_behind_pinned_messages_are_remembered(memory, exam
     assert [word for word in words if not memory.recall(word, kind="user")] == []
 
 
+QUESTIONS = ["kettle", "toaster", "invoice", "peanuts", "harbour", "voltage", "finnish", "student", "repairs", "oslo"]
+SUMMARY = "Summary so far: {} things were asked."
+ROOM_SAVERS = {
+    "first six and last five": lambda chat: [*chat[:6], *chat[6:][-5:]],
+    "a summary in the middle": lambda chat: [*chat[:2], user(SUMMARY.format(len(chat))), *chat[2:][-3:]],
+    "old messages clipped": lambda chat: [*({**m, "content": m["content"][:5] + "…"} for m in chat[:-3]), *chat[-3:]],
+    "old replies dropped": lambda chat: [*(m for m in chat[:-3] if m["role"] == "user"), *chat[-3:]],
+    "the opening and the newest": lambda chat: [*chat[:2], *chat[2:][-1:]],
+    "the newest alone": lambda chat: chat[-1:],
+}
+
+
+@pytest.mark.parametrize("shape", ROOM_SAVERS)
+def test_however_a_client_saves_room_nothing_is_taken_for_deleted(memory, shape):
+    chat = []
+    for word in QUESTIONS:
+        chat.append(user(f"Please tell me about {word}."))
+        run = memory.run(user="ana", id="c")
+        run.compose([TASK[0], *ROOM_SAVERS[shape](chat)])
+        chat.append(agent(f"Gladly: it is {word[::-1]}."))
+        run.record(completion(chat[-1]))
+    assert [word for word in QUESTIONS if not memory.recall(word, kind="user")] == []
+    assert [word for word in QUESTIONS if not memory.recall(word[::-1], kind="agent")] == []
+
+
+def test_a_deletion_beside_an_edit_brings_back_nothing_of_the_edit(memory):
+    tail = [one for word in QUESTIONS[:3] for one in (user(f"Is the {word} zanzibarite?"), agent("It is."))]
+    changed = [user("Is the kettle red?"), agent("No.")]
+    for said in (tail, changed[:1], [*changed, *LATER], LATER):
+        memory.run(user="ana", id="c").compose([*OPENING, *said])
+    assert not memory.recall("zanzibarite") and not memory.recall("kettle")
+
+
+def test_a_first_message_that_is_changed_under_a_conversation_id_is_not_in_the_brief(memory):
+    for street in ("14 Zanzibar Road", "9 Quince Lane"):
+        run = memory.run(user="ana", conversation="c")
+        view = run.compose([user(f"My delivery address is {street}")])
+        run.record(completion(agent("Noted.")))
+    assert "Zanzibar" not in text(view) and not memory.recall("Zanzibar")
+
+
 def test_two_turns_that_are_deleted_one_after_the_other_both_stay_away(memory):
     turns = [[user(f"My {thing} is zanzibarite."), agent(f"Noted, your {thing}.")] for thing in ("dog", "cat")]
     for gone in range(3):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from clew.trace.differences import withdrawal
+from clew.trace.differences import Deletions
 from clew.trace.history import History, shared_length
 from clew.trace.matching import is_distinctive, withdrawn
 from clew.trace.records import Record, Rewrite
@@ -40,9 +40,10 @@ def changes(trace: Trace, history: History, time: str, is_result: Callable[[Step
     rewrite = Rewrite(_slices(shared, places), abandoned, prefill)
     if is_result:
         staying = {*left, *(trace.path[at].ref for at in places if isinstance(at, int) and at < len(trace.path))}
-        removed, restored = withdrawal(trace, history, shared, is_result)
-        refs = tuple(step.ref for step in removed if step.ref not in staying and not step.hooked)
-        rewrite = replace(rewrite, removed=refs, restored=tuple(step.ref for step in restored))
+        found = Deletions(trace, history, shared, is_result)
+        removed = tuple(ref for ref, step in found.removed.items() if ref not in staying and not step.hooked)
+        doubtful = tuple(ref for ref in removed if ref in found.doubtful)
+        rewrite = replace(rewrite, removed=removed, doubtful=doubtful, restored=tuple(found.restored))
     return [*new[: len(unknown)], rewrite, *new[len(unknown) :]]
 
 

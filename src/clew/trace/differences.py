@@ -3,21 +3,22 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import dropwhile, islice, takewhile
+from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from clew.trace.history import History, digest
 from clew.trace.step import PROMPT_ROLES, Step
-from clew.trace.summaries import is_labelled
+from clew.trace.summaries import is_labelled, is_long
 from clew.trace.trace import Trace
 from clew.words import terms
 
-KEPT_FIRST = 4  # messages after the task, at most, that a client keeps when it drops the middle of a history
-DELETED_TURNS = 2  # in one place near the task; with more, it is a client that keeps its first and its last messages
-SAME_MESSAGE = 0.5  # share of the longer one's terms that a message and its edit have in common
+DELETED_TURNS = 2  # in one place, at once or one by one; with more, it is a client that saves room
+SAME_MESSAGE = 0.5  # share of the longer one's words that a message and its edit have in common
 LIKENESS_LENGTH = 4000  # characters by which a message is looked up
 NOTICE_LENGTH = 200  # characters, at most, that say that a result was left out
 _NUMBER = re.compile(r"\d+")
+_CUT_MARK = re.compile(r"(?:\.\.\.|…|\b(?:truncated|omitted|elided|cleared)\b.{0,40})\W*\Z", re.IGNORECASE)
 
 
 class Gap(NamedTuple):
@@ -54,76 +55,126 @@ def likeness(step: Step) -> str:
     return digest(_NUMBER.sub("", step.text[:LIKENESS_LENGTH])) if step.role == "user" else step.key
 
 
-class Withdrawal(NamedTuple):
-    """The steps that a client took back, unlike those that it dropped to save room."""
+class Deletions:
+    """The steps that a history edits or deletes, unlike those that it drops to save room.
 
-    removed: list[Step]
-    restored: list[Step]  # were taken for deleted, and prove to be where the client drops messages
+    A gap in the middle may be either. It counts as deleted until it has grown past what a person would delete.
+    """
 
+    def __init__(self, trace: Trace, history: History, shared: int, is_result: Callable[[Step], bool]) -> None:
+        """`is_result` tells a tool's output from a person's words."""
+        self._trace, self._history, self._is_result = trace, history, is_result
+        self.removed: dict[str, Step] = {}
+        self.doubtful: set[str] = set()  # those of them that may yet prove to be dropped
+        self.restored: list[str] = []  # the doubtful of earlier requests that now do
+        self._leaving: set[str] = set()
+        if len(history) <= history.head:
+            self._start_over(trace.path[shared:], [turn.step for turn in history.turns[shared:]])
+            return
+        found = difference(trace.path, history, shared)
+        self._remove(old for old, _ in found.reworded if old.role != "tool")
+        for gap in (*found.gaps, found.end):
+            self._judge(gap, is_end=gap is found.end)
+            self._leaving.update(step.ref for step in gap.old)
 
-def withdrawal(trace: Trace, history: History, shared: int, is_result: Callable[[Step], bool]) -> Withdrawal:
-    """Return what a history takes back of its run. `is_result` tells a tool's output from a person's words."""
-    found = difference(trace.path, history, shared)
-    removed, restored = [old for old, _ in found.reworded if old.role != "tool"], []
-
-    def asks(steps: Iterable[Step]) -> int:
-        return sum(step.role == "user" and not is_result(step) for step in steps)
-
-    for gap in (*found.gaps, found.end):
-        old, new = ([step for step in steps if step.role not in PROMPT_ROLES] for steps in (gap.old, gap.new))
+    def _judge(self, gap: Gap, *, is_end: bool) -> None:
+        old, new = spoken(gap.old), spoken(gap.new)
         if not old:
-            continue
-        if gap is found.end and gap.start < history.head:  # nothing was kept, as after a summary
-            starts_over = asks(old) == 1 or len(history) <= history.head
-            removed += old if starts_over and new and is_edit(old[0], new[0]) else ()
-        elif gap is found.end and asks(old[:1]) and asks(new[:1]) and not is_labelled(new[0]):
-            removed += old
+            return
+        if is_end and gap.start < self._history.head:  # nothing was kept, as after a summary
+            if self._asks(old) == 1:
+                self._start_over(old, new)
+        elif is_end and self._asks(old[:1]) and self._asks(new[:1]) and not is_labelled(new[0]):
+            # Some programs send their opening and the newest message alone.
+            opening = max(self._history.head + 1, self._positions.get(self._trace.first_asked, 0))
+            (self._doubt if gap.start <= opening and self._asks(old) == 1 else self._remove)(old)
         elif [step.role for step in old] == [step.role for step in new]:
-            pairs = zip(old, new, strict=True)
-            removed += (one for one, now in pairs if not one.calls and not (is_result(one) and _is_blanked(one, now)))
-        elif not _makes_room(trace, history, gap, asks(old)):
-            earlier = list(takewhile(lambda step: step.ref in trace.removed, _dropped_before(trace, gap)))
-            if gap.start <= history.head + KEPT_FIRST and asks([*earlier, *old]) > DELETED_TURNS:
-                restored += earlier
-            else:
-                removed += old
-    return Withdrawal(removed, restored)
+            if is_labelled(new[0]) and not is_labelled(old[0]):
+                return  # a summary, and its acknowledgement
+            pairs = ((one, now) for one, now in zip(old, new, strict=True) if not one.calls)
+            self._remove(one for one, now in pairs if not _is_shortened(one, now, is_result=self._is_result(one)))
+        elif not self._makes_room(gap, old):
+            self._doubt(old)
+
+    def _start_over(self, before: Sequence[Step], after: Sequence[Step]) -> None:
+        """Take back the first turn if it was changed. The rest may be an earlier chat under the same id."""
+        old, new = spoken(before), spoken(after)
+        if old and new and is_edit(old[0], new[0]) and not (self._trace.finish or is_labelled(new[0])):
+            self._doubt([old[0], *takewhile(lambda step: not self._asks([step]), old[1:])])
+
+    def _makes_room(self, gap: Gap, old: Sequence[Step]) -> bool:
+        """Whether a gap is plainly a compaction: at the front, after examples, of calls alone, or summarised."""
+        if gap.start <= self._history.head or gap.old[0].ref == self._trace.first_asked:
+            return True
+        if not self._asks(old) and any(step.calls or step.role != "assistant" for step in old):
+            return True
+        return any(is_labelled(step) or (is_long(step) and not is_edit(old[0], step)) for step in gap.new)
+
+    def _doubt(self, steps: Sequence[Step]) -> None:
+        earlier = []
+        for step in self._dropped_before(steps[0]):
+            if step.ref in self.doubtful or step.ref in self._trace.doubtful:
+                earlier.append(step)
+            elif step.ref not in self.removed and step.ref not in self._trace.abandoned:
+                return  # it goes on from a compaction
+        gone = [*earlier, *steps]
+        if (self._asks(gone) or sum(step.role == "assistant" for step in gone)) <= DELETED_TURNS:
+            self._remove(steps)
+            self.doubtful.update(step.ref for step in steps)
+        else:
+            self.restored += (step.ref for step in earlier if not self.removed.pop(step.ref, None))
+            self.doubtful.difference_update(step.ref for step in earlier)
+
+    def _dropped_before(self, first: Step) -> Iterator[Step]:
+        """Yield the steps before one that have left the path, latest first, back to a kept one of its role."""
+        order = self._trace.order
+        for position in reversed(range(self._positions[first.ref])):
+            if (step := order[position]).ref not in self._kept or step.ref in self._leaving:
+                yield from spoken([step])
+            elif step.role == first.role:
+                return
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {step.ref: position for position, step in enumerate(self._trace.order)}
+
+    @cached_property
+    def _kept(self) -> set[str]:
+        return {step.ref for step in self._trace.path}
+
+    def _remove(self, steps: Iterable[Step]) -> None:
+        self.removed |= {step.ref: step for step in steps}
+
+    def _asks(self, steps: Iterable[Step]) -> int:
+        return sum(step.role == "user" and not self._is_result(step) for step in steps)
+
+
+def spoken(steps: Iterable[Step]) -> list[Step]:
+    return [step for step in steps if step.role not in PROMPT_ROLES]
 
 
 def _is_reworded(old: Step, new: Step, *, is_last: bool) -> bool:
     if old.role != new.role or old.role == "assistant":
         return False
     if old.role == "tool":  # no client blanks the newest result
-        return not is_last and _is_blanked(old, new)
+        return not is_last and _is_shortened(old, new, is_result=True)
     return _NUMBER.sub("", old.text) == _NUMBER.sub("", new.text)
 
 
-def _is_blanked(old: Step, new: Step) -> bool:
-    """Whether a result gave way to a notice, or to its own beginning."""
-    is_cut = len(new.text) <= NOTICE_LENGTH or old.text[:NOTICE_LENGTH] == new.text[:NOTICE_LENGTH]
-    return is_cut and len(new.text) < len(old.text)
+def _is_shortened(old: Step, new: Step, *, is_result: bool) -> bool:
+    """Whether a message was cut to save room. A person who trims one leaves no mark, and ends on a whole word."""
+    if len(new.text) >= len(old.text):
+        return False
+    if is_result:
+        return len(new.text) <= NOTICE_LENGTH or old.text[:NOTICE_LENGTH] == new.text[:NOTICE_LENGTH]
+    mid_word = old.text.startswith(new.text) and old.text[len(new.text) - 1 : len(new.text) + 1].isalnum()
+    was_marked, is_marked = (bool(_CUT_MARK.search(step.text[-NOTICE_LENGTH:])) for step in (old, new))
+    return mid_word or (is_marked and not was_marked)
 
 
 def is_edit(old: Step, new: Step) -> bool:
     """Whether one message of the user's is another, changed."""
-    before, after = set(terms(old.text)), set(terms(new.text))
-    return old.role == new.role == "user" and len(before & after) >= SAME_MESSAGE * max(len(before), len(after)) > 0
-
-
-def _makes_room(trace: Trace, history: History, gap: Gap, asks: int) -> bool:
-    """Whether a gap is plainly a client's compaction: at the front, after its examples, or next to an earlier one."""
-    if gap.start <= history.head or gap.old[0].ref == trace.first_asked:
-        return True
-    if not asks and any(step.calls or step.role != "assistant" for step in gap.old):
-        return True  # calls and results were cleared
-    if gap.new and len(gap.old) > len(gap.new) + 2:
-        return True  # a summary stands in their place
-    return any(step.ref not in trace.abandoned for step in _dropped_before(trace, gap))
-
-
-def _dropped_before(trace: Trace, gap: Gap) -> Iterator[Step]:
-    """Yield the steps that once stood just before a gap and have left the path, the latest first."""
-    kept = {step.ref for step in trace.path}
-    earlier = islice(dropwhile(lambda step: step is not gap.old[0], reversed(trace.order)), 1, None)
-    spoken = (step for step in earlier if step.role not in PROMPT_ROLES)
-    return takewhile(lambda step: step.ref not in kept, spoken)
+    if not old.role == new.role == "user" or set(terms(old.text)).isdisjoint(terms(new.text)):
+        return False
+    before, after = (set(step.text.casefold().split()) | set(terms(step.text)) for step in (old, new))
+    return len(before & after) >= SAME_MESSAGE * max(len(before), len(after))

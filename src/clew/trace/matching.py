@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from clew.trace.differences import Difference, Gap, difference, is_edit
+from clew.trace.differences import Difference, Gap, difference, is_edit, spoken
 from clew.trace.history import MORE_OPENING_MESSAGES, History, shared_length
 from clew.trace.records import NOBODY, OWNER
 from clew.trace.step import PROMPT_ROLES, Step
@@ -167,7 +167,7 @@ def _keeps_reply(found: Difference) -> bool:
 
 def _is_another_opening(gap: Gap, history: History) -> bool:
     """Agents often begin alike, so another task is another run. A summary replaces far more than itself."""
-    old, new = ([step for step in steps if step.role not in PROMPT_ROLES] for steps in (gap.old, gap.new))
+    old, new = spoken(gap.old), spoken(gap.new)
     is_summary = len(new) < len(old) and len(new) <= 1 + MORE_OPENING_MESSAGES
     return bool(new) and gap.start < history.head and not is_summary and not _is_trimmed(gap)
 
@@ -180,19 +180,21 @@ def _is_trimmed(gap: Gap) -> bool:
 
 def _is_telling(steps: Sequence[Step], tie: Tie, *, edited: bool = False) -> bool:
     """Whether two histories that both hold these steps are one conversation. Replies alone may be canned."""
-    spoken = [step for step in steps if step.role not in PROMPT_ROLES]
-    typed = sum(len(step.text) for step in spoken if step.role != "assistant")
+    said = spoken(steps)
+    typed = sum(len(step.text) for step in said if step.role != "assistant")
     enough = OWN_MESSAGES if tie is Tie.NONE else 2 + edited
-    has_reply = any(step.role == "assistant" for step in spoken)
-    return has_reply and (any(step.calls for step in spoken) or typed >= OWN_WORDS or len(spoken) >= enough)
+    has_reply = any(step.role == "assistant" for step in said)
+    return has_reply and (any(step.calls for step in said) or typed >= OWN_WORDS or len(said) >= enough)
 
 
 def _is_sent_anew(trace: Trace, history: History, shared: int, tie: Tie) -> bool:
     """Whether a person went back to one of their messages and changed it. Trials that part ways are forks."""
-    if trace.finish or not history.head <= shared == len(history) - 1:
+    if trace.finish or shared != len(history) - 1:
         return False
     old, new = trace.path[shared], history.turns[shared].step
     is_person = trace.start is not None and trace.start.user not in (OWNER, NOBODY)
+    if shared < history.head:  # their first; subagents that share an id have no reply yet
+        return tie is Tie.ID and is_person and is_edit(old, new) and trace.path[-1].role == "assistant"
     if tie >= Tie.CURRENT:
         return is_edit(old, new) or (is_person and old.role == new.role == "user")
     return is_person and is_edit(old, new) and _is_telling(trace.path[:shared], tie)

@@ -31,6 +31,7 @@ class Rewrite(Tagged, frozen=True):
     abandoned: str | None = None  # a reply that the caller did not take up, or a passing remark that it withdrew
     prefill: str | None = None  # the start that the caller had given that reply, abandoned with it
     removed: tuple[str, ...] = ()  # steps that the caller edited or deleted, which are never told again
+    doubtful: tuple[str, ...] = ()  # those of the removed that a later rewrite may restore
     restored: tuple[str, ...] = ()  # steps that were taken for deleted, and were only dropped to save room
 
 

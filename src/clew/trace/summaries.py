@@ -18,7 +18,7 @@ _LABEL = re.compile(r"\b(summar[yi]|compact|condens|recap|continued from|earlier
 
 
 def may_open_with_summary(history: History) -> bool:
-    return len(history) <= NEW_MESSAGES and any(_is_long(turn.step) for turn in history.turns[: history.head])
+    return len(history) <= NEW_MESSAGES and any(is_long(turn.step) for turn in history.turns[: history.head])
 
 
 def summarises(path: list[Step], history: History, shared: int, *, related: bool, wary: bool) -> bool:
@@ -38,7 +38,7 @@ def _supposed(history: History, shared: int) -> Iterator[Step]:
     """The steps that may be a summary. Two are tried, since one may follow a changed system prompt."""
     for i, (step, _) in enumerate(history.turns[shared : shared + 2], shared):
         # Past the opening, a long message on the same matters is what any fork begins with.
-        if _is_long(step) and (i < history.head or is_labelled(step)):
+        if is_long(step) and (i < history.head or is_labelled(step)):
             yield step
         if step.role == "assistant":
             return
@@ -71,7 +71,7 @@ def _rare(texts: Iterable[str]) -> set[str]:
     return names(text) | {term for term in found if term not in plain or len(term) >= RARE_LENGTH}
 
 
-def _is_long(step: Step) -> bool:
+def is_long(step: Step) -> bool:
     return step.role != "tool" and not step.calls and len(step.text.encode()) >= SHORTEST
 
 

@@ -52,6 +52,7 @@ class Trace:
         self.lineage = [id]  # with the runs that it inherits from
         self.abandoned: set[str] = set()  # refs of steps that the caller took back, unlike those it compacted
         self.removed: set[str] = set()  # those of them that it edited or deleted, which it cannot take up again
+        self.doubtful: set[str] = set()  # those of the removed that it may only have dropped
         self.removals = 0  # how often that has outdated what the ledger and the coach have read
         self.forgotten: set[str] = set()  # keys of the steps whose words must not be written again
         self.first_asked = ""  # the ref of the first request's newest step; what precedes it may be examples
@@ -213,7 +214,9 @@ class Trace:
         self.abandoned.update(filter(None, [rewrite.abandoned, rewrite.prefill]))
         if rewrite.removed:
             self._remove(set(rewrite.removed))
+        self.doubtful.update(rewrite.doubtful)
         if rewrite.restored:
+            self.doubtful.difference_update(rewrite.restored)
             self.removed.difference_update(rewrite.restored)
             self.abandoned.difference_update(rewrite.restored)
             self.removals += 1
