@@ -176,7 +176,7 @@ class Run:
             return None
         with self._lock:
             last = self._last_request()
-            if last.sent is None:
+            if last.sent is None or self._shared.traces.is_erased(self._caller):
                 return None
             if complaint is None:
                 return self._compose(last, unsign=True) if last.prompt.dialect.SIGNS else None

@@ -82,6 +82,10 @@ ROOM_SAVERS = {
     "first six and last five": lambda chat: [*chat[:6], *chat[6:][-5:]],
     "a summary in the middle": lambda chat: [*chat[:2], user(SUMMARY.format(len(chat))), *chat[2:][-3:]],
     "old messages clipped": lambda chat: [*({**m, "content": m["content"][:5] + "…"} for m in chat[:-3]), *chat[-3:]],
+    "old messages cut in front": lambda chat: [
+        *({**m, "content": "..." + m["content"][-3:]} for m in chat[:-3]),
+        *chat[-3:],
+    ],
     "old replies dropped": lambda chat: [*(m for m in chat[:-3] if m["role"] == "user"), *chat[-3:]],
     "the opening and the newest": lambda chat: [*chat[:2], *chat[2:][-1:]],
     "the newest alone": lambda chat: chat[-1:],
@@ -99,6 +103,31 @@ def test_however_a_client_saves_room_nothing_is_taken_for_deleted(memory, shape)
         run.record(completion(chat[-1]))
     assert [word for word in QUESTIONS if not memory.recall(word, kind="user")] == []
     assert [word for word in QUESTIONS if not memory.recall(word[::-1], kind="agent")] == []
+
+
+RESULT = f"{'filler ' * 40}The address is 14 Zanzibar Road. {'padding ' * 40}"
+SHORTER = ["[cleared]", f"{RESULT[:100]}... [truncated] ...{RESULT[-200:]}", f"Too large, so it was saved. {'x' * 210}"]
+
+
+@pytest.mark.parametrize("shorter", SHORTER)
+@pytest.mark.parametrize("keeps_question", [False, True])
+def test_a_shortened_result_is_remembered_until_its_turn_is_deleted(memory, shorter, keeps_question):
+    def send(turn, steps):
+        memory.run(user="ana", id="c").compose([*OPENING, *turn, *LATER, *work(steps, 9)])
+
+    question, answer = user("Where do I live?"), agent("On the quince estate.")
+    send([question, *exchange("cat me", RESULT), answer], 0)
+    send([question, *exchange("cat me", shorter), answer], 1)
+    assert memory.recall("Zanzibar")
+    send([question] * keeps_question, 2)
+    assert not memory.recall("Zanzibar") and not memory.recall("quince")
+
+
+@pytest.mark.parametrize("instead", ["Never mind...", "Has my payment cleared yet?"])
+def test_an_edit_is_no_cut_for_having_dots_in_it(memory, instead):
+    for said in (RULE, instead):
+        memory.run(id="c").compose([*OPENING, user(said), agent("Understood."), *LATER])
+    assert not memory.recall("lupus")
 
 
 def test_a_deletion_beside_an_edit_brings_back_nothing_of_the_edit(memory):

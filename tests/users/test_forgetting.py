@@ -147,3 +147,14 @@ def test_what_a_model_read_of_a_pruned_run_goes_with_its_user(home, reader):
         assert memory.prune(max_size=1).runs and holders(home / "calls", WORD)
         memory.forget_user("marisol")
         assert holders(home, *WORDS) == []
+
+
+def test_a_request_under_way_brings_nothing_back_though_its_id_is_used_again(memory):
+    run = memory.run(16000, user="ana", id="r")
+    run.compose([user("I live at 14 Zanzibar Road."), *work(100)])
+    memory.forget_user("ana")
+    assert run.shrink("This model's maximum context length is 8000 tokens.") is None
+    memory.run(user="ana", id="r").compose([user("A fresh start.")])
+    run.record(completion(agent("I will ship to Zanzibar.")))
+    run.finish(True)
+    assert not memory.recall("Zanzibar") and [one.finished for one in memory.runs()] == [False]

@@ -41,9 +41,15 @@ def changes(trace: Trace, history: History, time: str, is_result: Callable[[Step
     if is_result:
         staying = {*left, *(trace.path[at].ref for at in places if isinstance(at, int) and at < len(trace.path))}
         found = Deletions(trace, history, shared, is_result)
-        removed = tuple(ref for ref, step in found.removed.items() if ref not in staying and not step.hooked)
-        doubtful = tuple(ref for ref in removed if ref in found.doubtful)
-        rewrite = replace(rewrite, removed=removed, doubtful=doubtful, restored=tuple(found.restored))
+        removed = [ref for ref, step in found.removed.items() if ref not in staying and not step.hooked]
+        refs = dict(zip(map(id, unknown + fresh[len(known) :]), (step.ref for step in new), strict=True))
+        rewrite = replace(
+            rewrite,
+            removed=trace.with_originals(removed),
+            doubtful=trace.with_originals(filter(found.doubtful.__contains__, removed)),
+            restored=trace.with_originals(found.restored),
+            stand_ins=tuple((refs[id(now)], old.ref) for old, now in found.stand_ins if id(now) in refs),
+        )
     return [*new[: len(unknown)], rewrite, *new[len(unknown) :]]
 
 

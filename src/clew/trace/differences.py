@@ -17,8 +17,14 @@ DELETED_TURNS = 2  # in one place, at once or one by one; with more, it is a cli
 SAME_MESSAGE = 0.5  # share of the longer one's words that a message and its edit have in common
 LIKENESS_LENGTH = 4000  # characters by which a message is looked up
 NOTICE_LENGTH = 200  # characters, at most, that say that a result was left out
+CLIPPED_LENGTH = 50  # characters; a shorter beginning that ends on a word was typed
+_SENTENCE_END = re.compile(r"[.!?。\n]")
 _NUMBER = re.compile(r"\d+")
-_CUT_MARK = re.compile(r"(?:\.\.\.|…|\b(?:truncated|omitted|elided|cleared)\b.{0,40})\W*\Z", re.IGNORECASE)
+_LEFT_OUT = r"(?i:truncated|omitted|elided|cleared|skipped|shortened)"
+_CUT_MARK = re.compile(
+    rf"[\[(]?(?:\.\.\.|…)(?: [^.\n]{{0,40}}{_LEFT_OUT} \.\.\.)?[\])]?"
+    rf"|[\[(<][^\[(<\n]{{0,80}}{_LEFT_OUT}[^\])>\n]{{0,80}}[\])>]"
+)
 
 
 class Gap(NamedTuple):
@@ -67,12 +73,14 @@ class Deletions:
         self.removed: dict[str, Step] = {}
         self.doubtful: set[str] = set()  # those of them that may yet prove to be dropped
         self.restored: list[str] = []  # the doubtful of earlier requests that now do
+        self.stand_ins: list[tuple[Step, Step]] = []  # steps, each with the shorter message that now has its place
         self._leaving: set[str] = set()
         if len(history) <= history.head:
             self._start_over(trace.path[shared:], [turn.step for turn in history.turns[shared:]])
             return
         found = difference(trace.path, history, shared)
         self._remove(old for old, _ in found.reworded if old.role != "tool")
+        self.stand_ins += ((old, new) for old, new in found.reworded if old.role == "tool")
         for gap in (*found.gaps, found.end):
             self._judge(gap, is_end=gap is found.end)
             self._leaving.update(step.ref for step in gap.old)
@@ -91,10 +99,18 @@ class Deletions:
         elif [step.role for step in old] == [step.role for step in new]:
             if is_labelled(new[0]) and not is_labelled(old[0]):
                 return  # a summary, and its acknowledgement
-            pairs = ((one, now) for one, now in zip(old, new, strict=True) if not one.calls)
-            self._remove(one for one, now in pairs if not _is_shortened(one, now, is_result=self._is_result(one)))
+            for one, now in zip(old, new, strict=True):
+                if one.calls or self._is_shortened(one, now):
+                    self.stand_ins.append((one, now))
+                else:
+                    self._remove([one])
         elif not self._makes_room(gap, old):
             self._doubt(old)
+
+    def _is_shortened(self, old: Step, new: Step) -> bool:
+        if self._is_result(old):
+            return _is_blanked(old, new) or len(new.text) <= len(old.text) / 2
+        return _is_clipped(old, new)
 
     def _start_over(self, before: Sequence[Step], after: Sequence[Step]) -> None:
         """Take back the first turn if it was changed. The rest may be an earlier chat under the same id."""
@@ -106,8 +122,8 @@ class Deletions:
         """Whether a gap is plainly a compaction: at the front, after examples, of calls alone, or summarised."""
         if gap.start <= self._history.head or gap.old[0].ref == self._trace.first_asked:
             return True
-        if not self._asks(old) and any(step.calls or step.role != "assistant" for step in old):
-            return True
+        if not self._asks(old) and (not _replies(old) or any(step.role == "user" for step in old)):
+            return True  # results that come as the user's messages follow calls that look like replies
         return any(is_labelled(step) or (is_long(step) and not is_edit(old[0], step)) for step in gap.new)
 
     def _doubt(self, steps: Sequence[Step]) -> None:
@@ -118,7 +134,7 @@ class Deletions:
             elif step.ref not in self.removed and step.ref not in self._trace.abandoned:
                 return  # it goes on from a compaction
         gone = [*earlier, *steps]
-        if (self._asks(gone) or sum(step.role == "assistant" for step in gone)) <= DELETED_TURNS:
+        if (self._asks(gone) or _replies(gone)) <= DELETED_TURNS:
             self._remove(steps)
             self.doubtful.update(step.ref for step in steps)
         else:
@@ -140,7 +156,7 @@ class Deletions:
 
     @cached_property
     def _kept(self) -> set[str]:
-        return {step.ref for step in self._trace.path}
+        return set(self._trace.with_originals(step.ref for step in self._trace.path))
 
     def _remove(self, steps: Iterable[Step]) -> None:
         self.removed |= {step.ref: step for step in steps}
@@ -153,23 +169,34 @@ def spoken(steps: Iterable[Step]) -> list[Step]:
     return [step for step in steps if step.role not in PROMPT_ROLES]
 
 
+def _replies(steps: Iterable[Step]) -> int:
+    return sum(step.role == "assistant" and not step.calls for step in steps)
+
+
 def _is_reworded(old: Step, new: Step, *, is_last: bool) -> bool:
     if old.role != new.role or old.role == "assistant":
         return False
     if old.role == "tool":  # no client blanks the newest result
-        return not is_last and _is_shortened(old, new, is_result=True)
+        return not is_last and _is_blanked(old, new)
     return _NUMBER.sub("", old.text) == _NUMBER.sub("", new.text)
 
 
-def _is_shortened(old: Step, new: Step, *, is_result: bool) -> bool:
-    """Whether a message was cut to save room. A person who trims one leaves no mark, and ends on a whole word."""
-    if len(new.text) >= len(old.text):
+def _is_blanked(old: Step, new: Step) -> bool:
+    """Whether a result gave way to a notice, or to a part of itself."""
+    is_cut = len(new.text) <= NOTICE_LENGTH or old.text[:NOTICE_LENGTH] == new.text[:NOTICE_LENGTH]
+    return (is_cut and len(new.text) < len(old.text)) or _is_clipped(old, new)
+
+
+def _is_clipped(old: Step, new: Step) -> bool:
+    """Whether a message was cut to save room. A person who trims one leaves no mark, and ends a sentence."""
+    if new.text not in old.text:
+        pieces = [piece.strip() for piece in _CUT_MARK.split(new.text)]
+        return len(pieces) > 1 and all(piece in old.text for piece in pieces)
+    if new.text == old.text or not old.text.startswith(new.text):
         return False
-    if is_result:
-        return len(new.text) <= NOTICE_LENGTH or old.text[:NOTICE_LENGTH] == new.text[:NOTICE_LENGTH]
-    mid_word = old.text.startswith(new.text) and old.text[len(new.text) - 1 : len(new.text) + 1].isalnum()
-    was_marked, is_marked = (bool(_CUT_MARK.search(step.text[-NOTICE_LENGTH:])) for step in (old, new))
-    return mid_word or (is_marked and not was_marked)
+    around = old.text[max(len(new.text) - 1, 0) : len(new.text) + 1]
+    is_typed = new.role == "user" and len(new.text) < CLIPPED_LENGTH
+    return around.isalnum() or not (is_typed or _SENTENCE_END.search(around))
 
 
 def is_edit(old: Step, new: Step) -> bool:

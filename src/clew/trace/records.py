@@ -33,6 +33,7 @@ class Rewrite(Tagged, frozen=True):
     removed: tuple[str, ...] = ()  # steps that the caller edited or deleted, which are never told again
     doubtful: tuple[str, ...] = ()  # those of the removed that a later rewrite may restore
     restored: tuple[str, ...] = ()  # steps that were taken for deleted, and were only dropped to save room
+    stand_ins: tuple[tuple[str, str], ...] = ()  # a message that the caller shortened, and the step that it was
 
 
 class Kept(Struct, frozen=True):

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -53,6 +53,7 @@ class Trace:
         self.abandoned: set[str] = set()  # refs of steps that the caller took back, unlike those it compacted
         self.removed: set[str] = set()  # those of them that it edited or deleted, which it cannot take up again
         self.doubtful: set[str] = set()  # those of the removed that it may only have dropped
+        self._originals: dict[str, str] = {}  # by the ref of the shorter step that the caller put in their place
         self.removals = 0  # how often that has outdated what the ledger and the coach have read
         self.forgotten: set[str] = set()  # keys of the steps whose words must not be written again
         self.first_asked = ""  # the ref of the first request's newest step; what precedes it may be examples
@@ -101,6 +102,14 @@ class Trace:
         """Return, for itself and each run that it inherits from, the number of the last step that is its own."""
         inherited = self.order if len(self.lineage) > 1 else []
         return {**{run_of(step.ref): int(step.ref.rpartition(":")[2]) for step in inherited}, self.id: math.inf}
+
+    def with_originals(self, refs: Iterable[str]) -> tuple[str, ...]:
+        """Return the refs, each followed by those of the longer steps that it stands for."""
+        found = {}
+        for ref in refs:
+            while ref and ref not in found:
+                found[ref], ref = True, self._originals.get(ref, "")
+        return tuple(found)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -215,6 +224,7 @@ class Trace:
         if rewrite.removed:
             self._remove(set(rewrite.removed))
         self.doubtful.update(rewrite.doubtful)
+        self._originals |= rewrite.stand_ins
         if rewrite.restored:
             self.doubtful.difference_update(rewrite.restored)
             self.removed.difference_update(rewrite.restored)

@@ -96,7 +96,10 @@ class Traces:
         if not (held := caller.current) or not held.deleted:
             return False
         self.store.check_in_place()  # a project that was moved is a fault
-        return user_of(self.store, held.saved_id) not in (caller.among.users or ())
+        if user_of(self.store, held.saved_id) not in (caller.among.users or ()):
+            return True
+        with (again := self.get(held.saved_id)).reading():  # written anew by `forget`, or begun anew under the id
+            return any(step.ref not in again.steps or again.steps[step.ref].key != step.key for step in held.path)
 
     def _stored_id(self, id: str) -> str:
         """Earlier releases did not mask ids, and their runs go on under them."""
