@@ -66,7 +66,7 @@ _NOTICE = re.compile(
 _INTERRUPTED = re.compile(r"\s*\[Request interrupted[^\]\n]*\]")
 # Cline hands on the user's reply as the result of the call that asked for it.
 _ANSWERED = re.compile(
-    r"\s*\[(?:attempt_completion|ask_followup_question|plan_mode_respond)\b[^\n]*\] Result:"
+    r"\s*\[(?:attempt_completion|ask_followup_question|plan_mode_respond)\b(?>[^\n]*?\] Result:)"
     r"[^<]*<(feedback|answer|user_message)>(.*?)</\1>",
     re.DOTALL,
 )
