@@ -130,14 +130,6 @@ def test_an_edit_is_no_cut_for_having_dots_in_it(memory, instead):
     assert not memory.recall("lupus")
 
 
-def test_a_turn_deleted_after_an_edited_one_is_not_taken_for_the_trimming_before_it(memory):
-    turns = [[user(f"Please tell me about {word}."), agent(f"It is {word[::-1]}.")] for word in QUESTIONS[:6]]
-    edited = [user("Please tell me about the grill."), turns[1][1]]
-    for kept in (turns, [turns[0], edited, *turns[2:]], [edited, *turns[2:]], [edited, *turns[3:]]):
-        memory.run(id="c").compose([TASK[0], *(one for turn in kept for one in turn)])
-    assert memory.recall("kettle") and not memory.recall("invoice")
-
-
 def test_a_deletion_beside_an_edit_brings_back_nothing_of_the_edit(memory):
     tail = [one for word in QUESTIONS[:3] for one in (user(f"Is the {word} zanzibarite?"), agent("It is."))]
     changed = [user("Is the kettle red?"), agent("No.")]

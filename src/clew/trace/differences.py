@@ -131,9 +131,7 @@ class Deletions:
         for step in self._dropped_before(steps[0]):
             if step.ref in self.doubtful or step.ref in self._trace.doubtful:
                 earlier.append(step)
-            elif step.ref in self.removed or step.ref in self._trace.removed:
-                break  # an edit, whose new words have its place
-            elif step.ref not in self._trace.abandoned:
+            elif step.ref not in self.removed and step.ref not in self._trace.abandoned:
                 return  # it goes on from a compaction
         gone = [*earlier, *steps]
         if (self._asks(gone) or _replies(gone)) <= DELETED_TURNS:
