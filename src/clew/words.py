@@ -77,6 +77,10 @@ def sentences(text: str) -> list[str]:
     return [squeeze(part) for line in text.splitlines() for part in _SENTENCE_END.split(line) if part.strip()]
 
 
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 def names(text: str) -> set[str]:
     """The paths, symbols and ids in a text: what an agent must spell exactly and cannot guess."""
     return set(filter(_CODE_LIKE.search, _TOKEN.findall(text)))

@@ -9,7 +9,7 @@ from clew.library.browsing import open_entry, particulars
 from clew.library.library import Library
 from clew.library.paths import names_entry
 from clew.recall.episodes import load_episode
-from clew.trace.browsing import in_full, look_up, records_of, removals
+from clew.trace.browsing import in_full, record_in, records_of, removals
 from clew.trace.records import Cut, Item, Note, Reminder
 from clew.trace.refs import run_of
 from clew.trace.step import Step
@@ -52,9 +52,9 @@ def _whole(library: Library, store: Store, ref: str) -> Opened:
         return Opened(found.entry.ref, found.entry.title, found.entry.text, "\n".join(particulars(found)))
     if not library.scope.sees(store, ref):
         raise ClewError(f"there is no run {run_of(ref)!r:.200} to open; give a ref as it was printed")
-    if removals(records_of(store, run_of(ref))).get(ref):
+    if removals(records := records_of(store, run_of(ref))).get(ref):
         raise ClewError(f"{ref} was edited or deleted, so it no longer holds")
-    match record := look_up(store, ref):
+    match record := record_in(records, ref):
         case Step():
             return Opened(ref, f"{speaker_of(record)}, {record.time[:10]}", readable(record))
         case Cut():

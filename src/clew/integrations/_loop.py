@@ -50,9 +50,7 @@ class Adapter:
         self._begin = partial(memory.run, window, id=id, policy=policy, archive=archive, coach=coach, dose=dose)
         self._user = user if callable(user) else lambda _: user
         known = None if callable(user) else user
-        self._begin(
-            user=known, conversation=conversation
-        )  # so that a bad argument is refused now, and not hidden later
+        self._begin(user=known, conversation=conversation)  # a bad argument is refused now, and not hidden later
         self._window, self._conversation, self._named = window, conversation, bool(id or conversation)
         self._tools = _tools(memory, known, None if callable(user) else archive) if tools else []
 

@@ -141,10 +141,9 @@ def before_block(line: str) -> Lead | None:
     """Return what a line says of the lines after it; None if it does not introduce them."""
     lead = _last_sentence(line)
     if not lead.endswith((":", "：")):
-        said = _SENTENCE_END.split(line[-LEAD_READ:].strip())
         if len(line) > LONGEST_HINT:
-            said = [lead] if _POINTS_ON.search(lead) else []
-        return "hints" if any(map(_introduces, said)) else None
+            return "hints" if _POINTS_ON.search(lead) and _introduces(lead) else None
+        return "hints" if any(map(_introduces, _SENTENCE_END.split(line.strip()))) else None
     lead = lead[:-1].strip("* ")
     if _names_source(lead):
         return "hands over"

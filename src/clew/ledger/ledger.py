@@ -107,10 +107,11 @@ class Ledger:
     def _add_message(self, step: Step, position: int, text: str) -> None:
         if asked := asked_in(step, GAP):
             self._add_ask(step, position, squeeze(asked), asked_in(step))
+        whole = squeeze(text)
         if any(one.source == "pasted" for one in stretches(step)) and not is_preamble(text):
-            self.pastes.append(Observation("paste", squeeze(text), step.ref, position, frozenset()))
+            self.pastes.append(Observation("paste", whole, step.ref, position, frozenset()))
         self._last_words = ""
-        self._later(_excerpts(text, step, position), "said" if len(squeeze(text)) > PASTED_LENGTH else "called")
+        self._later(_excerpts(text, step, position), "said" if len(whole) > PASTED_LENGTH else "called")
 
     def _add_ask(self, step: Step, position: int, said: str, text: str) -> None:
         ask = _prose(prose.Statement(prose.ask_kind(said), said, 1.0), step, position)

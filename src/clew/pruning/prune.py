@@ -23,7 +23,7 @@ from clew.trace.disk import NO_ROOM, Unwritable, unusable
 from clew.trace.log import Log, Unreadable, first_record, open_trace
 from clew.trace.pruned import Stub, keep_stub
 from clew.trace.records import NOBODY, Finish, Start
-from clew.trace.refs import run_of
+from clew.trace.refs import number_of, run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
 
@@ -187,7 +187,7 @@ def _read(store: Store, file: Path) -> Stored | None:
             case Step():
                 id, finished, forgotten = id or run_of(found.ref), False, forgotten or found.forgotten
                 times.add(found.time)
-                steps = int(found.ref.rpartition(":")[2])
+                steps = number_of(found.ref)
             case Finish():
                 finished = True
     if not id or store.trace_file(id) != file:

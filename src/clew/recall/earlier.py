@@ -51,12 +51,15 @@ class Earlier:
         self._models = models
         self._indexing = threading.Lock()
         self._told = threading.Event()
-        self.scope = OWNERS
+
+    @property
+    def scope(self) -> Scope:
+        return self.shelf.scope
 
     def within(self, scope: Scope) -> Self:
         """Return a view of the same indexes that offers only what a caller may see."""
         view = copy(self)
-        view.scope, view.shelf = scope, self.shelf.within(scope)
+        view.shelf = self.shelf.within(scope)
         return view
 
     def step(self, ref: str) -> Step | None:

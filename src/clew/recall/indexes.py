@@ -143,9 +143,7 @@ def _shortlist(search: Callable[[int], Rows], get: Callable[[Collection[int]], d
         scored = [(passage, scores[row]) for row, passage in get(scores).items()]
         scored.sort(key=lambda pair: (-pair[1], -pair[0].time, pair[0]))
         whole = len(scores) < limit
-        if (
-            not whole and scored and limit != FETCHES[-1]
-        ):  # which of the last ties were fetched is chance, so none counts
+        if not whole and scored and limit != FETCHES[-1]:  # which of the last ties came is chance, so none counts
             scored = [pair for pair in scored if pair[1] > scored[-1][1]]
         copies: Counter[str] = Counter()
         kept = []

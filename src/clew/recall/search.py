@@ -22,7 +22,7 @@ from clew.recall.query import QUERY_LENGTH, Filter
 from clew.recall.ranking import Ranked, in_order, rank, weigh
 from clew.recall.shelf import Shelf
 from clew.trace.browsing import in_full
-from clew.trace.refs import mentions, run_of
+from clew.trace.refs import mentions, number_of, run_of
 from clew.trace.traces import Traces
 from clew.trace.users import Scope
 from clew.words import terms
@@ -120,7 +120,7 @@ class Search:
     def _opened(self, text: str, within: Filter) -> Iterator[Hit]:
         """Refs in the query; and "step 124" of the run that it names, else of the latest run that is long enough."""
         refs = (in_full(self._traces.store, one.ref) for one in mentions(text, next(iter(within.runs), "-")))
-        wanted = [((run_of(ref),), int(ref.rpartition(":")[2])) for ref in refs if self._traces.exists(run_of(ref))]
+        wanted = [((run_of(ref),), number_of(ref)) for ref in refs if self._traces.exists(run_of(ref))]
         places: list[tuple[tuple[str, ...], int]] = [place for place in wanted if _allows(within, *place[0])]
         for number in _STEP.findall(text):
             named = tuple(within.runs or filter(self._traces.exists, re.findall(r"[\w.-]*\w", text)))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from clew.trace.log import Log
 from clew.trace.records import FORMAT, Start
-from clew.trace.refs import run_of
+from clew.trace.refs import number_of, run_of
 from clew.trace.step import Step
 from clew.trace.store import Store
 
@@ -14,7 +14,7 @@ class Ancestry(NamedTuple):
     inherits: dict[str, int]  # from each ancestor, the steps up to this number
 
     def has_inherited(self, ref: str) -> bool:
-        return _number(ref) <= self.inherits.get(run_of(ref), 0)
+        return number_of(ref) <= self.inherits.get(run_of(ref), 0)
 
 
 def all_runs(store: Store) -> list[Ancestry]:
@@ -34,10 +34,6 @@ def _inherited(start: Start, starts: dict[str, Start]) -> dict[str, int]:
     inherits: dict[str, int] = {}
     parent = start.parent
     while parent and (run := run_of(parent)) not in inherits:
-        inherits[run] = _number(parent)
+        inherits[run] = number_of(parent)
         parent = starts[run].parent if run in starts else None
     return inherits
-
-
-def _number(ref: str) -> int:
-    return int(ref.rpartition(":")[2])

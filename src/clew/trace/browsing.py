@@ -97,7 +97,10 @@ def removals(records: Iterable[Record]) -> dict[str, bool]:
 
 
 def look_up(store: Store, ref: str) -> Step | Note | Cut | Reminder | Item:
-    records = records_of(store, run_of(ref) or ref)
+    return record_in(records_of(store, run_of(ref) or ref), ref)
+
+
+def record_in(records: list[Record], ref: str) -> Step | Note | Cut | Reminder | Item:
     for record in records:
         if isinstance(record, Step | Note | Cut | Reminder | Item) and record.ref == ref:
             return record

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from clew.trace.caches import Database
-from clew.trace.differences import likeness
+from clew.trace.differences import likeness, spoken
 from clew.trace.history import History, digest
 from clew.trace.log import first_record
 from clew.trace.records import NOBODY
-from clew.trace.step import PROMPT_ROLES, Step
+from clew.trace.step import Step
 from clew.trace.store import Store
 from clew.trace.trace import Trace
 
@@ -176,7 +176,7 @@ def _index(db: sqlite3.Connection, trace: Trace, newest: int, touched: float) ->
 
 def _tails(steps: Sequence[Step]) -> list[str]:
     """A digest of the last messages for each of TAILS, which no clock or counter changes."""
-    keys = [likeness(step) for step in steps[-2 * max(TAILS) :] if step.role not in PROMPT_ROLES]
+    keys = [likeness(step) for step in spoken(steps[-2 * max(TAILS) :])]
     return [digest(f"{length} {keys[-length:]}") for length in TAILS]
 
 

@@ -24,10 +24,8 @@ def changes(trace: Trace, history: History, time: str, is_result: Callable[[Step
     fresh = [turn.step for turn in history.turns[shared:]]
     known = _known_places(trace, history, shared)
     unknown = [step for step, place in zip(fresh, known, strict=False) if place is None]
-    new = [
-        replace(step, ref=trace.next_ref(ahead=i), time=step.time or time)
-        for i, step in enumerate(unknown + fresh[len(known) :])
-    ]
+    added = unknown + fresh[len(known) :]
+    new = [replace(step, ref=trace.next_ref(ahead=i), time=step.time or time) for i, step in enumerate(added)]
     if trace.forgotten:  # the caller still has those words, and may send them in a new place
         new = [tombstone(step) if step.key in trace.forgotten else step for step in new]
     if shared == len(trace.path) and len(unknown) == len(known):
@@ -42,7 +40,7 @@ def changes(trace: Trace, history: History, time: str, is_result: Callable[[Step
         staying = {*left, *(trace.path[at].ref for at in places if isinstance(at, int) and at < len(trace.path))}
         found = Deletions(trace, history, shared, is_result)
         removed = [ref for ref, step in found.removed.items() if ref not in staying and not step.hooked]
-        refs = dict(zip(map(id, unknown + fresh[len(known) :]), (step.ref for step in new), strict=True))
+        refs = {id(given): made.ref for given, made in zip(added, new, strict=True)}
         rewrite = replace(
             rewrite,
             removed=trace.with_originals(removed),

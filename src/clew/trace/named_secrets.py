@@ -17,7 +17,6 @@ from clew.trace.secret_judge import (
     is_boast,
     is_prose,
     is_unmistakable,
-    word_set,
 )
 from clew.trace.secret_names import SILENT, STEMS, UNSPACED, WIDE_STEMS, Name, read_name, words_of
 from clew.trace.secret_sentences import told_in_sentence
@@ -36,6 +35,7 @@ from clew.trace.secret_syntax import (
     noise_at,
 )
 from clew.trace.secret_values import Look, look_of
+from clew.words import word_set
 
 _BLOB = 16  # characters; random text of this length, such as base64, holds a telling word only by chance
 _DATA = ("block", "default", "beside")  # links after which no variable stands

@@ -68,6 +68,10 @@ def run_of(ref: str) -> str:
     return ref.rpartition(":")[0]
 
 
+def number_of(step: str) -> int:
+    return int(step.rpartition(":")[2])
+
+
 def mentions(text: str, run: str) -> Iterator[Mention]:
     """Whatever in the text is shaped like a step's ref. The id of `run` is known even if it is oddly spelt."""
     if not _NUMBERED.search(text):

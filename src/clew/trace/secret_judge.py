@@ -5,13 +5,10 @@ import re
 from clew.trace.secret_names import SILENT, Name, read_name, words_of
 from clew.trace.secret_syntax import EXPRESSION, REACH
 from clew.trace.secret_values import Look, look_of
+from clew.words import word_set
 
 SHORTEST = 6  # characters of a mixed value that only its look marks
 HASH = re.compile(r"[a-f\d]{7,64}|[a-f\d]{8}(?:-[a-f\d]{4}){3}-[a-f\d]{12}")
-
-
-def word_set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
 
 
 GRAMMAR = word_set("""a an the of to for is are in on and or with from if as by at it be can will must should not

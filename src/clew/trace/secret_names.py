@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from clew.trace.secret_values import Look
+from clew.words import word_set
 
 _WORD = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![^\W\dA-Z_])|\d+")
 _FOREIGN = "passwor[td]|kennwort|wachtwoord|motdepasse|contrase[nñ]a|senha|has[lł]o|l[oö]senord\\w*|salasana|şifre\\w*"
@@ -26,29 +27,26 @@ _TOKEN = re.compile(r"\w*token|auth|authorization|cookie|credentials?|creds|令�
 _KEY = re.compile(r"keys?|pat|salt|secrets|passwords|tokens|login|c[lh]ave|clé|\w*schlüssel|ключ\w*|キー")
 
 
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
 # What makes a key or a token one that opens something.
-_OPENS = _set("""api access secret private account auth client signing encryption master license licence app admin
+_OPENS = word_set("""api access secret private account auth client signing encryption master license licence app admin
     refresh bearer bot subscription shared consumer deploy service personal oauth hmac jwt""")
 # What makes it something else, or the name a switch or a label.
-_OTHER = _set("""public pub publishable cache sort primary foreign partition idempotency row object dedup lookup hash
+_OTHER = word_set("""public pub publishable cache sort primary foreign partition idempotency row object dedup lookup
     map index storage routing group shard page next continuation cursor sync cancellation eos bos pad unk sep cls mask
     per max min num is has use show hide enable require forgot forgotten invalid incorrect wrong missing
-    existing password""")
+    existing password hash""")
 # These make a key a public one, or a secret the name of one, but leave a password what it is.
-_HOLDERS = _set("gpg host tls pull")
-_ACCOUNTS = _set("db database admin root user smtp mail ssh ftp redis mysql proxy wifi auth")
-_PASSES = _set("status color colour render first second last final test tests all must boarding forward backward")
+_HOLDERS = word_set("gpg host tls pull")
+_ACCOUNTS = word_set("db database admin root user smtp mail ssh ftp redis mysql proxy wifi auth")
+_PASSES = word_set("status color colour render first second last final test tests all must boarding forward backward")
 # Not a door's or a gate's: that opens no account, and is what a customer tells an assistant so that it is remembered.
-_CODES = _set("alarm access verification security recovery backup unlock pin")
+_CODES = word_set("alarm access verification security recovery backup unlock pin")
 # After the telling word: which one of several it is, or how it is written.
-_WHICH = _set("""prod production dev development staging stage test live local ci qa old new current previous default
-    value val str string text plain raw b base hex primary secondary backup admin root ro rw main confirmation""")
+_WHICH = word_set("""prod production dev development staging stage test live local ci qa old new current previous
+    default value val str string text plain raw b base hex primary secondary backup admin root ro rw main
+    confirmation""")
 # After the telling word: the value is something about the secret.
-_ABOUT = _set("""file files path dir url uri endpoint name names id ids type kind length len size count limit field
+_ABOUT = word_set("""file files path dir url uri endpoint name names id ids type kind length len size count limit field
     label prompt hint message msg error policy pattern regex format header param prefix suffix env var ref arn hash
     hashed digest algorithm alg method mode provider class manager reset expiry expires expiration ttl timeout
     version fingerprint thumbprint input placeholder title description column store encoder hasher validator rules
@@ -76,7 +74,7 @@ def read_name(name: str) -> Name:
         before, after = words[at - 1] if at else "", set(words[at + 1 :]) - _WHICH
         if (found := _telling(before, words[at], name)) is SILENT:
             continue
-        if after & _ABOUT or (before in _OTHER | _HOLDERS and not found.is_password):
+        if after & _ABOUT or (not found.is_password and (before in _OTHER or before in _HOLDERS)):
             return SILENT
         if after or before in _OTHER:
             is_plain = found.is_password and len(found.word) > len("pass")  # the short ones abbreviate much else

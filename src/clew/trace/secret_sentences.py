@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from clew.trace.secret_judge import GRAMMAR, PLAIN, SHORTEST, fits, fits_in_prose, is_unmistakable, word_set
+from clew.trace.secret_judge import GRAMMAR, PLAIN, SHORTEST, fits, fits_in_prose, is_unmistakable
 from clew.trace.secret_names import UNSPACED, Name, is_about
 from clew.trace.secret_syntax import BARE, QUOTE, REACH, Span, before_path, is_unclosed, noise_at
 from clew.trace.secret_values import Look, look_of
+from clew.words import word_set
 
 _SENTENCE_WORDS = 14
 

@@ -30,7 +30,7 @@ from clew.trace.records import (
     Start,
     Usage,
 )
-from clew.trace.refs import mentions, run_of, short
+from clew.trace.refs import mentions, number_of, run_of, short
 from clew.trace.step import PROMPT_ROLES, Step
 from clew.trace.store import LOCK_SECONDS, Store
 
@@ -101,7 +101,7 @@ class Trace:
     def reach(self) -> dict[str, float]:
         """Return, for itself and each run that it inherits from, the number of the last step that is its own."""
         inherited = self.order if len(self.lineage) > 1 else []
-        return {**{run_of(step.ref): int(step.ref.rpartition(":")[2]) for step in inherited}, self.id: math.inf}
+        return {**{run_of(step.ref): number_of(step.ref) for step in inherited}, self.id: math.inf}
 
     def with_originals(self, refs: Iterable[str]) -> tuple[str, ...]:
         """Return the refs, each followed by those of the longer steps that it stands for."""

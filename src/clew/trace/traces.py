@@ -103,11 +103,8 @@ class Traces:
 
     def _stored_id(self, id: str) -> str:
         """Earlier releases did not mask ids, and their runs go on under them."""
-        return (
-            id
-            if (masked := mask_id(id)) != id and (self.exists(id) or self.catalogue.latest(Among(None, id)))
-            else masked
-        )
+        masked = mask_id(id)
+        return id if masked != id and (self.exists(id) or self.catalogue.latest(Among(None, id))) else masked
 
     def unused_id(self) -> str:
         while self.exists(id := new_id()) or stub_of(self.store, id):
