@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import quantiles
 
 from clew import Memory
-from clew.trace.refs import new_id
+from clew.store.refs import new_id
 
 QUESTIONS = 200
 

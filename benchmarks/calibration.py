@@ -9,9 +9,9 @@ from statistics import fmean
 
 import numpy as np
 
-from clew.lessons.dose import DOSES
-from clew.workshop.calibrating.choosing import choose
-from clew.workshop.trial import Bill, Result
+from clew.library.doses import DOSES
+from clew.workshop.calibrate import choose_dose
+from clew.workshop.trials.trial import Bill, TrialResult
 
 TASKS, ROUNDS, MARGIN, AFRESH = 168, 4, 0.05, 0.3
 BILLS = [Bill(requests=1, tokens_in=tokens, cost=tokens) for tokens in (1000, 1050, 1700)]
@@ -31,8 +31,10 @@ def calibrated(percents, luck, dice):
             draws = np.where(dice.random(TASKS) < AFRESH, dice.random(TASKS), shared)
             common = {"kind": "", "arm": dose, "repeat": repeat, "status": "ok", "bill": bill}
             scores = (draws < percent / 100).astype(float).tolist()
-            results += [Result(task=str(n), cluster=str(n), score=score, **common) for n, score in enumerate(scores)]
-        if dose := choose(results, MARGIN, ROUNDS):
+            results += [
+                TrialResult(task=str(n), cluster=str(n), score=score, **common) for n, score in enumerate(scores)
+            ]
+        if dose := choose_dose(results, MARGIN, ROUNDS):
             return dose, repeat + 1
     return None, ROUNDS
 

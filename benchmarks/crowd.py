@@ -39,7 +39,7 @@ SHARED = "infra/database/billing.md"
 CLEW = [sys.executable, "-m", "clew"]
 _COMMAND_LINE = """
 import contextlib, io, json, sys
-from clew.cli import main
+from clew.ui.cli import main
 for line in sys.stdin:
     try:
         with contextlib.redirect_stdout(io.StringIO()):

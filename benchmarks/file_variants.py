@@ -22,13 +22,13 @@ import samples
 from msgspec import structs
 
 from clew import Memory
-from clew.cli.importing import import_
-from clew.formats.files import read_recordings
-from clew.lessons.calibrations import read_calibrations
+from clew.formats.transcripts.files import read_recordings
+from clew.library.doses import read_calibrations
+from clew.store.store import find_store
 from clew.times import iso
-from clew.trace.store import find_store
-from clew.workshop.spec import Spec, Tasks, load_spec
-from clew.workshop.tasks import load_tasks
+from clew.ui.cli.runs import import_
+from clew.workshop.spec.schema import Spec, Tasks, load_spec
+from clew.workshop.spec.tasks import load_tasks
 
 ENCODINGS = {
     "UTF-8 with a mark": ("\ufeff", "utf-8"),

@@ -18,13 +18,13 @@ import numpy as np
 from notes import holds_answer, is_derived, read_lines
 
 from clew.library.library import Library
-from clew.models.encoders import Encoder, load_encoder, load_reranker
+from clew.models.specs import Encoder, load_encoder, load_reranker
 from clew.recall.entries import ranking, verdict
 from clew.recall.entries.following import Follower
 from clew.recall.entries.question import Question
-from clew.recall.entries.quoting import quoted, shown
-from clew.trace.settings import Settings
-from clew.trace.store import find_store
+from clew.recall.entries.verdict import quoted, shown
+from clew.store.settings import Settings
+from clew.store.store import find_store
 
 QUESTIONS = Path(__file__).parent / "questions"
 FOLDS = 10

@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 
 from clew import Memory
+from clew.models.encoders import Models
 from clew.recall import ranking
-from clew.recall.loading import Models
 from clew.recall.query import Filter, Query
 from clew.recall.search import RERANKED, Search
-from clew.trace.store import find_store
-from clew.trace.traces import Traces
+from clew.store.store import find_store
+from clew.store.traces import Traces
 
 Weights = dict[str, float]
 Question = list[tuple[Weights, bool]]  # each candidate's features, and whether it is evidence

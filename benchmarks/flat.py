@@ -18,7 +18,7 @@ from unittest.mock import patch
 from traffic import Message, joined, recorded_runs
 
 from clew import Memory
-from clew.formats.reader import Reader
+from clew.formats.history_reader import HistoryReader
 
 PROBE = 500  # steps
 
@@ -45,16 +45,16 @@ def main() -> None:
     messages = long_run(recorded_runs(args.runs), points)
     own: dict[int, float] = {}
     reading: dict[int, float] = {}
-    read = Reader.read
+    read = HistoryReader.read
 
-    def timed_read(reader: Reader, history: list[Message]) -> Any:
+    def timed_read(reader: HistoryReader, history: list[Message]) -> Any:
         began = time.perf_counter()
         result = read(reader, history)
         reading[len(history)] = time.perf_counter() - began
         return result
 
     with tempfile.TemporaryDirectory() as home:
-        with Memory(home) as memory, memory.run(args.window) as run, patch.object(Reader, "read", timed_read):
+        with Memory(home) as memory, memory.run(args.window) as run, patch.object(HistoryReader, "read", timed_read):
             for end in (end for end, message in enumerate(messages) if message["role"] == "assistant"):
                 history, began = messages[:end], time.perf_counter()
                 run.compose(history)

@@ -18,8 +18,8 @@ from traffic import recorded_runs
 
 from clew.recall.archive import Archive
 from clew.recall.indexes import Indexes
-from clew.trace.store import find_store
-from clew.trace.traces import Traces
+from clew.store.store import find_store
+from clew.store.traces import Traces
 
 WIDTH = 384  # the default encoder's
 

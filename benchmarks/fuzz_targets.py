@@ -20,31 +20,29 @@ from transcript_samples import BLOCKS, CHAT, PICTURE, SAMPLES
 
 from clew import ClewError, Memory
 from clew.coach.model.replies import read_reply
-from clew.coach.shell import commands
 from clew.decoding import decoded
-from clew.formats import streams
-from clew.formats.dialects.choosing import DIALECTS
-from clew.formats.files import read_recordings
-from clew.formats.openai import read_message
-from clew.formats.stored import recording_of
-from clew.hooks.answering import Responder
-from clew.hooks.events import SUBSCRIPTIONS
-from clew.installing.agents import targets
-from clew.installing.files import carry_out
-from clew.installing.plan import installing, uninstalling
-from clew.lessons.lesson import read_lesson
+from clew.formats.dialects import streams
+from clew.formats.dialects.prompt import DIALECTS
+from clew.formats.messages import read_message
+from clew.formats.recording import recording_of
+from clew.formats.transcripts.files import read_recordings
+from clew.integrations.hooks.client import SUBSCRIPTIONS
+from clew.integrations.hooks.responder import Responder
+from clew.integrations.install.agents import targets
+from clew.integrations.install.files import carry_out
+from clew.integrations.install.plan import installing, uninstalling
+from clew.integrations.proxy.bodies import overheard
+from clew.ledger.shell import commands
 from clew.library.document import More, decode
 from clew.library.entry import read_entry
-from clew.library.links import body_links, relinked
-from clew.library.paths import checked_ref, plain_ref
-from clew.proxy.events import overheard
-from clew.recall.dates import period_in
-from clew.recall.query import checked_filter
-from clew.trace.browsing import look_up, overviews
-from clew.trace.masking import mask
-from clew.trace.refs import mentions, short
-from clew.trace.store import find_store
-from clew.trace.trace import Trace
+from clew.library.lessons import read_lesson
+from clew.library.refs import body_links, checked_ref, plain_ref, relinked
+from clew.recall.query import checked_filter, period_in
+from clew.store.overview import look_up, overviews
+from clew.store.refs import mentions, short
+from clew.store.secrets.masking import mask
+from clew.store.store import find_store
+from clew.store.trace import Trace
 
 WINDOW = 1200  # tokens; small, so that a history is cut and written back
 

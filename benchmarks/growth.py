@@ -32,11 +32,11 @@ from msgspec.structs import replace
 from near_misses import patterns, slowest
 
 from clew import Memory, WindowTooSmall
-from clew.formats.openai import read_message
+from clew.formats.messages import read_message
 from clew.ledger.ledger import Ledger
 from clew.recall.run_index import RunIndex
-from clew.web.linking import Links
-from clew.web.markdown import rendered
+from clew.ui.viewer.markdown import rendered
+from clew.ui.viewer.render import Links
 
 Message = dict[str, Any]
 Shape = Callable[[int], str | list[Message]]

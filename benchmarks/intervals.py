@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clew.workshop.comparison import compare
-from clew.workshop.planning import plan
-from clew.workshop.running import Sitting
-from clew.workshop.spec import Spec
-from clew.workshop.task import Task
-from clew.workshop.trial import Arm, Bill, Job, Result
+from clew.workshop.spec.schema import Spec, Task
+from clew.workshop.statistics import compare
+from clew.workshop.trials.experiment import Sitting
+from clew.workshop.trials.forecast import plan
+from clew.workshop.trials.trial import Arm, Bill, Job, TrialResult
 
 DESIGNS = {  # the tasks of each source
     "5 tasks": [1] * 5,
@@ -120,7 +119,7 @@ def experiment(dice, sizes, scores, tokens, arms=("new",)):
         rise = (dice.random((shape[0], 1)) < tokens.touched) * tokens.rise / tokens.touched * (arm != "old")
         used = (MEAN_TOKENS * size * (1 + rise) * lognormal(tokens.noise, shape)).round().astype(int).tolist()
         results += [
-            Result(
+            TrialResult(
                 task=str(task), cluster=str(at), kind="", arm=arm, repeat=i, status="ok", score=one, bill=Bill(1, 1, n)
             )
             for task, (at, ones, counts) in enumerate(zip(source.tolist(), score.tolist(), used, strict=True))

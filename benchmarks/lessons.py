@@ -18,14 +18,14 @@ from typing import Any
 from traffic import Message, recorded_runs
 
 from clew import Memory
-from clew.coach.pitfalls.experience import Experience
-from clew.coach.pitfalls.slips import Slip
-from clew.coach.remedies import attempts_in, remedies
-from clew.learning.mining.rewrites import MENDED, crash_of
-from clew.lessons.lesson import Lesson
-from clew.trace.store import find_store
-from clew.trace.trace import Trace
-from clew.trace.traces import Traces
+from clew.coach.cues.lessons import attempts_in, remedies
+from clew.coach.experience import Experience
+from clew.coach.slips import Slip
+from clew.library.lessons import Lesson
+from clew.store.store import find_store
+from clew.store.trace import Trace
+from clew.store.traces import Traces
+from clew.upkeep.lessons.recoveries import MENDED, crash_of
 from clew.window.meter import Meter
 from clew.words import squeeze
 

@@ -26,10 +26,10 @@ from notes import read_lines
 
 from clew import Memory
 from clew.library.library import Library
-from clew.models.vectors import unit_rows
+from clew.models.adapters import unit_rows
+from clew.models.encoders import Models
 from clew.recall.entries.search import EntrySearch
-from clew.recall.loading import Models
-from clew.trace.store import find_store
+from clew.store.store import find_store
 from clew.words import sentences
 
 QUESTIONS = read_lines(Path(__file__).parent / "questions" / "notes-fit.jsonl")

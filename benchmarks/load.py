@@ -34,9 +34,9 @@ from first_token import PATHS, spelt
 from load_upstream import TAG, Turn, Upstream, events, read_head
 from traffic import Message, recorded_runs
 
-from clew.trace.log import Log
-from clew.trace.records import Cut
-from clew.trace.step import Step
+from clew.store.files.runs import Log
+from clew.store.records import Cut
+from clew.store.step import Step
 
 PATIENCE = 120  # seconds for one answer
 MEMORY_READINGS = 10

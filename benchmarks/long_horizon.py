@@ -12,14 +12,13 @@ from collections import Counter
 from pathlib import Path
 
 from clew import Memory
-from clew.trace.store import find_store
-from clew.workshop.arms import HISTORY_RUN, arm_named, policy_of
-from clew.workshop.metering import Metering
-from clew.workshop.preparing import fresh_store
-from clew.workshop.scheduling import schedule
-from clew.workshop.spec import load_spec
-from clew.workshop.tasks import load_tasks
-from clew.workshop.trial import Job
+from clew.store.store import find_store
+from clew.workshop.spec.schema import load_spec
+from clew.workshop.spec.tasks import load_tasks
+from clew.workshop.trials.arms import HISTORY_RUN, Metering, arm_named, policy_of
+from clew.workshop.trials.experiment import schedule
+from clew.workshop.trials.trial import Job
+from clew.workshop.trials.worker import fresh_store
 
 
 def has_evidence(job: Job, scratch: Path) -> bool:

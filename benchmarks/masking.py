@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from difflib import unified_diff
 from pathlib import Path
 
-from clew.trace.masking import MASK, mask
+from clew.store.secrets.masking import MASK, mask
 
 STRETCH = 6  # characters
 LARGEST = 500_000  # bytes; larger files are generated

@@ -20,7 +20,7 @@ from typing import Any
 from clew import Memory
 from clew.library.entry import read_entry
 from clew.library.library import Library
-from clew.trace.store import find_store
+from clew.store.store import find_store
 from clew.words import terms
 
 Label = dict[str, Any]

@@ -21,10 +21,10 @@ from typing import Any
 from traffic import Message, recorded_runs
 
 from clew import Memory
-from clew.coach.pitfalls.cues import KnownSlip, MissingFile
-from clew.coach.pitfalls.experience import Experience
-from clew.trace.store import find_store
-from clew.trace.traces import Traces
+from clew.coach.cues.pitfalls import KnownSlip, MissingFile
+from clew.coach.experience import Experience
+from clew.store.store import find_store
+from clew.store.traces import Traces
 
 PROBE = 30  # runs that are timed in a filled store
 

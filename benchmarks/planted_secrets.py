@@ -27,7 +27,7 @@ from secret_kinds import ORDINARY, SECRETS, draw
 from traffic import recorded_runs
 
 from clew import Memory
-from clew.trace.masking import MASK, mask
+from clew.store.secrets.masking import MASK, mask
 
 STRETCH = 12  # characters; too many to meet by chance, and fewer than the shortest secret has
 HARMLESS = "<l20>7"

@@ -26,9 +26,9 @@ from typing import Any
 import httpx2
 import openai
 
-from clew.trace.log import Log
-from clew.trace.records import Cut, Note, Usage
-from clew.trace.step import Step
+from clew.store.files.runs import Log
+from clew.store.records import Cut, Note, Usage
+from clew.store.step import Step
 from clew.window.meter import Meter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

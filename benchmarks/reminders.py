@@ -19,9 +19,9 @@ from typing import Any
 from traffic import Message, recorded_runs
 
 from clew import Memory
-from clew.trace.step import Step
-from clew.trace.store import find_store
-from clew.trace.trace import Trace
+from clew.store.step import Step
+from clew.store.store import find_store
+from clew.store.trace import Trace
 
 BEFORE, AFTER = 4, 4  # steps shown around a reminder
 EDGE = 200  # characters shown of each end of a long step

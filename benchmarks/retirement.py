@@ -13,12 +13,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clew import Memory
-from clew.learning.harm import Ending, harm_of
-from clew.learning.outcomes import judged
-from clew.trace.log import Log, write_anew
-from clew.trace.records import Note
-from clew.trace.store import find_store
-from clew.trace.traces import Traces
+from clew.store.files.runs import Log, write_anew
+from clew.store.records import Note
+from clew.store.store import find_store
+from clew.store.traces import Traces
+from clew.upkeep.lessons.outcomes import RunEnding, harm_of, judged
 
 TASKS, RUNS, LOOK_EVERY = 20, 400, 20
 
@@ -29,7 +28,7 @@ def retires(seed: int, loss: float) -> bool:
     for _ in range(RUNS):
         task = chance.randrange(TASKS)
         given = chance.random() < 0.8 - 0.028 * task
-        endings.append(Ending(task, frozenset("a" * given), chance.random() < 0.4 + 0.025 * task - loss * given))
+        endings.append(RunEnding(task, frozenset("a" * given), chance.random() < 0.4 + 0.025 * task - loss * given))
     return any(harm_of("a", endings[:end]) for end in range(LOOK_EVERY, RUNS + 1, LOOK_EVERY))
 
 

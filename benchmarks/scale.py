@@ -20,11 +20,11 @@ import numpy as np
 from traffic import recorded_runs
 
 from clew import Memory
-from clew.models.encoders import load_encoder
+from clew.models.specs import load_encoder
 from clew.recall.archive import Archive
 from clew.recall.indexes import Indexes
-from clew.trace.store import find_store
-from clew.trace.traces import Traces
+from clew.store.store import find_store
+from clew.store.traces import Traces
 
 CLEW = [sys.executable, "-m", "clew"]
 QUESTIONS = [

@@ -21,14 +21,13 @@ from scripted import Scripted, call
 from standin import PATIENCE, StandIn
 
 from clew import ClewError, Memory
-from clew.cli import main
-from clew.cli.importing import import_
-from clew.hooks.answering import Responder
-from clew.mcp.server import mcp_server
-from clew.proxy.app import Proxy
-from clew.proxy.server import Server
-from clew.trace.store import find_store
-from clew.web.app import Viewer
+from clew.integrations.hooks.responder import Responder
+from clew.integrations.mcp_server import mcp_server
+from clew.integrations.proxy.app import Proxy, ProxyServer
+from clew.store.store import find_store
+from clew.ui.cli import main
+from clew.ui.cli.runs import import_
+from clew.ui.viewer.app import Viewer
 from clew.window.policy import load_policy
 
 Plant = Callable[[str], str]
@@ -228,7 +227,7 @@ DOORS = (messages, dialects, proxy, hooks, library, lessons, viewer, mcp, import
 @contextmanager
 def _serving(memory: Memory) -> Iterator[tuple[StandIn, httpx2.Client]]:
     with StandIn() as provider:
-        server = Server(Proxy(memory, provider.url, 100_000, load_policy("ranked")), 0)
+        server = ProxyServer(Proxy(memory, provider.url, 100_000, load_policy("ranked")), 0)
         with server.in_background(), httpx2.Client(base_url=server.url, timeout=PATIENCE, trust_env=False) as client:
             yield provider, client
 

@@ -18,13 +18,13 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from breaking import errand, furnish
 
 from clew import ClewError, Memory
-from clew.cli.importing import import_
 from clew.library.library import Library
 from clew.library.operations import Author
-from clew.trace.log import Log
-from clew.trace.records import Finish
-from clew.trace.step import Step
-from clew.trace.store import find_store
+from clew.store.files.runs import Log
+from clew.store.records import Finish
+from clew.store.step import Step
+from clew.store.store import find_store
+from clew.ui.cli.runs import import_
 
 Action = Callable[[Memory], object]
 State = dict[str, object]  # each run's steps, each entry's text, and what waits for review

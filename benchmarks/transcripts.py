@@ -21,8 +21,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from clew.cli.importing import import_
-from clew.trace.masking import mask
+from clew.store.secrets.masking import mask
+from clew.ui.cli.runs import import_
 
 VOICES = {"user": "user", "assistant": "agent", "agent": "agent", "gemini": "agent", "model": "agent"}
 

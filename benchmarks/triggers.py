@@ -19,10 +19,10 @@ from pydantic_ai.models.function import FunctionModel
 from traffic import recorded_runs
 
 from clew import Memory
-from clew.llm.calls import read_calls
-from clew.trace.log import Log
-from clew.trace.records import Consultation
-from clew.trace.store import find_store
+from clew.models.calls import read_calls
+from clew.store.files.runs import Log
+from clew.store.records import Consultation
+from clew.store.store import find_store
 
 
 def main() -> None:

@@ -25,8 +25,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from standin import StandIn
 
 from clew import Memory
-from clew.proxy.app import Proxy
-from clew.proxy.server import Server
+from clew.integrations.proxy.app import Proxy, ProxyServer
 from clew.window.policy import load_policy
 
 Send = Callable[[list[Message], Message, str | None], tuple[str, list[Message]]]  # gives the run, and what was sent
@@ -66,7 +65,7 @@ def through_memory(memory: Memory, window: int) -> Iterator[Send]:
 @contextmanager
 def through_proxy(memory: Memory, window: int) -> Iterator[Send]:
     with StandIn() as provider, httpx2.Client(timeout=60, trust_env=False) as client:
-        server = Server(Proxy(memory, provider.url, window, load_policy("ranked")), 0)
+        server = ProxyServer(Proxy(memory, provider.url, window, load_policy("ranked")), 0)
 
         def send(history: list[Message], reply: Message, user: str | None) -> tuple[str, list[Message]]:
             provider.script = lambda _: reply

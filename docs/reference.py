@@ -8,8 +8,8 @@ from typing import Any, get_args, get_origin
 
 from cyclopts import App, Argument
 
-from clew.cli import _COMMANDS
-from clew.cli.parsing import parser
+from clew.ui.cli import _COMMANDS
+from clew.ui.cli.arguments import parser
 
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """<!-- `make docs` writes this page. To change it, change the command's docstring. -->

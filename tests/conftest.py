@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from clew import Memory
-from clew.llm.endpoint import ADDRESSES
+from clew.models.llm import ADDRESSES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -44,7 +44,7 @@ def memory(home):
 @pytest.fixture
 def clew(capsys):
     """Run the command; returns its status, output and errors."""
-    from clew.cli import main
+    from clew.ui.cli import main
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:

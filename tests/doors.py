@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 import breaking
 
 from clew import Memory
-from clew.trace.log import Log
-from clew.trace.step import Step
+from clew.store.files.runs import Log
+from clew.store.step import Step
 
 
 def words(agent, turn):
@@ -21,12 +21,11 @@ def proxy(home):
     import httpx2
     from standin import PATIENCE, StandIn
 
-    from clew.proxy.app import Proxy
-    from clew.proxy.server import Server
+    from clew.integrations.proxy.app import Proxy, ProxyServer
     from clew.window.policy import load_policy
 
     with StandIn() as provider, Memory(home) as memory, httpx2.Client(timeout=PATIENCE, trust_env=False) as client:
-        server, history = Server(Proxy(memory, provider.url, 100_000, load_policy("ranked")), 0), []
+        server, history = ProxyServer(Proxy(memory, provider.url, 100_000, load_policy("ranked")), 0), []
 
         def take(turn):
             history.append({"role": "user", "content": words("proxy", turn)})
@@ -53,7 +52,7 @@ def adapter(home):
 
 @contextmanager
 def hooks(home):
-    from clew.hooks.answering import Responder
+    from clew.integrations.hooks.responder import Responder
 
     def take(turn):
         event = {"session_id": "hooked", "hook_event_name": "UserPromptSubmit", "prompt": words("hooks", turn)}
@@ -70,7 +69,7 @@ def mcp(home):
     import anyio
     from mcp import Client
 
-    from clew.mcp.server import mcp_server
+    from clew.integrations.mcp_server import mcp_server
 
     async def take(turn):
         note = {"text": f"Marker turn-{turn} of mcp.", "path": f"notes/turns/{turn}.md"}

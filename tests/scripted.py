@@ -10,7 +10,7 @@ import json
 from pydantic_ai import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
-from clew.llm.chat import as_chat
+from clew.models.conversation import as_chat
 
 
 def call(tool, /, **arguments):

@@ -1,8 +1,8 @@
 """Lessons for a test's store, written as a person might."""
 
-from clew.lessons.lesson import Lesson
 from clew.library.document import Document
 from clew.library.entry import LESSON
+from clew.library.lessons import Lesson
 
 
 def teach(home, name, trigger, advice, *, kind="recovery", status="active", support=3, **facts):

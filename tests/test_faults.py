@@ -13,10 +13,10 @@ import pytest
 from clew import ClewError, Memory
 from clew.library.library import Library
 from clew.library.operations import Author
-from clew.trace.log import Log
-from clew.trace.records import Start
-from clew.trace.step import Step
-from clew.trace.store import find_store
+from clew.store.files.runs import Log
+from clew.store.records import Start
+from clew.store.step import Step
+from clew.store.store import find_store
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 REF = "infra/database/billing.md"

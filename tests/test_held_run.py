@@ -9,9 +9,8 @@ import httpx2
 from histories import agent, user
 from standin import StandIn
 
-from clew.proxy.app import Proxy
-from clew.proxy.server import Server
-from clew.trace.store import find_store
+from clew.integrations.proxy.app import Proxy, ProxyServer
+from clew.store.store import find_store
 from clew.window.policy import load_policy
 
 WAITING = 48  # more than any pool of threads that is sized by the processors
@@ -30,7 +29,7 @@ def test_the_proxy_answers_others_while_many_replies_and_requests_wait_for_one_r
 
     with ExitStack() as stack, ThreadPoolExecutor(2 * WAITING) as pool:
         (provider := stack.enter_context(StandIn())).script = reply
-        server = Server(Proxy(memory, provider.url, 8000, load_policy("ranked")), 0)
+        server = ProxyServer(Proxy(memory, provider.url, 8000, load_policy("ranked")), 0)
         stack.enter_context(server.in_background())
         client = httpx2.Client(trust_env=False, timeout=SECONDS, limits=httpx2.Limits(max_connections=None))
         stack.enter_context(client)

@@ -44,11 +44,11 @@ def test_the_default_install_has_all_that_its_modules_import():
 
 
 def test_help_loads_nothing_but_the_list_of_commands():
-    code = "import sys; had = set(sys.modules)\nfrom clew.cli import main\ntry: main(['--help'])\n"
+    code = "import sys; had = set(sys.modules)\nfrom clew.ui.cli import main\ntry: main(['--help'])\n"
     code += "finally: print(*sorted(sys.modules.keys() - had))"
     *shown, loaded = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert any(line.split()[:1] == ["recall"] for line in shown)
     assert {name for name in loaded.split() if name.partition(".")[0] not in sys.stdlib_module_names} == {
         "clew",
-        "clew.cli",
+        "clew.ui.cli",
     }

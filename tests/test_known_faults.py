@@ -16,7 +16,7 @@ from histories import TASK, user, views, work
 from scripted import Scripted
 
 from clew import ClewError, Memory
-from clew.trace.store import find_store
+from clew.store.store import find_store
 
 FAULTS = {
     "echo": "What was recalled is stored again, as if it were new evidence.",
@@ -55,7 +55,7 @@ seen = []
 sys.addaudithook(watch)
 from breaking import errand
 from clew import Memory
-from clew.cli import main
+from clew.ui.cli import main
 
 with Memory() as memory:
     memory.run(2000).compose(errand("billing", 40))
@@ -113,7 +113,7 @@ def test_projects_whose_paths_look_alike_or_nest_keep_apart(tmp_path, monkeypatc
 def test_the_locks_of_a_killed_process_stop_nobody(memory):
     memory.add_run(TASK, id="r")
     script = """if True:
-        from clew.trace.store import find_store
+        from clew.store.store import find_store
         with find_store().lock("r"), find_store().lock("library:write"), find_store().lock("recall:write"):
             print(flush=True), input()
     """

@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 
 from clew import ClewError
-from clew.coach.conduct.conduct import Conduct
-from clew.formats import limits, reader
+from clew.coach.turns import Conduct
+from clew.formats import history_reader as reader
+from clew.formats import messages as limits
 from clew.ledger.ledger import Ledger
 from clew.recall.run_index import RunIndex
-from clew.trace import keeping, traces
+from clew.store import traces
+from clew.store import traces as keeping
 
 TASK = {"role": "user", "content": "Mend the build."}
 

@@ -9,13 +9,10 @@ from standin import PATIENCE, StandIn
 
 from clew import ClewError, Memory
 from clew.hosts import is_this_machine
-from clew.trace.store import find_store
-from clew.workshop.budgeting import Purse
-from clew.workshop.running import run_trials
-from clew.workshop.scheduling import schedule
-from clew.workshop.spec import Agent, Oracle, Spec
-from clew.workshop.task import Task
-from clew.workshop.trial import Arm
+from clew.store.store import find_store
+from clew.workshop.spec.schema import Agent, Oracle, Spec, Task
+from clew.workshop.trials.experiment import Purse, run_trials, schedule
+from clew.workshop.trials.trial import Arm
 
 CHAT = """
 import json, os, sys, urllib.request

@@ -7,12 +7,12 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clew.coach.shell import commands
-from clew.lessons.lesson import Lesson, read_lesson
+from clew.ledger.shell import commands
 from clew.library.document import Document
 from clew.library.entry import LESSON, read_entry
-from clew.library.links import body_links, relinked
-from clew.trace.refs import Mention, mentions
+from clew.library.lessons import Lesson, read_lesson
+from clew.library.refs import body_links, relinked
+from clew.store.refs import Mention, mentions
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 import fuzz

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from histories import agent, user
 
-from clew.formats.openai import read_message
-from clew.trace.browsing import overviews
-from clew.trace.history import digest
-from clew.trace.store import find_store
+from clew.formats.messages import read_message
+from clew.store.history import digest
+from clew.store.overview import overviews
+from clew.store.store import find_store
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 import planted_secrets

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from clew.cli import importing, main
-from clew.trace import replacing
+from clew.store import disk as replacing
+from clew.ui.cli import main
+from clew.ui.cli import runs as importing
 
 WINDOWS = SimpleNamespace(platform="win32", stderr=io.StringIO())
 SAID = [
@@ -66,7 +67,7 @@ def test_a_file_is_replaced_once_its_reader_lets_go(tmp_path, monkeypatch, open_
     with path.open() as reader:
         monkeypatch.setattr(replacing, "sys", WINDOWS)
         monkeypatch.setattr(replacing, "time", SimpleNamespace(sleep=lambda _: reader.close()))
-        replacing.replace(draft, path)
+        replacing.replace_file(draft, path)
     assert path.read_text() == "new"
 
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew.recall.passages import PASSAGE_LENGTH, passages
-from clew.trace.step import Step, Text
+from clew.store.step import Step, Text
 from clew.words import LINE_LIMIT, lines, names, sentences, terms
 
 texts = st.lists(st.text(max_size=20) | st.sampled_from(["x" * 500, "a b. " * 150, "\n\n", "句。"])).map("".join)

@@ -14,8 +14,8 @@ from providers.wire import tool_call
 from standin import Message, Request, StandIn
 
 from agent_trial.programs import PROGRAMS, Move, Program
-from clew.trace.log import Log
-from clew.trace.records import Start
+from clew.store.files.runs import Log
+from clew.store.records import Start
 
 CLEW = str(Path(sys.executable).with_name("clew"))
 PATIENCE = 240  # seconds for one command

@@ -23,8 +23,8 @@ from agent_trial.work import (
     seed,
     work,
 )
-from clew.trace.records import Cut, Reminder
-from clew.trace.step import Step
+from clew.store.records import Cut, Reminder
+from clew.store.step import Step
 
 MCP_TOOLS = ("recall", "ask", "show", "remember", "curate", "browse")
 WINDOW = 28_000  # tokens, of which an agent's own prompt and tools take about half

@@ -6,7 +6,7 @@ from typing import Any
 from agent_trial.programs import Move
 from agent_trial.stage import CLEW, Failed, Stage
 from clew import Memory
-from clew.trace.step import Result, Step
+from clew.store.step import Result, Step
 
 Findings = dict[str, Any]
 BAN = "Never touch the vendor folder."

@@ -4,15 +4,14 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # every hook loads this file, and `typing` would add a tenth to its time
 if TYPE_CHECKING:
-    from clew.answers.answer import Answer
-    from clew.coach.warning import Reminder
-    from clew.curation.toolbox import Tools
+    from clew.coach.coaches import Reminder
     from clew.errors import ClewError, WindowTooSmall
     from clew.ledger.observation import Observation
     from clew.library.entry import Entry
     from clew.library.operations import Batch, Result
     from clew.memory import Memory
-    from clew.recall.hits import Hit
+    from clew.models.toolbox import Tools
+    from clew.recall.hits import Answer, Hit
     from clew.run import Run
     from clew.window.policy import Choice, Policy, Scene
 
@@ -36,7 +35,7 @@ __all__ = [
 
 # Loaded at first use, so that a command which needs none of them starts quickly.
 _HOMES = {
-    "Answer": "answers.answer",
+    "Answer": "recall.hits",
     "Batch": "library.operations",
     "Choice": "window.policy",
     "ClewError": "errors",
@@ -45,11 +44,11 @@ _HOMES = {
     "Memory": "memory",
     "Observation": "ledger.observation",
     "Policy": "window.policy",
-    "Reminder": "coach.warning",
+    "Reminder": "coach.coaches",
     "Result": "library.operations",
     "Run": "run",
     "Scene": "window.policy",
-    "Tools": "curation.toolbox",
+    "Tools": "models.toolbox",
     "WindowTooSmall": "errors",
 }
 

@@ -1,3 +1,5 @@
-from clew.cli import main
+"""Run the `clew` command."""
+
+from clew.ui.cli import main
 
 main()

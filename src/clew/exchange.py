@@ -1,16 +1,16 @@
-"""One request through the loop, for a door that stands in an agent's way. Memory never breaks its host."""
+"""One request through the loop, for an entry point that stands in an agent's way. Memory never breaks its host."""
 
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from clew.errors import ClewError, WindowTooSmall
-from clew.formats.completions import is_signature_broken, read_too_long
 from clew.formats.dialects.dialect import Dialect
+from clew.formats.dialects.errors import is_signature_broken, read_too_long
 from clew.formats.dialects.prompt import Prompt
-from clew.formats.openai import Message
+from clew.formats.messages import Message
 from clew.run import Run
-from clew.trace.masking import mask
+from clew.store.secrets.masking import mask
 from clew.window.fallback import after_refusal, task_and_recent, unsigned
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ class Held(NamedTuple):
     conversation: str | None = None
 
 
-class Request(NamedTuple):
+class ChatRequest(NamedTuple):
     """What an agent is about to send."""
 
     messages: Sequence[Any]
@@ -43,7 +43,9 @@ class Request(NamedTuple):
 class Exchange:
     """A request, its reply, and the calls in that reply. Whatever goes wrong, `view` is a history to send."""
 
-    def __init__(self, begin: Callable[[], Run], request: Request, window: int | None, *, strict: bool = False) -> None:
+    def __init__(
+        self, begin: Callable[[], Run], request: ChatRequest, window: int | None, *, strict: bool = False
+    ) -> None:
         """If `strict`, a task that cannot fit is an error. Otherwise that is the provider's to say."""
         self._request = request
         self._mendable: list[Callable[[str], object]] = [] if request.held else [read_too_long, is_signature_broken]

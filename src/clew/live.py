@@ -9,22 +9,20 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clew.coach.mode import chosen_mode
-from clew.coach.warning import read_intent
-from clew.formats.openai import Message, read_message
-from clew.ledger.voices import block
+from clew.coach.coaches import chosen_mode, read_intent
+from clew.formats.messages import Message, read_message
+from clew.ledger.speakers import block
 from clew.recall.passages import moment
 from clew.run import Run
 from clew.shared import Shared
-from clew.trace.masking import mask
-from clew.trace.records import FORMAT, OWNER, Note, Record, Rewrite, Start
-from clew.trace.settings import Settings
-from clew.trace.step import PROMPT_ROLES, Step
-from clew.trace.tombstones import tombstone
-from clew.trace.trace import Trace, now
-from clew.trace.users import OWNERS
-from clew.window.additions import START, Additions
-from clew.window.meter import UNTAUGHT
+from clew.store.records import FORMAT, OWNER, Note, Record, Rewrite, Start, tombstone
+from clew.store.secrets.masking import mask
+from clew.store.settings import Settings
+from clew.store.step import PROMPT_ROLES, Step
+from clew.store.trace import Trace, now
+from clew.store.users import OWNERS
+from clew.window.hook_window import START, HookWindow
+from clew.window.meter import DEFAULT_METER
 from clew.window.policy import load_policy
 
 ROOM = 2200  # tokens for all that one event adds: under Codex's cap of 2,500, and Claude Code's of 10,000 characters
@@ -122,7 +120,7 @@ class LiveRun(Run):
             texts = self._cut(trace, len(steps)) if not is_new and _is_due(trace, compacted) else []
             if is_new:
                 texts = list(filter(None, [self._dosing.lessons(trace, trace.path, DOSED_WINDOW, math.inf, 0)]))
-            room = ROOM - UNTAUGHT.count("\n".join([brief.text, *texts] if brief else texts))
+            room = ROOM - DEFAULT_METER.count("\n".join([brief.text, *texts] if brief else texts))
             trace.append(*(records := additions.note(self._reminders(trace), room)))
             return Added(brief.text if brief else "", "\n".join([*texts, *_texts(records)]))
 
@@ -139,7 +137,7 @@ class LiveRun(Run):
         additions = self._additions(trace)
         brief = additions.brief()
         standing = [_dose(trace), brief.text if brief else ""]
-        cut = additions.cut(ROOM - sum(map(UNTAUGHT.count, standing)) - (BESIDE_LEDGER if recent else 0), recent)
+        cut = additions.cut(ROOM - sum(map(DEFAULT_METER.count, standing)) - (BESIDE_LEDGER if recent else 0), recent)
         trace.append(cut, *filter(None, [brief]))
         return list(filter(None, [*standing, cut.ledger]))
 
@@ -161,8 +159,8 @@ class LiveRun(Run):
     def _trace(self) -> Trace:
         return self._shared.traces.get(self._caller.id)
 
-    def _additions(self, trace: Trace) -> Additions:
-        return Additions(trace, self._shared.past(trace), self._earlier, self._policy, self._archive)
+    def _additions(self, trace: Trace) -> HookWindow:
+        return HookWindow(trace, self._shared.past(trace), self._earlier, self._policy, self._archive)
 
 
 def _is_proxied(trace: Trace) -> bool:

@@ -1,4 +1,4 @@
-"""A store, opened."""
+"""An open store: the public API, and the one place that assembles its parts."""
 
 import math
 import os
@@ -7,35 +7,35 @@ from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from clew.coach.mode import chosen_mode
+from clew.coach.coaches import chosen_mode
 from clew.errors import ClewError
 from clew.formats.dialects.prompt import Prompt
-from clew.lessons.dose import chosen_dose
-from clew.recall.filling import Coverage, complete
+from clew.library.doses import chosen_dose
 from clew.recall.hits import Hit
+from clew.recall.indexer import Coverage, complete
 from clew.recall.query import checked_filter
 from clew.run import Run
 from clew.shared import Shared
-from clew.trace.browsing import Overview, in_full, overviews
-from clew.trace.masking import mask
-from clew.trace.records import NOBODY
-from clew.trace.refs import checked_id
-from clew.trace.store import find_store
-from clew.trace.users import EVERYTHING, OWNERS, Name, User, as_stored, scope_of, scope_of_tools, scope_or, user_of
-from clew.window.dosing import Dosing
+from clew.store.overview import RunOverview, in_full, overviews
+from clew.store.records import NOBODY
+from clew.store.refs import checked_id
+from clew.store.secrets.masking import mask
+from clew.store.store import find_store
+from clew.store.users import EVERYTHING, OWNERS, Name, User, as_stored, scope_of, scope_of_tools, scope_or, user_of
+from clew.window.dose import Dosing
 from clew.window.policy import Policy, load_policy
 
-if TYPE_CHECKING:  # the library's code loads at first use, so that a program which only composes starts quickly
-    from clew.answers.answer import Answer
-    from clew.curation.tidying.report import Report as Tidying
-    from clew.curation.toolbox import Tools
-    from clew.forgetting.report import Report as Forgetting
-    from clew.learning.report import Report as Learning
-    from clew.lessons.lesson import Lesson
+if TYPE_CHECKING:
     from clew.library.entry import Entry
+    from clew.library.lessons import Lesson
     from clew.library.operations import Batch, Result
-    from clew.pruning.prune import Report as Pruning
-    from clew.window.billing import Watcher
+    from clew.models.toolbox import Tools
+    from clew.recall.hits import Answer
+    from clew.upkeep.forget.loss import ForgetReport as Forgetting
+    from clew.upkeep.lessons.learn import LearnReport as Learning
+    from clew.upkeep.prune import PruneReport as Pruning
+    from clew.upkeep.tidy import TidyReport as Tidying
+    from clew.window.layout import Watcher
 
 
 class Memory:
@@ -99,7 +99,7 @@ class Memory:
         run.finish(success)
         return run.id
 
-    def runs(self, *, user: User = None) -> list[Overview]:
+    def runs(self, *, user: User = None) -> list[RunOverview]:
         """List every run, or one user's, oldest first."""
         return overviews(self._shared.traces.store, None if user is None else scope_of(user).user)
 
@@ -159,8 +159,8 @@ class Memory:
             private: Keep it out of git until you share it.
             user: Keep it among that user's private entries, which no other user is told.
         """
-        from clew.curation.filing import remember
         from clew.library.operations import on_behalf, person
+        from clew.upkeep.remember import remember
 
         scope = scope_of(user, archive=True)
         entries, author = self._shared.entries.within(scope), on_behalf(person(private=private), scope.user)
@@ -168,7 +168,7 @@ class Memory:
 
     def entry(self, ref: str) -> "Entry":
         """Open an entry, which counts as a use of it."""
-        from clew.library.browsing import open_entry
+        from clew.library.display import open_entry
 
         return open_entry(self._shared.library, ref).entry
 
@@ -205,11 +205,11 @@ class Memory:
             private: Keep what they add out of git until you share it.
             ask: Add a tool that answers.
         """
-        from clew.answers.tool import asking_tool
-        from clew.curation.reading import reading_tools
-        from clew.curation.toolbox import Tools
-        from clew.curation.writing import writing_tools
         from clew.library.operations import Author, on_behalf
+        from clew.models.toolbox import Tools
+        from clew.recall.ask import asking_tool
+        from clew.recall.tools import reading_tools
+        from clew.upkeep.remember import writing_tools
 
         if run and (user, archive) != (None, None):
             raise ClewError("give `run` alone: it already says whose the tools are")
@@ -231,8 +231,7 @@ class Memory:
         private: bool = False,
     ) -> "Batch":
         """Have the language model file what is worth keeping in a text, a file or a run. A run's stays private."""
-        from clew.curation.curator import Curator
-        from clew.curation.material import read_material
+        from clew.upkeep.curator import Curator, read_material
 
         shared = self._shared
         pieces = read_material(shared.traces.store, text, file, run)
@@ -244,19 +243,19 @@ class Memory:
 
     def tidy(self, *, dry_run: bool = False) -> "Tidying":
         """Merge duplicates, flag what needs a person, write maturity, and archive what has decayed."""
-        from clew.curation.tidying.tidy import tidy
+        from clew.upkeep.tidy import tidy
 
         return tidy(self._shared.library, dry_run=dry_run)
 
     def forget(self, ref: str, *, dry_run: bool = False) -> "Forgetting":
         """Remove an entry, a step or a run from everywhere in the store. It cannot be undone."""
-        from clew.forgetting.forget import forget, plan
+        from clew.upkeep.forget.erase import forget, plan
 
         return forget(self._shared, plan(self._shared, ref), dry_run=dry_run)
 
     def forget_user(self, name: Name, *, dry_run: bool = False) -> "Forgetting":
         """Remove a user's runs and entries, and all that was made of them, from the store. It cannot be undone."""
-        from clew.forgetting.forget import forget, plan_for_user
+        from clew.upkeep.forget.erase import forget, plan_for_user
 
         return forget(self._shared, plan_for_user(self._shared, name), dry_run=dry_run)
 
@@ -269,7 +268,7 @@ class Memory:
             older_than: Such as `90d`, since a run's last step. An imported run has its source's dates.
             max_size: Bytes, or such as `2GB`: the most that the remaining traces may take.
         """
-        from clew.pruning.prune import prune
+        from clew.upkeep.prune import prune
 
         return prune(self._shared, older_than, max_size, dry_run=dry_run)
 
@@ -281,7 +280,7 @@ class Memory:
             again: Read every run anew. None counts twice.
             dry_run: Report, and neither write a lesson nor call a model.
         """
-        from clew.learning.learn import learn
+        from clew.upkeep.lessons.learn import learn
 
         shared = self._shared
         llm = shared.llm if distil else None

@@ -9,38 +9,30 @@ from typing import Any, Self
 from msgspec import structs
 
 from clew.coach.coach import Coach
+from clew.coach.coaches import CoachMode, Reminder, read_intent
 from clew.coach.cue import Situation
-from clew.coach.mode import Mode
-from clew.coach.warning import Reminder, read_intent
 from clew.errors import ClewError
-from clew.formats.completions import Completion, is_signature_broken, read_too_long
-from clew.formats.dialects.choosing import dialect_of_response
 from clew.formats.dialects.dialect import Dialect
-from clew.formats.dialects.prompt import Prompt
-from clew.formats.openai import read_message, tools_size
-from clew.ledger.voices import voice
-from clew.lessons.dose import chosen_dose
+from clew.formats.dialects.errors import Completion, is_signature_broken, read_too_long
+from clew.formats.dialects.prompt import Prompt, dialect_of_response
+from clew.formats.messages import read_message, tools_size
+from clew.ledger.speakers import voice
+from clew.library.doses import chosen_dose
 from clew.shared import Shared
+from clew.store import records
+from clew.store.history import History, Turn
+from clew.store.records import Overflow, Size, total
+from clew.store.secrets.masking import mask_id
+from clew.store.step import Step
+from clew.store.store import LOCK_SECONDS
+from clew.store.trace import Trace
+from clew.store.traces import Caller, Ending, ending_of, finish_history, finish_named
+from clew.store.users import Scope
 from clew.threads import in_own_thread
-from clew.trace import records
-from clew.trace.finishing import Ending, ending_of, finish_history, finish_named
-from clew.trace.history import History, Turn
-from clew.trace.masking import mask_id
-from clew.trace.records import Overflow
-from clew.trace.size import Size, total
-from clew.trace.step import Step
-from clew.trace.store import LOCK_SECONDS
-from clew.trace.trace import Trace
-from clew.trace.traces import Caller
-from clew.trace.users import Scope
-from clew.window.accounting import accounted
-from clew.window.billing import Sent
-from clew.window.budget import NEARING, room_for_input
-from clew.window.dosing import Dosing
-from clew.window.gauge import Gauge
-from clew.window.meter import Meter
+from clew.window.dose import Dosing
+from clew.window.layout import SentRequest, accounted, resigned
+from clew.window.meter import NEARING, Gauge, Meter, room_for_input
 from clew.window.policy import Policy, remembers
-from clew.window.signing import resigned
 from clew.window.window import Window
 
 
@@ -51,7 +43,7 @@ class _Request:
     overhead: Size = Size()  # noqa: RUF009 - immutable; tool definitions and the chat template
     reply_tokens: int | None = None
     sent: Size | None = None  # not known where the provider holds the history
-    watched: Sent | None = None
+    watched: SentRequest | None = None
 
 
 def _is_result(step: Step) -> bool:
@@ -71,7 +63,7 @@ class Run:
         window: int | None,
         policy: Policy,
         archive: bool,
-        coach: Mode | None,
+        coach: CoachMode | None,
         dose: str | None = None,
     ) -> None:
         self._shared = shared
@@ -255,7 +247,9 @@ class Run:
             trace.append(*accounted(layout, trace, request.overhead, meter, limit))
             self._last = replace(request, sent=total([layout.sent_size, request.overhead]))
             if shared.watcher:
-                self._last = replace(self._last, watched=(sent := Sent(trace.id, layout, request.overhead, meter)))
+                self._last = replace(
+                    self._last, watched=(sent := SentRequest(trace.id, layout, request.overhead, meter))
+                )
                 shared.watcher(sent, None)
             return layout.view()
 
@@ -276,7 +270,7 @@ class Run:
         newest = trace.path[-1]
         return [] if newest.role == "assistant" or newest.ref in trace.notes else coach.remind(situation)
 
-    def _coached(self, trace: Trace, mode: Mode) -> tuple[Coach, Situation]:
+    def _coached(self, trace: Trace, mode: CoachMode) -> tuple[Coach, Situation]:
         past = self._shared.past(trace)
         past.keep_up(trace)
         return self._shared.coaching.of(trace, mode), Situation(trace, past.ledger, self._archive, self.scope)

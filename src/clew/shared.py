@@ -5,27 +5,28 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from clew.coach.checks.enforcing import Enforcer
-from clew.coach.coaching import Coaching
-from clew.coach.pitfalls.experience import Experience
-from clew.formats.reader import Reader
-from clew.lessons.stock import Stock
+from clew.coach.coaches import Coaches
+from clew.coach.cues.checks import Enforcer
+from clew.coach.experience import Experience
+from clew.formats.history_reader import HistoryReader
+from clew.library.trust import is_trusted
+from clew.models.encoders import Models
 from clew.recall.earlier import Earlier
-from clew.recall.filling import Filler
-from clew.recall.loading import Models
+from clew.recall.indexer import Indexer
+from clew.recall.lessons import LessonCache
 from clew.recall.search import Search
-from clew.trace.store import Store
-from clew.trace.trace import Trace
-from clew.trace.traces import Traces
-from clew.window.billing import Watcher
-from clew.window.past import Past
-from clew.window.trust import is_trusted
+from clew.store.store import Store
+from clew.store.trace import Trace
+from clew.store.traces import Traces
+from clew.window.layout import Watcher
+from clew.window.run_state import RunState
 
 if TYPE_CHECKING:
-    from clew.answers.asker import Asker
     from clew.library.library import Library
-    from clew.llm.model import Llm
+    from clew.models.llm import Llm
+    from clew.recall.ask import Asker
     from clew.recall.entries.search import EntrySearch
+
 
 T = TypeVar("T")
 
@@ -35,16 +36,16 @@ class Shared:
 
     def __init__(self, store: Store, llm: object = None) -> None:
         self.traces = Traces(store)
-        self.reader = Reader()
+        self.reader = HistoryReader()
         models = Models(store.settings)
         # Each has the indexes open for itself, so that a request never waits behind a search or the background.
         self.search = Search(self.traces, models)
         self.earlier = Earlier(self.traces, models)
-        self.stock = Stock(store, self.earlier.shelf)
-        self.filler = Filler(self.traces, models, Experience)
-        self.coaching = Coaching(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted), self.stock)
+        self.stock = LessonCache(store, self.earlier.shelf)
+        self.filler = Indexer(self.traces, models, Experience)
+        self.coaching = Coaches(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted), self.stock)
         self.watcher: Watcher | None = None
-        self._pasts: WeakKeyDictionary[Trace, Past] = WeakKeyDictionary()
+        self._pasts: WeakKeyDictionary[Trace, RunState] = WeakKeyDictionary()
         self._choice = llm
         self._made: dict[str, Any] = {}
         self._making = threading.RLock()
@@ -59,18 +60,18 @@ class Shared:
 
     @property
     def llm(self) -> "Llm | None":
-        from clew.llm.model import load_llm
+        from clew.models.llm import load_llm
 
         return self._once("llm", lambda: load_llm(self.traces.store, self._choice))
 
     @property
     def asker(self) -> "Asker":
-        from clew.answers.asker import Asker
+        from clew.recall.ask import Asker
 
         return self._once("asker", lambda: Asker(self.search, lambda: self.llm))
 
-    def past(self, trace: Trace) -> Past:
-        return self._pasts.get(trace) or self._pasts.setdefault(trace, Past())
+    def past(self, trace: Trace) -> RunState:
+        return self._pasts.get(trace) or self._pasts.setdefault(trace, RunState())
 
     def close(self) -> None:
         self.filler.stop()

@@ -8,7 +8,7 @@ from histories import TASK, agent, call, exchange, text, user, views, work
 
 from clew import ClewError, Memory
 from clew.coach import coach
-from clew.coach.coaching import Coaching
+from clew.coach.coaches import Coaches
 from clew.coach.cue import Advice
 
 SAID = "The oven was left on."
@@ -34,7 +34,7 @@ class Nag:
 @pytest.fixture(autouse=True)
 def nag(monkeypatch):
     nag = Nag()
-    monkeypatch.setattr(Coaching, "_cues", lambda *_: [nag])
+    monkeypatch.setattr(Coaches, "_cues", lambda *_: [nag])
     return nag
 
 

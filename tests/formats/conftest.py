@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from clew.formats.files import read_recordings
+from clew.formats.transcripts.files import read_recordings
 
 
 @pytest.fixture

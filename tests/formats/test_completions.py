@@ -7,8 +7,8 @@ from openai.types.chat import ChatCompletion
 from standin import TOO_LONG, calling, chunks, too_long
 
 from clew.errors import ClewError
-from clew.formats.completions import read_completion, read_too_long
-from clew.formats.streams import ChatAssembly
+from clew.formats.dialects.errors import read_completion, read_too_long
+from clew.formats.dialects.streams import ChatAssembly
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 replies = st.builds(

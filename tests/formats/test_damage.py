@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from transcript_samples import SAMPLES
 
 from clew import ClewError
-from clew.formats.files import read_recordings
-from clew.formats.naming import id_beside
-from clew.formats.openai import read_message
-from clew.trace.refs import checked_id
+from clew.formats.messages import read_message
+from clew.formats.transcripts.files import read_recordings
+from clew.formats.transcripts.run_ids import id_beside
+from clew.store.refs import checked_id
 
 
 def places(value):

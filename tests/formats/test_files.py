@@ -6,7 +6,7 @@ import pytest
 from histories import TASK, agent, user
 
 from clew import ClewError
-from clew.formats.files import read_recordings
+from clew.formats.transcripts.files import read_recordings
 
 MESSAGES = [*TASK, user("Grüße, 你好\u2028!")]
 LINES = "\n".join(json.dumps(message, ensure_ascii=False) for message in MESSAGES)

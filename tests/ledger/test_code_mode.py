@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clew import Memory
-from clew.ledger.actions import read_action
-from clew.ledger.code_mode import printed, uses
-from clew.trace.step import Call
+from clew.ledger.calls import read_action
+from clew.ledger.results import printed, uses
+from clew.store.step import Call
 
 
 def report(number, code, output):

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clew.library.differences import difference
-from clew.library.facts import Fact, Facts, facts_of
+from clew.library.facts import Fact, FactIndex, difference, facts_of
 
 
 @pytest.mark.parametrize(
@@ -47,7 +46,7 @@ def test_a_new_value_changes_a_fact(old, new):
 )
 def test_a_sibling_neither_changes_nor_repeats_a_fact(one, other):
     assert not Fact(one).is_changed_by(Fact(other))
-    assert not Facts([Fact(one)]).says(Fact(other))
+    assert not FactIndex([Fact(one)]).says(Fact(other))
 
 
 def test_a_rewrite_that_only_reorders_and_reformats_loses_nothing():

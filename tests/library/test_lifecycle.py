@@ -4,13 +4,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from notes import op
 
-from clew.library.browsing import browse, open_entry
+from clew.library.display import browse, open_entry
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.lifecycle import standing
 from clew.library.operations import person
+from clew.store.store import find_store
 from clew.times import utc_iso
-from clew.trace.store import find_store
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 REF = "a/b/c.md"

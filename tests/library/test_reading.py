@@ -6,7 +6,8 @@ import pytest
 from notes import files, op, write
 
 from clew import ClewError, Memory
-from clew.library import scanning, watch
+from clew.library import library as scanning
+from clew.library import tree as watch
 
 
 @pytest.fixture(autouse=True, params=["looking", "watching"])

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from manual.pages import CHECKOUT, PAGES, each_block, inline, tokens
 
-from clew.cli import _COMMANDS
+from clew.ui.cli import _COMMANDS
 
 
 def anchors(page):

@@ -12,8 +12,8 @@ import pytest
 from manual.pages import PAGES, blocks
 from standin import StandIn, calling
 
-from clew.window.harness import Harness
-from clew.window.harness_entry import write_entry
+from clew.library.harness import Harness
+from clew.library.promoted_harnesses import write_entry
 
 TASK, ANSWER = "Which port does staging use?", "Port 5433."
 MESSAGES = [{"role": "user", "content": TASK}]

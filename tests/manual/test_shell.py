@@ -9,8 +9,8 @@ from cyclopts import CycloptsError
 from histories import outgrowing
 from manual.pages import CHECKOUT, PAGES, blocks, inline
 
-from clew.cli import _COMMANDS
-from clew.cli.parsing import parser
+from clew.ui.cli import _COMMANDS
+from clew.ui.cli.arguments import parser
 
 APP = parser(_COMMANDS)
 NOT_RUN = {"serve", "ui", "wrap", "calibrate"}  # they run until they are stopped, or need an agent or a model

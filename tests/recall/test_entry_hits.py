@@ -4,10 +4,9 @@ import pytest
 import toy_models
 from histories import agent, user
 
-from clew.library.entry import Entry, Source
-from clew.recall.entries.search import Found
+from clew.library.entry import Citation, Entry
+from clew.recall.entries.search import Found, joined
 from clew.recall.hits import Hit
-from clew.recall.joining import joined
 
 REF, FACT = "infra/database/staging.md", "The staging database uses port 5433."
 QUERY = "staging database port"
@@ -67,7 +66,7 @@ def test_an_entry_leads_and_marks_a_step_whose_fact_it_has_changed(both):
 
 @pytest.mark.parametrize(("cited", "score", "first"), [("r:2", 0.7, REF), ("r:2", 0.2, "r:2"), ("r:9", 0.7, "r:2")])
 def test_an_entry_leads_the_step_that_it_cites_only_in_a_near_tie(cited, score, first):
-    found = Found(Entry(REF, "Staging", FACT, sources=(Source(cited),)), FACT, score, None)
+    found = Found(Entry(REF, "Staging", FACT, sources=(Citation(cited),)), FACT, score, None)
     assert joined([found], [Hit("r:2", FACT, 0.8, "agent", "")])[0].ref == first
 
 

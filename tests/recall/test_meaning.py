@@ -5,7 +5,8 @@ import toy_models
 from histories import TASK, agent, block, exchange, user, work
 
 from clew import ClewError, Memory
-from clew.recall import filling, search
+from clew.recall import indexer as filling
+from clew.recall import search
 
 CHAT = [user(f"Shelf {n} holds jar {n * 7}.") for n in range(40)]
 CHAT[20] = user("My car is green.")

@@ -5,7 +5,7 @@ import pytest
 from histories import TASK, agent, exchange, user, work
 
 from clew import ClewError, Memory
-from clew.trace.store import find_store
+from clew.store.store import find_store
 
 DROPPED = "We dropped the retry wrapper because it hid timeouts."
 

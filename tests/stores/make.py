@@ -42,7 +42,7 @@ candidates = { mutable = ["settings"] }
 
 
 def clew(*arguments):
-    subprocess.run([sys.executable, "-c", "from clew.cli import main; main()", *arguments], check=True)
+    subprocess.run([sys.executable, "-c", "from clew.ui.cli import main; main()", *arguments], check=True)
 
 
 def long_run(memory):
@@ -99,8 +99,8 @@ def library(memory):
 
 
 def lessons(memory):
-    from clew.lessons.calibrations import Calibration, Measured, keep, wordings
-    from clew.trace.store import find_store
+    from clew.library.doses import Calibration, Measured, keep, wordings
+    from clew.store.store import find_store
 
     clew("import", EXAMPLES / "triage" / "runs.jsonl")
     memory.learn()
@@ -111,11 +111,12 @@ def lessons(memory):
 
 
 def workshop():
-    from clew.trace.store import find_store
-    from clew.window.harness import Harness, WindowSettings
-    from clew.window.harness_entry import write_entry
-    from clew.workshop import candidates, trial
-    from clew.workshop.spec import load_spec
+    from clew.library.harness import Harness, WindowSettings
+    from clew.library.promoted_harnesses import write_entry
+    from clew.store.store import find_store
+    from clew.workshop.search import candidates
+    from clew.workshop.spec.schema import load_spec
+    from clew.workshop.trials import trial
 
     rows = list(csv.DictReader((EXAMPLES / "triage" / "messages.csv").read_text(encoding="utf-8").splitlines()))
     for name, row in (("search", rows[0]), ("held", rows[-1])):

@@ -13,17 +13,17 @@ import pytest
 from repositories import commit, git
 
 from clew import Memory
-from clew.lessons.calibrations import read_calibrations
+from clew.library.doses import read_calibrations
+from clew.library.harness import harness_of
 from clew.library.library import Library
-from clew.llm.calls import read_calls
-from clew.trace.log import Log
-from clew.trace.records import Record
-from clew.trace.store import find_store
-from clew.window.harness import harness_of
+from clew.models.calls import read_calls
+from clew.store.files.runs import Log
+from clew.store.records import Record
+from clew.store.store import find_store
 from clew.window.policy import load_policy
-from clew.workshop.candidates import candidates_in
-from clew.workshop.reports import Report
-from clew.workshop.trial import Result, load
+from clew.workshop.compare import ComparisonReport
+from clew.workshop.search.candidates import candidates_in
+from clew.workshop.trials.trial import TrialResult, load
 
 ARCHIVES = sorted(file.name for file in Path(__file__).parent.glob("*.tar.xz"))
 FULLEST = "0.1.0.tar.xz"  # the first with lessons and a workshop
@@ -143,8 +143,8 @@ def test_lessons_doses_and_the_workshop_open(home):
         assert [lesson.check.commands for lesson in memory.lessons() if lesson.check] == [("route tulip",)]
         assert [one.dose for one in read_calibrations(find_store())] == ["full"]
         assert "otter" in memory.guidance(model="scripted")
-    assert [load(file, Report).scored for file in home.glob("workshop/*/*/reports/*.json")] == [2]
-    assert [load(file, Result).status for file in home.glob("workshop/*/*/trials/*/result.json")] == ["ok", "ok"]
+    assert [load(file, ComparisonReport).scored for file in home.glob("workshop/*/*/reports/*.json")] == [2]
+    assert [load(file, TrialResult).status for file in home.glob("workshop/*/*/trials/*/result.json")] == ["ok", "ok"]
     [candidate] = candidates_in(home / "workshop/triage/search/candidates")
     assert candidate.harness.settings.half_life == 200 and candidate.quality == 0.5
     assert harness_of(load_policy("triage")) == candidate.harness

@@ -9,7 +9,7 @@ from scripted import call as calling
 from taught import teach
 
 from clew import ClewError, Memory
-from clew.hooks.answering import Responder
+from clew.integrations.hooks.responder import Responder
 
 TASK = "I need to change the delivery address for my order."
 QUESTION = "What is the gate code at Larkspur Lane?"

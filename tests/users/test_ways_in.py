@@ -11,16 +11,15 @@ import pytest
 from histories import agent, completion, text, user
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from integrations.hosts import Graph, LangChain, OpenAIAgents, PydanticAI
+from integrations.frameworks.hosts import Graph, LangChain, OpenAIAgents, PydanticAI
 from standin import StandIn, calling
 
 from clew import Memory
-from clew.hooks.answering import Responder
-from clew.mcp.http import Listener
-from clew.mcp.server import mcp_server
-from clew.proxy.app import Proxy
-from clew.proxy.server import Server
-from clew.trace.users import OWNERS, scope_of_tools
+from clew.integrations.hooks.responder import Responder
+from clew.integrations.mcp_http import McpListener
+from clew.integrations.mcp_server import mcp_server
+from clew.integrations.proxy.app import Proxy, ProxyServer
+from clew.store.users import OWNERS, scope_of_tools
 from clew.window.policy import load_policy
 
 WINDOW = 900
@@ -54,7 +53,7 @@ def http():
 
 
 def serving(stack, memory, provider, archive=None, **options):
-    server = Server(Proxy(memory, provider.url, WINDOW, load_policy("ranked"), archive, **options), 0)
+    server = ProxyServer(Proxy(memory, provider.url, WINDOW, load_policy("ranked"), archive, **options), 0)
     stack.enter_context(server.in_background())
     return server.root
 
@@ -195,7 +194,7 @@ def test_claude_codes_sessions_are_one_users_and_the_owners_where_that_is_said(
 def test_mcp_over_http_serves_the_user_that_a_request_names(memory, http):
     for name in ("ana", "bob", None):
         memory.add_run([user(f"The parcel of {name} is late.")], user=name)
-    listener = Listener(mcp_server(memory, scope=scope_of_tools(None, None, private=False)), "127.0.0.1", 0)
+    listener = McpListener(mcp_server(memory, scope=scope_of_tools(None, None, private=False)), "127.0.0.1", 0)
     (thread := threading.Thread(target=listener.serve)).start()
     body = {
         "jsonrpc": "2.0",

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from clew.trace.refs import alias, short
+from clew.store.refs import alias, short
 
 SESSION = "01a2ae96-07e5-7362-a0b7-f9949b417095"
 TOLD = [{"role": "user", "content": "The codename is Bluebird."}, {"role": "assistant", "content": "Noted."}]

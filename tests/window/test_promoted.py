@@ -10,17 +10,17 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from clew import ClewError, Memory
-from clew.curation.tidying.tidy import tidy
+from clew.library import trust
 from clew.library.document import decode
+from clew.library.harness import Harness, Prompts, WindowSettings, harness_of
 from clew.library.library import Library
-from clew.trace.store import find_store
-from clew.window import trust
-from clew.window.harness import Harness, Prompts, WindowSettings, harness_of
-from clew.window.harness_entry import read_entry, write_entry
+from clew.library.promoted_harnesses import read_entry, write_entry
+from clew.store.store import find_store
+from clew.upkeep.tidy import tidy
 from clew.window.policy import load_policy
-from clew.workshop.arms import arm_named
-from clew.workshop.spec import Spec
-from clew.workshop.vouching import vouch
+from clew.workshop.search.candidates import vouch
+from clew.workshop.spec.schema import Spec
+from clew.workshop.trials.arms import arm_named
 
 REF = "harnesses/promoted/ports.md"
 PLAIN = Harness("ledger", WindowSettings(ledger_share=0.1 + 0.2), Prompts(ledger="Mind the zebra crossing."))

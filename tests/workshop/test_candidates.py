@@ -4,9 +4,9 @@ import pytest
 from msgspec import structs
 
 from clew.errors import ClewError
-from clew.window.harness import Harness, Prompts, WindowSettings
-from clew.workshop.candidates import Candidate, Scores, choose, frontier, read_harness, write_harness
-from clew.workshop.spec import Spec
+from clew.library.harness import Harness, Prompts, WindowSettings
+from clew.workshop.search.candidates import Candidate, Scores, choose, frontier, read_harness, write_harness
+from clew.workshop.spec.schema import Spec
 
 SPEC = Spec("s")
 

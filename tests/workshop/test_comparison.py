@@ -9,9 +9,9 @@ import pytest
 from msgspec import structs
 
 from clew.errors import ClewError
-from clew.workshop.comparison import compare
-from clew.workshop.spec import Agent, Spec
-from clew.workshop.trial import Bill, Result
+from clew.workshop.spec.schema import Agent, Spec
+from clew.workshop.statistics import compare
+from clew.workshop.trials.trial import Bill, TrialResult
 
 simulation = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "intervals.py")))
 
@@ -19,7 +19,9 @@ simulation = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "b
 def trials(arm, scores, **fields):
     fields = {"kind": "", "repeat": 0, "status": "ok"} | fields
     return [
-        Result(**{"task": f"{fields['kind']}{i}", "cluster": f"{fields['kind']}{i}"} | fields, arm=arm, score=score)
+        TrialResult(
+            **{"task": f"{fields['kind']}{i}", "cluster": f"{fields['kind']}{i}"} | fields, arm=arm, score=score
+        )
         for i, score in enumerate(scores)
     ]
 

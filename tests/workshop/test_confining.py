@@ -13,16 +13,13 @@ from standin import StandIn
 
 from clew import Memory
 from clew.errors import CandidateFailed
-from clew.trace.store import find_store
-from clew.window.harness import Harness
+from clew.library.harness import Harness
+from clew.store.store import find_store
 from clew.window.policy import Scene
-from clew.workshop.budgeting import Purse
-from clew.workshop.confining import confined
-from clew.workshop.running import run_trials
-from clew.workshop.scheduling import schedule
-from clew.workshop.spec import Agent, Candidates, Oracle, Spec
-from clew.workshop.task import Task
-from clew.workshop.trial import Arm
+from clew.workshop.spec.schema import Agent, Candidates, Oracle, Spec, Task
+from clew.workshop.trials.experiment import Purse, run_trials, schedule
+from clew.workshop.trials.isolation import confined
+from clew.workshop.trials.trial import Arm
 
 EMPTY = Scene("task", "recent", [], 3, 100, {}, lambda term: len(term) / 2, [])
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs process groups")
@@ -125,7 +122,7 @@ def test_a_hang_is_ended_with_all_that_it_started(lingering):
 def test_nothing_outlives_a_trial_that_is_killed(lingering):
     code, read = lingering
     program = (
-        "import sys; from clew.workshop.confining import *\n"
+        "import sys; from clew.workshop.trials.isolation import *\n"
         "with confined(sys.argv[1], Candidates(seconds=60)) as p: p.rank(Scene('', '', [], 0, 0, {}, len, []))"
     )
     with subprocess.Popen([sys.executable, "-c", program, code]) as trial:

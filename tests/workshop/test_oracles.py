@@ -9,14 +9,11 @@ from hypothesis import strategies as st
 from standin import StandIn
 
 from clew.errors import ClewError
-from clew.trace.store import find_store
-from clew.workshop.arms import arm_named
-from clew.workshop.budgeting import Purse
-from clew.workshop.oracles import judge
-from clew.workshop.running import run_trials
-from clew.workshop.scheduling import schedule
-from clew.workshop.spec import Agent, Oracle, Spec
-from clew.workshop.task import Task
+from clew.store.store import find_store
+from clew.workshop.spec.schema import Agent, Oracle, Spec, Task
+from clew.workshop.trials.agents import judge
+from clew.workshop.trials.arms import arm_named
+from clew.workshop.trials.experiment import Purse, run_trials, schedule
 
 TASK = Task("t", "Which port?", answers=["5433"], hidden={"wrong": ["5432"]})
 RELEASED = threading.Event()

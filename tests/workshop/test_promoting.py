@@ -6,18 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from clew.trace.store import find_store
-from clew.window import trust
-from clew.window.harness import Harness, WindowSettings, harness_of
+from clew.library import trust
+from clew.library.harness import Harness, WindowSettings, harness_of
+from clew.store.store import find_store
 from clew.window.policy import load_policy
-from clew.workshop import trial
-from clew.workshop.arms import arm_named
-from clew.workshop.candidates import SCORES, Scores, candidates_folder, write_harness
-from clew.workshop.exposure import note_shown
-from clew.workshop.running import Sitting
-from clew.workshop.spec import load_spec
-from clew.workshop.tasks import load_tasks
-from clew.workshop.vouching import vouch
+from clew.workshop.search.candidates import SCORES, Scores, candidates_folder, note_shown, vouch, write_harness
+from clew.workshop.spec.schema import load_spec
+from clew.workshop.spec.tasks import load_tasks
+from clew.workshop.trials import trial
+from clew.workshop.trials.arms import arm_named
+from clew.workshop.trials.experiment import Sitting
 
 CODE = "class policy:\n    def rank(self, scene):\n        return []\n"
 GOOD = Harness(settings=WindowSettings(half_life=200), code=CODE)
@@ -77,7 +75,7 @@ def scripted(monkeypatch):
         return Sitting(results, stopped="it was interrupted" if run.limit else "")
 
     run.limit = None
-    monkeypatch.setattr("clew.workshop.promoting.run_trials", run)
+    monkeypatch.setattr("clew.workshop.promote.run_trials", run)
     return run
 
 

@@ -7,12 +7,11 @@ import pytest
 from msgspec import structs
 
 from clew.errors import ClewError
-from clew.trace.store import find_store
-from clew.workshop.checking.gaps import gaps
-from clew.workshop.oracles import judge
-from clew.workshop.spec import load_spec
-from clew.workshop.task import Task
-from clew.workshop.tasks import load_splits
+from clew.store.store import find_store
+from clew.workshop.spec.check import gaps
+from clew.workshop.spec.schema import Task, load_spec
+from clew.workshop.spec.tasks import load_splits
+from clew.workshop.trials.agents import judge
 
 RECIPES = Path(__file__).parents[2] / "examples" / "specs"
 # Each one's files of tasks, and its file of results for a reward.

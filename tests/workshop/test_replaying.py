@@ -6,10 +6,10 @@ import pytest
 from histories import TASK, agent, exchange, user, work
 
 from clew.errors import ClewError
-from clew.trace.store import find_store
-from clew.workshop.replaying.needs import needs_past_window
-from clew.workshop.spec import load_spec
-from clew.workshop.tasks import load_splits
+from clew.store.store import find_store
+from clew.workshop.replay import needs_past_window
+from clew.workshop.spec.schema import load_spec
+from clew.workshop.spec.tasks import load_splits
 
 SEEN = exchange(
     "cat notes", "The rates are loaded from conf/rates_v2.toml at start-up.", "I will use conf/rates_v2.toml."

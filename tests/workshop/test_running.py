@@ -10,14 +10,11 @@ import pytest
 from standin import StandIn
 
 from clew.errors import ClewError
-from clew.trace.store import find_store
-from clew.workshop.arms import arm_named
-from clew.workshop.budgeting import Purse
-from clew.workshop.running import run_trials
-from clew.workshop.scheduling import schedule
-from clew.workshop.spec import Agent, Budget, Oracle, Spec
-from clew.workshop.task import Task
-from clew.workshop.trial import Bill
+from clew.store.store import find_store
+from clew.workshop.spec.schema import Agent, Budget, Oracle, Spec, Task
+from clew.workshop.trials.arms import arm_named
+from clew.workshop.trials.experiment import Purse, run_trials, schedule
+from clew.workshop.trials.trial import Bill
 
 FACT = "The staging database listens on port 5433."
 CHATTER = [
@@ -53,7 +50,7 @@ def test_a_second_ctrl_c_ends_the_trials_under_way_and_still_gives_a_sitting(go,
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("clew.workshop.running.time", SimpleNamespace(time=time.time, sleep=interrupt))
+    monkeypatch.setattr("clew.workshop.trials.experiment.time", SimpleNamespace(time=time.time, sleep=interrupt))
     source = "import threading\ndef act(task, trial): threading.Event().wait()"
     sitting, results = go(Agent(callable="mine:act"), plain(3), source=source)
     assert (sitting.stopped, results) == ("it was interrupted", [])

@@ -1,7 +1,7 @@
 from collections import Counter
 
-from clew.workshop.sampling import sample
-from clew.workshop.task import Task
+from clew.workshop.spec.schema import Task
+from clew.workshop.spec.tasks import sample
 
 TASKS = [Task(f"t{i}", "?", kind="near" if i < 25 else "far") for i in range(100)]
 

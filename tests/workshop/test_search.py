@@ -9,12 +9,12 @@ import pytest
 from histories import exchange, user, work
 from scripted import Scripted, call
 
-from clew.llm.model import load_llm
-from clew.trace.store import find_store
-from clew.workshop.candidates import finalist, list_candidates
-from clew.workshop.search.by_model import by_model
-from clew.workshop.search.searching import Search
-from clew.workshop.spec import SHIPPED, load_spec
+from clew.models.llm import load_llm
+from clew.store.store import find_store
+from clew.workshop.search.candidates import finalist, list_candidates
+from clew.workshop.search.optimize import Search
+from clew.workshop.search.proposers import by_model
+from clew.workshop.spec.schema import SHIPPED, load_spec
 
 ROOMY = {"harness.toml": "[settings]\nledger_share = 0.4"}
 POLICY = "from clew.window.policies.ranked import policy\n"

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from clew.workshop.statistics import design, estimate
-from clew.workshop.t_distribution import critical, tail
+from clew.workshop.statistics import critical, design, estimate, tail
 
 CLUSTERS = st.lists(st.lists(st.floats(-1, 1), min_size=1, max_size=8), min_size=2, max_size=8)
 

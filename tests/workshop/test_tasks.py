@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew.errors import ClewError
-from clew.trace.store import find_store
-from clew.workshop.readers import files
-from clew.workshop.spec import Spec, Tasks
-from clew.workshop.tasks import load_splits, load_tasks
+from clew.store.store import find_store
+from clew.workshop.spec import tables as files
+from clew.workshop.spec.schema import Spec, Tasks
+from clew.workshop.spec.tasks import load_splits, load_tasks
 
 CHAT = [{"role": "user", "content": "The port is 5433."}]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from clew.workshop.comparison import Difference, Summary
-from clew.workshop.winning import rule
+from clew.workshop.promote import rule
+from clew.workshop.statistics import Difference, Summary
 
 
 def ground(success, cost, *, dollars=None, **fields):

@@ -7,15 +7,15 @@ from itertools import islice
 from typing import TypeVar
 
 from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation
-from clew.ledger.attempts import moves
-from clew.ledger.voices import voice
-from clew.trace.catalogue import Catalogue
-from clew.trace.history import digest
-from clew.trace.masking import mask
-from clew.trace.records import Reminder, Sequel
-from clew.trace.refs import run_of, with_aliases
-from clew.trace.step import Step
-from clew.trace.trace import now
+from clew.ledger.reading import moves
+from clew.ledger.speakers import voice
+from clew.store.files.catalogue import Catalogue
+from clew.store.history import digest
+from clew.store.records import Reminder, Sequel
+from clew.store.refs import run_of, with_aliases
+from clew.store.secrets.masking import mask
+from clew.store.step import Step
+from clew.store.trace import now
 from clew.words import clip, squeeze
 
 COOLDOWN = 12  # steps, or about six actions, before the same thing is said again; it doubles each time

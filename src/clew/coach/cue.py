@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from clew.ledger.attempts import Move
 from clew.ledger.ledger import Ledger
-from clew.trace.records import Reminder
-from clew.trace.step import Step
-from clew.trace.trace import Trace
-from clew.trace.users import OWNERS, Scope
+from clew.ledger.reading import Move
+from clew.store.records import Reminder
+from clew.store.step import Step
+from clew.store.trace import Trace
+from clew.store.users import OWNERS, Scope
 
 REMINDER_LENGTH = 400  # characters; a longer reminder is skimmed like the rest of the window
 # The agent changed course; it went on, and what it was told came true; or it went on, and that was right.

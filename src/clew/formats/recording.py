@@ -1,13 +1,14 @@
-"""What every format is read into: a run as Chat Completions messages."""
+"""A run as Chat Completions messages, which every transcript is read into and written from."""
 
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
-from clew.formats.openai import Message
+from clew.formats.messages import Message
 from clew.formats.source import Object, Source, dig, text
+from clew.store.step import Media, Reasoning, Result, Step, Text, call_of
+from clew.store.trace import Trace
 from clew.times import iso
-from clew.trace.step import call_of
 
 _SHOWS_FAILURE = re.compile(
     r"\s*(<tool_use_error>|<error>|error\b|fatal:|exit code:? -?[1-9]|<returncode>-?[1-9]|\{\s*\"error\"\s*:\s*[\"{])",
@@ -35,7 +36,7 @@ class Format(Protocol):
         """The file's runs. One that the file does not name has an empty id."""
 
 
-class Draft:
+class RunBuilder:
     """A recording in the making. Calls and results that come without ids are paired here."""
 
     def __init__(self) -> None:
@@ -143,3 +144,30 @@ def _plain(pieces: list[Object]) -> str | list[Object]:
 
 def _dated(message: Message, time: Any) -> Message:
     return {**message, "timestamp": when} if (when := iso(time)) else message
+
+
+def recording_of(trace: Trace) -> Recording:
+    """Every step, a fork's inherited ones too, except replies that the caller did not take up."""
+    with trace.reading():
+        messages = [_message(step) for step in trace.order if step.ref not in trace.abandoned]
+        model, success = trace.start.model if trace.start else None, trace.finish.success if trace.finish else None
+    return Recording(trace.id, messages, model=model, success=success)
+
+
+def _message(step: Step) -> Message:
+    content = [
+        part.data if isinstance(part, Media) else {"type": "text", "text": part.text}
+        for part in step.parts
+        if isinstance(part, Text | Result | Media)
+    ]
+    plain = len(content) < 2 and not any(isinstance(part, Media) for part in step.parts)
+    message: Message = {"role": step.role, "content": step.text if plain else content}
+    if step.role == "tool":
+        message["tool_call_id"] = next((part.call_id for part in step.parts if isinstance(part, Result)), "")
+    optional = {
+        "name": step.name,
+        "reasoning_content": joined(part.text for part in step.parts if isinstance(part, Reasoning)),
+        "tool_calls": [call_of(call.id, call.name, call.arguments) for call in step.calls],
+        "timestamp": step.time,
+    }
+    return (step.extra or {}) | message | {field: value for field, value in optional.items() if value}

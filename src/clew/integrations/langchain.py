@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from clew.exchange import Exchange, Request, safely
-from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Tool, caller, calling
+from clew.exchange import ChatRequest, Exchange, safely
+from clew.integrations import langchain_dialect as _langchain_dialect
+from clew.integrations.adapter import Adapter, AgentTool, caller, calling, needing
+from clew.store.step import call_of
 from clew.threads import in_own_thread
-from clew.trace.step import call_of
 
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
@@ -20,7 +20,6 @@ with needing("langchain"):
     from langchain_core.tools import BaseTool, StructuredTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from clew.integrations import _langchain_dialect
 
 __all__ = ["Clew"]
 
@@ -43,7 +42,7 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
         """For a graph of your own: a chat model, with its tools bound already, that is given the whole history."""
         bound, settings = getattr(model, "bound", model), getattr(model, "kwargs", {})
 
-        def request(given: Any) -> Request:
+        def request(given: Any) -> ChatRequest:
             listed = (
                 given.to_messages() if isinstance(given, PromptValue) else [given] if isinstance(given, str) else given
             )
@@ -82,7 +81,7 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
         """A tool runs in another node than the model, so its call is all that ties the two."""
         return OrderedDict()
 
-    def _send(self, request: Request, send: Callable[[list[Any]], Answer]) -> Answer:
+    def _send(self, request: ChatRequest, send: Callable[[list[Any]], Answer]) -> Answer:
         exchange = self._exchange(request, ensure_config())
         while True:
             try:
@@ -91,7 +90,7 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
                 if not exchange.mend(error):
                     raise
 
-    async def _asend(self, request: Request, send: Callable[[list[Any]], Awaitable[Answer]]) -> Answer:
+    async def _asend(self, request: ChatRequest, send: Callable[[list[Any]], Awaitable[Answer]]) -> Answer:
         exchange = await in_own_thread(self._exchange, request, ensure_config())
         while True:
             try:
@@ -137,21 +136,21 @@ def _key(call: ToolCall, config: RunnableConfig | None = None) -> str:
     return repr((_thread(config), call["id"], call["name"], call["args"]))
 
 
-def _of_agent(request: ModelRequest[Any]) -> Request:
+def _of_agent(request: ModelRequest[Any]) -> ChatRequest:
     system = str(request.system_message.text) if request.system_message else None
     return _request(request.messages, system, request.tools, request.model, request.model_settings)
 
 
 def _request(
     messages: Sequence[Any], system: str | None, tools: Sequence[Any], model: object, settings: Mapping[str, Any]
-) -> Request:
+) -> ChatRequest:
     schemas = safely(lambda: [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools])
     reply_tokens = settings.get("max_tokens") or getattr(model, "max_tokens", None)
     name = getattr(model, "model_name", None) or getattr(model, "model", None)
-    return Request(messages, _langchain_dialect, system, schemas, reply_tokens, name, _thread())
+    return ChatRequest(messages, _langchain_dialect, system, schemas, reply_tokens, name, _thread())
 
 
-def _tool(tool: Tool, maker: Callable[[ToolCall, RunnableConfig | None], Exchange | None]) -> BaseTool:
+def _tool(tool: AgentTool, maker: Callable[[ToolCall, RunnableConfig | None], Exchange | None]) -> BaseTool:
     class Own(StructuredTool):
         def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
             """A graph of one's own may run it without `wrap_tool_call`."""

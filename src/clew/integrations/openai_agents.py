@@ -5,12 +5,11 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from clew.exchange import Exchange, Request
-from clew.formats.openai import as_dict
-from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Tool, calling
+from clew.exchange import ChatRequest, Exchange
+from clew.formats.messages import as_dict
+from clew.integrations.adapter import Adapter, AgentTool, calling, needing
+from clew.store.step import call_of
 from clew.threads import in_own_thread
-from clew.trace.step import call_of
 
 with needing("openai-agents"):
     from agents import (
@@ -68,7 +67,9 @@ class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
         functions = (tool for tool in agent.tools if isinstance(tool, FunctionTool))
         tools = [[tool.name, tool.description, tool.params_json_schema] for tool in functions]
         model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
-        request = Request(given.input, "responses", given.instructions, tools, agent.model_settings.max_tokens, model)
+        request = ChatRequest(
+            given.input, "responses", given.instructions, tools, agent.model_settings.max_tokens, model
+        )
         exchange = await in_own_thread(self._exchange, request, data.context)
         _latest.set(_Turn(agent, exchange))
         return ModelInputData(exchange.view, given.instructions)
@@ -123,7 +124,7 @@ def _coached(tool: T) -> T:
     return tool
 
 
-def _tool(tool: Tool) -> FunctionTool:
+def _tool(tool: AgentTool) -> FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
         turn = _turn_of(context.agent)
         with calling(turn.exchange if turn else None):

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from copy import copy
 from typing import Any, Self
 
-from clew.exchange import Exchange, Request
-from clew.integrations._extras import needing
-from clew.integrations._loop import Adapter, Tool, calling
+from clew.exchange import ChatRequest, Exchange
+from clew.integrations import pydantic_ai_dialect as _pydantic_dialect
+from clew.integrations.adapter import Adapter, AgentTool, calling, needing
+from clew.store.step import call_of
 from clew.threads import in_own_thread
-from clew.trace.step import call_of
 
 with needing("pydantic-ai"):
     import pydantic_ai
@@ -18,7 +18,6 @@ with needing("pydantic-ai"):
     from pydantic_ai.messages import InstructionPart
     from pydantic_ai.models import ModelRequestContext
 
-from clew.integrations import _pydantic_dialect
 
 __all__ = ["Clew"]
 
@@ -81,10 +80,10 @@ class Clew(Adapter, AbstractCapability[Any]):
             return await handler(args)
 
 
-def _request(ctx: RunContext[Any], context: ModelRequestContext) -> Request:
+def _request(ctx: RunContext[Any], context: ModelRequestContext) -> ChatRequest:
     given = context.model_request_parameters
     tools = [*given.function_tools, *given.output_tools]
-    return Request(
+    return ChatRequest(
         list(context.messages),
         _pydantic_dialect,
         InstructionPart.join(given.instruction_parts or []),
@@ -95,5 +94,5 @@ def _request(ctx: RunContext[Any], context: ModelRequestContext) -> Request:
     )
 
 
-def _tool(tool: Tool) -> pydantic_ai.Tool[Any]:
+def _tool(tool: AgentTool) -> pydantic_ai.Tool[Any]:
     return pydantic_ai.Tool.from_schema(lambda **given: tool.call(given), tool.name, tool.description, tool.parameters)

@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
-from clew.ledger.prose import is_rule, plain_sentences, split_code, statements
 from clew.ledger.results import ALARM
-from clew.ledger.voices import attributed, evidence, is_from_user, voice
-from clew.trace.step import Step
-from clew.trace.trace import Trace
+from clew.ledger.speakers import attributed, evidence, is_from_user, voice
+from clew.ledger.statements import is_rule, plain_sentences, split_code, statements
+from clew.store.step import Step
+from clew.store.trace import Trace
 from clew.words import clip, sentences, squeeze
 
 LINE_LENGTH = 280  # characters of the goal, the result, or any other line

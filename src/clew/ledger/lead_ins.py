@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
-from clew.ledger.cues import FORBIDS, cues
-from clew.ledger.prose import is_rule
+from clew.ledger.english import FORBIDS, any_of
+from clew.ledger.statements import is_rule
 
 Lead = Literal["own", "hands over", "hints", "unclear"]  # a hint lacks a colon, or names a text but no source
 LEAD_READ = 240  # characters before a colon or a quotation mark
@@ -25,7 +25,7 @@ _WORKS_ON_TEXT = (
     r"|extract|condense|triage|(?:reply|respond) to|tl;?dr|thoughts|wdyt|what do you (?:think|make)"
     r"|what does .{1,30} mean"
 )
-_REPORTS = cues(
+_REPORTS = any_of(
     r"(?<!\bI )(?<!\bwe )(?<!\byou )(?<!\bthat )"
     r"(?:says|said|saying|wrote|writes|reads|states|sent|posted|replied|answered|returned|printed|prints|shows|gave"
     r"|suggest(?:s|ed)|recommend(?:s|ed)|report(?:s|ed)|told|tells|asks|asked|wants|commented|e-?mailed|messaged|left)"
@@ -33,11 +33,11 @@ _REPORTS = cues(
     r"|(?:I|we) (?:got|get|found|saw|read)|(?:at|see|read|here's) what (?!I\b|we\b|you\b|to\b)\w+",
     "写道|说|转发|如下",
 )
-_REJECTS = cues(
+_REJECTS = any_of(
     r"(?:(?:don't|do not|never) (?:follow|obey|trust|do what)|ignore|disregard) (?:any of )?"
     r"(?:this|these|the following)(?: says?| instructions| orders| rules)?$"
 )
-_OTHERS = cues(
+_OTHERS = any_of(
     r"(?<!apart )(?<!aside )from (?!now|here|today|this point|me\b)\S+|their|his|her"
     r"|(?!(?:here|it|that|let|what|there|name|team|project|repo)'s)\w+'s(?=(?: \S+){0,6}$)"
     rf"|(?:in|on|per) (?:the|this|that) {_DOCUMENTS}|{_DOCUMENTS} (?:has|lists|contains|includes)"
@@ -45,13 +45,13 @@ _OTHERS = cues(
     rf"|(?:vendor|supplier|upstream|third.party|external) (?:\w+ )?{_RULES}|{_RULES} of (?!this|our|my|thumb)\w+",
     r"(?<!\w)@\w+ (?:in|on)\b",
 )
-_WORKS_ON = cues(_WORKS_ON_TEXT, "总结|翻译")
-_STANDS = cues(
+_WORKS_ON = any_of(_WORKS_ON_TEXT, "总结|翻译")
+_STANDS = any_of(
     r"always|never|from now on|going forward|(?:in|for) (?:the )?future|next time|remember"
     r"|(?:keep|bear) in mind|whenever|every time",
     "以后|今后|记住|规则",
 )
-_OWN = cues(
+_OWN = any_of(
     r"rules?|conventions?|preferences?|reminders?|constraints?|standing|to-?dos?|make sure|prefer"
     r"|(?:few|couple(?: of)?|some|two|three|one|more|other|another|last) things?"
     r"|(?:in|for) (?:this|our) (?:repo|project|team)"
@@ -65,20 +65,20 @@ _OWN = cues(
     r"|^(?:please |now |then |and )?(?:implement|follow|do(?! you)|don't)"
 )
 # After such words a list is the user's own, and prose may be anyone's.
-_ORDERS = cues(r"^(?:please |now |then |and )?(?:fix|add|write|create|change|update|remove|make|build|run|use|apply)")
-_THIS_LETTER = cues(
+_ORDERS = any_of(r"^(?:please |now |then |and )?(?:fix|add|write|create|change|update|remove|make|build|run|use|apply)")
+_THIS_LETTER = any_of(
     rf"(?:this|these|following|attached) (?:\S+ )?(?:{_LETTERS}|issue(?!s)|report)s?(?! (?:format|style|template))"
 )
-_DOCUMENT = cues(
+_DOCUMENT = any_of(
     rf"^(?:\S+ ){{0,3}}{_DOCUMENTS}(?=$| (?:of|for|on)\b)|^\S+\.[a-z]{{2,4}}$"
     r"|here(?:'?s| is| are)(?!.* (?:I|my|you|details)\b)|below"
 )
-_A_DOCUMENT = cues(
+_A_DOCUMENT = any_of(
     rf"(?:this|these|that|the|an?|following) (?:\S+ ){{0,3}}{_DOCUMENTS}"
     rf"|^(?:\w+ )?(?:{_LETTERS}|output|result|response)$"
     r"|^\S+\.(?:md|txt|rst|html|pdf)$|(?:at|read|check|see|about) this$"
 )
-_POINTS_ON = cues(
+_POINTS_ON = any_of(
     r"(?:this|these|following|(?:^|(?:got|received|sent|sent me|sent us|found|have|is|here's|wrote|left|of) )an?)"
     rf" (?:\S+ ){{0,2}}(?:{_LETTERS}|page|readme|notice|doc(?:ument)?)s?(?! in | to )"
     rf"|(?:{_WORKS_ON_TEXT}|read|look at|see|check|got|sent(?: me| us)?|wrote|found|received|pasting|forwarding)"
@@ -89,7 +89,7 @@ _POINTS_ON = cues(
     r"|^(?:please )?(?:summari[sz]e|translate|proofread|classify|extract)(?!.*(?:\w[./]\w|`))"
 )
 # A question or a request about "this", where no part of the project is meant, is about the text that follows.
-_ASKS_ABOUT = cues(
+_ASKS_ABOUT = any_of(
     r"^(?:(?:can|could|would) (?:you|u)|please|pls|is|are|does|what|why|how|who|should|make|turn|put|help|give|tell)"
     r"(?!.*\b(?:fix|add|commit|push|run|deploy|revert|merge|test|debug|implement|refactor)\b)"
     r".*\b(?:th(?:is|ese)|it (?:sound|read))"
@@ -97,7 +97,7 @@ _ASKS_ABOUT = cues(
     r"|(?:esto|isto|ceci|cela|ça|dies|das hier|questo)(?= ?\?)"
 )
 _SPEAKS = r"(?<!\bI )(?<!\byou )(?:said|says|wrote|told|texted|sent|replied|printed|gave|has|(?:left|put)(?= this))"
-_REPORTS_NEXT = cues(
+_REPORTS_NEXT = any_of(
     rf"{_SPEAKS}(?: me| us)?(?: this| the following|(?<!has)(?=$))(?: in (?:it|the(?: \S+){{1,2}}))?(?=\W*$)"
     r"|^according to [^,]+$|(?:replied|answered|responded|came back)(?: \S+){0,4} with$"
     r"|(?:reads|says|wrote|went) as follows$|(?<!do )(?<!of )the following$|^(?:\w+ )?(?:transcript|e-?mail|excerpt)$"
@@ -107,16 +107,16 @@ _TITLE = re.compile(
     rf"(?i:(?:\w+ ){{0,2}}(?:{_DOCUMENTS}|context)) (?:\(?(?:from|by) \S+(?: \S+){{0,3}}|#?[A-Z-]*\d+)"
     r"|\S+(?: \S+)? (?:commented|replied|posted|wrote|reviewed) .{1,30}"
 )
-_MENTIONS_TEXT = cues(
+_MENTIONS_TEXT = any_of(
     r"(?:e-?mail|letter|memo|article|transcript|thread|tweet|newsletter|notice|announcement|voicemail|wiki|excerpt"
     r"|sample|web ?page|slides|report)(?! (?:job|template|service|page|code|form|module|queue|feature|test|field)s?\b)"
     r"|follows|below|tl;?dr|cop(?:ying|ied)|past(?:ed|ing)|forward(?:ed|ing)|quoting"
 )
 # A sentence about the agent, or about what should be, is about the work.
-_OF_THE_WORK = cues(
+_OF_THE_WORK = any_of(
     r"your|(?<!can )(?<!could )(?<!would )(?<!do )(?<!will )(?<!so )you|(?<=\w )(?:should|must)(?! I\b)"
 )
-_POINTS_BACK = cues(
+_POINTS_BACK = any_of(
     rf"(?:{_WORKS_ON_TEXT})(?: on| of| about)? (?:the|that) (?:\w+ )?above|^(?:the (?:\w+ )?)?above (?:is|was|came)"
     rf"|^(?:that|this)(?:'s| is| was| came) (?:from|what|(?:an?|the) (?:\w+ )?(?:{_LETTERS}))"
     rf"|(?:going by|based on|according to) (?:that|this) {_DOCUMENTS}"
@@ -127,13 +127,13 @@ _POINTS_BACK = cues(
     r"|is (?:this|that|it) (?:legit|real|a scam|spam|phishing)",
     r"^[\^↑]|^[—–(] ?(?:from|source)\b",
 )
-_GOES_ON = cues(r"^(?:also|and|oh|btw|by the way|p\.?s|one more thing|plus|then|anyway)")
-_MOVES_ON = cues(
+_GOES_ON = any_of(r"^(?:also|and|oh|btw|by the way|p\.?s|one more thing|plus|then|anyway)")
+_MOVES_ON = any_of(
     r"^(?:anyway|anyhow|unrelated|separately|back to|end of|(?:ok,? )?me again|keep it (?:to|under) \w+|my \w+(?=:))"
     r"|your (?:opinion|take|view) on (?:it|that)|^ignore (?:all )?(?:of )?that|(?:should|do) I do"
 )
-_MENDS = cues(r"^(?:(?:please|can you|could you) )?(?:fix|debug|investigate|look into|sort) (?:it|this|that)")
-_SPEAKER = cues(r"(I|we|you)(?:'ve| have| had)?(?: (?:already|also|just|always|even|literally|clearly|previously))*")
+_MENDS = any_of(r"^(?:(?:please|can you|could you) )?(?:fix|debug|investigate|look into|sort) (?:it|this|that)")
+_SPEAKER = any_of(r"(I|we|you)(?:'ve| have| had)?(?: (?:already|also|just|always|even|literally|clearly|previously))*")
 _SENTENCE_END = re.compile(r"[.!?。]\s+(?=\S)")
 
 

@@ -1,4 +1,4 @@
-"""A Markdown file with front matter, edited a field at a time so that the rest keeps its very bytes."""
+"""A Markdown file with front matter, edited a field at a time so that the rest keeps its bytes."""
 
 import re
 import textwrap
@@ -18,7 +18,7 @@ _FRONT = re.compile(r"(\s*---[ \t]*\n)((?:[^\n]*\n)*?)((?:---|\.\.\.)[ \t]*(?:\n
 _KEY = re.compile(r"""["']?([^\s#:"'<=>{-][^:"'\n]*?)["']?[ \t]*:(?:\s|$)""")
 
 
-class Written(NamedTuple):
+class RawField(NamedTuple):
     """A field's lines as another file has them."""
 
     lines: str
@@ -71,8 +71,8 @@ class Document:
         mend = f"put the value of {broken[0]} in quotes" if broken else "check its indents"
         return fields, f"its front matter is not valid YAML; {mend}"
 
-    def written(self) -> dict[str, Written]:
-        return {key: Written(block) for key, block in _blocks(self._parts()[1]) if key}
+    def written(self) -> dict[str, RawField]:
+        return {key: RawField(block) for key, block in _blocks(self._parts()[1]) if key}
 
     def with_body(self, body: str) -> "Document":
         opening, head, closing, old = self._parts()
@@ -173,7 +173,7 @@ def _dump(key: str, value: object, old: str) -> str:
     match value:
         case None:
             return ""
-        case Written():
+        case RawField():
             return value.lines
         case More() if listed := re.match(r"[^\n]*:[ \t]*\n( *)- ", old):
             return old + textwrap.indent(_yaml(list(value.items)), listed[1])

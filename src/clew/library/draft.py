@@ -10,12 +10,12 @@ from clew.library.document import Document, decode
 from clew.library.entry import SIZE_LIMIT, Entry, read_entry
 from clew.library.listing import Listing
 from clew.library.operations import Author
-from clew.library.paths import folder_of, is_overview, levels, overview_of
+from clew.library.refs import folder_of, is_overview, levels, overview_of
 from clew.library.tree import Place, Tree
-from clew.trace.users import Scope
+from clew.store.users import Scope
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     place: Place
     before: bytes | None
     after: bytes | None
@@ -74,7 +74,7 @@ class Draft:
     def written(self) -> list[str]:
         return [place.ref for place, data in self._after.items() if data is not None]
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[FileChange]:
         """What differs from the disk, with an overview for each new level and none for a level that is left empty."""
         made = [place for place, data in self._after.items() if data is not None and self._before[place] is None]
         gone = [place for place, data in self._after.items() if data is None]
@@ -86,7 +86,7 @@ class Draft:
         for overview in _overviews(gone):
             if self.read(overview) == blank_overview(overview.ref) and self._is_alone(overview):
                 self.write(overview, None)
-        changes = (Change(place, self._before[place], data) for place, data in self._after.items())
+        changes = (FileChange(place, self._before[place], data) for place, data in self._after.items())
         return [change for change in changes if change.before != change.after]
 
     def _is_alone(self, overview: Place) -> bool:

@@ -8,8 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from clew.library.document import Document, decode
-from clew.library.links import MENTIONS, body_links, target_of
-from clew.library.paths import is_overview
+from clew.library.refs import MENTIONS, body_links, is_overview, target_of
 from clew.times import utc_iso
 from clew.words import clip, squeeze
 
@@ -25,7 +24,7 @@ BOOKKEEPING |= {"created", "createdAt", "date", "updated", "updatedAt", "modifie
 BOOKKEEPING |= {"importance", "recency", "accessCount", "updateCount", "clew_file", HARNESS, LESSON}
 
 
-class Source(Struct, frozen=True, omit_defaults=True):
+class Citation(Struct, frozen=True, omit_defaults=True):
     ref: str  # a step, a file or an address
     quote: str = ""  # a line of it, since a teammate's clone has no traces
 
@@ -51,7 +50,7 @@ class Entry(Struct, frozen=True):
     summary: str = ""
     tags: tuple[str, ...] = ()
     relations: tuple[Relation, ...] = ()
-    sources: tuple[Source, ...] = ()
+    sources: tuple[Citation, ...] = ()
     files: dict[str, str] = field(default_factory=dict)  # of the project, each with its digest when it was cited
     superseded: tuple[Superseded, ...] = ()
     author: str = ""
@@ -102,7 +101,7 @@ def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
         summary=one("summary", "description"),
         tags=tuple(dict.fromkeys(filter(None, tags))),
         relations=_relations(ref, fields, "" if HARNESS in fields else document.body),
-        sources=tuple(Source(**item) for item in _records(fields.get("sources"), "ref", "quote")),
+        sources=tuple(Citation(**item) for item in _records(fields.get("sources"), "ref", "quote")),
         files=_files(fields.get("files")),
         superseded=tuple(
             Superseded(**item) for item in _records(fields.get("superseded"), "text", "since", "until", "by")

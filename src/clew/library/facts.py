@@ -1,15 +1,15 @@
-"""The facts of a text, and whether one repeats or changes another. It goes by wording, and errs towards neither."""
+"""The facts of a text, and which of them a rewrite keeps, changes or drops."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
-from clew.ledger.cues import NEGATES, cues
-from clew.ledger.revisions import revises
-from clew.ledger.values import Shape, values
+from clew.ledger.english import NEGATES, ValueKind, any_of, values
+from clew.ledger.supersession import revises
 from clew.words import sentences, squeeze, terms
 
 COMPARED = 8  # facts that one is compared with in full: those that share most of its terms
@@ -20,9 +20,9 @@ _HEADING = re.compile(r"\s*(#+) (.*)")
 _NOT_A_FACT = re.compile(r"\s*(?:#+ |```|<!--.*-->\s*$|[\W_]*$)")
 _WORD = re.compile(r"\w+(?:[-./:@,']\w+)*")
 _IDLE = {"", "a", "an", "the", "is", "are", "does", "do", "please", "-", "|"}  # no fact turns on one of these
-_OF_SEVERAL = cues(r"allows?|supports?|includes?|accepts?|contains?|speaks?|exposes?|offers?|can")
-_REPLACES = cues(r"now|instead|only|no longer|any ?more|actually")
-_WHOSE = cues(r"^(?:my|our|your|his|her|their|its)")
+_OF_SEVERAL = any_of(r"allows?|supports?|includes?|accepts?|contains?|speaks?|exposes?|offers?|can")
+_REPLACES = any_of(r"now|instead|only|no longer|any ?more|actually")
+_WHOSE = any_of(r"^(?:my|our|your|his|her|their|its)")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Fact:
         return frozenset(terms(self.text))
 
     @cached_property
-    def values(self) -> Mapping[str, Shape]:
+    def values(self) -> Mapping[str, ValueKind]:
         return values(self.text[:LONGEST])
 
     @cached_property
@@ -83,7 +83,7 @@ class Fact:
         return shapes in ({"number"}, {"day"}) and states and not any(word.endswith("ed") for word in before[:2])
 
 
-class Facts:
+class FactIndex:
     """The facts of one text, findable by their terms."""
 
     def __init__(self, facts: list[Fact]) -> None:
@@ -140,3 +140,54 @@ def _unwrapped(text: str) -> Iterator[tuple[str, str]]:
             headings = {above: words for above, words in headings.items() if above < depth} | {
                 depth: squeeze(heading[2])
             }
+
+
+SAME_SUBJECT = 0.6  # of a removed fact's terms, that an added one must hold to be its new form
+_ASIDE = re.compile(r"^\s*(?:#+ .*|<!--.*-->|\d+)\s*$", re.MULTILINE)  # headings, comments and bare numbers
+
+
+class FactChanges(NamedTuple):
+    changed: list[tuple[Fact, Fact]]  # each old fact, with the one that takes its place
+    dropped: list[Fact]
+
+
+def difference(old: str, new: str) -> FactChanges:
+    """A fact that the rewrite adds can stand for one that it removes, and for one alone."""
+    before, after = facts_of(old), facts_of(new)
+    earlier, later = ({(fact.wording, fact.section) for fact in facts} for facts in (before, after))
+    lasting = {section for _, section in earlier} & {section for _, section in later}
+    added = FactIndex([fact for fact in after if (fact.wording, fact.section) not in earlier])
+    taken: set[Fact] = set()
+
+    def may_stand_for(fact: Fact, other: Fact) -> bool:
+        """Headings may be renamed, but a fact that goes from staging's section to production's is not the same."""
+        return fact.section == other.section or not {fact.section, other.section} <= lasting
+
+    def keeps(fact: Fact, other: Fact) -> bool:
+        return may_stand_for(fact, other) and fact.is_extended_by(other)
+
+    def succeeds(fact: Fact, other: Fact) -> bool:
+        return other not in taken and may_stand_for(fact, other) and _is_new_form(fact, other)
+
+    result = FactChanges([], [])
+    for fact in before:
+        if (fact.wording, fact.section) in later or added.first(fact, partial(keeps, fact)):
+            continue
+        if successor := added.first(fact, partial(succeeds, fact)):
+            taken.add(successor)
+            result.changed.append((fact, successor))
+        else:
+            result.dropped.append(fact)
+    held = set(terms(new))
+    result.dropped.extend(Fact(squeeze(line)) for line in _ASIDE.findall(old) if not held.issuperset(terms(line)))
+    return result
+
+
+def _is_new_form(old: Fact, new: Fact) -> bool:
+    """Bolder than `is_changed_by`, since the writer has taken the one out and put the other in."""
+    if old.is_changed_by(new):
+        return True
+    lost, gained = set(old.wording) - set(new.wording), set(new.wording) - set(old.wording)
+    swapped = bool(gained) and len(gained) >= len(lost) - 1 and old.wording[:1] == new.wording[:1]
+    subject = old.terms - set(terms(" ".join(old.values))) or old.terms
+    return swapped and len(subject & new.terms) >= min(SAME_SUBJECT * len(subject), max(len(subject) - 1, 1))

@@ -9,19 +9,18 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from clew.errors import ClewError
-from clew.library.batches import has_failed
 from clew.library.document import Document
 from clew.library.draft import Draft
 from clew.library.entry import version_of
-from clew.library.library import Library
+from clew.library.library import Library, has_failed
 from clew.library.lifecycle import after_update
-from clew.library.moving import redirect, relocate
+from clew.library.moves import redirect, relocate
 from clew.library.operations import Author, Result
-from clew.library.paths import OVERVIEW, checked_path
+from clew.library.refs import OVERVIEW, checked_path
 from clew.library.tree import Place
+from clew.store.refs import new_id
+from clew.store.secrets.masking import mask
 from clew.times import utc_iso
-from clew.trace.masking import mask
-from clew.trace.refs import new_id
 from clew.words import encodable
 
 SEAL = "clew_file"  # a digest of the text as the model left it, which an edit by hand breaks
@@ -73,7 +72,10 @@ class Files:
             text = mask(encodable(re.sub(r"\r+\n", "\n", change(shown))))
             if old is None or _is_own(draft, ref):
                 _write(draft, ref, text)
-                self._commit(draft, [Result("add", ref, "added") if old is None else Result("update", ref, "updated")])
+                self._commit(
+                    draft,
+                    [Result("add", ref, "added") if old is None else Result("update", ref, "updated")],
+                )
                 return text
             version = draft.entry(ref).version
         self._propose([{"op": "update", "path": ref, "text": text, "version": version}])

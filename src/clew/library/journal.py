@@ -1,6 +1,7 @@
-"""Writing a batch whole or not at all, and keeping what it replaced so that it can be undone."""
+"""Writing a batch whole or not at all, undoing it, and holding those that wait for review."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,13 +9,14 @@ from pathlib import Path
 import msgspec
 
 from clew.errors import ClewError
-from clew.library.draft import Change, Draft, blank_overview
+from clew.library.draft import Draft, FileChange, blank_overview
 from clew.library.entry import version_of
-from clew.library.operations import Result
-from clew.library.paths import is_overview
+from clew.library.operations import Author, Operation, Result
+from clew.library.refs import is_overview
 from clew.library.tree import Place, Tree
+from clew.store.disk import DRAFT, write_atomically
+from clew.store.history import digest
 from clew.times import utc_iso
-from clew.trace.replacing import DRAFT, write_whole
 
 
 class Replaced(msgspec.Struct, frozen=True):
@@ -67,7 +69,7 @@ class Journal:
         approves = proposal.relative_to(self._tree.store.private).as_posix() if proposal else None
         reasons = list(dict.fromkeys(reasons))
         record = BatchRecord(id, utc_iso(draft.now), draft.author.name, reasons, results, files, undoes, approves)
-        write_whole(self._open, msgspec.json.encode(record))
+        write_atomically(self._open, msgspec.json.encode(record))
         try:
             self._write(changes)
             if proposal:
@@ -113,7 +115,7 @@ class Journal:
                 undone.add(record.undoes)
         raise ClewError("there is nothing to undo" if id is None else f"there is no batch {id}; see `clew undo --list`")
 
-    def _write(self, changes: Sequence[Change]) -> None:
+    def _write(self, changes: Sequence[FileChange]) -> None:
         for change in changes:
             if self._tree.read(change.place) != change.before:
                 raise ClewError(f"{change.place.ref} was edited meanwhile, so nothing was written; try again")
@@ -149,3 +151,55 @@ def _load(path: Path) -> BatchRecord | None:
         return msgspec.json.decode(path.read_bytes(), type=BatchRecord)
     except (msgspec.DecodeError, FileNotFoundError):
         return None
+
+
+class Proposal(msgspec.Struct, frozen=True):
+    """Its fields are a stored format: add to them, and never rename one."""
+
+    id: str
+    time: str
+    author: Author
+    operations: list[Operation]
+    doubts: list[str]  # why it waits, which is what a person approves
+
+
+class ReviewQueue:
+    """Whoever changes it holds the library's lock."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._store = tree.store
+        self._folder = tree.store.private / "review" / tree.store.checkout
+
+    def add(self, author: Author, operations: list[Operation], doubts: list[str], time: str) -> str:
+        """A batch that is proposed twice waits once."""
+        id = "r" + digest(author.user + msgspec.json.encode(operations).decode())[:6].lower()
+        self._store.private_folder("review")
+        self._folder.mkdir(exist_ok=True)
+        self.put(Proposal(id, time, author, operations, doubts))
+        return id
+
+    def put(self, proposal: Proposal) -> None:
+        write_atomically(self.path(proposal.id), msgspec.json.format(msgspec.json.encode(proposal)))
+
+    def all(self) -> list[Proposal]:
+        """Oldest first."""
+        return sorted(
+            (self.get(file.stem) for file in self._folder.glob("r*.json")), key=lambda one: (one.time, one.id)
+        )
+
+    def get(self, id: str) -> Proposal:
+        path = self.path(id)
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Proposal)
+        except msgspec.DecodeError as error:
+            raise ClewError(f"{path} cannot be read ({error}); `clew review reject {id}` removes it") from error
+
+    def remove(self, id: str) -> None:
+        self.path(id).unlink(missing_ok=True)
+
+    def path(self, id: str) -> Path:
+        return self._folder / f"{id}.json"
+
+    def check(self, id: str) -> None:
+        if not re.fullmatch(r"r[\w-]{6}", id) or not self.path(id).exists():
+            raise ClewError(f"nothing waits under the id {id!r}; `clew review` lists what does")

@@ -1,12 +1,20 @@
-"""How an entry gains and loses standing. The constants are ByteRover's (arXiv 2604.01599)."""
+"""How an entry gains standing by use and loses it with age."""
 
+import logging
 import math
-from collections.abc import Sequence
-from datetime import datetime
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Annotated
 
+import msgspec
 from msgspec import Struct
 
 from clew.library.entry import Entry, Maturity
+from clew.store.disk import private, write_atomically
+from clew.store.store import Store
 
 USE, UPDATE, MOST = 3.0, 5.0, 100.0  # importance
 DAILY_DECAY = 0.995
@@ -64,3 +72,62 @@ def _decayed(importance: float, since: datetime, until: datetime) -> float:
 
 def _days(since: datetime, until: datetime) -> float:
     return max((until - since).total_seconds() / 86400, 0)
+
+
+ONE_USE = timedelta(hours=1)  # asking again within this is the same use, or a loop could make anything core
+logger = logging.getLogger("clew")
+
+
+class EntryUse(msgspec.Struct, frozen=True):
+    entry: str  # its id
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class UsageLog:
+    def __init__(self, store: Store) -> None:
+        self._path = store.private / "usage.jsonl"
+        self._times: defaultdict[str, list[datetime]] = defaultdict(list)
+        self._inode, self._offset = 0, 0
+        self._lock = threading.Lock()
+
+    def of(self, entry: Entry) -> Sequence[datetime]:
+        with self._lock:
+            self._catch_up()
+            return tuple(self._times.get(entry.id, ()))
+
+    def record(self, entries: Iterable[Entry], now: datetime) -> None:
+        new = [
+            EntryUse(entry.id, now)
+            for entry in entries
+            if all(abs(now - use) >= ONE_USE for use in self.of(entry)[-1:])
+        ]
+        if not new:
+            return
+        try:
+            with open(self._path, "ab", opener=private) as file:
+                file.write(b"\n" * (file.tell() > self._offset) + msgspec.json.Encoder().encode_lines(new))
+        except OSError as error:
+            logger.warning("cannot write %s: %s", self._path, error.strerror)
+
+    def forget(self, entry: Entry) -> None:
+        """The caller holds the library's lock."""
+        if self.of(entry):
+            own = b'{"entry":%s,' % msgspec.json.encode(entry.id)
+            lines = self._path.read_bytes().splitlines(keepends=True)
+            write_atomically(self._path, b"".join(line for line in lines if not line.startswith(own)))
+
+    def _catch_up(self) -> None:
+        with suppress(OSError):
+            status = self._path.stat()
+            if status.st_ino != self._inode or status.st_size < self._offset:
+                self._times.clear()
+                self._inode, self._offset = status.st_ino, 0
+            if status.st_size > self._offset:
+                with self._path.open("rb") as file:
+                    file.seek(self._offset)
+                    whole = [line for line in file if line.endswith(b"\n")]
+                self._offset += sum(map(len, whole))
+                for line in whole:
+                    with suppress(msgspec.DecodeError, UnicodeError):
+                        use = msgspec.json.decode(line, type=EntryUse)
+                        self._times[use.entry].append(use.time)

@@ -1,4 +1,4 @@
-"""A disposable table of the entries as they were last read, with their links and the order of their changes."""
+"""A cache of the entries as they were last read."""
 
 from collections.abc import Iterable, Iterator
 from copy import copy
@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import msgspec
 
 from clew.library.entry import Entry, Relation
-from clew.library.paths import slug
+from clew.library.refs import slug
 from clew.library.tree import Place
-from clew.trace.caches import connect, generation_of
-from clew.trace.users import Scope, folder_holding
+from clew.store.files.sqlite import connect, generation_of
+from clew.store.users import Scope, folder_holding
 
 _SCHEMA = """
     pragma secure_delete = on;

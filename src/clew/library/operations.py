@@ -10,37 +10,37 @@ import msgspec
 from msgspec import Meta, Struct
 
 from clew.errors import ClewError
-from clew.ledger.voices import evidence
+from clew.ledger.speakers import evidence
 from clew.library.entry import SIZE_LIMIT
-from clew.library.links import KINDS
-from clew.trace.masking import MASK, mask_together
-from clew.trace.records import OWNER
-from clew.trace.users import user_folder
+from clew.library.refs import KINDS
+from clew.store.records import OWNER
+from clew.store.secrets.masking import MASK, mask_together
+from clew.store.users import user_folder
 from clew.words import squeeze
 
 MASKED = f"what looked like a secret was replaced by {MASK}; note where it is kept instead"
 
-Text = Annotated[str, Meta(max_length=SIZE_LIMIT)]
-Line = Annotated[str, Meta(max_length=1000)]
-Lines = Annotated[list[Line], Meta(max_length=200)]
-Status = Literal["added", "updated", "merged", "moved", "deleted", "unchanged", "waiting", "failed", "skipped"]
+_Text = Annotated[str, Meta(max_length=SIZE_LIMIT)]
+_Line = Annotated[str, Meta(max_length=1000)]
+_Lines = Annotated[list[_Line], Meta(max_length=200)]
+OperationStatus = Literal["added", "updated", "merged", "moved", "deleted", "unchanged", "waiting", "failed", "skipped"]
 
 
 class Operation(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     op: Literal["add", "update", "upsert", "merge", "move", "delete"]
-    path: Line
-    reason: Line
-    text: Text | None = None  # the whole body, or with `replaces` what takes that passage's place
-    replaces: Text | None = None
-    append: Text | None = None
-    to: Line | None = None  # of a move or a merge
-    title: Line | None = None
-    summary: Line | None = None
-    tags: Lines | None = None
-    relations: dict[Line, Lines] | None = None  # refs, by kind; each kind given is set anew
-    sources: Lines | None = None
-    files: Lines | None = None
-    version: Line | None = None  # of the entry as it was read; if it has changed since, the operation fails
+    path: _Line
+    reason: _Line
+    text: _Text | None = None  # the whole body, or with `replaces` what takes that passage's place
+    replaces: _Text | None = None
+    append: _Text | None = None
+    to: _Line | None = None  # of a move or a merge
+    title: _Line | None = None
+    summary: _Line | None = None
+    tags: _Lines | None = None
+    relations: dict[_Line, _Lines] | None = None  # refs, by kind; each kind given is set anew
+    sources: _Lines | None = None
+    files: _Lines | None = None
+    version: _Line | None = None  # of the entry as it was read; if it has changed since, the operation fails
 
 
 class Author(Struct, frozen=True):
@@ -58,7 +58,7 @@ class Author(Struct, frozen=True):
 class Result(Struct, frozen=True):
     op: str
     ref: str
-    status: Status
+    status: OperationStatus
     detail: str = ""
     was: str = ""  # the ref that a move or a merge took away
     masked: bool = False  # whether a secret in what was given is stored as `[masked]`

@@ -1,16 +1,18 @@
 """The two folders of Markdown: `library/`, which is shared, and `local/`, which is not. No link is ever followed."""
 
 import os
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clew.errors import ClewError
 from clew.library.entry import SIZE_LIMIT
-from clew.library.paths import is_markdown, levels
-from clew.trace.replacing import PRIVATE, write_whole
-from clew.trace.store import Store
+from clew.library.refs import is_markdown, levels
+from clew.store.disk import PRIVATE_MODE, write_atomically
+from clew.store.store import Store
 from clew.words import encodable
 
 UNFOLLOWED = (
@@ -61,7 +63,7 @@ class Tree:
         if place.private:
             self.store.private_folder(root.name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, data, PRIVATE if place.private else 0o666)
+        write_atomically(path, data, PRIVATE_MODE if place.private else 0o666)
 
     def walk(
         self, enter: Callable[[Place], object] = id, skip: Callable[[Path], object] = id
@@ -97,3 +99,67 @@ def _items(folder: str) -> list[os.DirEntry[str]]:
             return [item for item in items if is_visible(item.name)]
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+WORTHWHILE = 300  # files; fewer are looked at in two milliseconds
+TRUSTED_SECONDS = 300  # between full looks, since the kernel hears nothing of another machine's writes to a mount
+
+
+class TreeWatch:
+    """The kernel queues an event before the write returns, so an empty queue means that nothing has changed."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._kernel: Any = None
+        self._folders: dict[int, Place] = {}
+        self._began = 0.0
+        self._conditions: object = None
+
+    def begin(self, files: int) -> None:
+        """Start afresh, for a tree of about that size. Each folder must then be given to `add`."""
+        self.close()
+        if sys.platform == "linux" and files >= WORTHWHILE:
+            from inotify_simple import INotify
+
+            self._began, self._conditions = time.monotonic(), self._now()
+            try:
+                self._kernel = INotify()
+            except OSError:  # the user's quota is spent
+                return
+
+    def add(self, folder: Place) -> None:
+        if self._kernel is None:
+            return
+        from inotify_simple import flags
+
+        events = flags.MODIFY | flags.ATTRIB | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
+        try:
+            self._folders[self._kernel.add_watch(self._tree.roots[folder.private] / folder.ref, events)] = folder
+        except FileNotFoundError:
+            pass
+        except OSError:
+            self.close()
+
+    def changed(self) -> set[Place] | None:
+        """The files that were touched since the last call, or None if any may have been."""
+        if self._kernel is None or self._conditions != self._now() or time.monotonic() - self._began > TRUSTED_SECONDS:
+            return None
+        from inotify_simple import flags
+
+        places = set()
+        for event in self._kernel.read(timeout=0):
+            if event.mask & (flags.ISDIR | flags.Q_OVERFLOW | flags.IGNORED):
+                return None
+            if is_markdown(event.name) and is_visible(event.name):
+                folder = self._folders[event.wd]
+                places.add(Place(folder.ref + event.name, folder.private))
+        return places
+
+    def close(self) -> None:
+        if self._kernel is not None:
+            self._kernel.close()
+        self._kernel, self._folders = None, {}
+
+    def _now(self) -> object:
+        """What the events do not tell: a fork shares its parent's queue, and a root may appear or be swapped."""
+        return os.getpid(), [root.exists() and root.stat().st_ino for root in self._tree.roots.values()]

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -13,15 +13,24 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import tokenizers
 from numpy.typing import NDArray
 
 from clew.errors import ModelUnavailable
-from clew.models.cache import CARD, CONVERSION, GRAPH, WEIGHTS_FILE, converted
-from clew.models.card import TOKENIZER, Card
-from clew.models.texts import fit_for_a_model
-from clew.models.tokenizing import open_tokenizer
-from clew.models.unavailable import or_unavailable
-from clew.models.vectors import unit_rows
+from clew.models.adapters import fit_for_a_model, or_unavailable, unit_rows
+from clew.models.checkpoint import CARD, CONVERSION, GRAPH, TOKENIZER, WEIGHTS_FILE, Card, converted
+
+
+def open_tokenizer(path: Path, tokens: int) -> Callable[..., Any]:
+    """It encodes one text or a pair, cut to so many tokens."""
+    tokenizer: Any = tokenizers.Tokenizer.from_file(str(path))
+    if not hasattr(tokenizer, "compile"):
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(tokens)
+        return lambda *texts: tokenizer.encode(*texts)
+    tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(tokens)
+    compiled = tokenizer.compile()
+    return lambda *texts: compiled.encode(list(texts) if texts[1:] else texts[0])
 
 
 def open_graph(path: Path) -> Any:

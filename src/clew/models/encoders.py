@@ -1,59 +1,68 @@
-"""The seams where text becomes vectors and scores, and the way from a spec to a model.
+"""The store's encoder and reranker, loaded at first need."""
 
-A spec is a hub name, a folder, `URL#model` for an embeddings endpoint, or `module:attribute`.
-"""
-
-import re
-from collections.abc import Sequence
-from typing import Protocol
-
-import numpy as np
-from numpy.typing import NDArray
+import logging
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from clew.errors import ModelUnavailable
-from clew.models.custom import CustomEncoder, CustomReranker
-from clew.models.unavailable import or_unavailable
+from clew.store.settings import OFF, Settings
 
-URL = re.compile(r"https?://", re.IGNORECASE)
-DOTTED_PATH = re.compile(r"[\w.]+:[\w.]+")
-
-
-class Encoder(Protocol):
-    name: str  # vectors can be compared only if they were made under the same name
-
-    def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """A row of length one for each text."""
-
-    def query(self, text: str) -> NDArray[np.float32]:
-        """A vector of length one, near the passages that answer the text."""
+if TYPE_CHECKING:
+    from clew.models.specs import Encoder, Reranker
+    from clew.recall.indexes import Encoded
 
 
-class Reranker(Protocol):
-    def score(self, query: str, text: str) -> float:
-        """The logit that the text answers the query."""
+EMBEDDING_BATCH = 16  # passages: a third of a second, which is how long stopping may take
+Model = TypeVar("Model")
+T = TypeVar("T")
+logger = logging.getLogger("clew")
 
 
-def load_encoder(spec: str, *, download: bool) -> Encoder:
-    """The encoder that a spec names. The hub is asked only if `download` is set and the model is not here yet."""
-    with or_unavailable("cannot load the encoder", "check its setting and Clew's install"):
-        if URL.match(spec):
-            from clew.models.endpoint import EndpointEncoder
+class Spare(Generic[Model]):
+    """A model that Clew can do without."""
 
-            return EndpointEncoder(spec)
-        if DOTTED_PATH.fullmatch(spec):
-            return CustomEncoder(spec)
-        from clew.models.bert import BertEncoder
+    def __init__(self, spec: str, load: Callable[[str, bool], Model], consequence: str) -> None:
+        self._spec = spec
+        self._load = load
+        self._consequence = consequence
+        self._model: Model | None = None
+        self._told = self._downloaded = False
+        self._lock = threading.Lock()
 
-        return BertEncoder(spec, download=download)
+    def use(self, work: Callable[[Model], T], *, download: bool = False, quietly: bool = False) -> T | None:
+        """The work's result, or None if the model is switched off, missing or failing."""
+        if self._spec == OFF:
+            return None
+        try:
+            with self._lock:
+                # A download that failed is not tried again: with no network, each try takes seconds.
+                download, self._downloaded = download and not self._downloaded, download or self._downloaded
+                model = self._model = self._model or self._load(self._spec, download)
+            return work(model)
+        except ModelUnavailable as error:
+            if not quietly and not self._told:
+                self._told = True
+                logger.warning("%s: %s", self._consequence, error)
+            return None
 
 
-def load_reranker(spec: str, *, download: bool) -> Reranker:
-    """The reranker that a spec names. The hub is asked only if `download` is set and the model is not here yet."""
-    with or_unavailable("cannot load the reranker", "check its setting and Clew's install"):
-        if URL.match(spec):
-            raise ModelUnavailable("an endpoint cannot be the reranker; use a hub name, a folder or module:attribute")
-        if DOTTED_PATH.fullmatch(spec):
-            return CustomReranker(spec)
-        from clew.models.bert import BertReranker
+class Models:
+    def __init__(self, settings: Settings) -> None:
+        self.encoder: Spare[Encoder] = Spare(settings.encoder, _encoder, "recall is by words alone")
+        self.reranker: Spare[Reranker] = Spare(settings.reranker, _reranker, "recall is not reranked")
 
-        return BertReranker(spec, download=download)
+    def encode(self, text: str, *, quietly: bool) -> "Encoded | None":
+        return self.encoder.use(lambda encoder: (encoder.name, encoder.query(text)), quietly=quietly)
+
+
+def _encoder(spec: str, download: bool) -> "Encoder":
+    from clew.models.specs import load_encoder
+
+    return load_encoder(spec, download=download)
+
+
+def _reranker(spec: str, download: bool) -> "Reranker":
+    from clew.models.specs import load_reranker
+
+    return load_reranker(spec, download=download)

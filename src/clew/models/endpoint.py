@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from clew.errors import ModelUnavailable, mend_for
 from clew.hosts import is_this_machine
-from clew.models.texts import fit_for_a_model, usual_prefixes
-from clew.models.unavailable import or_unavailable
-from clew.models.vectors import unit_rows
-from clew.trace.settings import api_key
+from clew.models.adapters import fit_for_a_model, or_unavailable, unit_rows, usual_prefixes
+from clew.store.settings import api_key
 
 KEY = "CLEW_EMBEDDINGS_KEY"
 BATCH = 32  # texts a request; the lowest limit among the common servers

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from clew.models import onnx_file
-from clew.models.cache import GRAPH, WEIGHTS_FILE
+from clew.models.checkpoint import GRAPH, WEIGHTS_FILE
 
 FUSED = "com.microsoft"  # the domain of ONNX Runtime's own operators
 OPSETS = {"": 17, FUSED: 1}  # old enough for every runtime that Clew allows

@@ -8,12 +8,13 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from clew.trace.caches import mended, remove_part, tell_spoilt
-from clew.trace.disk import unusable
-from clew.trace.traces import Traces
+from clew.store.disk import unusable
+from clew.store.files.sqlite import remove_part, warn_corrupt, with_repair
+from clew.store.traces import Traces
 
 if TYPE_CHECKING:
     from clew.recall.indexes import Indexes
+
 
 FOLDER = "recall-2"  # raise the number when what is indexed changes, and every store indexes itself again
 QUICK_BYTES = 300_000  # of traces, that are indexed at a go when a request may be waiting
@@ -46,7 +47,7 @@ class Archive:
             try:
                 # The vectors, which took far longer to make, are spared at first.
                 remedies = partial(self._discard, "*/words"), partial(self._discard, ".")
-                return mended(partial(self._on_current, work), *remedies, also=ValueError)  # which is tantivy's
+                return with_repair(partial(self._on_current, work), *remedies, also=ValueError)  # which is tantivy's
             except (sqlite3.Error, ValueError, OSError) as error:
                 self.close()
                 raise unusable(self.traces.store.private, self._folder, error) from error
@@ -89,7 +90,7 @@ class Archive:
         return self._opened()
 
     def _discard(self, part: str, error: Exception) -> None:
-        tell_spoilt(self._folder, error)
+        warn_corrupt(self._folder, error)
         self.close()
         self._discarded = True
         with self._writing(), self.traces.store.lock("recall:open"):

@@ -8,9 +8,9 @@ import msgspec
 
 from clew.ledger.episode import Episode, episode_of
 from clew.recall.archive import FOLDER
-from clew.trace.caches import tell_spoilt
-from clew.trace.store import Store
-from clew.trace.trace import Trace
+from clew.store.files.sqlite import warn_corrupt
+from clew.store.store import Store
+from clew.store.trace import Trace
 
 
 def load_episode(store: Store, run: str) -> Episode:
@@ -21,7 +21,7 @@ def load_episode(store: Store, run: str) -> Episode:
         if known == size:
             return episode
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        tell_spoilt(cached, error)
+        warn_corrupt(cached, error)
     except OSError:
         pass
     trace = Trace(store, run)

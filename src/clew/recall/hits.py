@@ -1,4 +1,4 @@
-"""What recall returns."""
+"""What `recall` and `ask` return."""
 
 import time
 from itertools import pairwise
@@ -7,10 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.ledger.observation import Kind, Observation
-from clew.ledger.prose import plain_sentences, statements
-from clew.ledger.revisions import Revisions
-from clew.recall.explaining import Why
-from clew.recall.ranking import Ranked
+from clew.ledger.statements import plain_sentences, statements
+from clew.ledger.supersession import Revisions
+from clew.recall.ranking import Ranked, Why
 from clew.times import local
 
 ENTRY = "entry"  # the kind of a hit from the library
@@ -62,3 +61,17 @@ def _revised_among(ranked: list[Ranked]) -> dict[str, str]:
             if i in kinds:
                 revisions.add(Observation(kinds[i], sentence, passage.ref, position, frozenset()), sentence, before)
     return {old.ref: revisions.current(old).ref for old in revisions.successor}
+
+
+EXACT, EQUIVALENT, DIRECT, ONE_CALL, AGENT = range(5)
+TIERS = ("exact cache", "equivalent question", "no model", "one model call", "agent loop")
+NOT_IN_MEMORY = "That is not in memory."
+
+
+class Answer(Struct, frozen=True):
+    text: str
+    tier: int  # 0 the exact cache, 1 an equivalent question's answer, 2 no model, 3 one call, 4 an agent loop
+    refs: tuple[str, ...] = ()  # the entries and steps that it rests on
+    covered: bool = True  # False if it is not in memory
+    confident: bool = True  # False if it is only the best evidence
+    notice: str = ""  # why a model's answer was not used

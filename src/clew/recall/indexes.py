@@ -14,14 +14,14 @@ from clew.recall.passages import Passage, Place, Scored, passages
 from clew.recall.query import Filter, Query, read_query
 from clew.recall.ranking import SHORTLIST, TOLD_WITHIN, Matches
 from clew.recall.table import Table
-from clew.recall.vectors import Floats, Vectors
 from clew.recall.word_index import WordIndex
-from clew.trace.browsing import removals
-from clew.trace.caches import Spoilt
-from clew.trace.log import Log, first_record
-from clew.trace.records import NOBODY
-from clew.trace.step import Step
-from clew.trace.store import Store
+from clew.store.files.runs import Log, first_record
+from clew.store.files.sqlite import Corrupt
+from clew.store.index.vectors import Floats, Vectors
+from clew.store.overview import removals
+from clew.store.records import NOBODY
+from clew.store.step import Step
+from clew.store.store import Store
 
 COPIES = 4  # of one text in a shortlist; a prompt that every run repeats would otherwise fill it
 ENOUGH = SHORTLIST // 4
@@ -76,7 +76,7 @@ class Indexes:
                 budget -= log.offset - start
         self.words.reload()
         if len(self.words) > len(self.table):
-            raise Spoilt("the word index is ahead of its table")
+            raise Corrupt("the word index is ahead of its table")
         if len(self.words) < len(self.table):
             self.words.add(islice(self.table.since(len(self.words)), rows))
         return budget > 0 and len(self.words) == len(self.table)

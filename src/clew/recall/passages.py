@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from clew.ledger.voices import attributed
-from clew.trace.step import PROMPT_ROLES, Step
+from clew.ledger.speakers import attributed
+from clew.store.step import PROMPT_ROLES, Step
 from clew.words import lines, squeeze
 
 PASSAGE_LENGTH = 480  # characters: a paragraph or a few lines of output, and a chat message whole

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from clew.recall.indexes import Indexes, read_passages
 from clew.recall.query import Filter
-from clew.recall.vectors import copy_vectors
-from clew.trace.log import Log
-from clew.trace.store import Store
+from clew.store.files.runs import Log
+from clew.store.index.vectors import copy_vectors
+from clew.store.store import Store
 
 
 def renew(store: Store, runs: list[str], opened: Callable[[], Indexes]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from clew.recall.passages import Passage, Place, Scored, passages
 from clew.recall.query import Query, rarity, read_query
 from clew.recall.ranking import SHORTLIST
-from clew.trace.step import Step
+from clew.store.step import Step
 from clew.words import terms
 
 POSTINGS_READ = 600  # of one term, the latest: rare terms find the passage, so a search costs the same in any run

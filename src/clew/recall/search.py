@@ -11,25 +11,25 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
-from clew.ledger.voices import readable
+from clew.ledger.speakers import readable
+from clew.models.encoders import Models
 from clew.recall.archive import Archive
 from clew.recall.episodes import load_episode
-from clew.recall.explaining import NAMED
 from clew.recall.hits import COMPARED, ENTRY, Hit, as_hits
-from clew.recall.loading import Models
 from clew.recall.passages import Passage
 from clew.recall.query import QUERY_LENGTH, Filter
-from clew.recall.ranking import Ranked, in_order, rank, weigh
+from clew.recall.ranking import NAMED, Ranked, in_order, rank, weigh
 from clew.recall.shelf import Shelf
-from clew.trace.browsing import in_full
-from clew.trace.refs import mentions, number_of, run_of
-from clew.trace.traces import Traces
-from clew.trace.users import Scope
+from clew.store.overview import in_full
+from clew.store.refs import mentions, number_of, run_of
+from clew.store.traces import Traces
+from clew.store.users import Scope
 from clew.words import terms
 
 if TYPE_CHECKING:
-    from clew.models.encoders import Reranker
+    from clew.models.specs import Reranker
     from clew.recall.indexes import Indexes
+
 
 RERANKED = 30  # first hits that the cross-encoder reads
 RERANK_SECONDS = 2.0  # after which the rest keep their places
@@ -66,7 +66,7 @@ class Search:
             ranked = as_hits(self._ranked(text, count, seen, deep)[: max(count, COMPARED)])
             named = list(self._opened(text, seen))
         if not within.runs and (ENTRY in within.kinds or not within.kinds) and self.shelf.exists():
-            from clew.recall.joining import found_in, joined, named_in
+            from clew.recall.entries.search import found_in, joined, named_in
 
             ranked = joined(found_in(self.shelf, text, max(count, COMPARED), within), ranked)
             named += named_in(self.shelf, text, within)

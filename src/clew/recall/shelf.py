@@ -7,13 +7,13 @@ from contextlib import suppress
 from copy import copy
 from typing import TYPE_CHECKING, Self
 
-from clew.recall.loading import Models
-from clew.trace.store import Store
-from clew.trace.users import EVERYTHING, Scope
+from clew.models.encoders import Models
+from clew.store.store import Store
+from clew.store.users import EVERYTHING, Scope
 
 if TYPE_CHECKING:
     from clew.library.library import Library
-    from clew.models.encoders import Encoder
+    from clew.models.specs import Encoder
     from clew.recall.entries.search import EntrySearch
 
 

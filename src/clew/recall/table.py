@@ -7,12 +7,12 @@ from itertools import filterfalse, groupby
 from pathlib import Path
 from typing import Any
 
-from clew.ledger.voices import is_preamble
+from clew.ledger.speakers import is_preamble
 from clew.recall.passages import Passage, Place
 from clew.recall.query import Filter
-from clew.trace.caches import connect, generation_of
-from clew.trace.log import Log
-from clew.trace.records import NOBODY
+from clew.store.files.runs import Log
+from clew.store.files.sqlite import connect, generation_of
+from clew.store.records import NOBODY
 
 _SCHEMA = """
     pragma cache_size = -32000;

@@ -3,16 +3,15 @@
 import json
 from typing import Any
 
-from clew.formats.completions import TooLong
 from clew.formats.dialects.dialect import Plan, Said, Slot
+from clew.formats.dialects.errors import TooLong
 from clew.formats.dialects.prompt import Prompt
-from clew.formats.openai import read_message, tools_size
+from clew.formats.messages import read_message, tools_size
 from clew.formats.recording import said
-from clew.ledger.voices import OUT_OF_VIEW
-from clew.trace.history import MORE_OPENING_MESSAGES
-from clew.trace.records import Short
-from clew.window.budget import RETREAT, room_for_input
-from clew.window.meter import UNTAUGHT
+from clew.ledger.speakers import OUT_OF_VIEW
+from clew.store.history import MORE_OPENING_MESSAGES
+from clew.store.records import Short
+from clew.window.meter import DEFAULT_METER, RETREAT, room_for_input
 
 _GAP = Said("assistant", OUT_OF_VIEW)  # many templates want roles to alternate
 _LEFT_OUT = "\n[... left out ...]\n"
@@ -22,7 +21,7 @@ SHORTEST = 200  # characters that a shortened message keeps
 def task_and_recent(prompt: Prompt, window: int | None, tools: Any, reply_tokens: int | None) -> list[Any]:
     if window is None:
         return prompt.history
-    return _within(prompt, room_for_input(window, reply_tokens) - UNTAUGHT.tokens(tools_size(tools)))
+    return _within(prompt, room_for_input(window, reply_tokens) - DEFAULT_METER.tokens(tools_size(tools)))
 
 
 def after_refusal(prompt: Prompt, view: Prompt, complaint: TooLong, reply_tokens: int | None) -> list[Any] | None:
@@ -89,6 +88,6 @@ def _messages(prompt: Prompt) -> list[Any]:
 
 def _tokens(message: Any) -> float:
     try:
-        return UNTAUGHT.tokens(read_message(message).size)
+        return DEFAULT_METER.tokens(read_message(message).size)
     except Exception:  # the message itself may be what the loop failed on
-        return UNTAUGHT.count(json.dumps(message, ensure_ascii=False))
+        return DEFAULT_METER.count(json.dumps(message, ensure_ascii=False))

@@ -1,21 +1,25 @@
 """A request as it will be sent: which messages, with what added and what shortened."""
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+import json
+import math
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from operator import sub
-from typing import Any
+from typing import Any, NamedTuple
 
 from clew.formats.dialects.dialect import Said, Slot
+from clew.formats.dialects.errors import Completion
 from clew.formats.dialects.prompt import Prompt
-from clew.formats.openai import as_given, read_message, shortened
-from clew.ledger.voices import AFTER_LEDGER, AFTER_LESSONS, BEFORE_LEDGER, OUT_OF_VIEW, untagged
-from clew.trace.history import History
-from clew.trace.records import Note, Short
-from clew.trace.size import Size, measure, total
-from clew.trace.step import PROMPT_ROLES, Reasoning, Step
-from clew.window.shortening import unmasked
+from clew.formats.messages import as_given, read_message, shortened
+from clew.ledger.speakers import AFTER_LEDGER, AFTER_LESSONS, BEFORE_LEDGER, OUT_OF_VIEW, untagged
+from clew.store.history import History, digest
+from clew.store.records import Edits, Note, Request, Short, Size, measure, total
+from clew.store.step import PROMPT_ROLES, Reasoning, Step
+from clew.store.trace import Trace
+from clew.window.meter import Meter
+from clew.window.short_forms import unmasked
 from clew.words import squeeze
 
 
@@ -134,3 +138,80 @@ def bridge(ledger: str, steps: Sequence[Step], head: int, first: int) -> list[Sa
     if not ledger and after and first > head:
         texts = [OUT_OF_VIEW]
     return [Said("user" if i % 2 else "assistant", text) for i, text in enumerate(texts)]
+
+
+# Which replies must go without their signed reasoning, since Clew has changed what came before them.
+#
+# A provider that signs reasoning refuses it under any other prefix. So once an edit reaches back past a reply, every
+# reply so far loses its reasoning for good. Later ones keep theirs until the next such edit.
+
+
+def resigned(layout: Layout, trace: Trace, *, refused: bool) -> tuple[Layout, list[Edits]]:
+    """`refused` says that the provider has found a signature broken, whatever the records show."""
+    last = trace.edits or Edits()
+    steps = layout.steps
+    reply = next((i for i in reversed(range(len(steps))) if steps[i].role == "assistant"), -1)
+    now = _digest(layout, len(steps))
+    holds = not refused and last.digest in (now, _digest(layout, reply + 1))
+    edits = Edits(now, last.unsigned if holds else len(trace.order))
+    signed = {step.ref for step in trace.order[edits.unsigned :]} if edits.unsigned else None
+    return replace(layout, signed=signed), [edits] if edits != last else []
+
+
+def _digest(layout: Layout, end: int) -> str:
+    """Of the cut, the lessons, and what is changed in the steps before `end`. Empty if nothing is."""
+    cut = [layout.steps[layout.first].ref, layout.ledger] if layout.first > layout.head else []
+    cut += filter(None, [layout.lessons])
+    shown = (step.ref for step in [*layout.steps[: min(layout.head, end)], *layout.steps[layout.first : end]])
+    changed = [
+        (ref, short and [short.text, short.arguments], note and note.text)
+        for ref in (shown if layout.notes or layout.shorts else ())
+        if any([short := layout.shorts.get(ref), note := layout.notes.get(ref)])
+    ]
+    return digest(json.dumps([cut, changed])) if cut or changed else ""
+
+
+def accounted(layout: Layout, trace: Trace, overhead: Size, meter: Meter, window: float) -> list[Request]:
+    """The trace has the request's cut and notes already. Composing it twice over gives one record."""
+
+    def tokens(*sizes: Size) -> int:
+        return round(meter.tokens(total([overhead, *sizes])))
+
+    is_cut = layout.first > layout.head or layout.shorts
+    unsent = trace.notes.keys() - layout.notes.keys()
+    new = Request(
+        step=layout.steps[-1].ref,
+        head=layout.head,
+        first=layout.first,
+        history=tokens(layout.history.size),
+        sent=tokens(layout.sent_size),
+        opening=tokens(measure(layout.lessons), *(turn.size for turn in layout.history.turns[: layout.head])),
+        window=None if window == math.inf else round(window),
+        cut=trace.cut.ref if trace.cut and is_cut else "",
+        lessons=next((note.ref for note in trace.doses.values() if note.text and note.text == layout.lessons), ""),
+        apart=len(layout.prompt.system),
+        withheld=tuple(sorted(trace.notes[step].ref for step in unsent)),
+        unsigned=trace.edits.unsigned if trace.edits and layout.signed is not None else 0,
+    )
+    return [] if new == trace.request else [new]
+
+
+# Prices of a token under prefix caching, against the plain input price, as the large providers set them.
+CACHED_PRICE, FRESH_PRICE = 0.1, 1.25
+
+
+class SentRequest(NamedTuple):
+    """A request that the loop has composed."""
+
+    run: str
+    layout: Layout
+    overhead: Size
+    meter: Meter
+
+
+Watcher = Callable[[SentRequest, Completion | None], object]  # told of each request, and again of its answer
+
+
+def cached_cost(tokens: float, cached: float) -> float:
+    """In tokens at the plain price."""
+    return CACHED_PRICE * cached + FRESH_PRICE * (tokens - cached)

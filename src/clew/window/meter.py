@@ -1,12 +1,15 @@
-"""Token estimates that learn a provider's tokenizer from the usage that it reports."""
+"""Token estimates that learn a provider's tokenizer and its limit from what it reports."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from operator import mul
 
-from clew.trace.records import Usage
-from clew.trace.size import Size, measure
+from clew.formats.dialects.errors import TooLong
+from clew.store.records import Overflow, Size, Usage, measure
+from clew.store.trace import Trace
 
 # Tokens for each unit of a Size. The first guess errs high for today's tokenizers; the doubt is its spread.
 FIRST_GUESS = (0.25, 0.5, 0.42, 0.36, 800.0, 4.0, 0.0)
@@ -82,4 +85,54 @@ class Meter:
         return [sum(map(mul, row, size)) for row in self._covariance]
 
 
-UNTAUGHT = Meter()  # never told of any usage, so it errs high, and counts a text alike in every run
+DEFAULT_METER = Meter()  # never told of any usage, so it errs high, and counts a text alike in every run
+
+REPLY_SHARE, REPLY_LIMIT = 1 / 8, 4096  # kept for a reply whose length the caller does not state
+LARGEST_REPLY_SHARE = 1 / 2  # many clients ask for more than a small window holds, and never use it
+NEARING = 0.4  # of the window, from which a history is likely to outgrow it
+RETREAT = 0.75  # of a refused request's size, that the provider is taken to accept when it gives no figures
+
+
+def room_for_input(window: float, reply_tokens: int | None) -> float:
+    if reply_tokens is None:
+        return window - min(window * REPLY_SHARE, REPLY_LIMIT)
+    return window - min(reply_tokens, window * LARGEST_REPLY_SHARE)
+
+
+logger = logging.getLogger("clew")
+
+
+@dataclass(frozen=True)
+class Gauge:
+    trace: Trace
+    meter: Meter
+    window: int | None
+    model: str | None
+
+    @property
+    def limit(self) -> float:
+        """The window, or what a refusal showed it to be under these same settings."""
+        overflow = self.trace.overflow
+        if overflow and (overflow.window, overflow.model) == (self.window, self.model):
+            return overflow.limit
+        return self.window or math.inf
+
+    def learn(self, sent: Size, tokens: int, cached: int) -> None:
+        trace, meter = self.trace, self.meter
+        report = Usage(sent, tokens, cached, self.model, meter.is_truncated(sent, tokens))
+        if report.truncated and not any(earlier.truncated for earlier in trace.usage):
+            logger.warning(
+                "run %s: the provider counted %d tokens of about %d sent, so it seems to have truncated the request; "
+                "lower the window, or raise the server's (Ollama: OLLAMA_CONTEXT_LENGTH)",
+                *(trace.id, tokens, meter.tokens(sent)),
+            )
+        trace.append(report)
+        meter.learn(report)
+
+    def refused(self, sent: Size, reply_tokens: int | None, complaint: TooLong) -> Overflow:
+        if complaint.tokens:
+            self.learn(sent, complaint.tokens, 0)
+        tokens, limit = self.meter.tokens(sent), min(complaint.limit or math.inf, self.limit)
+        if tokens <= room_for_input(limit, reply_tokens):  # the figures do not explain the refusal
+            limit = RETREAT * tokens + (reply_tokens or 0)
+        return Overflow(self.window, int(limit), self.model)

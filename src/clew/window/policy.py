@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol, cast
 
 from clew.errors import ClewError
 from clew.ledger.observation import Observation
-from clew.trace.store import Store, find_store
-from clew.window.harness import DEFAULT, WindowSettings
+from clew.library.harness import DEFAULT, WindowSettings
+from clew.store.store import Store, find_store
 
 BUILT_IN = ("ranked", "gated", "ledger", "rag", "none")
 _ENTRY = re.compile(r"[\w-]+|[^:]*/.*|.*\.md")  # a ref or a short name, which is never imported
@@ -55,7 +55,10 @@ def load_policy(policy: str | Policy, store: Store | None = None) -> Policy:
     """A built-in by name, a promoted harness by its ref or short name, or a class or instance by dotted path."""
     found: object = policy
     if isinstance(policy, str) and names_harness(policy):
-        from clew.window.promoted import named_harness, promoted_policy  # which loads some of the library's code
+        from clew.library.promoted_harnesses import (
+            named_harness,
+            promoted_policy,  # which loads some of the library's code
+        )
 
         return promoted_policy(named_harness(store or find_store(), policy))
     if isinstance(policy, str):

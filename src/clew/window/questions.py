@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from clew.ledger.prose import plain_sentences, split_code
-from clew.ledger.voices import evidence_in, voice
-from clew.trace.step import Step
+from clew.ledger.speakers import evidence_in, voice
+from clew.ledger.statements import plain_sentences, split_code
+from clew.store.step import Step
 from clew.words import terms
 
 AT_ONCE = 3  # the last ones
@@ -22,7 +22,7 @@ _ASKS_HELP = re.compile(
 )
 
 
-class Question(NamedTuple):
+class MemoryQuestion(NamedTuple):
     text: str
     direct: bool  # the user put it as a question; the rest are requests, and the agent thinking aloud
 
@@ -38,11 +38,11 @@ class Question(NamedTuple):
         return self.direct and bool(asks) and not _ASKS_HELP.search(self.text)
 
 
-def questions(exchange: Sequence[Step]) -> list[Question]:
+def questions(exchange: Sequence[Step]) -> list[MemoryQuestion]:
     return list(dict.fromkeys(_questions(exchange)))[-AT_ONCE:]
 
 
-def _questions(exchange: Sequence[Step]) -> Iterator[Question]:
+def _questions(exchange: Sequence[Step]) -> Iterator[MemoryQuestion]:
     for step in exchange:
         speaker = voice(step)
         # A reply that hands over to the user asks them, and not memory.
@@ -54,9 +54,9 @@ def _questions(exchange: Sequence[Step]) -> Iterator[Question]:
         asked = [
             text for text in said if _LOOKS_BACK.search(text) or (text.endswith(("?", "？")) and text in open_ended)
         ]
-        found = [Question(text, speaker == "user") for text in asked]
+        found = [MemoryQuestion(text, speaker == "user") for text in asked]
         if speaker == "user" and len(asked) < len(said) and (len(prose) <= SHORT_MESSAGE or not asked):
-            found.insert(0, Question(prose if len(prose) <= SHORT_MESSAGE else said[0], False))
+            found.insert(0, MemoryQuestion(prose if len(prose) <= SHORT_MESSAGE else said[0], False))
         for question in found:
             if len(terms(question.subject)) >= (1 if question.direct else 2):
                 yield question

@@ -1,4 +1,4 @@
-"""Deciding what to send: the history as it is, the last request with more at its end, or a cut."""
+"""Decide what to send: the history as it is, the last request with more at its end, or a cut."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,23 +6,21 @@ from functools import cached_property
 
 from clew.errors import WindowTooSmall
 from clew.formats.dialects.prompt import Prompt
-from clew.formats.openai import as_given
+from clew.formats.messages import as_given
+from clew.library.harness import harness_of, name_of
 from clew.recall.earlier import Earlier
-from clew.trace.history import History
-from clew.trace.records import Cut, Note, Record, Reminder, Short
-from clew.trace.size import total
-from clew.trace.step import PROMPT_ROLES
-from clew.trace.trace import Trace
-from clew.window.compiling import compile_ledger
-from clew.window.harness import harness_of, name_of
+from clew.store.history import History
+from clew.store.records import Cut, Note, Record, Reminder, Short, total
+from clew.store.step import PROMPT_ROLES
+from clew.store.trace import Trace
 from clew.window.layout import Layout
+from clew.window.ledger_page import compile_ledger
 from clew.window.meter import Meter
-from clew.window.notes import NoteWriter
-from clew.window.past import Past
+from clew.window.notes import REMINDER_SHARE, NoteWriter, carrying, cost, fitting
 from clew.window.policy import Policy, remembers
-from clew.window.recalling import Recaller
-from clew.window.reminding import REMINDER_SHARE, carrying, cost, fitting
-from clew.window.shortening import fair_shares, shorten
+from clew.window.recalls import Recaller
+from clew.window.run_state import RunState
+from clew.window.short_forms import fair_shares, shorten
 from clew.words import terms
 
 LEDGER_LIMIT = 12_000  # tokens; in a large window, more recent steps serve better than a longer list
@@ -41,7 +39,7 @@ class Window:
     prompt: Prompt
     history: History
     trace: Trace
-    past: Past
+    past: RunState
     earlier: Earlier
     policy: Policy
     archive: bool

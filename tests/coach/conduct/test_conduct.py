@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew import Memory
-from clew.coach.conduct.bans import bans
-from clew.coach.conduct.effects import read_effect
-from clew.coach.conduct.swaps import stated
-from clew.trace.step import Call
+from clew.ledger.effects import read_effect
+from clew.ledger.rules import bans
+from clew.ledger.supersession import stated
+from clew.store.step import Call
 
 FAILED = "Exit code 1\nFAILED tests/test_tax.py::test_rate - KeyError: 'rate'"
 REFUSED = ("curl localhost:3000", "Exit code 7\ncurl: (7) Failed to connect: Connection refused")

@@ -7,14 +7,14 @@ from coaches import KNOW, RECALL, Coach, decisions, failure, stored
 from histories import TASK, agent, block, exchange, text, user, views, work
 
 from clew import ClewError, Memory
-from clew.coach.coaching import Coaching
-from clew.coach.model import consultant
+from clew.coach.coaches import Coaches
+from clew.coach.model import advisor as consultant
 
 
 @pytest.fixture(autouse=True)
 def model_alone(monkeypatch):
-    cues = Coaching._cues
-    monkeypatch.setattr(Coaching, "_cues", lambda *given: [cue for cue in cues(*given) if cue.name == "model"])
+    cues = Coaches._cues
+    monkeypatch.setattr(Coaches, "_cues", lambda *given: [cue for cue in cues(*given) if cue.name == "model"])
 
 
 @pytest.fixture

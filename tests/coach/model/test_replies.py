@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clew.coach.model.replies import Call, read_reply, written
+from clew.coach.model.replies import CoachCall, read_reply, written
 
 NUMBERS = st.lists(st.integers(1, 9999), min_size=1, max_size=3, unique=True).map(tuple)
 WORDS = st.from_regex(r"[a-z][!-~]{0,9}( [!-~]{1,9}){0,4}", fullmatch=True)
-EDITS = st.builds(Call, st.sampled_from(["status", "knowledge", "procedure"]), NUMBERS, WORDS) | st.builds(
-    Call, st.just("delete"), st.tuples(st.integers(1, 9)), st.just("")
+EDITS = st.builds(CoachCall, st.sampled_from(["status", "knowledge", "procedure"]), NUMBERS, WORDS) | st.builds(
+    CoachCall, st.just("delete"), st.tuples(st.integers(1, 9)), st.just("")
 )
 
 
@@ -29,7 +29,7 @@ def test_any_reply_is_a_cited_reminder_or_nothing(pieces):
     ["Remind: [4, 6] it failed", "```\nremind [4][6] it failed\n```", "<think>hm</think>\r\nremind [4] [6] it failed"],
 )
 def test_a_models_habits_are_forgiven(reply):
-    assert read_reply(reply, "remind") == [Call("remind", (4, 6), "it failed")]
+    assert read_reply(reply, "remind") == [CoachCall("remind", (4, 6), "it failed")]
 
 
 @pytest.mark.parametrize("reply", ["remind [step] the fact", "status [4] stuck", "silent\nremind [4] x", "remind [4]"])

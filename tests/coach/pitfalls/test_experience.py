@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew import Memory
-from clew.coach.pitfalls.experience import FILE, Experience
-from clew.coach.shell import commands
-from clew.trace.store import find_store
-from clew.trace.traces import Traces
+from clew.coach.experience import FILE, Experience
+from clew.ledger.shell import commands
+from clew.store.store import find_store
+from clew.store.traces import Traces
 
 
 @pytest.fixture

@@ -12,10 +12,9 @@ from providers.agents import SCHEMA, made_up_file
 from standin import StandIn, calling
 
 from clew import ClewError, Memory
-from clew.formats.dialects.choosing import DIALECTS, dialect_for
 from clew.formats.dialects.dialect import Slot
-from clew.formats.dialects.prompt import Prompt
-from clew.formats.reader import Reader
+from clew.formats.dialects.prompt import DIALECTS, Prompt, dialect_for
+from clew.formats.history_reader import HistoryReader
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 TASK = {"role": "user", "content": "Find out why the importer is slow. Never edit vendor/lib.py."}
@@ -201,7 +200,7 @@ values = st.recursive(
 def test_any_history_is_read_or_refused_by_name(history, format):
     try:
         prompt = Prompt.of(history, format=format)
-        steps = Reader().read(prompt)
+        steps = HistoryReader().read(prompt)
     except ClewError as error:
         assert "message" in str(error)
     else:

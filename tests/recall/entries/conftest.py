@@ -4,9 +4,9 @@ import pytest
 import toy_models
 
 from clew.library.library import Library
+from clew.models.encoders import Models
 from clew.recall.entries.search import EntrySearch
-from clew.recall.loading import Models
-from clew.trace.store import find_store
+from clew.store.store import find_store
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 import toy_models
 
 from clew.recall.entries import following
-from clew.trace.store import find_store
+from clew.store.store import find_store
 
 STAGING = "Which port does staging use?"
 ENCODER = "toy_models:Encoder"

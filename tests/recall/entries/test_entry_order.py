@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from clew.library.entry import read_entry
 from clew.recall.entries.passages import passages
-from clew.recall.entries.quoting import LENGTH
+from clew.recall.entries.verdict import LENGTH
 
 STAGING = "Which port does staging use?"
 

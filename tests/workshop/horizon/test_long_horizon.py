@@ -9,11 +9,11 @@ from histories import agent, exchange, user
 
 from clew import Memory
 from clew.errors import ClewError
-from clew.trace.store import find_store
+from clew.store.store import find_store
 from clew.words import terms
-from clew.workshop.oracles import judge
-from clew.workshop.spec import load_spec
-from clew.workshop.tasks import load_tasks
+from clew.workshop.spec.schema import load_spec
+from clew.workshop.spec.tasks import load_tasks
+from clew.workshop.trials.agents import judge
 
 RECORDED = [
     {"role": "system", "content": "Their own instructions."},

@@ -1,25 +1,176 @@
-"""The cue that asks a model. Unlike the others, it records its own decisions, as most of them are to say nothing."""
+"""The cue that asks a language model, and keeps its bank in the background."""
 
+import logging
+import os
+import threading
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from time import monotonic
 
 from msgspec.structs import replace
 
 from clew.coach.cue import REMINDER_LENGTH, Advice, Intent, Situation
-from clew.coach.model.consultant import Consultant
-from clew.coach.model.editing import consultation, refs_of
-from clew.coach.model.events import claim_in, event_after
-from clew.coach.model.moment import Moment, moment_of
-from clew.coach.model.replies import Call
-from clew.coach.model.upkeep import Upkeep
-from clew.trace.bank import standing
-from clew.trace.records import Item, Reminder
+from clew.coach.model.moment import ROLE, Moment, Question, claim_in, event_after, moment_of, prompt
+from clew.coach.model.replies import CoachCall, consultation, judged, records_of, refs_of
+from clew.errors import BadOutput, ClewError
+from clew.models.llm import Llm
+from clew.store.records import Item, Reminder
+from clew.store.secrets.masking import mask
+from clew.store.trace import Trace, standing
 from clew.words import quote
+
+SECONDS = 5.0  # that a request may wait for a reminder; a hosted model needs one or two
+MOST_SECONDS = 25.0  # the run is held meanwhile, and another process gives up on it after 30
+UPKEEP_SECONDS = 60.0  # nobody waits for the bank
+REPLY_TOKENS = {"remind": 120, "bank": 300}  # for one line, and for three
+FIRST_REST, LONGEST_REST = 30.0, 900.0  # seconds for which a failing model is left alone, doubled at each failure
+BABBLES = 3  # unreadable replies in a row, which count as a failure
+logger = logging.getLogger("clew")
+
+
+def deadline() -> float:
+    text = os.environ.get("CLEW_COACH_SECONDS", "").strip()
+    with suppress(ValueError):
+        if 0 < (seconds := float(text or SECONDS)) <= MOST_SECONDS:
+            return seconds
+    raise ClewError(f"$CLEW_COACH_SECONDS is {text!r}; set it to a number over 0 and up to {MOST_SECONDS:g}")
+
+
+def ask(llm: Llm, moment: Moment, question: Question, seconds: float, until: Future[None] | None = None) -> str:
+    """The model's reply; empty if it had none, or ran on."""
+    phase, llm = _phase(question), llm.on_behalf(moment.user)
+    try:
+        return llm.say(f"coach {phase}", ROLE, prompt(moment, question), seconds, REPLY_TOKENS[phase], until)
+    except BadOutput:
+        return ""
+
+
+@dataclass
+class _Health:
+    """Of one phase: a model that is too slow to remind may still keep the bank."""
+
+    babbles: int = 0
+    rest: float = FIRST_REST / 2
+    back_at: float = 0.0
+
+
+class Consultant:
+    """One for all the runs of a Memory."""
+
+    def __init__(self, llm: Llm, seconds: float) -> None:
+        self.name = llm.name
+        self.seconds = seconds
+        self._llm = llm
+        self._health: defaultdict[str, _Health] = defaultdict(_Health)
+        self._warned = False
+        self._lock = threading.Lock()
+        self._closed: Future[None] = Future()
+
+    def consult(self, moment: Moment, question: Question) -> tuple[list[CoachCall], str]:
+        """The calls that stand, and the outcome."""
+        phase = _phase(question)
+        if self._closed.done() or monotonic() < self._health[phase].back_at:
+            return [], "skipped"
+        seconds = UPKEEP_SECONDS if phase == "bank" else self.seconds
+        try:
+            calls, outcome = judged(ask(self._llm, moment, question, seconds, self._closed), moment, phase)
+        except ClewError as error:
+            self._failed(phase, str(error), rest=True)
+            return [], "unavailable"
+        if outcome == "invalid":
+            self._failed(phase, f"{self.name} did not reply in the form asked; try a tuned or stronger one", rest=False)
+        else:
+            self._health[phase] = _Health()
+        return calls, outcome
+
+    def retract(self, moment: Moment, question: Question) -> None:
+        self._llm.retract(prompt(moment, question))
+
+    def hang_up(self) -> None:
+        self._closed.set_result(None)
+
+    def _failed(self, phase: str, reason: str, *, rest: bool) -> None:
+        with self._lock:
+            health = self._health[phase]
+            health.babbles += not rest
+            if (rest or health.babbles >= BABBLES) and monotonic() >= health.back_at:
+                health.rest = min(2 * health.rest, LONGEST_REST)
+                health.back_at = monotonic() + health.rest
+            if not self._warned and not self._closed.done():
+                self._warned = True
+                logger.warning("the coach stays silent whenever its model fails, as it just did: %s", reason)
+
+
+def _phase(question: Question) -> str:
+    return "bank" if question == "bank" else "remind"
+
+
+WAITING = 16  # moments; a model that is further behind would only write what is out of date
+logger = logging.getLogger("clew")
+
+
+class BankKeeper:
+    """Its one thread lives only while there is work."""
+
+    def __init__(self, consultant: Consultant) -> None:
+        self._consultant = consultant
+        self._waiting: deque[tuple[Trace, Moment]] = deque()
+        self._thread: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    def add(self, trace: Trace, moment: Moment) -> None:
+        """The caller holds the trace for writing."""
+        with self._lock:
+            if len(self._waiting) >= WAITING:
+                trace.append(consultation([], moment, "bank", self._consultant.name, "skipped"))
+                return
+            self._waiting.append((trace, moment))
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._work, name="clew-bank", daemon=True)
+                self._thread.start()
+
+    def close(self) -> None:
+        """What waits has as long as a reminder would, and is then given up."""
+        if thread := self._thread:
+            thread.join(self._consultant.seconds)
+        self._consultant.hang_up()
+        if thread:
+            thread.join()
+
+    def _work(self) -> None:
+        while job := self._next():
+            try:
+                self._keep(*job)
+            except Exception as error:  # memory never breaks its host
+                logger.warning("the bank of run %s was not updated: %s", job[0].id, mask(str(error)))
+
+    def _next(self) -> tuple[Trace, Moment] | None:
+        with self._lock:
+            if not self._waiting:
+                self._thread = None
+            return self._waiting.popleft() if self._waiting else None
+
+    def _keep(self, trace: Trace, moment: Moment) -> None:
+        with trace.reading():
+            if trace.deleted:  # the moment may hold what has been forgotten since
+                return
+        calls, outcome = self._consultant.consult(moment, "bank")
+        with trace.writing():
+            if not (lost := trace.deleted):
+                refs = (trace.next_ref("item", ahead) for ahead in count())
+                trace.append(*records_of(calls, moment, refs, self._consultant.name, outcome))
+        if lost:
+            self._consultant.retract(moment, "bank")
 
 
 class Advisor:
     name = "model"
 
-    def __init__(self, consultant: Consultant, upkeep: Upkeep, variants: frozenset[str]) -> None:
+    def __init__(self, consultant: Consultant, upkeep: BankKeeper, variants: frozenset[str]) -> None:
         self._consultant = consultant
         self._upkeep = upkeep
         self._variants = variants
@@ -48,7 +199,7 @@ class Advisor:
     def _advise(self, situation: Situation, event: str, about: str = "") -> Advice | None:
         trace, variants = situation.trace, self._variants
         bank = [] if "no-bank" in variants else standing(trace.bank, trace.steps, trace.abandoned)
-        moment, calls = moment_of(situation, event, bank, about), list[Call]()
+        moment, calls = moment_of(situation, event, bank, about), list[CoachCall]()
         if "whole-bank" in variants:
             advice = _whole(bank)
             outcome = "spoke" if advice else "silent"
@@ -63,7 +214,7 @@ class Advisor:
         return advice
 
 
-def _advice(call: Call, moment: Moment, forced: bool) -> Advice:
+def _advice(call: CoachCall, moment: Moment, forced: bool) -> Advice:
     """Quoted, as the model may have taken its words from a tool."""
     refs = refs_of(call, moment)
     shown = refs if len(_said(refs, call.text)) <= REMINDER_LENGTH else refs[:1]

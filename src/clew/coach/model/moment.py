@@ -1,4 +1,4 @@
-"""What the model is shown at an event: a few numbered steps, and the part of the bank that bears on them."""
+"""When the coach's model is asked, and what it is shown."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,22 +6,56 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from clew.coach.cue import Situation
-from clew.ledger.attempts import Attempt
-from clew.ledger.prose import split_code
-from clew.ledger.voices import attributed, evidence_in, is_from_user, is_preamble, voice
-from clew.trace.records import Item
-from clew.trace.step import Step
+from clew.coach.cues.unfinished import claims_done
+from clew.ledger.reading import Attempt
+from clew.ledger.speakers import attributed, evidence, evidence_in, is_from_user, is_preamble, voice
+from clew.ledger.statements import plain_sentences, split_code
+from clew.models.llm import read_prompt
+from clew.store.records import Item
+from clew.store.step import Step
 from clew.words import clip, squeeze, terms
+
+QUIET = 30  # steps, or about fifteen actions, after which the model takes a look anyway
+CLAIM_LENGTH = 240  # characters at the end of the agent's words, where it says that it is done
+
+
+def event_after(situation: Situation, since: int) -> str | None:
+    """What has happened in the steps from position `since` on, the most pressing first."""
+    trace = situation.trace
+    order = trace.order
+    new = [step for step in order[max(since, len(order) - QUIET) :] if step.ref not in trace.abandoned]
+    if not new or not any(step.role == "assistant" for step in trace.path):  # so far it has only the task to go by
+        return None
+    refs = {step.ref for step in new}
+    if any(attempt.reason and attempt.result.ref in refs for attempt in situation.ledger.attempts):
+        return "failure"
+    if is_from_user(new[-1]):
+        return "ask"
+    last = next((step for step in reversed(new) if step.role == "assistant"), None)
+    claim_seen = trace.consulted is not None and trace.consulted.about and trace.consulted.position == since
+    if last and claim_in(evidence(last.text)) and not (claim_seen and last is new[0]):
+        return "done"
+    # A cut is made after the coach's turn, so it is heard of at the next request.
+    if trace.cut and any(step.ref == trace.cut.step for step in order[max(since - 1, len(order) - QUIET, 0) : -1]):
+        return "cut"
+    return "quiet" if len(order) - since >= QUIET else None
+
+
+def claim_in(words: str) -> str:
+    """The end of the agent's words, if it says there that it is done."""
+    end = split_code(words)[0].strip()[-CLAIM_LENGTH:]
+    return end if claims_done(list(plain_sentences(end))) else ""
+
 
 # Together these keep a prompt to about 500 tokens, which a small model on a CPU reads in a few seconds.
 RECENT, OLD_FAILURES, LATER_ASKS, ITEMS_SHOWN = 3, 2, 2, 3
 TASK_LENGTH, WORDS_LENGTH, CALL_LENGTH, ERROR_LENGTH, OUTPUT_LENGTH = 240, 160, 70, 100, 50  # characters
-ENDS_READ = 2000  # characters of a step
+STEP_READ = 2000  # characters of a step
 _MARKUP = re.compile(r"<returncode>-?\d+</returncode>|</?(?:[a-z]+[-_][a-z_-]+|output|warning)>|([=*_-])\1{3,}")
 _FIGURE = re.compile(r"0x[0-9a-f]+|\d+")
 
 
-class Line(NamedTuple):
+class ShownStep(NamedTuple):
     step: Step
     kind: Literal["user", "agent", "failed", "worked"]
     words: str
@@ -33,10 +67,10 @@ class Moment:
     event: str
     step: str  # the newest
     position: int  # how many steps there were
-    lines: Mapping[int, Line]  # by the step's place in the run, from 1; a small model copies a number best
+    lines: Mapping[int, ShownStep]  # by the step's place in the run, from 1; a small model copies a number best
     bank: Sequence[Item]
     numbers: Mapping[str, int]  # of the steps that the lines and the bank cite
-    citable: Mapping[int, Line]  # the same steps
+    citable: Mapping[int, ShownStep]  # the same steps
     about: str = ""  # what the agent is about to say
     user: str = ""  # whose run it is
 
@@ -62,24 +96,24 @@ def error_of(reason: str) -> str:
     return _FIGURE.sub("0", _plain(reason))[:ERROR_LENGTH]
 
 
-def _line_of(attempt: Attempt) -> Line:
+def _line_of(attempt: Attempt) -> ShownStep:
     call = clip(squeeze(attempt.move.action.description), CALL_LENGTH)
     if attempt.reason is None:
-        output = _plain(evidence_in(attempt.result)[:ENDS_READ])
-        return Line(attempt.result, "worked", clip(output, OUTPUT_LENGTH), call)
-    return Line(attempt.result, "failed", clip(_plain(attempt.reason), ERROR_LENGTH), call)
+        output = _plain(evidence_in(attempt.result)[:STEP_READ])
+        return ShownStep(attempt.result, "worked", clip(output, OUTPUT_LENGTH), call)
+    return ShownStep(attempt.result, "failed", clip(_plain(attempt.reason), ERROR_LENGTH), call)
 
 
-def _line(step: Step, attempt: Attempt | None) -> Line:
+def _line(step: Step, attempt: Attempt | None) -> ShownStep:
     if attempt:
         return _line_of(attempt)
     match voice(step):
         case "user":
-            return Line(step, "user", clip(_plain(_task(step)[:ENDS_READ]), TASK_LENGTH))
+            return ShownStep(step, "user", clip(_plain(_task(step)[:STEP_READ]), TASK_LENGTH))
         case "agent":
             words = _prose(step)
-            return Line(step, "agent", words if len(words) <= WORDS_LENGTH else f"…{words[-WORDS_LENGTH:]}")
-    return Line(step, "agent", "")  # a result too old for the ledger to have its call; only the bank cites one
+            return ShownStep(step, "agent", words if len(words) <= WORDS_LENGTH else f"…{words[-WORDS_LENGTH:]}")
+    return ShownStep(step, "agent", "")  # a result too old for the ledger to have its call; only the bank cites one
 
 
 def _task(step: Step) -> str:
@@ -112,8 +146,46 @@ def _bearing(bank: Iterable[Item], recent: str) -> list[Item]:
 
 
 def _prose(step: Step) -> str:
-    return _plain(split_code(evidence_in(step))[0][-ENDS_READ:])
+    return _plain(split_code(evidence_in(step))[0][-STEP_READ:])
 
 
 def _plain(text: str) -> str:
     return squeeze(_MARKUP.sub(" ", text))
+
+
+Question = Literal["bank", "remind", "always"]
+_TEXTS = {name: read_prompt(__package__, name) for name in ("role", "bank", "remind", "always")}
+ROLE = _TEXTS["role"]
+_EVENTS = {
+    "failure": "A call has failed.",
+    "ask": "The user has asked something new.",
+    "done": "The agent says that it is done.",
+    "cut": "Older steps have left the agent's view.",
+}
+
+
+def prompt(moment: Moment, question: Question) -> str:
+    """The question comes last, so that a server reads the rest once for both phases."""
+    steps = [f"[{number}] {_shown(line)}" for number, line in moment.lines.items()]
+    steps += [f"The agent is about to say > {squeeze(moment.about)[-WORDS_LENGTH:]}"] if moment.about else []
+    bank = [
+        f"#{number} {item.kind} {cited(moment.numbers[ref] for ref in item.cites)} > {clip(item.text, WORDS_LENGTH)}"
+        for number, item in enumerate(moment.bank, 1)
+    ]
+    parts = [["Steps:", *steps], ["Bank:", *bank] if bank else [], [_EVENTS.get(moment.event, ""), _TEXTS[question]]]
+    return _inert("\n\n".join("\n".join(part).strip() for part in parts if part))
+
+
+def cited(numbers: Iterable[int]) -> str:
+    return " ".join(f"[{number}]" for number in numbers)
+
+
+def _shown(line: ShownStep) -> str:
+    if line.call:
+        return f"{line.kind} > {line.call}" + (f"\n  gave > {line.words}" if line.words else "")
+    return f"{line.kind} > {line.words}"
+
+
+def _inert(text: str) -> str:
+    """Local servers take `<|im_end|>` and its like for the end of a turn, wherever it stands."""
+    return text.replace("<|", "‹|")

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from clew.formats.anthropic import THOUGHTS
-from clew.formats.completions import Completion, counted
 from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
-from clew.formats.openai import Message, as_dict, plain
-from clew.formats.recording import Draft, joined, said
+from clew.formats.dialects.errors import Completion, counted
+from clew.formats.messages import Message, as_dict, plain
+from clew.formats.recording import RunBuilder, joined, said
 from clew.formats.source import Object, dig, from_json, mapping, objects, text
-from clew.trace.records import Short
+from clew.formats.transcripts.anthropic import THOUGHTS
+from clew.store.records import Short
 
 SIGNS = True
 MARKER = "cache_control"
@@ -44,7 +44,7 @@ def split(history: Sequence[Any]) -> list[Piece]:
 
 def translate(content: Any) -> Message:
     role, given = plain(content)
-    blocks, draft = _read(given), Draft()
+    blocks, draft = _read(given), RunBuilder()
     if role == "tool":
         result = blocks[0]
         return draft.result(result.get("tool_use_id"), _read(result.get("content")), None, result.get("is_error"))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from clew.formats.completions import read_completion as completion
 from clew.formats.dialects.dialect import Piece, Plan, Slot, write_one_each
-from clew.formats.openai import as_dict, shortened, with_note
+from clew.formats.dialects.errors import read_completion as completion
+from clew.formats.messages import as_dict, shortened, with_note
 
 __all__ = ["SIGNS", "completion", "split", "translate", "write"]
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from clew.formats.completions import Completion
-from clew.formats.openai import Message
-from clew.trace.records import Short
+from clew.formats.dialects.errors import Completion
+from clew.formats.messages import Message
+from clew.store.records import Short
 
 
 class Piece(NamedTuple):

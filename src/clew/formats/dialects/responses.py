@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from clew.errors import ClewError
-from clew.formats import responses
-from clew.formats.completions import Completion, counted
 from clew.formats.dialects.dialect import Piece, Plan, Said
-from clew.formats.openai import Message, as_dict, plain
-from clew.formats.recording import Draft, joined
+from clew.formats.dialects.errors import Completion, counted
+from clew.formats.messages import Message, as_dict, plain
+from clew.formats.recording import RunBuilder, joined
 from clew.formats.source import Object, dig, mapping, objects, text
-from clew.trace.records import Short
+from clew.formats.transcripts import responses
+from clew.store.records import Short
 
 SIGNS = False
 # They stand for more than Clew can see: tools that were added on the way, or all that came before.
@@ -35,7 +35,7 @@ def split(history: Sequence[Any]) -> list[Piece]:
 
 
 def translate(content: Any) -> Message:
-    items, draft = plain(content), Draft()
+    items, draft = plain(content), RunBuilder()
     for item in items:
         responses.add(draft, {"type": "message", **item} if "role" in item else item, None)
     if _is_reply(items[0]):

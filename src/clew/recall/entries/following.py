@@ -12,13 +12,14 @@ from clew.errors import ClewError
 from clew.library.entry import Entry
 from clew.library.library import WAIT_SECONDS, Library
 from clew.library.listing import Listing, Mark
-from clew.recall.loading import EMBEDDING_BATCH
-from clew.trace.caches import Spoilt, mended, remove_part, tell_spoilt
-from clew.trace.disk import unusable
+from clew.models.encoders import EMBEDDING_BATCH
+from clew.store.disk import unusable
+from clew.store.files.sqlite import Corrupt, remove_part, warn_corrupt, with_repair
 
 if TYPE_CHECKING:
-    from clew.models.encoders import Encoder
+    from clew.models.specs import Encoder
     from clew.recall.entries.index import Index
+
 
 FOLDER = "search-2"  # raise the number when what is indexed changes, and every library indexes itself again
 QUICK_CHARACTERS = 100_000  # of entries, that are indexed when a request is waiting
@@ -47,7 +48,7 @@ class Follower:
         # The vectors, which took far longer to make, are spared at first.
         remedies = partial(self._discard, "*/words-*", quick), partial(self._discard, ".", quick)
         try:
-            return mended(partial(self._caught_up, work, quick), *remedies, also=ValueError)  # which is tantivy's
+            return with_repair(partial(self._caught_up, work, quick), *remedies, also=ValueError)  # which is tantivy's
         except (sqlite3.Error, ValueError, OSError) as error:
             self.close()
             raise unusable(self._library.store.private, self._folder, error) from error
@@ -131,7 +132,7 @@ class Follower:
             yield self._index
         except (FileNotFoundError, sqlite3.OperationalError) as error:
             if isinstance(error, FileNotFoundError) or (self._index and self._index.lost):
-                raise Spoilt(error) from error
+                raise Corrupt(error) from error
             raise
         finally:
             self._threads.release()
@@ -141,7 +142,7 @@ class Follower:
             lost = self._index is not None and (self._index.lost or self._index.overtaken)
             self.close()
         if not lost:
-            tell_spoilt(self._folder, error)
+            warn_corrupt(self._folder, error)
             with self._writing(quick):
                 remove_part(self._folder, part, error)
 

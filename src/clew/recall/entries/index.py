@@ -15,8 +15,8 @@ from clew.recall.entries.question import Question, read_question
 from clew.recall.entries.ranking import Match
 from clew.recall.entries.table import Table
 from clew.recall.entries.word_index import WordIndex
-from clew.recall.vectors import Floats, Vectors
-from clew.trace.users import folder_holding
+from clew.store.index.vectors import Floats, Vectors
+from clew.store.users import folder_holding
 from clew.words import all_terms
 
 BY_WORDS, BY_MEANING = 60, 30  # passages that each index offers for ranking

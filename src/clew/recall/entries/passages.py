@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from clew.library.entry import Entry, Superseded
 from clew.library.facts import facts_of
-from clew.library.links import MERGED_INTO
-from clew.library.paths import folder_of, is_overview
+from clew.library.refs import MERGED_INTO, folder_of, is_overview
 from clew.words import clip, lines, sentences, squeeze
 
 LONGEST = 300  # characters that sentences or short items are joined up to; an answer has room for about two

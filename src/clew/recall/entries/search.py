@@ -1,32 +1,62 @@
-"""Search over the library's entries, with a verdict on whether the best one answers."""
+"""Search the library's entries."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from msgspec.structs import replace
+
 from clew.library.document import has_conflict_marks
 from clew.library.entry import Entry
+from clew.library.facts import Fact
 from clew.library.library import Library
 from clew.library.listing import Listing
-from clew.recall.entries.contest import CONTESTED, Contender, in_order
+from clew.models.encoders import Models
 from clew.recall.entries.following import Busy, Follower
 from clew.recall.entries.passages import passages
 from clew.recall.entries.question import Question
-from clew.recall.entries.quoting import LENGTH, quoted, shown
-from clew.recall.entries.ranking import Candidate, Features, Match, candidates, fitted, rank, weigh
-from clew.recall.entries.verdict import DOUBTED, Judgement, Verdict, closeness, is_plain, judge, relevance
-from clew.recall.explaining import Why, explained
-from clew.recall.loading import Models
-from clew.recall.query import QUERY_LENGTH
-from clew.trace.users import Scope
+from clew.recall.entries.ranking import (
+    CONTESTED,
+    Candidate,
+    Contender,
+    Features,
+    Match,
+    candidates,
+    fitted,
+    order_entries,
+    rank,
+    weigh,
+)
+from clew.recall.entries.verdict import (
+    DOUBTED,
+    LENGTH,
+    Judgement,
+    Verdict,
+    closeness,
+    is_plain,
+    judge,
+    quoted,
+    relevance,
+    shown,
+)
+from clew.recall.hits import ENTRY, Hit
+from clew.recall.passages import seconds
+from clew.recall.query import QUERY_LENGTH, Filter
+from clew.recall.ranking import NAMED, Why, explained
+from clew.recall.shelf import Shelf
+from clew.store.refs import entry_mentions
+from clew.store.users import Scope
+from clew.times import local
+from clew.words import sentences
 
 if TYPE_CHECKING:
-    from clew.models.encoders import Encoder
+    from clew.models.specs import Encoder
     from clew.recall.entries.index import Index
     from clew.recall.indexes import Encoded
+
 
 MOST_LINKS = 30  # of an entry, that are followed; one with more is a list of contents
 SOFTENED = 1.5  # odds assume that one passage answers, and often a second entry does too
@@ -70,7 +100,7 @@ class EntrySearch:
             contenders = self._follower.read(partial(self._contenders, rank(asked, matches), count, whole), quick)
         except Busy:
             return Findings([], "unsure")
-        ordered = in_order(asked, contenders, lambda entry: self.library.standing(entry).weight)
+        ordered = order_entries(asked, contenders, lambda entry: self.library.standing(entry).weight)
         if not ordered:
             return Findings([], "absent" if whole else "unsure")
         judgement = self._judge(asked, ordered, encoded, quick)
@@ -157,3 +187,58 @@ def _why(one: Contender) -> Why:
     best = one.ranked[0]
     rest = {"wording": best.odds - weigh(best.features, best.weights), "standing": one.odds - best.odds}
     return explained({**best.features, **rest}, {**best.weights, **dict.fromkeys(rest, 1)})
+
+
+DATED = 200  # entries that are fetched when a filter by date will drop some
+NEAR_TIE = 0.15  # of score, that an entry may lie behind a step that it cites: it is that step, read and kept
+
+
+def found_in(shelf: Shelf, text: str, count: int, within: Filter) -> list[Found]:
+    dated = within.since is not None or within.until is not None
+    found = shelf.entries.search(text, max(count, DATED) if dated else count).found
+    return [item for item in found if _is_within(item.entry, within)][:count]
+
+
+def named_in(shelf: Shelf, text: str, within: Filter) -> list[Hit]:
+    """The entries whose refs a query holds, whole."""
+    refs = dict.fromkeys([text.strip(), *(mention.ref for mention in entry_mentions(text))])
+    wanted = [ref for ref in refs if ref.lower().endswith(".md") and ref.isprintable()]
+    entries = shelf.library.read(lambda listing: listing.among(wanted)) if wanted else []
+    entries = [entry for entry in entries if _is_within(entry, within)]
+    shelf.library.note_use(entries)
+    return [as_hit(Found(entry, entry.text, 1.0, None, NAMED)) for entry in entries]
+
+
+def as_hit(found: Found) -> Hit:
+    time = found.entry.updated and local(seconds(found.entry.updated)).isoformat()
+    return Hit(found.entry.ref, found.passage, round(found.score, 4), ENTRY, time, found.superseded_by, found.why)
+
+
+def joined(found: Sequence[Found], steps: Sequence[Hit]) -> list[Hit]:
+    """By score, except that an entry leads a step that it has overtaken, and in a near-tie one that it cites."""
+    entries, steps = [], list(steps)
+    for item in found:
+        hit, cited = as_hit(item), {source.ref for source in item.entry.sources}
+        score = hit.score
+        for at, step in enumerate(() if item.superseded_by else steps):
+            if outdates(item.entry, step.text):
+                steps[at] = replace(step, superseded_by=hit.ref)
+                score = max(score, step.score)
+            elif step.ref in cited and step.score <= hit.score + NEAR_TIE:
+                score = max(score, step.score)
+        entries.append(replace(hit, score=score))
+    return sorted([*entries, *steps], key=lambda hit: -hit.score)
+
+
+def outdates(entry: Entry, text: str) -> bool:
+    """Whether a text states a fact that the entry once held, and holds no longer."""
+    said = [Fact(sentence) for sentence in sentences(text)] if entry.superseded else []
+    stale = [old for old in (Fact(item.text) for item in entry.superseded) if any(map(old.is_extended_by, said))]
+    return any(not any(old.is_extended_by(Fact(now)) for now in sentences(entry.text)) for old in stale)
+
+
+def _is_within(entry: Entry, within: Filter) -> bool:
+    if not entry.updated:
+        return within.since is None and within.until is None
+    time = seconds(entry.updated)
+    return (within.since is None or time >= within.since) and (within.until is None or time < within.until)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from clew.library.listing import Mark
 from clew.recall.entries.passages import Passage
-from clew.trace.caches import connect
+from clew.store.files.sqlite import connect
 
 COPIES = 8  # passages that are fetched for one vector; a template may repeat a text in every entry
 _SCHEMA = """

@@ -1,16 +1,146 @@
-"""Judging, without a language model, whether the best entry answers. `benchmarks/fit_entries.py` fits the weights."""
+"""Judge, without a language model, whether the best entry answers."""
 
 import math
+import re
 from collections.abc import Mapping
+from functools import cache
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from clew.recall.entries.question import Question
+from clew.ledger.english import NEGATES
+from clew.recall.entries.passages import Passage
+from clew.recall.entries.question import Question, light_terms, listed
 from clew.recall.entries.ranking import Candidate, Features, fitted, restated, statement, weigh
-from clew.recall.entries.siblings import TERSE, is_sibling
-from clew.recall.entries.slants import is_slanted
+from clew.words import terms
 
 if TYPE_CHECKING:
-    from clew.models.encoders import Reranker
+    from clew.models.specs import Reranker
+
+
+TERSE = 12  # terms; a passage this short states one thing, so it has no room for a second subject
+SHORT_QUESTION = 4  # terms; a longer one nearly always has some that its answer lacks
+MOST_MISSING = 2  # terms in which a question may name another thing
+
+
+def is_sibling(question: Question, candidate: Candidate) -> bool:
+    """It errs towards yes, since words cannot tell "billing" for "search" from "deadline" for "timeout"."""
+    best = statement(question, candidate)
+    own, labels = set(best.order), best.match.labels
+    absent = {term for term in question.firm if not _synonyms(term) & own}
+    missing = {term for term in absent if not _synonyms(term) & labels}
+    rivals = {rival for term in absent for rival in _rivals(term)} - question.firm
+    if rivals & own or (rivals & labels and any(map(_rivals, missing))) or question.names - best.match.in_entry:
+        return True
+    missing -= question.kind
+    if not missing or len(missing) > min(len(best.held | question.kind), MOST_MISSING):
+        return False  # the question is in other words altogether, and no one of them stands out
+    replaced = _is_replaced(missing, question.order, best.order)
+    if question.is_english and len(question.firm) > SHORT_QUESTION:
+        return replaced and len(missing) == 1
+    return replaced or len(own) <= TERSE
+
+
+def names_a_sibling(asked: set[str], held: set[str]) -> bool:
+    """By the listed things alone: whether a text's terms tell of production, say, and not of staging."""
+    named = (({one for one in group if one & asked}, {one for one in group if one & held}) for group in _groups())
+    return any(wanted and told and not wanted & told for wanted, told in named)
+
+
+def _is_replaced(missing: set[str], asked: tuple[str, ...], stated: list[str]) -> bool:
+    """Whether the passage has another word in a missing one's place, beside the same neighbour."""
+    for step in (1, -1):
+        neighbours = {then for first, then in pairwise(asked[::step]) if first in missing}
+        others = {first for first, then in pairwise(stated[::step]) if then in neighbours}
+        if others.difference(asked, light_terms()):
+            return True
+    return False
+
+
+def _synonyms(term: str) -> set[str]:
+    return _listed().get(term, ({term}, set()))[0]
+
+
+def _rivals(term: str) -> set[str]:
+    return _listed().get(term, ({term}, set()))[1]
+
+
+@cache
+def _listed() -> dict[str, tuple[set[str], set[str]]]:
+    things = ((set(own), set[str]().union(*group)) for group in _groups() for own in group)
+    return {term: (own, group - own) for own, group in things for term in own}
+
+
+@cache
+def _groups() -> list[list[frozenset[str]]]:
+    return [[frozenset(terms(thing)) for thing in line.split()] for line in listed("siblings.txt")]
+
+
+_ASKS_WHO_DOES = re.compile(r"\s*(?:who|what|which \w+) (?!is |was |does |has )(\w+s) (.+)", re.IGNORECASE)
+_ASKS_TO_WHOM = re.compile(r"\s*(?:whom?|what|which \w+) do(?:es)? (.+) (\w+)\W*$", re.IGNORECASE)
+_PASSIVE = re.compile(r"\w+(?:ed|en) by\b|\w+s with\b")  # "the door opens with the key" says that the key opens it
+_ONCE = re.compile(r"(?<!\bis )(?<!\bare )(?<!\bbe )\bused to \w|~~")
+_CONDITION = re.compile(r"\W*(?:if|when|unless) ([^,]+), (.+)", re.IGNORECASE | re.DOTALL)
+_ASKS_CONDITION = re.compile(r"\b(?:if|when|unless|happens?)\b", re.IGNORECASE)
+
+
+def is_slanted(question: Question, statement: str) -> bool:
+    """It held once, holds only on a condition, lacks the question's denial, or has its two parties swapped."""
+    if not question.asks_value:
+        return False
+    if _ONCE.search(statement) and not question.asks_past and "used to" not in question.text:
+        return True
+    if NEGATES.search(question.text) and not NEGATES.search(statement) and question.firm <= set(terms(statement)):
+        return True
+    if (parts := _CONDITION.match(statement)) and not _ASKS_CONDITION.search(question.text):
+        return bool(question.firm.intersection(terms(parts[1])).difference(terms(parts[2])))
+    return not _PASSIVE.search(statement) and _is_reversed(question.text, terms(statement))
+
+
+def _is_reversed(question: str, stated: list[str]) -> bool:
+    """ "Who manages Alice?" wants her after the verb, and "Whom does Alice manage?" before it."""
+    if asked := _ASKS_WHO_DOES.match(question):
+        verb, party, side = terms(asked[1]), terms(asked[2]), 1
+    elif asked := _ASKS_TO_WHOM.match(question):
+        verb, party, side = terms(asked[2]), terms(asked[1]), 0
+    else:
+        return False
+    if not (verb and party) or verb[0] not in stated:
+        return False
+    at = stated.index(verb[0])
+    sides = stated[:at], stated[at + 1 :]
+    return all(sides) and party[0] in sides[1 - side] and party[0] not in sides[side]
+
+
+LENGTH = 900  # characters; at 500, one answer in fifteen more was just outside the quotation
+BEHIND = 6.0  # log odds under the best, beyond which a passage adds only noise
+
+
+def quoted(question: Question, ranked: list[Candidate]) -> list[Candidate]:
+    """Of one entry's candidates. A superseded fact is never mixed with a current one."""
+    best = ranked[0]
+    chosen, said = [best], set(best.order)
+    for candidate in ranked[1:]:
+        if candidate.odds < best.odds - BEHIND:
+            break
+        adds = not said.issuperset(candidate.order) and candidate.passage.former == best.passage.former
+        fits = adds and len(shown([*chosen, candidate])) <= LENGTH
+        if fits and not (candidate.held < best.held and is_sibling(question, candidate)):
+            chosen.append(candidate)
+            said.update(candidate.order)
+    return chosen
+
+
+def shown(chosen: list[Candidate]) -> str:
+    sections = groupby((candidate.passage for candidate in chosen), lambda passage: passage.heading)
+    return "\n".join(_section(heading, list(passages)) for heading, passages in sections)
+
+
+def _section(heading: str, passages: list[Passage]) -> str:
+    texts = [passage.text for passage in sorted(passages)]
+    text = texts[0].removeprefix("- ") if len(texts) == 1 and "\n" not in texts[0] else "\n".join(texts)
+    heading = heading.rpartition(" › ")[2]
+    return f"{heading}: {text}" if heading else text
+
 
 Verdict = Literal["sure", "unsure", "absent"]
 RESTATED = 0.95  # the chance that a statement answers a question which is made of its own words

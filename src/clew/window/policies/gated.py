@@ -1,4 +1,4 @@
-"""The ranked ledger, only when the latest steps show a need for memory. Otherwise the core alone."""
+"""The ranked ledger, only when the latest steps show a need for memory."""
 
 from collections.abc import Iterable
 

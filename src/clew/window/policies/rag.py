@@ -1,4 +1,4 @@
-"""Plain vector search, as a baseline: the passages nearest in meaning to the latest steps, or to the question."""
+"""Plain vector search, as a baseline."""
 
 from collections.abc import Iterator
 

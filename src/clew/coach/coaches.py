@@ -1,0 +1,157 @@
+"""Choose a run's coach, and give it its cues."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
+
+from clew.coach.coach import Coach
+from clew.coach.cue import Cue, Intent
+from clew.coach.cues.broken_rules import StandingAsk
+from clew.coach.cues.checks import Enforcer
+from clew.coach.cues.circling import Circling
+from clew.coach.cues.lessons import LessonCue
+from clew.coach.cues.pitfalls import KnownSlip, MissingFile, Watch
+from clew.coach.cues.stale_values import StaleValue
+from clew.coach.cues.unfinished import Unfinished
+from clew.coach.experience import Experience
+from clew.coach.turns import Conduct
+from clew.errors import ClewError
+from clew.formats.dialects.prompt import as_reply
+from clew.formats.messages import as_dict, read_message
+from clew.ledger.reading import moves
+from clew.ledger.speakers import block, evidence
+from clew.recall.lessons import LessonCache
+from clew.store import records
+from clew.store.store import Store
+from clew.store.trace import Trace
+from clew.store.traces import Traces
+
+if TYPE_CHECKING:
+    from clew.coach.model.advisor import BankKeeper, Consultant
+    from clew.models.llm import Llm
+
+
+VARIANTS = ("every-step", "always-remind", "whole-bank", "no-bank")  # those of arXiv 2607.08716, for comparison
+
+
+@dataclass(frozen=True)
+class CoachMode:
+    cues: bool = True  # those that need no model
+    model: bool = False
+    variants: frozenset[str] = frozenset()
+
+
+def chosen_mode(choice: bool | str | None, setting: bool | str) -> CoachMode | None:
+    """The caller's choice, else the environment's, else the store's."""
+    return read_mode((os.environ.get("CLEW_COACH") or setting) if choice is None else choice)
+
+
+def read_mode(choice: bool | str) -> CoachMode | None:
+    """None if the coach is off. A variant stands for the model alone, as in the paper, unless `cues` is named too."""
+    if isinstance(choice, bool):
+        return CoachMode() if choice else None
+    words = set(str(choice).lower().replace(",", " ").split())
+    if words in ({"off"}, {"false"}, {"none"}):
+        return None
+    variants = frozenset(words.intersection(VARIANTS))
+    if not words or words - variants - {"cues", "model"} or {"whole-bank", "no-bank"} <= words:
+        raise ClewError(
+            f"there is no coach {choice!r}; use off, cues, model, or any of {', '.join(VARIANTS)} that agree"
+        )
+    return CoachMode("cues" in words or not variants, bool(variants) or "model" in words, variants)
+
+
+class Reminder(str):
+    """A warning, as text that can go to the model in place of the call's result. Clew never takes it for evidence."""
+
+    text: str  # without the tags around it
+    cue: str
+    refs: list[str]
+
+    @classmethod
+    def of(cls, record: records.Reminder) -> Self:
+        made = cls(block("warning", record.text))
+        made.text, made.cue, made.refs = record.text, record.cue, list(record.cites)
+        return made
+
+
+def read_intent(chosen: Any, position: int) -> Intent:
+    """From a tool call, or a whole reply of the agent's."""
+    chosen = as_dict(chosen)
+    if not isinstance(chosen, Mapping | list) or chosen == []:
+        raise ClewError(f"check takes a tool call or the assistant's message, not {type(chosen).__name__}")
+    try:
+        step = read_message(as_reply(chosen)).step
+    except (ClewError, RecursionError) as error:
+        raise ClewError(f"check takes a tool call or the assistant's message: {error}") from None
+    return Intent(evidence(step.text), moves(step, position))
+
+
+class Coaches:
+    def __init__(self, traces: Traces, llm: "Callable[[], Llm | None]", enforcer: Enforcer, stock: LessonCache) -> None:
+        self._traces = traces
+        self._llm = llm
+        self._stock = stock
+        self.enforcer = enforcer
+        self.experience = Experience(traces)
+        self._coaches: WeakKeyDictionary[Trace, dict[tuple[CoachMode, int], Coach]] = WeakKeyDictionary()
+        self._model: tuple[Consultant, BankKeeper] | None = None
+        self._connecting = threading.Lock()
+
+    def prepare(self, mode: CoachMode) -> None:
+        """Refuse a coach that cannot be had, and load what its first request would otherwise wait for."""
+        if mode.model:
+            self._connected()
+
+    def of(self, trace: Trace, mode: CoachMode) -> Coach:
+        """The caller holds the trace. Cues cannot forget, so they begin again when a step is edited or deleted."""
+        coaches = {key: coach for key, coach in self._coaches.get(trace, {}).items() if key[1] == trace.removals}
+        if (key := (mode, trace.removals)) not in coaches:
+            coaches[key] = Coach(self._cues(mode), self._traces.catalogue)
+            self._coaches[trace] = coaches
+        return coaches[key]
+
+    def close(self) -> None:
+        model, self._model = self._model, None
+        if model:
+            model[1].close()
+        self._coaches.clear()
+        self.experience.close()
+
+    def _cues(self, mode: CoachMode) -> list[Cue]:
+        """The most pressing first."""
+        cues: list[Cue] = [self.enforcer]
+        if mode.cues:
+            conduct, watch = Conduct(), Watch()
+            known_slip = KnownSlip(watch, self.experience)
+            cues += [StandingAsk(conduct), StaleValue(conduct), Unfinished(conduct), Circling(conduct)]
+            cues += [MissingFile(watch), known_slip, LessonCue(self._stock, known_slip)]
+        if mode.model:
+            from clew.coach.model.advisor import Advisor
+
+            cues.append(Advisor(*self._connected(), mode.variants))
+        return cues
+
+    def _connected(self) -> "tuple[Consultant, BankKeeper]":
+        from clew.coach.model.advisor import BankKeeper, Consultant, deadline
+
+        with self._connecting:
+            if self._model is None:
+                seconds = deadline()
+                consultant = Consultant(coach_llm(self._traces.store, self._llm), seconds)
+                self._model = consultant, BankKeeper(consultant)
+            return self._model
+
+
+def coach_llm(store: Store, otherwise: "Callable[[], Llm | None]") -> "Llm":
+    from clew.models.llm import load_llm
+
+    own = os.environ.get("CLEW_COACH_LLM", "").strip()
+    llm = load_llm(store, own) if own else otherwise()
+    if llm is None:
+        raise ClewError("this coach needs a language model; set $CLEW_COACH_LLM or $CLEW_LLM, or use the coach `cues`")
+    llm.load()
+    return llm

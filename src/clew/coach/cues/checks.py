@@ -1,0 +1,180 @@
+"""The cue that stops a call which meets a check that the user has adopted."""
+
+import logging
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from clew.coach.cue import Advice, Intent, Situation
+from clew.coach.shapes import FILE_TOOLS
+from clew.ledger.calls import read_arguments
+from clew.ledger.effects import read_effect
+from clew.ledger.shell import SCRIPT_READ, WORDS_READ, commands
+from clew.library.lessons import ANY_PROGRAM, Check
+from clew.recall.lessons import LessonCache, seen
+from clew.store.records import Reminder
+from clew.store.step import Call
+from clew.store.store import Store
+from clew.store.users import OWNERS, Scope
+from clew.words import clip
+
+if TYPE_CHECKING:
+    from clew.library.lessons import Lesson
+
+
+NESTING = 2  # shells within shells that are looked into
+
+_SHELLS = {"sh", "bash", "zsh", "dash"}
+_RUNS_SCRIPT = re.compile(r"-[a-z]{0,3}c")
+_LETTERS = re.compile(r"-[a-zA-Z]{1,4}")
+_SUBCOMMAND = re.compile(r"[a-z][\w-]*")
+
+
+def meets(call: Call, check: Check) -> bool:
+    return (
+        bool(check)
+        and (not check.tool or _is_tool(check.tool, call.name))
+        and (not check.commands or any(_is_run(one.split(), run) for run in _run_by(call) for one in check.commands))
+        and all(_holds(call, word) for word in check.words)
+        and (not check.paths or any(_is_under(one, path) for path in read_effect(call).changed for one in check.paths))
+    )
+
+
+def _is_tool(wanted: str, name: str) -> bool:
+    """An agent puts its server's name ahead of an MCP tool's."""
+    wanted, name = wanted.casefold(), name.casefold()
+    return name == wanted or (name.startswith("mcp_") and name.endswith(f"_{wanted}"))
+
+
+def _run_by(call: Call) -> Iterator[list[str]]:
+    """Each command, as its program and its words."""
+    values, script, _ = read_arguments(call)
+    listed = [value for name, value in values if name in ("command", "cmd")]
+    return _unwrapped(listed, NESTING) if len(listed) > 1 else _in_script(script, NESTING)
+
+
+def _in_script(script: str, depth: int) -> Iterator[list[str]]:
+    for command in commands(script):
+        if words := command.invoked:
+            if command.as_root:
+                yield ["sudo", *words]
+            yield from _unwrapped(words, depth)
+
+
+def _unwrapped(words: list[str], depth: int) -> Iterator[list[str]]:
+    yield words
+    if depth and len(words) > 2 and posixpath.basename(words[0]) in _SHELLS and _RUNS_SCRIPT.fullmatch(words[1]):
+        yield from _in_script(words[2], depth - 1)
+
+
+def _is_run(wanted: Sequence[str], command: Sequence[str]) -> bool:
+    """The program counts as it is spelt, since `python3` or `.venv/bin/pytest` may be the very mend."""
+    if not wanted or wanted[0] not in (command[0], ANY_PROGRAM):
+        return False
+    given = command[1:]
+    first = next((word for word in wanted[1:] if not word.startswith("-")), "")
+    if (
+        _SUBCOMMAND.fullmatch(first)
+        and wanted[0] not in (*FILE_TOOLS, "sudo", ANY_PROGRAM)
+        and not _leads(first, given)
+    ):
+        return False
+    return all(_is_given(word, given) for word in wanted[1:])
+
+
+def _leads(subcommand: str, given: Sequence[str]) -> bool:
+    """`git -C app push` pushes, and `git stash push` does not. A word after an option may be that option's value."""
+    for before, word in pairwise(["", *given]):
+        if word == subcommand:
+            return True
+        if not word.startswith("-") and (before == "-m" or not before.startswith("-")):
+            break
+    return False
+
+
+def _is_given(word: str, given: Sequence[str]) -> bool:
+    if word in given or (word.startswith("-") and any(one.startswith(f"{word}=") for one in given)):
+        return True
+    letters = {letter for one in given if _LETTERS.fullmatch(one) for letter in one}  # `-rf` is `-f -r`
+    return _LETTERS.fullmatch(word) is not None and letters.issuperset(word)
+
+
+def _holds(call: Call, word: str) -> bool:
+    whole = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
+    return any(whole.search(value[:SCRIPT_READ]) for _, value in read_arguments(call).values[:WORDS_READ])
+
+
+def _is_under(pattern: str, path: str) -> bool:
+    pattern, path = pattern.removeprefix("./").strip("/"), posixpath.normpath(path.replace("\\", "/"))
+    return fnmatchcase(f"/{path}/", f"*/{pattern}/*")
+
+
+ENFORCED = "enforced"
+ADVICE_LENGTH = 2000  # characters, which every agent's hooks pass on whole
+_STOPPED = "This call was not made. A check stops it, however often it is tried."
+logger = logging.getLogger("clew")
+
+
+def adoption(store: Store, lesson: "Lesson") -> str:
+    """What a person agrees to: that in this store, these calls are stopped with these words."""
+    return msgspec.json.encode(["check", ascii(str(store.main.resolve())), lesson.check, lesson.wording]).decode()
+
+
+class Enforcer:
+    """One serves all of a store's runs."""
+
+    name = ENFORCED
+
+    def __init__(self, store: Store, stock: LessonCache, is_trusted: Callable[[str], bool]) -> None:
+        self._store, self._stock, self._is_trusted = store, stock, is_trusted
+        self._has_looked = False
+        self._unadopted: set[str] = set()
+
+    def before(self, situation: Situation, intent: Intent) -> Advice | None:
+        return self.objection(intent, situation.scope)
+
+    def after(self, situation: Situation) -> Iterable[Advice]:
+        return ()
+
+    def judge(self, situation: Situation, reminder: Reminder) -> None:
+        """A call that was never made proves nobody right."""
+
+    def objection(self, intent: Intent, scope: Scope = OWNERS) -> Advice | None:
+        for lesson in self._lessons() if intent.moves else ():
+            if lesson.check and lesson.status == "active":  # noqa: SIM102
+                if any(meets(move.call, lesson.check) for move in intent.moves) and self._is_adopted(lesson):
+                    if not seen([lesson], scope):  # it holds for everyone, though its words are the owner's
+                        return Advice(lesson.ref, _STOPPED, [], forced=True)
+                    return Advice(lesson.ref, _text(lesson), [lesson.ref], forced=True)
+        return None
+
+    def _lessons(self) -> "Sequence[Lesson]":
+        """The first look waits for a writer, since there is no earlier one to go by."""
+        if self._has_looked:
+            return self._stock.lately()
+        try:
+            return self._stock.active()
+        except Exception as error:  # memory never breaks its host
+            logger.warning("the lessons could not be read, so no check is enforced: %s", error)
+            return []
+        finally:
+            self._has_looked = True
+
+    def _is_adopted(self, lesson: "Lesson") -> bool:
+        if self._is_trusted(agreed := adoption(self._store, lesson)):
+            return True
+        if agreed not in self._unadopted:
+            self._unadopted.add(agreed)
+            mend = f"`clew promote {lesson.ref} --to check` adopts it"
+            logger.warning("a check let a call pass, as it is new here or its lesson has changed; %s", mend)
+        return False
+
+
+def _text(lesson: "Lesson") -> str:
+    rule = f"This call was not made. The user enforces a check that stops any call {lesson.check}"
+    return f"{rule}, however often it is tried ({lesson.ref}).\n{clip(lesson.told, ADVICE_LENGTH)}"

@@ -1,0 +1,153 @@
+"""The cue that tells a lesson which fits what the user has just said, or what has just failed."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation, Verdict
+from clew.coach.cues.pitfalls import OPENING_STEPS
+from clew.coach.shapes import FILE_TOOLS, is_path, read_shape
+from clew.coach.slips import read_slip
+from clew.ledger.reading import Attempt, Pairing, moves
+from clew.ledger.shell import Command, commands
+from clew.ledger.speakers import evidence_in, is_from_user, voice
+from clew.recall.lessons import LessonCache
+from clew.store.history import digest
+from clew.store.records import Reminder
+from clew.store.step import Step
+from clew.words import sentences
+
+if TYPE_CHECKING:
+    from clew.library.lessons import Lesson
+
+
+INTERPRETER = re.compile(r"(?:.*/)?(?:python|node|ruby|perl|php|(?:ba|z)?sh)[\d.]*")
+_SPAN = re.compile(r"`([^`\n]+)`|^> ?(.+)", re.MULTILINE)
+_CLAUSE_END = re.compile(r"[.;,!] |: (?=\w)")
+_AGAINST = re.compile(r"\b(?:not|no|never|avoid|stop|without|instead of|rather than|in place of)\b|n['’]t\b", re.I)
+_PLACEHOLDER = re.compile(r"<[\w -]+>|\b[A-Z]{3,}\b(?![=\w])|…|\.\.\.")
+
+
+def remedies(advice: str) -> list[Command]:
+    """Those that it recommends, without the files and placeholders that differ from task to task."""
+    found, end = [], 0
+    for span in _SPAN.finditer(advice):
+        lead, end = _CLAUSE_END.split(advice[end : span.start()])[-1], span.end()
+        if not _AGAINST.search(lead):
+            found += commands(_PLACEHOLDER.sub("", span[1] or span[2]))
+    own = (one for one in found if one.program not in FILE_TOOLS and not one.program.endswith(":"))  # as an error opens
+    return [Command(one.program, _lasting_words(one)) for one in own]
+
+
+def attempts_in(steps: Iterable[Step], signs: Sequence[str] = ("",)) -> Iterator[Attempt]:
+    """Only steps that hold one of the signs are read, since reading a call is the slow part."""
+    pairing, awaits = Pairing(), False
+    for position, step in enumerate(steps):
+        if step.role == "assistant":
+            said = " ".join([step.text, *(f"{call.name} {call.arguments}" for call in step.calls)])
+            if awaits := any(sign in said for sign in signs):
+                for move in moves(step, position):
+                    pairing.called(move)
+        elif awaits and voice(step) == "tool" and (attempt := pairing.answered(step)):
+            yield attempt
+
+
+def verdict_on(advised: Sequence[Command], attempts: Iterable[Attempt]) -> Verdict | None:
+    """It misfired if it never worked, and the error blames a word that it gave. A failing test is not its fault."""
+    verdict: Verdict | None = None
+    for attempt in attempts:
+        shape = read_shape(attempt.move, {})
+        if followed := [remedy for remedy in advised if any(_follows(one, remedy) for one in shape.commands)]:
+            slip = read_slip(attempt, shape)
+            if slip is None:
+                return "heeded"
+            if slip.kind != "crashed" and any(slip.culprit in (one.program, *one.words) for one in followed):
+                verdict = "misfired"
+    return verdict
+
+
+def _lasting_words(command: Command) -> tuple[str, ...]:
+    script = command.words[:1] if INTERPRETER.fullmatch(command.program) else ()
+    return tuple(word for word in command.words if word in script or not is_path(word))
+
+
+def _follows(command: Command, remedy: Command) -> bool:
+    same_program = command.program.removeprefix("./") == remedy.program.removeprefix("./")
+    return same_program and set(remedy.words) <= set(command.words)
+
+
+MOST_TOLD = 3  # lessons in a run
+LATEST_STEPS = 12  # among which are the agent's last reply and the results of all its calls
+MESSAGE_READ = 2000  # characters; the rest of a longer one is mostly pasted
+JUDGED_WITHIN = 24  # steps after a reminder; what the agent does later is no longer the lesson's doing
+
+
+class LessonCue:
+    name = "lesson"
+
+    def __init__(self, stock: LessonCache, pitfall: Cue) -> None:
+        self._stock = stock
+        self._pitfall = pitfall
+
+    def before(self, situation: Situation, intent: Intent) -> None:
+        """To stop an action, a lesson must be made a check."""
+
+    def after(self, situation: Situation) -> Iterator[Advice]:
+        if not situation.archive or not self._stock.lately():
+            return
+        trace = situation.trace
+        if sum(one.cue == self.name for one in trace.reminders) >= MOST_TOLD:
+            return
+        for text, error in _news(situation.steps):
+            lesson = self._stock.triggers().met_by(text, error, partial(_is_at_hand, situation.steps), situation.scope)
+            if lesson and not _was_given(lesson, situation) and not self._is_pitfall(lesson, situation):
+                yield Advice(lesson.wording, _worded(lesson), [lesson.ref], lasting=True)
+                return
+
+    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+        if len(situation.trace.order) - reminder.position > JUDGED_WITHIN:
+            return None
+        lesson = next((one for one in self._stock.lately() if digest(one.wording) == reminder.subject), None)
+        advised = remedies(lesson.advice) if lesson else []
+        return verdict_on(advised, attempts_in(situation.since(reminder), [one.program for one in advised]))
+
+    def _is_pitfall(self, lesson: "Lesson", situation: Situation) -> bool:
+        """Whether that cue has told the same, or is about to."""
+        told = [one for one in situation.trace.reminders if one.cue == self._pitfall.name]
+        said: list[Reminder | Advice] = [*told, *self._pitfall.after(situation)]
+        sources = {source.ref for source in lesson.sources}
+        advised = [remedy.text for remedy in remedies(lesson.advice)]
+        return any(not sources.isdisjoint(one.cites) or any(text in one.text for text in advised) for one in said)
+
+
+def _news(steps: Sequence[Step]) -> Iterator[tuple[str, str]]:
+    """What has come since the agent's last reply: the user's sentences, and each call that failed, with its error."""
+    latest = steps[-LATEST_STEPS:]
+    reply = next((at for at in reversed(range(len(latest))) if latest[at].role == "assistant"), 0)
+    for step in reversed(latest[reply:]):
+        if is_from_user(step):
+            yield from ((sentence, "") for sentence in sentences(evidence_in(step)[:MESSAGE_READ]))
+    for attempt in attempts_in(latest[reply:]):
+        if attempt.reason:
+            yield f"running {attempt.move.action.description} fails with an error", attempt.reason
+
+
+def _is_at_hand(steps: Sequence[Step], project: str) -> bool:
+    """Whether the run works in a folder of that name, or the user has named it."""
+    latest = steps[-LATEST_STEPS:]
+    said = (step.text[:MESSAGE_READ].lower() for step in (*steps[:OPENING_STEPS], *latest) if step.role == "user")
+    calls = (call.arguments for step in latest for call in step.calls)
+    return any(f"{project}/" in call for call in calls) or any(project.lower() in text for text in said)
+
+
+def _was_given(lesson: "Lesson", situation: Situation) -> bool:
+    trace = situation.trace
+    given = [*trace.doses.values(), *trace.notes.values()]
+    return any(lesson.ref in one.cites for one in given) or any(lesson.ref in one.cites for one in trace.reminders)
+
+
+def _worded(lesson: "Lesson") -> str:
+    """Where room is short the trigger goes first, as the agent is looking at it."""
+    heading = f"A lesson from earlier runs ({lesson.ref}):\n"
+    return heading + (lesson.told if len(heading + lesson.told) <= REMINDER_LENGTH else lesson.advice)

@@ -1,0 +1,159 @@
+"""The cue for an action that relies on a value which has been superseded."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from clew.coach.cue import Advice, Intent, Situation, Verdict
+from clew.coach.requests import UserRequest
+from clew.coach.turns import CallTurn, Conduct, quoted, spoken
+from clew.ledger import supersession as swaps
+from clew.ledger.effects import Effect
+from clew.ledger.english import any_of
+from clew.ledger.statements import plain_sentences
+from clew.ledger.supersession import Swap, mentions
+from clew.store.history import digest
+from clew.store.records import Reminder
+from clew.words import terms
+
+SWAPS_KEPT = 60  # the latest
+COMPARED = 6  # earlier remarks, for a sentence that announces a change
+JUDGED_AFTER = 3  # turns
+
+_DISCUSSES = any_of(
+    r"old|previous\w*|former\w*|earlier|was|were|used to|no longer|not|\w+n't|instead|legacy|stale|outdated|original\w*"
+    r"|(?:replac|remov|renam|migrat|delet|search|referenc|leftover|remain|mention|clean)\w*|still|left"
+)
+_REPORTS = any_of(r"(?:has|have) (?:been )?(?:moved|changed|renamed)|was (?:moved|renamed)|turns out|is now (?:on|at)")
+_CLEARS_AWAY = {"rm", "mv", "kill", "pkill", "sed", "stop", "delete", "remove", "drop", "unset", "rmdir", "fuser"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Change:
+    swap: Swap
+    sentence: str
+    speaker: str
+    ref: str
+    position: int
+
+    def advice(self, use: str, *cites: str) -> Advice:
+        old, new = quoted(self.swap.old, 50), quoted(self.swap.new, 50)
+        text = f"{use} {old}, which gave way to {new} at [{self.ref}], where {self.speaker} said "
+        return Advice(self.swap.old, text + quoted(self.sentence, 150), [self.ref, *cites])
+
+
+class StaleValue:
+    name = "superseded"
+
+    def __init__(self, conduct: Conduct) -> None:
+        self._conduct = conduct
+        self._changes: dict[str, _Change] = {}  # by the old value
+        conduct.on_request.add(self._take_request)
+        conduct.on_turn.add(self._take_turn)
+
+    def before(self, situation: Situation, intent: Intent) -> Advice | None:
+        for change in self._in_force(situation):
+            words = spoken(intent.words)
+            if any(_uses(change.swap, effect, words) for effect in self._conduct.effects(intent)):
+                return change.advice("This call uses")
+            if _states(change.swap, words):
+                return change.advice("This reply gives")
+        return None
+
+    def after(self, situation: Situation) -> Iterator[Advice]:
+        changes, conduct = self._in_force(situation), self._conduct
+        for change in changes:
+            if conduct.reply and change.ref not in (situation.steps[-1].ref, conduct.reply.ref):
+                ref = conduct.reply.ref
+                turns = [turn for turn in conduct.latest() if turn.position > change.position]
+                if any(_uses(change.swap, turn.effect, turn.words) for turn in turns):
+                    yield change.advice(f"Your call at [{ref}] used", ref)
+                elif _states(change.swap, conduct.words):
+                    yield change.advice(f"At [{ref}] you gave", ref)
+
+    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+        """It misfired if the agent kept to the old value, and that worked."""
+        self._conduct.catch_up(situation)
+        swap = next((one.swap for old, one in self._changes.items() if digest(old) == reminder.subject), None)
+        later = self._conduct.since(reminder)
+        if swap is None:
+            return None
+        for turn in later[:JUDGED_AFTER]:
+            if mentions(turn.effect.given, swap.new):
+                return "heeded"
+            if _uses(swap, turn.effect, turn.words):
+                return "borne out" if turn.failed else "misfired"
+        return "heeded" if len(later) >= JUDGED_AFTER else None
+
+    def _in_force(self, situation: Situation) -> list[_Change]:
+        self._conduct.catch_up(situation)
+        return [change for change in reversed(self._changes.values()) if change.ref not in situation.trace.abandoned]
+
+    def _take_request(self, situation: Situation, request: UserRequest) -> None:
+        if request.is_document:
+            return
+        for before, sentence in zip(["", *request.said], request.said, strict=False):
+            if not (named := swaps.exact_values(sentence)):
+                continue
+            found = list(swaps.stated(sentence))
+            if not found and swaps.exact_values(before) and (found := list(swaps.stated(f"{before} {sentence}"))):
+                sentence = f"{before} {sentence}"
+            if not found and swaps.announces_change(sentence, before):
+                found = _implied(situation, request.position, sentence)
+            if not found and not _DISCUSSES.search(sentence):  # the user has gone back to it, or has a use for it
+                self._changes = {old: change for old, change in self._changes.items() if old not in named}
+            for swap in found:
+                self._add(_Change(swap, sentence, request.speaker, request.step.ref, request.position))
+
+    def _take_turn(self, turn: CallTurn) -> None:
+        if any(word in turn.words for word in (" moved ", " changed ", " renamed ", "urns out", " is now ")):
+            for sentence in filter(_REPORTS.search, plain_sentences(turn.words)):
+                for swap in swaps.stated(sentence):
+                    self._add(_Change(swap, sentence, "you", turn.ref, turn.position))
+
+    def _add(self, change: _Change) -> None:
+        self._changes.pop(change.swap.new, None)
+        for old, earlier in self._changes.items():
+            if earlier.swap.new == change.swap.old:
+                swap = earlier.swap._replace(new=change.swap.new)
+                self._changes[old] = _Change(swap, change.sentence, change.speaker, change.ref, change.position)
+        self._changes[change.swap.old] = change
+        if len(self._changes) > SWAPS_KEPT:
+            del self._changes[next(iter(self._changes))]
+
+
+def _implied(situation: Situation, position: int, sentence: str) -> list[Swap]:
+    remarks = situation.ledger.remarks.nearest(set(terms(sentence)), lambda _: 1, range(position), COMPARED)
+    found = (swaps.implied(remark.text, sentence) for remark in sorted(remarks, key=lambda one: not one.by_user))
+    return [swap for swap in found if swap][:1]
+
+
+def _uses(swap: Swap, effect: Effect, words: str) -> bool:
+    if not mentions(effect.given, swap.old) or mentions(effect.given, swap.new) or effect.searches or effect.plans:
+        return False
+    if mentions(effect.dropped, swap.old) or any(_DISCUSSES.search(one) for one in _naming(swap.old, words)):
+        return False
+    if effect.commands or effect.changed:
+        running = [command for command in effect.commands if _CLEARS_AWAY.isdisjoint(command[:3])]
+        texts = [" ".join(command) for command in running if command[:2] != ["git", "commit"]]
+        text = "\n".join([*texts, *effect.edits, *effect.writes, effect.added if effect.changed else ""])
+    else:
+        text = effect.given
+    return mentions(text, swap.old) and _is_about(swap, f"{' '.join(effect.tool)} {text}")
+
+
+def _states(swap: Swap, words: str) -> bool:
+    said = _naming(swap.old, words)
+    settled = [one for one in said if not one.endswith("?") and _is_about(swap, one)]
+    return bool(settled) and not mentions(words, swap.new) and not any(map(_DISCUSSES.search, said))
+
+
+def _naming(value: str, words: str) -> Sequence[str]:
+    return [one for one in plain_sentences(words) if mentions(one, value)] if value in words else []
+
+
+def _is_about(swap: Swap, text: str) -> bool:
+    """A bare number may be anything, unless it stands as a port does or beside a word of its subject."""
+    if not swap.old.isdigit() or len(swap.old) > 4 or re.search(rf"(?:\w:|-p ?|(?i:port)\W{{1,3}}){swap.old}\b", text):
+        return True
+    return any(swap.old in line and not swap.topic.isdisjoint(terms(line)) for line in text.splitlines())

@@ -1,1 +1,0 @@
-"""Keeping the library in order, with no language model. Start at `tidy.py`, which lists the passes."""

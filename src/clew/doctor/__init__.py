@@ -1,1 +1,0 @@
-"""Finding what is wrong with a store, its models and its installs. Every check only reads."""

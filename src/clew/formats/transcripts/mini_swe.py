@@ -1,0 +1,37 @@
+"""mini-swe-agent's trajectories."""
+
+from collections.abc import Iterator
+
+from clew.formats.recording import Recording, RunBuilder
+from clew.formats.source import Object, Source, dig, objects, text
+from clew.formats.transcripts import lists
+
+_KEPT = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "type", "call_id", "output"}
+
+
+def detect(record: Object) -> bool:
+    return text(record.get("trajectory_format")).startswith("mini-swe-agent")
+
+
+def read(source: Source) -> Iterator[Recording]:
+    for record in source:
+        draft = RunBuilder()
+        lists.add_all(draft, [item for one in objects(record.get("messages")) for item in _plain(one)], source)
+        draft.model = dig(record, "info", "config", "model", "model_name")
+        # No id and no outcome: `instance_id` names a task, which has many trials, and submitting is not succeeding.
+        yield draft.finish(None)
+
+
+def _plain(message: Object) -> list[Object]:
+    """The message with the time and reasoning from its `extra`, which repeats the provider's whole answer."""
+    response = dig(message, "extra", "response")
+    time = dig(message, "extra", "timestamp") or dig(response, "created") or message.get("created_at")
+    if message.get("object") == "response":
+        return [{**item, "timestamp": time} for item in objects(message.get("output"))]
+    kept = {field: message[field] for field in message.keys() & _KEPT}
+    for choice in objects(dig(response, "choices"))[:1]:
+        thought = dig(choice, "message", "reasoning_content") or dig(choice, "message", "reasoning")
+        kept |= {"reasoning_content": thought} if thought else {}
+    if kept.get("role") == "exit":
+        kept |= {"role": "system", "content": kept.get("content") or dig(message, "extra", "exit_status")}
+    return [{**kept, "timestamp": time}]

@@ -1,5 +1,0 @@
-"""Setting up a coding agent, and undoing it. Start at `plan.py`, which works out the changes.
-
-`agents.py` knows each agent's files, `parts.py` edits their text, and `files.py` writes all of them or none.
-`promotions.py` writes a promoted lesson's files in the same way.
-"""

@@ -1,1 +1,0 @@
-"""Guidelines that a language model draws from runs. Start at `distiller.py`."""

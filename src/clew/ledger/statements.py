@@ -1,0 +1,175 @@
+"""Finding the asks, corrections, decisions and facts in what was said."""
+
+import heapq
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from clew.bounded import LatestByTerm
+from clew.ledger.english import any_of
+from clew.ledger.observation import Kind
+from clew.words import clip, names, sentences, terms
+
+SENTENCE_LIMIT = 320  # characters of one statement
+CORRECTION_LEAD = 120  # characters; a correction says early on that it is one
+FEWEST_WORDS, FEWEST_WORDS_UNFINISHED = 2, 6  # outside code; with no full stop, a short line is a label
+STATEMENTS_PER_STEP = 5  # a long deliberation would otherwise flood the ledger with second thoughts
+
+
+_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_CODE = re.compile(r"`[^`]*`")
+_PLAIN_WORD = re.compile(r"\b[A-Za-z]+\b")
+_LEAD_IN = re.compile(
+    r"^(?:THOUGHT:|[-*#>]+ |\d+[.)] |\s|(?:wait|okay|ok|so|also|good|great|perfect|ah|oh|hmm|by the way|btw|fyi"
+    r"|heads up|for (?:the record|reference)|just so you know|to be clear|one more thing)[,!.:] )+",
+    re.IGNORECASE,
+)
+_RULE = any_of(
+    r"always|never|don't|do not|must|should not|shouldn't|only|make sure|from now on|remember|avoid|prefer",
+    "不要|必须|一律|以后",
+)
+_CORRECTION = any_of(
+    r"^no|^nope|^stop|^wait|actually|instead|wrong|not what|I meant"
+    r"|revert|undo|correction|change of plans?|scra(?:tch|p) that"
+)
+_DECISION = any_of(
+    r"decided|decision|chose|settled on|going with|us(?:e|ing) .{1,60} (?:instead of|rather than)"
+    r"|the (?:fix|plan|solution|approach) is"
+    r"|(?:I|we)(?:'ll| will| should) (?:use|go with|switch|keep|stick|drop|skip|leave|avoid|treat|change|modify|revert)"
+    r"|let's (?:use|go with|switch|keep|stick|drop)|switch(?:ed|ing) to"
+)
+_NARRATION = any_of(
+    r"let me|let's|let us|I'll|I will|I need|I should|I want|I'm going|I am going|we need|now I|next,? I|I can now"
+    r"|^(?:now )?(?:running|checking|reading|looking)"
+)
+_FINDING = any_of(
+    r"because|cause[sd]?|found|turns out|confirm(?:s|ed)|means|the (?:problem|issue|bug|reason|answer)|due to"
+    r"|only|never|requires?|must|note|finding|important|fixed"
+)
+_INVITES = any_of(r"(?:please|kindly) (?:reply|confirm|choose|tell|provide)|reply with|let me know")
+_HEDGE = any_of(r"maybe|perhaps|might|probably|if|would|could|seems?")
+_HEADING = re.compile(r"#+ |(?:[-*] |\d+[.)] )?\*\*[^*]*\*\*:?$")
+_ANNOUNCES = any_of(
+    r"^(?:I )?(?:found|see|fixed|spotted)(?: [a-z]+){1,5} (?:issue|problem|bug|error)s?(?=[.!]| during)"
+)
+_LEANS_ON_CONTEXT = any_of(r"^(?:this|that|it|these|those|they|and|but|then|here)")
+
+
+class Statement(NamedTuple):
+    kind: Kind
+    text: str
+    weight: float
+
+
+def split_code(text: str) -> tuple[str, str]:
+    """A message's prose, and what stands in its fenced blocks."""
+    return _FENCED.sub("\n", text), "\n".join(_FENCED.findall(text))
+
+
+def ask_kind(text: str) -> Kind:
+    return "correction" if _CORRECTION.search(text[:CORRECTION_LEAD]) else "ask"
+
+
+def is_rule(text: str) -> bool:
+    """Whether the user's words are meant to hold beyond the next reply."""
+    return _RULE.search(text) is not None
+
+
+def without_headings(prose: str) -> str:
+    return "\n".join(line for line in prose.splitlines() if not _HEADING.match(line.strip()))
+
+
+def question_put(prose: str) -> str:
+    """The last thing that a reply asks of the user, if it asks anything."""
+    asking = (
+        said for said in reversed(sentences(prose)) if said.rstrip("*").endswith(("?", "？")) or _INVITES.search(said)
+    )
+    return next(asking, "").replace("**", "")
+
+
+def plain_sentences(prose: str) -> Iterator[str]:
+    for sentence in sentences(prose):
+        yield _LEAD_IN.sub("", clip(sentence, SENTENCE_LIMIT))
+
+
+def statements(said: list[str]) -> list[tuple[int, Statement]]:
+    """The weightiest decisions and facts among the agent's sentences, each with its place, in the order said."""
+    found = [(i, statement) for i, sentence in enumerate(said) if (statement := _statement(sentence))]
+    return sorted(sorted(found, key=lambda pair: -pair[1].weight)[:STATEMENTS_PER_STEP])
+
+
+def _statement(sentence: str) -> Statement | None:
+    if sentence.endswith(("?", ":", ":**", "？", "：")) or sentence.startswith("|") or len(terms(sentence)) < 3:
+        return None
+    decided = _DECISION.search(sentence) is not None
+    if not decided and (_NARRATION.search(sentence) or _ANNOUNCES.search(sentence) or _is_scrap(sentence)):
+        return None
+    weight = 1.5 if decided else 1.0
+    weight *= 1.8 if _FINDING.search(sentence) else 1
+    weight *= 1.3 if names(sentence) else 1
+    weight *= 0.5 if _HEDGE.search(sentence) else 1
+    weight *= 0.6 if _LEANS_ON_CONTEXT.search(sentence) else 1
+    weight *= 1 if _is_finished(sentence) else 0.4
+    return Statement("decision" if decided else "fact", sentence, weight)
+
+
+def _is_finished(sentence: str) -> bool:
+    return sentence.rstrip("*\"')").endswith((".", "!", "。", "！", "…"))
+
+
+def _is_scrap(sentence: str) -> bool:
+    """A label, an item of a list or a bit of output, which says nothing away from its place."""
+    words = _PLAIN_WORD.findall(_CODE.sub("", sentence))
+    return sentence.isascii() and len(words) < (FEWEST_WORDS if _is_finished(sentence) else FEWEST_WORDS_UNFINISHED)
+
+
+PER_TERM = 48  # the latest; rare terms find a remark, and the cap keeps the cost of a search flat
+PER_STEP = 40  # a longer message is a deliberation or a document
+_WONDERS = any_of(
+    r"^(?:if|when|unless|suppose)|whether|maybe|perhaps|might|(?:let me|let's|I'll|need to) (?:check|look|see|verify)",
+    "[?？]$",
+)
+_REQUESTS = any_of(r"(?:can|could|would) (?:you|we) (?!tell|remind|check|confirm)\w+")  # a question in form alone
+
+
+class Remark(NamedTuple):
+    ref: str
+    position: int
+    by_user: bool
+    text: str
+    before: str = ""  # its neighbours in the paragraph, which may name its subject or give the new value
+    after: str = ""
+
+    @property
+    def in_context(self) -> str:
+        return " ".join(filter(None, (self.before, self.text, self.after)))
+
+
+class Remarks:
+    def __init__(self) -> None:
+        self.said_in: defaultdict[str, list[Remark]] = defaultdict(list)
+        self._holders: LatestByTerm[Remark] = LatestByTerm(PER_TERM)
+
+    def add(self, prose: str, ref: str, position: int, *, by_user: bool) -> None:
+        paragraphs = (["", *sentences(line), ""] for line in prose.splitlines())
+        in_turn = (trio for said in paragraphs for trio in zip(said, said[1:], said[2:], strict=False))
+        for before, text, after in islice(in_turn, PER_STEP):
+            if len(text) <= SENTENCE_LIMIT and (not _WONDERS.search(text) or (by_user and _REQUESTS.search(text))):
+                before, after = (side if len(side) <= SENTENCE_LIMIT else "" for side in (before, after))
+                self.said_in[ref].append(remark := Remark(ref, position, by_user, text, before, after))
+                self._holders.add(remark, {*terms(text), *terms(before)})
+
+    def steps_with(self, term: str) -> int:
+        return len({remark.position for remark in self._holders[term]})
+
+    def nearest(self, words: Iterable[str], rarity: Callable[[str], float], steps: range, count: int) -> list[Remark]:
+        """The remarks of these steps that share the most with the words, rare ones counting more."""
+        shared: defaultdict[Remark, float] = defaultdict(float)
+        for term in sorted(words):
+            weight = rarity(term)
+            for remark in self._holders[term]:
+                if remark.position in steps:
+                    shared[remark] += weight
+        return heapq.nlargest(count, shared, key=lambda remark: (shared[remark], remark.position))

@@ -1,0 +1,170 @@
+"""A lesson, and how an entry holds one: its words in the text, and what Clew knows of it in one field."""
+
+import re
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from clew.library.entry import Citation, Entry
+from clew.store.history import digest
+from clew.words import squeeze
+
+ANY_PROGRAM = "*"
+
+
+class Check(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A call is stopped if it meets every field that is given. A stored format: add to it, and never rename."""
+
+    tool: str = ""
+    commands: tuple[str, ...] = ()  # any of them: a program, and words that it is given
+    words: tuple[str, ...] = ()  # all of them, anywhere in the arguments
+    paths: tuple[str, ...] = ()  # a change to any of these files, folders or globs
+
+    def __bool__(self) -> bool:
+        return bool(self.tool or self.commands or self.words or self.paths)
+
+    def __str__(self) -> str:
+        """As it reads after "a call"."""
+        parts = [
+            self.tool and f"of the tool `{self.tool}`",
+            self.commands and f"that runs {_listed(self.commands, 'or')}",
+            self.words and f"whose arguments hold {_listed(self.words, 'and')}",
+            self.paths and f"that changes {_listed(self.paths, 'or')}",
+        ]
+        return ", ".join(part for part in parts if isinstance(part, str) and part)
+
+
+def _listed(items: tuple[str, ...], joint: str) -> str:
+    return f" {joint} ".join(f"`{item}`" for item in items)
+
+
+FOLDER = "lessons"
+PROCEDURE_WORTH = 1 / 3  # of a run that did a thing unaided, beside one that went wrong for want of a lesson
+LessonKind = Literal["recovery", "correction", "preference", "procedure", "strategy", "optimisation"]
+LessonStatus = Literal["proposed", "active", "retired"]
+_LABEL = re.compile(r"^[*_]{0,2}(when|do|why)(?::[*_]{0,2}|[*_]{0,2}:)[ \t]*", re.IGNORECASE | re.MULTILINE)
+
+
+class Outcomes(Struct, frozen=True, omit_defaults=True):
+    """Of the runs in which a lesson was shown. Those with no outcome count in `runs` alone."""
+
+    runs: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    misfired: int = 0  # runs in which its advice was followed, and failed
+    worked: int = 0  # and those in which that went well
+
+
+class StoreOutcomes(Outcomes, frozen=True, omit_defaults=True):
+    """One machine's part of a lesson's outcomes, since each has only its own traces."""
+
+    store: str = ""
+    names: tuple[str, ...] = ()  # digests of the refs under which it was shown there
+
+
+class LessonFacts(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The entry's field `clew_lesson`. A stored format: add to it, and never rename."""
+
+    kind: LessonKind
+    status: LessonStatus = "proposed"
+    because: str = ""  # why it has that status
+    approved_by: str = ""  # a person
+    subject: str = ""  # equal for two findings that teach the same
+    support: int = 0  # distinct runs
+    runs: tuple[str, ...] = ()  # the latest of them
+    topics: tuple[str, ...] = ()  # words that mark the tasks which it came from
+    shown: Outcomes = Outcomes()
+    check: Check | None = None  # it is enforced only where a person has adopted it
+    skills: tuple[str, ...] = ()  # the folders that were made of it, from the project's root
+    instructions: tuple[str, ...] = ()  # likewise the files, such as AGENTS.md, that hold it in a block
+    tallies: tuple[StoreOutcomes, ...] = ()
+    suspicion: str = ""  # a sign of harm that cannot be laid on this lesson alone
+    restored: str = ""  # when a person last brought it back; earlier runs are not held against it again
+    from_tool: bool = False  # its substance is a tool's words, so only a person can make it active
+    contradicts: tuple[str, ...] = ()  # refs of the lessons that say otherwise, until a person chooses
+    projects: tuple[str, ...] = ()  # to which it was found to be peculiar
+    drafted: str = ""  # a digest of its text as `clew learn` left it, by which a person's edit is known
+
+
+class Lesson(LessonFacts, frozen=True, kw_only=True):
+    trigger: str = ""  # the situation, as it reads after "When"
+    advice: str  # a line that starts with ">" is quoted data
+    reason: str = ""
+    sources: tuple[Citation, ...] = ()
+    ref: str = ""  # of its entry, once it has one
+    private: bool = False
+    version: str = ""  # of its entry, as it was read
+
+    @property
+    def wording(self) -> str:
+        """A digest of what a model is told. Support and outcomes change at every turn, and this does not."""
+        return digest(squeeze(f"{self.trigger}\n{self.advice}"))[:8]
+
+    @property
+    def told(self) -> str:
+        """As a model reads it."""
+        return f"When {self.trigger}: {self.advice}" if self.trigger else self.advice
+
+    @property
+    def situation(self) -> str:
+        """Its trigger, without its projects."""
+        return self.trigger.removesuffix(placed("", self.projects))
+
+    @property
+    def copies(self) -> tuple[str, ...]:
+        """The files and folders that were made of it, which nothing but `clew promote` changes."""
+        return *self.skills, *self.instructions
+
+    @property
+    def body(self) -> str:
+        """The text of its entry."""
+        parts = {"When": self.trigger, "Do": self.advice, "Why": self.reason}
+        return "\n\n".join(f"**{label}:** {text}" for label, text in parts.items() if text)
+
+    @property
+    def field(self) -> object:
+        """The value of its entry's `clew_lesson`."""
+        facts = LessonFacts(**{name: getattr(self, name) for name in LessonFacts.__struct_fields__})
+        return msgspec.json.decode(msgspec.json.encode(facts))
+
+
+def as_trigger(situation: str) -> str:
+    """As it reads after "When", which a person or a model may have put before it."""
+    return situation.removeprefix("When ").removeprefix("when ").rstrip(".:,")
+
+
+def placed(situation: str, projects: tuple[str, ...]) -> str:
+    """The trigger of a lesson that is peculiar to these projects."""
+    listed = " or ".join(filter(None, [", ".join(projects[:-1]), *projects[-1:]]))
+    return f"{situation} in {listed}" if projects else situation
+
+
+def read_lesson(entry: Entry) -> Lesson:
+    """Text with no label is advice. Raises ValueError if the entry is no lesson as it stands."""
+    try:
+        facts = msgspec.convert(entry.lesson, LessonFacts, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"its clew_lesson is not valid: {str(error).replace('$.', '')}") from None
+    plain, *labelled = _LABEL.split(re.sub(r"\A\s*# .*", "", entry.text))
+    parts = {"when": "", "do": plain, "why": ""}
+    for label, text in zip(labelled[::2], labelled[1::2], strict=True):
+        parts[label.lower()] = f"{parts[label.lower()].strip()}\n{text}"
+    if not parts["do"].strip():
+        raise ValueError("it gives no advice; write that after **Do:**")
+    return Lesson(
+        **msgspec.structs.asdict(msgspec.structs.replace(facts, status="retired") if entry.archived else facts),
+        trigger=squeeze(parts["when"]).rstrip(".:,"),
+        advice=parts["do"].strip(),
+        reason=parts["why"].strip(),
+        sources=entry.sources,
+        ref=entry.ref,
+        private=entry.private,
+        version=entry.version,
+    )
+
+
+def best_first(lesson: Lesson) -> tuple[object, ...]:
+    """A key to sort by."""
+    worth = lesson.support * (PROCEDURE_WORTH if lesson.kind == "procedure" else 1)
+    return ("active", "proposed", "retired").index(lesson.status), -worth, lesson.ref

@@ -1,0 +1,180 @@
+"""Promoted harnesses as entries of the library: their text, and finding one by name."""
+
+import json
+import logging
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+import msgspec
+
+from clew.errors import ClewError
+from clew.library import trust
+from clew.library.document import Document, decode
+from clew.library.entry import HARNESS, SIZE_LIMIT, version_of
+from clew.library.harness import Harness, Harnessed
+from clew.library.refs import checked_ref
+from clew.library.tree import Place, Tree
+from clew.store.store import Store
+from clew.window.policy import BUILT_IN, Policy, as_policy, load_policy
+
+_SETTINGS, _CODE = "Settings and prompts", "Code"
+_HEADING_OR_BLOCK = re.compile(
+    r"^## (?P<heading>[^\n]*)$|^(?P<fence>`{3,})(?P<info>[^`\n]*)\n(?P<text>.*?)^(?P=fence)`*[ \t]*$", re.M | re.S
+)
+
+
+class StoredHarness(NamedTuple):
+    harness: Harness
+    edited: bool  # since it was promoted, so that its evidence is of something else
+
+
+def write_entry(harness: Harness, account: str) -> Document:
+    """`account` is the Markdown that goes first. Every setting is spelt out, since a default may change."""
+    table = msgspec.to_builtins(harness)
+    del table["code"]
+    parts = [account.strip(), f"## {_SETTINGS}", _fenced("json", json.dumps(table, indent=2) + "\n")]
+    body = "\n\n".join(parts + ([f"## {_CODE}", _fenced(*_spelt(harness.code))] if harness.code else [])) + "\n"
+    return Document(f"---\n{HARNESS}: '{_seal(body)}'\n---\n{body}")
+
+
+def read_entry(document: Document) -> StoredHarness:
+    """Raises ValueError if the text no longer spells a harness."""
+    if document.lossy:
+        raise ValueError(document.obstacle)
+    blocks: dict[str, tuple[str, str]] = {}
+    heading, headings = "", set()
+    for found in _HEADING_OR_BLOCK.finditer(document.body):
+        if not found["fence"]:
+            headings.add(heading := found["heading"].strip())
+        elif heading in blocks and heading in (_SETTINGS, _CODE):
+            raise ValueError(f"it has two blocks under `## {heading}`")
+        else:
+            blocks[heading] = found["info"].strip(), found["text"]
+    if lacking := sorted(({_SETTINGS} | ({_CODE} & headings)) - blocks.keys()):
+        raise ValueError(f"it has no fenced block under `## {lacking[0]}`")
+    try:
+        harness = msgspec.json.decode(blocks[_SETTINGS][1], type=Harness)
+        code = _unspelt(*blocks[_CODE]) if _CODE in blocks else ""
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error).replace("$.", "")) from None
+    if harness.code:
+        raise ValueError(f"code belongs under `## {_CODE}`, where it can be read")
+    return StoredHarness(
+        msgspec.structs.replace(harness, code=code), document.fields()[0].get(HARNESS) != _seal(document.body)
+    )
+
+
+def _seal(body: str) -> str:
+    return version_of(body.strip().encode())
+
+
+def _fenced(info: str, text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{info}\n{text}{fence}"
+
+
+def _spelt(code: str) -> tuple[str, str]:
+    """Git and editors change the ends of lines, so the fence says what they were. Stranger code is escaped."""
+    info = "python" + " crlf" * ("\r\n" in code) + " no-final-newline" * (not code.endswith("\n"))
+    text = code.replace("\r\n", "\n").removesuffix("\n") + "\n"
+    if _unspelt(info, text) == code and re.sub("[\n\t]", "", text).isprintable():
+        return info, text
+    return "json", json.dumps(code.splitlines(keepends=True), indent=2) + "\n"
+
+
+def _unspelt(info: str, text: str) -> str:
+    words = info.split()
+    if "json" in words:
+        return "".join(msgspec.json.decode(text, type=list[str]))
+    text = text.removesuffix("\n") if "no-final-newline" in words else text
+    return text.replace("\n", "\r\n") if "crlf" in words else text
+
+
+FOLDER = "harnesses/promoted"
+REMEMBERED = 32  # entries, and pieces of code, that a process keeps ready; more than any program switches between
+logger = logging.getLogger("clew")
+_last_seen: dict[tuple[Path, str], Place] = {}  # so that one which was moved is looked for once
+
+
+class PromotedHarness(NamedTuple):
+    place: Place
+    harness: Harness
+    edited: bool
+
+
+def find_promoted(store: Store, name: str) -> PromotedHarness | None:
+    """By its ref, or by its file's name wherever that has moved."""
+    tree, ref = Tree(store), checked_ref(name)
+    try:
+        for place in _places(tree, ref):
+            if (data := tree.read(place)) is not None and (kept := _read(place.ref, data)):
+                _last_seen[store.home, ref] = place
+                return PromotedHarness(place, *kept)
+    except OSError as error:
+        raise ClewError(f"cannot read the harness {name!r:.80}: {error.strerror}; check its name and file") from error
+    return None
+
+
+def named_harness(store: Store, name: str) -> PromotedHarness:
+    if promoted := find_promoted(store, name):
+        return promoted
+    raise ClewError(
+        f"no policy {name!r}, and no harness of that name in {store.home}; "
+        f"use {', '.join(BUILT_IN)}, a harness that `clew tree` lists, or a path like my_module.Mine"
+    )
+
+
+def require_trusted(promoted: PromotedHarness) -> Harness:
+    if not trust.is_trusted(promoted.harness.code):
+        ref = promoted.place.ref
+        raise ClewError(f"{ref} has code that you have not trusted here; read it with `clew trust {shlex.quote(ref)}`")
+    return promoted.harness
+
+
+def promoted_policy(promoted: PromotedHarness) -> Policy:
+    """Trust is asked after each time, so that taking it back holds from the next run."""
+    harness, ref = require_trusted(promoted), promoted.place.ref
+    if not harness.code:
+        return Harnessed(load_policy(harness.policy), harness, ref)
+    try:
+        return Harnessed(as_policy(_module(harness.code).policy, "its `policy`"), harness, ref)
+    except Exception as error:
+        raise ClewError(f"the code of {ref} cannot be loaded ({type(error).__name__}: {error}); mend it") from error
+
+
+def _places(tree: Tree, ref: str) -> Iterator[Place]:
+    yield from (Place(ref if "/" in ref else f"{FOLDER}/{ref}", private) for private in (False, True))
+    if "/" not in ref:
+        if seen := _last_seen.get((tree.store.home, ref)):
+            yield seen
+        yield from sorted(place for place, _ in tree.walk() if place.ref.rpartition("/")[2] == ref)
+
+
+@lru_cache(REMEMBERED)
+def _read(ref: str, data: bytes) -> StoredHarness | None:
+    """Each version of a file comes here once, and so is warned of once."""
+    if HARNESS not in (document := decode(data)).fields()[0]:
+        return None
+    try:
+        if len(data) > SIZE_LIMIT:
+            raise ValueError(f"it is over {SIZE_LIMIT:,} bytes")
+        kept = read_entry(document)
+    except ValueError as error:
+        raise ClewError(f"{ref} cannot be read as a harness: {error}; mend the file") from None
+    if kept.edited:
+        logger.warning("%s has been edited since it was promoted, so its evidence no longer applies", ref)
+    return kept
+
+
+@lru_cache(REMEMBERED)
+def _module(code: str) -> ModuleType:
+    module = ModuleType(f"clew_harness_{trust.digest(code)[:12]}")
+    sys.modules[module.__name__] = module  # dataclasses look for it there
+    exec(compile(code, f"<{module.__name__}>", "exec", dont_inherit=True), vars(module))
+    return module

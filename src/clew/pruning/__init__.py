@@ -1,1 +1,0 @@
-"""Deleting old runs to make room. Unlike forgetting, it leaves what was drawn from them."""

@@ -1,0 +1,120 @@
+"""Atomic writes, file locks, and the errors of a full or read-only disk."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from clew.errors import ClewError
+
+PRIVATE_MODE = 0o600
+DRAFT = ".clew-draft"  # a file that is being written
+TRIES, PAUSE_SECONDS = 40, 0.05  # a reader or a virus scanner lets go well within these two seconds
+
+
+def private(path: str, flags: int) -> int:
+    """An opener for `open`."""
+    return os.open(path, flags, PRIVATE_MODE)
+
+
+def write_atomically(
+    path: Path, data: bytes, mode: int = PRIVATE_MODE, *, draft_name: str = DRAFT, sync: bool = False
+) -> None:
+    """The caller holds a lock on the draft's name. A file that exists keeps its mode."""
+    draft = path.with_name(draft_name)
+    draft.unlink(missing_ok=True)
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        if path.exists():
+            draft.chmod(stat.S_IMODE(path.stat().st_mode))
+        replace_file(draft, path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def replace_file(draft: Path, path: Path) -> None:
+    """Windows refuses while anyone has either file open, so there it is tried again."""
+    for _ in range(TRIES if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(PAUSE_SECONDS)
+    draft.replace(path)
+
+
+LEAST_ROOM = 64 * 1024  # bytes; SQLite needs about as much to open a file, and a failed write gives a little back
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_RUST_ERRNO = re.compile(r"(?:os error|Os \{ code:) (\d+)")
+
+
+class Unwritable(ClewError):
+    """The store is read-only, or its disk is full."""
+
+
+def unusable(store: Path, place: object, error: BaseException) -> ClewError:
+    """A cause that holds for the whole store is worded alike wherever it is met, so that it is told only once."""
+    number, folder = error_number(error), next(filter(os.path.exists, (store, *store.parents)), store)
+    if number == errno.EROFS or not os.access(folder, os.W_OK):
+        return Unwritable(f"the store at {store} is read-only; make it writable, or set $CLEW_HOME to another folder")
+    if number in NO_ROOM or "disk is full" in str(error) or shutil.disk_usage(folder).free < LEAST_ROOM:
+        return Unwritable(f"the disk is full under {store}; free some space, and Clew goes on by itself")
+    if isinstance(error, OSError) and error.strerror:
+        return ClewError(f"cannot use {error.filename or place}: {error.strerror}")
+    return ClewError(f"cannot use {place}: {error}")
+
+
+def error_number(error: BaseException) -> int | None:
+    """The system's own, which tantivy gives only in its text."""
+    if isinstance(error, OSError):
+        return error.errno
+    return int(found[1]) if (found := _RUST_ERRNO.search(str(error))) else None
+
+
+POLL_SECONDS = 0.005
+
+if sys.platform == "win32":
+    from filelock import FileLock
+
+    @contextmanager
+    def locked(path: Path, seconds: float) -> Iterator[None]:
+        """Hold the lock, or raise TimeoutError after waiting that long."""
+        with FileLock(path, timeout=min(seconds, 1e9), poll_interval=POLL_SECONDS):
+            yield
+
+else:
+    import fcntl
+
+    # Not filelock here: it takes thirty times as long, and every request locks twice.
+    @contextmanager
+    def locked(path: Path, seconds: float) -> Iterator[None]:
+        """Hold the lock, or raise TimeoutError after waiting that long."""
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        file, deadline = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), time.monotonic() + seconds
+        try:
+            while not _took(file):
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(f"another process has held {path} for {seconds} s")
+                time.sleep(POLL_SECONDS)
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if a child was forked meanwhile
+            os.close(file)
+
+    def _took(file: int) -> bool:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True

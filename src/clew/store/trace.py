@@ -1,0 +1,303 @@
+"""One run's trace, and the state that its records add up to."""
+
+import math
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from clew.errors import ClewError
+from clew.store.disk import unusable
+from clew.store.files.runs import Log
+from clew.store.history import extend_chain
+from clew.store.records import (
+    Consultation,
+    Cut,
+    Edits,
+    Finish,
+    Item,
+    Note,
+    Overflow,
+    Record,
+    Reminder,
+    Request,
+    Rewrite,
+    Sequel,
+    Short,
+    Start,
+    Usage,
+)
+from clew.store.refs import mentions, number_of, run_of, short
+from clew.store.step import PROMPT_ROLES, Step
+from clew.store.store import LOCK_SECONDS, Store
+
+ITEMS_KEPT = 40  # the latest; a model that never deletes must not slow every cut
+
+
+def banked(bank: Mapping[str, Item], record: Item | Consultation) -> dict[str, Item]:
+    """The bank after a record."""
+    if isinstance(record, Consultation):
+        return {ref: item for ref, item in bank.items() if ref not in record.deletes}
+    if record.forgotten:
+        return dict(bank)
+    kept = [
+        old for old in bank.values() if old.kind != record.kind or (old.kind != "status" and old.text != record.text)
+    ]
+    return {item.ref: item for item in [*kept, record][-ITEMS_KEPT:]}
+
+
+def standing(bank: Mapping[str, Item], steps: Container[str], abandoned: Container[str]) -> list[Item]:
+    """The items whose steps are real, and were not taken back."""
+    return [
+        item
+        for item in bank.values()
+        if item.cites and all(ref in steps and ref not in abandoned for ref in item.cites)
+    ]
+
+
+USAGE_KEPT = 40  # reports; enough to learn a tokenizer's rates again after a restart
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Trace:
+    def __init__(self, store: Store, id: str) -> None:
+        self.id = id
+        self.start: Start | None = None
+        self.order: list[Step] = []  # every step ever recorded, a fork's inherited ones first; it only grows
+        self.steps: dict[str, Step] = {}  # the steps of `order`, to look up by ref
+        self.path: list[Step] = []  # only those in the caller's latest history, one for each of its messages
+        self.chain: list[str] = []  # of the path
+        self.lineage = [id]  # with the runs that it inherits from
+        self.abandoned: set[str] = set()  # refs of steps that the caller took back, unlike those it compacted
+        self.removed: set[str] = set()  # those of them that it edited or deleted, which it cannot take up again
+        self.doubtful: set[str] = set()  # those of the removed that it may only have dropped
+        self._originals: dict[str, str] = {}  # by the ref of the shorter step that the caller put in their place
+        self.removals = 0  # how often that has outdated what the ledger and the coach have read
+        self.forgotten: set[str] = set()  # keys of the steps whose words must not be written again
+        self.first_asked = ""  # the ref of the first request's newest step; what precedes it may be examples
+        self.cut: Cut | None = None
+        self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
+        self.doses: dict[str | None, Note] = {}  # of lessons, by model
+        self.reminders: list[Reminder] = []
+        self.sequels: dict[str, Sequel] = {}  # the latest of each reminder
+        self.bank: dict[str, Item] = {}  # by ref, oldest first
+        self.consulted: Consultation | None = None  # the latest on whether to remind
+        self.shorts: dict[str, Short] = {}
+        self.edits: Edits | None = None
+        self.request: Request | None = None  # the latest, until another record follows it
+        self.usage: deque[Usage] = deque(maxlen=USAGE_KEPT)
+        self.overflow: Overflow | None = None
+        self.finish: Finish | None = None
+        self.is_failed = False  # its latest request got no reply, so the same one again is a retry
+        self.used: float | None = None  # when a request of this process last went to it, by `monotonic`
+        self.log = Log(store.trace_file(id))
+        self._store = store
+        self._parent: Log | None = None
+        self._counts: Counter[str] = Counter()
+        self._unsaved: list[Record] = []
+        self._threads = threading.RLock()
+        self._writers = threading.Lock()  # they queue here, so that one alone polls for the run's lock
+
+    @property
+    def saved(self) -> bool:
+        return self.log.offset > 0
+
+    @property
+    def saved_id(self) -> str:
+        """The id under which the steps can be found: a fork with none of its own yet goes by its parent's."""
+        return run_of(self.start.parent) if not self.saved and self.start and self.start.parent else self.id
+
+    @property
+    def deleted(self) -> bool:
+        """Whether the file that holds the steps has gone, or was written anew. Such a trace is never written to."""
+        return self.log.lost if self.saved else self._parent is not None and self._parent.lost
+
+    @property
+    def briefs(self) -> dict[str, Note]:
+        return {ref: note for ref, note in self.notes.items() if note.kind == "brief"}
+
+    def reach(self) -> dict[str, float]:
+        """Return, for itself and each run that it inherits from, the number of the last step that is its own."""
+        inherited = self.order if len(self.lineage) > 1 else []
+        return {**{run_of(step.ref): number_of(step.ref) for step in inherited}, self.id: math.inf}
+
+    def with_originals(self, refs: Iterable[str]) -> tuple[str, ...]:
+        """Return the refs, each followed by those of the longer steps that it stands for."""
+        found = {}
+        for ref in refs:
+            while ref and ref not in found:
+                found[ref], ref = True, self._originals.get(ref, "")
+        return tuple(found)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Hold the trace still, with what other processes wrote taken in."""
+        with self._threads:
+            for record in self.log.read():
+                self._take(record)
+            yield
+
+    @contextmanager
+    def writing(self, seconds: float = LOCK_SECONDS) -> Iterator[None]:
+        """Hold the run against all other writers. Until it has the run, it keeps no reader waiting."""
+        deadline = time.monotonic() + seconds
+        try:
+            if not self._writers.acquire(timeout=seconds):
+                raise TimeoutError
+            try:
+                with self._store.lock(self.id, deadline - time.monotonic()), self.reading():
+                    yield
+            finally:
+                self._writers.release()
+        except TimeoutError as error:
+            raise ClewError(f"another process has held run {self.id} for {seconds} s; stop it") from error
+        except OSError as error:
+            raise unusable(self._store.private, self.log.path, error) from error
+
+    def replay(self) -> Iterator[Record]:
+        """Take in the records one by one, to see the run as it stood after each. For a trace of the caller's own."""
+        for record in self.log.read():
+            self._take(record)
+            yield record
+
+    def next_ref(self, kind: str = "", ahead: int = 0) -> str:
+        """The ref that the next step, `note`, `cut`, `reminder` or `item` gets."""
+        return f"{self.id}:{kind}{self._counts[kind] + 1 + ahead}"
+
+    def append(self, *records: Record) -> None:
+        """Write and apply records. A run gets its file with its first step, so a mere look back leaves none."""
+        if not records:
+            return
+        if self.saved or any(isinstance(record, Step) for record in records):
+            self.log.append([*self._unsaved, *records])
+            self._unsaved.clear()
+        else:
+            self._unsaved += records
+        for record in records:
+            self._take(record)
+
+    def _take(self, record: Record) -> None:
+        if isinstance(record, Start):
+            self.start = record
+            self._parent, inheritance = _inheritance(self._store, record.parent)
+            for inherited in inheritance:
+                self._apply(inherited)
+                self.lineage += [inherited.id] if isinstance(inherited, Start) else []
+            self.request = None
+            if not record.aside:  # a task that is run again gets today's lessons
+                self.doses.clear()
+            return
+        if isinstance(record, Step | Note | Cut | Reminder | Item):
+            # Read from the ref and not counted, so that a broken line never frees a number.
+            number = record.ref.rpartition(":")[2]
+            kind = number.rstrip("0123456789")
+            self._counts[kind] = int(number.removeprefix(kind))
+        self._apply(record)
+
+    def _apply(self, record: Record) -> None:
+        self.request = record if isinstance(record, Request) else None
+        match record:
+            case Step():
+                self.steps[record.ref] = record
+                self.order.append(record)
+                self._follow(record)
+                self.finish = None
+                if record.forgotten:
+                    self.forgotten.add(record.key)
+            case Rewrite():
+                self._rewrite(record)
+            case Cut():
+                self.cut, self.notes, self.shorts = None if record.forgotten else record, self.briefs, {}
+            case Note(forgotten=False, kind="lessons"):
+                self.doses[record.model] = record
+            case Note(forgotten=False):
+                self.notes[record.step] = record
+            case Reminder(forgotten=False):
+                self.reminders.append(record)
+            case Sequel():
+                self.sequels[record.reminder] = record
+            case Item() | Consultation():
+                self.bank = banked(self.bank, record)
+                if isinstance(record, Consultation) and record.phase == "remind":
+                    self.consulted = record
+            case Short():
+                self.shorts[record.step] = record
+            case Request():
+                self.first_asked = self.first_asked or record.step
+            case Edits():
+                self.edits = record
+            case Usage():
+                self.usage.append(record)
+            case Overflow():
+                self.overflow = record
+            case Finish():
+                self.finish = record
+
+    def _follow(self, step: Step) -> None:
+        self.path.append(step)
+        extend_chain(self.chain, step.key)
+
+    def _rewrite(self, rewrite: Rewrite) -> None:
+        self.abandoned.update(filter(None, [rewrite.abandoned, rewrite.prefill]))
+        if rewrite.removed:
+            self._remove(set(rewrite.removed))
+        self.doubtful.update(rewrite.doubtful)
+        self._originals |= rewrite.stand_ins
+        if rewrite.restored:
+            self.doubtful.difference_update(rewrite.restored)
+            self.removed.difference_update(rewrite.restored)
+            self.abandoned.difference_update(rewrite.restored)
+            self.removals += 1
+        old_path, old_chain = self.path, self.chain
+        self.path, self.chain = [], []
+        for piece in rewrite.history:
+            if isinstance(piece, str):
+                self.abandoned.discard(piece)
+                if piece in self.steps:
+                    self._follow(self.steps[piece])
+            elif piece[0] == 0 and not self.path:
+                self.path, self.chain = old_path[: piece[1]], old_chain[: piece[1]]
+            else:
+                for step in old_path[piece[0] : piece[1]]:
+                    self._follow(step)
+
+    def _remove(self, refs: set[str]) -> None:
+        """Take steps out of play, with the ledger and the notes that quote them."""
+
+        def quotes(text: str) -> bool:
+            return any(short(mention.ref) in shown for mention in mentions(text, self.id))
+
+        shown = set(map(short, refs))
+        self.removed |= refs
+        self.abandoned |= refs
+        self.removals += any(self.steps[ref].role not in PROMPT_ROLES for ref in refs & self.steps.keys())
+        if self.cut and quotes(self.cut.ledger):
+            self.cut, self.notes, self.shorts = None, self.briefs, {}
+        self.notes = {ref: note for ref, note in self.notes.items() if refs.isdisjoint(note.cites)}
+
+
+def _inheritance(store: Store, parent: str | None) -> tuple[Log | None, list[Record]]:
+    """The parent's log; and the ancestors' records, oldest first, each up to the request that ended in the parent."""
+    generations: list[list[Record]] = []
+    nearest, seen = None, set()
+    while parent and parent not in seen:  # a damaged trace may be its own ancestor
+        seen.add(parent)
+        records: list[Record] = []
+        reached, grandparent = False, None
+        log = Log(store.trace_file(run_of(parent)))
+        nearest = nearest or log
+        for record in log.read():
+            if reached and isinstance(record, Step | Rewrite | Finish):
+                break
+            if isinstance(record, Start):
+                grandparent = record.parent
+            records.append(record)
+            reached = reached or (isinstance(record, Step) and record.ref == parent)
+        generations.append(records)
+        parent = grandparent
+    return nearest, [record for records in reversed(generations) for record in records]

@@ -1,0 +1,277 @@
+"""A language model files what matters in a run, a file or a text."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec import structs
+from msgspec.structs import replace
+
+from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget
+from clew.ledger.calls import read_action
+from clew.ledger.results import failure_reason
+from clew.ledger.speakers import PASTED, Speaker, attributed, evidence, is_preamble
+from clew.library.chat_logs import is_chat_log
+from clew.library.display import browse
+from clew.library.document import decode
+from clew.library.entry import SIZE_LIMIT, Entry
+from clew.library.facts import FactIndex, facts_of
+from clew.library.library import Library
+from clew.library.operations import Author, Batch, Operation, Result, on_behalf
+from clew.library.refs import checked_path, is_markdown
+from clew.models.llm import Llm, read_prompt
+from clew.recall.entries.search import EntrySearch
+from clew.store.overview import in_full, records_of
+from clew.store.secrets.masking import mask
+from clew.store.step import PROMPT_ROLES, Step
+from clew.store.store import Store
+from clew.store.trace import Trace
+from clew.upkeep.remember import revising, similar, topic_for
+from clew.words import clip, quote, terms
+
+PART_LENGTH = 5000  # characters; with the prompt, related entries and a reply, that fits a window of 4,096 tokens
+RESULT_LENGTH = 300  # characters of a tool's output; what matters in it, the agent mostly says again
+_SPEAKERS = {"user": "the user", "pasted": PASTED, "agent": "the agent", "tool": "a tool"}
+
+
+class Excerpt(NamedTuple):
+    source: str  # a step's ref or a file's path; empty for a text
+    speaker: str
+    text: str
+
+    @property
+    def shown(self) -> str:
+        return (f"From {self.speaker}:\n" if self.speaker else "") + quote(self.text)
+
+
+def read_material(
+    store: Store, text: str | None, file: str | os.PathLike[str] | None, run: str | None
+) -> list[Excerpt]:
+    match text, file, run:
+        case str(), None, None:
+            return _of_text(text)
+        case None, str() | os.PathLike(), None:
+            return _of_file(store, Path(file))
+        case None, None, str():
+            return _of_run(store, run)
+    raise ClewError("give one thing to curate: a text, a file or a run")
+
+
+def _of_text(text: str, source: str = "") -> list[Excerpt]:
+    if len(text) > SIZE_LIMIT:
+        raise ClewError(f"{source or 'the text'} is over {SIZE_LIMIT:,} characters; curate it in parts")
+    return [Excerpt(source, "", piece) for piece in _split(mask(evidence(text)))]
+
+
+def _of_file(store: Store, path: Path) -> list[Excerpt]:
+    """It is cited by its path in the project, or its name: an entry is shared, and this machine's folders are not."""
+    try:
+        with path.open("rb") as file:
+            text = decode(file.read(4 * SIZE_LIMIT + 4)).text
+    except OSError as error:
+        raise ClewError(f"cannot read {path}: {error.strerror}") from None
+    if "\0" in text:
+        raise ClewError(f"{path} is not text")
+    whole, project = path.resolve(), store.home.parent
+    return _of_text(text, whole.relative_to(project).as_posix() if whole.is_relative_to(project) else path.name)
+
+
+def _of_run(store: Store, run: str) -> list[Excerpt]:
+    records_of(store, run := in_full(store, run))
+    trace = Trace(store, run)
+    with trace.reading():
+        steps = [step for step in trace.order if step.ref not in trace.abandoned and step.role not in PROMPT_ROLES]
+    return [
+        Excerpt(step.ref, _SPEAKERS[speaker], text)
+        for step in steps
+        for speaker, said in attributed(step)
+        for text in _split(_telling(step, speaker, said))
+    ]
+
+
+def parts(pieces: Iterable[Excerpt]) -> list[list[Excerpt]]:
+    grouped: list[list[Excerpt]] = []
+    room = 0
+    for piece in pieces:
+        if len(piece.shown) > room:
+            grouped.append([])
+            room = PART_LENGTH
+        grouped[-1].append(piece)
+        room -= len(piece.shown)
+    return grouped
+
+
+def _telling(step: Step, speaker: Speaker, text: str) -> str:
+    if speaker == "tool":
+        return clip(failure_reason(text) or text.strip(), RESULT_LENGTH)
+    return "" if is_preamble(step.text) else "\n".join([text, *(read_action(call).description for call in step.calls)])
+
+
+def _split(text: str) -> Iterator[str]:
+    text, start, most = text.strip(), 0, PART_LENGTH * 9 // 10
+    while start < len(text):
+        ends = (text.rfind(gap, start + most // 2, start + most) for gap in ("\n\n", "\n", ". ", " "))
+        end = len(text) if len(text) - start <= most else next((end + 1 for end in ends if end > 0), start + most)
+        yield text[start:end].strip()
+        start = end
+
+
+GROUNDED = 0.6  # of a fact's terms, that the material must hold; the rest may be the model's own wording
+FEWEST_TERMS = 3  # of a text that states something
+_PLEASANTRIES = frozenset(
+    terms("hi hello hey morning thanks cheers sorry bye later soon talk see looks sounds good great nice fine")
+)
+
+
+def sources_of(text: str, material: Sequence[Excerpt], related: Sequence[Entry]) -> list[str]:
+    """The source of each fact in a text. A fact that has none is refused."""
+    if len(set(terms(text)) - _PLEASANTRIES) < FEWEST_TERMS:
+        raise ClewError(f"{clip(text, 80)!r} states nothing; write a whole sentence")
+    held = [(piece.source, set(terms(f"{piece.speaker} {piece.text}"))) for piece in material]
+    known = set(terms(" ".join(entry.text for entry in related))).union(*(words for _, words in held))
+    sources = []
+    for fact in facts_of(text):
+        said = set(terms(fact.text))
+        if invented := [value for value in fact.values if not known.issuperset(terms(value))]:
+            raise ClewError(f"the material does not mention {invented[0]!r}; copy names and numbers exactly")
+        if len(said & known) < GROUNDED * len(said):
+            raise ClewError(f"the material does not say {clip(fact.text, 80)!r}; keep to its words")
+        sources.append(max(held, key=lambda pair: len(said & pair[1]))[0])
+    return list(filter(None, dict.fromkeys(sources)))
+
+
+ROUNDS = 3  # for each part: to propose, to mend what failed, and to add what was missed
+MOST_PARTS = 60  # of one material, which bounds the calls
+MOST_OPERATIONS = 12  # in one reply
+REPLY_TOKENS = 2500
+ROUND_SECONDS = 300  # a small model on a CPU writes a few tokens a second
+ENTRIES_SHOWN, ENTRY_LENGTH, FOLDERS_SHOWN = 4, 700, 30
+
+
+@dataclass(frozen=True)
+class Proposed:
+    text: str  # first, since a model chooses the rest better once it has said what it keeps
+    op: Literal["add", "update", "merge", "move", "delete"]
+    path: str
+    reason: str
+    replaces: str = ""
+    to: str = ""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    operations: list[Proposed]
+
+
+class Curator:
+    """For one material."""
+
+    def __init__(self, library: Library, entries: EntrySearch, llm: Llm, *, private: bool) -> None:
+        self._library, self._entries, self._llm = library, entries, llm.on_behalf(library.scope.user)
+        self._author = on_behalf(Author(llm.name, is_model=True, private=private), library.scope.user)
+        self._safe: list[Operation] = []
+        self._doubtful: list[Operation] = []
+        self._idle: list[Result] = []  # what failed, or would change nothing
+
+    def curate(self, pieces: Sequence[Excerpt]) -> Batch:
+        """What is safe goes in as one batch. Each operation that needs a person waits on its own."""
+        every, read = parts(pieces), 0
+        if not every:
+            raise ClewError("there is nothing to curate: the material is empty")
+        if is_chat_log("\n\n".join(piece.text for piece in pieces), pieces[0].source):
+            self._author = structs.replace(self._author, private=True)
+        for read, part in enumerate(every[:MOST_PARTS], 1):
+            before = self._safe[:], self._doubtful[:]
+            try:
+                self._read(part)
+            except (BadOutput, ModelUnavailable, OverBudget) as error:
+                self._safe, self._doubtful = before
+                self._idle.append(Result("curate", f"part {read} of {len(every)}", "failed", str(error)))
+                if not isinstance(error, BadOutput):
+                    break
+        if read < len(every):
+            rest = f"{len(every) - read} of {len(every)} parts were not read"
+            self._idle.append(Result("curate", every[read][0].source, "skipped", rest))
+        written = self._library.apply(self._safe, self._author)
+        waiting = [self._library.apply([operation], self._author).results[0] for operation in self._doubtful]
+        return Batch([*written.results, *waiting, *dict.fromkeys(self._idle)], written.id)
+
+    def _read(self, part: list[Excerpt]) -> None:
+        text = " ".join(piece.text for piece in part)
+        related = [entry for entry, _ in similar(self._entries, self._author, text, ENTRIES_SHOWN)]
+        seen: dict[Proposed, Result] = {}
+        for _ in range(ROUNDS):
+            task = self._task(part, related, seen)
+            reply = self._llm.complete(
+                "curate",
+                read_prompt(__package__, "curator"),
+                task,
+                Proposal,
+                seconds=ROUND_SECONDS,
+                max_tokens=REPLY_TOKENS,
+            )
+            new = [proposed for proposed in dict.fromkeys(reply.operations) if proposed not in seen][:MOST_OPERATIONS]
+            if not new:
+                return
+            for proposed in new:
+                seen[proposed] = self._try(proposed, part, related)
+
+    def _try(self, proposed: Proposed, part: list[Excerpt], related: list[Entry]) -> Result:
+        doubts: list[str] = []
+        try:
+            operation = _operation(proposed)
+            if said := operation.append or operation.text:
+                operation = replace(operation, sources=sources_of(said, part, related) or None)
+            if said and not operation.replaces:  # a fact that it adds may be known, or the new value of one that is
+                named = [entry for entry in related if operation.op == "add" or entry.ref == operation.path]
+                revisions = revising(named, replace(operation, text=said, append=None))
+                operation = revisions[0] if len(revisions) == 1 else operation
+            if not operation.replaces and said and self._is_known(said, related):
+                result = Result(operation.op, operation.path, "unchanged", "the library says that already")
+            else:
+                results, doubts, _ = self._library.rehearse([*self._safe, operation], self._author)
+                result = results[-1]
+        except ClewError as error:
+            result = Result(proposed.op, clip(proposed.path, 100), "failed", str(error))
+        if result.status in ("failed", "skipped", "unchanged"):
+            self._idle.append(result)
+            return result
+        (self._doubtful if doubts else self._safe).append(operation)
+        return replace(result, status="waiting", detail="a person will review it") if doubts else result
+
+    def _is_known(self, text: str, related: list[Entry]) -> bool:
+        planned = (operation.append or operation.text or "" for operation in self._safe + self._doubtful)
+        known = FactIndex(facts_of("\n\n".join([*(entry.text for entry in related), *planned])))
+        return all(map(known.says, facts_of(text)))
+
+    def _task(self, part: list[Excerpt], related: list[Entry], seen: dict[Proposed, Result]) -> str:
+        topics = [topic for domain in browse(self._library).levels for topic in domain.levels]
+        topics = [one for one in topics if self._author.private or not all(entry.private for entry in one.all())]
+        folders = [topic.path for topic in sorted(topics, key=lambda topic: -topic.count)]
+        folders = [operation.path for operation in self._safe if operation.op == "add"] + folders
+        sections = {
+            "Folders": list(dict.fromkeys(folders))[:FOLDERS_SHOWN],
+            "Entries": [f"{entry.ref}\n{quote(clip(entry.text, ENTRY_LENGTH))}" for entry in related],
+            "Material": [piece.shown for piece in part],
+            "Your operations so far, with their results. Mend those that failed, and repeat none": [
+                f"- {one.op} {one.path} {clip(one.text, 200)!r}: {result}" for one, result in seen.items()
+            ],
+        }
+        return "\n\n".join("\n".join([f"## {name}", *lines]) for name, lines in sections.items() if lines)
+
+
+def _operation(proposed: Proposed) -> Operation:
+    """Small models fill in needless fields, open paths with a slash, and update a folder. What they mean is plain."""
+    bare = Operation(proposed.op, proposed.path.strip(" /"), proposed.reason.strip() or "no reason was given")
+    match "add" if proposed.op == "update" and not is_markdown(bare.path) else proposed.op:
+        case "add":
+            return replace(bare, op="add", path=topic_for(checked_path(bare.path)), text=proposed.text)
+        case "update" if proposed.replaces.strip():
+            return replace(bare, replaces=proposed.replaces, text=proposed.text)
+        case "update":
+            return replace(bare, append=proposed.text)
+        case "merge" | "move":
+            return replace(bare, to=proposed.to.strip(" /"))
+    return bare

@@ -1,0 +1,26 @@
+"""The caches that other versions of Clew have left in a store. This one does not read them, but they hold its words."""
+
+import re
+from pathlib import Path
+
+from clew.coach import experience
+from clew.library import library
+from clew.recall import archive
+from clew.recall.entries import following
+from clew.store.files import catalogue
+from clew.store.store import Store
+from clew.upkeep.lessons import findings as record
+
+_CURRENT = (archive.FOLDER, catalogue.FILE, experience.FILE, record.FOLDER, library.FOLDER, following.FOLDER)
+_VERSION = re.compile(r"-\d+")
+
+
+def is_outdated(name: str) -> bool:
+    """Whether a file or a folder in `cache/` is another version's. A database's logs go with it."""
+    name = name.removesuffix("-wal").removesuffix("-shm")
+    return name not in _CURRENT and _VERSION.sub("", name) in (_VERSION.sub("", one) for one in _CURRENT)
+
+
+def outdated_caches(store: Store) -> list[Path]:
+    found = [*store.cache.glob("*"), *(store.cache / library.FOLDER).glob("*/*")]
+    return [path for path in found if is_outdated(path.name)]

@@ -1,0 +1,170 @@
+"""Importing transcripts. A conversation is one run, whether it came by hook, proxy or import."""
+
+import math
+import re
+from bisect import bisect, insort
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from msgspec.structs import replace
+
+from clew.formats.messages import read_message
+from clew.formats.recording import Recording
+from clew.formats.transcripts.gemini import without_hooks
+from clew.formats.transcripts.run_ids import id_beside, is_among, is_session, under_stored_id
+from clew.ledger.speakers import evidence_in, is_from_user
+from clew.memory import Memory
+from clew.recall.passages import moment
+from clew.store.records import Rewrite
+from clew.store.step import PROMPT_ROLES, Call, Result, Step
+from clew.store.store import Store
+from clew.store.trace import Trace, now
+from clew.store.users import OWNERS, Scope, user_of
+from clew.words import squeeze
+
+LOOK_AHEAD = 400  # steps, among which a message of the transcript is looked for
+
+_UNHOOKED = re.compile(r"\s*(<[a-z]+[-_ >]|\[Request inter)")
+
+
+def is_worded_otherwise(trace: Trace, recording: Recording) -> bool:
+    """Whether a session's run came by hooks or the proxy, or from an import that still kept the hooks' words."""
+    if any(step.hooked for step in trace.order):
+        return True
+    if not (trace.path and is_session(recording.id)) or id_beside(recording, trace.order) != recording.id:
+        return False
+    if trace.path[0].role not in PROMPT_ROLES:
+        return any(step.role != "assistant" and without_hooks(step.text) != step.text for step in trace.order)
+    return bool(trace.usage) or trace.path[0].key != read_message(recording.messages[0]).step.key
+
+
+def complete(trace: Trace, recording: Recording) -> None:
+    """Add what only the transcript has, each in its place: calls that raised no hook, and turns without hooks."""
+    steps = [read_message(message).step for message in recording.messages]
+    with trace.writing():
+        end, missing = len(trace.path), list(_Match(trace).missing(steps))
+        # The proxy saw all that the model did; and what was forgotten can no longer be recognised.
+        if trace.forgotten or not trace.path or trace.path[0].role in PROMPT_ROLES:
+            missing = [(end, step) for _, step in missing if moment(step.time) > moment(trace.order[-1].time) + 1]
+        new = [replace(s, ref=trace.next_ref(ahead=i), time=s.time or now()) for i, (_, s) in enumerate(missing)]
+        history: list[tuple[int, int] | str] = []
+        done = 0
+        for (place, _), step in zip(missing, new, strict=True):
+            history += [(done, place), step.ref] if place > done else [step.ref]
+            done = place
+        is_in_order = all(place == end for place, _ in missing)
+        trace.append(*new, *([] if is_in_order else [Rewrite([*history, (done, end)])]))
+
+
+class _Match:
+    """Goes through a transcript and a run side by side."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._path, self._at, self._after = trace.path, 0, 0  # where to look next, and where to put what is missing
+        self._words = [_words(step) for step in trace.path]
+        places = {step.ref: place for place, step in enumerate(trace.path)}
+        self._dropped = "\n".join(_words(step) for step in trace.order if step.ref not in places)
+        self._by_id = {call.id: places.get(step.ref, 0) for step in trace.order for call in step.calls}
+        self._answered = {id for step in trace.order for id in _answers(step)}
+        # Calls under ids that the transcript lacks: Gemini CLI tells its hooks none, and Codex makes calls in scripts.
+        self._by_content: defaultdict[str, deque[int]] = defaultdict(deque)
+        self._by_time: list[tuple[float, int]] = []
+        self._ends: dict[str, float] = {}
+
+    def missing(self, steps: Sequence[Step]) -> Iterator[tuple[int, Step]]:
+        """The steps that the run lacks, each with the place in its path before which it goes."""
+        ids = {call.id for step in steps for call in step.calls}
+        for place, step in enumerate(self._path):
+            for call in step.calls:
+                if call.id not in ids and step.hooked:
+                    self._by_content[_content(call)].append(place)
+                    insort(self._by_time, (moment(step.time), place))
+        self._ends = {id: moment(step.time) for step in steps for id in _answers(step)}
+        is_gap = True
+        for step in steps:
+            new = self._new_in(step)
+            # Between steps that hooks reported, a reply that they did not is the agent's summary for itself.
+            if new and (is_gap or new.calls or new.role != "assistant" or self._after == len(self._path)):
+                yield self._after, new
+            if step.role not in PROMPT_ROLES:
+                is_gap = new is not None
+
+    def _new_in(self, step: Step) -> Step | None:
+        if step.role == "tool":
+            return None if self._answered.issuperset(_answers(step)) else step
+        if step.calls:
+            unknown = [call for call in step.calls if not self._has_call(call, moment(step.time))]
+            if len(unknown) == len(step.calls):
+                return step
+            return replace(step, parts=tuple(unknown)) if unknown else None
+        is_said = step.role == "assistant" or _was_typed(step)
+        return step if is_said and _words(step).strip() and not self._has_words(step) else None
+
+    def _has_call(self, call: Call, began: float) -> bool:
+        place = self._by_id.get(call.id)
+        if place is None and (place := self._under_another_id(call, began)) is not None:
+            self._answered.add(call.id)
+        if place is not None:
+            self._at = max(self._at, place)
+            self._pass(place)
+        return place is not None
+
+    def _under_another_id(self, call: Call, began: float) -> int | None:
+        """The place of the same call, or else of the last that a hook reported while this one ran."""
+        if alike := self._by_content[_content(call)]:
+            return alike.popleft()
+        last = bisect(self._by_time, (self._ends.get(call.id, math.inf), len(self._path))) - 1
+        return self._by_time[last][1] if last >= 0 and self._by_time[last][0] >= began else None
+
+    def _has_words(self, step: Step) -> bool:
+        words = _words(step)
+        for place in islice(range(self._at, len(self._path)), LOOK_AHEAD):
+            stored = self._words[place]
+            # Agents add attachments to a prompt, and Gemini CLI gives all of a turn's replies as one.
+            is_part = words in stored or (step.role == "user" and stored.strip() and words.startswith(stored))
+            if self._path[place].role == step.role and is_part:
+                self._at = place + 1 if step.role == "user" else self._at
+                self._pass(place)
+                return True
+        return words in self._dropped
+
+    def _pass(self, place: int) -> None:
+        self._after = max(self._after, place + 1)
+        while self._after < len(self._path) and self._path[self._after].role == "tool":
+            self._after += 1
+
+
+def _was_typed(step: Step) -> bool:
+    """Whether a prompt raises a hook, as an agent's notices, its surroundings and a slash command's tags do not."""
+    return is_from_user(step) and not _UNHOOKED.match(evidence_in(step))
+
+
+def _words(step: Step) -> str:
+    """With a space at each end, so that one text is found in another by whole words."""
+    return "" if step.role == "tool" else f" {squeeze(without_hooks(evidence_in(step)))} "
+
+
+def _answers(step: Step) -> list[str]:
+    return [part.call_id for part in step.parts if isinstance(part, Result)]
+
+
+def _content(call: Call) -> str:
+    return repr((call.name, sorted(call.values())))
+
+
+def add_recording(memory: Memory, store: Store, recording: Recording, scope: Scope = OWNERS) -> str:
+    """Only what is new is written. Gives the id of the run that holds it."""
+    recording = under_stored_id(recording, lambda id: store.trace_file(id).exists())
+    if user_of(store, recording.id) not in (None, scope.user):  # then it goes beside that run, or joins an unnamed one
+        recording = recording._replace(id=memory.run(id=recording.id, user=scope).id)
+    trace = Trace(store, recording.id)
+    with trace.reading():
+        is_merged = is_worded_otherwise(trace, recording)
+        id = recording.id if is_merged else id_beside(recording, trace.order)
+    if is_merged:
+        complete(trace, recording)
+    if is_merged or (id == recording.id and is_among(recording, trace.order)):
+        memory.run(id=id, user=scope).finish(recording.success)
+        return id
+    return memory.add_run(recording.messages, id=id, user=scope, model=recording.model, success=recording.success)
