@@ -20,7 +20,7 @@ from clew.store.overview import RunOverview, in_full, overviews
 from clew.store.records import NOBODY
 from clew.store.refs import checked_id
 from clew.store.secrets.masking import mask
-from clew.store.store import find_store
+from clew.store.store import Store, find_store
 from clew.store.users import EVERYTHING, OWNERS, Name, User, as_stored, scope_of, scope_of_tools, scope_or, user_of
 from clew.window.dose import Dosing
 from clew.window.policy import Policy, load_policy
@@ -38,15 +38,18 @@ if TYPE_CHECKING:
     from clew.window.layout import Watcher
 
 
-class Memory:
+class Memory(Shared):
     """Safe to share between threads, and beside other processes that use the same store."""
 
-    def __init__(self, path: str | os.PathLike[str] | None = None, *, llm: object = None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | Store | None = None, *, llm: object = None) -> None:
         """Open the store at `path`, else at $CLEW_HOME, else the nearest `.clew`. It is made at the first write.
 
         `llm` is the language model for Clew's own calls, as a spec or a pydantic-ai model; by default, $CLEW_LLM.
         """
-        self._shared = Shared(find_store(path), llm)
+        self.store = path if isinstance(path, Store) else find_store(path)
+        super().__init__(self.store, llm)
+        self.indexer = self.filler
+        self._shared = self
 
     def run(
         self,
@@ -77,11 +80,11 @@ class Memory:
         """
         if window is not None and (not isinstance(window, int) or window < 1):
             raise ClewError(f"the window must be a positive whole number of tokens, not {window!r}")
-        scope, store = scope_of(user, archive), self._shared.traces.store
-        caller, settings = self._shared.traces.caller(id, conversation, model, scope.user), store.settings
+        scope, store = scope_of(user, archive), self.store
+        caller, settings = self.traces.caller(id, conversation, model, scope.user), store.settings
         archive = settings.archive if archive is None else archive
         mode = chosen_mode(coach, settings.coach)
-        return Run(self._shared, caller, scope, window, load_policy(policy, store), archive, mode, dose)
+        return Run(self, caller, scope, window, load_policy(policy, store), archive, mode, dose)
 
     def add_run(
         self,
@@ -95,13 +98,13 @@ class Memory:
         """Record a finished run, or what is new in it, and return its id. With no user, it is the owner's."""
         run = self.run(id=id, user=scope_or(user, OWNERS), model=model, archive=False, coach=False)
         run.observe(Prompt.of(messages), after=None)
-        self._shared.filler.note_request()
+        self.indexer.note_request()
         run.finish(success)
         return run.id
 
     def runs(self, *, user: User = None) -> list[RunOverview]:
         """List every run, or one user's, oldest first."""
-        return overviews(self._shared.traces.store, None if user is None else scope_of(user).user)
+        return overviews(self.store, None if user is None else scope_of(user).user)
 
     def recall(
         self,
@@ -129,7 +132,7 @@ class Memory:
             raise ClewError("the query is empty; give a question or some words")
         if not isinstance(k, int) or k < 1:
             raise ClewError(f"k must be a positive whole number, not {k!r}")
-        traces, search = self._shared.traces, self._shared.search.within(scope_or(user, EVERYTHING))
+        traces, search = self.traces, self.search.within(scope_or(user, EVERYTHING))
         run = in_full(traces.store, run) if run else run
         within = checked_filter(run, kind, since, until)
         if run is not None and run not in search.scope.runs and not search.scope.sees_run(traces.store, run):
@@ -138,7 +141,7 @@ class Memory:
 
     def ask(self, question: str, *, user: User = None) -> "Answer":
         """An answer from the library and the runs, or from what one user may see, by the cheapest tier that has one."""
-        return self._shared.asker.within(scope_or(user, EVERYTHING)).ask(question)
+        return self.asker.within(scope_or(user, EVERYTHING)).ask(question)
 
     def remember(
         self,
@@ -163,14 +166,14 @@ class Memory:
         from clew.upkeep.remember import remember
 
         scope = scope_of(user, archive=True)
-        entries, author = self._shared.entries.within(scope), on_behalf(person(private=private), scope.user)
+        entries, author = self.entries.within(scope), on_behalf(person(private=private), scope.user)
         return remember(entries.library, entries, author, text, path, title=title, tags=tags, sources=sources)
 
     def entry(self, ref: str) -> "Entry":
         """Open an entry, which counts as a use of it."""
         from clew.library.display import open_entry
 
-        return open_entry(self._shared.library, ref).entry
+        return open_entry(self.library, ref).entry
 
     def apply(self, operations: Sequence[Mapping[str, Any]], *, private: bool = False) -> "Batch":
         """Carry out all of these operations on the library, or none. Each gets a result."""
@@ -178,13 +181,13 @@ class Memory:
 
         if isinstance(operations, str) or not isinstance(operations, Sequence):
             raise ClewError(f"give a list of operations, not a {type(operations).__name__}")
-        return self._shared.library.apply(operations, person(private=private))
+        return self.library.apply(operations, person(private=private))
 
     def undo(self, batch: str | None = None) -> "Batch":
         """Take back a batch; by default, the latest that still stands."""
         from clew.library.operations import person
 
-        return self._shared.library.undo(None if batch is None else str(batch), person())
+        return self.library.undo(None if batch is None else str(batch), person())
 
     def tools(
         self,
@@ -216,9 +219,9 @@ class Memory:
         scope = run.scope if run else scope_of_tools(user, archive, private=private)
         if private and scope.user == NOBODY:
             raise ClewError("a run with no user has no private entries; give the run `user` or `archive=True`")
-        entries = self._shared.entries.within(scope)
+        entries = self.entries.within(scope)
         writer = on_behalf(Author(mask(checked_id(author)), is_model=True, private=private), scope.user)
-        reading = reading_tools(entries.library, partial(self.recall, user=scope), self._shared.traces, terse=False)
+        reading = reading_tools(entries.library, partial(self.recall, user=scope), self.traces, terse=False)
         asking = [asking_tool(partial(self.ask, user=scope))] if ask else []
         return Tools([*reading, *asking, *writing_tools(entries.library, entries, writer)])
 
@@ -233,31 +236,30 @@ class Memory:
         """Have the language model file what is worth keeping in a text, a file or a run. A run's stays private."""
         from clew.upkeep.curator import Curator, read_material
 
-        shared = self._shared
-        pieces = read_material(shared.traces.store, text, file, run)
-        if shared.llm is None:
+        pieces = read_material(self.store, text, file, run)
+        if self.llm is None:
             raise ClewError("curating needs a language model; set $CLEW_LLM, or use `remember`, which needs none")
-        whose = run and user_of(shared.traces.store, in_full(shared.traces.store, run))
-        entries = shared.entries.within(as_stored(whose) if whose and whose != NOBODY else scope_of(None, archive=True))
-        return Curator(entries.library, entries, shared.llm, private=private or run is not None).curate(pieces)
+        whose = run and user_of(self.store, in_full(self.store, run))
+        entries = self.entries.within(as_stored(whose) if whose and whose != NOBODY else scope_of(None, archive=True))
+        return Curator(entries.library, entries, self.llm, private=private or run is not None).curate(pieces)
 
     def tidy(self, *, dry_run: bool = False) -> "Tidying":
         """Merge duplicates, flag what needs a person, write maturity, and archive what has decayed."""
         from clew.upkeep.tidy import tidy
 
-        return tidy(self._shared.library, dry_run=dry_run)
+        return tidy(self.library, dry_run=dry_run)
 
     def forget(self, ref: str, *, dry_run: bool = False) -> "Forgetting":
         """Remove an entry, a step or a run from everywhere in the store. It cannot be undone."""
         from clew.upkeep.forget.erase import forget, plan
 
-        return forget(self._shared, plan(self._shared, ref), dry_run=dry_run)
+        return forget(self, plan(self, ref), dry_run=dry_run)
 
     def forget_user(self, name: Name, *, dry_run: bool = False) -> "Forgetting":
         """Remove a user's runs and entries, and all that was made of them, from the store. It cannot be undone."""
         from clew.upkeep.forget.erase import forget, plan_for_user
 
-        return forget(self._shared, plan_for_user(self._shared, name), dry_run=dry_run)
+        return forget(self, plan_for_user(self, name), dry_run=dry_run)
 
     def prune(
         self, *, older_than: timedelta | str | None = None, max_size: int | str | None = None, dry_run: bool = False
@@ -270,7 +272,7 @@ class Memory:
         """
         from clew.upkeep.prune import prune
 
-        return prune(self._shared, older_than, max_size, dry_run=dry_run)
+        return prune(self, older_than, max_size, dry_run=dry_run)
 
     def learn(self, *, distil: bool = False, again: bool = False, dry_run: bool = False) -> "Learning":
         """Draw lessons from the runs that have not been read yet.
@@ -282,40 +284,36 @@ class Memory:
         """
         from clew.upkeep.lessons.learn import learn
 
-        shared = self._shared
-        llm = shared.llm if distil else None
+        llm = self.llm if distil else None
         if distil and llm is None:
             raise ClewError("distilling needs a language model; set $CLEW_LLM, or learn without it")
-        return learn(shared.library, shared.traces, shared.coaching.experience, llm, again=again, dry_run=dry_run)
+        return learn(self.library, self.traces, self.coaching.experience, llm, again=again, dry_run=dry_run)
 
     def lessons(self) -> "list[Lesson]":
         """Every lesson, best first: the active, the proposed and the retired, each mainly by its support."""
-        return list(self._shared.stock.all())
+        return list(self.stock.all())
 
     def guidance(self, task: str = "", *, user: User = None, model: str | None = None, dose: str | None = None) -> str:
         """The dose of lessons that a run would get, for a prompt that you build yourself. It may be empty."""
-        shared, choice = self._shared, chosen_dose(dose, archive=True)
-        return Dosing(shared.traces.store, shared.stock, model, choice, scope_or(user, OWNERS)).served(task)[1]
+        choice = chosen_dose(dose, archive=True)
+        return Dosing(self.store, self.stock, model, choice, scope_or(user, OWNERS)).served(task)[1]
 
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""
-        self._shared.filler.stop()
-        if vectors and self._shared.search.has_runs():  # an import asks for words alone, and is not kept waiting
-            self._shared.coaching.experience.catch_up(math.inf)
-        return complete(self._shared.search, vectors, progress or (lambda _: None))
+        self.indexer.stop()
+        if vectors and self.search.has_runs():  # an import asks for words alone, and is not kept waiting
+            self.coaching.experience.catch_up(math.inf)
+        return complete(self.search, vectors, progress or (lambda _: None))
 
     def sync_in_background(self) -> bool:
         """Keep the indexes up at low priority until `close`, as a run does. False if there is no store yet."""
-        if exists := self._shared.traces.store.runs.exists():
-            self._shared.filler.note_request()
+        if exists := self.store.runs.exists():
+            self.indexer.note_request()
         return exists
 
     def watch(self, watcher: "Watcher") -> None:
         """Have it told of each request that any run composes, and of each answer."""
-        self._shared.watcher = watcher
-
-    def close(self) -> None:
-        self._shared.close()
+        self.watcher = watcher
 
     def __enter__(self) -> Self:
         return self
