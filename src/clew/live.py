@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from clew.coach.coaches import chosen_mode, read_intent
 from clew.formats.messages import Message, read_message
 from clew.ledger.speakers import block
-from clew.recall.passages import moment
 from clew.run import Run
 from clew.shared import Shared
 from clew.store.records import FORMAT, OWNER, Note, Record, Rewrite, Start, tombstone
@@ -21,6 +20,7 @@ from clew.store.settings import Settings
 from clew.store.step import PROMPT_ROLES, Step
 from clew.store.trace import Trace, now
 from clew.store.users import OWNERS
+from clew.times import timestamp
 from clew.window.hook_window import START, HookWindow
 from clew.window.meter import DEFAULT_METER
 from clew.window.policy import load_policy
@@ -191,7 +191,7 @@ def _latest_calls(trace: Trace) -> set[str]:
 def _is_due(trace: Trace, compacted: str) -> bool:
     """Whether the agent has compacted since the last cut."""
     last = trace.steps.get(trace.cut.step) if trace.cut else None
-    return bool(compacted) and (last is None or moment(last.time) < moment(compacted))
+    return bool(compacted) and (last is None or timestamp(last.time) < timestamp(compacted))
 
 
 def _texts(records: Iterable[Record], step: str | None = None) -> list[str]:

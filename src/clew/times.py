@@ -1,8 +1,9 @@
-"""Dates and times, however a person or a program spelt them."""
+"""Read dates and times, however a person or a program spelt them, and find the days that a query names."""
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 LONGEST = 80  # characters; more than a weekday, a date, a time and a zone take
@@ -29,6 +30,32 @@ _DAYS = [
         rf"0?(?P<month>\d\d?)/0?(?P<day>(?P=month))/{_YEAR}",
     )
 ]
+# Inside a sentence a month must be spelt exactly, or "market 5" would be a date.
+_NAMED_MONTH = (
+    r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
+)
+_NEAR_YEAR = r"(?P<year>(?:19|20)\d\d)"
+_DAYS_IN_TEXT = (
+    rf"(?<![\d.]){_NEAR_YEAR}[-/年](?P<month>\d\d?)(?:[-/月](?P<day>\d\d?)日?|月)?(?![\d-])",
+    rf"\b{_DAY} (?:of )?{_NAMED_MONTH}(?:,? ?{_NEAR_YEAR}\b)?",
+    rf"\b{_NAMED_MONTH} {_DAY}\b(?:,? ?{_NEAR_YEAR}\b)?",
+    rf"\b{_NAMED_MONTH},? (?:of )?{_NEAR_YEAR}\b",
+    rf"\b(?:in|during|of|last|early|late|mid)[ -]{_NAMED_MONTH}",  # alone, "may" and "march" are verbs
+    rf"\b(?:in|during|of|summer|winter|spring|autumn|fall) {_NEAR_YEAR}\b",
+)
+_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+_UNITS = {"day": 1, "week": 7, "month": 30, "year": 365}  # in days
+_COUNTS = {"a": 1, "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6}
+_Days = tuple[date, date, str]  # the first, the one after the last, and the words that name them
+
+
+class Period(NamedTuple):
+    """From the start of one local day to the start of another, in seconds."""
+
+    start: int
+    end: int
+    words: str  # that name it, in lower case
 
 
 def read_time(given: object) -> datetime | None:
@@ -74,6 +101,23 @@ def local(seconds: float) -> datetime:
     return time
 
 
+def timestamp(time: str) -> float:
+    """Return the seconds since 1970 of a time in ISO form, or 0 for what is no time."""
+    try:
+        return datetime.fromisoformat(time).timestamp()
+    except (ValueError, OverflowError, OSError):
+        return 0
+
+
+def period_in(text: str, latest: date, today: date) -> Period | None:
+    """Return the days that a text names. A date with no year is the last such one up to `latest`."""
+    with suppress(ValueError, OverflowError, OSError):  # such as 31 June
+        if days := _on_calendar(text.lower(), latest) or _from_today(text.lower(), today):
+            start, end = (int(datetime(day.year, day.month, day.day).timestamp()) for day in days[:2])
+            return Period(start, end, days[2])
+    return None
+
+
 def _since_1970(count: float) -> datetime:
     while count > _LATEST_SECOND:
         count /= 1000
@@ -87,6 +131,46 @@ def _in_iso(text: str) -> str:
         hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
         text, time = text[: clock.start()], f"T{hours:02}{rest}{offset or 'Z' * bool(named)}"
     if day := next(filter(None, (pattern.fullmatch(text) for pattern in _DAYS)), None):
-        month = MONTHS.index(day["month"]) + 1 if day["month"] in MONTHS else int(day["month"])
-        return f"{day['year']}-{month:02}-{int(day['day']):02}{time}"
+        return f"{day['year']}-{_month(day['month']):02}-{int(day['day']):02}{time}"
     return ""
+
+
+def _month(spelt: str) -> int:
+    return int(spelt) if spelt.isdigit() else MONTHS.index(spelt[:3]) + 1
+
+
+def _on_calendar(text: str, latest: date) -> _Days | None:
+    if not (found := next(filter(None, (re.search(pattern, text) for pattern in _DAYS_IN_TEXT)), None)):
+        return None
+    year, month, day = map(found.groupdict().get, ("year", "month", "day"))
+    if not month:
+        return date(int(found["year"]), 1, 1), date(int(found["year"]) + 1, 1, 1), found[0]
+    in_year = _month(month), int(day or 1)
+    start = date(int(year or latest.year - (in_year > (latest.month, latest.day))), *in_year)
+    return start, start + timedelta(1) if day else (start + timedelta(31)).replace(day=1), found[0]
+
+
+def _from_today(text: str, today: date) -> _Days | None:
+    slack = 0
+    if found := re.search(rf"\b(\d{{1,3}}|{'|'.join(_COUNTS)}) (day|week|month|year)s? ago\b", text):
+        ago, slack = _UNITS[found[2]] * (_COUNTS.get(found[1]) or int(found[1])), _UNITS[found[2]] // 2
+    elif found := re.search(rf"\b(?:on|last) ({'|'.join(_WEEKDAYS)})\b", text):
+        ago = (today.weekday() - _WEEKDAYS.index(found[1]) - 1) % 7 + 1
+    elif found := re.search(r"\b(this|last|past) (week|month|year)\b", text):
+        start = today - timedelta(_UNITS[found[2]]) if found[1] == "past" else _start_of(found[2], today)
+        if found[1] == "last":
+            return _start_of(found[2], start - timedelta(1)), start, found[0]
+        return start, today + timedelta(1), found[0]
+    elif found := re.search(r"\byesterday\b|昨天", text):
+        ago = 1
+    elif found := re.search(r"\b(today|this morning)\b|今天", text):
+        ago = 0
+    else:
+        return None
+    return today - timedelta(ago + slack), today - timedelta(ago - slack - 1), found[0]
+
+
+def _start_of(unit: str, day: date) -> date:
+    if unit == "week":
+        return day - timedelta(day.weekday())
+    return day.replace(day=1) if unit == "month" else day.replace(month=1, day=1)

@@ -1,5 +1,6 @@
 """Splitting text into lines, sentences, search terms and names."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -90,6 +91,11 @@ def terms(text: str) -> list[str]:
     """Search terms in order: stems, identifiers with their parts, and character pairs in scripts without spaces."""
     chunks = text.encode(errors="replace").translate(_SEPARATORS).split()
     return list(chain.from_iterable(map(_known.__getitem__, chunks)))
+
+
+def rarity(holders: int, passages: int) -> float:
+    """Return BM25's weight for a term that so many of the passages hold."""
+    return math.log(1 + (passages - holders + 0.5) / (holders + 0.5))
 
 
 def phrases(held: list[str], length: int = PHRASE) -> Iterator[tuple[str, ...]]:

@@ -23,12 +23,12 @@ from clew.models.llm import read_prompt
 from clew.models.toolbox import Tool
 from clew.recall.evidence import Evidence, gather, without_model
 from clew.recall.hits import ENTRY, EQUIVALENT, EXACT, Answer
-from clew.recall.query import period_in
 from clew.recall.search import Search
 from clew.store.files.sqlite import Database, remove
 from clew.store.secrets.masking import mask
 from clew.store.store import Store
 from clew.store.users import Scope
+from clew.times import period_in
 from clew.words import clip, encodable, quote, squeeze
 
 if TYPE_CHECKING:

@@ -22,14 +22,14 @@ from clew.recall.archive import Archive
 from clew.recall.episodes import load_episode
 from clew.recall.hits import as_hits
 from clew.recall.passages import Passage
-from clew.recall.query import Filter, Query, rarity
+from clew.recall.query import Filter, Query
 from clew.recall.ranking import Matches, Ranked, rank
 from clew.recall.shelf import Shelf
 from clew.store.files.catalogue import Among
 from clew.store.step import Step
 from clew.store.traces import Traces
 from clew.store.users import OWNERS, Scope
-from clew.words import sentences, terms
+from clew.words import rarity, sentences, terms
 
 if TYPE_CHECKING:
     from clew.library.entry import Entry

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from clew.ledger.speakers import LESSONS, block
 from clew.library.doses import Dose
 from clew.library.lessons import Lesson
-from clew.recall.query import rarity
 from clew.recall.shelf import Shelf
 from clew.store.store import Store
 from clew.store.users import Scope
-from clew.words import names, terms
+from clew.words import names, rarity, terms
 
 if TYPE_CHECKING:
     from clew.library.listing import Listing, Mark

@@ -1,11 +1,11 @@
 """Splitting a step into pieces small enough to quote."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import NamedTuple
 
 from clew.ledger.speakers import attributed
 from clew.store.step import PROMPT_ROLES, Step
+from clew.times import timestamp
 from clew.words import lines, squeeze
 
 PASSAGE_LENGTH = 480  # characters: a paragraph or a few lines of output, and a chat message whole
@@ -44,7 +44,7 @@ def passages(step: Step) -> list[Passage]:
     said = [("system" if step.role in PROMPT_ROLES else kind, text) for kind, text in attributed(step)]
     texts: list[tuple[str, str]] = [(kind, piece) for kind, text in said for piece in _split(text)]
     texts += [("call", text) for call in step.calls for text in _split(call.text)]
-    time = seconds(step.time)
+    time = int(timestamp(step.time))
     return [
         Passage(run, int(number), piece, kind, _speaker(step, kind), time, text)
         for piece, (kind, text) in enumerate(texts)
@@ -56,18 +56,6 @@ def _speaker(step: Step, kind: str) -> str:
     if kind == "tool":
         return "" if step.role in ("tool", "user") else squeeze(step.name or step.role)
     return "" if kind == "pasted" else squeeze(step.name or "")
-
-
-def seconds(time: str) -> int:
-    return int(moment(time))
-
-
-def moment(time: str) -> float:
-    """Seconds since 1970, or 0 for what is no time."""
-    try:
-        return datetime.fromisoformat(time).timestamp()
-    except (ValueError, OverflowError, OSError):
-        return 0
 
 
 def _split(text: str) -> Iterator[str]:

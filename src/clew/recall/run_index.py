@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from clew.recall.passages import Passage, Place, Scored, passages
-from clew.recall.query import Query, rarity, read_query
+from clew.recall.query import Query, read_query
 from clew.recall.ranking import SHORTLIST
 from clew.store.step import Step
-from clew.words import terms
+from clew.words import rarity, terms
 
 POSTINGS_READ = 600  # of one term, the latest: rare terms find the passage, so a search costs the same in any run
 SATURATION, LENGTH_EFFECT = 1.2, 0.75  # BM25's k1 and b, as in the store's index, so that one ranker serves both

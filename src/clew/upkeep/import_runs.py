@@ -15,12 +15,12 @@ from clew.formats.transcripts.gemini import without_hooks
 from clew.formats.transcripts.run_ids import id_beside, is_among, is_session, under_stored_id
 from clew.ledger.speakers import evidence_in, is_from_user
 from clew.memory import Memory
-from clew.recall.passages import moment
 from clew.store.records import Rewrite
 from clew.store.step import PROMPT_ROLES, Call, Result, Step
 from clew.store.store import Store
 from clew.store.trace import Trace, now
 from clew.store.users import OWNERS, Scope, user_of
+from clew.times import timestamp
 from clew.words import squeeze
 
 LOOK_AHEAD = 400  # steps, among which a message of the transcript is looked for
@@ -46,7 +46,7 @@ def complete(trace: Trace, recording: Recording) -> None:
         end, missing = len(trace.path), list(_Match(trace).missing(steps))
         # The proxy saw all that the model did; and what was forgotten can no longer be recognised.
         if trace.forgotten or not trace.path or trace.path[0].role in PROMPT_ROLES:
-            missing = [(end, step) for _, step in missing if moment(step.time) > moment(trace.order[-1].time) + 1]
+            missing = [(end, step) for _, step in missing if timestamp(step.time) > timestamp(trace.order[-1].time) + 1]
         new = [replace(s, ref=trace.next_ref(ahead=i), time=s.time or now()) for i, (_, s) in enumerate(missing)]
         history: list[tuple[int, int] | str] = []
         done = 0
@@ -79,8 +79,8 @@ class _Match:
             for call in step.calls:
                 if call.id not in ids and step.hooked:
                     self._by_content[_content(call)].append(place)
-                    insort(self._by_time, (moment(step.time), place))
-        self._ends = {id: moment(step.time) for step in steps for id in _answers(step)}
+                    insort(self._by_time, (timestamp(step.time), place))
+        self._ends = {id: timestamp(step.time) for step in steps for id in _answers(step)}
         is_gap = True
         for step in steps:
             new = self._new_in(step)
@@ -94,7 +94,7 @@ class _Match:
         if step.role == "tool":
             return None if self._answered.issuperset(_answers(step)) else step
         if step.calls:
-            unknown = [call for call in step.calls if not self._has_call(call, moment(step.time))]
+            unknown = [call for call in step.calls if not self._has_call(call, timestamp(step.time))]
             if len(unknown) == len(step.calls):
                 return step
             return replace(step, parts=tuple(unknown)) if unknown else None

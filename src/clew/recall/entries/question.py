@@ -8,8 +8,8 @@ from functools import cache, cached_property
 from importlib.resources import files
 from itertools import pairwise
 
-from clew.recall.query import MOST_TERMS, QUERY_LENGTH, rarity
-from clew.words import all_terms, terms
+from clew.recall.query import MOST_TERMS, QUERY_LENGTH
+from clew.words import all_terms, rarity, terms
 
 IMAGINED = 200  # passages that hold none of its terms are added to the count, or a small library has no rare word
 LIGHT = 0.3  # of its rarity, the weight of a word that only puts the question

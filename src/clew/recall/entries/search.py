@@ -43,13 +43,12 @@ from clew.recall.entries.verdict import (
     shown,
 )
 from clew.recall.hits import ENTRY, Hit
-from clew.recall.passages import seconds
 from clew.recall.query import QUERY_LENGTH, Filter
 from clew.recall.ranking import NAMED, Why, explained
 from clew.recall.shelf import Shelf
 from clew.store.refs import entry_mentions
 from clew.store.users import Scope
-from clew.times import local
+from clew.times import local, timestamp
 from clew.words import sentences
 
 if TYPE_CHECKING:
@@ -210,7 +209,7 @@ def named_in(shelf: Shelf, text: str, within: Filter) -> list[Hit]:
 
 
 def as_hit(found: Found) -> Hit:
-    time = found.entry.updated and local(seconds(found.entry.updated)).isoformat()
+    time = found.entry.updated and local(int(timestamp(found.entry.updated))).isoformat()
     return Hit(found.entry.ref, found.passage, round(found.score, 4), ENTRY, time, found.superseded_by, found.why)
 
 
@@ -240,5 +239,5 @@ def outdates(entry: Entry, text: str) -> bool:
 def _is_within(entry: Entry, within: Filter) -> bool:
     if not entry.updated:
         return within.since is None and within.until is None
-    time = seconds(entry.updated)
+    time = timestamp(entry.updated)
     return (within.since is None or time >= within.since) and (within.until is None or time < within.until)

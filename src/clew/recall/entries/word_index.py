@@ -7,8 +7,8 @@ from pathlib import Path
 import tantivy
 from tantivy import Occur, Query
 
-from clew.recall.query import rarity
 from clew.recall.tantivy_index import TantivyIndex
+from clew.words import rarity
 
 Replace = Callable[[str, str, Iterable[tuple[int, list[str]]]], None]  # a ref, its folder, its rows with terms
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clew.recall.query import period_in
+from clew.times import period_in
 
 TODAY = date(2025, 3, 12)  # a Wednesday
 
