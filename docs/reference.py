@@ -8,7 +8,6 @@ from typing import Any, get_args, get_origin
 
 from cyclopts import App, Argument
 
-from clew.ui.cli import _COMMANDS
 from clew.ui.cli.arguments import parser
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -22,7 +21,7 @@ PLACEHOLDERS = {int: "N", float: "N", Path: "PATH"}
 
 
 def reference() -> str:
-    found = dict(commands(parser(_COMMANDS)))
+    found = dict(commands(parser()))
     contents = ", ".join(f"[`{name}`](#{name.replace(' ', '-')})" for name in found)
     return "\n".join([OPENING, f"{contents}\n", *(section(name, command) for name, command in found.items())])
 

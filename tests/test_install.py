@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 CHECKOUT = Path(__file__).parents[1]
 LARGEST = 300_000_000  # bytes
-WITH_AN_EXTRA = {"integrations", "llm", "training", "search"}  # folders
+WITH_AN_EXTRA = {"integrations", "training", "search", "clients.py"}  # folders and files
 IMPORT = re.compile(r"^(?:import (\w+)[\w.]*(?: as \w+)?(?:  #.*)?$|from (\w+)[\w.]* import )", re.MULTILINE)
 
 
@@ -39,7 +39,7 @@ def test_the_default_install_is_light():
 def test_the_default_install_has_all_that_its_modules_import():
     there = {file.parts[0].partition(".")[0] for file in default_files()} | sys.stdlib_module_names | {"clew"}
     for file in (CHECKOUT / "src").rglob("*.py"):
-        if file.parent.name not in WITH_AN_EXTRA:
+        if not WITH_AN_EXTRA & {file.parent.name, file.name}:
             assert {"".join(found) for found in IMPORT.findall(file.read_text(encoding="utf-8"))} <= there, file
 
 
@@ -50,5 +50,6 @@ def test_help_loads_nothing_but_the_list_of_commands():
     assert any(line.split()[:1] == ["recall"] for line in shown)
     assert {name for name in loaded.split() if name.partition(".")[0] not in sys.stdlib_module_names} == {
         "clew",
+        "clew.ui",
         "clew.ui.cli",
     }

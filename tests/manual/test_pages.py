@@ -9,7 +9,7 @@ import pytest
 import yaml
 from manual.pages import CHECKOUT, PAGES, each_block, inline, tokens
 
-from clew.ui.cli import _COMMANDS
+from clew.ui.cli import COMMANDS
 
 
 def anchors(page):
@@ -51,7 +51,7 @@ def test_the_reference_is_what_the_commands_say():
 
 def test_every_command_is_given_a_page():
     named = {token.content.split()[0] for token in inline(CHECKOUT / "docs/commands.md", "code_inline")}
-    assert not _COMMANDS.keys() - named
+    assert not COMMANDS.keys() - named
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,9 @@ from cyclopts import CycloptsError
 from histories import outgrowing
 from manual.pages import CHECKOUT, PAGES, blocks, inline
 
-from clew.ui.cli import _COMMANDS
 from clew.ui.cli.arguments import parser
 
-APP = parser(_COMMANDS)
+APP = parser()
 NOT_RUN = {"serve", "ui", "wrap", "calibrate"}  # they run until they are stopped, or need an agent or a model
 ADDED = {"install": ["--yes"], "optimize": ["--candidates", "1"]}
 NO_WINNER = "does better than the start"  # what `promote` says after so short a search

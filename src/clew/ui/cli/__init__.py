@@ -1,74 +1,85 @@
-"""The `clew` command. Each command's module is imported only when it runs.
+"""The `clew` command.
 
-`_COMMANDS` says which module has each command: a function of its name, whose docstring is its help. A `*_report.py`
-only prints. `parsing.py` runs the command, and `options.py`, `output.py` and `consent.py` have what commands share.
+`GROUPS` names the module of each command. The command is the function of the same name there, and its docstring is its
+help. A module is imported only when one of its commands runs, so `clew --help` and `clew hook` load almost nothing.
 """
 
 import sys
 
-_OVERVIEW = """Usage: clew COMMAND
-
-A memory for long-running LLM agents.
-
-{}
-
-`clew COMMAND --help` gives a command's options, and `clew --version` the version."""
-_COMMANDS = {
-    "serve": ("serve", "Run a proxy that gives an OpenAI, Anthropic or Ollama endpoint a memory."),
-    "wrap": ("serve", "Run a command with its base URLs pointed at a proxy of its own."),
-    "install": ("install", "Set up hooks and MCP in Claude Code, Codex or Gemini CLI."),
-    "uninstall": ("install", "Take Clew out of an agent's settings again."),
-    "hook": ("install", "Answer one hook event of an agent. `install` sets it up."),
-    "mcp": ("serve", "Serve memory as MCP tools."),
-    "ui": ("serve", "Show the store in a browser."),
-    "replay": ("replay", "Run the loop over a recorded run, and report."),
-    "import": ("runs", "Bring agents' transcripts, or Markdown notes, into the store."),
-    "export": ("runs", "Write a run as ATIF or as a list of messages."),
-    "recall": ("recall", "Find the entries and steps that answer a question."),
-    "ask": ("recall", "Answer a question from memory."),
-    "remember": ("library", "File a text in the library."),
-    "curate": ("library", "Have a language model file what matters in a run, a file or a text."),
-    "apply": ("library", "Carry out a batch of operations on the library."),
-    "tree": ("library", "Show the library."),
-    "review": ("lessons", "Approve or reject what waits, and share private entries."),
-    "undo": ("lessons", "Take back a change to the library."),
-    "tidy": ("library", "Merge duplicates, flag what needs a person, and archive what has decayed."),
-    "forget": ("maintenance", "Remove an entry, a step or a run from everywhere."),
-    "learn": ("lessons", "Draw lessons from the runs that have not been read yet."),
-    "lessons": ("lessons", "List and explain lessons, and approve or retire one."),
-    "coach": ("workshop", "Make examples for a small coach, train it, and score any coach."),
-    "spec": ("workshop", "Write a domain spec to fill in, or check one."),
-    "compare": ("compare", "Run paired trials of policies on a spec, and report the differences."),
-    "calibrate": ("compare", "Measure which dose of lessons a model should get."),
-    "optimize": ("workshop", "Search for a better harness on a spec's search split."),
-    "promote": ("promote", "Keep a search's finalist if it wins, or make a lesson a check, skill or instruction."),
-    "trust": ("promote", "Let a harness's code run on this machine."),
-    "sync": ("recall", "Complete the indexes, and add search by meaning."),
-    "runs": ("runs", "List the runs in the store."),
-    "show": ("runs", "Show a run, or open a ref."),
-    "finish": ("runs", "Record that a run has ended, and how."),
-    "prune": ("prune", "Delete old runs, by age or by size."),
-    "doctor": ("doctor", "Check the store, the models and the installs, and say how to mend them."),
-    "costs": ("maintenance", "Show what language models have used, against the daily cap."),
+ABOUT = "A memory for long-running LLM agents."
+GROUPS = {
+    "Start here": {
+        "install": ("install", "Add Clew to Claude Code, Codex or Gemini CLI."),
+        "serve": ("serve", "Run a proxy that adds memory to an OpenAI, Anthropic or Ollama endpoint."),
+        "recall": ("recall", "Search past runs and the library."),
+        "remember": ("library", "Save a fact or a note in the library."),
+        "ui": ("serve", "Browse runs and the library in a web browser."),
+        "doctor": ("doctor", "Check the store, the models and the installs, and say how to fix problems."),
+    },
+    "Connect an agent": {
+        "wrap": ("serve", "Run one command with its model requests sent through Clew."),
+        "mcp": ("serve", "Serve memory as MCP tools."),
+        "hook": ("install", "Handle one hook event from a coding agent. `install` sets this up."),
+        "uninstall": ("install", "Remove Clew from a coding agent's settings."),
+    },
+    "Work with runs": {
+        "ask": ("recall", "Answer a question from memory."),
+        "runs": ("runs", "List the recorded runs."),
+        "show": ("runs", "Print a run, a step or an entry."),
+        "import": ("runs", "Import agents' transcripts or Markdown notes."),
+        "export": ("runs", "Write a run as ATIF or as a list of messages."),
+        "replay": ("replay", "See what Clew would have sent for a recorded run, and what that saves."),
+        "finish": ("runs", "Mark a run as ended, and say whether it succeeded."),
+    },
+    "Manage the library": {
+        "tree": ("library", "List the library's folders and entries."),
+        "review": ("lessons", "Approve or reject pending changes, and share private entries."),
+        "undo": ("lessons", "Undo a change to the library."),
+        "tidy": ("library", "Merge duplicates, flag problems, and archive unused entries."),
+        "curate": ("library", "Have a language model save what matters in a run, a file or a text."),
+        "apply": ("library", "Apply a JSON batch of operations to the library."),
+    },
+    "Learn from runs": {
+        "learn": ("lessons", "Draw lessons from new runs."),
+        "lessons": ("lessons", "List, explain, approve, retire or add lessons."),
+        "promote": ("promote", "Turn a lesson into a check, skill or instruction, or adopt a search's finalist."),
+        "coach": ("workshop", "Export training examples, train a small coach, and score coaches."),
+    },
+    "Measure and improve": {
+        "spec": ("workshop", "Create or check a spec: the tasks to measure on, and how to score them."),
+        "compare": ("compare", "Compare memory policies in paired trials on a spec."),
+        "calibrate": ("compare", "Measure which dose of lessons suits a model."),
+        "optimize": ("workshop", "Search for a harness that scores better on a spec."),
+        "trust": ("promote", "Allow a harness's code to run on this machine."),
+    },
+    "Maintain the store": {
+        "sync": ("recall", "Update the indexes, and enable search by meaning."),
+        "forget": ("maintenance", "Erase an entry, a step, a run or a user for good."),
+        "prune": ("prune", "Delete old runs, by age or by total size."),
+        "costs": ("maintenance", "Show what Clew's own model calls have cost."),
+    },
 }
+COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    # An agent waits for its hook at every step, and takes a parser's status 2 for a refusal.
+    # An agent waits for its hook at every step, and would take the parser's exit status 2 for a refusal.
     if arguments[:1] == ["hook"] and not {"-h", "--help"} & set(arguments):
         from clew.integrations.hooks.client import serve
 
         serve(arguments[1:])
         sys.exit(0)
-    if arguments in ([], ["-h"], ["--help"]):  # loading and drawing the parser's own would take ten times as long
-        print(_overview())
+    if arguments in ([], ["-h"], ["--help"]):  # the parser's own help would take ten times as long to load
+        print(_help())
         sys.exit(0)
-    from clew.ui.cli.arguments import run
+    from clew.ui.cli.arguments import run_command
 
-    run(_COMMANDS, arguments)
+    sys.exit(run_command(arguments))
 
 
-def _overview() -> str:
-    width = max(map(len, _COMMANDS))
-    return _OVERVIEW.format("\n".join(f"  {name:{width}}  {summary}" for name, (_, summary) in _COMMANDS.items()))
+def _help() -> str:
+    lines = [f"Usage: clew COMMAND\n\n{ABOUT}"]
+    for title, group in GROUPS.items():
+        lines += [f"\n{title}:", *(f"  {name:10} {summary}" for name, (_, summary) in group.items())]
+    return "\n".join([*lines, "\nRun `clew COMMAND --help` for its options, or `clew --version` for the version."])

@@ -5,80 +5,22 @@ import keyword
 import logging
 import os
 import sys
-from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
 from clew.errors import ClewError
+from clew.ui.cli import ABOUT, COMMANDS
+from clew.ui.cli.output import warn
 from clew.window.policy import Policy, load_policy
 
-
-def parser(commands: Mapping[str, tuple[str, str]]) -> App:
-    app = App(name="clew", help="A memory for long-running LLM agents.", result_action="return_value", version=_version)
-    for order, (name, (module, summary)) in enumerate(commands.items()):
-        function = f"{name}_" if keyword.iskeyword(name) else name
-        app.command(f"clew.ui.cli.{module}:{function}", name=name, help=summary, sort_key=order)
-    return app
+QUIET_SECONDS = 600  # before a warning is repeated: a proxy meets the same problem at every request
 
 
-def run(commands: Mapping[str, tuple[str, str]], arguments: list[str]) -> NoReturn:
-    _print_any_text()
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("clew: %(message)s"))
-    handler.addFilter(_NotAgain())
-    logging.getLogger("clew").handlers = [handler]
-    try:
-        status = parser(commands)(arguments, exit_on_error=False, print_error=False)
-    except CycloptsError as error:
-        status = _fail(f"{' '.join(str(error).split())} See --help.", 2)
-    except ClewError as error:
-        status = _fail(str(error), 1)
-    except KeyboardInterrupt:
-        status = 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
-        status = 0
-    except OSError as error:
-        status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
-    sys.exit(status or 0)
-
-
-def _print_any_text() -> None:
-    """On Windows a pipe gets a legacy code page, in which most text, and so most JSON, cannot be written."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
-            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("clew-memory")
-
-
-def _fail(message: str, status: int) -> int:
-    print(f"clew: {message}", file=sys.stderr)
-    return status
-
-
-class _NotAgain(logging.Filter):
-    """A proxy meets the same trouble at every request; a person needs to hear of it only now and then."""
-
-    QUIET_SECONDS = 600
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._said: dict[str, float] = {}
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        self._said = {text: at for text, at in self._said.items() if record.created - at < self.QUIET_SECONDS}
-        return self._said.setdefault(record.getMessage(), record.created) is record.created
-
-
-def _writable(_: object, path: Path | None) -> None:
-    """Found out now, and not after hours of trials."""
+def _check_writable(_: object, path: Path | None) -> None:
+    """Refuse an output file now, and not after hours of trials."""
     if path is None:
         return
     if os.path.isdir(path):  # noqa: PTH112 - unlike Path's, it never raises
@@ -92,16 +34,70 @@ def _writable(_: object, path: Path | None) -> None:
         raise ValueError(f"cannot write {path}: {error.strerror}") from error
 
 
-Json = Annotated[bool, Parameter(negative="", help="Print JSON.")]
-Html = Annotated[Path | None, Parameter(validator=_writable, help="Also write the report as one web page, to share.")]
-UserId = Annotated[str | None, Parameter(help="One user of a store that serves several.")]
 Flag = Annotated[bool, Parameter(negative="")]
 Positive = Parameter(validator=validators.Number(gt=0))
+Json = Annotated[Flag, Parameter(help="Print JSON.")]
+Yes = Annotated[Flag, Parameter(name=["--yes", "-y"], help="Do not ask for confirmation.")]
+DryRun = Annotated[Flag, Parameter(help="Show what would change, and change nothing.")]
+Html = Annotated[Path | None, Parameter(validator=_check_writable, help="Also write the report as one HTML file.")]
+UserId = Annotated[str | None, Parameter(help="The user to act for, in a store that serves several.")]
 PolicyName = Annotated[
     str, Parameter(help="`ranked`, `gated`, `ledger`, `rag`, `none`, a promoted harness, or your own by dotted path.")
 ]
 
 
 def policy_named(name: str) -> Policy:
-    sys.path.append(str(Path.cwd()))  # a user's policy is usually a file beside them
+    sys.path.append(str(Path.cwd()))  # a user's own policy is usually a file in the current folder
     return load_policy(name)
+
+
+def parser() -> App:
+    app = App(name="clew", help=ABOUT, result_action="return_value", version=_version)
+    for order, (name, (module, summary)) in enumerate(COMMANDS.items()):
+        function = f"{name}_" if keyword.iskeyword(name) else name
+        app.command(f"clew.ui.cli.{module}:{function}", name=name, help=summary, sort_key=order)
+    return app
+
+
+def run_command(arguments: list[str]) -> int:
+    """Run the command that the arguments name, and return its exit status. A failure is printed as one line."""
+    for stream in (sys.stdout, sys.stderr):  # on Windows a pipe gets a legacy code page, which cannot hold most text
+        if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
+    logging.getLogger("clew").handlers = [_Warnings()]
+    try:
+        return parser()(arguments, exit_on_error=False, print_error=False) or 0
+    except CycloptsError as error:
+        warn(f"{' '.join(str(error).split())} See --help.")
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return 0
+    except ClewError as error:
+        warn(str(error))
+    except OSError as error:
+        warn(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    return 1
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("clew-memory")
+
+
+class _Warnings(logging.Handler):
+    """Prints log records on standard error, except those that it printed a short while ago."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._printed: dict[str, float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._printed = {text: at for text, at in self._printed.items() if record.created - at < QUIET_SECONDS}
+        if record.getMessage() not in self._printed:
+            self._printed[record.getMessage()] = record.created
+            with suppress(OSError):  # a closed standard error must not fail a request
+                warn(self.format(record))

@@ -1,21 +1,77 @@
-"""Printing text, tables and JSON, and asking for confirmation."""
+"""Printing text, tables and JSON, and asking for confirmation.
+
+A report is a generator of lines and `Table`s. Traces hold anyone's text, so `echo` never lets it act as markup or as
+terminal codes.
+"""
 
 import re
 import sys
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from clew.errors import ClewError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # many commands print no table, and need not wait for rich to load
     from rich.console import Console
     from rich.progress import Progress
-    from rich.table import Table
+    from rich.table import Table as RichTable
 
-
+LISTED = 10  # items of a long list; --json has them all
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FIGURE = re.compile(r"[-+~$]*\d[\d,.%]*(?:$| to | \()|-?$|none$|unknown$")
+
+
+class Table(NamedTuple):
+    """Each row maps headers to cells. Whole numbers get commas, and a column of figures is aligned to the right."""
+
+    rows: Sequence[Mapping[str, object]]
+    wide: tuple[str, ...] = ()  # columns that share the remaining width, cut to one line
+
+
+Report = Iterable[str | Table]
+
+
+def print_report(data: object, report: Report, json: bool) -> None:
+    """Print a command's result: `data` if JSON was asked for, and otherwise `report`."""
+    print_json(data) if json else echo(*report)
+
+
+def print_json(data: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(data)).decode())
+
+
+def echo(*parts: str | Table, stderr: bool = False) -> None:
+    for part in parts:
+        if isinstance(part, str):
+            print(printable(part), file=sys.stderr if stderr else sys.stdout, flush=True)
+        elif part.rows:
+            console().print(_drawn(part))
+
+
+def warn(message: str) -> None:
+    echo(f"clew: {message}", stderr=True)
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
+
+
+def escaped(line: str, but: str = "") -> str:
+    """Escape whatever could hide or reorder text, for a line that a person is asked to approve."""
+    return "".join(c if c.isprintable() or c in but else ascii(c)[1:-1] for c in line)
+
+
+def first_few(lines: Sequence[str], limit: int = LISTED, more: int = 0) -> list[str]:
+    """Return the first lines, and one that counts the rest together with `more` that were not given."""
+    rest = len(lines[limit:]) + more
+    return [*lines[:limit], f"  and {rest:,} more"] if rest else list(lines)
+
+
+def to_the_minute(time: str) -> str:
+    return time[:16].replace("T", " ")
 
 
 def console() -> "Console":
@@ -25,43 +81,11 @@ def console() -> "Console":
 
 
 def progress_bars() -> "Progress":
-    """On standard error, if that is a terminal. They leave nothing behind."""
+    """Return progress bars that show on standard error if it is a terminal, and leave nothing behind."""
     from rich.console import Console
     from rich.progress import Progress
 
     return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
-
-
-def spelt_out(line: str, but: str = "") -> str:
-    """For what a person is asked to approve: whatever could hide or reorder text is shown as an escape."""
-    return "".join(c if c.isprintable() or c in but else ascii(c)[1:-1] for c in line)
-
-
-def to_the_minute(time: str) -> str:
-    return time[:16].replace("T", " ")
-
-
-def print_json(value: Any) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
-
-
-def table(rows: list[list[str]], *headers: str, right: tuple[str, ...] = (), wide: tuple[str, ...] = ()) -> "Table":
-    """Columns in `wide` share the width that the others leave, a line to a row."""
-    from rich import box
-    from rich.table import Column, Table
-
-    columns = [
-        Column(header, justify="right" if header in right else "left", no_wrap=True, ratio=int(header in wide) or None)
-        for header in headers
-    ]
-    made = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=bool(wide))
-    for row in rows:
-        made.add_row(*map(printable, row))
-    return made
 
 
 def has_terminal() -> bool:
@@ -69,7 +93,7 @@ def has_terminal() -> bool:
 
 
 def agrees(question: str) -> bool:
-    """With no terminal there is nobody to ask, and the answer is no."""
+    """Ask a yes-or-no question. With no terminal there is nobody to ask, and the answer is no."""
     if has_terminal():
         print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
         with suppress(EOFError):
@@ -79,3 +103,26 @@ def agrees(question: str) -> bool:
 
 def declined(outcome: str) -> ClewError:
     return ClewError(outcome + ("" if has_terminal() else "; with no terminal, add --yes"))
+
+
+def _drawn(table: Table) -> "RichTable":
+    from rich import box
+    from rich.table import Table as RichTable
+
+    rows = [{key: f"{cell:,}" if type(cell) is int else str(cell) for key, cell in row.items()} for row in table.rows]
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=bool(table.wide))
+    for at, header in enumerate(rows[0]):
+        is_figure = at > 0 and header not in table.wide and all(_FIGURE.match(row[header]) for row in rows)
+        ratio = 1 if header in table.wide else None
+        drawn.add_column(printable(header), justify="right" if is_figure else "left", no_wrap=True, ratio=ratio)
+    for row in rows:
+        drawn.add_row(*map(printable, row.values()))
+    return drawn
+
+
+def table(rows: list[list[str]], *headers: str, right: tuple[str, ...] = (), wide: tuple[str, ...] = ()) -> "RichTable":
+    return _drawn(Table([dict(zip(headers, row, strict=True)) for row in rows or [[""] * len(headers)]], wide))
+
+
+def spelt_out(line: str, but: str = "") -> str:
+    return escaped(line, but)
