@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 from traffic import recorded_runs
 
-from clew.models.specs import load_encoder, load_reranker
+from clew.models.encoders import load_encoder, load_reranker
 from clew.store.settings import DEFAULT_ENCODER, DEFAULT_RERANKER
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -18,7 +18,7 @@ import numpy as np
 from notes import holds_answer, is_derived, read_lines
 
 from clew.library.library import Library
-from clew.models.specs import Encoder, load_encoder, load_reranker
+from clew.models.encoders import Encoder, load_encoder, load_reranker
 from clew.recall.entries import ranking, verdict
 from clew.recall.entries.following import Follower
 from clew.recall.entries.question import Question

@@ -26,7 +26,6 @@ from notes import read_lines
 
 from clew import Memory
 from clew.library.library import Library
-from clew.models.adapters import unit_rows
 from clew.models.encoders import Models
 from clew.recall.entries.search import EntrySearch
 from clew.store.store import find_store
@@ -63,7 +62,8 @@ def write_entries(root: Path, count: int, runs: list[list[str]], chance: random.
 
 
 def random_vectors(width: int, texts: Sequence[str]) -> Any:
-    return unit_rows(np.random.default_rng().standard_normal((len(texts), width)), len(texts))
+    vectors = np.random.default_rng().standard_normal((len(texts), width), np.float32)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def timed(work: Callable[[], object]) -> tuple[float, float]:

@@ -20,7 +20,7 @@ import numpy as np
 from traffic import recorded_runs
 
 from clew import Memory
-from clew.models.specs import load_encoder
+from clew.models.encoders import load_encoder
 from clew.recall.archive import Archive
 from clew.recall.indexes import Indexes
 from clew.store.store import find_store

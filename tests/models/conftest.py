@@ -66,7 +66,7 @@ def python(tmp_path, dead_url):
         settings = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "ORT_"))}
         settings |= {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path / "hub-home")}
         program = (
-            "import os, sys\nfrom clew.models.specs import *\n"
+            "import os, sys\nfrom clew.models.encoders import *\n"
             f"try: {code}\nexcept ModelUnavailable as error: print(error)"
         )
         done = subprocess.run([sys.executable, "-c", program], env=settings, capture_output=True, text=True)

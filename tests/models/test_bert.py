@@ -6,7 +6,7 @@ import pytest
 from models.tiny_bert import Reference, write_bert
 
 from clew.errors import ModelUnavailable
-from clew.models.specs import load_encoder, load_reranker
+from clew.models.encoders import load_encoder, load_reranker
 
 TEXTS = ["the port is open", "the cat sat down", "down sat the cat", "cat", ""]
 POOLING = "1_Pooling/config.json"

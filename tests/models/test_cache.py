@@ -4,7 +4,7 @@ import pytest
 from models.tiny_bert import write_bert
 
 from clew.errors import ModelUnavailable
-from clew.models.specs import load_encoder
+from clew.models.encoders import load_encoder
 from clew.store.settings import DEFAULT_ENCODER
 
 HEAVY = "sorted({'onnxruntime', 'huggingface_hub', 'tokenizers', 'httpx2'} & set(sys.modules))"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clew.errors import ModelUnavailable
-from clew.models.specs import load_encoder, load_reranker
+from clew.models.encoders import load_encoder, load_reranker
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
-"""Encoders and rerankers, which recall can do without. Language models are in `llm/`.
+"""The models that Clew can use, and works without: encoders and rerankers, and language models.
 
-Read `encoders.py` first. A BERT checkpoint is fetched (`hub.py`), converted once to an int8 ONNX graph
-(`conversion.py`, `graph.py`) and run by `bert.py`. `endpoint.py` and `custom.py` are the other two kinds of model.
+`encoders.py` loads an encoder or a reranker. A BERT checkpoint is converted once (`conversion.py`, `onnx_graph.py`)
+and run by `bert.py`; `external.py` has the other kinds. `llm.py` is the entry point to a language model,
+`conversation.py` its loop, `clients.py` its connection, and `calls.py` the record and the daily cap.
 """

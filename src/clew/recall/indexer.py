@@ -22,7 +22,7 @@ from clew.recall.shelf import Shelf
 from clew.store.traces import Traces
 
 if TYPE_CHECKING:
-    from clew.models.specs import Encoder
+    from clew.models.encoders import Encoder
     from clew.recall.indexes import Indexes
     from clew.store.index.vectors import Floats
 

@@ -27,7 +27,7 @@ from clew.store.users import Scope
 from clew.words import terms
 
 if TYPE_CHECKING:
-    from clew.models.specs import Reranker
+    from clew.models.encoders import Reranker
     from clew.recall.indexes import Indexes
 
 

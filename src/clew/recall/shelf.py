@@ -13,7 +13,7 @@ from clew.store.users import EVERYTHING, Scope
 
 if TYPE_CHECKING:
     from clew.library.library import Library
-    from clew.models.specs import Encoder
+    from clew.models.encoders import Encoder
     from clew.recall.entries.search import EntrySearch
 
 

@@ -17,7 +17,7 @@ from clew.store.disk import unusable
 from clew.store.files.sqlite import Corrupt, remove_part, warn_corrupt, with_repair
 
 if TYPE_CHECKING:
-    from clew.models.specs import Encoder
+    from clew.models.encoders import Encoder
     from clew.recall.entries.index import Index
 
 

@@ -52,7 +52,7 @@ from clew.times import local, timestamp
 from clew.words import sentences
 
 if TYPE_CHECKING:
-    from clew.models.specs import Encoder
+    from clew.models.encoders import Encoder
     from clew.recall.entries.index import Index
     from clew.recall.indexes import Encoded
 

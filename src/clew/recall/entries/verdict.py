@@ -14,7 +14,7 @@ from clew.recall.entries.ranking import Candidate, Features, fitted, restated, s
 from clew.words import terms
 
 if TYPE_CHECKING:
-    from clew.models.specs import Reranker
+    from clew.models.encoders import Reranker
 
 
 TERSE = 12  # terms; a passage this short states one thing, so it has no room for a second subject

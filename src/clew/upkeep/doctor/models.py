@@ -9,8 +9,8 @@ import numpy as np
 
 from clew.errors import ModelUnavailable
 from clew.library import library
-from clew.models.checkpoint import places
-from clew.models.specs import DOTTED_PATH, URL, load_encoder, load_reranker
+from clew.models.bert import places
+from clew.models.encoders import DOTTED_PATH, URL, load_encoder, load_reranker
 from clew.recall import archive
 from clew.recall.entries import following
 from clew.store.diagnosis import Diagnosis, ok, relayed, warning
