@@ -24,7 +24,8 @@ HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 # The files of a checkpoint, as Transformers and Sentence Transformers name them.
 POOLING, PIPELINE = "1_Pooling/config.json", "modules.json"
 LENGTH, PROMPTS = "sentence_bert_config.json", "config_sentence_transformers.json"
-NEEDED = CONFIG, TOKENIZER, WEIGHTS = "config.json", "tokenizer.json", "model.safetensors"
+CONFIG, TOKENIZER, WEIGHTS = "config.json", "tokenizer.json", "model.safetensors"
+NEEDED = (CONFIG, TOKENIZER, WEIGHTS)
 FILES = (POOLING, PIPELINE, LENGTH, PROMPTS, *NEEDED)
 
 
