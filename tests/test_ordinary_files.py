@@ -24,10 +24,19 @@ def test_a_file_reads_the_same_however_it_was_saved(kind, tmp_path):
     assert [(name, fault) for name, fault in file_variants.faults(kind, tmp_path) if fault] == []
 
 
-@given(st.text(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]))
-def test_text_is_read_from_any_unicode_encoding_and_can_be_written_back(text, encoding):
-    found = decoded(data := f"# {text}".encode(encoding))
+@given(st.text(), st.sampled_from(["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]), st.booleans())
+def test_text_is_read_from_any_unicode_encoding_and_can_be_written_back(text, encoding, marked):
+    if not marked and encoding != "utf-8":  # only its look tells the encoding, so it must look like text
+        text = "A title\n" + "".join(filter(str.isprintable, text))
+    found = decoded(data := ("\ufeff" * marked + f"# {text}").encode(encoding))
     assert (found.text, found.mark + found.text.encode(found.encoding)) == (f"# {text}", data)
+
+
+@pytest.mark.parametrize(
+    "data", ["Привет, мир".encode("cp1251"), "規則です".encode("cp932"), "Café ".encode() + b"\xff"]
+)
+def test_another_script_or_damaged_utf8_does_not_pass_for_western_text(data):
+    assert decoded(data).lossy
 
 
 @given(st.datetimes(datetime(1980, 1, 1), datetime(2200, 1, 1)), st.sampled_from(SPELLINGS))

@@ -1,45 +1,62 @@
-"""The text in a file that a person saved, with what it takes to write it back the same way."""
+"""Turn bytes from outside into text, JSON or TOML."""
 
+import json
 import re
 import tomllib
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 ANSI = "cp1252"  # as Western Windows calls it
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = {name: "\ufeff".encode(name) for name in ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")}
-_UNMARKED = {"x0x0": "utf-16-le", "0x0x": "utf-16-be", "x000": "utf-32-le", "000x": "utf-32-be"}  # by its zero bytes
-_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{3}|(?:[\x80-\xff].){3}")  # Western text has its accents far apart
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", ANSI)
+# Python's codecs for marked files forget the byte order, which an edit must keep. The first byte has it.
+_MARKED = {
+    ("utf-8-sig", b"\xef"): "utf-8",
+    ("utf-16", b"\xff"): "utf-16-le",
+    ("utf-16", b"\xfe"): "utf-16-be",
+    ("utf-32", b"\xff"): "utf-32-le",
+    ("utf-32", b"\x00"): "utf-32-be",
+}
+# Any bytes are valid Windows-1252, so another script or damaged UTF-8 would pass for it. Western text is never so.
+_GARBLED = re.compile(r"[^\0-\x7f]{3,}|(?:[^\0-\x7f].){3,}|[ÂÃ][\xa0-\xbf]")
 
 
 class Decoded(NamedTuple):
+    """A file's text, with what it takes to write it back the same way."""
+
     text: str  # with its line ends as they are
     encoding: str
     mark: bytes
-    lossy: bool  # some of its bytes could not be read
-
-
-def encoding_of(start: bytes) -> tuple[str, bytes]:
-    """The encoding and the byte-order mark that a file's first four bytes show."""
-    zeros = "".join("x" if byte else "0" for byte in start[:4])
-    marked = ((name, mark) for name, mark in _MARKS.items() if start.startswith(mark))
-    return next(marked, (_UNMARKED.get(zeros, "utf-8"), b""))
+    lossy: bool  # some of its bytes could not be read, and U+FFFD stands for them
 
 
 def decoded(data: bytes) -> Decoded:
-    encoding, mark = encoding_of(data)
-    text = data[len(mark) :].decode(encoding, "replace")
-    lossy = "\ufffd" in text and text.encode(encoding) != data[len(mark) :]
-    unmarked = lossy and encoding == "utf-8" and not mark
-    if unmarked and text.replace("\ufffd", "").isascii() and not _OTHER_SCRIPT.search(data):
-        with suppress(UnicodeError):
-            return Decoded(data.decode(ANSI), ANSI, b"", lossy=False)
-    return Decoded(text, encoding, mark, lossy)
+    if data.isascii() and b"\0" not in data:  # the detector takes longer to load than most commands take to run
+        return Decoded(data.decode(), "utf-8", b"", lossy=False)
+    import chardet
+
+    found = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS, compat_names=False)["encoding"]
+    found = found or "utf-8"
+    text = data.decode(found, "replace")
+    text = _GARBLED.sub("\ufffd", text) if found == ANSI else text
+    encoding = _MARKED.get((found, data[:1]), found)
+    mark = b"" if encoding == found else "\ufeff".encode(encoding)
+    return Decoded(text, encoding, mark, lossy="\ufffd" in text and mark + text.encode(encoding, "replace") != data)
 
 
-def toml_in(data: bytes) -> dict[str, Any]:
-    """Raises ValueError for whatever is wrong with it."""
+def load_json(source: str | bytes) -> Any:
+    """Return the value of a JSON text from outside. Raises ValueError for whatever is wrong with it."""
+    try:
+        return json.loads(source)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def load_toml(data: bytes) -> dict[str, Any]:
+    """Return the table in a TOML file. Raises ValueError for whatever is wrong with it."""
     try:
         return tomllib.loads(decoded(data).text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def encoding_of(data: bytes) -> tuple[str, bytes]:
+    return decoded(data)[1:3]

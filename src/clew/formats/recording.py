@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from clew.formats.messages import Message
 from clew.formats.source import Object, Source, dig, text
-from clew.store.step import Media, Reasoning, Result, Step, Text, call_of
+from clew.store.step import IS_ERROR, Media, Reasoning, Result, Step, Text, call_of
 from clew.store.trace import Trace
 from clew.times import iso
 
@@ -68,15 +68,17 @@ class RunBuilder:
         ids = (call["id"] for call in calls if not name or call["function"]["name"] == name)
         return next((id for id in ids if id in self.unanswered), "")
 
-    def result(self, id: Any, content: Any, time: Any, failed: Any = False) -> Message:
+    def result(self, id: Any, content: Any, time: Any, failed: Any = None) -> Message:
         key, pieces = text(id) or self.waiting(), parts(content)
         self.unanswered.pop(key, None)
         if failed and not _SHOWS_FAILURE.match(said(pieces)):
-            # Failure is told from the text alone, so a flag has to show there.
+            # A quotation of the result shows that it failed. Stored keys were made from this text, so it cannot change.
             pieces = [*parts(f"Error: {said(pieces)}".rstrip()), *filter(is_media, pieces)]
         if pieces and all(map(is_media, pieces)):
             pieces.insert(0, {"type": "text", "text": ""})  # a step keeps the call's id with the result's text
         self.messages.append(message := _dated({"role": "tool", "tool_call_id": key, "content": _plain(pieces)}, time))
+        if failed or failed is False:
+            message[IS_ERROR] = bool(failed)
         return message
 
     def finish(self, id: Any, *, started: Any = None, tools: Any = None, success: Any = None) -> Recording:

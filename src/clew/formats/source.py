@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from clew import decoding
+from clew.decoding import decoded, load_json
 from clew.errors import ClewError
 
 Object = dict[str, Any]
@@ -47,8 +47,8 @@ class Source:
         lines = self._lines()
         start, first = next(((number, line) for number, line in lines if line.strip()), (1, ""))
         try:
-            json.loads(first)
-        except (ValueError, RecursionError):
+            load_json(first)
+        except ValueError:
             rest, length = [], len(first)
             for numbered in lines:
                 self._check(length := length + len(numbered[1]))
@@ -83,7 +83,7 @@ class Source:
                 file: Any = stack.enter_context(self.path.open("rb"))
                 if file.peek(2).startswith(b"\x1f\x8b"):
                     file = stack.enter_context(gzip.open(file))
-                encoding = decoding.encoding_of(file.peek(4))[0]
+                encoding = json.detect_encoding(file.peek(4))
                 text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
                 for number, line in enumerate(iter(lambda: text.readline(VALUE_LIMIT + 1), ""), 1):
                     self._check(len(line))
@@ -100,7 +100,7 @@ class Source:
             raise ClewError(f"{self.path} holds a JSON value of over {VALUE_LIMIT:,} characters; split it into lines")
 
     def _from_ansi(self, line: str, number: int) -> str:
-        if not (found := decoding.decoded(line.encode(errors="surrogateescape"))).lossy:
+        if not (found := decoded(line.encode(errors="surrogateescape"))).lossy:
             return found.text
         self._complain(f"{self.path}, line {number}: some bytes are not Unicode; save it as UTF-8")
         return line
@@ -137,6 +137,6 @@ def text(value: Any) -> str:
 def from_json(value: Any) -> Any:
     """The value that a string spells in JSON, if it does."""
     try:
-        return json.loads(value)
-    except (TypeError, ValueError, RecursionError):
+        return load_json(value)
+    except (TypeError, ValueError):
         return value

@@ -51,7 +51,7 @@ def _step(message: BaseMessage) -> Message:
     blocks = _blocks(message)
     said = [part for block in blocks if (part := _part(block))]
     if isinstance(message, ToolMessage):
-        return RunBuilder().result(message.tool_call_id, said, None, message.status == "error")
+        return RunBuilder().result(message.tool_call_id, said, None, message.status == "error" or None)
     if not isinstance(message, AIMessage):
         role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", message.type)
         role = "user" if isinstance(message, HumanMessage) else role

@@ -98,7 +98,7 @@ def _step(part: Any) -> Message | None:
             return {"role": "user", "content": _content(part.content)}
         case "tool-return":
             content = _content([part.model_response_str(wrap_if_error=False), *part.files])
-            return RunBuilder().result(part.tool_call_id, content, None, part.outcome != "success")
+            return RunBuilder().result(part.tool_call_id, content, None, part.outcome != "success" or None)
         case "retry-prompt" if part.tool_name:
             return RunBuilder().result(part.tool_call_id, part.model_response(), None, True)
         case "retry-prompt" | "retry-feedback":

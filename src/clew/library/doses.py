@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 from msgspec import Struct
 
-from clew.decoding import toml_in
+from clew.decoding import load_toml
 from clew.errors import ClewError
 from clew.library.document import decode
 from clew.library.lessons import Lesson
@@ -87,7 +87,7 @@ def read_calibrations(store: Store) -> list[Calibration]:
     """Oldest first."""
     path = path_of(store)
     try:
-        table = msgspec.to_builtins(toml_in(path.read_bytes())) if path.exists() else {}  # a bare date becomes text
+        table = msgspec.to_builtins(load_toml(path.read_bytes())) if path.exists() else {}  # a bare date becomes text
         if table.get("format", FORMAT) != FORMAT:
             raise ClewError(f"{path} says format {table['format']!r}, and this Clew reads {FORMAT}: upgrade Clew")
         return sorted(msgspec.convert(table, _File).calibration, key=lambda one: one.time)

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
-from clew.decoding import toml_in
+from clew.decoding import load_toml
 from clew.errors import ClewError, ModelUnavailable
 from clew.store.records import FORMAT
 
@@ -38,7 +38,7 @@ class Settings(msgspec.Struct, frozen=True):
 
 def read_settings(path: Path) -> Settings:
     try:
-        table = toml_in(path.read_bytes()) if path.is_file() else {}
+        table = load_toml(path.read_bytes()) if path.is_file() else {}
         if (format := table.get("format", FORMAT)) != FORMAT:
             mend = ": upgrade Clew" if isinstance(format, int) and format > FORMAT else f"; write format = {FORMAT}"
             raise ClewError(f"{path} says format {format!r}, and this Clew reads {FORMAT}{mend}")

@@ -11,6 +11,7 @@ from msgspec.structs import force_setattr
 from clew.words import encodable
 
 PROMPT_ROLES = ("system", "developer")
+IS_ERROR = "is_error"  # a field of a tool's message, with its provider's flag
 FROM_AGENT = "from_agent"  # a field of a user message that another agent sent
 # By the names that other formats give them. A role that is not listed keeps its name, and is never the user.
 _ROLES = {
@@ -89,6 +90,12 @@ class Step(Tagged, frozen=True):
     @property
     def calls(self) -> list[Call]:
         return [part for part in self.parts if isinstance(part, Call)]
+
+    @property
+    def failed(self) -> bool | None:
+        """Whether its provider flagged this result as an error. None if it did not say."""
+        flag = (self.extra or {}).get(IS_ERROR)
+        return flag if isinstance(flag, bool) else None
 
     @property
     def full_text(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from clew.formats.messages import Message
 from clew.formats.recording import Recording, RunBuilder, is_media, joined, output, parts
 from clew.formats.source import Object, dig, objects, text
-from clew.formats.transcripts.leftovers import KEY, address, leftovers, named_arguments, restore
+from clew.formats.transcripts.leftovers import KEY, address, error_flag, leftovers, named_arguments, restore
 
 _INLINE = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
 THOUGHTS = ("thinking", "redacted_thinking")
@@ -56,7 +56,7 @@ def write(recording: Recording) -> Object:
         if dig(before, "role") != "tool":
             written.append({"role": "user", "content": []})
         result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": _blocks(message)}
-        written[-1]["content"].append(result | leftovers(message, "timestamp"))
+        written[-1]["content"].append(result | error_flag(message) | leftovers(message, "timestamp"))
     return run | {"messages": written}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from clew.formats.messages import Message
 from clew.formats.recording import Recording, RunBuilder, is_media, output, parts
 from clew.formats.source import Object, Source, dig, objects, text
-from clew.formats.transcripts.leftovers import address, leftovers, named_arguments, restore
+from clew.formats.transcripts.leftovers import address, error_flag, leftovers, named_arguments, restore
 
 ROLES = {"agent": "assistant", "user": "user", "system": "system"}
 _SOURCES = {role: source for source, role in ROLES.items()}
@@ -77,7 +77,7 @@ def _add(draft: RunBuilder, step: Object) -> None:
     draft.model = draft.model or step.get("model_name")
     for result in results:
         content = result.get("content") or result.get("subagent_trajectory_ref")
-        failed = dig(result, "extra", "is_error") or result.get("is_error")
+        failed = result.get("is_error", dig(result, "extra", "is_error"))
         restore(draft.result(result.get("source_call_id"), output(content), time, failed), result.get("extra"))
 
 
@@ -97,6 +97,7 @@ def _result(message: Message, step: Object) -> Object:
     id = message["tool_call_id"]
     linked = id and any(call["tool_call_id"] == id for call in step.get("tool_calls", []))
     extra = leftovers(message, "timestamp") if linked else leftovers(message, "timestamp", "tool_call_id")
+    extra |= error_flag(message)
     return {"source_call_id": id if linked else None, "content": _content(message), **_present(extra=extra)}
 
 

@@ -81,7 +81,8 @@ def add(draft: RunBuilder, entry: Object, answered: set[str]) -> None:
         if call.get("status") in _PENDING and not call.get("result"):
             continue
         if returned := _content(_pieces(call.get("result"))) or call.get("resultDisplay") or call.get("status"):
-            draft.result(id, returned, call.get("timestamp") or time, call.get("status") in ("error", "cancelled"))
+            failed = call.get("status") in ("error", "cancelled") or None
+            draft.result(id, returned, call.get("timestamp") or time, failed)
             answered.add(id)
 
 

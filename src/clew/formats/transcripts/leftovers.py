@@ -7,7 +7,7 @@ from clew.formats.recording import image, is_media, parts
 from clew.formats.source import Object, dig, from_json, mapping, objects
 
 KEY = "clew"
-_CARRIED = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "timestamp"}
+_CARRIED = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "timestamp", "is_error"}
 
 
 def leftovers(message: Message, *also: str) -> Object:
@@ -17,6 +17,8 @@ def leftovers(message: Message, *also: str) -> Object:
         odd.add("role")
     if isinstance(message["content"], list) and not _is_plain(parts(message["content"])):
         odd.add("content")
+    if message["role"] != "tool":
+        odd.add("is_error")
     if message["role"] != "assistant":
         odd |= {"tool_calls", "reasoning_content"}
     if not all(call["id"] and isinstance(_given(call), dict) for call in message.get("tool_calls", [])):
@@ -30,6 +32,10 @@ def restore(message: Message, holder: Any) -> None:
     message.update(fields)
     if "tool_calls" in fields:
         message["tool_calls"] = [call for call in objects(fields["tool_calls"]) if _is_call(call)]
+
+
+def error_flag(message: Message) -> Object:
+    return {"is_error": message["is_error"]} if "is_error" in message else {}
 
 
 def named_arguments(call: Object) -> Object:

@@ -208,7 +208,7 @@ def _add_tool(draft: RunBuilder, span: Span) -> None:
     id = id or draft.call(draft.say("assistant", None, span.start), own, name, arguments)
     if draft.unanswered[id]["arguments"] == "{}":  # some frameworks record them on the tool's span alone
         draft.unanswered[id]["arguments"] = text(arguments) or "{}"
-    draft.result(id, output(returned), span.end, span.failed)
+    draft.result(id, output(returned), span.end, span.failed or None)
 
 
 def _asked(draft: RunBuilder, id: str) -> str:

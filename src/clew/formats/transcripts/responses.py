@@ -29,7 +29,7 @@ def add(draft: RunBuilder, item: Object, time: Any) -> None:
     elif kind.endswith(_RESULTS):
         returned = next((item[field] for field in ("output", "result", "tools") if field in item), None)
         failed = item.get("status") == "failed" or dig(returned, "success") is False
-        draft.result(item.get("call_id") or draft.waiting(name), output(returned), time, failed)
+        draft.result(item.get("call_id") or draft.waiting(name), output(returned), time, failed or None)
     elif kind in ("message", "agent_message"):
         role, content = text(item.get("role")) or "user", item.get("content")
         if isinstance(content, list):

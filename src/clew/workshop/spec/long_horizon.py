@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from clew.decoding import toml_in
+from clew.decoding import load_toml
 from clew.errors import ClewError
 from clew.formats.messages import Message
 from clew.formats.recording import Recording, parts, recording_of
@@ -59,7 +59,7 @@ def read_cases(path: Path) -> dict[str, list[Case]]:
     try:
         if path.stat().st_size > SIZE_LIMIT:
             raise ValueError("a file of cases may have 1 MiB at most")
-        return msgspec.convert(toml_in(path.read_bytes()), dict[str, list[Case]])
+        return msgspec.convert(load_toml(path.read_bytes()), dict[str, list[Case]])
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise ClewError(f"{path}: {error}; docs/long-horizon.md shows how a case is written") from None
 

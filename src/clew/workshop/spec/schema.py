@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from clew.decoding import toml_in
+from clew.decoding import load_toml
 from clew.errors import ClewError
 from clew.formats.messages import Message
 from clew.library.harness import Harness
@@ -130,7 +130,7 @@ def load_spec(name: str | Path, changes: Mapping[str, Any] = {}) -> Spec:
     try:
         if path.stat().st_size > SIZE_LIMIT:
             raise ValueError("a spec may have 1 MiB at most")
-        table = toml_in(path.read_bytes())
+        table = load_toml(path.read_bytes())
         for key, value in changes.items():
             _put(table, key.split("."), value)
         return msgspec.convert(table | {"folder": str(folder)}, Spec)
