@@ -29,7 +29,6 @@ from clew.formats.transcripts.files import read_recordings
 from clew.integrations.hooks.client import SUBSCRIPTIONS
 from clew.integrations.hooks.responder import Responder
 from clew.integrations.install.agents import targets
-from clew.integrations.install.files import carry_out
 from clew.integrations.install.plan import installing, uninstalling
 from clew.integrations.proxy.bodies import overheard
 from clew.ledger.shell import commands
@@ -43,6 +42,7 @@ from clew.store.refs import mentions, short
 from clew.store.secrets.masking import mask
 from clew.store.store import find_store
 from clew.store.trace import Trace
+from clew.upkeep.file_changes import carry_out
 
 WINDOW = 1200  # tokens; small, so that a history is cut and written back
 

@@ -75,7 +75,7 @@ def test_a_block_whose_mark_is_lost_is_not_guessed_at(clew, ref, tmp_path):
     clew("promote", ref, "--to", "agents", "--into", file := tmp_path / "CLAUDE.md", "--yes")
     file.write_text(broken := file.read_text().replace("<!-- end", "Mine. <!-"))
     status, _, err = clew("promote", ref, "--remove", "--yes")
-    assert status == 1 and "mend the marks" in err and file.read_text() == broken
+    assert status == 1 and "fix the marks" in err and file.read_text() == broken
 
 
 def test_a_link_that_leads_out_of_the_project_is_not_followed_unasked(clew, ref, tmp_path, tmp_path_factory):

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from clew.integrations.install.agents import TITLES, Agent, Target, project_at, targets
-from clew.integrations.install.files import read, text_in
 from clew.integrations.install.settings import Hooks, McpEntry
 from clew.store.diagnosis import Diagnosis, fault, ok, warning
 from clew.store.store import Store
+from clew.upkeep.file_changes import read, text_in
 
 HEAD = 2000  # bytes of a script, in which its interpreter is named
 _INTERPRETER = re.compile(rb"#!/bin/sh\n'''exec' ['\"]?(/.+?)['\"]? \"\$0\"|#! ?(/\S+)")  # the first is for long paths

@@ -12,12 +12,12 @@ import msgspec
 from clew.errors import ClewError
 from clew.integrations.install import json_text
 from clew.integrations.install.agents import Agent, Subscriptions, Target, is_root, targets
-from clew.integrations.install.files import FileChange, encoded_like, read, text_in
 from clew.integrations.install.json_text import Keys
 from clew.integrations.install.settings import Program
 from clew.store.project import FOLDER
 from clew.store.records import FORMAT
 from clew.store.secrets.masking import mask
+from clew.upkeep.file_changes import FileChange, encoded_like, read, text_in
 
 
 class Found(msgspec.Struct, omit_defaults=True):

@@ -13,12 +13,12 @@ from cyclopts import Parameter
 from clew.errors import ClewError
 from clew.integrations.hooks.client import SUBSCRIPTIONS, serve
 from clew.integrations.install.agents import TITLES, Agent, is_root, left_to_do, project_at
-from clew.integrations.install.files import FileChange, carry_out
 from clew.integrations.install.plan import installing, is_installed, uninstalling
 from clew.integrations.install.settings import this_program
 from clew.integrations.install.transcripts import has_messages, transcripts_of
 from clew.ui.cli.arguments import Flag, Json
 from clew.ui.cli.output import agrees, console, has_terminal, print_json, printable
+from clew.upkeep.file_changes import FileChange, carry_out
 from clew.words import counted
 
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], negative="", help="Make the changes without asking.")]

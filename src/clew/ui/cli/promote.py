@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -13,31 +12,22 @@ import msgspec
 from cyclopts import Parameter
 
 from clew.errors import ClewError
-from clew.integrations.install.promotions import (
-    Wish,
-    fulfil,
-    is_adopted,
-    plan,
-    rehearse,
-    require_standing,
-    suggestion_for,
-)
 from clew.library import trust as trusting
 from clew.library.document import decode
 from clew.library.harness import DEFAULT, Harness
 from clew.library.lessons import Check, Lesson
-from clew.library.operations import person
 from clew.library.promoted_harnesses import find_promoted
-from clew.shared import Shared
+from clew.memory import Memory
 from clew.store.refs import run_of
 from clew.store.secrets.masking import mask
 from clew.store.store import find_store
 from clew.ui.cli.arguments import Flag, Json
 from clew.ui.cli.compare import Changes, Model, Parallel, Upstream, progress, spec_from
 from clew.ui.cli.output import agrees, console, declined, print_json, printable, spelt_out, table
+from clew.upkeep.file_changes import FileChange
 from clew.upkeep.lessons.checks import CheckReplay, Stop, replay
 from clew.upkeep.lessons.edit import find
-from clew.upkeep.lessons.promote import Form, PromotedFile
+from clew.upkeep.lessons.promote import Form, Promoter
 from clew.words import clip, counted, encodable
 from clew.workshop import promote as evidence
 from clew.workshop.promote import PromotionDecision, contest_for, decide, keep_winner, require_keepable
@@ -92,10 +82,8 @@ def promote(
     if any([candidate, model, upstream, changes, parallel != 1]):
         raise ClewError("these options are partly for a spec and partly for a lesson; see --help")
 
-    from clew.integrations.install.promotions import Wish
-
     check = Check("".join(_typed([tool] if tool else [])), _typed(command), _typed(word), _typed(path))
-    promote_lesson(what, Wish(to, into, check, remove), yes=yes, dry_run=dry_run, json=json)
+    promote_lesson(what, to, into, check, remove=remove, yes=yes, dry_run=dry_run, json=json)
     return 0
 
 
@@ -105,10 +93,8 @@ def _names_a_lesson(what: str) -> bool:
         return True
     if Path(what).is_file() or what in shipped_specs():
         return False
-    from clew.shared import Shared
-
-    with closing(Shared(find_store())) as shared:
-        return what.startswith("lessons/") or any(Path(one.ref).name.startswith(what) for one in shared.stock.all())
+    with Memory() as memory:
+        return what.startswith("lessons/") or any(Path(one.ref).name.startswith(what) for one in memory.lessons())
 
 
 def _typed(given: list[str] | None) -> tuple[str, ...]:
@@ -215,10 +201,10 @@ STOPS_SHOWN = 5  # of each sort; --json has them all
 LINE_WIDTH = 160
 
 
-def file_diff(file: PromotedFile) -> str:
+def file_diff(file: FileChange) -> str:
     before, after = (decode(data or b"").text.splitlines() for data in (file.before, file.after))
     state = "new" if file.before is None else "deleted" if file.after is None else "changed"
-    lines = [f"{file.path} ({state})", *list(difflib.unified_diff(before, after, n=1, lineterm=""))[2:]]
+    lines = [f"{file.file} ({state})", *list(difflib.unified_diff(before, after, n=1, lineterm=""))[2:]]
     return "".join(f"{spelt_out(line)}\n" for line in lines)
 
 
@@ -246,40 +232,46 @@ def _group(title: str, stops: list[Stop]) -> Iterator[str]:
     yield ""
 
 
-def promote_lesson(ref: str, wish: Wish, *, yes: bool, dry_run: bool, json: bool) -> None:
-    if wish.check and (wish.form != "check" or wish.remove):
+def promote_lesson(
+    ref: str, form: Form | None, into: Path | None, check: Check, *, remove: bool, yes: bool, dry_run: bool, json: bool
+) -> None:
+    if check and (form != "check" or remove):
         raise ClewError("--command, --tool, --word and --path make a check, so they go with --to check alone")
-    if wish.into and wish.form not in ("skill", "agents"):
+    if into and form not in ("skill", "agents"):
         raise ClewError("--into goes with --to skill or --to agents")
-    with closing(Shared(find_store())) as shared:
-        library, lesson = shared.library, find(shared.library, ref)
-        if not wish.remove:
-            require_standing(shared, lesson)
-            if wish.form is None:
-                return _suggest(shared, lesson, json)
-        promotion = plan(shared, lesson, wish)
-        files = rehearse(library, promotion, person())
-        adopts = promotion.adopts and not is_adopted(library, promotion)
-        replayed = replay(shared.traces, promotion.after) if promotion.adopts else None
-        diffs = {str(file.path): file_diff(file) for file in files}
-        is_new, batch = bool(files or adopts), None
+    with Memory() as memory:
+        lesson = find(memory.library, ref)
+        promoter = Promoter(memory.library, memory.traces, memory.coaching.experience, lesson, into)
+        if remove:
+            promotion = promoter.plan_removal(form)
+        elif form:
+            promotion = promoter.plan(form, check)
+        else:
+            return _suggest(lesson, *promoter.suggestion(), json)
+        replayed = replay(memory.traces, promotion.after) if form == "check" and not remove else None
+        diffs = {str(file.file): file_diff(file) for file in promoter.changes(promotion)}
+        is_new, batch = bool(diffs or promotion.adopts), None
         if not (json and (yes or dry_run)):
             shown = [*(replay_lines(promotion.after, replayed) if replayed else []), *diffs.values()]
             print(printable("\n".join(shown)), file=sys.stderr if json else sys.stdout, flush=True)
         if written := is_new and not dry_run:
-            if not (yes or agrees("Enforce this check?" if promotion.adopts else "Make these changes?")):
+            if not (yes or agrees("Enforce this check?" if replayed else "Make these changes?")):
                 raise declined("nothing was written")
-            batch = fulfil(library, promotion, person())
-        if json:
-            done = {"lesson": lesson.ref, "to": wish.form, "removed": wish.remove, "written": written, "batch": batch}
-            return print_json(done | {"check": promotion.after.check, "replay": replayed, "changes": diffs})
-        return print(
-            printable(_outcome(lesson, wish) if written else "Nothing was written." if is_new else "No change.")
-        )
+            batch = promoter.write(promotion)
+    if json:
+        done = {"lesson": lesson.ref, "to": form, "removed": remove, "written": written, "batch": batch}
+        print_json(done | {"check": promotion.after.check, "replay": replayed, "changes": diffs})
+    elif not written:
+        print("Nothing was written." if is_new else "No change.")
+    elif remove:
+        print("Taken back.")
+    else:
+        what = "The check is enforced on this machine, wherever the coach is on." if replayed else "Written."
+        print(printable(f"{what} To take it back:\n\n  clew promote {shlex.quote(lesson.ref)} --to {form} --remove"))
+    return None
 
 
-def _suggest(shared: Shared, lesson: Lesson, json: bool) -> None:
-    form, why = suggestion_for(shared, lesson)
+def _suggest(lesson: Lesson, form: Form | None, why: str, json: bool) -> None:
     if json:
         print_json({"lesson": lesson.ref, "suggested": form, "why": why})
     elif form:
@@ -287,10 +279,3 @@ def _suggest(shared: Shared, lesson: Lesson, json: bool) -> None:
         print(printable(f"  clew promote {shlex.quote(lesson.ref)} --to {form}"))
     else:
         print(printable(f"{lesson.told}\n\nNo form is suggested yet: {why}. --to promotes it all the same."))
-
-
-def _outcome(lesson: Lesson, wish: Wish) -> str:
-    if wish.remove:
-        return "Taken back."
-    done = "The check is enforced on this machine, wherever the coach is on." if wish.form == "check" else "Written."
-    return f"{done} To take it back:\n\n  clew promote {shlex.quote(lesson.ref)} --to {wish.form} --remove"

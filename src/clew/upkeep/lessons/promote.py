@@ -1,93 +1,186 @@
-"""Planning a lesson's promotion to a check, a skill or instructions. Nothing is written here."""
+"""Promoting a lesson to a check, a skill or a block of instructions. It is written whole or not at all."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
+from clew.coach.cues.checks import adoption
+from clew.coach.experience import Experience
 from clew.errors import ClewError
-from clew.library.document import Document, decode
-from clew.library.lessons import Check, Lesson
-from clew.store.history import digest
+from clew.library import trust
+from clew.library.document import decode
+from clew.library.lessons import Check, Lesson, read_lesson
+from clew.library.library import Library
+from clew.library.operations import person
+from clew.recall.lessons import lessons_in
 from clew.store.secrets.masking import mask
 from clew.store.traces import Traces
-from clew.upkeep.lessons.scripts import Script, commands_of, commands_run, script_of
-from clew.words import clip, counted, squeeze
+from clew.upkeep.file_changes import FileChange, carry_out, read
+from clew.upkeep.lessons.checks import derive, replay
+from clew.upkeep.lessons.edit import rivals_of, save
+from clew.upkeep.lessons.scripts import commands_of, commands_run, script_of
+from clew.upkeep.lessons.skills import skill_name, with_skill, without_skill
+from clew.words import counted
 
 Form = Literal["check", "skill", "agents"]
-SIZE_LIMIT = 2**22  # bytes; no agent reads instructions of that length
-
-
-class PromotedFile(NamedTuple):
-    path: Path
-    before: bytes | None  # None if there is no file
-    after: bytes | None
-    mode: int = 0o644  # if it is new
-    stays: Path | None = None  # the nearest folder above that stays when the file leaves it empty; by default its own
+INSTRUCT_AT = 2  # runs; what one run met may be that task's alone
+SETTLED_AT = 3  # runs, for what costs more when it is wrong: a check, a script, a stated preference
 
 
 class Promotion(NamedTuple):
-    before: Lesson
+    """All that would be written, so that a person can see it first."""
+
     after: Lesson
-    files: tuple[PromotedFile, ...] = ()
-    adopts: bool = False  # its check, on this machine
+    files: list[FileChange]
+    adopts: bool = False  # its check is to be enforced on this machine, and is not yet
 
 
-def vouched(lesson: Lesson, person: str) -> Lesson:
-    """To promote a lesson is to approve it."""
-    if lesson.approved_by and lesson.status == "active":
-        return lesson
-    return replace(lesson, status="active", approved_by=person, because=f"promoted by {person}")
+class Promoter:
+    """Promotes one lesson. `into` takes the place of the usual folder of skills, or file of instructions."""
+
+    def __init__(
+        self, library: Library, traces: Traces, experience: Experience, lesson: Lesson, into: Path | None = None
+    ) -> None:
+        self._library, self._traces, self._experience, self._lesson = library, traces, experience, lesson
+        self._project, self._into = library.store.home.parent, into and into.expanduser().absolute()
+        self._key = library.entry(lesson.ref).id or lesson.ref  # names it in what is written; an id outlasts a move
+
+    def suggestion(self) -> tuple[Form | None, str]:
+        """Return the form that suits the lesson's kind and evidence, and why."""
+        self._require_standing()
+        lesson, runs = self._lesson, counted(self._lesson.support, "run")
+        if lesson.from_tool and lesson.status != "active":
+            return None, "its words came from a tool's output, so read its evidence before you trust it"
+        if lesson.kind == "procedure" and lesson.support >= SETTLED_AT:
+            return "skill", f"it is a procedure that {runs} followed"
+        if lesson.kind in ("recovery", "correction") and lesson.support >= SETTLED_AT and (check := self._check()):
+            tried = replay(self._traces, replace(lesson, check=check))
+            if len(tried.caught) >= len(tried.wrongly_stopped):
+                return "check", f"{runs} needed it, and the mistake can be told from the call"
+        needed = SETTLED_AT if lesson.kind in ("procedure", "preference") else INSTRUCT_AT
+        if lesson.support >= needed:
+            return "agents", f"{runs} bear it out, which is enough for a standing instruction"
+        if lesson.approved_by:
+            return "agents", f"{lesson.approved_by} has approved it"
+        return None, f"it rests on {runs}, and a lesson of its kind should have {needed}"
+
+    def plan(self, form: Form, check: Check | None = None) -> Promotion:
+        """Return the promotion to a form, which also approves the lesson. Without `check`, one is derived."""
+        self._require_standing()
+        lesson, name = self._lesson, person().name
+        if not (lesson.approved_by and lesson.status == "active"):
+            lesson = replace(lesson, status="active", approved_by=name, because=f"promoted by {name}")
+        if form == "check":
+            lesson = replace(lesson, check=check or self._check())
+            if not lesson.check:
+                fix = "say what to stop with --command, --tool, --word or --path"
+                raise ClewError(f"no check can be derived from {lesson.ref}; {fix}")
+            return Promotion(lesson, [], adopts=not trust.is_trusted(adoption(self._library.store, lesson)))
+        places = self._places(form)
+        if form == "agents":
+            files = [with_block(path, lesson, self._key) for path in places]
+            return _promotion(replace(lesson, instructions=self._with(lesson.instructions, places)), files)
+        if lesson.kind != "procedure":  # the commands in any other may be the very ones to avoid
+            raise ClewError(f"only a procedure makes a skill, and {lesson.ref} is a {lesson.kind}; use --to agents")
+        if not (commands := commands_of(lesson)):
+            raise ClewError(f"{lesson.ref} gives no command; put each in backticks in its advice, or use --to agents")
+        script = script_of(commands, commands_run(self._traces, lesson))
+        files = [file for folder in places for file in with_skill(folder, lesson, self._key, script)]
+        return _promotion(replace(lesson, skills=self._with(lesson.skills, places)), files)
+
+    def plan_removal(self, form: Form | None) -> Promotion:
+        """Return the promotion that takes back one form, or every form."""
+        lesson, files = self._lesson, []
+        if form in (None, "check"):
+            lesson = replace(lesson, check=None)
+        if form in (None, "skill"):
+            folders = self._places("skill", lesson.skills)
+            files += [file for folder in folders for file in without_skill(folder, self._key)]
+            lesson = replace(lesson, skills=self._without(lesson.skills, folders))
+        if form in (None, "agents"):
+            paths = self._places("agents", lesson.instructions)
+            files += [without_block(path, self._key) for path in paths if path.is_file()]
+            lesson = replace(lesson, instructions=self._without(lesson.instructions, paths))
+        return _promotion(lesson, files)
+
+    def changes(self, promotion: Promotion) -> list[FileChange]:
+        """Return every file that would change, the lesson's entry first."""
+        with self._library.drafting(person()) as draft:
+            save(draft, promotion.after)
+            own = [FileChange(draft.tree.path(place), before, after) for place, before, after in draft.changes()]
+        return [*own, *promotion.files]
+
+    def write(self, promotion: Promotion) -> str | None:
+        """Write just what the person saw, and return the journal's batch if the entry changed."""
+        lesson, (after, files, adopts), store = self._lesson, promotion, self._library.store
+        with self._library.drafting(person()) as draft:
+            if read_lesson(draft.entry(lesson.ref)) != lesson or any(read(one.file) != one.before for one in files):
+                problem = "or a file has changed since it was shown, so nothing was written; try again"
+                raise ClewError(f"{lesson.ref} {problem}")
+            result = save(draft, after)
+            if adopts:
+                trust.grant(adoption(store, after))
+            carry_out(files)
+            try:
+                batch = self._library.journal.commit(draft, ["changed where a lesson is promoted to"], [result])
+            except BaseException:
+                carry_out([one._replace(before=one.after, after=one.before) for one in reversed(files)])
+                raise
+        if lesson.check and not after.check:
+            trust.revoke(adoption(store, lesson))
+        return batch
+
+    def _require_standing(self) -> None:
+        lesson = self._lesson
+        if lesson.status == "retired" or rivals_of(lesson, self._library.read(lambda one: list(lessons_in(one)))):
+            state = "is retired" if lesson.status == "retired" else "contradicts another lesson"
+            raise ClewError(f"{lesson.ref} {state}; approve it first, with `clew lessons`")
+
+    def _check(self) -> Check:
+        return self._lesson.check or derive(self._lesson, self._experience)
+
+    def _places(self, form: Form, recorded: tuple[str, ...] = ()) -> list[Path]:
+        """Return where a form goes. The usual places always count, since `clew undo` takes back only the record."""
+        project, name = self._project, skill_name(self._lesson) if form == "skill" else ""
+        if self._into:
+            return [self._into / name]
+        usual = [project / (".agents/skills" if name else "AGENTS.md")]  # which Codex and Gemini CLI read
+        if name and ((project / ".claude").is_dir() or (project / "CLAUDE.md").exists()):
+            usual.append(project / ".claude/skills")
+        for path in usual:
+            if not path.resolve().is_relative_to(project.resolve()):  # a clone can bring a link that leads anywhere
+                raise ClewError(f"{path} leads out of the project; if that is meant, name it with --into")
+        return list(dict.fromkeys([*(project / one for one in recorded), *(path / name for path in usual)]))
+
+    def _with(self, recorded: tuple[str, ...], paths: list[Path]) -> tuple[str, ...]:
+        """Return the record with these places, named from the project's root so that they hold in a clone."""
+        new = (path.relative_to(self._project) if path.is_relative_to(self._project) else path for path in paths)
+        return tuple(dict.fromkeys([*recorded, *(path.as_posix() for path in new)]))
+
+    def _without(self, recorded: tuple[str, ...], paths: list[Path]) -> tuple[str, ...]:
+        return tuple(name for name in recorded if self._project / name not in paths)
 
 
-def contents(path: Path) -> bytes | None:
-    if not path.exists():
-        return None
-    if not path.is_file() or path.stat().st_size > SIZE_LIMIT:
-        raise ClewError(f"{path} is not a file of at most {SIZE_LIMIT >> 20} MiB; choose another place with --into")
-    return path.read_bytes()
+def _promotion(after: Lesson, files: list[FileChange]) -> Promotion:
+    changed = {one.file.resolve(): one for one in files if one.before != one.after}  # two may be linked
+    return Promotion(after, list(changed.values()))
 
 
-def recorded(path: Path, project: Path) -> str:
-    """As a lesson names a place, so that it holds in a clone too."""
-    return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
+def with_block(path: Path, lesson: Lesson, key: str) -> FileChange:
+    """Return the change that puts a lesson in a marked block of a file. The rest keeps its very bytes."""
+    text = mask(lesson.told).replace("\0", "").replace("<!--", "&lt;!--")  # a comment could pass for a mark
+    return _with_lines(path, key, text.splitlines())
 
 
-def within(project: Path, name: str) -> Path:
-    """A place that the person did not name. A clone can bring a link that leads anywhere."""
-    path = project / name
-    if not path.resolve().is_relative_to(project.resolve()):
-        raise ClewError(f"{path} leads out of the project; if that is meant, name it with --into")
-    return path
+def without_block(path: Path, key: str) -> FileChange:
+    return _with_lines(path, key, None)
 
 
-USUAL = "AGENTS.md"
-_COMMENT = re.compile(r"<(?=!--)")
-
-
-def with_block(path: Path, lesson: Lesson, key: str) -> PromotedFile:
-    """`key` names the lesson in the marks."""
-    # A comment of its own could pass for a mark, or hide all that follows.
-    text = _COMMENT.sub("&lt;", mask(lesson.told)).replace("\0", "")
-    opening, closing = _marks(key)
-    return _edited(path, key, [opening, *text.splitlines(), closing])
-
-
-def without_block(path: Path, key: str) -> PromotedFile:
-    return _edited(path, key, [])
-
-
-def _marks(key: str) -> tuple[str, str]:
-    name = quote(key).replace("--", "-%2D")
-    return f"<!-- clew lesson {name} -->", f"<!-- end of clew lesson {name} -->"
-
-
-def _edited(path: Path, key: str, lines: list[str]) -> PromotedFile:
-    before = contents(path)
+def _with_lines(path: Path, key: str, lines: list[str] | None) -> FileChange:
+    before = read(path)
     style = decode(before or b"")
     errors = "surrogatepass" if style.encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
     try:
@@ -96,38 +189,29 @@ def _edited(path: Path, key: str, lines: list[str]) -> PromotedFile:
         text = "\0"
     if "\0" in text:
         raise ClewError(f"{path} is not text that Clew can edit; save it as UTF-8")
-    # What its encoding lacks is spelt as Markdown allows. If that is not known, only ASCII is safe.
+    name, newline = quote(key).replace("--", "-%2D"), style.newline
+    opening, closing = f"<!-- clew lesson {name} -->", f"<!-- end of clew lesson {name} -->"
+    old = re.search(f"{re.escape(opening)}.*{re.escape(closing)}", text, re.DOTALL)
+    if {text.count(opening), text.count(closing)} != {1 if old else 0}:
+        raise ClewError(f"{path} should have one {opening} and then one {closing}; fix the marks, or delete them")
+    if lines is None and not old:
+        return FileChange(path, before, before)
+    # What its encoding lacks is spelt as Markdown allows. If the encoding is not known, only ASCII is safe.
     spelling = "ascii" if style.lossy else style.encoding
-    block = style.newline.join(lines).encode(spelling, "xmlcharrefreplace").decode(spelling)
-    if span := _span(text, key, path):
-        head, tail = text[: span[0]], text[span[1] :]
-        text = head + block + tail if block else _closed_up(head, tail, style.newline)
-    elif block:
-        text = _appended(text, block, style.newline)
+    block = newline.join([opening, *(lines or []), closing]).encode(spelling, "xmlcharrefreplace").decode(spelling)
+    if old:
+        head, tail = text[: old.start()], text[old.end() :]
+        text = _closed_up(head, tail, newline) if lines is None else head + block + tail
+    elif text and not text.endswith("\n"):  # it still ends without one, which is how it can be put back exactly
+        text += 2 * newline + block
     else:
-        return PromotedFile(path, before, before)
+        text += newline * bool(text) + block + newline
     after = style.mark + text.encode(style.encoding, errors)
-    return PromotedFile(path, before, after or (b"" if path.is_symlink() else None))
-
-
-def _span(text: str, key: str, path: Path) -> tuple[int, int] | None:
-    opening, closing = _marks(key)
-    start, end = text.find(opening), text.find(closing)
-    if start == end:
-        return None
-    if not (text.count(opening) == text.count(closing) == 1 and start < end):
-        raise ClewError(f"{path} should have one {opening} and then one {closing}; mend the marks, or delete them")
-    return start, end + len(closing)
-
-
-def _appended(text: str, block: str, newline: str) -> str:
-    """A file that did not end its last line still does not, which is how it can be put back exactly."""
-    if not text:
-        return block + newline
-    return text + newline + block + newline if text.endswith("\n") else text + 2 * newline + block
+    return FileChange(path, before, after or (b"" if path.is_symlink() else None), mode=0o644)
 
 
 def _closed_up(head: str, tail: str, newline: str) -> str:
+    """Return the text around a block, without the blank line that came with it."""
     if not tail:
         return head.removesuffix(2 * newline)
     tail = tail.removeprefix(newline)
@@ -135,153 +219,3 @@ def _closed_up(head: str, tail: str, newline: str) -> str:
         return tail.removeprefix(newline)
     has_gap = head.endswith(f"\n{newline}") and (not tail or tail.startswith(newline))
     return (head.removesuffix(newline) if has_gap else head) + tail
-
-
-NAME_LENGTH, DESCRIPTION_LENGTH = 64, 1024  # the format's limits
-EXAMPLES, EXAMPLE_LENGTH = 4, 120  # of an argument's values, and the characters of each
-MANUAL, SCRIPT = "SKILL.md", "scripts/run.sh"
-_OWNER = "clew-lesson"
-
-
-def usual_homes(project: Path) -> list[str]:
-    """Codex and Gemini CLI read the first. Claude Code reads only its own, which is used if the project shows it."""
-    has_claude = (project / ".claude").is_dir() or (project / "CLAUDE.md").exists()
-    return [".agents/skills", ".claude/skills"] if has_claude else [".agents/skills"]
-
-
-def name_of(lesson: Lesson) -> str:
-    name = "-".join(re.findall(r"[a-z0-9]+", Path(lesson.ref).stem.lower()))
-    return name[:NAME_LENGTH].rstrip("-") or f"lesson-{digest(lesson.ref)[:8]}"
-
-
-def with_skill(folder: Path, lesson: Lesson, key: str, script: Script) -> list[PromotedFile]:
-    """`key` names the lesson in the skill, which is how Clew knows a folder for its own."""
-    if folder.is_symlink() or (
-        folder.exists() and not _is_own(folder, key) and (folder.is_file() or any(folder.iterdir()))
-    ):
-        raise ClewError(f"{folder} is there already, and is not this lesson's; move it, or choose a place with --into")
-    fields = {"name": folder.name, "description": _description(lesson, script), "metadata": {_OWNER: key}}
-    manual = Document().with_body(mask(_manual(lesson, script))).with_fields(fields)
-    return [_file(folder, MANUAL, manual.encode()), _file(folder, SCRIPT, mask(script.text).encode(), 0o755)]
-
-
-def without_skill(folder: Path, key: str) -> list[PromotedFile]:
-    """What a person has added to the folder stays."""
-    return [_file(folder, name, None) for name in (SCRIPT, MANUAL)] if _is_own(folder, key) else []
-
-
-def _file(folder: Path, name: str, data: bytes | None, mode: int = 0o644) -> PromotedFile:
-    if (path := folder / name).resolve() != folder.resolve() / name:
-        raise ClewError(f"{path} is behind a link, which Clew did not make; remove the link")
-    return PromotedFile(path, contents(path), data, mode, folder.parent)
-
-
-def _is_own(folder: Path, key: str) -> bool:
-    metadata = decode(contents(folder / MANUAL) or b"").fields()[0].get("metadata")
-    return isinstance(metadata, dict) and metadata.get(_OWNER) == key
-
-
-def _description(lesson: Lesson, script: Script) -> str:
-    """Some agents refuse one with angle brackets."""
-    text = f"Use when {lesson.trigger}. " * bool(lesson.trigger) + f"Runs: {'; '.join(script.lines)}"
-    return clip(squeeze(re.sub("[<>]", " ", mask(text))), DESCRIPTION_LENGTH)
-
-
-def _manual(lesson: Lesson, script: Script) -> str:
-    how = "To do it in one step, run this skill's script from the project's folder. It stops at the first failure."
-    arguments = (
-        f"- ARG{number}: " + ", ".join(f"`{clip(squeeze(value), EXAMPLE_LENGTH)}`" for value in values[:EXAMPLES])
-        for number, values in enumerate(script.arguments, 1)
-    )
-    return "\n\n".join([lesson.body, how, f"    bash THIS_SKILLS_FOLDER/{SCRIPT}{script.usage}", "\n".join(arguments)])
-
-
-INSTRUCT_AT = 2  # runs; what one run met may be that task's alone
-SETTLED_AT = 3  # runs, for what costs more when it is wrong: a check, a script, a stated preference
-
-
-class Suggestion(NamedTuple):
-    form: Form | None
-    why: str
-
-
-def suggest(lesson: Lesson, *, check_helps: bool) -> Suggestion:
-    """`check_helps` is whether it implies a check that would not have stopped more good calls than bad."""
-    runs = counted(lesson.support, "run")
-    if lesson.from_tool and lesson.status != "active":
-        return Suggestion(None, "its words came from a tool's output, so read its evidence before you trust it")
-    if lesson.kind == "procedure" and lesson.support >= SETTLED_AT:
-        return Suggestion("skill", f"it is a procedure that {runs} followed")
-    if lesson.kind in ("recovery", "correction") and check_helps and lesson.support >= SETTLED_AT:
-        return Suggestion("check", f"{runs} needed it, and the mistake can be told from the call")
-    needed = SETTLED_AT if lesson.kind in ("procedure", "preference") else INSTRUCT_AT
-    if lesson.support >= needed:
-        return Suggestion("agents", f"{runs} bear it out, which is enough for a standing instruction")
-    if lesson.approved_by:
-        return Suggestion("agents", f"{lesson.approved_by} has approved it")
-    return Suggestion(None, f"it rests on {runs}, and a lesson of its kind should have {needed}")
-
-
-@dataclass(frozen=True)
-class Planner:
-    lesson: Lesson
-    key: str  # names it in what is written: its entry's id, which outlasts a move, or else its ref
-    project: Path
-    into: Path | None
-    person: str
-
-    def check(self, check: Check) -> Promotion:
-        if not check:
-            mend = "say what to stop with --command, --tool, --word or --path"
-            raise ClewError(f"no check can be derived from {self.lesson.ref}; {mend}")
-        return Promotion(self.lesson, replace(vouched(self.lesson, self.person), check=check), adopts=True)
-
-    def skill(self, traces: Traces) -> Promotion:
-        lesson = vouched(self.lesson, self.person)
-        if lesson.kind != "procedure":  # the commands in any other may be the very ones to avoid
-            raise ClewError(f"only a procedure makes a skill, and {lesson.ref} is a {lesson.kind}; use --to agents")
-        if not (commands := commands_of(lesson)):
-            raise ClewError(f"{lesson.ref} gives no command; put each in backticks in its advice, or use --to agents")
-        script, folders = script_of(commands, commands_run(traces, lesson)), self._folders()
-        files = [file for folder in folders for file in with_skill(folder, lesson, self.key, script)]
-        return self._writing(replace(lesson, skills=self._with(lesson.skills, folders)), files)
-
-    def block(self) -> Promotion:
-        lesson, paths = vouched(self.lesson, self.person), self._files()
-        files = [with_block(path, lesson, self.key) for path in paths]
-        return self._writing(replace(lesson, instructions=self._with(lesson.instructions, paths)), files)
-
-    def removal(self, forms: Collection[Form]) -> Promotion:
-        """The usual places are looked at too, since `clew undo` takes back the lesson's record and not the files."""
-        lesson, files = self.lesson, []
-        if "check" in forms:
-            lesson = replace(lesson, check=None)
-        if "skill" in forms:
-            folders = self._placed(lesson.skills, self._folders())
-            files += [file for folder in folders for file in without_skill(folder, self.key)]
-            lesson = replace(lesson, skills=self._without(lesson.skills, folders))
-        if "agents" in forms:
-            paths = self._placed(lesson.instructions, self._files())
-            files += [without_block(path, self.key) for path in paths if path.is_file()]
-            lesson = replace(lesson, instructions=self._without(lesson.instructions, paths))
-        return self._writing(lesson, files)
-
-    def _folders(self) -> list[Path]:
-        homes = [self.into] if self.into else [within(self.project, home) for home in usual_homes(self.project)]
-        return [home / name_of(self.lesson) for home in homes]
-
-    def _files(self) -> list[Path]:
-        return [self.into or within(self.project, USUAL)]
-
-    def _placed(self, names: Sequence[str], usual: list[Path]) -> list[Path]:
-        return usual if self.into else list(dict.fromkeys([*(self.project / name for name in names), *usual]))
-
-    def _with(self, names: Sequence[str], paths: list[Path]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*names, *(recorded(path, self.project) for path in paths)]))
-
-    def _without(self, names: Sequence[str], paths: list[Path]) -> tuple[str, ...]:
-        return tuple(name for name in names if self.project / name not in paths)
-
-    def _writing(self, after: Lesson, files: list[PromotedFile]) -> Promotion:
-        changed = {file.path.resolve(): file for file in files if file.before != file.after}  # two may be linked
-        return Promotion(self.lesson, after, tuple(changed.values()))

@@ -16,19 +16,24 @@ from clew.store.disk import replace_file
 SIZE_LIMIT = 64 * 2**20  # bytes; Claude Code's state file, the largest, grows to a few million
 
 
+class Unreadable(ClewError, ValueError):
+    """A path that is no file, or is too large to be one that Clew edits."""
+
+
 class FileChange(NamedTuple):
     file: Path
     before: bytes | None  # None if there is no file
     after: bytes | None
-    diff: list[str]
-    stays: Path  # the nearest folder above that is not removed when the file leaves it empty
+    diff: Sequence[str] = ()
+    stays: Path | None = None  # the nearest folder above that stays when the file leaves it empty; by default its own
+    mode: int = 0o600  # if the file is new
 
 
 def read(file: Path) -> bytes | None:
     if not file.exists():
         return None
     if not file.is_file() or file.stat().st_size > SIZE_LIMIT:
-        raise ValueError(f"it is not a file of at most {SIZE_LIMIT >> 20} MiB")
+        raise Unreadable(f"{file} is not a file of at most {SIZE_LIMIT >> 20} MiB")
     return file.read_bytes()
 
 
@@ -48,24 +53,24 @@ def carry_out(changes: Sequence[FileChange]) -> None:
     done: list[FileChange] = []
     try:
         for change in changes:
-            _write(change.file, change.after, change.stays)
+            _write(change, change.after)
             done.append(change)
     except BaseException as error:
         for undone in reversed(done):
-            _write(undone.file, undone.before, undone.stays)
+            _write(undone, undone.before)
         if isinstance(error, OSError):
             raise ClewError(f"cannot write {change.file}: {error.strerror}; nothing was changed") from error
         raise
 
 
-def _write(file: Path, data: bytes | None, stays: Path) -> None:
+def _write(change: FileChange, data: bytes | None) -> None:
     """The agent may be running, and must see the old file or the new. A link stays a link."""
-    real = file.resolve()
+    file, real = change.file, change.file.resolve()
     if data is None:
         real.unlink()
         with suppress(OSError):  # one that holds something else
             for folder in file.parents:
-                if stays in folder.parents:
+                if change.stays in folder.parents:
                     folder.rmdir()
         return
     real.parent.mkdir(parents=True, exist_ok=True)
@@ -76,6 +81,7 @@ def _write(file: Path, data: bytes | None, stays: Path) -> None:
     try:
         with os.fdopen(handle, "wb") as opened:
             opened.write(data)
+        draft.chmod(change.mode)
         if real.exists():
             was = real.stat()
             if sys.platform != "win32":
