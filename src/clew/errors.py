@@ -1,4 +1,4 @@
-"""The errors that Clew raises on purpose. Each message is one line that names the cause and the mend."""
+"""The errors that Clew raises on purpose. Each message is one line that names the cause and the fix."""
 
 
 class ClewError(Exception):
@@ -34,11 +34,11 @@ class CannotRun(ClewError):
 
 
 def described(error: BaseException) -> str:
-    """One of Clew's own speaks for itself; any other needs its type."""
+    """Return an error's message, after its type unless it is one of Clew's own."""
     return str(error) if isinstance(error, ClewError) else f"{type(error).__name__}: {error}"
 
 
 def mend_for(status: int, key: str) -> str:
-    """What to do when a model's server answers with this status. `key` is the variable that holds its key."""
-    mends = {401: f"set ${key}", 403: f"check ${key}", 404: "check the URL and the model's name"}
-    return "try again later" if status == 429 else mends.get(status, "see the server's log")
+    """Say what to do when a model's server answers with this status. `key` is the variable that holds its key."""
+    fixes = {401: f"set ${key}", 403: f"check ${key}", 404: "check the URL and the model's name"}
+    return "try again later" if status == 429 else fixes.get(status, "see the server's log")

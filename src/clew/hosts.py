@@ -1,4 +1,4 @@
-"""Telling a server on this machine from one elsewhere. What is meant for the first never goes to $HTTP_PROXY."""
+"""Tell a server on this machine from one elsewhere. What is meant for the first never goes to $HTTP_PROXY."""
 
 import ipaddress
 import socket

@@ -59,7 +59,7 @@ class Period(NamedTuple):
 
 
 def read_time(given: object) -> datetime | None:
-    """It has a zone only if one is given. None for what is no time, or is two, as 01/02/2026 is."""
+    """Parse a time, with a zone only if one is given. None for what is no time, or is ambiguous like 01/02/2026."""
     if not isinstance(given, str | int | float | datetime) or len(text := str(given).strip()) > LONGEST:
         return None
     with suppress(ValueError, OverflowError, OSError):
@@ -72,7 +72,7 @@ def read_time(given: object) -> datetime | None:
 
 
 def iso(given: object) -> str:
-    """As a step keeps its time; empty for what is no time."""
+    """Return a time as a step keeps it; empty for what is no time."""
     return time.isoformat() if (time := read_time(given)) else ""
 
 
@@ -86,7 +86,7 @@ def not_ahead(time: str) -> str:
 
 
 def utc_iso(given: str | datetime) -> str:
-    """As an entry keeps its times: in UTC, to the second; empty for what is no time."""
+    """Return a time as an entry keeps it: in UTC, to the second; empty for what is no time."""
     if time := read_time(given):
         with suppress(ValueError, OverflowError):
             return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).isoformat(timespec="seconds")[:-6] + "Z"
@@ -94,7 +94,7 @@ def utc_iso(given: str | datetime) -> str:
 
 
 def local(seconds: float) -> datetime:
-    """In this machine's zone; in UTC where that fails, as at the calendar's ends and, on Windows, before 1970."""
+    """Return a time in this machine's zone; in UTC where that fails, as on Windows before 1970."""
     time = _EPOCH + timedelta(seconds=min(max(seconds, _FIRST), _LAST))
     with suppress(ValueError, OverflowError, OSError):
         return time.astimezone()

@@ -46,7 +46,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def ends(text: str, length: int) -> str:
-    """So many characters at each end of a text, without what lies between."""
+    """Return so many characters from each end of a text, without what lies between."""
     return text if len(text) <= 2 * length else f"{text[:length]}\n{text[-length:]}"
 
 
@@ -55,7 +55,7 @@ def counted(number: int, thing: str, things: str = "") -> str:
 
 
 def encodable(text: str) -> str:
-    """With "?" for each lone surrogate, which JSON and file names allow and UTF-8 does not."""
+    """Put "?" for each lone surrogate, which JSON and file names allow and UTF-8 does not."""
     return text.encode(errors="replace").decode()
 
 
@@ -64,7 +64,7 @@ def quote(text: str, indent: str = "") -> str:
 
 
 def lines(text: str) -> Iterator[str]:
-    """The lines of a text, with long ones folded at a space where there is one."""
+    """Yield the lines of a text, with long ones folded at a space where there is one."""
     for line in text.splitlines():
         start = 0
         while len(line) - start > LINE_LIMIT:
@@ -83,7 +83,7 @@ def word_set(words: str) -> frozenset[str]:
 
 
 def names(text: str) -> set[str]:
-    """The paths, symbols and ids in a text: what an agent must spell exactly and cannot guess."""
+    """Return the paths, symbols and ids in a text: what an agent must spell exactly and cannot guess."""
     return set(filter(_CODE_LIKE.search, _TOKEN.findall(text)))
 
 
@@ -99,12 +99,12 @@ def rarity(holders: int, passages: int) -> float:
 
 
 def phrases(held: list[str], length: int = PHRASE) -> Iterator[tuple[str, ...]]:
-    """Each stretch of so many terms in a row."""
+    """Yield each stretch of so many terms in a row."""
     return zip(*(held[start:] for start in range(length)), strict=False)
 
 
 def all_terms(text: str) -> list[str]:
-    """The terms, and then each Han character: many Chinese words are one, which no pair would match."""
+    """Return the terms, and then each Han character: many Chinese words are one, which no pair would match."""
     return terms(text) + ([] if text.isascii() else _HAN.findall(text))
 
 

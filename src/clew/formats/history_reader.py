@@ -62,7 +62,7 @@ class HistoryReader:
         self._lock = threading.Lock()
 
     def read(self, prompt: Prompt, *, live: bool = False) -> History:
-        """A `live` history will soon come again, a little longer."""
+        """Return a prompt's steps. A `live` history will soon come again, a little longer."""
         contents = prompt.contents
         old = self._closest(prompt.dialect, contents)
         known = len(old.contents)
@@ -89,7 +89,7 @@ class HistoryReader:
         return history
 
     def _closest(self, dialect: Dialect, contents: list[Any]) -> _Seen:
-        """The longest history that one of its last steps shows to be an earlier form of this one."""
+        """Return the longest history that one of its last steps shows to be an earlier form of this one."""
         with self._lock:
             seen = [old for old in reversed(self._seen) if old.dialect is dialect]
         for back in LOOK_BACK:
@@ -104,7 +104,7 @@ class HistoryReader:
 
 
 def _read(prompt: Prompt, contents: list[Any], step: int) -> tuple[Turn, Any]:
-    """A step, and a copy of what it is made from."""
+    """Return a step, and a copy of what it is made from."""
     number = step + 1 - len(prompt.system)
     try:
         return read_message(prompt.message(step)), _copy(contents[step])
@@ -124,7 +124,7 @@ def _placed(before: list[Turn], turns: list[Turn]) -> list[Turn]:
 
 
 def _copy(value: Any, depth: int = 0) -> Any:
-    """A copy that equals the value until the value is edited. Strings, which most values are, cost no call."""
+    """Copy a value, so that a later edit shows. Strings, which most values are, cost no call."""
     if isinstance(value, dict | Mapping):
         return {key: item if type(item) is str else _copy(item, deeper(depth)) for key, item in value.items()}
     if isinstance(value, list):

@@ -24,7 +24,7 @@ def check_length(characters: int) -> None:
 
 
 def deeper(depth: int) -> int:
-    """The depth of what a list or an object at this depth holds."""
+    """Return the next depth of nesting, or refuse it."""
     if depth >= NESTING_LIMIT:
         raise ClewError(f"it is nested too deeply; {NESTING_LIMIT} levels are the most")
     return depth + 1
@@ -41,7 +41,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def as_dict(value: Any) -> Any:
-    """SDK objects, which callers append to their histories as they are, become dictionaries."""
+    """Turn an SDK's object into a dictionary. Callers append those to their histories as they are."""
     return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
 
 
@@ -82,7 +82,7 @@ def tools_size(tools: Any) -> Size:
 
 
 def with_note(raw: Any, note: str) -> Message:
-    """A note joins a message, since many chat templates refuse an extra one between a result and the reply."""
+    """Append a note to a message. Many chat templates refuse an extra message between a result and the reply."""
     message = as_dict(raw)
     content = message.get("content") or ""
     if isinstance(content, str):
@@ -103,7 +103,7 @@ def shortened(raw: Any, short: Short) -> Message:
 
 
 def _outlasts_shortening(part: Any) -> bool:
-    """Pictures and files do. What a provider's own tool returned within a reply does not."""
+    """Whether a part stays. Pictures and files do; what a provider's own tool returned within a reply does not."""
     return _text_of(part) is None and not (isinstance(part, dict) and str(part.get("type")).endswith("_tool_result"))
 
 
@@ -154,7 +154,7 @@ def _call(call: Any) -> Call:
 
 
 def _length(part: Part) -> int:
-    """Pictures, sounds and files are stored and not read, so they do not count."""
+    """Count a part's characters. Pictures, sounds and files are stored and not read, so they count for none."""
     if isinstance(part, Media):
         return 0 if part.kind in _BINARY_KINDS else len(json.dumps(part.data, ensure_ascii=False))
     return len(part.arguments if isinstance(part, Call) else part.text)
@@ -175,7 +175,7 @@ def _masked(part: Part) -> Part:
 
 
 def _keyed(part: Part) -> Part:
-    """As the first release masked it. More masking must not change a key, or a stored run would not be recognised."""
+    """Mask a part by the frozen rules. New rules must not change a key, or a stored run would not be recognised."""
     match part:
         case Call():
             return replace(part, arguments=mask(part.arguments, KEYED))
@@ -187,7 +187,7 @@ def _keyed(part: Part) -> Part:
 
 def _masked_media(data: Any, judge: SecretRules) -> Any:
     if isinstance(data, dict) and str(data.get("type")) in _BINARY_KINDS:
-        # Encoded bytes hold no readable secret, and masking could spoil them. An address may hold one.
+        # Encoded bytes hold no readable secret, and masking could corrupt them. An address may hold one.
         source = data.get("image_url")
         address = source.get("url") if isinstance(source, dict) else source
         if not isinstance(address, str) or address.startswith("data:"):
@@ -208,7 +208,7 @@ def _size(part: Part) -> Size:
 
 
 def _key(role: str, name: str | None, parts: tuple[Part, ...]) -> str:
-    """Equal for a reply and for what clients make of it: trimmed, without reasoning, arguments written anew."""
+    """Return a digest that stays the same when a client trims a reply, drops its reasoning or rewrites its JSON."""
     said = "".join(part.text for part in parts if isinstance(part, Text | Result))
     if role == "assistant" and (thinking := _THINKING.match(said)):
         said = said[thinking.end() :]

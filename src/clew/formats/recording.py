@@ -33,7 +33,7 @@ class Format(Protocol):
         """Whether a file that holds this object is in the format."""
 
     def read(self, source: Source, /) -> Iterator[Recording]:
-        """The file's runs. One that the file does not name has an empty id."""
+        """Yield the file's runs. One that the file does not name has an empty id."""
 
 
 class RunBuilder:
@@ -63,7 +63,7 @@ class RunBuilder:
         return key
 
     def waiting(self, name: Any = None) -> str:
-        """The id of the latest reply's first call, of this name if one is given, that has no result yet."""
+        """Return the id of the latest reply's first call that has no result yet, and this name if one is given."""
         calls: Any = next((message["tool_calls"] for message in reversed(self.messages) if "tool_calls" in message), [])
         ids = (call["id"] for call in calls if not name or call["function"]["name"] == name)
         return next((id for id in ids if id in self.unanswered), "")
@@ -82,7 +82,7 @@ class RunBuilder:
         return message
 
     def finish(self, id: Any, *, started: Any = None, tools: Any = None, success: Any = None) -> Recording:
-        """A message with no time takes the one before it, else the run's, else the first that there is."""
+        """Return the recording. A message with no time takes the one before it, else the run's, else the first."""
         time = iso(started) or next(filter(None, (iso(message.get("timestamp")) for message in self.messages)), "")
         for message in self.messages if time else []:
             time = message["timestamp"] = iso(message.get("timestamp")) or time
@@ -91,14 +91,14 @@ class RunBuilder:
 
 
 def parts(content: Any) -> list[Object]:
-    """Any protocol's content as Chat Completions parts. A kind of part that is not known is kept as it is."""
+    """Return any protocol's content as Chat Completions parts. An unknown kind of part is kept as it is."""
     if isinstance(content, list) and all(isinstance(piece, str | dict) for piece in content):
         return [part for piece in content if (part := _part(piece)).get("text") != ""]
     return [{"type": "text", "text": text(content)}] if text(content) else []
 
 
 def output(value: Any) -> Any:
-    """What a tool returned, as content: parts if it is made of them, else text."""
+    """Return a tool's output as content: parts if it is made of them, else text."""
     pieces = value if isinstance(value, list) else [value]
     kinds = (text(dig(piece, "type")) for piece in pieces)
     return pieces if all(kind.endswith(_PART_KINDS) for kind in kinds) else text(value)
@@ -149,7 +149,7 @@ def _dated(message: Message, time: Any) -> Message:
 
 
 def recording_of(trace: Trace) -> Recording:
-    """Every step, a fork's inherited ones too, except replies that the caller did not take up."""
+    """Return a stored run, with a fork's inherited steps and without replies that the caller did not take up."""
     with trace.reading():
         messages = [_message(step) for step in trace.order if step.ref not in trace.abandoned]
         model, success = trace.start.model if trace.start else None, trace.finish.success if trace.finish else None

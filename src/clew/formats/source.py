@@ -22,7 +22,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Source:
-    """Each pass reads the file anew, a line at a time. What is broken is passed over, and `complain` is told."""
+    """Each pass reads the file again, a line at a time. What is broken is passed over, and `complain` is told."""
 
     def __init__(self, path: Path, complain: Callable[[str], None]) -> None:
         self.path = path
@@ -107,13 +107,13 @@ class Source:
 
 
 def _are_records(lines: Iterable[str]) -> bool:
-    """Tells JSON Lines with a broken first line from one value that is spread over many."""
+    """Whether these are JSON Lines after a broken first line, and not one value that is spread over many."""
     whole = [line.startswith("{") and line.rstrip().endswith("}") for line in lines if line.strip()]
     return 2 * sum(whole) > len(whole)
 
 
 def dig(value: Any, *keys: str) -> Any:
-    """What lies under the keys, or None where a file has something else on the way."""
+    """Return what lies under the keys, or None where a file has something else on the way."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -128,14 +128,14 @@ def objects(value: Any) -> list[Object]:
 
 
 def text(value: Any) -> str:
-    """A string as it is, nothing as an empty one, and anything else as JSON."""
+    """Return a string as it is, None as an empty one, and anything else as JSON."""
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False)
 
 
 def from_json(value: Any) -> Any:
-    """The value that a string spells in JSON, if it does."""
+    """Decode a string that holds JSON, and return anything else as it is."""
     try:
         return load_json(value)
     except (TypeError, ValueError):

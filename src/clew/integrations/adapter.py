@@ -41,7 +41,7 @@ class Adapter:
         dose: str | None = None,
         tools: bool = True,
     ) -> None:
-        """The arguments are those of `Memory.run`. `tools` says whether the agent gets `recall` and `show`.
+        """Take the arguments of `Memory.run`. `tools` says whether the agent gets `recall` and `show`.
 
         `user` may be a function of the framework's context, so that one agent serves many users.
         """
@@ -73,7 +73,7 @@ def calling(exchange: Exchange | None) -> Iterator[None]:
 
 
 def _tools(memory: Memory, user: Name | None, archive: bool | None) -> list[AgentTool]:
-    """They see what the calling run sees; if that is not known, what every run of the adapter does."""
+    """Make tools that see what the calling run sees; if that is not known, what every run of the adapter does."""
     general = memory.tools(user=user, archive=archive)
     known = {schema["function"]["name"]: schema["function"] for schema in general.schemas}
 
@@ -90,7 +90,7 @@ def _tools(memory: Memory, user: Name | None, archive: bool | None) -> list[Agen
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """Around the imports of an extra's packages."""
+    """Turn a failed import into advice on which extra to install."""
     try:
         yield
     except ImportError as error:

@@ -113,7 +113,7 @@ class Commands:
         return _cut(f"The memory file has been edited. Around the change, it now reads:\n{shown}", "give a view_range")
 
     def _inside(self, path: str) -> str:
-        """The library's path for one of the model's."""
+        """Return the library's path for one of the model's."""
         plain = unquote(unquote(path)).replace("\\", "/")
         if not f"{path}/".startswith(f"{ROOT}/") or any(part.startswith(".") for part in plain.split("/")):
             raise ClewError(f"{path!r:.200} is not allowed; give a path in {ROOT} of which no part starts with a dot")
@@ -176,8 +176,8 @@ def _size(characters: int) -> str:
     return f"{characters}B" if characters < 1024 else f"{characters / 1024:.1f}K"
 
 
-def _cut(view: str, mend: str) -> str:
-    return view if len(view) <= VIEW_LIMIT else f"{view[:VIEW_LIMIT]}\n[This is cut short; {mend} for the rest.]"
+def _cut(view: str, advice: str) -> str:
+    return view if len(view) <= VIEW_LIMIT else f"{view[:VIEW_LIMIT]}\n[This is cut short; {advice} for the rest.]"
 
 
 with needing("anthropic"):

@@ -35,11 +35,11 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
 
     @cached_property
     def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
-        """`recall` and `show`. `create_agent` adds them by itself."""
+        """The tools `recall` and `show`. `create_agent` adds them by itself."""
         return [_tool(tool, self._maker) for tool in self._tools]
 
     def wrap(self, model: Runnable[Any, AIMessage]) -> Runnable[Any, AIMessage]:
-        """For a graph of your own: a chat model, with its tools bound already, that is given the whole history."""
+        """Wrap a chat model for a graph of your own. Bind its tools first, and give it the whole history."""
         bound, settings = getattr(model, "bound", model), getattr(model, "kwargs", {})
 
         def request(given: Any) -> ChatRequest:
@@ -153,7 +153,7 @@ def _request(
 def _tool(tool: AgentTool, maker: Callable[[ToolCall, RunnableConfig | None], Exchange | None]) -> BaseTool:
     class Own(StructuredTool):
         def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-            """A graph of one's own may run it without `wrap_tool_call`."""
+            """Run the tool for its caller's run. A graph of one's own may do so without `wrap_tool_call`."""
             is_call = isinstance(input, dict) and input.get("type") == "tool_call"
             with calling(caller.get() or (maker(input, config) if is_call else None)):
                 return super().invoke(input, config, **options)

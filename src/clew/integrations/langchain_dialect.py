@@ -21,7 +21,7 @@ _FILES = ("image", "image_url", "input_image", "audio", "input_audio", "video", 
 
 
 def split(history: Sequence[BaseMessage]) -> list[Piece]:
-    """Pieces are translated at once, since the framework edits its messages in place."""
+    """Translate each message at once, since the framework edits its messages in place."""
     return [Piece(_step(message), message) for message in history]
 
 
@@ -73,7 +73,7 @@ def _blocks(message: BaseMessage) -> list[Object]:
 
 
 def _part(block: Object) -> Object | None:
-    """A file is recorded by its kind, and not by its bytes."""
+    """Return a block as a part. A file is recorded by its kind, and not by its bytes."""
     kind = block.get("type")
     if kind == "text":
         return {"type": "text", "text": block.get("text", "")}
@@ -85,7 +85,7 @@ def _part(block: Object) -> Object | None:
 
 
 def _is_signed(block: Object) -> bool:
-    """OpenAI's reasoning is not bound to what precedes it, and must stay with what follows."""
+    """Whether reasoning is bound to what precedes it. OpenAI's is not, and must stay with what follows."""
     standard = block.get("type") == "reasoning" and dig(block, "extras", "signature")
     return bool(standard) or block.get("type") in _SIGNED or dig(block, "value", "type") in _SIGNED
 
@@ -111,7 +111,7 @@ def _edited(message: BaseMessage, slot: Slot) -> BaseMessage:
 
 
 def _shortened(blocks: list[Object], short: Short, arguments: dict[str, Any]) -> Iterator[Object]:
-    """A call stands twice in a reply: in `tool_calls`, and often as a block."""
+    """Shorten the blocks, calls too: a call stands in `tool_calls`, and often as a block as well."""
     words = short.text
     for block in blocks:
         field, id = _CALLS.get(block.get("type", "")), block.get("call_id") or block.get("id")

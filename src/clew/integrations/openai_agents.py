@@ -49,14 +49,14 @@ class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
     """Pass it as a run's `hooks`, and its `filter` as the `call_model_input_filter` of the run's config."""
 
     def equip(self, agent: Agent[T]) -> Agent[T]:
-        """A copy of the agent that has `recall` and `show`, and whose function tools ask the coach before they run."""
+        """Return a copy of the agent that has `recall` and `show`, and whose function tools ask the coach first."""
         taken = {tool.name for tool in agent.tools}  # the SDK would call the later of two namesakes
         added = (_tool(tool) for tool in self._tools if tool.name not in taken)
         return agent.clone(tools=[*map(_coached, agent.tools), *added])
 
     @property
     def retry(self) -> ModelRetrySettings:
-        """For `ModelSettings(retry=...)`: a request that is refused as too long is cut further and sent again."""
+        """The value for `ModelSettings(retry=...)`: a request refused as too long is cut further and sent again."""
         return ModelRetrySettings(max_retries=RETRIES, policy=_mend)
 
     async def filter(self, data: CallModelData[Any]) -> ModelInputData:
@@ -89,12 +89,12 @@ class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
 
 
 def _is_held_by_server(items: list[Any]) -> bool:
-    """Then only what is new is sent, which in the midst of a run is the results of calls."""
+    """Whether the server holds the history. Only what is new is sent then: mid-run, the results of calls."""
     return not items or str(as_dict(items[0]).get("type")).endswith("_output")
 
 
 def _turn_of(agent: object) -> _Turn | None:
-    """An agent that runs as a tool, with no filter of its own, would otherwise find its caller's."""
+    """Return this agent's turn. One that runs as a tool, with no filter of its own, must not get its caller's."""
     turn = _latest.get()
     return turn if turn and turn.agent is agent else None
 

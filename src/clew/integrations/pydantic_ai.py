@@ -30,7 +30,7 @@ class Clew(Adapter, AbstractCapability[Any]):
 
     @classmethod
     def get_serialization_name(cls) -> None:
-        """A spec file cannot hold a Memory."""
+        """Opt out of spec files, which cannot hold a Memory."""
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         return copy(self)

@@ -37,7 +37,7 @@ class _Origin(NamedTuple):
 
 
 def split(history: Sequence[ModelMessage]) -> list[Piece]:
-    """Pieces are translated at once, since the framework edits its messages in place."""
+    """Translate each piece at once, since the framework edits its messages in place."""
     pieces = []
     for place, message in enumerate(history):
         steps = [_reply(message)] if isinstance(message, ModelResponse) else map(_step, message.parts)
@@ -50,7 +50,7 @@ def translate(content: Any) -> Any:
 
 
 def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
-    """Parts that are no steps, such as a change of tools or instructions, outlast a cut."""
+    """Apply the plan. Parts that are no steps, such as a change of tools or instructions, outlast a cut."""
     history, steps = pieces[0].origin.history, {piece.origin[1:] for piece in pieces}
     slots: dict[tuple[int, int], Slot] = {}
     after: dict[int, list[ModelMessage]] = {}
@@ -130,7 +130,7 @@ def _items(content: Any) -> list[Any]:
 
 
 def _content(content: Any) -> list[dict[str, Any]]:
-    """A file is recorded by its name, and not by its bytes."""
+    """Return content as parts. A file is recorded by its name, and not by its bytes."""
     return [
         {"type": "text", "text": getattr(item, "content", item)}
         if isinstance(item, str | TextContent)
@@ -141,7 +141,7 @@ def _content(content: Any) -> list[dict[str, Any]]:
 
 
 def _edited_part(part: Any, slot: Slot) -> list[Any]:
-    """A note joins the part where it can, since a user's message after a result would end the turn's reasoning."""
+    """Edit a part. A note joins it if possible, since a user's message after a result would end the reasoning."""
     if not (slot.short or slot.note):
         return [part]
     if part.part_kind == "user-prompt":
@@ -165,7 +165,7 @@ def _edited_reply(response: ModelResponse, slot: Slot) -> list[Any]:
 
 
 def _may_go(thought: ThinkingPart, response: ModelResponse, slot: Slot) -> bool:
-    """Claude's thinking must go after an edit. What others have signed or stored must stay with what follows it."""
+    """Whether thinking is dropped. Claude's must go after an edit; what others signed or stored must stay."""
     if "anthropic" in (thought.provider_name or "") or "claude" in (response.model_name or ""):
         return True
     return bool(slot.short) and not thought.signature and not (thought.id or "").startswith("rs_")

@@ -26,7 +26,7 @@ class _Origin(NamedTuple):
 
 
 def split(history: Sequence[Any]) -> list[Piece]:
-    """Each piece is a role and content."""
+    """Split the messages into pieces, each a role and its content."""
     pieces = []
     for place, given in enumerate(history):
         message, origin = mapping(as_dict(given)), _Origin(place, given)
@@ -84,13 +84,13 @@ def completion(response: Any) -> Completion:
 
 
 def _read(content: Any) -> list[Object]:
-    """Clients move their breakpoints at every request, and may leave out the nulls that a provider sent."""
+    """Return the blocks without cache breakpoints and nulls, which clients move or drop between requests."""
     blocks = (block if (words := _words(block)) is None else _text(words) for block in objects(_blocks(content)))
     return [{name: value for name, value in block.items() if name != MARKER and value is not None} for block in blocks]
 
 
 def _message(pieces: Sequence[Piece], slots: list[Slot], restored: list[Any], *, results_only: bool) -> Any:
-    """While a server's own tool has yet to answer, the user's message may hold nothing but results."""
+    """Write one message. While a server's own tool has yet to answer, the user's may hold nothing but results."""
     origin, after = pieces[slots[0].step].origin, slots[-1].step + 1
     shares = [pieces[i].origin.place == origin.place for i in (slots[0].step - 1, after) if 0 <= i < len(pieces)]
     if not (restored or any(shares)) and all(slot.is_untouched for slot in slots):
@@ -102,7 +102,7 @@ def _message(pieces: Sequence[Piece], slots: list[Slot], restored: list[Any], *,
 
 
 def _edited(piece: Piece, slot: Slot, results_only: bool) -> list[Any]:
-    """A note is always a block of its own, since clients spell one text now as a string and now as a block."""
+    """Return a piece's edited blocks. A note gets its own, since clients switch between a string and a block."""
     role, content = piece.content
     blocks = _blocks(content)
     if slot.unsigned or slot.short:
@@ -118,7 +118,7 @@ def _edited(piece: Piece, slot: Slot, results_only: bool) -> list[Any]:
 
 
 def _shortened(blocks: list[Any], short: Short) -> Iterator[Any]:
-    """The short text takes the place of the first, and the breakpoint of the last that has one.
+    """Put the short text in place of the first text, with the last cache breakpoint among the texts.
 
     A server's call goes with its result, which cannot be edited.
     """
@@ -138,14 +138,14 @@ def _shortened(blocks: list[Any], short: Short) -> Iterator[Any]:
 
 
 def _marker_of_cut(pieces: Sequence[Piece], plan: Plan) -> Object:
-    """A breakpoint among the steps that were cut moves to the ledger, so that their number and order still hold."""
+    """Return a cache breakpoint from the cut steps. It moves to the ledger, so their number and order hold."""
     sent = {item.step for item in plan if isinstance(item, Slot)}
     cut = (piece.content[1] for i, piece in enumerate(pieces) if i not in sent)
     return next(({MARKER: block[MARKER]} for content in cut for block in objects(content) if block.get(MARKER)), {})
 
 
 def _pending(pieces: Sequence[Piece]) -> list[list[Any]]:
-    """For each piece, the earlier calls of a server's own tools that have yet to answer."""
+    """Return, for each piece, the earlier calls of a server's own tools that have yet to answer."""
     before: list[list[Any]] = []
     calls: dict[str, Any] = {}
     for piece in pieces:
@@ -159,7 +159,7 @@ def _pending(pieces: Sequence[Piece]) -> list[list[Any]]:
 
 
 def _words(block: Object) -> str | None:
-    """Of a text, or of a document or a search result that is made of text."""
+    """Return the words of a text block, or of a document or a search result that is made of text."""
     source = mapping(block.get("source"))
     match block.get("type"), source.get("type"):
         case "text", _:

@@ -45,20 +45,20 @@ class Dialect(Protocol):
     SIGNS: bool  # whether a provider may bind a reply's reasoning to all that came before it
 
     def split(self, history: Sequence[Any], /) -> list[Piece]:
-        """A piece for each message, or each tool result of one. It runs at every request, so it does little."""
+        """Return a piece for each message or tool result. It runs at every request, so it does little."""
 
     def translate(self, content: Any, /) -> Message:
-        """A piece's content as a Chat Completions message."""
+        """Return a piece's content as a Chat Completions message."""
 
     def write(self, pieces: Sequence[Piece], plan: Plan, /) -> list[Any]:
-        """The history to send. What is untouched stays the caller's own object."""
+        """Return the history to send. What is untouched stays the caller's own object."""
 
     def completion(self, response: Any, /) -> Completion:
-        """A provider's answer, with its reply as `translate` will give it once it is part of the history."""
+        """Read a provider's answer, with its reply as `translate` will give it once it is in the history."""
 
 
 def write_one_each(pieces: Sequence[Piece], plan: Plan, edited: Callable[[Any, Slot], Any]) -> list[Any]:
-    """`write`, for a dialect in which each piece comes from one message with a role and content."""
+    """Implement `write` for a dialect in which each piece comes from one message with a role and content."""
     return [
         {"role": item.role, "content": item.text} if isinstance(item, Said) else edited(pieces[item.step].origin, item)
         for item in plan

@@ -1,4 +1,4 @@
-"""What a provider answers: a Chat Completions reply, and any provider's complaints that a retry can mend."""
+"""What a provider answers: a Chat Completions reply, and any provider's complaints that a retry can fix."""
 
 import re
 from typing import Any, NamedTuple

@@ -14,7 +14,7 @@ SIGNS = False
 
 
 def split(history: Sequence[Any]) -> list[Piece]:
-    """Each piece is a message and how many results came just before it, which is what pairs one with its call."""
+    """Pair each message with the number of results just before it, which is what ties a result to its call."""
     pieces, results = [], 0
     for given in history:
         message = mapping(as_dict(given))
@@ -24,7 +24,7 @@ def split(history: Sequence[Any]) -> list[Piece]:
 
 
 def translate(content: Any) -> Message:
-    """Ids are made up even where the server gave some, since its own SDK drops them."""
+    """Return a Chat Completions message. Ids are always made up, since Ollama's SDK drops the server's."""
     message, results = plain(content)
     if not isinstance(given := message.get("images") or [], list):
         raise ClewError('its "images" is not a list')

@@ -20,7 +20,7 @@ _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 
 
 def dialect_for(format: str | Dialect | None, history: Sequence[Any], tools: Any = None) -> Dialect:
-    """The one that is named; else that of the first message, or tool, which only one dialect would spell so."""
+    """Return the named dialect, else that of the first message or tool which only one dialect would spell so."""
     if format is None:
         return next(filter(None, map(_of_message, history)), None) or _of_tools(tools)
     if isinstance(format, str) and format in DIALECTS:
@@ -40,7 +40,7 @@ def dialect_of_response(response: Any, expected: Dialect) -> Dialect:
 
 
 def as_reply(chosen: Any) -> Message:
-    """A call or a whole reply in any dialect, as a Chat Completions message."""
+    """Return a call or a whole reply, in any dialect, as a Chat Completions message."""
     if isinstance(chosen, list):  # a response's output, or its content
         blocks = any(mapping(as_dict(one)).get("type") in ("text", "tool_use") for one in chosen)
         return anthropic.translate(("assistant", chosen)) if blocks else responses.translate(chosen)
@@ -109,17 +109,17 @@ class Prompt:
 
     @property
     def contents(self) -> list[Any]:
-        """For each step, what it is made from."""
+        """What each step is made from."""
         return [*self.system, *(self.pieces[i].content for i in self._order)]
 
     def message(self, step: int) -> Message:
-        """A step as a Chat Completions message."""
+        """Return a step as a Chat Completions message."""
         if step < len(self.system):
             return self.system[step]
         return self.dialect.translate(self.pieces[self._order[step - len(self.system)]].content)
 
     def view(self, plan: Plan) -> list[Any]:
-        """The history as the plan has it. The system prompt is the caller's to send, and never changes."""
+        """Apply the plan to the history. The system prompt is the caller's to send, and never changes."""
         apart = len(self.system)
         if len(plan) == apart + len(self.pieces) and all(not isinstance(x, Said) and x.is_untouched for x in plan):
             return list(self.history)

@@ -21,7 +21,7 @@ _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
 
 def split(history: Sequence[Any]) -> list[Piece]:
-    """Each piece is a list of items."""
+    """Group the items into pieces, with one piece for each reply."""
     pieces: list[Piece] = []
     replying = False
     for given in history:
@@ -84,7 +84,7 @@ def _as_one(messages: list[Message]) -> Message:
 
 
 def _standing(cut: Sequence[Piece]) -> Iterator[Any]:
-    """What outlasts a cut."""
+    """Yield the items that outlast a cut."""
     for piece in cut:
         for item, given in zip(piece.content, piece.origin, strict=True):
             if item.get("type") in _STANDING:
@@ -96,7 +96,7 @@ def _reasons(piece: Piece) -> bool:
 
 
 def _untied(given: Any) -> Any:
-    """Without the id that ties an item to its reasoning, if it can do without."""
+    """Drop the id that ties an item to its reasoning, where the id is optional."""
     item = mapping(as_dict(given))
     if "id" in item and (item.get("role") == "assistant" or _kind(item) in _ID_IS_OPTIONAL):
         return {name: value for name, value in item.items() if name != "id"}
@@ -104,7 +104,7 @@ def _untied(given: Any) -> Any:
 
 
 def _shortened(piece: Piece, short: Short) -> Iterator[Any]:
-    """No item is left out, as reasoning needs the one that follows it."""
+    """Shorten a piece's items. None is left out, as reasoning needs the item that follows it."""
     arguments, words = iter(short.arguments), short.text
     for item, given in zip(piece.content, piece.origin, strict=True):
         kind = _kind(item)
@@ -133,7 +133,7 @@ def _replaced(content: Any, role: str, words: str) -> Any:
 
 
 def _noted(given: Any, note: str) -> list[Any]:
-    """A note joins the item where it can, since a user's message would end the turn and its reasoning."""
+    """Add a note, within the item if possible, since a user's message would end the turn and its reasoning."""
     item = mapping(as_dict(given))
     field = "content" if "role" in item and "content" in item else "output" if _kind(item) in _TEXT_OUTPUTS else None
     if field is None:
@@ -158,7 +158,7 @@ def _kind(item: Object) -> str:
 
 
 def _role(item: Object) -> str:
-    """Of an item that is no part of a reply. One of an unknown kind sets things up, as a developer's message does."""
+    """Return the role of an item outside a reply. An unknown kind sets things up, as a developer's message does."""
     if _kind(item).endswith(("_output", "_result", "_response")):
         return "tool"
     return text(item.get("role")) or ("user" if _kind(item) == "agent_message" else "developer")

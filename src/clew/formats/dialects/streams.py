@@ -14,10 +14,10 @@ _DELTA_FIELDS = ("text", "thinking", "partial_json", "content")
 
 class Assembly(Protocol):
     def add(self, chunk: Object, /) -> Object | None:
-        """The response, if this chunk completes it. Clients may stop reading there."""
+        """Take a chunk, and return the response if that completes it. Clients may stop reading there."""
 
     def end(self) -> Object | None:
-        """The response again, if more of it came after that."""
+        """Return the response again, if more of it came after that."""
 
 
 class ChatAssembly:

@@ -93,7 +93,7 @@ def _step(message: Message) -> Object:
 
 
 def _result(message: Message, step: Object) -> Object:
-    """ATIF lets a result name only a call of its own step."""
+    """Write a result. ATIF lets it name only a call of its own step."""
     id = message["tool_call_id"]
     linked = id and any(call["tool_call_id"] == id for call in step.get("tool_calls", []))
     extra = leftovers(message, "timestamp") if linked else leftovers(message, "timestamp", "tool_call_id")

@@ -35,7 +35,7 @@ def read(source: Iterable[Object]) -> Iterator[Recording]:
 
 
 def around(records: Iterable[Object], call: str) -> tuple[str, int | None]:
-    """The agent's words that led to a call and to no earlier one, and the call's exit code.
+    """Return the agent's words that led to a call and to no earlier one, and the call's exit code.
 
     A script may make the call, and then only the event of its end bears its id.
     """
@@ -54,7 +54,7 @@ def around(records: Iterable[Object], call: str) -> tuple[str, int | None]:
 
 
 def _run_of(header: Object) -> str:
-    """A subagent has a file and a thread of its own, and its hooks name it beside the session."""
+    """Return the run's id. A subagent has its own file and thread, and hooks name it after the session."""
     thread = text(header.get("id"))
     parent = dig(header, "source", "subagent", "thread_spawn", "parent_thread_id")
     return f"{text(header.get('session_id') or parent)}.{thread}" if parent else thread
@@ -65,7 +65,7 @@ def _is_bare_header(record: Object) -> bool:
 
 
 def _unwrapped(record: Object) -> tuple[str, Object, object]:
-    """The first versions wrote the header and the items bare."""
+    """Return a record's type, payload and time. Codex's first versions wrote the header and the items bare."""
     if "payload" in record:
         return text(record.get("type")), mapping(record["payload"]), record.get("timestamp")
     return "session_meta" if _is_bare_header(record) else "response_item", record, record.get("timestamp")
@@ -82,7 +82,7 @@ def _pieces(item: Object) -> list[Object]:
 
 
 def _as_item(event: object, words: str) -> Object:
-    """For an event that no item repeats, or a compaction's summary, which the model gets as the user's."""
+    """Make an item of an event that no item repeats, or of a compaction's summary, which is sent as the user's."""
     if event == "agent_reasoning":
         return {"type": "reasoning", "summary": [{"text": words}]}
     return {"type": "message", "role": "assistant" if event == "agent_message" else "user", "content": words}

@@ -26,7 +26,7 @@ class NoTranscript(ClewError):
 
 
 def read_recordings(path: Path, complain: Callable[[str], None] = logger.warning) -> Iterator[Recording]:
-    """The file's runs, each as soon as it is read. `complain` hears of the lines that had to be passed over."""
+    """Yield the file's runs as they are read. `complain` is told of the lines that had to be skipped."""
     stem, empty = _SUFFIX.sub("", path.name), True
     try:
         for recording in _format_of(path).read(Source(path, complain)):

@@ -54,7 +54,7 @@ def is_acknowledgement(record: Object) -> bool:
 
 
 def without_hooks(words: str) -> str:
-    """What a hook added is neither the user's word nor the tool's."""
+    """Remove what a hook added, which is neither the user's word nor the tool's."""
     return _FROM_HOOKS.sub("\n", words).strip() if "<hook_context>" in words else words
 
 

@@ -11,7 +11,7 @@ _CARRIED = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id"
 
 
 def leftovers(message: Message, *also: str) -> Object:
-    """The fields, `also` among them, that plain text, images and calls with named arguments do not hold."""
+    """Return the fields, `also` among them, that plain text, images and calls with named arguments do not hold."""
     odd = {*also, *(message.keys() - _CARRIED)}
     if message["role"] not in ("system", "user", "assistant", "tool"):
         odd.add("role")
@@ -44,7 +44,7 @@ def named_arguments(call: Object) -> Object:
 
 
 def address(part: Object) -> str:
-    """Where a part's image is, if it is one."""
+    """Return the address of a part's image, if it is one."""
     url = dig(part, "image_url", "url")
     return url if isinstance(url, str) else ""
 

@@ -41,7 +41,7 @@ def add_all(draft: RunBuilder, messages: list[Any], source: Source) -> None:
 
 
 def add(draft: RunBuilder, message: Object) -> bool:
-    """False if it is neither a message nor a record of some named type."""
+    """Add a message. Returns False if it is neither a message nor a record of some named type."""
     time = next(filter(None, (iso(message.get(field)) for field in ("timestamp", "created_at"))), None)
     draft.model = message.get("model") or draft.model
     has_role = bool(message.get("role")) and isinstance(message["role"], str)

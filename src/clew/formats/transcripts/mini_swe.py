@@ -23,7 +23,7 @@ def read(source: Source) -> Iterator[Recording]:
 
 
 def _plain(message: Object) -> list[Object]:
-    """The message with the time and reasoning from its `extra`, which repeats the provider's whole answer."""
+    """Return the message with the time and reasoning from its `extra`, which repeats the provider's whole answer."""
     response = dig(message, "extra", "response")
     time = dig(message, "extra", "timestamp") or dig(response, "created") or message.get("created_at")
     if message.get("object") == "response":

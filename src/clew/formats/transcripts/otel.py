@@ -55,7 +55,7 @@ def _attributes(given: Any) -> Object:
 
 
 def _value(value: Any) -> Any:
-    """OTLP wraps each value in an object that names its type."""
+    """Unwrap a value. OTLP puts each in an object that names its type."""
     if not isinstance(value, dict):
         return value
     if "arrayValue" in value:
@@ -122,7 +122,7 @@ def _part(piece: Object) -> Any:
 
 
 def _numbered(attributes: Object, prefix: str) -> list[Object]:
-    """A list that was flattened into names such as `gen_ai.prompt.2.tool_calls.0.name`."""
+    """Rebuild a list that was flattened into names such as `gen_ai.prompt.2.tool_calls.0.name`."""
     rows: defaultdict[str, Object] = defaultdict(dict)
     for name, value in attributes.items():
         number, _, field = name.removeprefix(prefix).partition(".")
@@ -175,7 +175,7 @@ def _exchange(span: Span) -> tuple[list[Message], list[Message]]:
 
 
 def _enclosing(spans: list[Span], inner: set[tuple[str, str]]) -> set[tuple[str, str]]:
-    """The spans around any of `inner`. An agent, its framework and its client each record the same exchange."""
+    """Return the spans around any of `inner`. An agent, its framework and its client each record one exchange."""
     parents = {(span.trace, span.id): (span.trace, span.parent) for span in spans}
     found: set[tuple[str, str]] = set()
     while inner := {parents[key] for key in inner if key in parents} - found:
@@ -184,7 +184,7 @@ def _enclosing(spans: list[Span], inner: set[tuple[str, str]]) -> set[tuple[str,
 
 
 def _add_exchange(draft: RunBuilder, span: Span, request: list[Message], reply: list[Message]) -> None:
-    """A request repeats the history, so only what follows its last known reply can be new."""
+    """Add what is new in an exchange: its request repeats the history as far as the last known reply."""
     known = {_gist(message) for message in draft.messages if message["role"] in ("assistant", "system")}
     replies = [i for i, message in enumerate(request) if message["role"] == "assistant" and _gist(message) in known]
     pending = list(takewhile(lambda message: message["role"] != "assistant", reversed(draft.messages)))
@@ -212,7 +212,7 @@ def _add_tool(draft: RunBuilder, span: Span) -> None:
 
 
 def _asked(draft: RunBuilder, id: str) -> str:
-    """The call that a result in a request answers, unless a tool's span has answered it."""
+    """Return the call that a result in a request answers, unless a tool's span has answered it."""
     return (id if id in draft.unanswered else "") if id else draft.waiting()
 
 

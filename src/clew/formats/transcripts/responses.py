@@ -44,6 +44,6 @@ def _reply(draft: RunBuilder) -> Message | None:
 
 
 def _unspoken(draft: RunBuilder) -> Message | None:
-    """The last reply, if it is nothing but reasoning so far."""
+    """Return the last reply, if it is nothing but reasoning so far."""
     reply = _reply(draft)
     return reply if reply and not reply.get("content") and not reply.get("tool_calls") else None

@@ -36,7 +36,7 @@ def under_stored_id(recording: Recording, exists: Callable[[str], bool]) -> Reco
 
 
 def id_beside(recording: Recording, stored: list[Step]) -> str:
-    """The recording's id, unless the steps that are stored under it are another conversation's."""
+    """Return the recording's id, or a new one if the steps stored under it are another conversation's."""
     if not stored or _is_same(recording, stored):
         return recording.id
     return _marked(recording.id, recording.messages, "assistant")
@@ -58,7 +58,7 @@ def _is_same(recording: Recording, stored: list[Step]) -> bool:
     asks, replies = ([step.key for step in stored if step.role == role] for role in ("user", "assistant"))
     same_ask = not asks or not set(asks).isdisjoint(_keys(recording.messages, "user"))
     if is_session(recording.id) and (same_ask or not replies):
-        return True  # each door words the replies in its own way
+        return True  # each entry point words the replies in its own way
     first = next(_keys(recording.messages, "assistant"), None)
     if first is None or not replies or replies == [stored[-1].key]:  # a lone last reply may have been half written
         return same_ask or first in replies
@@ -71,7 +71,7 @@ def _keys(messages: Iterable[Message], role: str) -> Iterator[str]:
 
 
 def _marked(name: str, messages: list[Message], role: str) -> str:
-    """The name, with a digest of the messages as far as the first from `role`."""
+    """Return the name with a digest of the messages, as far as the first from `role`."""
     end = next((i for i, message in enumerate(messages, 1) if message.get("role") == role), len(messages))
     opening = [[message.get(field) for field in ("role", "content", "tool_calls")] for message in messages[:end]]
     plain = re.sub(r"[^\w.-]+", "-", name)[:NAME_LENGTH]

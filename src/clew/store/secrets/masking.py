@@ -43,7 +43,7 @@ def _any_secret(text: str) -> Iterable[Span]:
 
 
 def _may_hide(source: str) -> bool:
-    """Quotes and escapes blur where lines and sentences end."""
+    """Whether JSON text may hide a secret, as quotes and escapes blur where lines and sentences end."""
     return bool(_OPENS_JSON.match(source)) and ("\\u" in source or named_secrets.is_mentioned(source))
 
 
@@ -88,7 +88,7 @@ def mask(text: str, judge: SecretRules = STORED) -> str:
 
 
 def mask_json(value: Any, judge: SecretRules = STORED) -> Any:
-    """Return a masked copy of a decoded JSON value. A secret under a telling name goes whole."""
+    """Return a masked copy of a decoded JSON value. A secret under a secret's name goes whole."""
     return _mask_under("", value, judge)
 
 
@@ -106,7 +106,7 @@ def mask_together(fields: dict[str, Any], *context: str) -> dict[str, Any]:
 
 
 def mask_id(id: str) -> str:
-    """An id that holds a secret gives way to its digest, so that two such ids stay apart."""
+    """Replace an id that holds a secret with its digest, so that two such ids stay apart."""
     return id if mask(id) == id == mask(id, KEYED) else stand_in(id)
 
 

@@ -1,4 +1,4 @@
-"""Find the values that a telling name marks as secrets: in settings, code, commands and sentences.
+"""Find the values that a name such as "password" marks as secrets: in settings, code, commands and sentences.
 
 This file reads what follows a name, and `secret_judge` decides on the value. Where the syntax leaves room for a
 variable or a word of prose, the value must look one step more like a secret.
@@ -35,7 +35,7 @@ from clew.store.secrets.values import (
 )
 from clew.words import word_set
 
-_BLOB = 16  # characters; random text of this length, such as base64, holds a telling word only by chance
+_BLOB = 16  # characters; random text of this length, such as base64, holds a trigger word only by chance
 _DATA = ("block", "default", "beside")  # links after which no variable stands
 _NAME_REACH = 60  # characters on each side of a stem
 
@@ -91,7 +91,7 @@ def spans(text: str) -> Iterator[Span]:
 
 
 def is_mentioned(text: str) -> bool:
-    """Whether a text may hold a telling name at all."""
+    """Whether a text may hold a secret's name at all."""
     return any(map(text.lower().__contains__, _stems(text)))
 
 
@@ -113,7 +113,7 @@ def _name_around(text: str, start: int, end: int) -> Span:
 
 
 def _read(text: str, start: int, end: int) -> SecretName:
-    """The word before counts where it is part of the name, as in "API key" or `api.key`."""
+    """Read a name, with the word before where that is part of it, as in "API key" or `api.key`."""
     name = text[start:end]
     low = name.lower()
     if low in UNSPACED:
@@ -132,7 +132,7 @@ def _read(text: str, start: int, end: int) -> SecretName:
 
 
 def _in_setting(name: SecretName) -> Look:
-    """A lexer's token is never set in the environment, an address or a flag."""
+    """Return the least look of a secret in the environment, an address or a flag, where no lexer's token is set."""
     return Look.WORDS if name.least == Look.MIXED and name.word.endswith("token") else name.least
 
 
@@ -142,7 +142,7 @@ def _after_scheme(name: SecretName) -> Look:
 
 
 def _values(text: str, start: int, end: int, name: SecretName) -> Iterator[tuple[Span | None, int]]:
-    """Each value that is read for a name: its span if it is a secret, and where the search may go on."""
+    """Yield each value of a name: its span if it is a secret, and where the search may go on."""
     spelt = text[start:end]
     for glued in _GLUED.finditer(spelt, spelt.lower().rfind(name.word)):  # as in a file's name, which may be lower case
         is_random = look_of(glued[1]) == Look.RANDOM and len(re.findall(r"\d+", glued[1])) > 1
@@ -190,7 +190,7 @@ def _literals(text: str, at: int, spelt: str, name: SecretName, least: Look) -> 
 
 
 def _second_argument(text: str, at: int, spelt: str, name: SecretName) -> Iterator[tuple[Span | None, int]]:
-    """As in `login("ana", "hunter2")`."""
+    """Yield the password in a call such as `login("ana", "hunter2")`."""
     if name.word.startswith(("auth", "login", "credential")) and (user := _FIRST_ARGUMENT.match(text, at)):
         yield from _literals(text, user.end(), spelt, SecretName(Look.MIXED, True), Look.MIXED)
 
@@ -261,7 +261,7 @@ def _is_id(value: str) -> bool:
 
 
 def _directive(text: str, start: int, at: int, spelt: str, name: SecretName) -> Span | None:
-    """The value of a line that is only a name and a value, as many servers' settings are."""
+    """Return the value on a line that is only a name and a value, as many servers' settings are."""
     found = BARE.match(text, at, at + REACH)
     if not found or not LINE_END.match(text, found.end()) or not _line_start(text, start):
         return None
@@ -270,7 +270,7 @@ def _directive(text: str, start: int, at: int, spelt: str, name: SecretName) -> 
 
 
 def _below(text: str, at: int, spelt: str, name: SecretName, least: Look) -> Span | None:
-    """The value that stands alone on the line under a label or a heading."""
+    """Return the value that stands alone on the line under a label or a heading."""
     found = _NEXT_LINE.match(text, at)
     if not found or re.search(r"[:=,;(]", found[1].rstrip("=")) or HASH.fullmatch(found[1]):
         return None
@@ -295,7 +295,7 @@ def _is_code(text: str, found: re.Match[str], name: SecretName) -> bool:
 
 
 def _within_expression(text: str, at: int, spelt: str, name: SecretName) -> Iterator[tuple[Span | None, int]]:
-    """The literals that an expression wraps, lists or falls back on."""
+    """Yield the literals that an expression wraps, lists or falls back on."""
     line = text[at : at + REACH].partition("\n")[0].partition(";")[0]
     if fallback := _FALLBACK.search(line):
         yield from _literals(text, at + fallback.end(), spelt, name, Look.WORDS if name.is_password else Look.MIXED)
@@ -330,7 +330,7 @@ def _line_start(text: str, start: int) -> re.Match[str] | None:
 
 
 def _phrase_end(text: str, start: int, end: int, name: SecretName) -> int:
-    """A password on a line of its own goes on after a space, unless a command or a remark follows it."""
+    """Return where a password ends. On its own line it goes past a space, unless a command or a remark follows."""
     more = _PHRASE.match(text, end) if name.is_password else None
     if not more or not LINE_END.match(text, more.end()) or not _line_start(text, start):
         return end

@@ -12,7 +12,7 @@ _FOREIGN = "passwor[td]|kennwort|wachtwoord|motdepasse|contrase[nñ]a|senha|has[
 # In scripts that leave no space after a word, and names of two words.
 UNSPACED = ["密码", "密碼", "口令", "密钥", "秘钥", "令牌", "パスワード", "トークン", "キー", "비밀번호", "암호"]
 UNSPACED += ["토큰", "पासवर्ड", "كلمة المرور", "كلمة السر", "mật khẩu"]
-# Every telling word holds one of these, which are quick to search for.
+# Every trigger word holds one of these, which are quick to search for.
 STEMS = ["pass", "pw", "secret", "token", "key", "auth", "cookie", "cred", "pin", "psk", "login", "_pat", "salt"]
 STEMS += ["kennwort", "wachtwoord", "contrase", "senha", "clave", "chave", "haslo", "salasana", "code "]
 WIDE_STEMS = [*UNSPACED, "hasło", "lösenord", "şifre", "schlüssel", "clé", "парол", "токен", "ключ"]
@@ -41,11 +41,11 @@ _ACCOUNTS = word_set("db database admin root user smtp mail ssh ftp redis mysql 
 _PASSES = word_set("status color colour render first second last final test tests all must boarding forward backward")
 # Not a door's or a gate's: that opens no account, and is what a customer tells an assistant so that it is remembered.
 _CODES = word_set("alarm access verification security recovery backup unlock pin")
-# After the telling word: which one of several it is, or how it is written.
+# After the trigger word: which one of several it is, or how it is written.
 _WHICH = word_set("""prod production dev development staging stage test live local ci qa old new current previous
     default value val str string text plain raw b base hex primary secondary backup admin root ro rw main
     confirmation""")
-# After the telling word: the value is something about the secret.
+# After the trigger word: the value is something about the secret.
 _ABOUT = word_set("""file files path dir url uri endpoint name names id ids type kind length len size count limit field
     label prompt hint message msg error policy pattern regex format header param prefix suffix env var ref arn hash
     hashed digest algorithm alg method mode provider class manager reset expiry expires expiration ttl timeout
@@ -56,7 +56,7 @@ _ABOUT = word_set("""file files path dir url uri endpoint name names id ids type
 class SecretName(NamedTuple):
     least: Look  # that a literal must have, to be a secret under this name
     is_password: bool = False  # people choose it, so it may be a phrase or a number
-    word: str = ""  # the telling one
+    word: str = ""  # the trigger word
 
 
 SILENT = SecretName(Look.NEVER)
@@ -72,7 +72,7 @@ def read_name(name: str) -> SecretName:
     words = [word for word in words_of(name) if not word.isdigit()]
     for at in reversed(range(len(words))):
         before, after = words[at - 1] if at else "", set(words[at + 1 :]) - _WHICH
-        if (found := _telling(before, words[at], name)) is SILENT:
+        if (found := _trigger(before, words[at], name)) is SILENT:
             continue
         if after & _ABOUT or (not found.is_password and (before in _OTHER or before in _HOLDERS)):
             return SILENT
@@ -83,7 +83,7 @@ def read_name(name: str) -> SecretName:
     return SILENT
 
 
-def _telling(before: str, word: str, name: str) -> SecretName:
+def _trigger(before: str, word: str, name: str) -> SecretName:
     if _PASSWORD.fullmatch(word) or (word == "passe" and before in ("de", "palavra")):
         return SecretName(Look.WORDS, True, word)
     if word == "pin" or (word == "code" and before in _CODES):
@@ -99,5 +99,5 @@ def _telling(before: str, word: str, name: str) -> SecretName:
 
 
 def is_about(word: str) -> bool:
-    """Whether a word after a telling one turns the talk to something else, as in "password policy"."""
+    """Whether a word after a trigger word turns the talk to something else, as in "password policy"."""
     return word.lower() in _ABOUT

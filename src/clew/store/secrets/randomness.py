@@ -89,7 +89,7 @@ def is_noise(value: str) -> bool:
 
 
 def _oddness(value: str) -> float:
-    """The share of letters and digits that are not as in words: in a scrap of a part, or after an unusual letter."""
+    """Return the share of letters and digits that are not as in words: in a tiny part, or after an unusual letter."""
     odd = size = 0.0
     for part in _PART.findall(value):
         low, size = part.lower(), size + len(part)

@@ -55,7 +55,7 @@ def told_in_sentence(
 
 
 def _in_sentence(text: str, start: int, end: int, spelt: str, name: SecretName) -> Span | None:
-    """The value that the rest of a sentence gives: after "is" or the like, next to the name, or unmistakable."""
+    """Return the value in the rest of a sentence: after "is" or the like, next to the name, or unmistakable."""
     lead = re.split(r"[.?!]\s|\n", text[max(start - REACH // 2, 0) : start])[-1]
     if (
         name.least <= Look.MIXED

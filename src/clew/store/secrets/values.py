@@ -36,14 +36,14 @@ LINE_END = re.compile(rf"""[ \t]*+(?:\Z|{BREAK}|(?<=\s)\#|\\*")""")
 
 
 def before_path(text: str, start: int, end: int) -> int:
-    """Where a value ends, if it only has a file's extension or the rest of a path after it."""
+    """Return where a value ends, if it only has a file's extension or the rest of a path after it."""
     found = _IN_PATH.fullmatch(text, start, end)
     least = Look.MIXED if text.endswith(".md", start, end) else Look.RANDOM  # the name of an entry
     return found.end(1) if found and look_of(found[1]) >= least else end
 
 
 def noise_at(text: str, at: int, name: SecretName) -> Span | None:
-    """A generated password, whole."""
+    """Return the span of a generated password that starts here, if one does."""
     run = _RUN.match(text, at)
     if not run or not is_noise(value := run[2]) or (name.least == Look.RANDOM and name.word != "key"):
         return None
