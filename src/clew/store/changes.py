@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from clew.store.differences import Deletions
 from clew.store.history import History, shared_length
 from clew.store.matching import is_distinctive, withdrawn
-from clew.store.records import Record, Rewrite, tombstone
+from clew.store.records import Record, Rewrite
 from clew.store.step import Step
 from clew.store.trace import Trace
 
@@ -24,9 +24,7 @@ def changes(trace: Trace, history: History, time: str, is_result: Callable[[Step
     known = _known_places(trace, history, shared)
     unknown = [step for step, place in zip(fresh, known, strict=False) if place is None]
     added = unknown + fresh[len(known) :]
-    new = [replace(step, ref=trace.next_ref(ahead=i), time=step.time or time) for i, step in enumerate(added)]
-    if trace.forgotten:  # the caller still has those words, and may send them in a new place
-        new = [tombstone(step) if step.key in trace.forgotten else step for step in new]
+    new = trace.numbered(added, time)
     if shared == len(trace.path) and len(unknown) == len(known):
         return [*new]
     # New steps that go between known ones are appended first, so that the rewrite can point at them.

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 Level = Literal["fault", "warning", "ok"]
 
+FIX_CACHE = "run `clew doctor --fix`; a cache holds nothing that the traces and the entries do not"
+
 
 class Diagnosis(Struct, frozen=True):
     level: Level
@@ -23,6 +25,10 @@ def fault(kind: str, path: object, text: str, mend: str) -> Diagnosis:
 def warning(kind: str, path: object, text: str, mend: str) -> Diagnosis:
     """Clew works, though less well, or will mend it by itself."""
     return Diagnosis("warning", kind, text, mend, str(path))
+
+
+def corrupt_cache(path: object, damage: str) -> Diagnosis:
+    return fault("corrupt-cache", path, f"it is corrupt: {damage}", FIX_CACHE)
 
 
 def ok(kind: str, text: str) -> Diagnosis:

@@ -118,3 +118,13 @@ else:
         except BlockingIOError:
             return False
         return True
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        if path.is_file():  # trying one that is not there would make it
+            with locked(path, 0):
+                pass
+    except OSError as error:
+        return isinstance(error, TimeoutError)
+    return False

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from clew.store.differences import Difference, Gap, difference, is_edit, spoken
-from clew.store.history import MORE_OPENING_MESSAGES, History, shared_length, summarises
+from clew.store.differences import Difference, Gap, difference, is_edit, likeness, spoken
+from clew.store.history import MORE_OPENING_MESSAGES, History, digest, shared_length, summarises
 from clew.store.records import NOBODY, OWNER
 from clew.store.step import PROMPT_ROLES, Step
 from clew.store.trace import Trace
@@ -13,6 +13,7 @@ from clew.store.trace import Trace
 DISTINCTIVE_LENGTH = 60  # characters; shorter replies ("Done.") turn up in unrelated conversations
 # What two strangers do not have in common by chance: so many characters of the user's, or so many messages in a row.
 OWN_WORDS, OWN_MESSAGES = 60, 6
+TAILS = (4, 2)  # messages at the end of a run by which it is found, if a client keeps no more than its latest
 
 
 class Tie(IntEnum):
@@ -45,6 +46,31 @@ class Match(NamedTuple):
     relation: Relation
     fit: Fit = Fit.EDITED
     knows_more: bool = False  # the run holds steps that the history does not, and could bring them back
+
+
+def marks_of(trace: Trace, newest: int) -> list[str]:
+    """Return the marks by which a run's `newest` steps are looked up: each prefix, and each reply's key and id."""
+    first = max(len(trace.path) - newest, 0)
+    replies = [step.key for step in trace.path[first:] if step.role == "assistant"]
+    return [*trace.chain[first:], *replies, *(step.reply_id for step in trace.path[first:] if step.reply_id)]
+
+
+def ends_of(trace: Trace) -> list[str]:
+    """Return the digests by which a run's end is looked up: of all its messages, and of its last few."""
+    return [*trace.chain[-1:], *_tails(trace.path)]
+
+
+def ends_in(history: History) -> list[Sequence[str]]:
+    """Return, for each of `ends_of`, its values for a run that ends at the history's latest reply or later."""
+    first = max(history.replied, 1)
+    steps = [turn.step for turn in history.turns[max(first - 2 * max(TAILS), 0) :]]
+    tails = [_tails(steps[: len(steps) - behind]) for behind in range(len(history) - first + 1)]
+    return [history.chain[first - 1 :], *zip(*tails, strict=True)]
+
+
+def _tails(steps: Sequence[Step]) -> list[str]:
+    keys = [likeness(step) for step in spoken(steps[-2 * max(TAILS) :])]
+    return [digest(f"{length} {keys[-length:]}") for length in TAILS]
 
 
 def match(trace: Trace, history: History, tie: Tie, *, named: bool) -> Match | None:

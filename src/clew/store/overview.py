@@ -1,13 +1,11 @@
-"""Listing runs, and looking up what a ref names."""
+"""Listing runs, and looking up what a ref names. It goes by the runs themselves, and by no cache."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from clew.errors import ClewError
-from clew.store.files.runs import Log, first_record
 from clew.store.records import FORMAT, OWNER, Cut, Finish, Item, Note, Record, Reminder, Rewrite, Start
 from clew.store.refs import alias, may_be_alias, number_of, run_of
 from clew.store.secrets.masking import mask_id
@@ -16,6 +14,7 @@ from clew.store.store import Store
 from clew.words import clip, squeeze
 
 TASK_LENGTH = 200  # characters of the first ask, to tell runs apart by
+Numbered = Step | Note | Cut | Reminder | Item  # the records that have a ref
 
 
 class RunOverview(Struct):
@@ -33,22 +32,22 @@ class RunOverview(Struct):
     user: str = OWNER
 
 
+class Ancestry(NamedTuple):
+    start: Start
+    inherits: dict[str, int]  # from each ancestor, the steps up to this number
+
+    def has_inherited(self, ref: str) -> bool:
+        return number_of(ref) <= self.inherits.get(run_of(ref), 0)
+
+
 def overviews(store: Store, user: str | None = None) -> list[RunOverview]:
-    """Every run that is not forgotten, or one user's, oldest first."""
-    files = (file for file in store.trace_files() if not is_stray(store, file))
-    own = (file for file in files if user is None or ((start := first_record(file)) and start.user == user))
-    traces = (list(Log(file).read()) for file in own)
-    runs = (overview(records) for records in traces if not _is_forgotten(records))
+    """List every run that is not forgotten, or one user's, oldest first."""
+    traces = (store.runs.read(head.id).records for head in store.runs.heads(None if user is None else [user]))
+    runs = (overview(one) for one in traces if {step.forgotten for step in one if isinstance(step, Step)} != {True})
     return sorted((run for run in runs if run.id), key=lambda run: (run.started, run.id))
 
 
-def is_stray(store: Store, file: Path) -> bool:
-    """Whether it is a trace under another name than its run's, as a program that syncs folders may leave."""
-    first = first_record(file)
-    return first is not None and store.trace_file(first.id) != file
-
-
-def overview(records: list[Record], so_far: RunOverview | None = None) -> RunOverview:
+def overview(records: Iterable[Record], so_far: RunOverview | None = None) -> RunOverview:
     run = so_far or RunOverview("")
     for record in records:
         match record:
@@ -68,24 +67,44 @@ def overview(records: list[Record], so_far: RunOverview | None = None) -> RunOve
     return run
 
 
+def all_runs(store: Store) -> list[Ancestry]:
+    """List every run with the steps that it inherits, each after its ancestors."""
+    starts = {}
+    for run in sorted(head.id for head in store.runs.heads(None)):
+        if start := store.runs.start(run):
+            starts[run] = start
+        elif step := next((one for one in store.runs.read(run).records if isinstance(one, Step)), None):
+            starts[run] = Start(FORMAT, run, step.time)  # its first record is broken
+    return sorted(
+        (Ancestry(one, _inherited(one, starts)) for one in starts.values()), key=lambda run: len(run.inherits)
+    )
+
+
+def _inherited(start: Start, starts: dict[str, Start]) -> dict[str, int]:
+    inherits: dict[str, int] = {}
+    parent = start.parent
+    while parent and (run := run_of(parent)) not in inherits:
+        inherits[run] = number_of(parent)
+        parent = starts[run].parent if run in starts else None
+    return inherits
+
+
 def in_full(store: Store, given: str) -> str:
-    """A ref or a run's id as it is stored, if it was given by one run's alias or by an id that was masked."""
-    if (masked := mask_id(given)) != given and store.trace_file(masked).exists():
+    """Return a ref or a run's id as it is stored, if it was given by one run's alias or by an id that was masked."""
+    if (masked := mask_id(given)) != given and store.runs.exists(masked):
         return masked
     name, colon, place = given.partition(":")
-    if not may_be_alias(name) or store.trace_file(name).exists():
+    if not may_be_alias(name) or store.runs.exists(name):
         return given
-    runs = [run for run in map(_id_of, store.runs.glob("*.jsonl")) if alias(run) == name]
+    runs = [head.id for head in store.runs.heads(None) if alias(head.id) == name]
     return runs[0] + colon + place if len(runs) == 1 else given
 
 
 def records_of(store: Store, run: str) -> list[Record]:
-    records = list((log := Log(store.trace_file(run))).read())
-    if log.problem:
-        raise ClewError(log.problem)
-    if not records:
-        raise ClewError(f"there is no run {run!r} in {store.home}; `clew runs` lists them")
-    return records
+    """Return all of a run's records, or raise why there are none."""
+    if not (page := store.runs.read(run)).records:
+        raise ClewError(page.problem or f"there is no run {run!r} in {store.home}; `clew runs` lists them")
+    return list(page.records)
 
 
 def removals(records: Iterable[Record]) -> dict[str, bool]:
@@ -97,54 +116,13 @@ def removals(records: Iterable[Record]) -> dict[str, bool]:
     return found
 
 
-def look_up(store: Store, ref: str) -> Step | Note | Cut | Reminder | Item:
+def look_up(store: Store, ref: str) -> Numbered:
     return record_in(records_of(store, run_of(ref) or ref), ref)
 
 
-def record_in(records: list[Record], ref: str) -> Step | Note | Cut | Reminder | Item:
+def record_in(records: Sequence[Record], ref: str) -> Numbered:
     for record in records:
-        if isinstance(record, Step | Note | Cut | Reminder | Item) and record.ref == ref:
+        if isinstance(record, Numbered) and record.ref == ref:
             return record
-    raise ClewError(
-        f"there is no {ref}: the run has {overview(records).steps} steps; `clew show {run_of(ref)}` lists them"
-    )
-
-
-def _id_of(file: Path) -> str:
-    """A file is named for its run, unless the id would not do as a name."""
-    first = first_record(file) if "~" in file.name else None
-    return first.id if isinstance(first, Start) else file.stem
-
-
-def _is_forgotten(records: list[Record]) -> bool:
-    return {record.forgotten for record in records if isinstance(record, Step)} == {True}
-
-
-class Ancestry(NamedTuple):
-    start: Start
-    inherits: dict[str, int]  # from each ancestor, the steps up to this number
-
-    def has_inherited(self, ref: str) -> bool:
-        return number_of(ref) <= self.inherits.get(run_of(ref), 0)
-
-
-def all_runs(store: Store) -> list[Ancestry]:
-    """Each after its ancestors."""
-    starts = {}
-    for file in sorted(store.runs.glob("*.jsonl")):
-        first = next((record for record in Log(file).read() if isinstance(record, Start | Step)), None)
-        if isinstance(first, Step):  # the first line is broken
-            first = Start(FORMAT, run_of(first.ref), first.time)
-        if first and (first.id not in starts or file == store.trace_file(first.id)):  # a copy does not speak for it
-            starts[first.id] = first
-    runs = [Ancestry(start, _inherited(start, starts)) for start in starts.values()]
-    return sorted(runs, key=lambda run: len(run.inherits))
-
-
-def _inherited(start: Start, starts: dict[str, Start]) -> dict[str, int]:
-    inherits: dict[str, int] = {}
-    parent = start.parent
-    while parent and (run := run_of(parent)) not in inherits:
-        inherits[run] = number_of(parent)
-        parent = starts[run].parent if run in starts else None
-    return inherits
+    steps = overview(records).steps
+    raise ClewError(f"there is no {ref}: the run has {steps} steps; `clew show {run_of(ref)}` lists them")

@@ -43,7 +43,7 @@ OWNER = ""  # the user of the store's own runs
 NOBODY = "(none)"  # of a run that a program composed with no user; two such runs may be two people's
 
 
-class Start(Tagged, frozen=True):
+class Start(Tagged, frozen=True, tag="start"):
     """The first line."""
 
     format: int
@@ -57,7 +57,7 @@ class Start(Tagged, frozen=True):
     user: str = OWNER
 
 
-class Rewrite(Tagged, frozen=True):
+class Rewrite(Tagged, frozen=True, tag="rewrite"):
     """The caller's history changed other than by growing."""
 
     history: list[tuple[int, int] | str]  # what it is now: slices of what it was, and refs
@@ -77,7 +77,7 @@ class Kept(Struct, frozen=True):
     why: str
 
 
-class Cut(Tagged, frozen=True):
+class Cut(Tagged, frozen=True, tag="cut"):
     """From here on, the ledger stands in for the steps between the task and `first`. Earlier notes end."""
 
     ref: str
@@ -102,7 +102,7 @@ class Reason(Struct, frozen=True, omit_defaults=True):
     score: float | None = None
 
 
-class Note(Tagged, frozen=True):
+class Note(Tagged, frozen=True, tag="note"):
     """Text that Clew adds to the end of a step, until the next cut."""
 
     ref: str
@@ -117,7 +117,7 @@ class Note(Tagged, frozen=True):
     reasons: tuple[Reason, ...] = ()
 
 
-class Reminder(Tagged, frozen=True):
+class Reminder(Tagged, frozen=True, tag="reminder"):
     """A decision of the coach's to speak. A note carries it to the model, or `check` returns it."""
 
     ref: str
@@ -132,7 +132,7 @@ class Reminder(Tagged, frozen=True):
     forgotten: bool = False
 
 
-class Sequel(Tagged, frozen=True):
+class Sequel(Tagged, frozen=True, tag="sequel"):
     """What the agent did after a reminder. A later one for the same reminder adds the verdict."""
 
     reminder: str
@@ -142,7 +142,7 @@ class Sequel(Tagged, frozen=True):
     verdict: str = ""  # "heeded", "borne out" or "misfired"
 
 
-class Item(Tagged, frozen=True):
+class Item(Tagged, frozen=True, tag="item"):
     """What the coach's model put in the run's bank. A status takes the place of the one before."""
 
     ref: str
@@ -152,7 +152,7 @@ class Item(Tagged, frozen=True):
     forgotten: bool = False
 
 
-class Consultation(Tagged, frozen=True):
+class Consultation(Tagged, frozen=True, tag="consultation"):
     """A decision of the coach's model, or its failure to make one."""
 
     step: str  # the newest that it was shown
@@ -171,7 +171,7 @@ class Consultation(Tagged, frozen=True):
 Outline = list[int | str]  # the numbers of lines to take from the caller's own text, and lines of Clew's
 
 
-class Short(Tagged, frozen=True):
+class Short(Tagged, frozen=True, tag="short"):
     """What is sent in place of an oversized step, until the next cut. Here, secrets in it are masked."""
 
     step: str
@@ -180,14 +180,14 @@ class Short(Tagged, frozen=True):
     outlines: dict[str, Outline] | None = None  # if anything is masked: of each text that was shortened
 
 
-class Edits(Tagged, frozen=True):
+class Edits(Tagged, frozen=True, tag="edits"):
     """What Clew has changed in a history whose provider signs reasoning, from here on."""
 
     digest: str = ""
     unsigned: int = 0  # so many of the run's first steps are sent without their reasoning
 
 
-class Request(Tagged, frozen=True):
+class Request(Tagged, frozen=True, tag="request"):
     """How a request was laid out. With the records before it, that gives back what was sent. Tokens are estimates."""
 
     step: str  # the newest
@@ -204,7 +204,7 @@ class Request(Tagged, frozen=True):
     unsigned: int = 0  # so many of the run's first steps went without their reasoning
 
 
-class Usage(Tagged, frozen=True):
+class Usage(Tagged, frozen=True, tag="usage"):
     """The provider's count for a request of a known size."""
 
     size: Size
@@ -214,7 +214,7 @@ class Usage(Tagged, frozen=True):
     truncated: bool = False  # too low to be the whole request
 
 
-class Overflow(Tagged, frozen=True):
+class Overflow(Tagged, frozen=True, tag="overflow"):
     """The provider refused a request that was made for `window`; `limit` is what it seems to take."""
 
     window: int | None
@@ -222,7 +222,7 @@ class Overflow(Tagged, frozen=True):
     model: str | None = None
 
 
-class Finish(Tagged, frozen=True):
+class Finish(Tagged, frozen=True, tag="finish"):
     time: str
     success: bool | None = None
 

@@ -1,89 +1,84 @@
-"""A store, and how it is found."""
+"""A store: where it is, and the back end that holds its runs, documents and locks."""
 
-import hashlib
 import logging
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from clew.errors import ClewError
-from clew.store.disk import NO_ROOM, locked, unusable
+from clew.store.disk import NO_ROOM, unusable, write_atomically
+from clew.store.files.catalogue import SqliteCatalogue
+from clew.store.files.documents import FileDocuments, FileLocks
+from clew.store.files.runs import FileRuns
 from clew.store.git import IGNORED, Repository, hide, keep_in_git, link, repository_of
 from clew.store.history import digest
+from clew.store.interfaces import LOCK_SECONDS as LOCK_SECONDS  # TRANSITIONAL
+from clew.store.interfaces import Cache, Documents, Locks
 from clew.store.migrations import drop_broken_links, gather
 from clew.store.project import FOLDER, project_of
+from clew.store.refs import RESERVED_ON_WINDOWS as RESERVED_ON_WINDOWS  # TRANSITIONAL
+from clew.store.refs import new_id
 from clew.store.settings import Settings, read_settings
 
-LOCK_SECONDS = 30  # far longer than any step takes, so a holder this slow is stuck
-RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 logger = logging.getLogger("clew")
 
 
-@dataclass
-class _Seen:
-    """What a process has seen of its store, by which it notices a move."""
-
-    inode: int | None = None  # of the project
-    runs: bool = False
-
-
-@dataclass(frozen=True)
 class Store:
-    home: Path
-    private: Path  # for a project's store in a repository, a folder in git's own; else `home`
-    settings: Settings
-    main: Path  # `home`, or its twin in the repository's main worktree
-    repository: Repository | None  # the one that keeps `private`, or will once it can be written
-    _seen: _Seen = field(default_factory=_Seen, compare=False, repr=False)
+    """Making one writes nothing. The library, the workshop and the settings are files whatever the back end."""
 
-    @property
-    def runs(self) -> Path:
-        return self.private / "runs"
-
-    @property
-    def cache(self) -> Path:
-        return self.private / "cache"
+    def __init__(self, home: Path, settings: Settings | None = None) -> None:
+        self.home, self.settings = home, settings or Settings()
+        self.repository = _keeper(home)  # the one that keeps `private`, or will once it can be written
+        self.main = self.repository.twin(home) if self.repository else home  # `home` in the main worktree
+        self.private = _private(self.repository, home) if self.repository else home
+        self.cache = self.private / "cache"
+        self.runs = FileRuns(self)  # TRANSITIONAL: Runs
+        self.catalogue = SqliteCatalogue(self)  # TRANSITIONAL: Catalogue
+        self.documents: Documents = FileDocuments(self)
+        self.locks: Locks = FileLocks(self)
+        self._runs = self.private / "runs"
+        self._inode: int | None = None  # of the project, by which a move is noticed
+        self._was_made = False
+        self.check_in_place()
 
     @property
     def checkout(self) -> str:
         """The name of this worktree among those that share the private files. Each has a library of its own."""
         return "main" if self.home in (self.main, self.private) else digest(str(self.home))
 
-    def trace_file(self, run: str) -> Path:
-        return self.runs / f"{file_name(run)}.jsonl"
+    @property
+    def id(self) -> str:
+        """A random name, made at first need. It lies with the runs, and so goes wherever they do."""
+        with self.locks.hold("store:id"):
+            if not (file := self._runs / ".id").exists():
+                write_atomically(file, new_id().encode())
+            return file.read_text(encoding="utf-8").strip()
 
-    def trace_files(self) -> list[Path]:
-        """Not by `glob`, to which a folder that may not be read is an empty one."""
-        try:
-            return sorted(file for file in self.runs.iterdir() if file.suffix == ".jsonl")
-        except (FileNotFoundError, NotADirectoryError):
-            self.check_in_place()
-            return []
+    def exists(self) -> bool:
+        """Return whether anything was ever written to it."""
+        return self._runs.exists()
 
-    def lock(self, name: str, seconds: float = LOCK_SECONDS) -> AbstractContextManager[None]:
-        self.check_in_place()
-        if not (file := self.lock_file(name)).parent.is_dir():
-            self.create()
-        return locked(file, seconds)
-
-    def lock_file(self, name: str) -> Path:
-        return self.runs / ".locks" / file_name(name)
+    def unusable(self, error: BaseException, place: object = None) -> ClewError:
+        """Return the error that tells a person why a write failed."""
+        return unusable(self.private, place or self.private, error)
 
     def check_in_place(self) -> None:
         """Raise if the project has left its path. A write would bring the old folder back, and a read find nothing."""
         project, inode = self.home.parent, None
         with suppress(OSError):
             inode = project.stat().st_ino
-            if self.repository:  # a checkout may make a subfolder anew
+            if self.repository:  # a checkout may recreate a subfolder
                 inode = self.repository.root.stat().st_ino
-        if self._seen.inode not in (None, inode):
+        if self._inode not in (None, inode):
             raise ClewError(f"{project} was moved or deleted, so memory is off; start this again where it is now")
-        self._seen.inode = inode
+        self._inode = inode
+
+    def cache_folder(self, cache: Cache) -> Path:
+        """Return the folder of a cache that is made of local files."""
+        return self.cache / cache
 
     def private_folder(self, name: str) -> Path:
         """Return a folder for its owner alone, made and hidden from git."""
@@ -100,24 +95,24 @@ class Store:
         self.check_in_place()
         try:
             self.home.mkdir(parents=True, exist_ok=True)
-            if not (self.cache.is_dir() and (self.runs / ".locks").is_dir()):
+            if not (self.cache.is_dir() and (self._runs / ".locks").is_dir()):
                 self._make()
         except OSError as error:
-            if error.errno in NO_ROOM or self.runs.exists():
-                raise unusable(self.private, self.home, error) from error
+            if error.errno in NO_ROOM or self.exists():
+                raise self.unusable(error, self.home) from error
             raise ClewError(f"cannot make a store at {self.home}: {error.strerror}; choose another folder") from error
-        self._seen.runs = True
+        self._was_made = True
         self.check_in_place()
 
     def _make(self) -> None:
-        is_new = not (self.runs / ".locks").is_dir()
-        if self._seen.runs and not self.runs.exists():
-            logger.warning("%s was moved or deleted, so Clew goes on without the earlier runs", self.runs)
+        is_new = not (self._runs / ".locks").is_dir()
+        if self._was_made and not self.exists():
+            logger.warning("%s was moved or deleted, so Clew goes on without the earlier runs", self._runs)
         is_apart = self.private not in (self.home, self.main)
         self.private.mkdir(0o700 if is_apart else 0o777, parents=True, exist_ok=True)
         if not is_apart:
             _write_once(self.private / ".gitignore", IGNORED)
-        for folder in (self.runs, self.runs / ".locks", self.cache):
+        for folder in (self._runs, self._runs / ".locks", self.cache):
             folder.mkdir(mode=0o700, exist_ok=True)
         self._hide("runs", "cache")
         if is_new and self.home == self.main:  # git would not remove a linked worktree with a new file in it
@@ -127,6 +122,21 @@ class Store:
         hide(self.home, fence=self.repository is None)
         if self.repository and self.private != self.main and self.repository.main != self.repository.git:
             link(self.main, self.private, names)
+
+    # TRANSITIONAL
+    def trace_file(self, run: str) -> Path:
+        return FileRuns(self).file(run)
+
+    def trace_files(self) -> list[Path]:
+        return sorted(map(Path, FileRuns(self)._listed()))
+
+    def lock(self, name: str, seconds: float = LOCK_SECONDS) -> "AbstractContextManager[None]":
+        return self.locks.hold(name, seconds)
+
+    def lock_file(self, name: str) -> Path:
+        return self._runs / ".locks" / self.trace_file(name).stem
+
+    # END
 
 
 def find_store(path: str | os.PathLike[str] | None = None) -> Store:
@@ -138,28 +148,33 @@ def find_store(path: str | os.PathLike[str] | None = None) -> Store:
     settings = read_settings(store.home / "clew.toml")  # first, as a newer store must be left as it is
     if store.repository and _can_move(store.repository, store.private):
         gather(store.repository, store.home, digest(str(store.home)))
-        store = locate_store(store.home)
     elif store.private == store.home:
         drop_broken_links(store.home)
-    if os.path.isdir(store.runs):  # noqa: PTH112
+    store = Store(store.home, settings)
+    if os.path.isdir(store.private / "runs"):  # noqa: PTH112
         hide(store.home, fence=store.repository is None)
-    return replace(store, settings=settings)
-
-
-def locate_store(path: str | os.PathLike[str] | None = None) -> Store:
-    """Return the same with the default settings, since its own may be what is broken. Nothing is written."""
-    home = Path(path or os.environ.get("CLEW_HOME") or _nearest(Path.cwd())).expanduser().resolve()
-    if repository := _keeper(home):
-        main = repository.twin(home)
-        store = Store(home, _private(repository, home, main), Settings(), main, repository)
-    else:
-        store = Store(home, home, Settings(), home, None)
-    store.check_in_place()
     return store
 
 
-def _nearest(start: Path) -> Path:
-    return Path(project_of(str(start)) or start, FOLDER)
+def locate_store(path: str | os.PathLike[str] | None = None) -> Store:
+    """Return the same store with the default settings, since its own may be what is broken. Nothing is written."""
+    home = path or os.environ.get("CLEW_HOME") or Path(project_of(str(Path.cwd())) or Path.cwd(), FOLDER)
+    return Store(Path(home).expanduser().resolve())
+
+
+@contextmanager
+def searchable_copy(store: Store) -> Iterator[Path]:
+    """Copy a store that cannot be written to a temporary folder. Even a search writes: locks, and its indexes' logs."""
+    entries = [root for root in (store.home / "library", store.private / "local") if not root.is_symlink()]
+    with TemporaryDirectory(prefix="clew-") as folder:
+        for part in (store.home / "clew.toml", store.private / "runs", store.cache, *entries):
+            for file in (part, *part.rglob("*")):  # one by one, since `copytree` would make the copy read-only too
+                if file.is_file() and not file.is_symlink():
+                    copy = Path(folder, file.relative_to(part.parent))
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy)
+                    os.utime(copy, ns=(0, file.stat().st_mtime_ns))  # by which the caches know that they are current
+        yield Path(folder)
 
 
 def _keeper(home: Path) -> Repository | None:
@@ -170,40 +185,18 @@ def _keeper(home: Path) -> Repository | None:
     return None if is_of_dotfiles else repository
 
 
-def _private(repository: Repository, home: Path, main: Path) -> Path:
+def _private(repository: Repository, home: Path) -> Path:
     """Return the folder that has the runs. They are the first to be moved, so a store is never read in two places."""
     kept = repository.private_folder(home)
-    with_runs = (folder for folder in (kept, home, main) if os.path.isdir(folder / "runs"))  # noqa: PTH112
+    with_runs = (one for one in (kept, home, repository.twin(home)) if os.path.isdir(one / "runs"))  # noqa: PTH112
     return next(with_runs, kept if os.access(repository.git, os.W_OK) else home)
 
 
 def _can_move(repository: Repository, private: Path) -> bool:
-    """A sandbox may keep git's folder read-only."""
+    """Return whether git's folder can be written. A sandbox may keep it read-only."""
     return all(os.access(folder, os.W_OK) for folder in (repository.git, private) if folder.exists())
 
 
 def _write_once(path: Path, text: str) -> None:
     if not path.exists() or not path.stat().st_size:  # a full disk leaves an empty one, and git would see the traces
         path.write_text(text, encoding="utf-8")
-
-
-def file_name(run: str) -> str:
-    """The id itself where every file system takes it and keeps it apart from others, else a likeness and a digest."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,99}", run) and not RESERVED_ON_WINDOWS.match(run):
-        return run
-    digest = hashlib.blake2b(run.encode(errors="replace"), digest_size=6).hexdigest()
-    return re.sub(r"[^a-z0-9_-]", "_", run.lower())[:60] + "~" + digest
-
-
-@contextmanager
-def searchable_copy(store: Store) -> Iterator[Path]:
-    """For its owner alone. File by file, since `copytree` would make the copy read-only too."""
-    entries = [root for root in (store.home / "library", store.private / "local") if not root.is_symlink()]
-    with TemporaryDirectory(prefix="clew-") as folder:
-        for part in (store.home / "clew.toml", store.runs, store.cache, *entries):
-            for file in (part, *part.rglob("*")):
-                if file.is_file() and not file.is_symlink():
-                    copy = Path(folder, file.relative_to(part.parent))
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(file, copy)
-        yield Path(folder)

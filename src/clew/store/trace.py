@@ -4,14 +4,16 @@ import math
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from clew.errors import ClewError
-from clew.store.disk import unusable
-from clew.store.files.runs import Log
 from clew.store.history import extend_chain
+from clew.store.interfaces import LOCK_SECONDS, Conflict, Cursor, Page, Runs
 from clew.store.records import (
     Consultation,
     Cut,
@@ -28,10 +30,13 @@ from clew.store.records import (
     Short,
     Start,
     Usage,
+    tombstone,
 )
 from clew.store.refs import mentions, number_of, run_of, short
 from clew.store.step import PROMPT_ROLES, Step
-from clew.store.store import LOCK_SECONDS, Store
+
+if TYPE_CHECKING:
+    from clew.store.store import Store
 
 ITEMS_KEPT = 40  # the latest; a model that never deletes must not slow every cut
 
@@ -65,7 +70,7 @@ def now() -> str:
 
 
 class Trace:
-    def __init__(self, store: Store, id: str) -> None:
+    def __init__(self, store: "Store", id: str) -> None:
         self.id = id
         self.start: Start | None = None
         self.order: list[Step] = []  # every step ever recorded, a fork's inherited ones first; it only grows
@@ -95,9 +100,12 @@ class Trace:
         self.finish: Finish | None = None
         self.is_failed = False  # its latest request got no reply, so the same one again is a retry
         self.used: float | None = None  # when a request of this process last went to it, by `monotonic`
-        self.log = Log(store.trace_file(id))
+        self.cursor: Cursor | None = None  # after the records that it has read
+        self.size = 0  # bytes that those take
+        self.problem = ""  # why the run cannot be read, as of the last try
         self._store = store
-        self._parent: Log | None = None
+        self._parent: tuple[str, Cursor] | None = None  # the run that it forked from, as that was read
+        self._lost = False
         self._counts: Counter[str] = Counter()
         self._unsaved: list[Record] = []
         self._threads = threading.RLock()
@@ -105,7 +113,7 @@ class Trace:
 
     @property
     def saved(self) -> bool:
-        return self.log.offset > 0
+        return self.cursor is not None
 
     @property
     def saved_id(self) -> str:
@@ -114,8 +122,19 @@ class Trace:
 
     @property
     def deleted(self) -> bool:
-        """Whether the file that holds the steps has gone, or was written anew. Such a trace is never written to."""
-        return self.log.lost if self.saved else self._parent is not None and self._parent.lost
+        """Whether the run that holds the steps was deleted or rewritten. That stays so, though its id may come back."""
+        if not self._lost and (held := (self.id, self.cursor) if self.cursor else self._parent):
+            self._lost = not self._store.runs.holds(*held)
+        return self._lost
+
+    # TRANSITIONAL
+    @property
+    def log(self):  # type: ignore[no-untyped-def]
+        from types import SimpleNamespace
+
+        return SimpleNamespace(offset=self.size, path=self._store.trace_file(self.id), problem=self.problem)
+
+    # END
 
     @property
     def briefs(self) -> dict[str, Note]:
@@ -138,8 +157,7 @@ class Trace:
     def reading(self) -> Iterator[None]:
         """Hold the trace still, with what other processes wrote taken in."""
         with self._threads:
-            for record in self.log.read():
-                self._take(record)
+            self.take(self._news())
             yield
 
     @contextmanager
@@ -150,18 +168,18 @@ class Trace:
             if not self._writers.acquire(timeout=seconds):
                 raise TimeoutError
             try:
-                with self._store.lock(self.id, deadline - time.monotonic()), self.reading():
+                with self._store.locks.hold(self.id, deadline - time.monotonic()), self.reading():
                     yield
             finally:
                 self._writers.release()
         except TimeoutError as error:
             raise ClewError(f"another process has held run {self.id} for {seconds} s; stop it") from error
         except OSError as error:
-            raise unusable(self._store.private, self.log.path, error) from error
+            raise self._store.unusable(error, f"run {self.id}") from error
 
     def replay(self) -> Iterator[Record]:
         """Take in the records one by one, to see the run as it stood after each. For a trace of the caller's own."""
-        for record in self.log.read():
+        for record in self._news():
             self._take(record)
             yield record
 
@@ -169,22 +187,44 @@ class Trace:
         """The ref that the next step, `note`, `cut`, `reminder` or `item` gets."""
         return f"{self.id}:{kind}{self._counts[kind] + 1 + ahead}"
 
+    def numbered(self, steps: Iterable[Step], time: str) -> list[Step]:
+        """Return new steps as they are stored. The caller may still send forgotten words, and in a new place."""
+        new = (replace(step, ref=self.next_ref(ahead=i), time=step.time or time) for i, step in enumerate(steps))
+        return [tombstone(step) if step.key in self.forgotten else step for step in new]
+
     def append(self, *records: Record) -> None:
         """Write and apply records. A run gets its file with its first step, so a mere look back leaves none."""
         if not records:
             return
         if self.saved or any(isinstance(record, Step) for record in records):
-            self.log.append([*self._unsaved, *records])
+            if self._lost:
+                raise Conflict(self.problem or f"run {self.id} was deleted or rewritten meanwhile; try again")
+            self._advance(self._store.runs.append(self.id, [*self._unsaved, *records], self.cursor))
             self._unsaved.clear()
         else:
             self._unsaved += records
+        self.take(records)
+
+    def take(self, records: Iterable[Record]) -> None:
+        """Apply records without writing them."""
         for record in records:
             self._take(record)
+
+    def _news(self) -> Sequence[Record]:
+        try:
+            return () if self._lost else self._advance(self._store.runs.read(self.id, self.cursor))
+        except Conflict:
+            self._lost = True
+            return ()
+
+    def _advance(self, page: Page) -> Sequence[Record]:
+        self.cursor, self.size, self.problem = page.cursor, self.size + page.size, page.problem
+        return page.records
 
     def _take(self, record: Record) -> None:
         if isinstance(record, Start):
             self.start = record
-            self._parent, inheritance = _inheritance(self._store, record.parent)
+            self._parent, inheritance = _inheritance(self._store.runs, record.parent)
             for inherited in inheritance:
                 self._apply(inherited)
                 self.lineage += [inherited.id] if isinstance(inherited, Start) else []
@@ -281,17 +321,18 @@ class Trace:
         self.notes = {ref: note for ref, note in self.notes.items() if refs.isdisjoint(note.cites)}
 
 
-def _inheritance(store: Store, parent: str | None) -> tuple[Log | None, list[Record]]:
-    """The parent's log; and the ancestors' records, oldest first, each up to the request that ended in the parent."""
+def _inheritance(runs: Runs, parent: str | None) -> tuple[tuple[str, Cursor] | None, list[Record]]:
+    """Return how far the parent was read, and the ancestors' records, oldest first, each up to its heir's request."""
     generations: list[list[Record]] = []
     nearest, seen = None, set()
     while parent and parent not in seen:  # a damaged trace may be its own ancestor
         seen.add(parent)
         records: list[Record] = []
         reached, grandparent = False, None
-        log = Log(store.trace_file(run_of(parent)))
-        nearest = nearest or log
-        for record in log.read():
+        page = runs.read(run_of(parent))
+        if page.cursor and not generations:
+            nearest = run_of(parent), page.cursor
+        for record in page.records:
             if reached and isinstance(record, Step | Rewrite | Finish):
                 break
             if isinstance(record, Start):

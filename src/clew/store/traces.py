@@ -3,18 +3,19 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import NamedTuple
+
+from msgspec import structs
 
 from clew.errors import ClewError
 from clew.store.changes import changes
-from clew.store.files.catalogue import Among, Catalogue
-from clew.store.files.pruned import stub_of
-from clew.store.files.runs import Log
 from clew.store.history import History, Turn, digest, may_open_with_summary, shared_length
-from clew.store.matching import Match, Relation, Tie, best, match
+from clew.store.interfaces import Among
+from clew.store.matching import Match, Relation, Tie, best, ends_in, match
 from clew.store.overview import removals
 from clew.store.records import FORMAT, NOBODY, OWNER, Finish, Size, Start
 from clew.store.refs import ID_LIMIT, checked_id, new_id, run_of
@@ -38,6 +39,7 @@ def is_too_much(runs: int, size: int, oldest_used: float | None) -> bool:
     return runs > RUNS_KEPT or (runs > 1 and size > (LIVE_BYTES if is_live else IDLE_BYTES))
 
 
+TURN_SECONDS = 120  # within which runs that end alike are taken up in the order in which they came
 LATEST_MESSAGES = 8  # of a history, among which are the replies that a compaction would have kept
 
 
@@ -72,7 +74,7 @@ class Traces:
         self.store = store
         self._open: OrderedDict[str, Trace] = OrderedDict()
         self._lock = threading.Lock()
-        self.catalogue = Catalogue(store)
+        self.catalogue = store.catalogue
 
     def close(self) -> None:
         self.catalogue.close()
@@ -80,7 +82,7 @@ class Traces:
             self._open.clear()
 
     def exists(self, id: str) -> bool:
-        return self.store.trace_file(id).exists()
+        return self.store.runs.exists(id)
 
     def caller(self, id: str | None, conversation: str | None, model: str | None, user: str) -> Caller:
         """With no secret in what is stored of it. A run's own id is its conversation's too."""
@@ -102,7 +104,7 @@ class Traces:
         """Return the user whose run has the id, or had it until it was pruned."""
         if self.exists(id):
             return user_of(self.store, id)
-        return stub.user if (stub := stub_of(self.store, id)) else None
+        return stub.user if (stub := self.store.runs.pruned(id)) else None
 
     def is_erased(self, caller: Caller) -> bool:
         """Whether the caller's run was deleted since its last history, as when its user is forgotten."""
@@ -120,14 +122,14 @@ class Traces:
         return id if masked != id and (self.exists(id) or self.catalogue.latest(Among(None, id))) else masked
 
     def unused_id(self) -> str:
-        while self.exists(id := new_id()) or stub_of(self.store, id):
+        while self.exists(id := new_id()) or self.store.runs.pruned(id):
             pass
         return id
 
     def get(self, id: str) -> Trace:
         with self._lock:
             trace = self._open.get(id)
-            if trace and trace.log.lost:
+            if trace and trace.deleted:
                 del self._open[id]
                 trace = None
         return trace or self._keep(Trace(self.store, id))
@@ -142,7 +144,7 @@ class Traces:
 
     def step(self, ref: str) -> Step | None:
         """A step of any run, unless it was removed. It takes no lock, so it may be called while another is held."""
-        records = list(Log(self.store.trace_file(run_of(ref))).read())
+        records = self.store.runs.read(run_of(ref)).records
         found = (record for record in records if isinstance(record, Step) and record.ref == ref)
         return None if removals(records).get(ref) else next(found, None)
 
@@ -184,6 +186,15 @@ class Traces:
                         self._keep(trace)
                 return
 
+    def append_steps(self, trace: Trace, steps: Sequence[Step], caller: Caller) -> None:
+        """Record steps that a hook reports one by one. The caller holds the trace for writing."""
+        if trace.start is None:
+            trace.append(caller.start(trace.id))
+        if steps:
+            time = datetime.now(UTC).isoformat(timespec="milliseconds")  # a transcript's calls are matched by it
+            trace.append(*trace.numbered([structs.replace(step, hooked=True) for step in steps], time))
+            self.catalogue.add(trace, len(steps))
+
     def _place(self, history: History, caller: Caller) -> tuple[Trace, list[str]]:
         """The trace for a history, and the end of its chain at the time of choosing."""
         places: list[tuple[Match, Trace, list[str], str | None]] = []
@@ -222,18 +233,21 @@ class Traces:
         replies = [turn.step.key for turn in history.turns[-LATEST_MESSAGES:] if turn.step.role == "assistant"]
         ids = self.catalogue.marked(history.chain[max(history.asked - 1, 0) :], among)
         ids += self.catalogue.marked(replies, among)
-        ending = self.catalogue.ending_in(history, among)
+        found = {row for digests in ends_in(history) for row in self.catalogue.ending_in(digests, among)}
+        # Runs that have just been written take turns, the oldest first. The others follow, the latest first.
+        due = time.time() - TURN_SECONDS
+        ending = [run for run, _ in sorted(found, key=lambda row: (row[1] <= due, abs(row[1] - due)))]
         return [*ending, *ids] if among.users == (NOBODY,) else [*ids, *ending]
 
     def _keep(self, trace: Trace) -> Trace:
         with self._lock:
             trace = self._open.setdefault(trace.id, trace)
             self._open.move_to_end(trace.id)
-            size = sum(kept.log.offset for kept in self._open.values())
+            size = sum(kept.size for kept in self._open.values())
             for id, oldest in list(self._open.items()):
                 if not is_too_much(len(self._open), size, None if oldest.finish else oldest.used):
                     break
-                size -= self._open.pop(id).log.offset
+                size -= self._open.pop(id).size
             return trace
 
 

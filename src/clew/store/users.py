@@ -8,11 +8,10 @@ from functools import cached_property
 from uuid import UUID
 
 from clew.errors import ClewError
-from clew.store.files.runs import first_record
 from clew.store.records import NOBODY, OWNER
-from clew.store.refs import ID_LIMIT, run_of
+from clew.store.refs import ID_LIMIT, run_of, safe_name
 from clew.store.secrets.masking import mask_id, stand_in
-from clew.store.store import Store, file_name
+from clew.store.store import Store
 
 HEADER = "x-clew-user"
 _PLACEHOLDER = re.compile(
@@ -49,7 +48,7 @@ class Scope:
     def sees_run(self, store: Store, run: str) -> bool:
         """Whether the run exists, and all of it may be shown."""
         if self.users is None or self.runs.get(run) == math.inf:
-            return store.trace_file(run).exists()
+            return store.runs.exists(run)
         return user_of(store, run) in self.users
 
     def sees(self, store: Store, ref: str) -> bool:
@@ -114,13 +113,13 @@ def is_name(user: str) -> bool:
 
 def user_of(store: Store, run: str) -> str | None:
     """Return a run's user; None if there is no such run, or its first line is broken."""
-    start = first_record(store.trace_file(run))
+    start = store.runs.start(run)
     return start.user if start else None
 
 
 def user_folder(user: str) -> str:
     """Return the folder, among the private entries, that holds a user's. The owner's are all the others."""
-    return "" if user in (OWNER, NOBODY) else f"@{file_name(user)}"
+    return "" if user in (OWNER, NOBODY) else f"@{safe_name(user)}"
 
 
 def folder_holding(ref: str, *, private: bool) -> str:

@@ -18,7 +18,7 @@ from clew.recall.archive import FOLDER
 from clew.shared import Shared
 from clew.store.disk import NO_ROOM, Unwritable, unusable
 from clew.store.files.pruned import PrunedRun, keep_stub
-from clew.store.files.runs import Log, Unreadable, first_record, open_trace
+from clew.store.files.log import Log, Unreadable, first_record, open_trace
 from clew.store.records import NOBODY, Finish, Start
 from clew.store.refs import number_of, run_of
 from clew.store.step import Step
@@ -190,7 +190,7 @@ def carry_out(shared: Shared, planned: PrunePlan) -> PruneReport:
         cause = unusable(store.private, store.runs, error)
         raise ClewError(f"pruning stopped, with {len(gone)} of the runs gone: {cause}") from error
     except KeyboardInterrupt:
-        shared.traces.catalogue.drop_deleted()  # which is how other processes hear of it
+        shared.traces.catalogue.purge()  # which is how other processes hear of it
         raise
     _follow(shared, gone)
     freed = sum(run.size for run in gone)
@@ -214,7 +214,7 @@ def _follow(shared: Shared, gone: list[Pruned]) -> None:
 
 
 def _shrink(shared: Shared, gone: list[Pruned]) -> None:
-    shared.traces.catalogue.drop_deleted()
+    shared.traces.catalogue.purge()
     shared.asker.clear()
     shared.coaching.experience.drop([run.id for run in gone])
     if (shared.traces.store.cache / FOLDER).exists():

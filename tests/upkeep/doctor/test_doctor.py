@@ -287,5 +287,5 @@ def test_runs_that_may_not_be_listed_are_not_taken_for_none(store, clew, monkeyp
     def barred(folder):
         raise PermissionError(13, "Permission denied", str(folder))
 
-    monkeypatch.setattr(type(store), "iterdir", barred)  # modes do not bind root
+    monkeypatch.setattr(os, "scandir", barred)  # modes do not bind root
     assert [clew(*command)[0] for command in (["doctor"], ["runs"], ["prune", "--max-size", "1B"])] == [1, 1, 1]

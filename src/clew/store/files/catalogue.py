@@ -1,30 +1,30 @@
-"""A disposable index of runs, which says what few of them are worth comparing with a history."""
+"""The catalogue of runs, in SQLite. A run is marked with a digest of each prefix, each reply, and how it ends."""
 
 import json
 import sqlite3
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-from clew.store.differences import likeness, spoken
-from clew.store.files.runs import first_record
-from clew.store.files.sqlite import Database
-from clew.store.history import History, digest
+from clew.store.diagnosis import Diagnosis
+from clew.store.files.sqlite import Database, shrink
+from clew.store.interfaces import Among as Among  # TRANSITIONAL
+from clew.store.interfaces import Cache, RunHead, Users
+from clew.store.matching import ends_of, marks_of
 from clew.store.records import NOBODY
-from clew.store.step import Step
-from clew.store.store import Store
 from clew.store.trace import Trace
+from clew.store.views import Follower, Update
 
-FILE = "runs-2.sqlite"  # raise the number when the schema or the marks change
+if TYPE_CHECKING:
+    from clew.store.store import Store
+
 CANDIDATES = 4  # runs from each look-up; each may have to be read from disk
 WAITING = 12  # the same for runs that end alike, which are many only where conversations have just begun
-TURN_SECONDS = 120  # within which such runs are taken up in the order in which they came
-TAILS = (4, 2)  # messages at the end of a run by which it is found, if a client keeps no more than its latest
 VERDICTS = 300  # of one cue, the latest
 _SCHEMA = """
     pragma secure_delete = on;
     create table if not exists runs (
-        id text primary key, file text, size integer, user text, conversation text, touched real
+        id text primary key, version text, size integer, touched real, user text, conversation text
     );
     create index if not exists by_conversation on runs (conversation, touched);
     create index if not exists by_user on runs (user, touched);
@@ -34,158 +34,136 @@ _SCHEMA = """
     create table if not exists verdicts (reminder text primary key, cue text, subject text, verdict text, time text);
     create index if not exists by_cue on verdicts (cue, time);
 """
+_PURGE = """
+    delete from marks where run not in (select id from runs);
+    delete from ends where run not in (select id from runs);
+    delete from verdicts where rtrim(reminder, '0123456789') not in (select id || ':reminder' from runs);
+"""
 
 
-class Among(NamedTuple):
-    """The runs that a look-up may give. None stands for any."""
+class SqliteCatalogue:
+    """Writers keep it up. It follows the runs whenever it is opened, since one may have died between the two."""
 
-    users: Sequence[str] | None = None
-    conversation: str | None = None
+    name = Cache.CATALOGUE
 
-    def where(self) -> tuple[str, list[str]]:
-        conditions = ["1" if self.users is None else f"user in ({', '.join('?' * len(self.users))})"]
-        conditions += ["conversation = ?"] if self.conversation else []
-        return " and ".join(conditions), [*(self.users or ()), *filter(None, [self.conversation])]
-
-
-class Catalogue:
-    """A run is marked with a digest of each prefix of its history, each reply's key and id, and how it ends."""
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: "Store") -> None:
         self._store = store
-        self._database = Database(store, store.cache / FILE, _SCHEMA, self._caught_up)
-        self._use = self._database.use
+        self._database = Database(store, store.cache / self.name, _SCHEMA, lambda db: _Tables(store, db).caught_up())
 
     def close(self) -> None:
         self._database.close()
 
+    def sync(self) -> None:
+        self._database.use(_Tables.caught_up)
+
+    def purge(self) -> None:
+        self._database.use(lambda tables: shrink(tables.caught_up().db.executescript(_PURGE).connection))
+
+    def check(self) -> Iterator[Diagnosis]:
+        return self._database.check()
+
     def add(self, trace: Trace, newest: int) -> None:
-        """Mark the run with its `newest` steps."""
-        self._use(lambda db: _index(db, trace, newest, time.time()))
+        if head := self._store.runs.head(trace.id):
+            self._database.use(lambda tables: tables.add(trace, newest, head._replace(written=time.time())))
 
-    def resize(self, run: str, size: int) -> None:
-        """Take in that a run's file was written anew. Its marks are digests, and are what keeps it recognisable."""
+    def judged(self, trace: Trace) -> None:
+        self._database.use(lambda tables: tables.judged(trace))
 
-        def update(db: sqlite3.Connection) -> None:
-            with db:
-                db.execute("update runs set size = ? where id = ?", (size, run))
+    def rewritten(self, run: str) -> None:
+        if head := self._store.runs.head(run):
+            self._database.use(lambda tables: tables.rewritten(head))
 
-        self._use(update)
-
-    def drop_deleted(self) -> None:
-        """Take in that runs' files have gone, and give back their room."""
-
-        def drop(db: sqlite3.Connection) -> None:
-            files = [file for (file,) in db.execute("select file from runs").fetchall()]
-            with db:
-                gone = [(file,) for file in files if not (self._store.runs / file).exists()]
-                db.executemany("delete from runs where file = ?", gone)
-                db.execute("delete from marks where run not in (select id from runs)")
-                db.execute("delete from ends where run not in (select id from runs)")
-                stems = "select id || ':reminder' from runs"
-                db.execute(f"delete from verdicts where rtrim(reminder, '0123456789') not in ({stems})")
-            db.executescript("vacuum; pragma wal_checkpoint(truncate);")
-
-        self._use(drop)
-
-    def sizes(self, users: Sequence[str] | None = None) -> dict[str, int]:
-        """The length of each run's trace, as of its last step; the latest run first."""
-        where, values = Among(users).where()
-        query = f"select id, size from runs where {where} order by touched desc"
-        return self._use(lambda db: dict(db.execute(query, values)))
+    def heads(self, users: Users) -> list[RunHead]:
+        where, values = _where(Among(users))
+        rows = self._rows(f"select id, version, size, touched from runs where {where} order by touched desc", *values)
+        return list(map(RunHead._make, rows))
 
     def version(self) -> object:
-        """Differs after any write, by any process."""
-        return self._use(lambda db: (db, db.total_changes, db.execute("pragma data_version").fetchone()))
+        return self._database.use(lambda one: (one.db, one.db.total_changes, *one.db.execute("pragma data_version")))
 
     def latest(self, among: Among) -> list[str]:
-        """The runs that were written last."""
-        where, values = among.where()
+        where, values = _where(among)
         query = f"select id from runs where {where} order by touched desc limit {CANDIDATES}"
-        return self._use(lambda db: [run for (run,) in db.execute(query, values)])
+        return [run for (run,) in self._rows(query, *values)]
 
     def marked(self, digests: Sequence[str], among: Among) -> list[str]:
-        """The latest runs with the last of these marks that any run has."""
-        where, values = among.where()
+        where, values = _where(among)
         marks = f"marks cross join runs on id = run where {where} and digest ="
         last = f"select value from json_each(?) where exists (select 1 from {marks} value) limit 1"
         query = f"select run from {marks} ({last}) order by touched desc limit {CANDIDATES}"
-        given = (*values, json.dumps(digests[::-1]), *values)
-        return self._use(lambda db: [run for (run,) in db.execute(query, given)])
+        return [run for (run,) in self._rows(query, *values, json.dumps(digests[::-1]), *values)]
 
-    def ending_in(self, history: History, among: Among) -> list[str]:
-        """The runs that end where the history's latest reply begins or later: with all its messages, or the last."""
-        where, values = among.where()
+    def ending_in(self, digests: Sequence[str], among: Among) -> list[tuple[str, float]]:
+        where, values = _where(among)
         ends = "ends cross join runs on id = run where digest in (select value from json_each(?))"
         query = f"select run, touched from {ends} and {where} order by touched desc limit {WAITING}"
-        first = max(history.replied, 1)
-        steps = [turn.step for turn in history.turns[max(first - 2 * max(TAILS), 0) :]]
-        tails = [_tails(steps[: len(steps) - behind]) for behind in range(len(history) - first + 1)]
-
-        def look_up(db: sqlite3.Connection) -> list[tuple[str, float]]:
-            wanted = (history.chain[first - 1 :], *zip(*tails, strict=True))
-            found = {row for digests in wanted for row in db.execute(query, (json.dumps(digests), *values))}
-            return sorted(found, key=lambda row: -row[1])
-
-        found, due = self._use(look_up), time.time() - TURN_SECONDS
-        return [run for run, touched in reversed(found) if touched > due] + [run for run, at in found if at <= due]
-
-    def judged(self, trace: Trace) -> None:
-        """Take in the verdicts on a run's reminders."""
-        self._use(lambda db: _index_verdicts(db, trace))
+        return self._rows(query, json.dumps(digests), *values)
 
     def verdicts(self, cue: str, since: str) -> list[tuple[str, str]]:
-        """The subject and the verdict of a cue's latest reminders in any run, newest first."""
         query = "select subject, verdict from verdicts where cue = ? and time >= ? order by time desc, rowid desc"
-        return self._use(lambda db: db.execute(f"{query} limit ?", (cue, since, VERDICTS)).fetchall())
+        return self._rows(f"{query} limit {VERDICTS}", cue, since)
 
-    def _caught_up(self, db: sqlite3.Connection) -> sqlite3.Connection:
-        """A writer may have died between its trace and the catalogue."""
-        indexed = dict(db.execute("select file, size from runs"))
-        for file in self._store.runs.glob("*.jsonl"):
-            try:
-                status = file.stat()
-            except OSError:  # another process has just deleted it, or it is a link to nothing
-                first_record(file)  # which warns of the second
-                continue
-            if status.st_size == indexed.get(file.name):
-                del indexed[file.name]
-            elif start := first_record(file):
-                indexed.pop(file.name, None)
-                trace = Trace(self._store, start.id)
-                with trace.reading():
-                    _index(db, trace, len(trace.path), status.st_mtime)
-                    _index_verdicts(db, trace)
-        with db:
-            db.executemany("delete from runs where file = ?", [(deleted,) for deleted in indexed])
-        return db
+    def _rows(self, query: str, *values: str) -> list[Any]:
+        return self._database.use(lambda tables: tables.db.execute(query, values).fetchall())
+
+    # TRANSITIONAL
+    def sizes(self, users: Users = None) -> dict[str, int]:
+        return {head.id: head.size for head in self.heads(users)}
+
+    # END
 
 
-def _index(db: sqlite3.Connection, trace: Trace, newest: int, touched: float) -> None:
-    first = max(len(trace.path) - newest, 0)
-    digests = trace.chain[first:] + [step.key for step in trace.path[first:] if step.role == "assistant"]
-    digests += [step.reply_id for step in trace.path[first:] if step.reply_id]
-    user, conversation = (trace.start.user, trace.start.conversation) if trace.start else (NOBODY, None)
-    row = (trace.id, trace.log.path.name, trace.log.offset, user, conversation, touched)
-    ends = [*trace.chain[-1:], *_tails(trace.path)] if newest else []
-    with db:
-        db.execute("replace into runs values (?, ?, ?, ?, ?, ?)", row)
-        db.executemany("insert or ignore into marks values (?, ?)", [(mark, trace.id) for mark in digests])
-        db.executemany("replace into ends values (?, ?, ?)", [(trace.id, *end) for end in enumerate(ends)])
+class _Tables:
+    """The open database, as a view. Its bookmarks have no cursor, since a run's marks rest on all of its records."""
+
+    def __init__(self, store: "Store", db: sqlite3.Connection) -> None:
+        self._store, self.db = store, db
+
+    def caught_up(self) -> "_Tables":
+        Follower(self._store, self, exact=True).catch_up()
+        return self
+
+    def bookmarks(self) -> dict[str, str]:
+        return dict(self.db.execute("select id, version from runs"))
+
+    def apply(self, updates: Iterable[Update]) -> None:
+        for update in updates:
+            if update.start and update.head:
+                trace = Trace(self._store, update.run)
+                trace.take(update.records)
+                self.add(trace, len(trace.path), update.head)
+                self.judged(trace)
+            else:
+                with self.db:
+                    self.db.execute("delete from runs where id = ?", (update.run,))
+
+    def add(self, trace: Trace, newest: int, head: RunHead) -> None:
+        user, conversation = (trace.start.user, trace.start.conversation) if trace.start else (NOBODY, None)
+        marks = [(mark, trace.id) for mark in marks_of(trace, newest)]
+        ends = [(trace.id, *end) for end in enumerate(ends_of(trace) if newest else ())]
+        with self.db:
+            self.db.execute("replace into runs values (?, ?, ?, ?, ?, ?)", (*head, user, conversation))
+            self.db.executemany("insert or ignore into marks values (?, ?)", marks)
+            self.db.executemany("replace into ends values (?, ?, ?)", ends)
+
+    def judged(self, trace: Trace) -> None:
+        sequels = ((reminder, trace.sequels.get(reminder.ref)) for reminder in trace.reminders[-VERDICTS:])
+        rows = [
+            (one.ref, one.cue, one.subject, then.verdict, then.time) for one, then in sequels if then and then.verdict
+        ]
+        with self.db:
+            self.db.executemany("insert or ignore into verdicts values (?, ?, ?, ?, ?)", rows)
+
+    def rewritten(self, head: RunHead) -> None:
+        with self.db:
+            self.db.execute("update runs set version = ?, size = ? where id = ?", (head.version, head.size, head.id))
 
 
-def _tails(steps: Sequence[Step]) -> list[str]:
-    """A digest of the last messages for each of TAILS, which no clock or counter changes."""
-    keys = [likeness(step) for step in spoken(steps[-2 * max(TAILS) :])]
-    return [digest(f"{length} {keys[-length:]}") for length in TAILS]
+def _where(among: Among) -> tuple[str, list[str]]:
+    conditions = ["1" if among.users is None else f"user in ({', '.join('?' * len(among.users))})"]
+    conditions += ["conversation = ?"] if among.conversation else []
+    return " and ".join(conditions), [*(among.users or ()), *filter(None, [among.conversation])]
 
 
-def _index_verdicts(db: sqlite3.Connection, trace: Trace) -> None:
-    judged = ((reminder, trace.sequels.get(reminder.ref)) for reminder in trace.reminders[-VERDICTS:])
-    rows = [
-        (one.ref, one.cue, one.subject, sequel.verdict, sequel.time)
-        for one, sequel in judged
-        if sequel and sequel.verdict
-    ]
-    with db:
-        db.executemany("insert or ignore into verdicts values (?, ?, ?, ?, ?)", rows)
+Catalogue = SqliteCatalogue  # TRANSITIONAL
+FILE = Cache.CATALOGUE

@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 
 from clew.store.disk import write_atomically
-from clew.store.store import Store, file_name
+from clew.store.refs import safe_name as file_name
+from clew.store.store import Store
 
 FOLDER = ".pruned"
 
@@ -25,7 +26,7 @@ class PrunedRun(msgspec.Struct, frozen=True):
 
 
 def stub_file(store: Store, run: str) -> Path:
-    return store.runs.joinpath(FOLDER, file_name(run))
+    return store.runs.folder / FOLDER / file_name(run)
 
 
 def stub_of(store: Store, run: str) -> PrunedRun | None:

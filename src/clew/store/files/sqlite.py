@@ -7,16 +7,19 @@ import shutil
 import sqlite3
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from secrets import token_hex
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
-from clew.store.disk import error_number, unusable
-from clew.store.store import Store
+from clew.store.diagnosis import Diagnosis, corrupt_cache
+from clew.store.disk import error_number
+
+if TYPE_CHECKING:
+    from clew.store.store import Store
 
 # A connection to SQLite that outlives the cutting short of its `-shm` file.
 #
@@ -143,6 +146,31 @@ def connect(path: Path, schema: str, seconds: float = WAIT_SECONDS) -> sqlite3.C
     return db
 
 
+def peek(path: Path, statement: str) -> list[Any]:
+    """Run a query and write nothing. Opening a database in the usual way would write the two files of its log."""
+    is_logging = all(os.path.exists(f"{path}-{part}") for part in ("wal", "shm"))  # noqa: PTH110
+    address = f"{path.as_uri()}?mode=ro&{'readonly_shm' if is_logging else 'immutable'}=1"
+    with closing(sqlite3.connect(address, uri=True)) as db:
+        return db.execute(statement).fetchall()
+
+
+def check_database(path: Path) -> Iterator[Diagnosis]:
+    """Report damage to a database. One that changes while it is read may only seem corrupt."""
+    with suppress(FileNotFoundError):
+        before = path.stat()
+        try:
+            verdict = str(peek(path, "pragma quick_check(1)")[0][0]) if before.st_size else "it is empty"
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            verdict = str(error) if is_corrupt(error) else "ok"
+        if verdict != "ok" and path.stat().st_mtime_ns == before.st_mtime_ns:
+            yield corrupt_cache(path, verdict.splitlines()[-1])
+
+
+def shrink(db: sqlite3.Connection) -> None:
+    """Leave nothing of deleted rows in the file or in its log."""
+    db.executescript("vacuum; pragma wal_checkpoint(truncate);")
+
+
 def generation_of(db: sqlite3.Connection) -> str:
     """A random name that the database gets when it is made, by which others see that it was made anew."""
     with db:
@@ -205,7 +233,7 @@ class Database(Generic[Opened]):
 
     def __init__(
         self,
-        store: Store,
+        store: "Store",
         path: Path,
         schema: str,
         prepare: Callable[[sqlite3.Connection], Opened],
@@ -222,7 +250,7 @@ class Database(Generic[Opened]):
                 return with_repair(lambda: work(self._opened()), self._discard)
             except (sqlite3.Error, OSError, Corrupt) as error:
                 self.close()
-                raise unusable(self._store.private, self.path, error) from error
+                raise self._store.unusable(error, self.path) from error
 
     def close(self) -> None:
         with self._threads:
@@ -230,12 +258,15 @@ class Database(Generic[Opened]):
                 self._open[0].close()
             self._open = None
 
+    def check(self) -> Iterator[Diagnosis]:
+        return check_database(self.path)
+
     def _opened(self) -> Opened:
         if self._open is None or self._open[1] != self._inode():  # someone has cleared the cache, or made it anew
             self.close()
             self._store.create()
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self._store.lock(f"{self.path.name}:open", self._seconds):
+            with self._store.locks.hold(f"{self.path.name}:open", self._seconds):
                 db, inode = connect(self.path, self._schema, self._seconds), self._inode()
             try:
                 self._open = db, inode, self._prepare(db)
@@ -247,7 +278,7 @@ class Database(Generic[Opened]):
     def _discard(self, error: Exception) -> None:
         warn_corrupt(self.path, error)
         self.close()
-        with self._store.lock(f"{self.path.name}:open", self._seconds):
+        with self._store.locks.hold(f"{self.path.name}:open", self._seconds):
             remove(self.path)
 
     def _inode(self) -> int:

@@ -1,7 +1,6 @@
 """Running every check. One that cannot be made says so, and the rest go on."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from msgspec import Struct
 
@@ -28,7 +27,7 @@ def examine(store: Store) -> DoctorReport:
     found: list[Diagnosis] = []
     checks: list[Check] = [disk.check]
     try:
-        store = replace(store, settings=read_settings(store.home / "clew.toml"))
+        store = Store(store.home, read_settings(store.home / "clew.toml"))
     except ClewError as error:
         found.append(relayed("fault", "settings", "" if str(error)[0] == "$" else store.home / "clew.toml", error))
     if not disk.exists(store):

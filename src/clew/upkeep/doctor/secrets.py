@@ -11,7 +11,7 @@ from clew.library.document import decode
 from clew.library.entry import SIZE_LIMIT, read_entry
 from clew.library.tree import Tree
 from clew.store.diagnosis import Diagnosis, fault, warning
-from clew.store.files.runs import Unreadable, decode_record, open_trace
+from clew.store.files.log import Unreadable, decode_record, open_trace
 from clew.store.git import PRIVATE, listed
 from clew.store.secrets.masking import mask
 from clew.store.step import Call, Media, Step

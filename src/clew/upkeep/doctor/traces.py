@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from clew.store.diagnosis import Diagnosis, fault, ok, warning
-from clew.store.files.runs import Unreadable, decode_record, open_trace
+from clew.store.files.log import Unreadable, decode_record, open_trace
 from clew.store.records import Start
 from clew.store.refs import run_of
 from clew.store.store import Store

@@ -35,7 +35,7 @@ def delete_runs(traces: Traces, user: str) -> None:
         with traces.store.lock(run):
             file.unlink(missing_ok=True)
         traces.store.lock_file(run).unlink(missing_ok=True)
-    traces.catalogue.drop_deleted()
+    traces.catalogue.purge()
 
 
 def derived(store: Store, runs: list[Ancestry], loss: Loss) -> Iterator[str]:
@@ -60,7 +60,7 @@ def sweep(traces: Traces, loss: Loss) -> None:
                 editions[id] = max(time.time_ns() // 1000, editions[id] + 1, inherited)
                 rest = [new for _, new in outcomes if new is not None and not isinstance(new, Start)]
                 write_anew(file, [replace(run.start, edition=editions[id]), *rest])
-                traces.catalogue.resize(id, file.stat().st_size)
+                traces.catalogue.rewritten(id)
 
 
 def _outcomes(store: Store, run: Ancestry, loss: Loss) -> Iterator[tuple[Record, Record | None]]:
