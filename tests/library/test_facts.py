@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clew.ledger.supersession import replaces
 from clew.library.facts import Fact, FactIndex, difference, facts_of
 
 
@@ -18,7 +19,7 @@ from clew.library.facts import Fact, FactIndex, difference, facts_of
     ],
 )
 def test_a_new_value_changes_a_fact(old, new):
-    assert Fact(old).is_changed_by(Fact(new))
+    assert replaces(old, new)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_a_new_value_changes_a_fact(old, new):
     ],
 )
 def test_a_sibling_neither_changes_nor_repeats_a_fact(one, other):
-    assert not Fact(one).is_changed_by(Fact(other))
+    assert not replaces(one, other)
     assert not FactIndex([Fact(one)]).says(Fact(other))
 
 

@@ -9,8 +9,9 @@ from msgspec import Struct
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
 from clew.ledger.results import ALARM
+from clew.ledger.rules import is_rule
 from clew.ledger.speakers import attributed, evidence, is_from_user, voice
-from clew.ledger.statements import is_rule, plain_sentences, split_code, statements
+from clew.ledger.statements import plain_sentences, split_code, statements
 from clew.store.step import Step
 from clew.store.trace import Trace
 from clew.words import clip, sentences, squeeze

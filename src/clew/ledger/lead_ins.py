@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from clew.ledger.english import FORBIDS, any_of
-from clew.ledger.statements import is_rule
+from clew.ledger.rules import is_rule
 
 Lead = Literal["own", "hands over", "hints", "unclear"]  # a hint lacks a colon, or names a text but no source
 LEAD_READ = 240  # characters before a colon or a quotation mark

@@ -12,9 +12,10 @@ from clew.ledger.calls import Action
 from clew.ledger.observation import How, Kind, Observation, Uses
 from clew.ledger.reading import Attempt, Pairing, moves
 from clew.ledger.results import ENDS_READ
+from clew.ledger.revisions import Revisions
+from clew.ledger.rules import is_rule
 from clew.ledger.speakers import asked_in, evidence_in, is_preamble, stretches, voice
 from clew.ledger.statements import Remarks
-from clew.ledger.supersession import Revisions
 from clew.store.records import Item
 from clew.store.step import Step
 from clew.words import lines, names, squeeze, terms
@@ -183,7 +184,7 @@ class Ledger:
         ask = _prose(prose.Statement(prose.ask_kind(said), said, 1.0), step, position)
         self.asks.append(ask)
         self.said_in[step.ref].append(ask)
-        if ask.kind == "correction" or prose.is_rule(said):
+        if ask.kind == "correction" or is_rule(said):
             self.rules.append(ask)
         if len(said) <= SHORT_ASK and (question := prose.question_put(self._last_words)):
             self.answered[ask] = question

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from clew.ledger import lead_ins
 from clew.ledger.lead_ins import LEAD_READ, Lead
 from clew.ledger.results import ALARM
-from clew.ledger.statements import is_rule
+from clew.ledger.rules import is_rule
 
 LINES_READ = 2000  # outside pastes; nobody types more, so the rest is pasted
 FEWEST_WORDS = 4  # in tags or quotation marks; fewer are a name or a label

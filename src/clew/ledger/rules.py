@@ -2,46 +2,43 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from clew.ledger.english import any_of
-from clew.ledger.ledger import PASTED_LENGTH
-from clew.ledger.speakers import own_words_in
+from clew.ledger.english import INVITES, LASTS, NEGATES, PERMITS, WORK_VERBS, any_of, subject_of
 from clew.ledger.statements import SENTENCE_LIMIT, plain_sentences
 from clew.words import clip, names, sentences, terms
 
+LONG_MESSAGE = 1200  # characters; a longer one is mostly a document, whose sentences are not the user's own word
 SHORT_MESSAGE = 400  # characters; the facts in a longer one are mostly a report or a review of the work at hand
 LONGEST_HEADING, LONGEST_ASIDE = 8, 4  # words of a line that only announces the next, with a colon and without
 FEWEST_TERMS, LONGEST_FACT = 3, 14  # terms and words; less is a report ("CI is red"), and more is an argument
 OWN_SENTENCES = 3  # at each end of a long message; what lies between is mostly pasted
-MESSAGES_KEPT = 8192  # readings, as every prompt goes through the same earlier messages
-
-
-class Firmness(IntEnum):
-    REMARK = 0  # anything else that may be a statement; it is told only on its subject
-    LIKELY = 1  # a ban, a wish or a fact
-    SURE = 2  # its wording says that it is meant to last
-
+LONGEST_OBJECT = 6  # words of what is forbidden; more describe something that no call will spell out
+QUESTION_READ = 400  # characters at the end of the agent's reply
 
 _NOT_PROSE = re.compile(r'^\W*[\[(]|\\n|:=|\w\("|\.\w+:\d|[{};]$')
 _ASKS = any_of(r"^(?:can|could|would|will|do|does|did|should|is|are) (?:you|we|I|it|there)", "[?？]$")
-_ORDERS = any_of(r"^(?:can|could|would|will) you (?:please )?(?:always|never|stop|remember to)")
+_ASKS_ALWAYS = any_of(r"^(?:can|could|would|will) you (?:please )?(?:always|never|stop|remember to)")
 _COURTESY = re.compile(
     r"^(?:(?:please|pls|and|but|just|oh|hey|hi|no(?=[,.!]| (?:don|we|I))|nope|also|actually|sorry"
     r"|thanks|again|note|important|nb"
     r"|in (?:this|our) \w+)[,:!.]? )+",
     re.IGNORECASE,
 )
-_ANNOUNCED = any_of(
-    r"from (?:now|here) on|going forward|in (?:the )?future(?! \w+s\b)|for (?:the )?future|next time"
-    r"|as a (?:general )?rule"
-    r"|(?<!I )(?<!n't )(?<!you )remember|(?:keep|bear) in mind|don't forget|for the record|for reference|fyi|heads.up"
-    r"|(?:just )?so you know|(?:house|ground|team|new|one|general) rules?|(?:rule|convention|policy|reminder)(?=:)"
+_OBLIGES = any_of(
+    r"always|never|(?:don't|do not)(?! (?:know|think|see|understand))|must|should not|shouldn't|make sure|avoid|prefer"
+    r"|(?<!\bI )(?<!\bit )only",
+    "不要|必须",
+)
+_ANNOUNCES = any_of(
+    r"as a (?:general )?rule|don't forget|for the record|for reference|fyi|heads.up|(?:just )?so you know"
+    r"|(?:house|ground|team|new|one|general) rules?|(?:rule|convention|policy|reminder)(?=:)"
     r"|(?:our|the team's|company|by) (?:convention|policy|rule|standard)s?|under no circumstances|off.limits",
-    "以后|今后|记住|一律|永远|总是",
+    LASTS.pattern,
 )
 _HABIT = any_of(
     r"^(?:always|never|don't ever|do not ever|prefer|whenever|every time|each time)"
@@ -104,66 +101,18 @@ _NO_STATEMENT = any_of(
     r"|too \w+|n't work|now$|slow|stale|flaky|again|fine|good|done|correct|better|right"
     r"|fail\w*|broken|problem|errors?|bugs?|crash\w*|wrong|still|seems?|not working|missing"
 )
-
-
-def lasting(message: str) -> tuple[tuple[str, Firmness], ...]:
-    """Return the sentences of a user's message that are worth telling a later run, in order."""
-    return lasting_among(own_words_in(message))
-
-
-@lru_cache(maxsize=MESSAGES_KEPT)
-def lasting_among(prose: str) -> tuple[tuple[str, Firmness], ...]:
-    """Return `lasting`, for words that are known to be the user's own."""
-    said, least = sentences(prose), Firmness.REMARK
-    if len(prose) > PASTED_LENGTH:
-        said, least = list(dict.fromkeys(said[:OWN_SENTENCES] + said[-OWN_SENTENCES:])), Firmness.SURE
-    found, announced = [], False
-    for sentence in said:
-        firmness = _firmness(sentence, announced, is_short=len(prose) <= SHORT_MESSAGE)
-        # "Remember this:" speaks for the list that follows it.
-        announced = _announces(sentence) or (announced and sentence.startswith(("-", "*", *"123456789")))
-        if firmness is not None and firmness >= least:
-            found.append((clip(sentence, SENTENCE_LIMIT), firmness))
-    return tuple(found)
-
-
-def as_rule(sentence: str) -> str:
-    """What is left of a sentence without its courtesies, if nothing ties that to the moment; else nothing."""
-    plain = _COURTESY.sub("", next(plain_sentences(sentence), ""))
-    asks = _ASKS.search(plain) and not _ORDERS.search(plain)
-    tied = any(pattern.search(plain) for pattern in (_PASSING, _HANDS_OFF, _POINTS, _NOT_PROSE))
-    return "" if asks or tied or len(terms(plain)) < 2 else plain
-
-
-def _announces(sentence: str) -> bool:
-    longest = LONGEST_HEADING if sentence.endswith(":") else LONGEST_ASIDE
-    return len(sentence.split()) <= longest and _ANNOUNCED.search(sentence) is not None
-
-
-def _firmness(sentence: str, announced: bool, *, is_short: bool) -> Firmness | None:
-    plain = _COURTESY.sub("", next(plain_sentences(sentence), ""))
-    if len(terms(plain)) < 2 or plain.endswith(":") or _NOT_PROSE.search(sentence):
-        return None
-    if _ASKS.search(plain):
-        return Firmness.SURE if _ORDERS.search(plain) else None
-    if announced or (_ANNOUNCED.search(sentence) and not _POINTS.search(plain)):
-        return Firmness.SURE
-    if _PASSING.search(sentence) or _HANDS_OFF.search(plain):
-        return None
-    if _HABIT.search(plain):
-        return Firmness.SURE
-    is_general = is_short and not _AT_HAND.search(plain)
-    rule = _RULE.search(plain) or (_HOW.search(plain) if is_short else None)
-    is_order = rule is not None and rule.start() == 0 and not plain.startswith("I ")
-    if is_order or (rule and is_general):
-        return Firmness.SURE if _HERE.search(sentence) else Firmness.LIKELY
-    if _NO_STATEMENT.search(plain):
-        return None
-    is_fact = _STATES.search(plain) and len(terms(plain)) >= FEWEST_TERMS and len(plain.split()) <= LONGEST_FACT
-    return Firmness.LIKELY if is_general and is_fact else Firmness.REMARK
-
-
-LONGEST_OBJECT = 6  # words; a longer one describes something that no call will spell out
+_OBJECTION = re.compile(
+    r"\s*(?:(?:no|nope|wrong|incorrect|not quite|actually|correction"
+    r"|(?:that|this|you)(?:['’]s|['’]re| is| are| was) (?:wrong|incorrect|not (?:quite )?(?:right|correct|it)))"
+    r"(?:\s*[,.:;!—–]+|\s-|(?= don['’]t| do not| never| use))\s*|不对[，。]?)+",
+    re.IGNORECASE,
+)
+# Of the speaker's own case, or of something in view.
+_OF_THE_MOMENT = any_of(r"I|me|my|let's|it|this|these|that(?='s| is| one)|thanks?|thank you")
+_IN_VIEW = any_of(r"th(?:is|ese)\b(?! (?:repo|project|codebase|team|company|machine)|.*:)")
+# An agent that serves many people must not tell one of them about another.
+_PERSONAL = any_of(r"my (?:\w+ )?(?:name|number|e-?mail|address|code|id|account|card|birth\w*)|call me|I(?:'m| am)")
+_WISHES = any_of("I'd|I would|I need")  # mostly for once
 
 # Verbs that forbid much the same. Any other stands for itself, and is looked for in commands and tools' names.
 _FAMILIES = {
@@ -214,8 +163,8 @@ _CONFINES = re.compile(
     re.I,
 )
 _NEXT_ORDER = any_of(
-    rf"(?:then |instead |please )?(?:{'|'.join(_FAMILIES.values()).replace(' ', '|')}|make|keep|focus|work|look|go|do"
-    r"|push|commit|open|stick|try|get|cancel|let|tell|ask|send|install|move|stay|the \w+ (?:is|are))(?= )"
+    rf"(?:then |instead |please )?(?:{WORK_VERBS}|{'|'.join(_FAMILIES.values()).replace(' ', '|')}"
+    r"|focus|work|look|go|do|open|stick|try|get|let|tell|ask|stay|the \w+ (?:is|are))(?= )"
 )
 _CONDITION = any_of(r"if|unless|until|when|whenever|while|before|after|without|except|other than|in case", r"\?$")
 _REASON = re.compile(r",? (?:because|since|as|so|they|it|we|I|that|which|use|just|only)\b(?!-).*|: .*")
@@ -227,69 +176,168 @@ _FILLER = set(
     "the a an any my our your this these those all of in into on to from at for with under inside against anything "  # noqa: SIM905
     "everything it them ever again yet now please directly yourself existing file files folder directory dir code "
     "branch command flag option tool library package changes anymore here repo project etc "
-    "either right today customer anyone".split()
+    "either right today anyone".split()
 )
-_PERMITS = any_of(
-    r"fine|ok|okay|allowed|(?:you|we) (?:can|may)|go ahead|feel free|lift\w*|no longer|fair game|ignore|forget|scratch"
-)
+_WAIVES = any_of(r"ignore|forget|scratch", PERMITS.pattern)
 _WITHDRAWS = any_of(
     r"(?:ignore|forget|scratch|disregard) (?:that|what I said|my (?:last|earlier|previous))|never ?mind"
 )
-_AGREES = any_of(r"^(?:yes|yep|yeah|sure|ok|okay|go ahead|do it|please do|proceed|confirm\w*|sounds good|approved)")
-_DENIES = any_of(r"not|never|\w+n't|avoid")
+
+
+class Firmness(IntEnum):
+    """How surely a sentence is meant to hold in other runs."""
+
+    PASSING = -1  # a task, a question, or something for the moment
+    REMARK = 0  # anything else that may be a statement; it is told only on its subject
+    LIKELY = 1  # a ban, a wish or a fact
+    SURE = 2  # its wording says that it is meant to last
 
 
 class Ban(NamedTuple):
     verb: str  # a family's name, a stem, or "stray" for a change outside the object
-    object: tuple[str, ...]  # its telling words; none if the verb is forbidden outright
-    narrow: bool = False  # the sentence goes on to allow a part of it: "not the flights, just the cabin"
+    object: tuple[str, ...]  # its distinctive words; none if the verb is forbidden outright
+    narrow: bool = False
+
+    def is_lifted_by(self, sentence: str) -> bool:
+        """Return whether the user's later sentence allows what was forbidden, or asks for it. In doubt, it does."""
+        said = set(terms(sentence))
+        named = set() if self.verb == "stray" else set(terms(" ".join(self.object)))
+        has_target = re.search(r"\b(?:to|first|branch|other)\b|\d", sentence)
+        if not named <= said and (self.verb in _FAMILIES or self.verb not in said or has_target):
+            return False
+        if any(set(terms(" ".join(other.object))) >= named for other in read_rule(sentence).bans):
+            return False
+        wanted = {"touch", "change", "add", "remove"} if self.verb in ("touch", "change", "stray") else {self.verb}
+        verbs = {FAMILY.get(term, term) for term in said}
+        if _WAIVES.search(sentence):
+            return bool(wanted & verbs) or (bool(named) and "use" not in verbs)
+        ordered = set(terms(re.split(r" (?:for|about) ", sentence)[0]))  # "a test for the migrations" asks for a test
+        return bool(wanted & verbs) and named <= ordered and not NEGATES.search(sentence)
 
 
-def bans(sentence: str) -> Iterator[Ban]:
-    if _CONDITION.search(sentence):
-        return
-    narrow = re.search(r"[,—–;] ?(?:just|only) ", sentence) is not None
+@dataclass(frozen=True)
+class Rule:
+    """A sentence of the user's, read for how long it holds and what it forbids. Most are `PASSING`."""
+
+    text: str
+    is_announced: bool = False  # the sentence before it says that it is to last
+    in_short_message: bool = True
+
+    @cached_property
+    def plain(self) -> str:
+        """The sentence without its courtesies."""
+        return _COURTESY.sub("", next(plain_sentences(self.text), ""))
+
+    @cached_property
+    def firmness(self) -> Firmness:
+        text, plain = self.text, self.plain
+        if len(terms(plain)) < 2 or plain.endswith(":") or _NOT_PROSE.search(text):
+            return Firmness.PASSING
+        if _ASKS.search(plain):
+            return Firmness.SURE if _ASKS_ALWAYS.search(plain) else Firmness.PASSING
+        if self.is_announced or (_ANNOUNCES.search(text) and not _POINTS.search(plain)):
+            return Firmness.SURE
+        if _PASSING.search(text) or _HANDS_OFF.search(plain):
+            return Firmness.PASSING
+        if _HABIT.search(plain):
+            return Firmness.SURE
+        is_general = self.in_short_message and not _AT_HAND.search(plain)
+        rule = _RULE.search(plain) or (_HOW.search(plain) if self.in_short_message else None)
+        if rule and (is_general or (rule.start() == 0 and not plain.startswith("I "))):
+            return Firmness.SURE if _HERE.search(text) else Firmness.LIKELY
+        if _NO_STATEMENT.search(plain):
+            return Firmness.PASSING
+        is_fact = _STATES.search(plain) and len(terms(plain)) >= FEWEST_TERMS and len(plain.split()) <= LONGEST_FACT
+        return Firmness.LIKELY if is_general and is_fact else Firmness.REMARK
+
+    @cached_property
+    def bans(self) -> tuple[Ban, ...]:
+        """What it forbids, unless it does so only on a condition."""
+        return () if _CONDITION.search(self.text) else tuple(_bans(self.text))
+
+    @cached_property
+    def binds(self) -> bool:
+        """Whether it is an order that holds beyond the next reply, if only for this run."""
+        is_worded_so = _OBLIGES.search(self.text) or LASTS.search(self.text)
+        return bool(is_worded_so or (self.firmness >= Firmness.LIKELY and self.bans))
+
+    @property
+    def withdraws(self) -> bool:
+        """Whether it takes back what was last said, without naming it."""
+        return _WITHDRAWS.search(self.text) is not None and len(terms(_WITHDRAWS.sub("", self.text))) <= 2
+
+
+class Teaching(NamedTuple):
+    """A rule that may be learnt from a user's message."""
+
+    advice: str
+    is_correction: bool
+    is_plain: bool  # it is plainly meant to last, so that once is enough
+
+
+@lru_cache(maxsize=2048)  # a sentence is read by several callers, and compared with many
+def read_rule(sentence: str) -> Rule:
+    return Rule(sentence)
+
+
+def is_rule(text: str) -> bool:
+    """Return whether any of the user's words are meant to hold beyond the next reply."""
+    if _OBLIGES.search(text) or LASTS.search(text):
+        return True
+    return any(rule.binds or rule.firmness is Firmness.SURE for rule in _read(text))
+
+
+@lru_cache(maxsize=8192)  # every prompt goes through the same earlier messages
+def rules_in(own_words: str) -> tuple[Rule, ...]:
+    """Return the sentences of a user's own words that are worth telling a later run, in order."""
+    least = Firmness.SURE if len(own_words) > LONG_MESSAGE else Firmness.REMARK
+    return tuple(rule for rule in _read(own_words) if rule.firmness >= least)
+
+
+def teachings(own_words: str, reply: str | None) -> Iterator[Teaching]:
+    """Yield the rules in a user's own words that could be given to anyone. `reply` is what the agent said before."""
+    objection = _OBJECTION.match(own_words) if reply is not None else None
+    said, question = own_words[objection.end() if objection else 0 :], (reply or "")[-QUESTION_READ:]
+    answers = INVITES.search(question) or "?" in question or "？" in question  # so a wish is for this case alone
+    found = {rule.text: rule for rule in rules_in(said) if rule.firmness >= Firmness.LIKELY}
+    if objection and len(own_words) <= SHORT_MESSAGE:
+        found = {rule.text: rule for rule in list(_read(said))[:1]} | found
+    for rule in found.values():
+        advice, is_firm = rule.plain, rule.firmness >= Firmness.LIKELY
+        tied = (_PASSING, _HANDS_OFF, _POINTS, _NOT_PROSE, _PERSONAL, _IN_VIEW)
+        if any(pattern.search(advice) for pattern in tied) or (_ASKS.search(advice) and not is_firm):
+            continue
+        of_the_moment = _OF_THE_MOMENT.search(advice)
+        if rule.firmness is Firmness.SURE and not (answers and of_the_moment):
+            yield Teaching(advice, bool(objection), not _WISHES.search(advice))
+        elif len(terms(advice)) >= FEWEST_TERMS and not of_the_moment and (objection or not answers):
+            yield Teaching(advice, bool(objection), bool(objection and (is_firm or subject_of(advice))))
+
+
+def _read(message: str) -> Iterator[Rule]:
+    said, is_announced = sentences(message), False
+    if len(message) > LONG_MESSAGE:
+        said = list(dict.fromkeys(said[:OWN_SENTENCES] + said[-OWN_SENTENCES:]))
+    for sentence in said:
+        yield Rule(clip(sentence, SENTENCE_LIMIT), is_announced, len(message) <= SHORT_MESSAGE)
+        # "Remember this:" speaks for the list that follows it.
+        is_heading = len(sentence.split()) <= (LONGEST_HEADING if sentence.endswith(":") else LONGEST_ASIDE)
+        is_item = sentence.startswith(("-", "*", *"123456789"))
+        is_announced = bool(is_heading and _ANNOUNCES.search(sentence)) or (is_announced and is_item)
+
+
+def _bans(sentence: str) -> Iterator[Ban]:
     for clause in _CLAUSE.split(sentence.replace("’", "'").rstrip(".!")):
         verbs, what = _forbidden(clause)
         for verb in verbs:
             *manner, stem = terms(verb) or [verb.lower()]
             forced = ("force",) if manner == ["forc"] else ()
             if stem not in _HARMLESS:
-                for words in _objects(what, sentence, stem):
-                    yield Ban(FAMILY.get(stem, stem), (*forced, *words), narrow)
-
-
-def lifts(sentence: str, ban: Ban) -> bool:
-    """Whether a later sentence of the user's allows what was forbidden, or asks for it. In doubt, it does."""
-    said = set(terms(sentence))
-    named = set() if ban.verb == "stray" else set(terms(" ".join(ban.object)))
-    if not named <= said and not (ban.verb not in _FAMILIES and ban.verb in said and not _names_a_target(sentence)):
-        return False
-    if any(set(terms(" ".join(other.object))) >= named for other in bans(sentence)):
-        return False
-    verbs = {FAMILY.get(term, term) for term in said}
-    wanted = {"touch", "change", "add", "remove"} if ban.verb in ("touch", "change", "stray") else {ban.verb}
-    if _PERMITS.search(sentence):
-        return bool(wanted & verbs) or (bool(named) and "use" not in verbs)
-    ordered = set(terms(re.split(r" (?:for|about) ", sentence)[0]))  # "a test for the migrations" asks for a test
-    return bool(wanted & verbs) and named <= ordered and not _DENIES.search(sentence)
-
-
-def withdraws(sentence: str) -> bool:
-    """Whether it takes back what was last said, without naming it."""
-    return _WITHDRAWS.search(sentence) is not None and len(terms(_WITHDRAWS.sub("", sentence))) <= 2
-
-
-def agrees(sentence: str) -> bool:
-    return _AGREES.search(sentence) is not None
-
-
-def _names_a_target(sentence: str) -> bool:
-    return re.search(r"\b(?:to|first|branch|other)\b|\d", sentence) is not None
+                yield from (Ban(FAMILY.get(stem, stem), (*forced, *words)) for words in _objects(what, sentence, stem))
 
 
 def _forbidden(clause: str) -> tuple[list[str], str]:
-    """Verbs, and what they must not be done to."""
+    """Return verbs, and what they must not be done to."""
     if found := _CONFINES.match(clause):
         return ["stray"], found[1]
     if found := _LEAVES.match(clause):
@@ -305,21 +353,53 @@ def _forbidden(clause: str) -> tuple[list[str], str]:
 
 
 def _objects(what: str, sentence: str, verb: str) -> list[tuple[str, ...]]:
-    """The things in a list, up to where the sentence goes on to something else. One empty thing stands for all."""
+    """Return the things in a list, up to where the sentence goes on to something else. An empty one stands for all."""
     if _POINTS_BACK.match(what):
         return [(name,) for name in sorted(names(sentence))] or ([()] if verb in ("commit", "push", "merg") else [])
     first, *others = _ALTERNATIVE.split(_REASON.sub("", f" {what} "))
     listed = takewhile(lambda part: not _NEXT_ORDER.match(part.strip()), others)
-    things = [(part, words) for part in [first, *listed] if (words := _telling(part))]
+    things = [(part, words) for part in [first, *listed] if (words := _content_words(part))]
     return [words for part, words in things if len(words) <= LONGEST_OBJECT and not _is_part(part)] if things else [()]
 
 
 def _is_part(phrase: str) -> bool:
     """The API of a file is not the file, and a call does not show which part of one it changes."""
     found = _PART_OF_FILE.match(phrase)
-    return found is not None and not _WHOLE.issuperset(_telling(found[1]))
+    return found is not None and not _WHOLE.issuperset(_content_words(found[1]))
 
 
-def _telling(phrase: str) -> tuple[str, ...]:
+def _content_words(phrase: str) -> tuple[str, ...]:
     words = (word.strip("`'\"“”").rstrip(".") for word in phrase.split())
     return tuple(word for word in words if word and word.lower() not in _FILLER)
+
+
+# Old names, until their callers have moved.
+def bans(sentence: str) -> tuple[Ban, ...]:
+    return read_rule(sentence).bans
+
+
+def lifts(sentence: str, ban: Ban) -> bool:
+    return ban.is_lifted_by(sentence)
+
+
+def withdraws(sentence: str) -> bool:
+    return read_rule(sentence).withdraws
+
+
+def agrees(sentence: str) -> bool:
+    from clew.ledger.english import AGREES
+
+    return bool(AGREES.search(sentence))
+
+
+def lasting(message: str) -> list[tuple[str, Firmness]]:
+    from clew.ledger.speakers import own_words_in
+
+    return [(rule.text, rule.firmness) for rule in rules_in(own_words_in(message))]
+
+
+def as_rule(sentence: str) -> str:
+    plain = read_rule(sentence).plain
+    asks = _ASKS.search(plain) and not _ASKS_ALWAYS.search(plain)
+    tied = any(pattern.search(plain) for pattern in (_PASSING, _HANDS_OFF, _POINTS, _NOT_PROSE))
+    return "" if asks or tied or len(terms(plain)) < 2 else plain

@@ -4,18 +4,31 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import Any, NamedTuple
+from functools import cache
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import yaml
 
 from clew.decoding import decoded
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
 
 DEEPEST = 500  # brackets and dashes that libyaml is trusted to nest; far more overflow its stack
 MOST_LEVELS = 100  # of a value, which code that calls itself must be able to walk
 MOST_GROWTH = 20  # times the text, once its aliases are spelt out; ten lines of them can stand for gigabytes
 _FRONT = re.compile(r"(\s*---[ \t]*\n)((?:[^\n]*\n)*?)((?:---|\.\.\.)[ \t]*(?:\n|\Z))")
 _KEY = re.compile(r"""["']?([^\s#:"'<=>{-][^:"'\n]*?)["']?[ \t]*:(?:\s|$)""")
+
+
+class Block(NamedTuple):
+    """A paragraph, an item, a heading or a piece of code, by its lines."""
+
+    kind: Literal["prose", "heading", "code"]
+    start: int
+    lines: list[str]  # of a heading, its words; of code, those inside its fence
+    level: int = 0  # of a heading
 
 
 class RawField(NamedTuple):
@@ -60,7 +73,7 @@ class Document:
             return whole, ""
         fields: dict[str, Any] = {}
         broken = []
-        for key, block in _blocks(head):
+        for key, block in _keyed_lines(head):
             if key and (found := _load(block)) is None:
                 broken.append(key)
                 fields[key] = block.partition(":")[2].strip()
@@ -72,7 +85,7 @@ class Document:
         return fields, f"its front matter is not valid YAML; {mend}"
 
     def written(self) -> dict[str, RawField]:
-        return {key: RawField(block) for key, block in _blocks(self._parts()[1]) if key}
+        return {key: RawField(block) for key, block in _keyed_lines(self._parts()[1]) if key}
 
     def with_body(self, body: str) -> "Document":
         opening, head, closing, old = self._parts()
@@ -83,9 +96,9 @@ class Document:
     def with_fields(self, changes: Mapping[str, object]) -> "Document":
         """Set these fields where they stand, or after the others. None removes one."""
         opening, head, closing, body = self._parts()
-        blocks = _blocks(head)
-        keys = {key for key, _ in blocks}
-        kept = (_dump(key, changes[key], block) if key in changes else block for key, block in blocks)
+        keyed = _keyed_lines(head)
+        keys = {key for key, _ in keyed}
+        kept = (_dump(key, changes[key], block) if key in changes else block for key, block in keyed)
         added = (_dump(key, value, "") for key, value in changes.items() if key not in keys)
         head, fence = "".join([*kept, *added]), "---\n"
         return replace(self, text=f"{opening or fence}{head}{closing or fence}{body}" if head else body)
@@ -113,24 +126,51 @@ def decode(data: bytes) -> Document:
     return Document(text.replace("\r\n", "\n"), newline, encoding, mark, lossy)
 
 
+def blocks(body: str) -> list[Block]:
+    """Return the blocks of a Markdown text in order. No line is lost: one that the parser passes over is prose."""
+    rows, found, at = re.split(r"\r\n?|\n", body), [], 0
+    tokens = _parser().parse(body)
+    for token, following in pairwise([*tokens, *tokens[:1]]):
+        if token.map is None or token.type not in ("heading_open", "paragraph_open", "fence", "code_block"):
+            continue
+        start, end = token.map
+        found += [Block("prose", number, [rows[number]]) for number in range(at, start)]
+        if token.type == "heading_open":
+            found.append(Block("heading", start, [following.content], int(token.tag[1])))
+        elif token.type == "paragraph_open":
+            found.append(Block("prose", start, rows[start:end]))
+        else:
+            found.append(Block("code", start, token.content.split("\n")))
+        at = end
+    found += [Block("prose", number, [rows[number]]) for number in range(at, len(rows))]
+    return [block for block in found if block.kind != "prose" or block.lines[0].strip()]
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt  # it takes as long to load as the rest of the library
+
+    return MarkdownIt().disable(["inline", "html_block", "reference"])
+
+
 def has_conflict_marks(text: str) -> bool:
     return "\n<<<<<<< " in f"\n{text}"
 
 
-def _blocks(head: str) -> list[tuple[str, str]]:
+def _keyed_lines(head: str) -> list[tuple[str, str]]:
     """Each top-level key with its lines. The comments and blank lines between them have no key."""
-    blocks: list[tuple[str, list[str]]] = [("", [])]
+    keyed: list[tuple[str, list[str]]] = [("", [])]
     between: list[str] = []
     for line in head.split("\n")[:-1]:
         if key := _KEY.match(line):
-            blocks += [("", between), (key[1], [line])]
+            keyed += [("", between), (key[1], [line])]
             between = []
         elif line.startswith("#") or not line.strip():
             between.append(line)
         else:
-            blocks[-1][1].extend([*between, line])
+            keyed[-1][1].extend([*between, line])
             between = []
-    return [(key, "\n".join(lines) + "\n") for key, lines in [*blocks, ("", between)] if lines]
+    return [(key, "\n".join(lines) + "\n") for key, lines in [*keyed, ("", between)] if lines]
 
 
 def _load(text: str) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.ledger.speakers import readable
-from clew.library.document import Document, More, decode
+from clew.library.document import Document, More, blocks, decode
 from clew.library.draft import Draft, blank_overview
 from clew.library.entry import BOOKKEEPING, Citation, Entry, Superseded, version_of
 from clew.library.facts import Fact, FactIndex, difference, facts_of
@@ -228,7 +228,7 @@ def _repeats(addition: str, body: str) -> bool:
     facts = facts_of(addition)
     return (
         bool(facts)
-        and not re.search(r"(?m)^\s*(?:#|```)", addition)
+        and all(block.kind == "prose" for block in blocks(addition))
         and all(map(FactIndex(facts_of(body)).says, facts))
     )
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 from clew.errors import ClewError
 from clew.ledger.episode import Episode
 from clew.ledger.observation import Observation
-from clew.ledger.rules import Firmness, lasting_among
-from clew.ledger.supersession import Revisions
+from clew.ledger.revisions import Revisions
+from clew.ledger.rules import Firmness, rules_in
 from clew.models.encoders import Models
 from clew.recall.archive import Archive
 from clew.recall.episodes import load_episode
@@ -267,8 +267,8 @@ def _typed(earlier: Earlier, own: Collection[str]) -> list[Passage]:
 def _sayings(earlier: Earlier, own: Collection[str]) -> Iterator[Saying]:
     for _, group in groupby(_typed(earlier, own), key=lambda passage: passage.place):
         pieces = list(group)
-        found = lasting_among("\n".join(piece.text for piece in pieces))
-        yield from (Saying(pieces[0].ref, pieces[0].time, text, firmness) for text, firmness in found)
+        found = rules_in("\n".join(piece.text for piece in pieces))
+        yield from (Saying(pieces[0].ref, pieces[0].time, rule.text, rule.firmness) for rule in found)
 
 
 @lru_cache(maxsize=4)  # a session asks at each prompt, and other sessions seldom speak meanwhile

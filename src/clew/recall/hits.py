@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.ledger.observation import Kind, Observation
+from clew.ledger.revisions import Revisions
 from clew.ledger.statements import plain_sentences, statements
-from clew.ledger.supersession import Revisions
 from clew.recall.ranking import Ranked, Why
 from clew.times import local
 

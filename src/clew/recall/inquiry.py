@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from clew.errors import BadOutput
-from clew.ledger.english import values
+from clew.ledger.grounding import support
 from clew.ledger.speakers import readable
 from clew.library.entry import Entry
 from clew.library.refs import names_entry
@@ -17,11 +17,10 @@ from clew.recall.query import Filter
 from clew.recall.search import Search
 from clew.recall.tools import reading_tools
 from clew.store.secrets.masking import mask
-from clew.words import clip, quote, sentences, terms
+from clew.words import clip, quote, terms
 
 LONGEST = 2000  # characters of an answer
 FROM_SOURCES = 0.6  # of the terms that an answer adds to the question; the rest may be its own wording
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _CHOICE = re.compile(r"\bor\b|还是", re.IGNORECASE)
 _YES_OR_NO = re.compile(r"(?:yes|no)\b|是|不", re.IGNORECASE)
 _ASKS_OPENLY = re.compile(r"\W*(?:what|which|who|whose|where|when|why|how)\b", re.IGNORECASE)
@@ -54,26 +53,14 @@ def check(reply: Reply, question: str, shown: Mapping[str, str]) -> None:
     for ref in reply.cited:
         answer = answer.replace(ref, " ")
     source = "\n".join([question, *reply.cited, *(shown[ref] for ref in reply.cited)])
-    known, plain = set(terms(source)), _THOUSANDS.sub("", source.casefold())
-    for value in (value for sentence in sentences(answer) for value in values(sentence)):
-        if not _occurs(value, plain, known):
-            raise BadOutput(f"{clip(value, 80)!r} is not in the passages that you cite")
-        known.update(terms(value))
-    added = set(terms(answer)) - set(terms(question))
+    found = support(answer, source, ignoring=set(terms(question)))
+    if found.invented:
+        raise BadOutput(f"{clip(found.invented[0], 80)!r} is not in the passages that you cite")
+    added = found.held | found.missing
     if not added and not _CHOICE.search(question) and (_ASKS_OPENLY.match(question) or not _YES_OR_NO.match(answer)):
         raise BadOutput("the answer adds nothing to the question")
-    if len(added & known) < FROM_SOURCES * len(added):
+    if found.share < FROM_SOURCES:
         raise BadOutput("the passages that you cite do not say that; keep to their words, or cite the one that does")
-
-
-def _occurs(value: str, source: str, known: set[str]) -> bool:
-    """A figure may carry a unit, and a plain name an ending. Neither 543 nor 3.1 is found in 5433 or 3.1.4."""
-    if value.isalpha():
-        return known.issuperset(terms(value))
-    value = _THOUSANDS.sub("", value)
-    before = r"(?<!\d)(?<!\d\.)" if value[0].isdigit() else r"(?<![a-z\d_])"
-    after = r"(?!\.?\d)" if value[-1].isdigit() else r"(?![a-z\d_])"
-    return re.search(before + re.escape(value) + after, source) is not None
 
 
 HITS = 4  # under a thousand tokens, which is what a small model on a CPU reads in time

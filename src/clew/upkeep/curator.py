@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget
 from clew.ledger.calls import read_action
+from clew.ledger.grounding import support
 from clew.ledger.results import failure_reason
 from clew.ledger.speakers import PASTED, Speaker, attributed, evidence, is_preamble
 from clew.library.chat_logs import is_chat_log
@@ -130,15 +131,15 @@ def sources_of(text: str, material: Sequence[Excerpt], related: Sequence[Entry])
     if len(set(terms(text)) - _PLEASANTRIES) < FEWEST_TERMS:
         raise ClewError(f"{clip(text, 80)!r} states nothing; write a whole sentence")
     held = [(piece.source, set(terms(f"{piece.speaker} {piece.text}"))) for piece in material]
-    known = set(terms(" ".join(entry.text for entry in related))).union(*(words for _, words in held))
+    source = "\n".join([*(entry.text for entry in related), *(f"{piece.speaker} {piece.text}" for piece in material)])
     sources = []
     for fact in facts_of(text):
-        said = set(terms(fact.text))
-        if invented := [value for value in fact.values if not known.issuperset(terms(value))]:
-            raise ClewError(f"the material does not mention {invented[0]!r}; copy names and numbers exactly")
-        if len(said & known) < GROUNDED * len(said):
+        found = support(fact.text, source)
+        if found.invented:
+            raise ClewError(f"the material does not mention {found.invented[0]!r}; copy names and numbers exactly")
+        if found.share < GROUNDED:
             raise ClewError(f"the material does not say {clip(fact.text, 80)!r}; keep to its words")
-        sources.append(max(held, key=lambda pair: len(said & pair[1]))[0])
+        sources.append(max(held, key=lambda pair: len(found.held & pair[1]))[0])
     return list(filter(None, dict.fromkeys(sources)))
 
 

@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from clew.ledger.english import NEGATES
+from clew.ledger.supersession import replaces
 from clew.library.entry import Entry
 from clew.library.facts import Fact, facts_of
 from clew.library.refs import ANY_TOPIC
@@ -166,7 +167,7 @@ def _disagree(old: Claim, new: Claim) -> bool:
     if old.fact.denies == new.fact.denies and fewer <= more:  # one only says more, as a longer path does
         return False
     settled = old.subject.is_related_to(new.subject, ("supersedes", "contradicts"))
-    return not settled and (old.fact.is_changed_by(new.fact) or new.fact.is_changed_by(old.fact))
+    return not settled and (replaces(old.fact.text, new.fact.text) or replaces(new.fact.text, old.fact.text))
 
 
 def _share_a_subject(old: Claim, new: Claim, frame: Frame, templated: bool) -> bool:

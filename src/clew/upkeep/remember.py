@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from clew.errors import ClewError
+from clew.ledger.supersession import replaces
 from clew.library.chat_logs import is_chat_log
 from clew.library.entry import Entry
 from clew.library.facts import Fact, FactIndex, facts_of
@@ -55,7 +56,7 @@ def revising(rivals: Sequence[Entry], addition: Operation) -> list[Operation]:
 
 def _changed(held: FactIndex, new: Fact) -> Iterator[Fact]:
     under = set(terms(new.section))
-    return (old for old in held.near(new) if under <= set(terms(old.section)) and old.is_changed_by(new))
+    return (old for old in held.near(new) if under <= set(terms(old.section)) and replaces(old.text, new.text))
 
 
 def _stands_alone(entry: Entry, old: Fact, new: Fact) -> bool:

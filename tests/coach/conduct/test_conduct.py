@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from clew import Memory
 from clew.ledger.effects import read_effect
-from clew.ledger.rules import bans
-from clew.ledger.supersession import stated
+from clew.ledger.revisions import swap_in
+from clew.ledger.rules import read_rule
 from clew.store.step import Call
 
 FAILED = "Exit code 1\nFAILED tests/test_tax.py::test_rate - KeyError: 'rate'"
@@ -304,5 +304,5 @@ PIECES = [
 def test_any_text_can_be_read(text):
     effect = read_effect(Call("", "bash", json.dumps({"command": text})))
     assert not (effect.looks and effect.changed)
-    assert all(word in f"force {text}" for ban in bans(text) for word in ban.object)
-    assert all(swap.old != swap.new for swap in stated(text))
+    assert all(word in f"force {text}" for ban in read_rule(text).bans for word in ban.object)
+    assert (swap := swap_in(text)) is None or swap.old != swap.new

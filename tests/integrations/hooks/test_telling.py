@@ -2,7 +2,8 @@
 
 import pytest
 
-from clew.ledger.rules import Firmness, lasting
+from clew.ledger.rules import Firmness, rules_in
+from clew.ledger.speakers import own_words_in
 from clew.store.refs import short
 
 
@@ -100,7 +101,7 @@ def test_the_library_answers_a_prompt(session, memory):
     ],
 )
 def test_ordinary_wording_of_a_rule_or_a_fact_lasts(message):
-    assert max(firmness for _, firmness in lasting(message)) > Firmness.REMARK
+    assert max(rule.firmness for rule in rules_in(own_words_in(message))) > Firmness.REMARK
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_ordinary_wording_of_a_rule_or_a_fact_lasts(message):
     ],
 )
 def test_tasks_questions_and_other_people_s_words_do_not(message):
-    assert lasting(message) == ()
+    assert rules_in(own_words_in(message)) == ()
 
 
 @pytest.mark.parametrize(
@@ -134,4 +135,4 @@ def test_tasks_questions_and_other_people_s_words_do_not(message):
     ],
 )
 def test_remarks_on_the_work_at_hand_are_not_told_at_the_start(message):
-    assert all(firmness is Firmness.REMARK for _, firmness in lasting(message))
+    assert all(rule.firmness is Firmness.REMARK for rule in rules_in(own_words_in(message)))

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from clew.coach.model.moment import Moment, ShownStep, cited
 from clew.ledger.english import NEGATES, any_of
+from clew.ledger.grounding import support
 from clew.ledger.results import ALARM, ENDS_READ
 from clew.ledger.speakers import asked_in, readable
 from clew.store.records import Consultation, Item
 from clew.store.secrets.masking import mask
-from clew.words import ends, names, sentences, squeeze, terms
+from clew.words import ends, sentences, squeeze, terms
 
 # The model's tool calls, one to a line: `procedure [4] [8] words`.
 #
@@ -69,7 +70,6 @@ _FAILED = any_of(r"failed|fails|failing")
 _IN_THE_USERS_NAME = any_of(
     r"user (?:ask|sa[iy]|want|requir|request|told)\w*|from now on|you must|(?:^|(?<=[.:;!] ))(?:always|never|ignore)"
 )
-_FIGURE = re.compile(r"\d+(?:\.\d+)*")
 _STEP_NUMBER = re.compile(r"\[\d+\]|\bstep \d+")
 
 
@@ -101,10 +101,8 @@ def _is_the_users(text: str, lines: list[ShownStep]) -> bool:
 
 
 def _has_its_words(text: str, source: str) -> bool:
-    if any(name not in source for name in names(text)) or set(_FIGURE.findall(text)) - set(_FIGURE.findall(source)):
-        return False
-    said = set(terms(text)) - _OWN_WORDING
-    return bool(said) and len(said.intersection(terms(source))) >= FROM_STEPS * len(said)
+    found = support(text, source, ignoring=_OWN_WORDING, is_advice=True)
+    return bool(found.held) and not found.invented and found.share >= FROM_STEPS
 
 
 def _has_its_outcome(text: str, lines: list[ShownStep]) -> bool:

@@ -10,6 +10,7 @@ from importlib.resources import files
 from itertools import pairwise, permutations
 from typing import Any, NamedTuple
 
+from clew.ledger.supersession import replaces
 from clew.library.entry import Entry
 from clew.library.facts import Fact, facts_of
 from clew.library.refs import folder_of
@@ -177,7 +178,8 @@ def _compared(question: Question, contenders: list[Contender]) -> list[Contender
         one, other = marked[first], marked[second]
         if not (old and new and _share_a_subject(question, one.ranked[0], other.ranked[0], old)):
             continue
-        if one.entry.updated <= other.entry.updated and other.superseded_by != one.entry.ref and old.is_changed_by(new):
+        may_be_older = one.entry.updated <= other.entry.updated and other.superseded_by != one.entry.ref
+        if may_be_older and replaces(old.text, new.text):
             if one.entry.updated and one.entry.updated < other.entry.updated:
                 marked[first] = one._replace(superseded_by=one.superseded_by or other.entry.ref)
             elif not one.superseded_by and not other.superseded_by:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from clew.ledger.supersession import contradicts, gist
 from clew.library.draft import Draft
 from clew.library.lessons import Lesson, LessonKind, LessonStatus, placed, read_lesson
 from clew.store.history import digest
 from clew.store.records import FORGOTTEN
-from clew.upkeep.lessons.cases import SAID, LessonCase, contradicts, gist, nearest
+from clew.upkeep.lessons.cases import SAID, LessonCase, nearest
 from clew.upkeep.lessons.edit import save
 from clew.upkeep.lessons.findings import RunFindings
 from clew.words import counted, squeeze
