@@ -388,3 +388,6 @@ def __getattr__(name: str) -> Any:
 
 
 __all__ = ["mentions"]
+
+
+Swap: Any = None
