@@ -204,6 +204,10 @@ class Library:
         with self._guarded():
             return with_repair(lambda: work(self._current(wait).within(self.scope)), self._discard_spoilt)
 
+    def listing(self, *, wait: float = WAIT_SECONDS) -> Listing:
+        """Return the entries as they are now."""
+        return self.read(lambda listing: listing, wait=wait)
+
     def entry(self, ref: str) -> Entry:
         ref = checked_ref(ref)
         found = self.read(lambda listing: listing.get(listing.resolve(ref) or ref)) if self.tree.exists() else None

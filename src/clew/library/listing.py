@@ -75,6 +75,10 @@ class Listing:
         query = f"select entry from entries where ref >= ? and ref < ? and {self._seen} order by ref"
         return (_decoder.decode(data) for (data,) in self.db.execute(query, bounds))
 
+    def versions(self) -> dict[str, str]:
+        """Return a value for each entry's ref, which differs after any change to it."""
+        return dict(self.db.execute(f"select ref, version from entries where {self._seen}"))
+
     def since(self, serial: int) -> Iterator[tuple[int, str, Entry | None]]:
         """Each later change in order: its serial, its ref, and the entry unless it has gone."""
         rows = self.db.execute("select serial, ref, entry from entries where serial > ? order by serial", (serial,))
