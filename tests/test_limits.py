@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from clew import ClewError
+from clew import ClewError, Memory
 from clew.coach.turns import Conduct
-from clew.formats import history_reader as reader
 from clew.formats import messages as limits
+from clew.formats.dialects.prompt import Prompt
 from clew.ledger.ledger import Ledger
 from clew.recall.run_index import RunIndex
-from clew.store import traces
-from clew.store import traces as keeping
+from clew.store.settings import MemoryLimits
+from clew.store.store import Store, find_store
 
 TASK = {"role": "user", "content": "Mend the build."}
 
@@ -80,26 +80,22 @@ def test_a_tool_answers_an_oversized_or_deep_argument_with_an_error(memory):
         assert tools.call(name, arguments).is_error
 
 
-def take_turns(memory, agents, rounds):
-    histories = [[{"role": "user", "content": f"Task {agent}. " + "word " * 200}] for agent in range(agents)]
-    for number in range(rounds):
-        for agent, history in enumerate(histories):
-            memory.run(coach="off", archive=False).compose(history)
-            history += [{"role": role, "content": f"Part {number} of {agent}."} for role in ("assistant", "user")]
+@pytest.mark.parametrize(("bound", "reads_again"), [("idle_bytes", False), ("live_bytes", True), ("runs", True)])
+def test_live_runs_stay_in_memory_up_to_a_bound_of_their_own(home, bound, reads_again):
+    histories = [[{"role": "user", "content": f"Task {agent}. " + "word " * 200}] for agent in range(4)]
+    traces, steps = [], []  # whatever was read again is another object
+    with Memory(Store(home, find_store().settings, MemoryLimits(**{bound: 2}))) as memory:
+        for number in range(3):
+            for agent, history in enumerate(histories):
+                (run := memory.run(coach="off", archive=False)).compose(history)
+                traces.append(memory.traces.get(run.id))
+                steps.append(memory.reader.read(Prompt.of(history), live=True).turns[0].step)
+                history += [{"role": role, "content": f"Part {number} of {agent}."} for role in ("assistant", "user")]
+    assert [len(set(map(id, read))) > 4 for read in (traces, steps)] == [reads_again, reads_again]
 
 
-@pytest.mark.parametrize(("bound", "reads_again"), [("IDLE_BYTES", False), ("LIVE_BYTES", True), ("RUNS_KEPT", True)])
-def test_live_runs_stay_in_memory_up_to_a_bound_of_their_own(memory, monkeypatch, bound, reads_again):
-    opened, read, trace, read_message = [], [], traces.Trace, reader.read_message
-    monkeypatch.setattr(keeping, bound, 2)
-    monkeypatch.setattr(traces, "Trace", lambda store, id: opened.append(id) or trace(store, id))
-    monkeypatch.setattr(reader, "read_message", lambda message: read.append(message) or read_message(message))
-    take_turns(memory, agents=4, rounds=3)
-    assert (len(opened) > 4, len(read) > 4 * 5) == (reads_again, reads_again)
-
-
-def test_a_run_that_is_let_go_is_freed_without_waiting_for_a_collection(memory, monkeypatch):
-    monkeypatch.setattr(keeping, "RUNS_KEPT", 1)
+def test_a_run_that_is_let_go_is_freed_without_waiting_for_a_collection(home):
+    memory = Memory(Store(home, limits=MemoryLimits(runs=1), settings=find_store().settings))
     history = json.loads((Path(__file__).parents[1] / "examples" / "long-run.json").read_text(encoding="utf-8"))
     gc.collect()
     gc.disable()  # the proxy sweeps old objects very seldom
@@ -111,3 +107,4 @@ def test_a_run_that_is_let_go_is_freed_without_waiting_for_a_collection(memory, 
         assert sum(part() is not None for part in parts) == kept - 3
     finally:
         gc.enable()
+        memory.close()

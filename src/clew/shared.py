@@ -36,7 +36,7 @@ class Shared:
 
     def __init__(self, store: Store, llm: object = None) -> None:
         self.traces = Traces(store)
-        self.reader = HistoryReader()
+        self.reader = HistoryReader(store.limits)
         models = Models(store.settings)
         # Each has the indexes open for itself, so that a request never waits behind a search or the background.
         self.search = Search(self.traces, models)

@@ -14,8 +14,8 @@ from clew.formats.dialects.dialect import Dialect
 from clew.formats.dialects.prompt import Prompt
 from clew.formats.messages import deeper, read_message
 from clew.store.history import History, Turn
+from clew.store.settings import MemoryLimits
 from clew.store.step import Step
-from clew.store.traces import is_too_much
 
 END_READ = 4000  # characters of a reply, at whose end the call stands
 _CALL = re.compile(
@@ -57,7 +57,8 @@ class _Seen(NamedTuple):
 class HistoryReader:
     """Remembers the histories that it read last: comparing a message is far cheaper than masking and hashing it."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: MemoryLimits | None = None) -> None:
+        self._limits = limits or MemoryLimits()
         self._seen: list[_Seen] = []
         self._lock = threading.Lock()
 
@@ -84,7 +85,7 @@ class HistoryReader:
         seen = _Seen(prompt.dialect, copies, history, size, time.monotonic() if live else None)
         with self._lock:
             self._seen = [kept for kept in self._seen if not (grew and kept is old)] + [seen]
-            while is_too_much(len(self._seen), sum(kept.size for kept in self._seen), self._seen[0].used):
+            while self._limits.are_passed(len(self._seen), sum(kept.size for kept in self._seen), self._seen[0].used):
                 del self._seen[0]
         return history
 

@@ -1,24 +1,36 @@
 """The records that bring a trace up to a history: what is new, and how the rest was rearranged."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import takewhile
 
 from msgspec.structs import replace
 
-from clew.store.differences import Deletions
-from clew.store.history import History, shared_length
-from clew.store.matching import is_distinctive, withdrawn
+from clew.store.differences import (
+    SAVES_ROOM,
+    Gap,
+    Shortening,
+    difference,
+    is_distinctive,
+    is_edit,
+    shortening,
+    spoken,
+    withdrawn,
+)
+from clew.store.history import History, is_labelled, is_long, shared_length
 from clew.store.records import Record, Rewrite
 from clew.store.step import Step
 from clew.store.trace import Trace
 
 Place = int | str  # a position in the trace's path, or the ref of a step that has left it
+DELETED_TURNS = 2  # in one place, at once or one by one; with more, it is a client that saves room
 RETRIES_REMEMBERED = 16  # latest steps among which a caller may take up an abandoned one after all
 REACH = 4  # steps searched for each message that a history brings back, as retries and remarks lie between them
 
 
 def changes(trace: Trace, history: History, time: str, is_result: Callable[[Step], bool] | None = None) -> list[Record]:
-    """With `is_result`, which tells a tool's output from a person's words, edits and deletions are recorded too."""
+    """Return the records to append: edits and deletions too, given `is_result` to tell a tool's words by."""
     shared = shared_length(trace.chain, history.chain)
     fresh = [turn.step for turn in history.turns[shared:]]
     known = _known_places(trace, history, shared)
@@ -49,7 +61,7 @@ def changes(trace: Trace, history: History, time: str, is_result: Callable[[Step
 
 
 def _known_places(trace: Trace, history: History, shared: int) -> list[Place | None]:
-    """Where the trace already has each message after the shared ones, as far as the last one that it surely has.
+    """Return where the trace has each message after the shared ones, as far as the last one that it surely has.
 
     What follows that one is new even if it was said before, as "continue" often is.
     """
@@ -75,7 +87,7 @@ def _known_places(trace: Trace, history: History, shared: int) -> list[Place | N
 
 
 def _dropped(trace: Trace, history: History, shared: int) -> list[Step]:
-    """The steps that compactions took from the path, if this history may bring them back, as a transcript does."""
+    """Return the steps that compactions dropped, if this history may bring them back, as a transcript does."""
     if not shared < len(trace.path) < len(history):
         return []
     reach = REACH * (len(history) - shared)
@@ -94,3 +106,111 @@ def _slices(shared: int, places: list[Place]) -> list[tuple[int, int] | str]:
         else:
             pieces.append((place, place + 1))
     return pieces
+
+
+class Deletions:
+    """The steps that a history edits or deletes, unlike those that it drops to save room.
+
+    A gap in the middle may be either. It counts as deleted until it has grown past what a person would delete.
+    """
+
+    def __init__(self, trace: Trace, history: History, shared: int, is_result: Callable[[Step], bool]) -> None:
+        """`is_result` tells a tool's output from a person's words."""
+        self._trace, self._history, self._is_result = trace, history, is_result
+        self.removed: dict[str, Step] = {}
+        self.doubtful: set[str] = set()  # those of them that may yet prove to be dropped
+        self.restored: list[str] = []  # the doubtful of earlier requests that now do
+        self.stand_ins: list[tuple[Step, Step]] = []  # steps, each with the shorter message that now has its place
+        self._leaving: set[str] = set()
+        if len(history) <= history.head:
+            self._start_over(trace.path[shared:], [turn.step for turn in history.turns[shared:]])
+            return
+        found = difference(trace.path, history, shared)
+        self._remove(old for old, _ in found.reworded if old.role != "tool")
+        self.stand_ins += ((old, new) for old, new in found.reworded if old.role == "tool")
+        for gap in (*found.gaps, found.end):
+            self._judge(gap, is_end=gap is found.end)
+            self._leaving.update(step.ref for step in gap.old)
+
+    def _judge(self, gap: Gap, *, is_end: bool) -> None:
+        old, new = spoken(gap.old), spoken(gap.new)
+        if not old:
+            return
+        if is_end and gap.start < self._history.head:  # nothing was kept, as after a summary
+            if self._asks(old) == 1:
+                self._start_over(old, new)
+        elif is_end and self._asks(old[:1]) and self._asks(new[:1]) and not is_labelled(new[0]):
+            # Some programs send their opening and the newest message alone.
+            opening = max(self._history.head + 1, self._positions.get(self._trace.first_asked, 0))
+            (self._doubt if gap.start <= opening and self._asks(old) == 1 else self._remove)(old)
+        elif [step.role for step in old] == [step.role for step in new]:
+            if is_labelled(new[0]) and not is_labelled(old[0]):
+                return  # a summary, and its acknowledgement
+            for one, now in zip(old, new, strict=True):
+                if one.calls or self._is_shortened(one, now):
+                    self.stand_ins.append((one, now))
+                else:
+                    self._remove([one])
+        elif not self._makes_room(gap, old):
+            self._doubt(old)
+
+    def _is_shortened(self, old: Step, new: Step) -> bool:
+        if self._is_result(old):
+            return bool(shortening(old, new) & SAVES_ROOM) or len(new.text) <= len(old.text) / 2
+        return Shortening.CLIPPED in shortening(old, new)
+
+    def _start_over(self, before: Sequence[Step], after: Sequence[Step]) -> None:
+        """Take back the first turn if it was changed. The rest may be an earlier chat under the same id."""
+        old, new = spoken(before), spoken(after)
+        if old and new and is_edit(old[0], new[0]) and not (self._trace.finish or is_labelled(new[0])):
+            self._doubt([old[0], *takewhile(lambda step: not self._asks([step]), old[1:])])
+
+    def _makes_room(self, gap: Gap, old: Sequence[Step]) -> bool:
+        """Return whether a gap is a compaction: at the front, after examples, of calls alone, or summarised."""
+        if gap.start <= self._history.head or gap.old[0].ref == self._trace.first_asked:
+            return True
+        if not self._asks(old) and (not _replies(old) or any(step.role == "user" for step in old)):
+            return True  # results that come as the user's messages follow calls that look like replies
+        return any(is_labelled(step) or (is_long(step) and not is_edit(old[0], step)) for step in gap.new)
+
+    def _doubt(self, steps: Sequence[Step]) -> None:
+        earlier = []
+        for step in self._dropped_before(steps[0]):
+            if step.ref in self.doubtful or step.ref in self._trace.doubtful:
+                earlier.append(step)
+            elif step.ref not in self.removed and step.ref not in self._trace.abandoned:
+                return  # it goes on from a compaction
+        gone = [*earlier, *steps]
+        if (self._asks(gone) or _replies(gone)) <= DELETED_TURNS:
+            self._remove(steps)
+            self.doubtful.update(step.ref for step in steps)
+        else:
+            self.restored += (step.ref for step in earlier if not self.removed.pop(step.ref, None))
+            self.doubtful.difference_update(step.ref for step in earlier)
+
+    def _dropped_before(self, first: Step) -> Iterator[Step]:
+        """Yield the steps before one that have left the path, latest first, back to a kept one of its role."""
+        order = self._trace.order
+        for position in reversed(range(self._positions[first.ref])):
+            if (step := order[position]).ref not in self._kept or step.ref in self._leaving:
+                yield from spoken([step])
+            elif step.role == first.role:
+                return
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {step.ref: position for position, step in enumerate(self._trace.order)}
+
+    @cached_property
+    def _kept(self) -> set[str]:
+        return set(self._trace.with_originals(step.ref for step in self._trace.path))
+
+    def _remove(self, steps: Iterable[Step]) -> None:
+        self.removed |= {step.ref: step for step in steps}
+
+    def _asks(self, steps: Iterable[Step]) -> int:
+        return sum(step.role == "user" and not self._is_result(step) for step in steps)
+
+
+def _replies(steps: Iterable[Step]) -> int:
+    return sum(step.role == "assistant" and not step.calls for step in steps)

@@ -19,14 +19,14 @@ TRIES, PAUSE_SECONDS = 40, 0.05  # a reader or a virus scanner lets go well with
 
 
 def private(path: str, flags: int) -> int:
-    """An opener for `open`."""
+    """Open a file for its owner alone, as the `opener` of `open`."""
     return os.open(path, flags, PRIVATE_MODE)
 
 
 def write_atomically(
     path: Path, data: bytes, mode: int = PRIVATE_MODE, *, draft_name: str = DRAFT, sync: bool = False
 ) -> None:
-    """The caller holds a lock on the draft's name. A file that exists keeps its mode."""
+    """Replace a file, keeping its mode, so that readers see the old or the new. The caller has the draft's name."""
     draft = path.with_name(draft_name)
     draft.unlink(missing_ok=True)
     try:
@@ -44,7 +44,7 @@ def write_atomically(
 
 
 def replace_file(draft: Path, path: Path) -> None:
-    """Windows refuses while anyone has either file open, so there it is tried again."""
+    """Rename a draft over a file. Windows refuses while anyone has either open, so there it is tried again."""
     for _ in range(TRIES if sys.platform == "win32" else 0):
         with suppress(PermissionError):
             draft.replace(path)
@@ -63,7 +63,7 @@ class Unwritable(ClewError):
 
 
 def unusable(store: Path, place: object, error: BaseException) -> ClewError:
-    """A cause that holds for the whole store is worded alike wherever it is met, so that it is told only once."""
+    """Return the error for a failed write. A full or read-only disk is always worded alike, so it is told once."""
     number, folder = error_number(error), next(filter(os.path.exists, (store, *store.parents)), store)
     if number == errno.EROFS or not os.access(folder, os.W_OK):
         return Unwritable(f"the store at {store} is read-only; make it writable, or set $CLEW_HOME to another folder")
@@ -75,7 +75,7 @@ def unusable(store: Path, place: object, error: BaseException) -> ClewError:
 
 
 def error_number(error: BaseException) -> int | None:
-    """The system's own, which tantivy gives only in its text."""
+    """Return the system's error number, which tantivy gives only in its text."""
     if isinstance(error, OSError):
         return error.errno
     return int(found[1]) if (found := _RUST_ERRNO.search(str(error))) else None

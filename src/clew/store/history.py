@@ -74,7 +74,7 @@ def extend_chain(chain: list[str], key: str) -> None:
 
 
 def shared_length(one: list[str], other: list[str]) -> int:
-    """How many messages two chains have in common at their start."""
+    """Return how many messages two chains have in common at their start."""
     return bisect_left(range(min(len(one), len(other))), True, key=lambda i: one[i] != other[i])
 
 
@@ -93,8 +93,9 @@ def may_open_with_summary(history: History) -> bool:
 
 
 def summarises(path: list[Step], history: History, shared: int, *, related: bool, wary: bool) -> bool:
-    """`related` says that a task or an id already ties the history to the run, so that shared terms are enough.
+    """Return whether a history opens with a summary of the path, as it does after a client's own compaction.
 
+    `related` says that a task or an id already ties the history to the run, so that shared terms are enough.
     `wary` says that it may be a stranger's, who has the same words for the same matter: then only names count.
     """
     if len(history) >= len(path) or len(history) - shared > NEW_MESSAGES:
@@ -106,7 +107,7 @@ def summarises(path: list[Step], history: History, shared: int, *, related: bool
 
 
 def _supposed(history: History, shared: int) -> Iterator[Step]:
-    """The steps that may be a summary. Two are tried, since one may follow a changed system prompt."""
+    """Yield the steps that may be a summary. Two are tried, since one may follow a changed system prompt."""
     for i, (step, _) in enumerate(history.turns[shared : shared + 2], shared):
         # Past the opening, a long message on the same matters is what any fork begins with.
         if is_long(step) and (i < history.head or is_labelled(step)):
@@ -116,7 +117,7 @@ def _supposed(history: History, shared: int) -> Iterator[Step]:
 
 
 def _repeats_last_reply(step: Step, path: list[Step]) -> bool:
-    """The model wrote the summary. A judge is shown the last reply too, so one side must say what it is."""
+    """Return whether the model wrote the summary. A judge is shown that reply too, so one side must label it."""
     asked, reply = path[-2:]
     quote = reply.text[len(reply.text) // 2 :][:QUOTE_LENGTH]
     quoted = reply.role == "assistant" and len(quote) == QUOTE_LENGTH and quote in step.text

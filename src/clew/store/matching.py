@@ -4,13 +4,23 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from clew.store.differences import Difference, Gap, difference, is_edit, likeness, spoken
+from clew.store.differences import (
+    Difference,
+    Gap,
+    Shortening,
+    difference,
+    is_distinctive,
+    is_edit,
+    likeness,
+    shortening,
+    spoken,
+    withdrawn,
+)
 from clew.store.history import MORE_OPENING_MESSAGES, History, digest, shared_length, summarises
 from clew.store.records import NOBODY, OWNER
 from clew.store.step import PROMPT_ROLES, Step
 from clew.store.trace import Trace
 
-DISTINCTIVE_LENGTH = 60  # characters; shorter replies ("Done.") turn up in unrelated conversations
 # What two strangers do not have in common by chance: so many characters of the user's, or so many messages in a row.
 OWN_WORDS, OWN_MESSAGES = 60, 6
 TAILS = (4, 2)  # messages at the end of a run by which it is found, if a client keeps no more than its latest
@@ -82,19 +92,19 @@ def match(trace: Trace, history: History, tie: Tie, *, named: bool) -> Match | N
         return None
     # A client that keeps only its latest messages may begin a history in the same words as another's middle.
     knows_more = len(trace.order) - len(trace.abandoned) > len(trace.path)
-    is_proven = tie > Tie.NONE or not knows_more or _is_telling(trace.path[:shared], tie)
+    is_proven = tie > Tie.NONE or not knows_more or _proves_same(trace.path[:shared], tie)
     if shared == len(trace.path):
         is_proven = is_proven and (shared >= history.asked or tie >= Tie.CURRENT)  # a system prompt alone is anyone's
         return Match(shared, Relation.EXTENDS, Fit.EXACT, knows_more) if is_proven else None
     if same_task and is_proven and withdrawn(trace, history, shared):
         if named or not trace.finish:
-            is_another = tie is Tie.NONE and not _is_telling(trace.path[:shared], tie)
+            is_another = tie is Tie.NONE and not _proves_same(trace.path[:shared], tie)
             return None if is_another else Match(shared, Relation.REWRITES, Fit.EXACT, knows_more)
         if only_task:
             return None
     elif found := _overlap(trace, history, shared, tie, knows_more):
         return found
-    elif _is_summary(trace, history, shared, tie) or _is_sent_anew(trace, history, shared, tie):
+    elif _is_summary(trace, history, shared, tie) or _is_resent_edited(trace, history, shared, tie):
         return Match(shared, Relation.REWRITES, knows_more=True)
     may_inherit = tie > Tie.NONE or trace.order[:shared] == trace.path[:shared]
     return Match(shared, Relation.FORKS) if same_task and not only_task and may_inherit else None
@@ -117,32 +127,11 @@ def best(matches: Sequence[tuple[Match, Trace]], history: History, *, wary: bool
 
 
 def _past(trace: Trace, history: History) -> frozenset[str]:
-    """The keys of the steps that the run holds and the history does not show, but for a reply to it."""
+    """Return the keys of the steps that the run holds and the history does not show, but for a reply to it."""
     with trace.reading():
         steps = trace.order[: -1 if trace.order[-1].role == "assistant" else None]
         held = frozenset(step.key for step in steps if step.ref not in trace.abandoned)
     return held - {turn.step.key for turn in history.turns}
-
-
-def is_distinctive(step: Step) -> bool:
-    return step.role == "assistant" and (bool(step.calls) or len(step.text) >= DISTINCTIVE_LENGTH)
-
-
-def withdrawn(trace: Trace, history: History, shared: int) -> range:
-    """The positions in the path of what the caller took back, if that is all that it dropped.
-
-    That is the last reply with any prefill, or a passing remark such as some clients add to the end of each request.
-    """
-    following = history.turns[shared].step if history.head <= shared < len(history) else None
-    match trace.path[shared : shared + 3]:
-        case [Step(role="assistant")] | [Step(role="assistant"), Step(role="assistant")]:
-            return range(shared, len(trace.path))
-        case [remark, *replies] if (
-            remark.role in ("user", *PROMPT_ROLES) and following and following.role == "assistant"
-        ):
-            if [reply.key for reply in replies] in ([], [following.key]):
-                return range(shared, shared + 1)
-    return range(0)
 
 
 def _overlap(trace: Trace, history: History, shared: int, tie: Tie, knows_more: bool) -> Match | None:
@@ -163,19 +152,19 @@ def _overlap(trace: Trace, history: History, shared: int, tie: Tie, knows_more: 
     elif renumbered and (trace.finish or not found.end.new):  # tasks from one template differ in no more than that
         is_sure = False
     elif not found.gaps and not knows_more:  # nothing but numbers differs
-        has_begun = _is_telling(found.same, tie) if tie is Tie.NONE else any(map(is_distinctive, found.same))
+        has_begun = _proves_same(found.same, tie) if tie is Tie.NONE else any(map(is_distinctive, found.same))
         is_sure = len(history) > history.head and (has_begun or not renumbered)
     elif tie < Tie.CURRENT and any(_is_another_opening(gap, history) for gap in edits):
         is_sure = False
     else:
         trimmed = bool(edits) and all(map(_is_trimmed, edits))
         held = [*trace.path[:shared], *found.same] if trimmed else found.same
-        is_sure = _is_telling(held, tie, edited=bool(edits))
+        is_sure = _proves_same(held, tie, edited=bool(edits))
     return Match(reach, Relation.REWRITES, fit, knows_more) if is_sure else None
 
 
 def _keeps_end(found: Difference) -> bool:
-    """Whether the history lacks no more of the run's end than a reply, or a passing remark with its reply."""
+    """Return whether the history lacks no more of the run's end than a reply, or a passing remark with its reply."""
     roles, following = [step.role for step in found.end.old], found.end.new[:1]
     if roles and not found.same:
         return False
@@ -185,26 +174,26 @@ def _keeps_end(found: Difference) -> bool:
 
 
 def _keeps_reply(found: Difference) -> bool:
-    """The one before the latest counts too, as callers may reformat a reply that Clew recorded first."""
+    """Return whether the latest reply is kept, or the one before, as callers may reformat one that Clew recorded."""
     lost = sum(step.role == "assistant" for step in found.end.old)
     return not found.end.old or (lost <= 1 and any(step.role == "assistant" for step in found.same))
 
 
 def _is_another_opening(gap: Gap, history: History) -> bool:
-    """Agents often begin alike, so another task is another run. A summary replaces far more than itself."""
+    """Return whether the task was replaced, which makes another run. A summary replaces far more than itself."""
     old, new = spoken(gap.old), spoken(gap.new)
     is_summary = len(new) < len(old) and len(new) <= 1 + MORE_OPENING_MESSAGES
     return bool(new) and gap.start < history.head and not is_summary and not _is_trimmed(gap)
 
 
 def _is_trimmed(gap: Gap) -> bool:
-    """Whether messages only lost a part, such as the passages that a client adds to the newest one."""
+    """Return whether messages only lost a part, such as the passages that a client adds to the newest one."""
     pairs = zip(gap.old, gap.new, strict=False)
-    return len(gap.old) == len(gap.new) and all(new.text and new.text in old.text for old, new in pairs)
+    return len(gap.old) == len(gap.new) and all(Shortening.PART in shortening(old, new) for old, new in pairs)
 
 
-def _is_telling(steps: Sequence[Step], tie: Tie, *, edited: bool = False) -> bool:
-    """Whether two histories that both hold these steps are one conversation. Replies alone may be canned."""
+def _proves_same(steps: Sequence[Step], tie: Tie, *, edited: bool = False) -> bool:
+    """Return whether two histories that both hold these steps are one conversation. Replies alone may be canned."""
     said = spoken(steps)
     typed = sum(len(step.text) for step in said if step.role != "assistant")
     enough = OWN_MESSAGES if tie is Tie.NONE else 2 + edited
@@ -212,8 +201,8 @@ def _is_telling(steps: Sequence[Step], tie: Tie, *, edited: bool = False) -> boo
     return has_reply and (any(step.calls for step in said) or typed >= OWN_WORDS or len(said) >= enough)
 
 
-def _is_sent_anew(trace: Trace, history: History, shared: int, tie: Tie) -> bool:
-    """Whether a person went back to one of their messages and changed it. Trials that part ways are forks."""
+def _is_resent_edited(trace: Trace, history: History, shared: int, tie: Tie) -> bool:
+    """Return whether a person went back to one of their messages and changed it. Trials that part ways are forks."""
     if trace.finish or shared != len(history) - 1:
         return False
     old, new = trace.path[shared], history.turns[shared].step
@@ -222,7 +211,7 @@ def _is_sent_anew(trace: Trace, history: History, shared: int, tie: Tie) -> bool
         return tie is Tie.ID and is_person and is_edit(old, new) and trace.path[-1].role == "assistant"
     if tie >= Tie.CURRENT:
         return is_edit(old, new) or (is_person and old.role == new.role == "user")
-    return is_person and is_edit(old, new) and _is_telling(trace.path[:shared], tie)
+    return is_person and is_edit(old, new) and _proves_same(trace.path[:shared], tie)
 
 
 def _is_summary(trace: Trace, history: History, shared: int, tie: Tie) -> bool:

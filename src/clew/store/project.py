@@ -10,7 +10,7 @@ SUBFOLDERS = "clew.d"  # in git's folder, for the private files of projects belo
 
 
 def project_of(start: str) -> str | None:
-    """The nearest folder with a store or a repository: a store further up must never serve two projects."""
+    """Return the nearest folder with a store or a repository: a store further up must never serve two projects."""
     folder, passed = start, list[str]()
     while folder not in passed:
         if os.path.exists(os.path.join(folder, ".git")):
@@ -41,7 +41,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def holds_home(folder: str) -> bool:
-    """The home folder may be a repository of dotfiles, but it is no project, and nor is any folder above it."""
+    """Return whether it is the home folder or above it. That may be a repository of dotfiles, but is no project."""
     return is_within(os.path.realpath(os.path.expanduser("~")), folder)
 
 

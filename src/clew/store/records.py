@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clew.store.step import Call, Result, Step, Tagged, Text
+from clew.store.step import Call, Step, Tagged, Text, ToolResult
 
 _LETTERS = (string.ascii_letters + " ").encode()
 _DIGITS = string.digits.encode()
@@ -52,7 +52,7 @@ class Start(Tagged, frozen=True, tag="start"):
     model: str | None = None
     conversation: str | None = None  # the caller's own id, which forks share
     parent: str | None = None  # for a fork, the last step that it has in common with another run
-    edition: int = 0  # when forgetting last wrote the file anew, in microseconds since 1970
+    edition: int = 0  # when forgetting last rewrote the run, in microseconds since 1970
     aside: bool = False  # a call that an agent made beside its work; it is kept, but not searched
     user: str = OWNER
 
@@ -160,7 +160,7 @@ class Consultation(Tagged, frozen=True, tag="consultation"):
     phase: str  # "bank" or "remind"
     event: str
     model: str
-    outcome: str  # "edited", "spoke", "silent"; "dropped", if not borne out; "invalid", "unavailable" or "skipped"
+    outcome: str  # "edited", "spoke", "silent"; "dropped", if not supported; "invalid", "unavailable" or "skipped"
     reply: str = ""  # as much of it as was accepted
     deletes: tuple[str, ...] = ()  # items of the bank
     about: str = ""  # the words that `check` was asked about
@@ -250,15 +250,15 @@ Derived = Cut | Note | Reminder | Item | Consultation
 
 
 def tombstone(step: Step) -> Step:
-    """The key stays, so that a resent history is still known; so do the ids that pair calls with results."""
-    results = [Result(part.call_id, FORGOTTEN) for part in step.parts if isinstance(part, Result)]
+    """Return a step without its words. Its key stays, so that it is known when resent, and so do its call ids."""
+    results = [ToolResult(part.call_id, FORGOTTEN) for part in step.parts if isinstance(part, ToolResult)]
     calls = [Call(call.id, "forgotten", "{}") for call in step.calls]
     parts = (results[0] if results else Text(FORGOTTEN), *calls)
     return Step(step.ref, step.role, parts, step.key, step.time, forgotten=True, reply_id=step.reply_id)
 
 
 def blanked(record: Derived) -> Derived:
-    """It keeps its number, and is never sent again."""
+    """Return a record without its words. It keeps its number, and is never sent again."""
     if isinstance(record, Cut):
         return replace(record, ledger=FORGOTTEN, kept=[], passed_over=(), forgotten=True)
     if isinstance(record, Consultation):

@@ -27,12 +27,12 @@ class Mention(NamedTuple):
 
 
 def new_id() -> str:
-    """Four syllables: 31 million ids that cost few tokens, and that a small model can copy."""
+    """Return four random syllables: 31 million ids that cost few tokens, and are easy to copy."""
     return _spelt(secrets.token_bytes(4))
 
 
 def alias(run: str) -> str:
-    """A run's id as a model is shown it. It is a digest, since long ids often share their start or their end."""
+    """Return a run's id as a model is shown it: a digest, since long ids often share their start or their end."""
     if len(run) <= LONG_ID:
         return run
     return _spelt(blake2b(run.encode(errors="replace"), digest_size=ALIAS_SYLLABLES).digest())
@@ -43,13 +43,13 @@ def may_be_alias(id: str) -> bool:
 
 
 def short(ref: str) -> str:
-    """A ref with its run's alias. An entry's stays as it is."""
+    """Return a ref with its run's alias. An entry's stays as it is."""
     run, _, place = ref.rpartition(":")
     return f"{alias(run)}:{place}" if len(run) > LONG_ID and _IN_A_RUN.fullmatch(place) else ref
 
 
 def with_aliases(text: str, runs: Iterable[str]) -> str:
-    """The text, with the refs into these runs made short."""
+    """Return the text, with the refs into these runs made short."""
     for run in sorted({run for run in runs if len(run) > LONG_ID}, key=len, reverse=True):
         text = text.replace(f"{run}:", f"{alias(run)}:")
     return text
@@ -82,7 +82,7 @@ def number_of(step: str) -> int:
 
 
 def mentions(text: str, run: str) -> Iterator[Mention]:
-    """Whatever in the text is shaped like a step's ref. The id of `run` is known even if it is oddly spelt."""
+    """Yield whatever is shaped like a step's ref. The id of `run` is found even if it is oddly spelt."""
     if not _NUMBERED.search(text):
         return
     pattern = rf"(?<![\w.-])((?:{re.escape(run)}|[\w.-]{{1,{ID_LIMIT}}}):\d{{1,9}})\b{_LINES}"
@@ -90,7 +90,7 @@ def mentions(text: str, run: str) -> Iterator[Mention]:
 
 
 def entry_mentions(text: str) -> Iterator[Mention]:
-    """Whatever is shaped like an entry's ref. Most will be other files."""
+    """Yield whatever is shaped like an entry's ref. Most will be other files."""
     if ".md" in text:
         yield from starmap(_mention, _ENCLOSED_ENTRY.findall(text) + _BARE_ENTRY.findall(text))
 

@@ -3,9 +3,10 @@
 import math
 import os
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -24,9 +25,7 @@ _SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0
 
 class Settings(msgspec.Struct, frozen=True):
     archive: bool = True  # whether earlier runs may speak up in a later one's window
-    coach: bool = (
-        True  # the one with no model; the other spends money, so a file that comes with a clone cannot ask for it
-    )
+    coach: bool = True  # the one with no model; the other spends money, so a cloned file cannot ask for it
     dose: Literal["none", "curated", "full"] | None = None  # of lessons, for a model that has not been calibrated
     encoder: str = DEFAULT_ENCODER
     reranker: str = DEFAULT_RERANKER
@@ -36,30 +35,44 @@ class Settings(msgspec.Struct, frozen=True):
     llm_dollars_a_day: Annotated[float, msgspec.Meta(ge=0)] | None = None
 
 
+class MemoryLimits(NamedTuple):
+    """How much of its runs a process keeps in memory. What is let go is read again when it is next wanted."""
+
+    runs: int = 128  # twice the agents that one proxy is meant to serve at once
+    idle_bytes: int = 48_000_000  # of their text; a run in memory, with its ledger, takes several times that
+    # Agents take turns, so the run that was used longest ago is the next to come back. If it had to make room, every
+    # request would read a whole run again. Hence a far higher bound for live runs: 64 of a million tokens each.
+    live_bytes: int = 256_000_000
+    live_seconds: float = 300  # since its last request; longer than most replies and most commands take
+
+    def are_passed(self, runs: int, size: int, oldest_used: float | None) -> bool:
+        """Return whether the run that was used longest ago must go. Its time is by `monotonic`; None if it is idle."""
+        is_live = oldest_used is not None and time.monotonic() - oldest_used < self.live_seconds
+        return runs > self.runs or (runs > 1 and size > (self.live_bytes if is_live else self.idle_bytes))
+
+
 def read_settings(path: Path) -> Settings:
     try:
         table = load_toml(path.read_bytes()) if path.is_file() else {}
         if (format := table.get("format", FORMAT)) != FORMAT:
-            mend = ": upgrade Clew" if isinstance(format, int) and format > FORMAT else f"; write format = {FORMAT}"
-            raise ClewError(f"{path} says format {format!r}, and this Clew reads {FORMAT}{mend}")
+            fix = ": upgrade Clew" if isinstance(format, int) and format > FORMAT else f"; write format = {FORMAT}"
+            raise ClewError(f"{path} says format {format!r}, and this Clew reads {FORMAT}{fix}")
         settings = msgspec.convert(table, Settings)
     except (OSError, ValueError, msgspec.ValidationError) as error:
-        raise ClewError(f"{path}: {error}; mend the file, or delete it") from error
+        raise ClewError(f"{path}: {error}; fix the file, or delete it") from error
+    given: dict[str, object] = {}
     for name in ("encoder", "reranker"):
         variable = f"CLEW_{name.upper()}"
         # The file comes with a clone, so it may neither send the traces to an address nor run code.
         if re.match(r"[^:]{2,}:", getattr(settings, name)):
             raise ClewError(f"{path}: {name} may name a model or a folder; give an address or code in ${variable}")
-        settings = msgspec.structs.replace(settings, **{name: os.environ.get(variable) or getattr(settings, name)})
-    settings = msgspec.structs.replace(
-        settings,
-        resident=_switch("CLEW_RESIDENT", settings.resident),
-        stop_calls=_switch("CLEW_STOP_CALLS", settings.stop_calls),
-    )
+        given[name] = os.environ.get(variable) or getattr(settings, name)
+    for name in ("resident", "stop_calls"):
+        given[name] = _switch(f"CLEW_{name.upper()}", getattr(settings, name))
     # Nor may it spend the money of whoever clones it: it can lower the cap, and only the environment can raise it.
     tokens = amount("CLEW_LLM_TOKENS_A_DAY", min(settings.llm_tokens_a_day, DEFAULT_TOKENS_A_DAY))
     dollars = amount("CLEW_LLM_DOLLARS_A_DAY", settings.llm_dollars_a_day)
-    return msgspec.structs.replace(settings, llm_tokens_a_day=int(tokens), llm_dollars_a_day=dollars)
+    return msgspec.structs.replace(settings, **given, llm_tokens_a_day=int(tokens), llm_dollars_a_day=dollars)
 
 
 def _switch(variable: str, otherwise: bool) -> bool:

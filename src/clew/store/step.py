@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from clew.decoding import load_json
 from clew.words import encodable
 
 PROMPT_ROLES = ("system", "developer")
@@ -24,19 +25,19 @@ SCRIPT_ARGUMENTS = frozenset({"command", "cmd", "script"})
 COMMENTARY_ARGUMENTS = frozenset({"description", "explanation", "reason", "thought"})
 
 
-class Tagged(Struct, frozen=True, omit_defaults=True, tag=str.lower):
-    """Stored as a JSON object whose `type` is the class's name in lower case."""
+class Tagged(Struct, frozen=True, omit_defaults=True):
+    """Stored as a JSON object whose `type` is its tag, which never changes."""
 
 
-class Text(Tagged, frozen=True):
+class Text(Tagged, frozen=True, tag="text"):
     text: str
 
 
-class Reasoning(Tagged, frozen=True):
+class Reasoning(Tagged, frozen=True, tag="reasoning"):
     text: str
 
 
-class Call(Tagged, frozen=True):
+class Call(Tagged, frozen=True, tag="call"):
     id: str
     name: str
     arguments: str
@@ -46,26 +47,29 @@ class Call(Tagged, frozen=True):
         return "\n".join([f"{self.name}:", *(f"{name}: {value}" if name else value for name, value in self.values())])
 
     def values(self) -> list[tuple[str, str]]:
-        """Each argument's name and text, with nesting flattened."""
+        """Return each argument's name and text, with nesting flattened."""
         return list(_values(self.arguments))
 
 
-class Result(Tagged, frozen=True):
+class ToolResult(Tagged, frozen=True, tag="result"):
     call_id: str
     text: str
 
 
-class Media(Tagged, frozen=True):
+Result = ToolResult  # TRANSITIONAL
+
+
+class Media(Tagged, frozen=True, tag="media"):
     """An image, a sound, a file, or a part of a kind that Clew does not know, as it was sent."""
 
     kind: str
     data: Any
 
 
-Part = Text | Reasoning | Call | Result | Media
+Part = Text | Reasoning | Call | ToolResult | Media
 
 
-class Step(Tagged, frozen=True):
+class Step(Tagged, frozen=True, tag="step"):
     ref: str
     role: str
     parts: tuple[Part, ...]
@@ -85,7 +89,7 @@ class Step(Tagged, frozen=True):
     @property
     def text(self) -> str:
         """What was said or returned, without calls or reasoning."""
-        return "\n".join(part.text for part in self.parts if isinstance(part, Text | Result))
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text | ToolResult))
 
     @property
     def calls(self) -> list[Call]:
@@ -109,15 +113,15 @@ def role_named(name: str) -> str:
 
 
 def call_of(id: str, name: str, arguments: object) -> dict[str, Any]:
-    """A tool call as Chat Completions spells it."""
+    """Return a tool call as Chat Completions spells it."""
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 @lru_cache(maxsize=16)  # the ledger, the window and each cue read the latest calls
 def _values(arguments: str) -> tuple[tuple[str, str], ...]:
     try:
-        return tuple(_leaves("", json.loads(arguments)))
-    except (ValueError, RecursionError):
+        return tuple(_leaves("", load_json(arguments)))
+    except (ValueError, RecursionError):  # flattening takes more of the stack than parsing
         return (("", arguments),)
 
 

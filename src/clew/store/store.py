@@ -21,7 +21,7 @@ from clew.store.migrations import drop_broken_links, gather
 from clew.store.project import FOLDER, project_of
 from clew.store.refs import RESERVED_ON_WINDOWS as RESERVED_ON_WINDOWS  # TRANSITIONAL
 from clew.store.refs import new_id
-from clew.store.settings import Settings, read_settings
+from clew.store.settings import MemoryLimits, Settings, read_settings
 
 logger = logging.getLogger("clew")
 
@@ -29,8 +29,8 @@ logger = logging.getLogger("clew")
 class Store:
     """Making one writes nothing. The library, the workshop and the settings are files whatever the back end."""
 
-    def __init__(self, home: Path, settings: Settings | None = None) -> None:
-        self.home, self.settings = home, settings or Settings()
+    def __init__(self, home: Path, settings: Settings | None = None, limits: MemoryLimits | None = None) -> None:
+        self.home, self.settings, self.limits = home, settings or Settings(), limits or MemoryLimits()
         self.repository = _keeper(home)  # the one that keeps `private`, or will once it can be written
         self.main = self.repository.twin(home) if self.repository else home  # `home` in the main worktree
         self.private = _private(self.repository, home) if self.repository else home

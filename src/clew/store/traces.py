@@ -25,20 +25,6 @@ from clew.store.store import Store
 from clew.store.trace import Trace, now
 from clew.store.users import user_of
 
-RUNS_KEPT = 128  # twice the agents that one proxy is meant to serve at once
-IDLE_BYTES = 48_000_000  # of their text; a run in memory, with its ledger, takes several times that
-# Agents take turns, so the run that was used longest ago is the next to come back. If it had to make room, every
-# request would read a whole run again. Hence a far higher bound for live runs: 64 of a million tokens each.
-LIVE_BYTES = 256_000_000
-LIVE_SECONDS = 300  # since its last request; longer than most replies and most commands take
-
-
-def is_too_much(runs: int, size: int, oldest_used: float | None) -> bool:
-    """Whether the run that was used longest ago must go. Its time is by `monotonic`, and None if it is not live."""
-    is_live = oldest_used is not None and time.monotonic() - oldest_used < LIVE_SECONDS
-    return runs > RUNS_KEPT or (runs > 1 and size > (LIVE_BYTES if is_live else IDLE_BYTES))
-
-
 TURN_SECONDS = 120  # within which runs that end alike are taken up in the order in which they came
 LATEST_MESSAGES = 8  # of a history, among which are the replies that a compaction would have kept
 
@@ -62,7 +48,7 @@ class Caller:
         return Among((OWNER, NOBODY) if is_unnamed else (self.user,), self.conversation)
 
     def may_join(self, user: str | None) -> bool:
-        """Whether its id is enough to join a run of that user's. With no user it needs the owner's history too."""
+        """Return whether its id is enough to join a run of that user's. With no user it needs the owner's history too."""
         return user in (None, self.user) or (self.user == OWNER and user in (self.among.users or ()))
 
     def start(self, id: str, parent: str | None = None) -> Start:
@@ -85,7 +71,7 @@ class Traces:
         return self.store.runs.exists(id)
 
     def caller(self, id: str | None, conversation: str | None, model: str | None, user: str) -> Caller:
-        """With no secret in what is stored of it. A run's own id is its conversation's too."""
+        """Return a caller, with no secret in what is stored of it. A run's id is its conversation's too."""
         own = conversation if id is None else id
         own = None if own is None else self._stored_id(checked_id(own))
         run = self.unused_id() if id is None or own is None else own
@@ -107,17 +93,17 @@ class Traces:
         return stub.user if (stub := self.store.runs.pruned(id)) else None
 
     def is_erased(self, caller: Caller) -> bool:
-        """Whether the caller's run was deleted since its last history, as when its user is forgotten."""
+        """Return whether the caller's run was deleted since its last history, as when its user is forgotten."""
         if not (held := caller.current) or not held.deleted:
             return False
         self.store.check_in_place()  # a project that was moved is a fault
         if user_of(self.store, held.saved_id) not in (caller.among.users or ()):
             return True
-        with (again := self.get(held.saved_id)).reading():  # written anew by `forget`, or begun anew under the id
+        with (again := self.get(held.saved_id)).reading():  # rewritten by `forget`, or begun again under the id
             return any(step.ref not in again.steps or again.steps[step.ref].key != step.key for step in held.path)
 
     def _stored_id(self, id: str) -> str:
-        """Earlier releases did not mask ids, and their runs go on under them."""
+        """Return an id masked, unless a run was stored under it before ids were masked."""
         masked = mask_id(id)
         return id if masked != id and (self.exists(id) or self.catalogue.latest(Among(None, id))) else masked
 
@@ -135,7 +121,7 @@ class Traces:
         return trace or self._keep(Trace(self.store, id))
 
     def fork(self, trace: Trace, parent: str | None, caller: Caller) -> Trace:
-        """A new run that goes on from one of the trace's steps. It has no file until it has a step of its own."""
+        """Return a new run that goes on from one of the trace's steps. It is stored with its first own step."""
         fork = Trace(self.store, self.unused_id())
         conversation = caller.conversation or (trace.start and trace.start.conversation) or None
         fork.append(replace(caller, conversation=conversation).start(fork.id, parent))
@@ -143,13 +129,13 @@ class Traces:
         return fork
 
     def step(self, ref: str) -> Step | None:
-        """A step of any run, unless it was removed. It takes no lock, so it may be called while another is held."""
+        """Return a step of any run, unless it was removed. It takes no lock, so another may be held meanwhile."""
         records = self.store.runs.read(run_of(ref)).records
         found = (record for record in records if isinstance(record, Step) and record.ref == ref)
         return None if removals(records).get(ref) else next(found, None)
 
     def held(self, reply: str, caller: Caller) -> History:
-        """The history that a provider holds: as far as the reply with that id, or else all of the caller's run."""
+        """Return the history that a provider holds: up to the reply with that id, or else the caller's whole run."""
         reply = mask_id(reply)
         among = caller.among._replace(conversation=None)
         for id in [*self.catalogue.marked([reply], among), *[self.settled(caller).id] * caller.named]:
@@ -171,7 +157,7 @@ class Traces:
                     caller = self.settled(caller)
                     continue
                 if trace.chain[-1:] != seen or trace.deleted:
-                    continue  # another request moved the run on, or its file went, so the choice is made again
+                    continue  # another request moved the run on, or deleted it, so the choice is made again
                 if trace.start is None:
                     trace.append(caller.start(trace.id))
                 trace.is_failed = False
@@ -196,7 +182,7 @@ class Traces:
             self.catalogue.add(trace, len(steps))
 
     def _place(self, history: History, caller: Caller) -> tuple[Trace, list[str]]:
-        """The trace for a history, and the end of its chain at the time of choosing."""
+        """Return the trace for a history, and the end of its chain at the time of choosing."""
         places: list[tuple[Match, Trace, list[str], str | None]] = []
         for trace in self._candidates(history, caller):
             with trace.reading():
@@ -215,7 +201,7 @@ class Traces:
         return fork, fork.chain[-1:]
 
     def _candidates(self, history: History, caller: Caller) -> list[Trace]:
-        """The runs worth comparing, in the order that wins a tie."""
+        """Return the runs worth comparing, in the order that wins a tie."""
         among, current = caller.among, caller.current
         if current and current.saved and not current.deleted and _is_next(current, history):
             return [current]
@@ -224,12 +210,12 @@ class Traces:
         if latest != []:  # a new conversation has no marks, and looking for each would slow an import
             ids += [*self._marked(history, among), *(latest or [])]
         own = [current] if current and not current.deleted else []
-        if current and not own and self.exists(current.saved_id):  # forgetting wrote its file anew
+        if current and not own and self.exists(current.saved_id):  # forgetting rewrote it
             ids.insert(0, current.saved_id)
         return list(dict.fromkeys(own + [self.get(id) for id in ids]))
 
     def _marked(self, history: History, among: Among) -> list[str]:
-        """The runs that share a prefix or a late reply with the history, and those that end within it."""
+        """Return the runs that share a prefix or a late reply with the history, and those that end within it."""
         replies = [turn.step.key for turn in history.turns[-LATEST_MESSAGES:] if turn.step.role == "assistant"]
         ids = self.catalogue.marked(history.chain[max(history.asked - 1, 0) :], among)
         ids += self.catalogue.marked(replies, among)
@@ -245,7 +231,7 @@ class Traces:
             self._open.move_to_end(trace.id)
             size = sum(kept.size for kept in self._open.values())
             for id, oldest in list(self._open.items()):
-                if not is_too_much(len(self._open), size, None if oldest.finish else oldest.used):
+                if not self.store.limits.are_passed(len(self._open), size, None if oldest.finish else oldest.used):
                     break
                 size -= self._open.pop(id).size
             return trace
@@ -280,7 +266,7 @@ def _tie(trace: Trace, history: History, caller: Caller) -> Tie:
 
 
 def _is_next(trace: Trace, history: History) -> bool:
-    """The usual case, which needs no search: the history is the trace's own, with one more exchange at most."""
+    """Return whether the history is the trace's own with one more exchange at most, which needs no search."""
     with trace.reading():
         known = len(trace.chain)
         return known <= len(history) <= known + 2 and history.chain[known - 1 : known] == trace.chain[-1:]

@@ -46,13 +46,13 @@ class Scope:
         return not private or self.folders is None or folder_holding(ref, private=True) in self.folders
 
     def sees_run(self, store: Store, run: str) -> bool:
-        """Whether the run exists, and all of it may be shown."""
+        """Return whether the run exists, and all of it may be shown."""
         if self.users is None or self.runs.get(run) == math.inf:
             return store.runs.exists(run)
         return user_of(store, run) in self.users
 
     def sees(self, store: Store, ref: str) -> bool:
-        """Whether a step, or a note or a cut, may be shown."""
+        """Return whether a step, or a note or a cut, may be shown."""
         run, number = run_of(ref), ref.rpartition(":")[2]
         return (number.isdecimal() and int(number) <= self.runs.get(run, 0)) or self.sees_run(store, run)
 
