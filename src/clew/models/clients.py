@@ -31,6 +31,21 @@ from clew.words import clip, squeeze
 #
 # The caller's thread may be running a loop already. One serves all calls, as a client's connections are tied to theirs.
 
+TIMEOUT = httpx2.Timeout(None, connect=5)  # seconds; the call's own deadline bounds the rest
+CLOSING_SECONDS = 1  # it takes no time, unless the loop is held up
+_PLAIN_HEADER = re.compile(r"host|user-agent|accept(-encoding)?|content-(length|type)|anthropic-(beta|version)")
+_NO_KEY = "none"  # an SDK that is given no key looks for one in the environment
+RETRIES = 3
+FIRST_WAIT = 0.5  # seconds, doubled each time; what the providers' own SDKs wait
+QUOTED = 240  # characters of a server's complaint
+_NO_TOOLS = re.compile(
+    r"(not|n't|no endpoints found that) support\w* (tool|function)"  # Ollama, OpenRouter
+    r"|(tool|function)[\w '\"`]{0,30}(not |un)supported"
+    r"|(unsupported|unknown|unrecognized)[\w ]{0,30}:? \W?tool"
+    r"|--enable-auto-tool-choice|--jinja",  # vLLM, llama.cpp
+    re.IGNORECASE,
+)
+_NO_SCHEMA = re.compile(r"response_format|schema|grammar", re.IGNORECASE)
 T = TypeVar("T")
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since a fork leaves the thread behind
@@ -38,7 +53,7 @@ _starting = threading.Lock()
 
 
 def wait_for(work: Coroutine[Any, Any, T], seconds: float, until: Future[Any] | None = None) -> T:
-    """Its result; or TimeoutError, in time or once `until` is done. Then, and on Ctrl-C, the work is cancelled."""
+    """Return the result, or cancel the work and raise TimeoutError: in time, or once `until` is done."""
     future = asyncio.run_coroutine_threadsafe(work, _loop())
     try:
         wait([future, until] if until else [future], min(seconds, threading.TIMEOUT_MAX), FIRST_COMPLETED)
@@ -48,17 +63,12 @@ def wait_for(work: Coroutine[Any, Any, T], seconds: float, until: Future[Any] | 
 
 
 def _loop() -> asyncio.AbstractEventLoop:
+    """Return the loop that all requests run on, in a thread of its own: the caller's may be running one already."""
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
             threading.Thread(target=loop.run_forever, name="clew-llm", daemon=True).start()
         return _loops[os.getpid()]
-
-
-TIMEOUT = httpx2.Timeout(None, connect=5)  # seconds; the call's own deadline bounds the rest
-CLOSING_SECONDS = 1  # it takes no time, unless the loop is held up
-_PLAIN_HEADER = re.compile(r"host|user-agent|accept(-encoding)?|content-(length|type)|anthropic-(beta|version)")
-_NO_KEY = "none"  # an SDK that is given no key looks for one in the environment
 
 
 @contextmanager
@@ -82,7 +92,7 @@ def connected(target: Endpoint | Model) -> Iterator[Model]:
 
 
 async def _own_headers(endpoint: Endpoint, request: httpx2.Request) -> None:
-    """The SDKs add what the environment holds for their maker (an organisation, custom headers), wherever they send."""
+    """Remove what the SDKs add from the environment for their maker, such as an organisation, wherever they send."""
     for name in [name for name in request.headers if not _PLAIN_HEADER.fullmatch(name)]:
         del request.headers[name]
     if endpoint.key:
@@ -129,32 +139,15 @@ def _options(endpoint: Endpoint, http: httpx2.AsyncClient) -> dict[str, Any]:
     }
 
 
-RETRIES = 3
-FIRST_WAIT = 0.5  # seconds, doubled each time; what the providers' own SDKs wait
-QUOTED = 240  # characters of a server's complaint
-_NO_TOOLS = re.compile(
-    r"(not|n't|no endpoints found that) support\w* (tool|function)"  # Ollama, OpenRouter
-    r"|(tool|function)[\w '\"`]{0,30}(not |un)supported"
-    r"|(unsupported|unknown|unrecognized)[\w ]{0,30}:? \W?tool"
-    r"|--enable-auto-tool-choice|--jinja",  # vLLM, llama.cpp
-    re.IGNORECASE,
-)
-_NO_SCHEMA = re.compile(r"response_format|schema|grammar", re.IGNORECASE)
-
-
-def lacks_tools(error: Exception) -> bool:
-    return isinstance(error, ModelFeatureUnsupportedError) or bool(_NO_TOOLS.search(_said(error)))
-
-
 def may_take_plain(error: Exception) -> bool:
-    """Servers word their refusal of a response format in many ways, so any refusal of the request counts."""
+    """Return whether the server may have refused the response format. It has many ways to say so, so any counts."""
     if not isinstance(error, ModelHTTPError) or isinstance(error, ModelContextWindowExceededError):
         return False
     return error.status_code in (400, 422, 501) or bool(_NO_SCHEMA.search(_said(error)))
 
 
 def wait_before_retry(error: Exception, retries: int) -> float | None:
-    """Seconds, or None if another try is no use. A server that is not running should fail at once."""
+    """Return the seconds to wait, or None if another try is no use, as when the server is not running."""
     if retries >= RETRIES or isinstance(error, ModelQuotaExceededError):
         return None
     backoff = FIRST_WAIT * 2.0**retries
@@ -168,29 +161,29 @@ def wait_before_retry(error: Exception, retries: int) -> float | None:
 
 
 def _was_dropped(error: BaseException | None) -> bool:
-    """As when a server closes a connection that sat idle while a tool ran."""
+    """Return whether the connection was lost, as when a server closes one that sat idle while a tool ran."""
     dropped = httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError
     return error is not None and (isinstance(error, dropped) or _was_dropped(error.__cause__))
 
 
 def explain(error: Exception, name: str, key: str, *, tools: bool) -> ModelUnavailable:
     said = one_line(_said(error).replace(key, MASK) if key else _said(error))
-    if tools and lacks_tools(error):
+    if tools and (isinstance(error, ModelFeatureUnsupportedError) or _NO_TOOLS.search(_said(error))):
         return ToolsUnsupported(
             f"{name} takes no tools ({said}); choose a model that does, or enable them in its server"
         )
     if isinstance(error, ModelContextWindowExceededError):
         return ModelUnavailable(f"the prompt is too long for {name} ({said}); give the model a larger context")
     if isinstance(error, ModelHTTPError):
-        mend = mend_for(error.status_code, KEY)
-        return ModelUnavailable(f"{name} answered {error.status_code} ({said}); {mend}")
+        fix = mend_for(error.status_code, KEY)
+        return ModelUnavailable(f"{name} answered {error.status_code} ({said}); {fix}")
     if isinstance(error, ModelConnectionError):
         return ModelUnavailable(f"cannot reach {name}; start the server or check the URL")
     return ModelUnavailable(f"{name} did not answer as a language model ({said}); check the URL and its protocol")
 
 
 def one_line(text: str) -> str:
-    """A server's or a model's words, fit for a message."""
+    """Return a server's or a model's words, fit for a message."""
     return clip("".join(filter(str.isprintable, squeeze(mask(text)))), QUOTED)
 
 

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
 from clew.errors import ModelUnavailable
-from clew.models.calls import DailyCap, blank_calls
+from clew.models.calls import Clock, DailyCap, blank_calls
 from clew.store.settings import OFF, amount, api_key
 from clew.store.store import Store
 
@@ -20,15 +21,16 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
 
-def read_prompt(package: str | None, name: str) -> str:
-    return files(f"{package}").joinpath(f"{name}.txt").read_text(encoding="utf-8").strip()
-
-
 KEY = "CLEW_LLM_KEY"
 # Spelt out, as the SDKs would read $OPENAI_BASE_URL, which `clew wrap` points at Clew's own proxy.
 ADDRESSES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _FORMS = "write $CLEW_LLM as URL#MODEL, openai:MODEL, anthropic:MODEL or anthropic:URL#MODEL"
 _SCHEMES = ("http://", "https://")
+ANSWER_SECONDS = 120.0  # a small model on a CPU reads a few pages and answers in this time
+WORK_SECONDS = 300.0
+TURNS = 12  # replies in a tool loop: enough to search, read, write and fix a mistake or two
+MAX_TOKENS = 4096  # of each reply; reasoning models spend much of it before they answer
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,13 @@ class Endpoint:
     key: str = field(default="", repr=False)
 
 
+def read_prompt(package: str | None, name: str) -> str:
+    """Return a prompt, which is a text file beside the code that uses it."""
+    return files(f"{package}").joinpath(f"{name}.txt").read_text(encoding="utf-8").strip()
+
+
 def parse_spec(spec: str) -> Endpoint:
-    """No complaint quotes the spec, which may hold a secret."""
+    """Return where a spec points, and the key that may go there. No error quotes the spec, which may hold a secret."""
     provider, _, rest = ("openai", "", spec) if spec.startswith(_SCHEMES) else spec.partition(":")
     if provider not in ADDRESSES or not rest or not spec.isprintable():
         raise ModelUnavailable(f"cannot tell which language model is meant; {_FORMS}")
@@ -79,9 +86,6 @@ def missing_extra() -> ModelUnavailable:
     return ModelUnavailable("language models need the `llm` extra; run: pip install 'clew-memory[llm]'")
 
 
-T = TypeVar("T")
-
-
 @dataclass(frozen=True)
 class ModelJob(Generic[T]):
     purpose: str
@@ -105,35 +109,30 @@ class ModelRoute:
     name: str
     target: "Endpoint | Model"
     store: Store
-    budget: DailyCap
+    clock: Clock
+    cap: DailyCap
     plain: bool = False  # learnt: the server takes a request only without a response format and a temperature
 
 
-ANSWER_SECONDS = 120.0  # a small model on a CPU reads a few pages and answers in this time
-WORK_SECONDS = 300.0
-TURNS = 12  # replies in a tool loop: enough to search, read, write and mend a mistake or two
-MAX_TOKENS = 4096  # of each reply; reasoning models spend much of it before they answer
-
-
-def load_llm(store: Store, choice: object = None) -> "Llm | None":
-    """`choice` is a spec or a pydantic-ai model; None stands for $CLEW_LLM. No setting in the store can choose one."""
+def load_llm(store: Store, choice: object = None, clock: Clock | None = None) -> "Llm | None":
+    """Return the model for a spec or a pydantic-ai model, or else $CLEW_LLM. No setting in the store can choose one."""
     if choice is None:
         choice = os.environ.get("CLEW_LLM", "")
     if isinstance(choice, str):
         spec = choice.strip()
-        return None if spec.lower() in ("", OFF) else Llm(store, parse_spec(spec))
+        return None if spec.lower() in ("", OFF) else Llm(store, parse_spec(spec), clock or Clock())
     models = sys.modules.get("pydantic_ai.models")  # whoever has such a model has imported this
     if models and isinstance(choice, models.Model):
-        return Llm(store, choice)
+        return Llm(store, choice, clock or Clock())
     raise ModelUnavailable(f"a {type(choice).__name__} is not a language model; give a spec or a pydantic-ai Model")
 
 
 class Llm:
     """Calls block, and may come from any thread. They raise ModelUnavailable, BadOutput or OverBudget."""
 
-    def __init__(self, store: Store, target: "Endpoint | Model") -> None:
+    def __init__(self, store: Store, target: "Endpoint | Model", clock: Clock) -> None:
         self.name: str = target.name if isinstance(target, Endpoint) else target.model_name
-        self._route = ModelRoute(self.name, target, store, DailyCap(store))
+        self._route = ModelRoute(self.name, target, store, clock, DailyCap(store, clock))
         self._limit = amount("CLEW_LLM_SECONDS", None)  # the coach, which an agent waits for, keeps its own
         self._user = ""
 
@@ -154,7 +153,7 @@ class Llm:
         seconds: float = ANSWER_SECONDS,
         max_tokens: int = MAX_TOKENS,
     ) -> T:
-        """One answer, as text or a dataclass. `check` refuses one with a ClewError, which the model is told of."""
+        """Return an answer, as text or a dataclass. `check` refuses one with a ClewError, which the model is told."""
         return self._do(
             ModelJob(purpose, instructions, prompt, output, check, self._limit or seconds, max_tokens, TURNS)
         )
@@ -173,7 +172,7 @@ class Llm:
         seconds: float = WORK_SECONDS,
         max_tokens: int = MAX_TOKENS,
     ) -> T:
-        """An answer within `turns` replies, with function tools. `dispatch` runs in this thread, a call at a time.
+        """Return an answer within `turns` replies, with tools. `dispatch` runs in this thread, a call at a time.
 
         Raises ToolsUnsupported where the model takes none; `complete` may still serve.
         """
@@ -185,7 +184,7 @@ class Llm:
     def say(
         self, purpose: str, instructions: str, prompt: str, seconds: float, max_tokens: int, until: Future[None] | None
     ) -> str:
-        """One reply as text, with no second try at a bad one. It is given up once `until` is done."""
+        """Return one reply as text, with no second try at a bad one. It is given up once `until` is done."""
         return self._do(ModelJob(purpose, instructions, prompt, str, None, seconds, max_tokens, turns=1, until=until))
 
     def retract(self, prompt: str) -> None:
@@ -194,18 +193,20 @@ class Llm:
 
     def load(self) -> None:
         """Import what a call needs, which takes longer than a short deadline allows. Nothing is sent."""
+        with self._connected():
+            pass
+
+    def _do(self, job: ModelJob[T]) -> T:
+        deadline = time.monotonic() + job.seconds
+        with self._connected() as model:
+            from clew.models.conversation import Conversation
+
+            return Conversation(self._route, replace(job, user=self._user), model, deadline).answer()
+
+    def _connected(self) -> "AbstractContextManager[Model]":
         try:
             import clew.models.conversation  # noqa: F401
             from clew.models.clients import connected
         except ImportError as error:
             raise missing_extra() from error
-        with connected(self._route.target):
-            pass
-
-    def _do(self, job: ModelJob[T]) -> T:
-        deadline = time.monotonic() + job.seconds
-        try:
-            from clew.models.conversation import converse
-        except ImportError as error:
-            raise missing_extra() from error
-        return converse(self._route, replace(job, user=self._user), deadline)
+        return connected(self._route.target)

@@ -17,8 +17,8 @@ from clew.errors import ClewError
 from clew.recall.archive import FOLDER
 from clew.shared import Shared
 from clew.store.disk import NO_ROOM, Unwritable, unusable
-from clew.store.files.pruned import PrunedRun, keep_stub
 from clew.store.files.log import Log, Unreadable, first_record, open_trace
+from clew.store.files.pruned import PrunedRun, keep_stub
 from clew.store.records import NOBODY, Finish, Start
 from clew.store.refs import number_of, run_of
 from clew.store.step import Step

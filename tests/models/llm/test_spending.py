@@ -1,14 +1,13 @@
 import json
 import os
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from scripted import Scripted, call
 from standin import TOOLS
 
 from clew.errors import ClewError, OverBudget
-from clew.models import calls as budget
-from clew.models.calls import ModelCall, blank_calls, day_files, read_calls, record
+from clew.models.calls import Clock, DailyCap, ModelCall, blank_calls, read_calls, record
 from clew.models.llm import load_llm
 from clew.store.settings import DEFAULT_TOKENS_A_DAY
 from clew.store.store import find_store
@@ -16,13 +15,13 @@ from clew.store.store import find_store
 SECRET = "ghp_" + "a1B2" * 9
 
 
-@pytest.fixture(autouse=True)
-def noon(monkeypatch):
-    monkeypatch.setattr(budget, "now", lambda: datetime(2026, 3, 2, 12, tzinfo=UTC))
+def day_files(store):
+    return sorted((store.private / "calls").glob("*.jsonl"))
 
 
-def spend(store, tokens, day="2026-03-02", purpose="ask", **more):
+def spend(store, tokens, days_ago=0, purpose="ask", **more):
     """As another process would."""
+    day = (datetime.now(UTC) - timedelta(days_ago)).date()
     fields = {"id": "x", "model": "m", "outcome": "ok", "seconds": 1, **more}
     record(store, ModelCall(time=f"{day}T09:00:00+00:00", purpose=purpose, tokens_in=tokens, **fields))
 
@@ -39,12 +38,13 @@ def test_the_cap_counts_other_processes_and_stops_a_loop_midway(store):
     assert len(model.sent) == 1
 
 
-def test_the_cap_starts_afresh_each_day(store, monkeypatch):
+def test_the_cap_starts_afresh_each_day(store):
     spend(store, DEFAULT_TOKENS_A_DAY)
-    llm = load_llm(store, Scripted("Hi"))
+    now = [datetime.now(UTC)]
+    llm = load_llm(store, Scripted("Hi"), Clock(lambda: now[0]))
     with pytest.raises(OverBudget):
         llm.complete("test", "", "Hello", str)
-    monkeypatch.setattr(budget, "now", lambda: datetime(2026, 3, 3, tzinfo=UTC))
+    now[0] += timedelta(1)
     assert llm.complete("test", "", "Hello", str) == "Hi"
 
 
@@ -79,7 +79,7 @@ def test_damaged_lines_cost_no_later_record_and_earn_nothing_back(store):
     with day_files(store)[0].open("ab") as file:
         file.write(b'\xff\n{"time": "2026')
     spend(store, 5)
-    assert budget.DailyCap(store).spent() == (15, 0)
+    assert DailyCap(store).spent() == (15, 0)
 
 
 def test_the_record_is_a_private_masked_chat(store):
@@ -105,13 +105,13 @@ def test_forgetting_blanks_the_records_that_hold_a_text_and_keeps_their_spending
     say(store, f"Recall {text}.")
     say(store, "Hello", {"quote": text})
     say(store, "Something else")
-    watcher, [path] = budget.DailyCap(store), day_files(store)
+    watcher, [path] = DailyCap(store), day_files(store)
     (tokens, _), before = watcher.spent(), path.read_bytes()
     assert blank_calls(store, [text], dry_run=True) == 2 and path.read_bytes() == before
     assert blank_calls(store, [text, ""]) == 2
     assert [bool(call.prompt or call.reply) for call in read_calls(store)] == [False, False, True]
     spend(store, 7)
-    assert watcher.spent() == budget.DailyCap(store).spent() == (tokens + 7, 0)
+    assert watcher.spent() == DailyCap(store).spent() == (tokens + 7, 0)
 
 
 def test_forgetting_reaches_a_torn_line(store):
@@ -122,8 +122,8 @@ def test_forgetting_reaches_a_torn_line(store):
 
 
 def test_costs_shows_each_day_purpose_and_model_against_the_cap(store, clew):
-    spend(store, 9, day="2025-01-01")
-    spend(store, 100, day="2026-03-01")
+    spend(store, 9, days_ago=400)
+    spend(store, 100, days_ago=1)
     spend(store, 1000, dollars=0.25)
     spend(store, 2000, dollars=0.5, outcome="invalid")
     spend(store, 40, purpose="coach", estimated=True)

@@ -9,9 +9,8 @@ import pytest
 from standin import CHAT, PATIENCE, TOOLS, Answer, calling
 
 from clew.errors import BadOutput, ModelUnavailable, OverBudget, ToolsUnsupported
-from clew.models import clients as failures
-from clew.models import conversation as sending
-from clew.models.calls import read_calls
+from clew.models.calls import Clock, read_calls
+from clew.models.clients import RETRIES
 from clew.models.llm import ADDRESSES, load_llm
 from clew.store.store import find_store
 
@@ -54,14 +53,13 @@ def hello(llm, **options):
 
 
 @pytest.fixture
-def llm(store, server):
-    return load_llm(store, f"{server.url}#m")
+def llm(store, server, waits):
+    return load_llm(store, f"{server.url}#m", Clock(sleep=waits.append))
 
 
 @pytest.fixture
-def waits(monkeypatch):
-    monkeypatch.setattr(sending, "sleep", (waits := []).append)
-    return waits
+def waits():
+    return []
 
 
 def test_a_compatible_server_is_given_the_schema_to_enforce_and_the_model_to_read(llm, server):
@@ -127,7 +125,7 @@ def test_a_busy_server_is_tried_again_after_growing_waits_or_its_own(llm, server
 @pytest.mark.parametrize(
     ("answer", "requests", "message"),
     [
-        (refusal(503), 1 + failures.RETRIES, "answered 503"),
+        (refusal(503), 1 + RETRIES, "answered 503"),
         (refusal(429, retry_after="3600"), 1, "try again later"),
         (refusal(401), 1, r"set \$CLEW_LLM_KEY"),
         (refusal(404, "no such\n\x1b[31mmodel"), 1, r"no such \[31mmodel.*the model's name"),
@@ -155,7 +153,7 @@ def test_a_server_that_is_not_running_fails_at_once(store, waits):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(ModelUnavailable, match="cannot reach"):
-            hello(load_llm(store, f"http://127.0.0.1:{unheard.getsockname()[1]}/v1#m"))
+            hello(load_llm(store, f"http://127.0.0.1:{unheard.getsockname()[1]}/v1#m", Clock(sleep=waits.append)))
     assert not waits
 
 
