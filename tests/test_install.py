@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 CHECKOUT = Path(__file__).parents[1]
 LARGEST = 300_000_000  # bytes
-WITH_AN_EXTRA = {"integrations", "training", "search", "clients.py"}  # folders and files
+WITH_AN_EXTRA = {"integrations", "training", "search", "clients.py", "conversation.py"}  # folders and files
 IMPORT = re.compile(r"^(?:import (\w+)[\w.]*(?: as \w+)?(?:  #.*)?$|from (\w+)[\w.]* import )", re.MULTILINE)
 
 

@@ -99,7 +99,7 @@ def test_ask_calls_a_model_only_if_the_command_names_one_and_then_says_so(clew, 
     def serve(server):
         results.extend(talk(listing, ("ask", question), to=server))
 
-    monkeypatch.setattr("clew.ui.cli.serve.serve_stdio", serve)
+    monkeypatch.setattr("clew.integrations.mcp_server.serve_stdio", serve)
     assert clew("mcp", *["--llm", "openai:m"] * is_named)[0] == 0
     assert [tool.name for tool in results[0].tools if tool.annotations.open_world_hint] == ["ask"] * is_named
     assert bool(model.sent) == is_named and "5433" in text(results[1])
@@ -114,7 +114,7 @@ def test_no_store_is_made_in_the_home_folder(clew, talk, tmp_path, monkeypatch):
     def serve(server):
         results.extend(talk(("remember", {"text": PORT}), to=server))
 
-    monkeypatch.setattr("clew.ui.cli.serve.serve_stdio", serve)
+    monkeypatch.setattr("clew.integrations.mcp_server.serve_stdio", serve)
     clew("mcp")
     assert results[0].is_error and "$CLEW_HOME" in text(results[0]) and not (tmp_path / ".clew").exists()
 
@@ -194,7 +194,7 @@ def test_vectors_are_filled_in_with_no_call(talk, memory, home, monkeypatch):
 def test_a_dose_that_is_asked_for_joins_the_instructions(clew, home, monkeypatch, options, is_given):
     teach(home, "tests", "running the suite", "Use bin/test.")
     served = []
-    monkeypatch.setattr("clew.ui.cli.serve.serve_stdio", served.append)
+    monkeypatch.setattr("clew.integrations.mcp_server.serve_stdio", served.append)
     assert not clew("mcp", *options)[0]
     assert ("Use bin/test." in served[0].instructions) == is_given
 

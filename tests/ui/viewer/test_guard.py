@@ -47,8 +47,7 @@ def test_the_token_opens_any_page_and_leaves_the_address_which_alone_opens_nothi
 @pytest.mark.parametrize("token", ["", "short"])
 def test_listening_beyond_loopback_is_refused_without_a_sound_token(clew, monkeypatch, token):
     monkeypatch.setenv("CLEW_UI_TOKEN", token)
-    monkeypatch.setattr("clew.ui.cli.serve.listen", None)  # it must not get as far
-    status, _, errors = clew("ui", "--host", "0.0.0.0")
+    status, _, errors = clew("ui", "--host", "0.0.0.0", "--port", "99999")  # no port, so nothing can ever listen
     assert status == 1 and "CLEW_UI_TOKEN" in errors
 
 

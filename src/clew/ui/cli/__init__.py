@@ -33,8 +33,8 @@ GROUPS = {
     },
     "Manage the library": {
         "tree": ("library", "List the library's folders and entries."),
-        "review": ("lessons", "Approve or reject pending changes, and share private entries."),
-        "undo": ("lessons", "Undo a change to the library."),
+        "review": ("library", "Approve or reject pending changes, and share private entries."),
+        "undo": ("library", "Undo a change to the library."),
         "tidy": ("library", "Merge duplicates, flag problems, and archive unused entries."),
         "curate": ("library", "Have a language model save what matters in a run, a file or a text."),
         "apply": ("library", "Apply a JSON batch of operations to the library."),

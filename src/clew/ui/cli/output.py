@@ -6,9 +6,9 @@ terminal codes.
 
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:  # many commands print no table, and need not wait for rich to
     from rich.console import Console
     from rich.progress import Progress
     from rich.table import Table as RichTable
+    from rich.text import Text
+
+    from clew.library.operations import Batch
 
 LISTED = 10  # items of a long list; --json has them all
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -25,13 +28,15 @@ _FIGURE = re.compile(r"[-+~$]*\d[\d,.%]*(?:$| to | \()|-?$|none$|unknown$")
 
 
 class Table(NamedTuple):
-    """Each row maps headers to cells. Whole numbers get commas, and a column of figures is aligned to the right."""
+    """Whole numbers get commas, and a column of figures is aligned to the right. With no rows, nothing is printed."""
 
-    rows: Sequence[Mapping[str, object]]
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
     wide: tuple[str, ...] = ()  # columns that share the remaining width, cut to one line
 
 
-Report = Iterable[str | Table]
+Part: TypeAlias = "str | Table | Text"  # whoever makes a styled `Text` passes it through `printable`
+Report = Iterable[Part]
 
 
 def print_report(data: object, report: Report, json: bool) -> None:
@@ -39,14 +44,22 @@ def print_report(data: object, report: Report, json: bool) -> None:
     print_json(data) if json else echo(*report)
 
 
+def print_batch(batch: "Batch", json: bool) -> int:
+    """Print the results of a change to the library. Return the exit status: 1 if it failed and wrote nothing."""
+    print_report(batch, [str(batch)], json)
+    return int(batch.id is None and any(result.status == "failed" for result in batch.results))
+
+
 def print_json(data: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(data)).decode())
 
 
-def echo(*parts: str | Table, stderr: bool = False) -> None:
+def echo(*parts: Part, stderr: bool = False) -> None:
     for part in parts:
         if isinstance(part, str):
             print(printable(part), file=sys.stderr if stderr else sys.stdout, flush=True)
+        elif not isinstance(part, Table):
+            console().print(part, soft_wrap=True)
         elif part.rows:
             console().print(_drawn(part))
 
@@ -109,19 +122,19 @@ def _drawn(table: Table) -> "RichTable":
     from rich import box
     from rich.table import Table as RichTable
 
-    rows = [{key: f"{cell:,}" if type(cell) is int else str(cell) for key, cell in row.items()} for row in table.rows]
+    rows = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in table.rows]
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=bool(table.wide))
-    for at, header in enumerate(rows[0]):
-        is_figure = at > 0 and header not in table.wide and all(_FIGURE.match(row[header]) for row in rows)
+    for at, header in enumerate(table.headers):
+        is_figure = header not in table.wide and all(_FIGURE.match(row[at]) for row in rows)
         ratio = 1 if header in table.wide else None
         drawn.add_column(printable(header), justify="right" if is_figure else "left", no_wrap=True, ratio=ratio)
     for row in rows:
-        drawn.add_row(*map(printable, row.values()))
+        drawn.add_row(*row)
     return drawn
 
 
 def table(rows: list[list[str]], *headers: str, right: tuple[str, ...] = (), wide: tuple[str, ...] = ()) -> "RichTable":
-    return _drawn(Table([dict(zip(headers, row, strict=True)) for row in rows or [[""] * len(headers)]], wide))
+    return _drawn(Table(headers, rows, wide))
 
 
 def spelt_out(line: str, but: str = "") -> str:

@@ -1,19 +1,18 @@
 """`clew recall`, `ask` and `sync`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from clew.memory import Memory
-from clew.recall.hits import TIERS, Hit
+from clew.recall.hits import TIERS, Answer, Hit
 from clew.store.disk import Unwritable
 from clew.store.store import find_store, searchable_copy
 from clew.ui.cli.arguments import Flag, Json, UserId
-from clew.ui.cli.output import print_json, printable, progress_bars, to_the_minute
+from clew.ui.cli.output import Report, print_report, progress_bars, to_the_minute, warn
 
-LINES_SHOWN = 8  # of a passage; an opened step or entry, or an episode, is shown whole
+LINES_SHOWN = 8  # of a passage; an episode, or a step or entry that was asked for by ref, is shown whole
 
 
 def recall(
@@ -27,16 +26,16 @@ def recall(
     until: str | None = None,
     json: Json = False,
 ) -> None:
-    """Find the entries, and the steps of any run, that answer a question.
+    """Search past runs and the library for the steps and entries that answer a question.
 
     Args:
         query: A question or some words. Dates, refs and "step 124" are understood.
-        k: How many hits.
-        deep: Rerank with a cross-encoder: slower, and a little better.
-        run: Search this run alone.
-        kind: `user`, `pasted`, `agent`, `call`, `tool` or `system` passages; `entry`; or `episode`, for runs.
+        k: How many results to show.
+        deep: Rerank the results with a cross-encoder: slower, and a little better.
+        run: Search only this run.
+        kind: Only `user`, `pasted`, `agent`, `call`, `tool` or `system` text; `entry`; or `episode`, for whole runs.
         since: The earliest day or time, such as 2025-03-01.
-        until: The last day or time.
+        until: The latest day or time.
     """
 
     def search(home: Path | None = None) -> list[Hit]:
@@ -52,48 +51,46 @@ def recall(
                 hits = search(copy)
         except (OSError, Unwritable):
             raise error from None
-        print(f"clew: a temporary copy was searched, as {printable(str(error))}", file=sys.stderr)
-    if json:
-        print_json(hits)
-    else:
-        print(printable("\n\n".join(map(_shown, hits))) or "Nothing found. `clew runs` and `clew tree` list it all.")
-
-
-def sync(*, json: Json = False) -> None:
-    """Complete the indexes, downloading the encoder and the reranker if need be."""
-    with Memory() as memory, progress_bars() as bars:
-        bar = bars.add_task("Indexing", total=None)
-        coverage = memory.sync(progress=lambda now: bars.update(bar, total=now.passages, completed=now.embedded))
-    if json:
-        print_json(coverage._asdict())
-    else:
-        share = f" ({coverage.embedded * 100 // coverage.passages}%)" if coverage.passages else ""
-        print(f"{coverage.passages:,} passages can be found by words, and {coverage.embedded:,}{share} by meaning.")
-
-
-def _shown(hit: Hit) -> str:
-    lines = hit.text.splitlines()
-    shown = lines if hit.kind == "episode" or hit.score == 1 else lines[:LINES_SHOWN]
-    superseded = f"  superseded by {hit.superseded_by}" if hit.superseded_by else ""
-    time = f"  {to_the_minute(hit.time)}" if hit.time else ""
-    heading = f"{hit.ref}  {hit.kind}{time}  score {hit.score:.2f}{superseded}"
-    return "\n".join([heading, *(f"    {line}" for line in shown + ["…"] * (len(lines) > len(shown)))])
+        warn(f"a temporary copy was searched, as {error}")
+    nothing = "Nothing found. `clew runs` and `clew tree` list what is stored."
+    print_report(hits, ["\n\n".join(map(_hit_text, hits)) or nothing], json)
 
 
 def ask(*question: str, user_id: UserId = None, llm: str | None = None, json: Json = False) -> None:
-    """Answer a question from the library and the runs.
+    """Answer a question from the library and past runs.
 
     Args:
         question: What you want to know.
-        llm: The language model for questions that no passage settles, or `none`. By default, $CLEW_LLM.
+        llm: The language model to use when no single passage has the answer, or `none`. By default, $CLEW_LLM.
     """
     with Memory(llm=llm) as memory:
         answer = memory.ask(" ".join(question), user=user_id)
-    if json:
-        print_json(answer)
-        return
-    if answer.notice:
-        print(printable(f"clew: no model's answer was used: {answer.notice}"), file=sys.stderr)
-    doubt = [] if answer.confident else ["Nothing in memory surely answers that. The best evidence:", ""]
+    if answer.notice and not json:
+        warn(f"no model's answer was used: {answer.notice}")
+    print_report(answer, _answer_report(answer), json)
+
+
+def sync(*, json: Json = False) -> None:
+    """Update the indexes, and enable search by meaning. The first time, this downloads two small models."""
+    with Memory() as memory, progress_bars() as bars:
+        bar = bars.add_task("Indexing", total=None)
+        coverage = memory.sync(progress=lambda now: bars.update(bar, total=now.passages, completed=now.embedded))
+    share = f" ({coverage.embedded * 100 // coverage.passages}%)" if coverage.passages else ""
+    summary = f"{coverage.passages:,} passages can be found by words, and {coverage.embedded:,}{share} by meaning."
+    print_report(coverage._asdict(), [summary], json)
+
+
+def _hit_text(hit: Hit) -> str:
+    lines = hit.text.splitlines()
+    if hit.kind != "episode" and hit.score != 1 and lines[LINES_SHOWN:]:
+        lines[LINES_SHOWN:] = ["…"]
+    superseded = hit.superseded_by and f"superseded by {hit.superseded_by}"
+    heading = [hit.ref, hit.kind, to_the_minute(hit.time), f"score {hit.score:.2f}", superseded]
+    return "\n    ".join(["  ".join(filter(None, heading)), *lines])
+
+
+def _answer_report(answer: Answer) -> Report:
+    if not answer.confident:
+        yield "Memory has no sure answer to that. The best evidence:\n"
     refs = f": {', '.join(answer.refs)}" if answer.refs else ""
-    print(printable("\n".join([*doubt, answer.text, "", f"Tier {answer.tier} ({TIERS[answer.tier]}){refs}"])))
+    yield f"{answer.text}\n\nTier {answer.tier} ({TIERS[answer.tier]}){refs}"

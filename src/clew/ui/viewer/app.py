@@ -29,7 +29,7 @@ from clew.ui.viewer import run_pages as costs
 from clew.ui.viewer import run_pages as runs
 from clew.ui.viewer import run_pages as search
 from clew.ui.viewer import run_pages as workshop
-from clew.ui.viewer.render import Anchors, Links, address, render
+from clew.ui.viewer.render import Anchors, Links, address, environment, render
 from clew.ui.viewer.run_pages import overall
 from clew.ui.viewer.site import Missing, Onward, Page, Query, Site
 from clew.ui.viewer.timeline import Timeline, total
@@ -40,7 +40,6 @@ from clew.ui.viewer.timeline import Timeline, total
 # So a browser that has signed in
 # is served under a path that nobody can guess, and its cookie holds for that path alone.
 
-TOKEN = "CLEW_UI_TOKEN"
 COOKIE = "clew-ui"
 Refusal = Literal["site", "token"]
 HEADERS = {
@@ -105,6 +104,14 @@ class Viewer:
 
     def __init__(self, store: Store, token: str) -> None:
         self.site, self._guard = Site(store), Guard(token)
+
+    def warm_up(self) -> None:
+        for name in environment().list_templates():
+            environment().get_template(name)
+        self.site.warm()
+
+    def close(self) -> None:
+        self.site.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
