@@ -53,7 +53,7 @@ def test_reading_changes_no_entry_and_a_missing_store_is_not_made(memory, home, 
     write(home, "a/b/broken.md", "---\nwhy: because: so\n---\nThe walrus sleeps at noon.")
     before = files(home)
     assert memory.recall("walrus")[0].ref == memory.entry("a/b/broken").ref
-    assert "To mend in a/b/broken.md" in clew("tree")[1]
+    assert "To fix in a/b/broken.md" in clew("tree")[1]
     assert files(home) == before
 
 
