@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from clew.workshop.spec.schema import Spec, Task
-from clew.workshop.statistics import compare
-from clew.workshop.trials.experiment import Sitting
-from clew.workshop.trials.forecast import plan
+from clew.workshop.statistics import compare_results
+from clew.workshop.trials.forecast import forecast_trials
 from clew.workshop.trials.trial import Arm, Bill, Job, TrialResult
 
 DESIGNS = {  # the tasks of each source
@@ -134,7 +133,9 @@ def measure(dice, designs, pairs, experiments):
     for design in designs:
         for (case, scores), (usage, tokens) in pairs:
             for _ in range(experiments):
-                differences = compare(experiment(dice, DESIGNS[design], scores, tokens), "old").arm("new").differences
+                differences = (
+                    compare_results(experiment(dice, DESIGNS[design], scores, tokens), "old").arm("new").differences
+                )
                 found["success", design, case, scores.gain, 1].append(differences["success"])
                 found["tokens", design, usage, tokens.rise, MEAN_TOKENS].append(differences["tokens"])
     cells = defaultdict(list)
@@ -154,7 +155,7 @@ def all_pairs():
 def any_of_five(dice, sizes, experiments):
     """How often any of five arms is told from a baseline that they all equal."""
     runs = (experiment(dice, sizes, SCORES["equal at 50%"], Tokens(1, 0), "abcde") for _ in range(experiments))
-    verdicts = ({arm.differences["success"].verdict for arm in compare(run, "old").arms[1:]} for run in runs)
+    verdicts = ({arm.differences["success"].verdict for arm in compare_results(run, "old").arms[1:]} for run in runs)
     return fmean(each != {"no detectable difference"} for each in verdicts)
 
 
@@ -170,9 +171,9 @@ def planned_power(dice, sizes, pilot, experiments):
     effects, found, pilots = [], [], 10 if pilot else 1
     for _ in range(pilots):
         known = experiment(dice, pilot, world(0.1), Tokens(1, 0)) if pilot else []
-        effects.append(plan(jobs, Sitting(), known, ["old", "new"]).detectable["new"])
+        effects.append(forecast_trials(jobs, {}, known, ["old", "new"]).detectable["new"])
         for _ in range(math.ceil(experiments / 2 / pilots)):
-            new = compare(experiment(dice, sizes, world(effects[-1]), Tokens(1, 0)), "old").arm("new")
+            new = compare_results(experiment(dice, sizes, world(effects[-1]), Tokens(1, 0)), "old").arm("new")
             found.append(new.differences["success"].verdict == "better")
     return fmean(effects), fmean(found)
 

@@ -13,23 +13,23 @@ from pathlib import Path
 
 from clew import Memory
 from clew.store.store import find_store
+from clew.workshop.compare import find_arm
 from clew.workshop.spec.schema import load_spec
 from clew.workshop.spec.tasks import load_tasks
-from clew.workshop.trials.arms import HISTORY_RUN, Metering, arm_named, policy_of
-from clew.workshop.trials.experiment import schedule
-from clew.workshop.trials.trial import Job
-from clew.workshop.trials.worker import fresh_store
+from clew.workshop.trials.experiment import Experiment
+from clew.workshop.trials.trial import HISTORY_RUN, Job
+from clew.workshop.trials.worker import Billing, make_store, policy_of
 
 
 def has_evidence(job: Job, scratch: Path) -> bool:
-    agent, task, metering = job.spec.agent, job.task, Metering(scratch / "bill")
-    with Memory(fresh_store(job, scratch / "store")) as memory, policy_of(job) as policy:
-        memory.watch(metering)
+    agent, task, billing = job.spec.agent, job.task, Billing(scratch / "bill")
+    with Memory(make_store(job, scratch / "store")) as memory, policy_of(job) as policy:
+        memory.watch(billing)
         run = memory.run(agent.window, id=HISTORY_RUN, policy=policy, coach=False)
         for history in (task.history, [*task.history, {"role": "user", "content": task.prompt}]):
             run.compose(history, reply_tokens=agent.reply_tokens)
     shutil.rmtree(scratch / "store")
-    return metering.showed(task.evidence)
+    return billing.showed(task.evidence)
 
 
 def main() -> None:
@@ -44,7 +44,7 @@ def main() -> None:
     tasks = [task for task in load_tasks(store, spec, args.split) if task.kind != "control"]
     for name in args.arms.split(","):
         with tempfile.TemporaryDirectory() as scratch:
-            jobs = schedule(store, spec, args.split, tasks, [arm_named(name, spec)])
+            jobs = Experiment(store, spec, args.split).schedule(tasks, [find_arm(name, store, spec)])
             found = [job.task for job in jobs if has_evidence(job, Path(scratch))]
         kinds = dict(sorted(Counter(task.kind for task in found).items()))
         print(json.dumps({"arm": name, "found": len(found), "of": len(tasks), **kinds}), flush=True)

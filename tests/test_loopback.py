@@ -10,8 +10,8 @@ from standin import PATIENCE, StandIn
 from clew import ClewError, Memory
 from clew.hosts import is_this_machine
 from clew.store.store import find_store
-from clew.workshop.spec.schema import Agent, Oracle, Spec, Task
-from clew.workshop.trials.experiment import Purse, run_trials, schedule
+from clew.workshop.spec.schema import AgentSpec, Oracle, Spec, Task
+from clew.workshop.trials.experiment import Experiment
 from clew.workshop.trials.trial import Arm
 
 CHAT = """
@@ -57,10 +57,10 @@ def test_a_wrapped_command_goes_straight_to_the_proxy_and_that_to_the_model(mode
 
 
 def test_a_trials_agent_goes_straight_to_its_proxy_and_to_the_model_behind_it(model, tmp_path):
-    agent = Agent(command=["{python}", "-c", CHAT, "{upstream}"], upstream=model.url, model="m", window=2000)
+    agent = AgentSpec(command=["{python}", "-c", CHAT, "{upstream}"], upstream=model.url, model="m", window=2000)
     spec, store = Spec("s", agent=agent, oracle=Oracle("exact"), folder=str(tmp_path)), find_store()
-    jobs = schedule(store, spec, "search", [Task("t", "Go?", answers=["no"])], [Arm("start")])
-    run_trials(jobs, Purse(spec), store.settings, parallel=1)
+    jobs = Experiment(store, spec).schedule([Task("t", "Go?", answers=["no"])], [Arm("start")])
+    Experiment(store, spec, parallel=1).run(jobs)
     assert len(model.chats) == 2
 
 

@@ -127,7 +127,9 @@ def workshop():
     store, harness = find_store(), Harness(settings=WindowSettings(half_life=200))
     folder = candidates.candidates_folder(store, load_spec(Path("triage.toml"))) / "001"
     candidates.write_harness(folder, harness)
-    trial.save(folder / candidates.SCORES, candidates.Scores("scored", "scripted", 0.5, 100, tasks={"search": 0.5}))
+    trial.save_file(
+        folder / candidates.SCORES, candidates.Scores("scored", "scripted", 0.5, 100, tasks={"search": 0.5})
+    )
     (entry := store.home / "library/harnesses/promoted/triage.md").parent.mkdir(parents=True)
     entry.write_bytes(write_entry(harness, "# triage\n\nIt was put here by a script, and won nothing.").encode())
 

@@ -21,9 +21,9 @@ from clew.store.files.runs import Log
 from clew.store.records import Record
 from clew.store.store import find_store
 from clew.window.policy import load_policy
-from clew.workshop.compare import ComparisonReport
-from clew.workshop.search.candidates import candidates_in
-from clew.workshop.trials.trial import TrialResult, load
+from clew.workshop.search.candidates import read_candidates
+from clew.workshop.trials.experiment import ComparisonReport
+from clew.workshop.trials.trial import TrialResult, load_file
 
 ARCHIVES = sorted(file.name for file in Path(__file__).parent.glob("*.tar.xz"))
 FULLEST = "0.1.0.tar.xz"  # the first with lessons and a workshop
@@ -143,8 +143,11 @@ def test_lessons_doses_and_the_workshop_open(home):
         assert [lesson.check.commands for lesson in memory.lessons() if lesson.check] == [("route tulip",)]
         assert [one.dose for one in read_calibrations(find_store())] == ["full"]
         assert "otter" in memory.guidance(model="scripted")
-    assert [load(file, ComparisonReport).scored for file in home.glob("workshop/*/*/reports/*.json")] == [2]
-    assert [load(file, TrialResult).status for file in home.glob("workshop/*/*/trials/*/result.json")] == ["ok", "ok"]
-    [candidate] = candidates_in(home / "workshop/triage/search/candidates")
+    assert [load_file(file, ComparisonReport).scored for file in home.glob("workshop/*/*/reports/*.json")] == [2]
+    assert [load_file(file, TrialResult).status for file in home.glob("workshop/*/*/trials/*/result.json")] == [
+        "ok",
+        "ok",
+    ]
+    [candidate] = read_candidates(home / "workshop/triage/search/candidates")
     assert candidate.harness.settings.half_life == 200 and candidate.quality == 0.5
     assert harness_of(load_policy("triage")) == candidate.harness

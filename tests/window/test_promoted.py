@@ -18,9 +18,8 @@ from clew.library.promoted_harnesses import read_entry, write_entry
 from clew.store.store import find_store
 from clew.upkeep.tidy import tidy
 from clew.window.policy import load_policy
-from clew.workshop.search.candidates import vouch
+from clew.workshop.compare import find_arm
 from clew.workshop.spec.schema import Spec
-from clew.workshop.trials.arms import arm_named
 
 REF = "harnesses/promoted/ports.md"
 PLAIN = Harness("ledger", WindowSettings(ledger_share=0.1 + 0.2), Prompts(ledger="Mind the zebra crossing."))
@@ -72,8 +71,8 @@ def test_a_run_takes_a_harness_from_its_own_store_by_any_name(shelve, home, tmp_
 
 def test_code_runs_only_while_that_exact_code_is_trusted(shelve, coded, ran, memory, clew):
     file = shelve(coded)
-    vouch(coded)  # which allows trials alone
-    for use in (lambda: memory.run(policy="ports"), lambda: arm_named("ports", Spec("s"))):
+    trust.grant(coded.code, "proposed")  # which allows trials alone
+    for use in (lambda: memory.run(policy="ports"), lambda: find_arm("ports", find_store(), Spec("s"))):
         with pytest.raises(ClewError, match=f"clew trust {REF}"):
             use()
     status, out, error = clew("trust", "ports")
@@ -166,7 +165,7 @@ def test_a_harness_that_is_missing_is_not_looked_for_among_modules(shelve, coded
     shelve(PLAIN, "harnesses/promoted/other.md")
     (tmp_path / "ports.py").write_text(coded.code)
     monkeypatch.syspath_prepend(tmp_path)
-    for use in (load_policy, lambda name: arm_named(name, Spec("s", folder=str(tmp_path)))):
+    for use in (load_policy, lambda name: find_arm(name, find_store(), Spec("s", folder=str(tmp_path)))):
         with pytest.raises(ClewError, match="harness"):
             use(name)
     assert not ran.exists()

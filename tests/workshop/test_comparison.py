@@ -9,8 +9,8 @@ import pytest
 from msgspec import structs
 
 from clew.errors import ClewError
-from clew.workshop.spec.schema import Agent, Spec
-from clew.workshop.statistics import compare
+from clew.workshop.spec.schema import AgentSpec, Spec
+from clew.workshop.statistics import compare_results
 from clew.workshop.trials.trial import Bill, TrialResult
 
 simulation = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "intervals.py")))
@@ -27,13 +27,13 @@ def trials(arm, scores, **fields):
 
 
 def gain(results, arm="new"):
-    return compare(results, "old").arm(arm).differences["success"]
+    return compare_results(results, "old").arm(arm).differences["success"]
 
 
 def test_more_success_is_better_and_more_tokens_are_worse():
     old = trials("old", [0] * 20, bill=Bill(tokens_in=900, tokens_out=100, cost=500), evidence=False)
     new = trials("new", [1] * 20, bill=Bill(tokens_in=1900, tokens_out=100, cost=200, estimated=1), evidence=True)
-    before, after = compare(new + old, "old", Spec("s", agent=Agent(dollars_in=2, dollars_out=10))).arms
+    before, after = compare_results(new + old, "old", Spec("s", agent=AgentSpec(dollars_in=2, dollars_out=10))).arms
 
     assert (before.name, before.estimated, before.differences, after.estimated) == ("old", False, {}, True)
     assert {label: (each.mean, each.verdict) for label, each in after.differences.items()} == {
@@ -49,7 +49,7 @@ def test_more_success_is_better_and_more_tokens_are_worse():
 @pytest.mark.parametrize("score", [1, 0.7])
 def test_ten_ties_do_not_prove_two_arms_the_same(score):
     results = [each for arm in ("old", "new") for each in trials(arm, [score] * 10, bill=Bill(tokens_in=100))]
-    found = compare(results, "old").arm("new").differences
+    found = compare_results(results, "old").arm("new").differences
     assert found["success"].verdict == "no detectable difference"
     assert found["success"].low < -0.25 and found["success"].high > 0.25 and found["tokens"].high > 25
 
@@ -67,13 +67,13 @@ def test_repeats_are_averaged_within_a_task_and_are_not_more_tasks():
     once = trials("old", [0, 0, 1]) + trials("new", [1, 1, 1])
     again = [structs.replace(each, repeat=n) for each in once if each.task == "0" for n in range(1, 30)]
     assert gain(once + again) == gain(once)
-    assert compare(once + again, "old").arm("old").success == pytest.approx(1 / 3)
+    assert compare_results(once + again, "old").arm("old").success == pytest.approx(1 / 3)
 
 
 def test_trials_without_a_score_are_left_out_with_their_partners_and_failures_are_not():
     old = trials("old", [1, None, 0, 1])
     new = trials("new", [None, 1, 0], status="timed out")
-    before, after = compare(old + new, "old").arms
+    before, after = compare_results(old + new, "old").arms
     assert (before.tasks, before.success, before.unscored, before.unpaired) == (1, 0, 1, 2)
     assert (after.tasks, after.success, after.unscored, after.unpaired) == (1, 0, 1, 1)
     assert after.failures == {"timed out": 1} and after.differences["success"].tasks == 1
@@ -92,23 +92,23 @@ def test_a_narrow_win_does_not_count_among_many_arms_unless_they_all_win():
 def test_each_kind_is_compared_by_itself():
     far = trials("old", [0] * 12, kind="far") + trials("new", [1] * 12, kind="far")
     near = trials("old", [1] * 12, kind="near") + trials("new", [1] * 12, kind="near")
-    kinds = compare(far + near, "old").kinds
+    kinds = compare_results(far + near, "old").kinds
     verdicts = {kind: arms[1].differences["success"].verdict for kind, arms in kinds.items()}
     assert verdicts == {"far": "better", "near": "no detectable difference"}
-    assert not compare(far, "old").kinds
+    assert not compare_results(far, "old").kinds
 
 
 def test_a_baseline_that_has_not_run_yet_gives_no_differences():
-    assert [(arm.name, arm.differences) for arm in compare(trials("new", [1]), "old").arms] == [
+    assert [(arm.name, arm.differences) for arm in compare_results(trials("new", [1]), "old").arms] == [
         ("old", {}),
         ("new", {}),
     ]
-    assert compare([], "old").arms == []
+    assert compare_results([], "old").arms == []
 
 
 def test_a_trial_that_is_given_twice_is_refused():
     with pytest.raises(ClewError, match="same arm, task and repeat"):
-        compare(trials("old", [1]) * 2, "old")
+        compare_results(trials("old", [1]) * 2, "old")
 
 
 def test_in_simulation_intervals_cover_equal_arms_are_not_told_apart_and_real_gains_are():

@@ -1,12 +1,13 @@
-"""The distribution and the interval, against scipy and against the textbook's matrices."""
+"""The distribution and the interval, against scipy, statsmodels and the textbook's matrices."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from statsmodels.regression.linear_model import WLS
 
-from clew.workshop.statistics import critical, design, estimate, tail
+from clew.workshop.statistics import critical_t, design, estimate, standard_error
 
 CLUSTERS = st.lists(st.lists(st.floats(-1, 1), min_size=1, max_size=8), min_size=2, max_size=8)
 
@@ -14,9 +15,28 @@ CLUSTERS = st.lists(st.lists(st.floats(-1, 1), min_size=1, max_size=8), min_size
 @pytest.mark.parametrize("freedom", [1, 1.17, 2, 4.5, 29, 1000, 100_000])
 def test_students_distribution_is_scipys(freedom):
     for risk in (0.5, 0.05, 0.01, 1e-5):
-        assert critical(risk, freedom) == pytest.approx(stats.t.isf(risk / 2, freedom), rel=1e-6)
-    for t in (0, 0.3, 2, 9):
-        assert tail(t, freedom) == pytest.approx(2 * stats.t.sf(t, freedom), rel=1e-6)
+        assert critical_t(risk, freedom) == pytest.approx(stats.t.isf(risk / 2, freedom), rel=1e-6)
+
+
+@pytest.mark.parametrize("sizes", [[1] * 12, [5] * 8, [1, 2, 3, 9, 30]])
+def test_the_standard_error_is_statsmodels(sizes):
+    dice = np.random.default_rng(0)
+    clusters = [dice.normal(dice.normal(), 0.5, size).tolist() for size in sizes]
+    # For a mean, CR2 is HC2 on the clusters' means, weighted by their sizes.
+    means = WLS([np.mean(own) for own in clusters], np.ones(len(sizes)), weights=sizes).fit(cov_type="HC2")
+    assert standard_error(clusters) == pytest.approx(means.bse[0])
+    if len(set(sizes)) == 1:  # where it is also the usual cluster-robust error
+        groups = np.repeat(range(len(sizes)), sizes)
+        tasks = WLS(np.concatenate(clusters), np.ones(sum(sizes))).fit(cov_type="cluster", cov_kwds={"groups": groups})
+        assert standard_error(clusters) == pytest.approx(tasks.bse[0])
+
+
+def test_the_interval_for_many_sources_is_nearly_statsmodels():
+    dice = np.random.default_rng(0)
+    values = dice.normal(0.1, 0.2, (1000, 1)) + dice.normal(0, 0.2, (1000, 4))
+    groups = {"groups": np.repeat(range(1000), 4)}
+    expected = WLS(values.ravel(), np.ones(values.size)).fit(cov_type="cluster", cov_kwds=groups, use_t=True)
+    assert estimate(values.tolist(), 1).interval() == pytest.approx(expected.conf_int()[0], abs=5e-4)
 
 
 @given(st.lists(st.integers(1, 50), min_size=2, max_size=12))

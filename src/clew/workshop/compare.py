@@ -1,109 +1,88 @@
-"""`clew compare`: the arms that a user names, and the report on their trials."""
+"""`clew compare`: run paired trials of the arms that a user names."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import structs
 
-from clew.errors import CannotRun, ClewError
-from clew.store.secrets.masking import mask_id
+from clew.errors import ClewError
+from clew.library.promoted_harnesses import find_promoted, require_trusted
 from clew.store.store import Store
-from clew.store.trace import now
-from clew.window.policy import BUILT_IN
-from clew.workshop.search import candidates
-from clew.workshop.search.candidates import require_vouched
-from clew.workshop.spec.schema import Spec, Split
-from clew.workshop.statistics import Comparison, compare
-from clew.workshop.trials import trial
-from clew.workshop.trials.arms import arm_named
-from clew.workshop.trials.experiment import Sitting
-from clew.workshop.trials.trial import ORACLE, Arm, Job
+from clew.window.policy import BUILT_IN, load_policy, names_harness
+from clew.workshop.search.candidates import HARNESS, candidates_folder, read_harness, require_made_here
+from clew.workshop.spec.check import require_valid
+from clew.workshop.spec.commands import load_function
+from clew.workshop.spec.schema import Spec
+from clew.workshop.spec.tasks import sample_tasks
+from clew.workshop.trials.experiment import ComparisonReport, Experiment
+from clew.workshop.trials.forecast import Forecast
+from clew.workshop.trials.isolation import CODE
+from clew.workshop.trials.trial import ORACLE, Arm, save_file, stored_reports
 
 NO_MEMORY = "none"
-POLICIES = (*BUILT_IN, ORACLE)
 
 
-def line_up(names: Sequence[str], baseline: str | None, store: Store, spec: Spec) -> list[Arm]:
-    """The baseline comes first, and joins the others if it is not among them."""
-    if not names:
-        raise ClewError("--arms names no arm; write it as --arms none,ranked")
-    baseline = baseline or (NO_MEMORY if NO_MEMORY in names else names[0])
-    return [_arm(name, store, spec) for name in dict.fromkeys([baseline, *names])]
+class ArmComparison:
+    """The trials of one comparison. Making it checks everything, and spends nothing on an agent."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        names: Sequence[str],
+        baseline: str | None = None,
+        kinds: Collection[str] = (),
+        limit: int | None = None,
+        repeats: int = 1,
+    ) -> None:
+        if not names:
+            raise ClewError("--arms names no arm; write it as --arms none,ranked")
+        store, spec = experiment.store, experiment.spec
+        self.names = list(dict.fromkeys([baseline or (NO_MEMORY if NO_MEMORY in names else names[0]), *names]))
+        self._experiment, self._kinds, self._repeats = experiment, kinds, repeats
+        self._arms = [find_arm(name, store, spec) for name in self.names]
+        require_valid(store, spec, searching=False)
+        self.jobs = experiment.schedule(sample_tasks(experiment.tasks(), spec.seed, kinds, limit), self._arms, repeats)
+
+    def forecast(self) -> Forecast:
+        """Forecast from any trial of these arms on the search split, where a pilot belongs, and from its own."""
+        search = Experiment(self._experiment.store, self._experiment.spec)
+        tasks = [task for task in search.tasks() if not self._kinds or task.kind in self._kinds]
+        pilots = search.schedule(tasks, self._arms, self._repeats) if tasks else []
+        known = search.load(pilots + (self.jobs if self._experiment.split == "held-out" else []))
+        return self._experiment.forecast(self.jobs, self.names, known)
+
+    def run(self) -> ComparisonReport:
+        """Run the trials and keep the report, in place of its own earlier one if it is resumed."""
+        self._experiment.count_use("compare", ", ".join(sorted(self.names)), self.jobs)
+        self._experiment.run(self.jobs)
+        report = self._experiment.report(self.jobs, self.names)
+        save_file(Path(report.file), report)
+        return report
 
 
-def _arm(name: str, store: Store, spec: Spec) -> Arm:
-    folder = candidates.candidates_folder(store, spec) / name.zfill(3) if name.isdecimal() else Path(name)
-    is_candidate = any((folder / file).is_file() for file in (candidates.HARNESS, candidates.CODE))
-    if is_candidate and name not in POLICIES:
-        harness = candidates.read_harness(folder, spec.candidates.start)
-        require_vouched(harness, spec, folder)
+def find_arm(name: str, store: Store, spec: Spec) -> Arm:
+    """Return a built-in policy, `oracle`, a candidate by number or folder, a promoted harness, or a user's policy."""
+    start = structs.replace(spec.candidates.start, code="")
+    if name in BUILT_IN:
+        return Arm(name, structs.replace(start, policy=name))
+    if name == ORACLE:
+        return Arm(name, start, name)
+    folder = candidates_folder(store, spec) / name.zfill(3) if name.isdecimal() else Path(name)
+    if (folder / HARNESS).is_file() or (folder / CODE).is_file():
+        harness = read_harness(folder, spec.candidates.start)
+        require_made_here(harness, spec, folder)
         return Arm(name, harness)
-    try:
-        return arm_named(name, spec, store)
-    except CannotRun:
-        if ":" in name or "." in name.lstrip("./"):
-            raise
-        raise ClewError(
-            f"there is no arm {name!r}; give one of {', '.join(POLICIES)}, a candidate's number or folder, "
-            "a promoted harness, or module:policy"
-        ) from None
-
-
-class ComparisonReport(Struct, frozen=True, kw_only=True):
-    """A stored format: add fields with defaults, and never rename one."""
-
-    format: int = 1
-    time: str
-    spec: str
-    model: str
-    window: int | None = None  # if the spec sets one
-    split: Split
-    tasks: int
-    sources: int
-    repeats: int
-    planned: int  # trials; two arms that are the same share theirs
-    scored: int
-    reused: int
-    partial: bool
-    stopped: str  # why, if some trials were not run
-    problem: str  # of a trial without a score, if there is one
-    comparison: Comparison
-    file: str  # where this report is kept
-    traces: str  # the folder of the trials' folders
-    trials: dict[str, dict[str, list[str]]]  # the name of each trial's folder: by arm, then task, then repeat
-
-
-def report_on(jobs: Sequence[Job], sitting: Sitting, split: Split, arms: Sequence[str]) -> ComparisonReport:
-    """The first of `arms` is the baseline."""
-    spec, traces, folders = jobs[0].spec, Path(jobs[0].folder).parent, {job.folder for job in jobs}
-    trials: dict[str, dict[str, list[str]]] = {arm: {} for arm in arms}
-    for job in jobs:
-        trials[job.arm.name].setdefault(mask_id(job.task.id), []).append(job.name)
-    results = sorted(sitting.of(jobs), key=lambda result: arms.index(result.arm))
-    scored = sum(result.score is not None for result in sitting.results.values())
-    return ComparisonReport(
-        time=now(),
-        spec=spec.name,
-        model=spec.agent.model,
-        window=spec.agent.window,
-        split=split,
-        tasks=len(trials[arms[0]]),
-        sources=len({job.task.cluster for job in jobs}),
-        repeats=max(job.repeat for job in jobs) + 1,
-        planned=len(folders),
-        scored=scored,
-        reused=sitting.reused,
-        partial=scored < len(folders),
-        stopped=sitting.stopped if scored < len(folders) else "",
-        problem=next((result.problem for result in results if result.score is None), ""),
-        comparison=compare(results, arms[0], spec),
-        file=str(traces.with_name("reports") / f"{trial.fingerprint(arms, trials)}.json"),
-        traces=str(traces),
-        trials=trials,
+    if not names_harness(name):
+        load_policy(load_function(name, spec))  # so that a bad path is refused before any trial
+        return Arm(name, start, name)
+    if promoted := find_promoted(store, name):
+        return Arm(name, require_trusted(promoted))
+    raise ClewError(
+        f"there is no arm {name!r}; give one of {', '.join([*BUILT_IN, ORACLE])}, a candidate's number or folder, "
+        "a promoted harness, or module:policy"
     )
 
 
-def keep(report: ComparisonReport) -> None:
-    """A resumed comparison replaces its own earlier report."""
-    Path(report.file).parent.mkdir(parents=True, exist_ok=True)
-    trial.save(Path(report.file), report)
+def stored_comparisons(store: Store) -> dict[str, ComparisonReport]:
+    """Return every comparison's report by its id, newest first."""
+    return stored_reports(store, "reports", ComparisonReport)

@@ -1,6 +1,7 @@
 """`clew calibrate`, with real trials behind real proxies."""
 
 import json
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,10 @@ from taught import teach
 
 from clew.library.doses import read_calibrations
 from clew.store.store import find_store
-from clew.workshop.calibrate import kept
-from clew.workshop.trials.experiment import Sitting
-from clew.workshop.trials.trial import Bill, result_of
+from clew.workshop.calibrate import DoseComparison, stored_calibrations
+from clew.workshop.spec.schema import load_spec
+from clew.workshop.trials.experiment import Experiment
+from clew.workshop.trials.trial import RESULT, Bill, save_file
 
 SPEC = """
 name = "desks"
@@ -58,25 +60,24 @@ def test_trials_that_cannot_tell_write_nothing_and_are_not_paid_for_again(clew, 
     none, curated, full = report["trials"]["comparison"]["arms"]
     assert (none["success"], curated["success"], full["success"]) == (0.5, 0.5, 1)  # recall brings it under `none` too
     assert sum("Lessons from earlier runs" in chat.text for chat in provider.chats) == 3  # once curated, twice full
-    assert len(provider.chats) == 5 and [one.needs.tasks for one in kept(find_store())] == [report["needs"]["tasks"]]
+    assert len(provider.chats) == 5 and [one.needs.tasks for one in stored_calibrations(find_store()).values()] == [
+        report["needs"]["tasks"]
+    ]
 
 
 @pytest.fixture
-def scripted(provider, monkeypatch):
-    """Enough trials to tell would take minutes as processes, so these are made up from each dose's score and tokens."""
+def scripted(provider):
+    """Enough trials to tell would take minutes as processes, so they are stored, with made-up results."""
     write_tasks(*(f"Refund number {n}, please." for n in range(200)))
 
-    def script(**doses):
-        def run_trials(jobs, *_, **__):
-            results = {}
-            for job in jobs:
-                score, tokens = doses[job.arm.dose]
-                results[job.folder] = result_of(job, "ok", score=score, bill=Bill(1, 1, tokens, cost=tokens))
-            return Sitting(results)
+    def script(limit=None, rounds=1, **doses):
+        experiment = Experiment(find_store(), load_spec("spec.toml", {"agent.model": "m"}))
+        for job in chain(*DoseComparison(experiment, limit=limit).rounds[:rounds]):
+            score, tokens = doses[job.arm.dose]
+            save_file(job.file(RESULT), job.result("ok", score=score, bill=Bill(1, 1, tokens, cost=tokens)))
 
-        monkeypatch.setattr("clew.workshop.calibrate.run_trials", run_trials)
-
-    return script
+    yield script
+    assert not provider.requests
 
 
 def test_a_clear_result_ends_the_rounds_and_is_the_dose_of_that_model_alone(clew, scripted, memory):
@@ -98,9 +99,9 @@ def test_of_equal_doses_the_one_that_costs_least_is_written(clew, scripted, toke
 def test_new_evidence_renews_only_the_trials_whose_dose_it_changes(clew, scripted, home):
     def trials(support, advice="Say heron.", **facts):
         teach(home, "parcels", "a parcel is late", advice, support=support, **facts)
+        scripted(limit=2, none=(0, 100), curated=(0, 120), full=(1, 150))
         return json.loads(clew(*CALIBRATE, "--limit", 2, "--repeats", 1, "--json")[1])["trials"]["trials"]
 
-    scripted(none=(0, 100), curated=(0, 120), full=(1, 150))
     first = trials(1)
     assert trials(2, topics=("kettle",)) == first
     for changed in (trials(3), trials(1, topics=("refund", "number"))):  # it joins the core; it now fits the tasks
@@ -120,11 +121,11 @@ def test_doses_that_never_reached_the_model_write_nothing(clew, scripted, home):
 
 
 def test_tasks_that_the_lessons_came_from_are_left_out_and_counted(clew, scripted, memory, home):
-    scripted(none=(0, 100), curated=(1, 120), full=(1, 150))
     for id, prompt in {"taught": "Route this: my boots fell apart after a week", "other": "Where is my hat?"}.items():
         memory.run(id=id).compose([{"role": "user", "content": prompt}])
     teach(home, "refunds", "a refund is asked for", "Say otter.", support=2, runs=("taught", "gone"))
     write_tasks("My boots fell apart, after a week!", "Where is my hat?", "My boots")
+    scripted(rounds=4, none=(0, 100), curated=(1, 120), full=(1, 150))
     report = json.loads(clew(*CALIBRATE, "--json")[1])
     assert (report["left_out"], report["trials"]["tasks"], report["unchecked"]) == (["t0"], 2, 1)
 
@@ -138,7 +139,7 @@ def test_a_plan_calls_no_model(clew, provider):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "mend"),
+    ("arguments", "fix"),
     [
         (["--model", "m", "--margin", "5"], "five points are 0.05"),
         (["--model", "m", "--margin", "nan"], "five points are 0.05"),
@@ -147,9 +148,9 @@ def test_a_plan_calls_no_model(clew, provider):
         ([], "give --model"),
     ],
 )
-def test_what_cannot_be_calibrated_is_refused_before_any_trial(clew, provider, arguments, mend):
+def test_what_cannot_be_calibrated_is_refused_before_any_trial(clew, provider, arguments, fix):
     status, _, errors = clew("calibrate", "spec.toml", *arguments)
-    assert status == 1 and mend in errors and not provider.requests
+    assert status == 1 and fix in errors and not provider.requests
 
 
 def test_a_proposed_lesson_is_not_enough(clew, provider, home):

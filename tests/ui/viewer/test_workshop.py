@@ -7,8 +7,8 @@ from taught import teach
 from clew.library.doses import Calibration, Measured, keep, wordings
 from clew.library.harness import DEFAULT
 from clew.store.store import find_store
-from clew.workshop.search import candidates
-from clew.workshop.trials import trial
+from clew.workshop.search.candidates import SCORES, Scores, write_harness
+from clew.workshop.trials.trial import save_file
 
 AGENT = """
 def answer(task, trial):
@@ -46,8 +46,8 @@ def test_a_report_is_the_same_in_the_viewer_and_in_its_file(ui, clew, spec, home
 def test_the_frontier_holds_the_candidates_that_no_other_beats(ui, home):
     scores = {"000": (0.5, 100), "001": (0.7, 200), "002": (0.6, 300)}
     for name, (quality, cost) in scores.items():
-        candidates.write_harness(folder := Path(home, "workshop/asks/search/candidates", name), DEFAULT)
-        trial.save(folder / candidates.SCORES, candidates.Scores("scored", "same", quality, cost))
+        write_harness(folder := Path(home, "workshop/asks/search/candidates", name), DEFAULT)
+        save_file(folder / SCORES, Scores("scored", "same", quality, cost))
     assert "asks3" in ui.words("workshop")
     assert re.findall(r"(\d+) on the frontier", ui.words("candidates", spec="asks")) == ["000", "001"]
 

@@ -14,13 +14,13 @@ from clew.library.library import Library
 from clew.library.promoted_harnesses import write_entry
 from clew.store.store import find_store
 from clew.upkeep.lessons.edit import LEARNER, save
-from clew.workshop.calibrate import rounds_of
-from clew.workshop.search.candidates import Scores, candidates_folder, read_candidate, write_harness
-from clew.workshop.search.optimize import record
-from clew.workshop.spec.schema import Agent, Oracle, Spec, Task, Tasks
-from clew.workshop.trials.experiment import Purse, run_trials, schedule
-from clew.workshop.trials.trial import STORE, Arm, describe
-from clew.workshop.trials.worker import fresh_store
+from clew.workshop.calibrate import schedule_rounds
+from clew.workshop.search.candidates import Candidate, Scores, candidates_folder, write_harness
+from clew.workshop.search.optimize import record_scores
+from clew.workshop.spec.schema import AgentSpec, Oracle, Spec, Task, Tasks
+from clew.workshop.trials.experiment import Experiment
+from clew.workshop.trials.trial import STORE, Arm
+from clew.workshop.trials.worker import make_store
 
 
 @pytest.fixture
@@ -37,19 +37,19 @@ def plant(home):
 def test_real_trials_their_prepared_stores_and_a_candidates_traces_go(memory, history, holders, tmp_path, clew):
     memory.add_run(history, id="monday")
     (tmp_path / "forgetful.py").write_text("def act(task, trial):\n    return 'no'\n")
-    actor = Agent(callable="forgetful:act", window=2000)
+    actor = AgentSpec(callable="forgetful:act", window=2000)
     spec = Spec("s", tasks=Tasks(reader="runs"), agent=actor, oracle=Oracle("exact"), folder=str(tmp_path))
     tasks = [Task("monday", "Go?", history, answers=["no"]), Task("other", "Go?", [*TASK, *work(2)], answers=["no"])]
     store = find_store()
-    jobs = schedule(store, spec, "search", tasks, [Arm("start")])
-    run_trials(jobs, Purse(spec), store.settings, parallel=2)
+    jobs = Experiment(store, spec).schedule(tasks, [Arm("start")])
+    Experiment(store, spec, parallel=2).run(jobs)
     write_harness(folder := candidates_folder(store, spec) / "000", Harness())
-    record(read_candidate(folder), Scores("scored", "b", 1, 1), jobs)
+    record_scores(Candidate(folder), Scores("scored", "b", 1, 1), jobs)
     assert all(any(part in file for file in holders()) for part in ("/trials/", "/traces/", "cache/workshop/"))
 
     assert "the workshop's trials, candidates and traces" in clew("forget", "monday:4", "--yes")[1]
     assert holders() == []
-    assert len(list(folder.parents[1].glob("trials/*"))) == 1 and read_candidate(folder).scores.status == "scored"
+    assert len(list(folder.parents[1].glob("trials/*"))) == 1 and Candidate(folder).scores.status == "scored"
 
 
 def test_a_paid_trial_goes_for_a_copy_and_stays_for_a_chance_phrase(memory, history, secret, plant):
@@ -95,11 +95,11 @@ def test_a_calibrations_trial_goes_with_the_words_of_a_lesson_that_it_was_given(
         save(draft, Lesson(kind="preference", advice="Deploy on Tuesdays."))
         library.journal.commit(draft, ["learnt"], [])
     given, spared = (
-        rounds_of(find_store(), Spec("s"), "search", [Task("t", "Go?")], [lesson], 1)[0][0]
+        schedule_rounds(Experiment(find_store(), Spec("s")), [Task("t", "Go?")], [lesson], 1)[0][0]
         for lesson in memory.lessons()
     )
     for job in (given, spared):
-        fresh_store(job, Path(job.folder, STORE)), describe(job)
+        make_store(job, Path(job.folder, STORE)), job.finish(job.result("ok"))
 
     memory.forget(ref if what == "the lesson" else "a")
     assert not Path(given.folder).exists() and Path(spared.folder).exists()

@@ -12,31 +12,18 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from clew.errors import ClewError
-from clew.library.doses import DOSES, path_of, read_calibrations
+from clew.library.doses import DOSES, path_of
 from clew.store.store import find_store
 from clew.ui.cli.arguments import Flag, Html, Json, Positive
 from clew.ui.cli.output import console, print_json, printable, table
 from clew.words import clip, counted, squeeze
-from clew.workshop import calibrate as calibrating
-from clew.workshop import compare as reports
-from clew.workshop.calibrate import GROWTHS, MARGIN, CalibrationReport, Sifted, rounds_of
-from clew.workshop.compare import line_up
-from clew.workshop.spec.check import require_valid
-from clew.workshop.spec.schema import Spec, Split, load_spec
-from clew.workshop.spec.tasks import load_tasks, sample
-from clew.workshop.statistics import MEASURES, Comparison, Difference, Summary
-from clew.workshop.trials import forecast as planning
-from clew.workshop.trials.experiment import (
-    INTERRUPTED,
-    HeldOutUses,
-    Purse,
-    count_use,
-    require_schedulable,
-    run_trials,
-    schedule,
-    stored,
-)
+from clew.workshop.calibrate import GROWTHS, MARGIN, CalibrationReport, DoseComparison
+from clew.workshop.compare import ArmComparison
+from clew.workshop.spec.schema import Split, load_spec
+from clew.workshop.statistics import MEASURES, ArmSummary, Comparison, Difference
+from clew.workshop.trials.experiment import INTERRUPTED, ComparisonReport, Experiment
 from clew.workshop.trials.forecast import POWER, Forecast
+from clew.workshop.trials.held_out import HeldOutUses
 
 MOST_PARALLEL = 256  # each trial is a process
 LOG_LINES = 20  # of progress, where there is no terminal to draw a bar on
@@ -53,9 +40,13 @@ Parallel = Annotated[
 ]
 
 
-def spec_from(name: str, model: str | None, upstream: str | None, changes: Sequence[str] | None) -> Spec:
+def experiment_from(
+    name: str, model: Model, upstream: Upstream, changes: Changes, parallel: int, split: Split = "search"
+) -> Experiment:
     named = {key: value for key, value in {"agent.model": model, "agent.upstream": upstream}.items() if value}
-    return load_spec(name, dict(map(_change, changes or ())) | named)
+    return Experiment(
+        find_store(), load_spec(name, dict(map(_change, changes or ())) | named), split, parallel, progress
+    )
 
 
 @contextmanager
@@ -193,7 +184,7 @@ def _cells(label: str, difference: Difference) -> list[str]:
     return [str(mean), f"{low} to {high}" if low else "none", difference.verdict]
 
 
-def _mean(arm: Summary, label: str) -> str:
+def _mean(arm: ArmSummary, label: str) -> str:
     if (value := getattr(arm, label)) is None:
         return "-"
     is_estimate = label in ("cost", "dollars", "added") or (label == "tokens" and arm.estimated)
@@ -290,24 +281,14 @@ def compare(
         limit: Only this many tasks, drawn at random. A larger limit reuses their trials.
         plan: Run nothing, and say what it would cost and what it could detect.
     """
-    store, loaded = find_store(), spec_from(spec, model, upstream, changes)
-    lined = line_up(_listed(arms), baseline, store, loaded)
-    require_valid(store, loaded, searching=False)
-    tasks = sample(load_tasks(store, loaded, split), loaded.seed, _listed(kinds), limit)
-    require_schedulable(loaded, split, tasks, len(lined), repeats)
-    jobs, names = schedule(store, loaded, split, tasks, lined, repeats), [arm.name for arm in lined]
+    experiment = experiment_from(spec, model, upstream, changes, parallel, split)
+    comparison = ArmComparison(experiment, _listed(arms), baseline, _listed(kinds), limit, repeats)
     if plan:
-        # Any trial of these arms on the search split, where a pilot belongs, tells of either split.
-        others = [task for task in load_tasks(store, loaded, "search") if not kinds or task.kind in _listed(kinds)]
-        seen = schedule(store, loaded, "search", others, lined, repeats) + (jobs if split == "held-out" else [])
-        made = planning.plan(jobs, stored(jobs, Purse(loaded)), stored(seen, Purse(loaded)).of(seen), names, parallel)
-        print_json(made) if json else print_plan(made, names, parallel)
+        made = comparison.forecast()
+        print_json(made) if json else print_plan(made, comparison.names, parallel)
         return 0
-    tally = count_use(store, "compare", ", ".join(sorted(names)), jobs) if split == "held-out" else None
-    sitting = run_trials(jobs, Purse(loaded), store.settings, parallel=parallel, progress=progress)
-    report = reports.report_on(jobs, sitting, split, names)
-    reports.keep(report)
-    print_json(report) if json else _print_report(report, tally)
+    report = comparison.run()
+    print_json(report) if json else _print_report(report, experiment.uses)
     write_html(html, "comparison", report)
     return 130 if report.stopped == INTERRUPTED else int(not (report.scored or report.stopped))
 
@@ -316,7 +297,7 @@ def _listed(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-def _print_report(report: reports.ComparisonReport, tally: HeldOutUses | None) -> None:
+def _print_report(report: ComparisonReport, tally: HeldOutUses | None) -> None:
     model, tasks = report.model and f" with {report.model}", tasks_from(report.tasks, report.sources)
     repeats = f", {report.repeats} times each" if report.repeats > 1 else ""
     print(printable(f"{'PARTIAL: ' * report.partial}{report.spec}{model}, {report.split} split: {tasks}{repeats}\n"))
@@ -353,7 +334,7 @@ def print_calibration(report: CalibrationReport, doses: Path, tally: HeldOutUses
         print(printable(line))
 
 
-def _row(arm: Summary, none: Summary) -> list[str]:
+def _row(arm: ArmSummary, none: ArmSummary) -> list[str]:
     gain, extra = arm.differences.get("success"), arm.differences.get("tokens")
     dollars = f" (${arm.dollars:.5f})" if arm.dollars else ""
     return [
@@ -429,30 +410,19 @@ def calibrate(
         split: The tasks to use. Each use of the held-out ones is counted.
         plan: Run nothing, and say what it would cost at most and what it could detect.
     """
-    if not 0 < margin < 1:
-        raise ClewError(f"--margin {margin:g} must lie between 0 and 1; five points are 0.05")
-    store, loaded = find_store(), spec_from(spec, model, upstream, changes)
-    if not loaded.agent.model:
-        raise ClewError(f"a dose is measured for a model, and {loaded.name} names none; give --model")
-    require_valid(store, loaded, searching=False)
-    read_calibrations(store)  # so that a broken file is found before the trials are paid for
-    lessons, sifted = calibrating.lessons_and_tasks(store, loaded, split)
-    tasks = sample(sifted.tasks, loaded.seed, limit=limit)
-    rounds = rounds_of(store, loaded, split, tasks, lessons, repeats)
-    jobs = [job for each in rounds for job in each]
+    experiment = experiment_from(spec, model, upstream, changes, parallel, split)
+    comparison = DoseComparison(experiment, margin, repeats, limit)
     if plan:
-        sitting = stored(jobs, Purse(loaded))
-        made = planning.plan(jobs, sitting, sitting.of(jobs), DOSES, parallel)
-        print_json(made) if json else _print_plan(made, parallel, sifted)
+        made = comparison.forecast()
+        print_json(made) if json else _print_plan(made, parallel, comparison.left_out)
         return 0
-    tally = count_use(store, "calibrate", loaded.agent.model, jobs) if split == "held-out" else None
-    report = calibrating.calibrate(store, split, rounds, lessons, sifted, margin, parallel, progress)
-    print_json(report) if json else print_calibration(report, path_of(store), tally)
+    report = comparison.run()
+    print_json(report) if json else print_calibration(report, path_of(experiment.store), experiment.uses)
     write_html(html, "calibration", report)
     return 130 if report.trials.stopped == INTERRUPTED else 0
 
 
-def _print_plan(plan: planning.Forecast, parallel: int, sifted: Sifted) -> None:
+def _print_plan(plan: Forecast, parallel: int, ids: Sequence[str]) -> None:
     print_plan(plan, DOSES, parallel)
-    left_out = counted(len(sifted.left_out), "task")
+    left_out = counted(len(ids), "task")
     print(f"\nThat is for every round, and it may stop sooner. Left out: {left_out} that the lessons came from.")

@@ -22,16 +22,15 @@ from clew.store.refs import run_of
 from clew.store.secrets.masking import mask
 from clew.store.store import find_store
 from clew.ui.cli.arguments import Flag, Json
-from clew.ui.cli.compare import Changes, Model, Parallel, Upstream, progress, spec_from
+from clew.ui.cli.compare import Changes, Model, Parallel, Upstream, experiment_from
 from clew.ui.cli.output import agrees, console, declined, print_json, printable, spelt_out, table
 from clew.upkeep.file_changes import FileChange
 from clew.upkeep.lessons.checks import CheckReplay, Stop, replay
 from clew.upkeep.lessons.edit import find
 from clew.upkeep.lessons.promote import Form, Promoter
 from clew.words import clip, counted, encodable
-from clew.workshop import promote as evidence
-from clew.workshop.promote import PromotionDecision, contest_for, decide, keep_winner, require_keepable
-from clew.workshop.search import candidates
+from clew.workshop.promote import HEADERS, PromotionDecision, decide_promotion, keep_winner
+from clew.workshop.search.candidates import HARNESS, read_harness
 from clew.workshop.spec.schema import shipped_specs
 
 _SPEC, _LESSON = Parameter(group="For a spec"), Parameter(group="For a lesson")
@@ -130,8 +129,8 @@ def trust(ref: str, /, *, yes: Flag = False, revoke: Flag = False) -> None:
 
 def _harness(ref: str) -> Harness:
     store, folder = find_store(), Path(ref)
-    if (folder / candidates.HARNESS).is_file():
-        return candidates.read_harness(folder)
+    if (folder / HARNESS).is_file():
+        return read_harness(folder)
     if folder.is_file():  # as a shell completes it
         roots = store.home / "library", store.private / "local"
         path = folder.resolve()
@@ -153,16 +152,14 @@ REFUSED = 3  # the status; 1 is an error, and 2 a bad option
 def promote_finalist(
     spec: str, candidate: str | None, model: Model, upstream: Upstream, changes: Changes, parallel: int, *, json: bool
 ) -> int:
-    store, loaded = find_store(), spec_from(spec, model, upstream, changes)
-    contest = contest_for(store, loaded, candidate)
-    require_keepable(store, loaded, contest.challenger.harness)
-    decision = decide(store, loaded, contest, parallel, progress)
+    experiment = experiment_from(spec, model, upstream, changes, parallel)
+    decision = decide_promotion(experiment, candidate)
     if not json:
         _print_figures(decision)
     receipt = None
     if decision.ruling.wins:
         print(_shown(decision.challenger.harness), file=sys.stderr if json else sys.stdout, flush=True)
-        receipt = keep_winner(store, loaded, decision)
+        receipt = keep_winner(experiment.store, experiment.spec, decision)
     if json:
         print_json(
             {"promoted": bool(receipt), **(receipt._asdict() if receipt else {}), **msgspec.to_builtins(decision)}
@@ -175,16 +172,16 @@ def promote_finalist(
         print(f'  clew serve --policy {receipt.policy}    # or memory.run(policy="{receipt.policy}")')
     else:
         print(printable(f"Not promoted: {decision.ruling.reason}."))
-        if evidence.looks_overfitted(decision):
+        if decision.looks_overfitted:
             print("It gained more in the search than the held-out interval allows, so it is probably overfitted.")
     return 0 if receipt else REFUSED
 
 
 def _print_figures(decision: PromotionDecision) -> None:
     print(printable(f"Candidate {decision.challenger.name} of {decision.spec}, against {decision.incumbent.name}"))
-    if rows := evidence.figures(decision):
-        print(f"Tasks: {evidence.extent(decision)}\n")
-        console().print(table(rows, *evidence.HEADERS, right=evidence.HEADERS[2:]))
+    if rows := decision.figures():
+        print(f"Tasks: {decision.extent}\n")
+        console().print(table(rows, *HEADERS, right=HEADERS[2:]))
     if decision.uses:
         print(printable("\n  ".join([f"\n{decision.uses}", *decision.uses.uses])))
     print()

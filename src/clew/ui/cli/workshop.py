@@ -1,7 +1,6 @@
 """`clew spec`, `optimize` and `coach`."""
 
 import math
-import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -18,20 +17,18 @@ from clew.errors import ClewError
 from clew.models.llm import Llm, load_llm
 from clew.store.store import Store, find_store
 from clew.ui.cli.arguments import Flag, Json, Positive
-from clew.ui.cli.compare import Changes, Model, Parallel, SpecName, Upstream, print_search_plan, progress, spec_from
+from clew.ui.cli.compare import Changes, Model, Parallel, SpecName, Upstream, experiment_from, print_search_plan
 from clew.ui.cli.output import console, print_json, printable, table
 from clew.words import counted
-from clew.workshop.search.candidates import Candidate, candidates_folder, choose, frontier, standing, worth
-from clew.workshop.search.optimize import Search, forecast
-from clew.workshop.search.proposers import Proposer, by_command, by_model, by_settings
-from clew.workshop.spec import check as checking
-from clew.workshop.spec.overlap import error
-from clew.workshop.spec.schema import SHIPPED, Spec, load_spec, shipped_specs
+from clew.workshop.search.candidates import Candidate, finalist, frontier, standings, worth
+from clew.workshop.search.optimize import HarnessSearch
+from clew.workshop.search.proposers import choose_proposer
+from clew.workshop.spec.check import SpecFinding, SpecReport, check_spec
+from clew.workshop.spec.schema import Spec, load_spec, write_spec
 from clew.workshop.training import examples, scoring, tuning
 from clew.workshop.training import scoring as coaches
 from clew.workshop.trials.experiment import INTERRUPTED
 
-TEMPLATE = SHIPPED.with_name("template.toml")
 spec = App(name="spec", help="Write a domain spec to fill in, or check one.")
 
 
@@ -43,19 +40,7 @@ def init(file: Path = Path("spec.toml"), /, *, shipped: Annotated[str, Parameter
         file: Where it goes.
         shipped: Start from a spec that comes with Clew: `replay` or `long-horizon`.
     """
-    choices = shipped_specs()
-    if shipped and shipped not in choices:
-        raise ClewError(f"Clew comes with no spec {shipped}; give one of {', '.join(choices)}")
-    text = choices.get(shipped, TEMPLATE).read_text(encoding="utf-8")
-    # Trials and the uses of held-out tasks are kept by name, so two files should not start with the same.
-    stem = file.resolve().parent.name if file.stem == "spec" else file.stem
-    name = re.sub(r"[^a-z0-9_]+", "-", stem.lower()).strip("-_")[:60] or "my-spec"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with file.open("x", encoding="utf-8") as out:
-            out.write(re.sub(r'(?m)^name = ".*?"', f'name = "{name}"', text, count=1))
-    except FileExistsError:
-        raise ClewError(f"{file} is there already; name another file") from None
+    write_spec(file, shipped)
     print(printable(f"Wrote {file}. {'Edit it' if shipped else 'Replace each TODO'}, then run: clew spec check {file}"))
 
 
@@ -71,29 +56,26 @@ def check(spec: str, /, *, json: Json = False) -> int:
     except ClewError as problem:
         if not json:
             raise
-        report = checking.SpecReport(spec, False, {}, [error("file", str(problem))], [])
+        report = SpecReport(spec, False, {}, [SpecFinding("error", "file", str(problem))], [])
     else:
-        report = checking.check(find_store(), loaded, afresh=True)
+        report = check_spec(find_store(), loaded, afresh=True)
     if json:
         print_json(report)
     else:
         print(printable("\n".join(_lines(report))))
-        if not report.valid and report.splits and checking.check(find_store(), loaded, searching=False).valid:
+        if not report.valid and report.splits and check_spec(find_store(), loaded, searching=False).valid:
             print("`clew compare` can run it as it is. The errors stop a search and a promotion.")
     return int(not report.valid)
 
 
-def _lines(report: checking.SpecReport) -> list[str]:
+def _lines(report: SpecReport) -> list[str]:
     splits = [
-        f"{split}: {counted(size.tasks, 'task')} from {counted(size.sources, 'source')}"
+        f"{split}: {counted(size['tasks'], 'task')} from {counted(size['sources'], 'source')}"
         for split, size in report.splits.items()
     ]
     findings = [f"{found.level}: {found.key}: {found.message}" for found in (*report.errors, *report.warnings)]
     tally = f"{counted(len(report.errors), 'error')}, {counted(len(report.warnings), 'warning')}"
     return [*splits, *findings, f"{report.spec} is {'valid' if report.valid else 'not valid'}: {tally}."]
-
-
-MOST_CANDIDATES = 10_000  # each proposer is given a copy of all the earlier ones
 
 
 def optimize(
@@ -121,31 +103,24 @@ def optimize(
         seconds: How long a model or a command may take to propose one.
         plan: Run nothing, and say what it would cost.
     """
-    store, loaded = find_store(), spec_from(spec, model, upstream, changes)
-    count = loaded.budget.candidates if candidates is None else candidates
-    if count > MOST_CANDIDATES:
-        raise ClewError(f"a search may have {MOST_CANDIDATES:,} candidates at most")
-    if count > (most := loaded.budget.candidates):
-        raise ClewError(f"the budget is {counted(most, 'candidate')}; raise it with --set budget.candidates={count}")
-    search = Search(store, loaded, parallel, progress)
-    name, propose = _proposer(proposer, store, loaded, seconds)
+    experiment = experiment_from(spec, model, upstream, changes, parallel)
+    search, loaded = HarnessSearch(experiment, candidates), experiment.spec
+    name, propose = choose_proposer(proposer, experiment.store, loaded, seconds)
     if plan:
-        made = forecast(search, loaded, count, parallel)
+        made = search.forecast()
         print_json(made) if json else print_search_plan(made, name, parallel)
         return 0
     print(printable(f"Searching on {counted(len(search.tasks), 'task')}, with {name} as proposer."), file=sys.stderr)
-    done = []
-    for candidate in search.run(propose, count):
-        done.append(candidate)
+    for candidate in search.run(propose):
         print(printable(f"{candidate.name}: {_outcome(candidate)}"), file=sys.stderr)
-    chosen = choose(done, loaded)
+    done, chosen = search.done, finalist(search.done, loaded)
     if json:
-        rows = [standing(one, done, loaded) | {"folder": one.folder} for one in done]
-        ending = {"finalist": chosen and chosen.name, "spent": search.purse.used, "stopped": search.stopped}
+        rows = [row | {"folder": str(one.folder)} for row, one in zip(standings(done, loaded), done, strict=True)]
+        ending = {"finalist": chosen and chosen.name, "spent": experiment.spent(), "stopped": search.stopped}
         print_json({"spec": loaded.name, "tasks": len(search.tasks), "candidates": rows, **ending})
     else:
         _print_frontier(done, loaded)
-        print(printable(f"\nSource, scores and raw traces: {candidates_folder(store, loaded)}"))
+        print(printable(f"\nSource, scores and raw traces: {search.folder}"))
         if search.stopped:
             print(printable(f"The search stopped early: {search.stopped}. No scored trial is run twice on resuming."))
         if chosen:
@@ -158,17 +133,6 @@ def optimize(
     return 130 if search.stopped == INTERRUPTED else 0
 
 
-def _proposer(choice: str | None, store: Store, spec: Spec, seconds: float) -> tuple[str, Proposer]:
-    llm = load_llm(store) if choice in (None, "model") else None
-    if llm:
-        return llm.name, by_model(llm, spec, seconds)
-    if choice == "model":
-        raise ClewError("no language model is configured; set $CLEW_LLM, or give --proposer settings")
-    if choice is None or choice == "settings":
-        return "optuna", by_settings(spec)
-    return "a command", by_command(choice, spec, seconds)
-
-
 def _outcome(candidate: Candidate) -> str:
     if (scores := candidate.scores) and scores.status != "scored":
         return f"{scores.status}: {scores.problem}"
@@ -178,7 +142,7 @@ def _outcome(candidate: Candidate) -> str:
 def _print_frontier(done: Sequence[Candidate], spec: Spec) -> None:
     if not done:
         return
-    start, best, chosen = done[0], frontier(done, spec), choose(done, spec)
+    start, best, chosen = done[0], frontier(done, done[0].basis), finalist(done, spec)
     rows = [
         [
             one.name,

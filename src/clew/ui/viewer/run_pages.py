@@ -4,13 +4,10 @@ import heapq
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from clew.errors import ClewError
 from clew.models.calls import DailyCap, spending
 from clew.recall.ask import QUESTION_LENGTH
 from clew.recall.hits import TIERS
@@ -22,10 +19,9 @@ from clew.ui.viewer.charts import RunChart, Tick, around, linear, round_values, 
 from clew.ui.viewer.render import address
 from clew.ui.viewer.site import Missing, Onward, Page, Paged, Query, Site, paged
 from clew.ui.viewer.timeline import MARKS, RunBill, Timeline, sending, total
-from clew.workshop.calibrate import CalibrationReport, kept
-from clew.workshop.compare import ComparisonReport
-from clew.workshop.search.candidates import CODE, HARNESS, REASONING, Candidate, candidates_in, read_source, undominated
-from clew.workshop.trials.trial import load
+from clew.workshop.calibrate import stored_calibrations
+from clew.workshop.compare import stored_comparisons
+from clew.workshop.search.candidates import Candidate, frontier, stored_searches
 
 RUNS_LISTED = 50
 STEPS_LISTED = 100
@@ -143,48 +139,35 @@ class Plot(NamedTuple):
 
 
 def workshop_page(site: Site, query: Query) -> Page:
-    files = paged(sorted(_reports(site).values(), key=lambda file: -file.stat().st_mtime), query.number("page"), LISTED)
-    reports = [(file.stem, report) for file in files.items if (report := load(file, ComparisonReport))]
-    searches = {spec: len(list(folder.glob("[0-9]*/"))) for spec, folder in _searches(site).items()}
-    return Page("workshop", {"files": files, "reports": reports, "searches": searches, "calibrations": _kept(site)})
+    files = paged(list(stored_comparisons(site.store).items()), query.number("page"), LISTED)
+    searches = {spec: len(found) for spec, found in stored_searches(site.store).items()}
+    calibrations = stored_calibrations(site.store)
+    return Page(
+        "workshop", {"files": files, "reports": files.items, "searches": searches, "calibrations": calibrations}
+    )
 
 
 def calibration(site: Site, query: Query) -> Page:
-    if not (report := _kept(site).get(query["id"])):
+    if not (report := stored_calibrations(site.store).get(query["id"])):
         raise Missing("there is no such calibration; `clew calibrate` makes one")
     return Page("calibration", {"report": report})
 
 
 def comparison(site: Site, query: Query) -> Page:
-    if not (file := _reports(site).get(query["id"])) or not (report := load(file, ComparisonReport)):
+    if not (report := stored_comparisons(site.store).get(query["id"])):
         raise Missing("there is no such comparison; `clew compare` makes one")
     return Page("comparison", {"report": report})
 
 
 def candidates(site: Site, query: Query) -> Page:
-    if not (folder := _searches(site).get(query["spec"])):
+    if (found := stored_searches(site.store).get(query["spec"])) is None:
         raise Missing("that spec has not been searched; `clew optimize` does that")
-    found = candidates_in(folder)
     # Scores compare only on the same tasks, so it is those of the latest that are drawn.
     scored = [one for one in found if one.basis]
     rivals = [one for one in scored if one.basis == scored[-1].basis]
-    frontier = undominated(rivals)
-    values = {"spec": query["spec"], "candidates": found, "rivals": rivals, "frontier": frontier}
-    return Page("candidates", values | {"plot": _plot(rivals, frontier), "sources": _sources})
-
-
-def _reports(site: Site) -> dict[str, Path]:
-    return {file.stem: file for file in (site.store.private / "workshop").glob("*/*/reports/*.json")}
-
-
-def _kept(site: Site) -> dict[str, CalibrationReport]:
-    return {Path(report.trials.file).stem: report for report in kept(site.store)}
-
-
-def _searches(site: Site) -> dict[str, Path]:
-    return {
-        folder.parts[-3]: folder for folder in sorted((site.store.private / "workshop").glob("*/search/candidates"))
-    }
+    best = frontier(rivals, rivals[0].basis) if rivals else []
+    values = {"spec": query["spec"], "candidates": found, "rivals": rivals, "frontier": best}
+    return Page("candidates", values | {"plot": _plot(rivals, best)})
 
 
 def _plot(rivals: Sequence[Candidate], frontier: Sequence[Candidate]) -> Plot | None:
@@ -200,11 +183,3 @@ def _plot(rivals: Sequence[Candidate], frontier: Sequence[Candidate]) -> Plot | 
         [Tick(x(value), value) for value in round_values(*costs)],
         [Tick(y(value), value) for value in round_values(*qualities)],
     )
-
-
-def _sources(candidate: Candidate) -> dict[str, str]:
-    texts = {}
-    for name in (REASONING, HARNESS, CODE):
-        with suppress(ClewError):
-            texts[name] = read_source(Path(candidate.folder, name)) or ""
-    return {name: text for name, text in texts.items() if text}

@@ -1,34 +1,39 @@
-"""A search's candidates: their folders, their scores, and the finalist."""
+"""A search's candidates: their folders, what they must pass, their scores, the frontier, and the finalist."""
 
 import math
+import os
 import shlex
-import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TextIO
 
 import msgspec
 import tomlkit
 from msgspec import Struct
 
+from clew.decoding import load_toml
 from clew.errors import ClewError
+from clew.ledger.observation import Kind, Observation
 from clew.library import trust
 from clew.library.document import decode
 from clew.library.harness import DEFAULT, Harness
 from clew.store.store import Store
-from clew.words import squeeze
-from clew.workshop.spec.schema import Spec, Task
-from clew.workshop.trials.experiment import split_folder
-from clew.workshop.trials.trial import fingerprint, load, save
+from clew.window.policy import Scene
+from clew.words import names, terms
+from clew.workshop.spec.schema import Spec, errors_at, read_small
+from clew.workshop.trials.experiment import Experiment
+from clew.workshop.trials.isolation import CODE, confined
+from clew.workshop.trials.trial import load_file
 
-# A candidate's folder. The first three are its source, which a proposer writes.
-HARNESS, CODE, REASONING, SCORES, TRACES = "harness.toml", "policy.py", "reasoning.md", "scores.json", "traces"
-SOURCE_LIMIT = 2**20  # bytes of each file
-Standing = Literal["scored", "repeat", "refused", "failed"]
+# A candidate's folder. A proposer writes these two and CODE.
+HARNESS, REASONING = "harness.toml", "reasoning.md"
+SCORES, TRACES = "scores.json", "traces"
 
 
 class Scores(Struct, frozen=True, omit_defaults=True):
-    status: Standing
+    status: Literal["scored", "repeat", "refused", "failed"]
     basis: str  # a digest of the tasks and of all else that is fixed; only scores with the same can be compared
     quality: float | None = None  # the mean score
     cost: float | None = None  # the mean bill, in tokens at the plain price
@@ -36,200 +41,157 @@ class Scores(Struct, frozen=True, omit_defaults=True):
     tasks: dict[str, float] = {}
 
 
-class Candidate(Struct, frozen=True):
-    name: str  # its folder's: 000, 001 and so on
-    folder: str
-    harness: Harness | None  # None if its source cannot be read
-    scores: Scores | None = None  # None until its trials have all been run
+class Candidate:
+    """A candidate as its folder holds it. The folders are named 000, 001 and so on."""
 
-    @property
-    def basis(self) -> str | None:
-        """What it was scored on. None unless it has a quality and a cost."""
-        return self.scores.basis if self.scores and self.scores.status == "scored" else None
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.name = folder, folder.name
+        self.harness: Harness | None = None  # if its source cannot be read
+        with suppress(ClewError):
+            self.harness = read_harness(folder) if (folder / HARNESS).exists() else None
+        self.scores = scores = load_file(folder / SCORES, Scores)  # None until its trials have all been run
+        self.basis = scores.basis if scores and scores.status == "scored" else None
+        self.quality, self.cost = (scores.quality or 0.0, scores.cost or 0.0) if scores else (0.0, 0.0)
 
-    @property
-    def quality(self) -> float:
-        return (self.scores and self.scores.quality) or 0.0
+    def sources(self) -> dict[str, str]:
+        """Return the text of each readable file that its proposer wrote."""
+        texts: dict[str, str] = {}
+        for name in (REASONING, HARNESS, CODE):
+            with suppress(ClewError):
+                texts |= read_sources(self.folder, name)
+        return {name: text for name, text in texts.items() if text}
 
-    @property
-    def cost(self) -> float:
-        return (self.scores and self.scores.cost) or 0.0
+
+def read_sources(folder: Path, *names: str) -> dict[str, str]:
+    """Return those of these files that exist. A link is refused, since its target would be shown to a proposer."""
+    texts = {}
+    for path in filter(os.path.lexists, (folder / name for name in names)):
+        if path.is_symlink() or not path.is_file():
+            raise ClewError(f"{path.name} must be a plain file")
+        with errors_at(path.name):
+            texts[path.name] = decode(read_small(path)).text
+    return texts
 
 
 def read_harness(folder: Path, base: Harness = DEFAULT) -> Harness:
-    """What the folder's files leave out is as in `base`."""
-    text, code = read_source(folder / HARNESS), read_source(folder / CODE)
-    try:
-        table = tomllib.loads(text or "")
-        if "code" in table:
-            raise ValueError(f"code belongs in {CODE}")
-        table["code"] = base.code if code is None else code if code.strip() else ""
-        return msgspec.convert(_merged(msgspec.to_builtins(base), table), Harness)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise ClewError(f"{HARNESS}: {str(error).replace('$.', '')}") from None
+    """Read a folder's harness. What its files leave out is as in `base`."""
+    texts, table = read_sources(folder, HARNESS, CODE), msgspec.to_builtins(base)
+    with errors_at(HARNESS):
+        for key, value in load_toml(texts.get(HARNESS, "").encode()).items():
+            if key == "code":
+                raise ValueError(f"code belongs in {CODE}")
+            table[key] = table[key] | value if isinstance(value, dict) and isinstance(table.get(key), dict) else value
+        code = texts.get(CODE, base.code)
+        return msgspec.convert(table | {"code": code if code.strip() else ""}, Harness)
 
 
 def write_harness(folder: Path, harness: Harness) -> None:
-    """Every setting is spelled out, so that the folder means the same when Clew's defaults change."""
+    """Write every setting out, so that the folder means the same when Clew's defaults change."""
     table = msgspec.to_builtins(harness)
-    del table["code"]
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / HARNESS).write_bytes(tomlkit.dumps(table).encode())
-    if harness.code:
-        (folder / CODE).write_bytes(harness.code.encode())
+    if code := table.pop("code"):
+        (folder / CODE).write_bytes(code.encode())
     else:
         (folder / CODE).unlink(missing_ok=True)
-
-
-def read_source(path: Path) -> str | None:
-    """None if there is no such file. A link is refused, since what it leads to would be shown to a proposer."""
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        raise ClewError(f"{path.name} must be a plain file")
-    if not path.exists():
-        return None
-    if path.stat().st_size > SOURCE_LIMIT:
-        raise ClewError(f"{path.name} may have 1 MiB at most")
-    try:
-        return decode(path.read_bytes()).text
-    except ValueError as error:
-        raise ClewError(f"{path.name}: {error}") from None
+    (folder / HARNESS).write_bytes(tomlkit.dumps(table).encode())
 
 
 def candidates_folder(store: Store, spec: Spec) -> Path:
-    return split_folder(store, spec, "search") / "candidates"
+    return Experiment(store, spec).folder / "candidates"
 
 
-def list_candidates(store: Store, spec: Spec) -> list[Candidate]:
-    return candidates_in(candidates_folder(store, spec))
+def read_candidates(parent: Path) -> list[Candidate]:
+    """Return a search's candidates in the order in which they were proposed."""
+    folders = (folder for folder in parent.glob("*") if folder.name.isdecimal() and folder.is_dir())
+    return [Candidate(folder) for folder in sorted(folders, key=lambda folder: int(folder.name))]
 
 
-def candidates_in(place: Path) -> list[Candidate]:
-    """In the order in which they were proposed."""
-    folders = (folder for folder in place.glob("*") if folder.name.isdecimal() and folder.is_dir())
-    return [read_candidate(folder) for folder in sorted(folders, key=lambda folder: int(folder.name))]
-
-
-def read_candidate(folder: Path) -> Candidate:
-    try:
-        harness = read_harness(folder) if (folder / HARNESS).exists() else None
-    except ClewError:
-        harness = None
-    return Candidate(folder.name, str(folder), harness, load(folder / SCORES, Scores))
+def stored_searches(store: Store) -> dict[str, list[Candidate]]:
+    """Return the candidates of every search, by its spec's name."""
+    folders = sorted(store.private.glob("workshop/*/search/candidates"))
+    return {folder.parts[-3]: read_candidates(folder) for folder in folders}
 
 
 def starting_point(candidates: Sequence[Candidate], spec: Spec) -> Candidate | None:
-    return next((one for one in _scored(candidates) if one.harness == spec.candidates.start), None)
+    return next((one for one in candidates if one.basis and one.harness == spec.candidates.start), None)
 
 
-def frontier(candidates: Sequence[Candidate], spec: Spec) -> list[Candidate]:
-    """Of those that were scored on the same tasks as the start."""
-    start = starting_point(candidates, spec)
-    return undominated([one for one in _scored(candidates) if start and one.basis == start.basis])
-
-
-def undominated(rivals: Sequence[Candidate]) -> list[Candidate]:
-    """Those that no other matches in both quality and cost, cheapest first. Of equals, the earliest counts."""
+def frontier(candidates: Sequence[Candidate], basis: str | None) -> list[Candidate]:
+    """Return those scored on this basis that no other matches in both quality and cost, cheapest first."""
     kept: list[Candidate] = []
-    for one in sorted(rivals, key=lambda one: (one.cost, -one.quality)):
-        if not kept or one.quality > kept[-1].quality:
+    for one in sorted(candidates, key=lambda one: (one.cost, -one.quality)):
+        if one.harness and basis and one.basis == basis and (not kept or one.quality > kept[-1].quality):
             kept.append(one)
     return kept
 
 
 def worth(candidate: Candidate, start: Candidate, spec: Spec) -> float:
-    """Its gain in quality over the start, less what the spec asks for each doubling of the cost."""
+    """Return its gain in quality over the start, less what the spec asks for each doubling of the cost."""
     doublings = math.log2(max(candidate.cost, 1) / max(start.cost, 1))
     return candidate.quality - start.quality - spec.candidates.doubling_gain * doublings
 
 
-def choose(candidates: Sequence[Candidate], spec: Spec) -> Candidate | None:
-    """The worthiest on the frontier that is within the margin of the start's quality, if it is worth more than that."""
+def finalist(candidates: Sequence[Candidate], spec: Spec) -> Candidate | None:
+    """Return the worthiest on the frontier that is within the margin of the start's quality, if it is worth more."""
     if (start := starting_point(candidates, spec)) is None:
         return None
-    least = start.quality - spec.candidates.margin
-    better = [one for one in frontier(candidates, spec) if one.quality >= least and worth(one, start, spec) > 0]
-    return max(better, key=lambda one: worth(one, start, spec), default=None)
+    close = [one for one in frontier(candidates, start.basis) if one.quality >= start.quality - spec.candidates.margin]
+    best = max([start, *close], key=lambda one: worth(one, start, spec))
+    return None if best is start else best
 
 
-def standing(candidate: Candidate, candidates: Sequence[Candidate], spec: Spec) -> dict[str, object]:
-    """Its line in a report. The first of `candidates` is the start."""
-    if (scores := candidate.scores) and scores.status != "scored":
-        return {"name": candidate.name, "status": scores.status, "problem": scores.problem}
-    return {
-        "name": candidate.name,
-        "status": "scored",
-        "quality": round(candidate.quality, 4),
-        "cost": round(candidate.cost),
-        "worth": round(worth(candidate, candidates[0], spec), 4),
-        "on_frontier": any(one is candidate for one in frontier(candidates, spec)),
+def standings(candidates: Sequence[Candidate], spec: Spec) -> Iterator[dict[str, object]]:
+    """Yield each one's line in a report. The first is the start."""
+    best = frontier(candidates, candidates[0].basis) if candidates else []
+    for one in candidates:
+        if one.scores and not one.basis:
+            yield {"name": one.name, "status": one.scores.status, "problem": one.scores.problem}
+        else:
+            figures = {"quality": round(one.quality, 4), "cost": round(one.cost)}
+            rank = {"worth": round(worth(one, candidates[0], spec), 4), "on_frontier": one in best}
+            yield {"name": one.name, "status": "scored", **figures, **rank}
+
+
+def require_permitted(harness: Harness, spec: Spec) -> None:
+    """Raise if a harness changes what the spec keeps fixed."""
+    start, mutable = spec.candidates.start, spec.candidates.mutable
+    changed = {
+        "settings": harness.settings != start.settings,
+        "prompts": harness.prompts != start.prompts,
+        "policy": (harness.policy, harness.code) != (start.policy, start.code),
     }
+    if fixed := [part for part, differs in changed.items() if differs and part not in mutable]:
+        raise ClewError(f"it changes the {' and '.join(fixed)}, and only {' and '.join(mutable)} may change")
 
 
-def finalist(store: Store, spec: Spec) -> Candidate:
-    """The search's choice. It has a harness and scores."""
-    candidates = list_candidates(store, spec)
-    if starting_point(candidates, spec) is None:
-        raise ClewError(f"{spec.name} has not been searched from this starting point; run `clew optimize` first")
-    if (chosen := choose(candidates, spec)) is None:
-        raise ClewError(f"no candidate of {spec.name} does better than the start; `clew optimize` can try more")
-    return chosen
-
-
-def _scored(candidates: Sequence[Candidate]) -> list[Candidate]:
-    return [one for one in candidates if one.harness and one.basis]
-
-
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    tables = (key for key, value in changes.items() if isinstance(value, dict) and isinstance(base.get(key), dict))
-    return base | changes | {key: base[key] | changes[key] for key in tables}
-
-
-def vouch(harness: Harness) -> None:
-    """Call it when a proposer that the user started hands over a candidate, and never for one that is read back."""
-    trust.grant(harness.code, "proposed")
-
-
-def is_vouched(harness: Harness, spec: Spec) -> bool:
-    """A spec names commands and callables anyway, so whoever runs it has accepted the code that it starts from."""
-    return harness.code == spec.candidates.start.code or trust.may_be_tried(harness.code)
-
-
-def require_vouched(harness: Harness, spec: Spec, folder: Path) -> None:
-    """Call it before any of a stored candidate's code runs, the interface check included."""
-    if not is_vouched(harness, spec):
+def require_made_here(harness: Harness, spec: Spec, folder: Path) -> None:
+    """Raise if stored code came with a clone, or has changed. Whoever runs a spec has accepted its own start."""
+    if harness.code != spec.candidates.start.code and not trust.may_be_tried(harness.code):
         raise ClewError(
             f"the code of candidate {folder.name} was not made on this machine, or has changed since; "
             f"read it with `clew trust {shlex.quote(str(folder))}`"
         )
 
 
-SHOWN = "shown.json"  # digests; it lies among the candidates, and so goes when they do
+def check_interface(harness: Harness, spec: Spec, log: TextIO) -> None:
+    """Raise CandidateFailed unless a harness's code loads, and ranks a small scene and an empty one."""
 
+    def seen(kind: Kind, text: str, position: int, action: Observation | None = None) -> Observation:
+        prose = frozenset(terms(text) if kind in ("decision", "fact", "failure") else ())
+        return Observation(kind, text, f"sample:{position + 1}", position, frozenset(names(text)), prose, action=action)
 
-def note_shown(store: Store, spec: Spec, tasks: Sequence[Task]) -> None:
-    save(_file(store, spec), sorted(_shown(store, spec) | _marks(tasks)))
-
-
-def has_shown_others(store: Store, spec: Spec, tasks: Sequence[Task]) -> bool:
-    return not _shown(store, spec) <= _marks(tasks)
-
-
-def require_unseen(store: Store, spec: Spec, held_out: Sequence[Task]) -> None:
-    if seen := _shown(store, spec) & _marks(held_out):
-        raise ClewError(
-            f"the search of {spec.name} has seen {len(seen):,} of the tasks that are now held out; "
-            "put back the seed and the splits that it had, "
-            f"or delete {candidates_folder(store, spec)} and search afresh"
-        )
-
-
-def _file(store: Store, spec: Spec) -> Path:
-    return candidates_folder(store, spec) / SHOWN
-
-
-def _shown(store: Store, spec: Spec) -> set[str]:
-    return set(load(_file(store, spec), list[str]) or ())
-
-
-def _marks(tasks: Sequence[Task]) -> set[str]:
-    return {fingerprint(task.id, squeeze(task.prompt)) for task in tasks}
+    reading, testing = seen("action", "bash: cat app/config.py", 1), seen("action", "bash: pytest tests/test_app.py", 3)
+    observations = [
+        reading,
+        seen("excerpt", "def load_config(path):", 2, reading),
+        testing,
+        seen("failure", "KeyError: 'db_port'", 4, testing),
+        seen("fact", "The cause is that load_config drops unknown keys.", 5),
+        seen("decision", "I will keep unknown keys.", 5),
+    ]
+    use = {name: 1.0 for one in observations for name in one.names}
+    nearest = [(seen("passage", "db_port is read at start-up.", 2), 0.8)]
+    empty = Scene("Fix the failing test.", "Now for the change.", [], 8, 2000, {}, lambda _: 1.0, [], harness.settings)
+    with confined(harness.code, spec.candidates, log) as policy:
+        policy.rank(replace(empty, observations=observations, use=use, nearest=nearest))
+        policy.rank(empty)

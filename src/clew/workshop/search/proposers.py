@@ -1,6 +1,5 @@
-"""The three proposers of candidates: optuna, a language model, or any command."""
+"""The three proposers of candidates: optuna's search over the settings, a language model, or any command."""
 
-import ast
 import io
 import os
 import re
@@ -9,202 +8,201 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from functools import partial
 from importlib.resources import files
-from itertools import islice
+from importlib.util import find_spec
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING, TextIO
+from typing import Any
 
 import msgspec
 import tomlkit
-from msgspec import Struct, inspect, structs
+from msgspec import Struct, structs
 
-from clew.errors import BadOutput, CannotRun, ClewError
-from clew.ledger.observation import Kind, Observation
-from clew.library.harness import Harness, WindowSettings
-from clew.models.llm import Llm, read_prompt
+from clew.errors import BadOutput, ClewError
+from clew.library.harness import WindowSettings
+from clew.models.llm import Llm, load_llm, read_prompt
 from clew.models.toolbox import Tool, Tools
 from clew.store.secrets.masking import mask
-from clew.window.policy import Scene
-from clew.words import names, squeeze, terms
+from clew.store.store import Store
+from clew.words import squeeze
 from clew.workshop.search.candidates import (
-    CODE,
     HARNESS,
     REASONING,
-    SOURCE_LIMIT,
+    SCORES,
     Candidate,
+    check_interface,
     read_harness,
-    read_source,
-    standing,
+    read_sources,
+    require_permitted,
+    standings,
     worth,
 )
-from clew.workshop.spec.schema import Spec
-from clew.workshop.trials import trial
-from clew.workshop.trials.agents import filled
-from clew.workshop.trials.isolation import confined, tail, tethered
+from clew.workshop.spec.commands import fill_command, run_command
+from clew.workshop.spec.schema import Spec, errors_at
+from clew.workshop.trials.isolation import CODE
+from clew.workshop.trials.trial import RESULT
 
-if TYPE_CHECKING:
-    from optuna.distributions import BaseDistribution
-
-
-Proposal = Mapping[str, str]  # the text of a candidate's source files, by name
-Proposer = Callable[[Sequence[Candidate]], Proposal]  # is given every candidate so far
+BRIEF, PROPOSAL = "BRIEF.md", "proposal"
+# Clew's own source is the description of the interface that cannot go stale.
+INTERFACE = ("window/policy.py", "library/harness.py", "ledger/observation.py", "window/policies/ranked.py")
+AT_RANDOM = 6  # candidates before optuna follows the scores; its own ten would be half of a usual budget
+WIDE = 100  # times its least value, from which a range is searched on a log scale
+DRAWS = 100  # for settings that are allowed together and new
+TURNS = 30  # of a model: enough to read a few traces, write, and fix a mistake
+MAX_TOKENS = 8192  # of its reply, which may hold a whole policy
+PAGE = 6000  # characters of a file
+MOST_LISTED, MOST_FOUND, AROUND = 100, 20, 100  # names; matches; characters on each side of one
+WRITABLE = tuple(f"{PROPOSAL}/{name}" for name in (HARNESS, CODE, REASONING))
+# Is given every candidate so far, and returns the next one's source files by name.
+Proposer = Callable[[Sequence[Candidate]], dict[str, str]]
 
 
 class NoProposal(ClewError):
     """The proposer failed this time, and may do better at the next."""
 
 
-def read_proposal(folder: Path) -> dict[str, str]:
-    if folder.is_symlink():
-        raise NoProposal(f"{folder.name} must be a plain folder")
-    try:
-        files = {name: text for name in (HARNESS, CODE, REASONING) if (text := read_source(folder / name)) is not None}
-    except ClewError as error:
-        raise NoProposal(str(error)) from None
-    if not files.keys() & {HARNESS, CODE}:
-        raise NoProposal(f"neither {folder.name}/{HARNESS} nor {folder.name}/{CODE} was written")
-    return files
+def choose_proposer(choice: str | None, store: Store, spec: Spec, seconds: float) -> tuple[str, Proposer]:
+    """Return the proposer that `--proposer` names, with a name for it."""
+    if choice in (None, "model") and (llm := load_llm(store)):
+        return llm.name, partial(propose_by_model, llm, spec, seconds)
+    if choice == "model":
+        raise ClewError("no language model is configured; set $CLEW_LLM, or give --proposer settings")
+    if choice is not None and choice != "settings":
+        return "a command", partial(_by_command, _parse_command(choice, spec), spec, seconds)
+    if not find_spec("optuna"):
+        raise ClewError("a search over settings needs optuna: pip install 'clew-memory[optimize]'")
+    if "settings" not in spec.candidates.mutable:
+        raise ClewError("candidates.mutable has no `settings` to search; give --proposer a model or a command")
+    return "optuna", partial(_by_optuna, spec)
 
 
-def require_permitted(harness: Harness, spec: Spec) -> None:
-    start, mutable = spec.candidates.start, spec.candidates.mutable
-    changed = {
-        "settings": harness.settings != start.settings,
-        "prompts": harness.prompts != start.prompts,
-        "policy": (harness.policy, harness.code) != (start.policy, start.code),
-    }
-    if fixed := [part for part, differs in changed.items() if differs and part not in mutable]:
-        raise ClewError(f"it changes the {' and '.join(fixed)}, and only {' and '.join(mutable)} may change")
+def _by_optuna(spec: Spec, candidates: Sequence[Candidate]) -> dict[str, str]:
+    """Draw settings. The study is made anew each time, so there is no state to lose, and others' candidates count."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    space: dict[str, Any] = {}
+    for field in structs.fields(WindowSettings):  # the ranges are those that the settings themselves declare
+        kind = msgspec.inspect.type_info(field.type)
+        if isinstance(kind, msgspec.inspect.FloatType) and kind.ge is not None and kind.le is not None:
+            is_wide = 0 < WIDE * kind.ge <= kind.le
+            space[field.name] = optuna.distributions.FloatDistribution(kind.ge, kind.le, log=is_wide)
+    sampler = optuna.samplers.TPESampler(seed=(spec.seed + len(candidates)) % 2**32, n_startup_trials=AT_RANDOM)
+    study, start, tried = optuna.create_study(direction="maximize", sampler=sampler), spec.candidates.start, set()
+    for one in candidates:
+        if one.harness and structs.replace(one.harness, settings=start.settings) == start:
+            tried.add(one.harness.settings)
+            if one.basis:
+                values, value = structs.asdict(one.harness.settings), worth(one, candidates[0], spec)
+                study.add_trial(optuna.trial.create_trial(params=values, distributions=space, value=value))
+    how = "at random" if len(study.trials) < AT_RANDOM else f"near the worthiest of {len(study.trials)} candidates"
+    for _ in range(DRAWS):
+        drawn = study.ask(space)
+        study.tell(drawn, state=optuna.trial.TrialState.FAIL)  # the sampler passes over it at the next draw
+        values = {name: round(value, 2) for name, value in drawn.params.items()}
+        with suppress(ValueError):  # for settings that are not allowed together
+            if WindowSettings(**values) not in tried:
+                return {HARNESS: tomlkit.dumps({"settings": values}), REASONING: f"Drawn by optuna, {how}.\n"}
+    raise NoProposal("optuna found no new settings")
 
 
-def essence(harness: Harness) -> Hashable:
-    """Equal for two harnesses that differ only in their code's comments and layout."""
-    code = harness.code
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-        code = code and ast.dump(ast.parse(code))
-    return code or harness.policy, harness.settings, harness.prompts
+def _by_command(command: list[str], spec: Spec, seconds: float, candidates: Sequence[Candidate]) -> dict[str, str]:
+    """Run a command in the proposer's folder. It keeps the user's keys, which it needs, but not the store's path."""
+    name, brief = Path(command[0]).name, _brief(spec)
+    with _workspace(spec, candidates) as folder:
+        env = {key: value for key, value in os.environ.items() if key not in ("CLEW_HOME", "OLDPWD")}
+        filled = fill_command(command, spec, folder=folder, brief=brief)
+        try:
+            status, *output = run_command(filled, brief.encode(), seconds, cwd=folder, env=env | {"PWD": str(folder)})
+        except subprocess.TimeoutExpired:
+            raise NoProposal(f"{name} took over {seconds:g} s; --seconds gives it longer") from None
+        said = "".join(map(mask, output))
+        if status:
+            last = "".join(filter(str.isprintable, squeeze(said)[-200:]))
+            raise NoProposal(f"{name} exited with {status}" + (f": {last}" if last else ""))
+        return {REASONING: said} | _read_proposal(folder)
 
 
-def check_interface(harness: Harness, spec: Spec, log: TextIO | None = None) -> None:
-    """Raises CandidateFailed unless its code loads, and ranks a small scene and an empty one."""
-    if harness.code:
-        scene = replace(_sample(), settings=harness.settings)
-        with confined(harness.code, spec.candidates, log or io.StringIO()) as policy:
-            policy.rank(scene)
-            policy.rank(replace(scene, observations=[], use={}, nearest=[]))
+def _parse_command(line: str, spec: Spec) -> list[str]:
+    """Split a command with no shell. It will run elsewhere, so a word that names a file here becomes its whole path."""
+    with errors_at("cannot read the proposer's command"):
+        words = shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)  # there, part of a path
+    is_file = os.path.isfile  # unlike a Path's, it takes a word of any length
+    words = [str(Path(word).absolute()) if word != BRIEF and is_file(word) else word for word in words]
+    if not words or not shutil.which(fill_command(words, spec)[0]):
+        raise ClewError(f"cannot run the proposer {line!r:.80}; give `settings`, `model`, or a command")
+    return words
 
 
-def _sample() -> Scene:
-    def seen(kind: Kind, text: str, position: int, action: Observation | None = None) -> Observation:
-        prose = frozenset(terms(text) if kind in ("decision", "fact", "failure") else ())
-        return Observation(kind, text, f"sample:{position + 1}", position, frozenset(names(text)), prose, action=action)
+def propose_by_model(llm: Llm, spec: Spec, seconds: float, candidates: Sequence[Candidate]) -> dict[str, str]:
+    """Have a language model write the proposal, with tools that reach no further than its folder."""
+    with _workspace(spec, candidates) as folder:
 
-    reading, testing = seen("action", "bash: cat app/config.py", 1), seen("action", "bash: pytest tests/test_app.py", 3)
-    observations = [
-        reading,
-        seen("excerpt", "def load_config(path):", 2, reading),
-        testing,
-        seen("failure", "KeyError: 'db_port'", 4, testing),
-        seen("fact", "The cause is that load_config drops unknown keys.", 5),
-        seen("decision", "I will keep unknown keys.", 5),
-    ]
-    use = {name: 1.0 for one in observations for name in one.names}
-    nearest = [(seen("passage", "db_port is read at start-up.", 2), 0.8)]
-    return Scene("Mend the failing test.", "Now for the change.", observations, 8, 2000, use, lambda _: 1.0, nearest)
+        def check(_: str) -> None:
+            """Tell the model what is wrong, while it can still fix that."""
+            _read_proposal(folder)
+            require_permitted(harness := read_harness(folder / PROPOSAL, spec.candidates.start), spec)
+            if harness.code:
+                check_interface(harness, spec, io.StringIO())
 
-
-BRIEF, SUMMARY, PROPOSAL = "BRIEF.md", "scores.json", "proposal"
-# Clew's own source is the description of the interface that cannot go stale.
-INTERFACE = ("window/policy.py", "library/harness.py", "ledger/observation.py", "window/policies/ranked.py")
+        tools, scores = _FolderTools(folder).tools(), f"{SCORES}:\n{(folder / SCORES).read_text(encoding='utf-8')}"
+        work = partial(llm.work, check=check, turns=TURNS, seconds=seconds, max_tokens=MAX_TOKENS)
+        try:
+            said = work("propose", _brief(spec), scores, tools.schemas, tools.dispatch, str)
+        except BadOutput as error:  # what it wrote is a candidate all the same, for the next round to learn from
+            if not any((folder / PROPOSAL).iterdir()):
+                raise NoProposal(str(error)) from None
+            said = ""
+        return {REASONING: said} | _read_proposal(folder)
 
 
 @contextmanager
-def workspace(spec: Spec, candidates: Sequence[Candidate]) -> Iterator[Path]:
+def _workspace(spec: Spec, candidates: Sequence[Candidate]) -> Iterator[Path]:
+    """Yield the proposer's folder: a fresh copy of what the search has learnt, far from the store."""
+
+    def links(parent: str, names: list[str]) -> list[str]:
+        return [name for name in names if Path(parent, name).is_symlink()]
+
     with tempfile.TemporaryDirectory(prefix="clew-proposer-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
         (folder / PROPOSAL).mkdir()
-        (folder / BRIEF).write_text(brief(spec), encoding="utf-8")
-        rows = (msgspec.json.encode(standing(one, candidates, spec)) for one in candidates)
-        (folder / SUMMARY).write_bytes(b"[\n" + b",\n".join(rows) + b"\n]\n")
+        (folder / BRIEF).write_text(_brief(spec), encoding="utf-8")
+        rows = map(msgspec.json.encode, standings(candidates, spec))
+        (folder / SCORES).write_bytes(b"[\n" + b",\n".join(rows) + b"\n]\n")
         (folder / "interface").mkdir()
         for source in INTERFACE:
             (folder / "interface" / Path(source).name).write_bytes(files("clew").joinpath(source).read_bytes())
         for one in candidates:
-            shutil.copytree(one.folder, folder / "candidates" / one.name, ignore=_links)
+            shutil.copytree(one.folder, folder / "candidates" / one.name, ignore=links)
         yield folder
 
 
-def brief(spec: Spec) -> str:
-    rules = spec.candidates
+def _brief(spec: Spec) -> str:
     return Template(read_prompt(__package__, "brief")).substitute(
         unit=spec.unit,
-        fixed="; ".join(spec.fixed) or "everything else",
-        mutable=", ".join(rules.mutable),
+        fixed="; ".join(spec.fixed),
+        mutable=", ".join(spec.candidates.mutable),
         window=f"{spec.agent.window:,} tokens" if spec.agent.window else "as large as the model's",
-        doubling_gain=rules.doubling_gain,
-        seconds=f"{rules.seconds:g}",
-        megabytes=rules.megabytes,
-        result=trial.RESULT,
+        doubling_gain=spec.candidates.doubling_gain,
+        seconds=f"{spec.candidates.seconds:g}",
+        megabytes=spec.candidates.megabytes,
+        result=RESULT,
     )
 
 
-def _links(folder: str, names: list[str]) -> list[str]:
-    return [name for name in names if Path(folder, name).is_symlink()]
-
-
-OUTPUT_KEPT, OUTPUT_QUOTED = 20_000, 200  # from the end of what it printed: as its reasoning, and in an error
-_SIGNPOSTS = ("CLEW_HOME", "OLDPWD")  # they lead to the store
-
-
-def by_command(line: str, spec: Spec, seconds: float) -> Proposer:
-    """It runs in the proposer's folder, with the brief on standard input. It keeps the user's keys, which it needs."""
-    command = _parsed(line, spec)
-    name = Path(command[0]).name
-
-    def propose(candidates: Sequence[Candidate]) -> Proposal:
-        with (
-            workspace(spec, candidates) as folder,
-            (folder / BRIEF).open("rb") as brief,
-            tempfile.TemporaryFile() as output,
-        ):
-            env = {key: value for key, value in os.environ.items() if key not in _SIGNPOSTS} | {"PWD": str(folder)}
-            arguments = filled(command, spec, folder=folder, brief=(folder / BRIEF).read_text(encoding="utf-8"))
-            with tethered(arguments, stdin=brief, stdout=output, stderr=output, cwd=folder, env=env) as (child, _):
-                try:
-                    status = child.wait(seconds)
-                except subprocess.TimeoutExpired:
-                    raise NoProposal(f"{name} took over {seconds:g} s; --seconds gives it longer") from None
-            said = mask(tail(output, OUTPUT_KEPT))
-            if status:
-                last = "".join(filter(str.isprintable, squeeze(said)[-OUTPUT_QUOTED:]))
-                raise NoProposal(f"{name} exited with {status}" + (f": {last}" if last else ""))
-            return {REASONING: said} | read_proposal(folder / PROPOSAL)
-
-    return propose
-
-
-def _parsed(line: str, spec: Spec) -> list[str]:
-    """No shell sees it. It will run elsewhere, so an argument that names a file here becomes that file's whole path."""
+def _read_proposal(workspace: Path) -> dict[str, str]:
+    if (workspace / PROPOSAL).is_symlink():
+        raise NoProposal(f"{PROPOSAL} must be a plain folder")
     try:
-        words = shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)  # there, part of a path
-    except ValueError as error:
-        raise CannotRun(f"cannot read the proposer's command: {error}") from None
-    is_file = os.path.isfile  # unlike a Path's, it takes a word of any length
-    words = [str(Path(word).absolute()) if word != BRIEF and is_file(word) else word for word in words]
-    if not words or not shutil.which(filled(words, spec)[0]):
-        raise CannotRun(f"cannot run the proposer {line!r:.80}; give `settings`, `model`, or a command")
-    return words
-
-
-TURNS = 30  # replies: enough to read a few traces, write, and mend a mistake
-MAX_TOKENS = 8192  # of a reply, which may hold a whole policy
-PAGE = 6000  # characters of a file
-MOST_LISTED, MOST_FOUND, AROUND = 100, 20, 100  # names; matches; characters on each side of one
-WRITABLE = tuple(f"{PROPOSAL}/{name}" for name in (HARNESS, CODE, REASONING))
+        sources = read_sources(workspace / PROPOSAL, HARNESS, CODE, REASONING)
+    except ClewError as error:
+        raise NoProposal(str(error)) from None
+    if not sources.keys() & {HARNESS, CODE}:
+        raise NoProposal(f"neither {PROPOSAL}/{HARNESS} nor {PROPOSAL}/{CODE} was written")
+    return sources
 
 
 class _List(Struct):
@@ -226,41 +224,7 @@ class _Write(Struct):
     text: str
 
 
-def by_model(llm: Llm, spec: Spec, seconds: float) -> Proposer:
-    def propose(candidates: Sequence[Candidate]) -> Proposal:
-        with workspace(spec, candidates) as folder:
-
-            def check(_: str) -> None:
-                """The model is told what is wrong, while it can still mend that."""
-                read_proposal(folder / PROPOSAL)
-                harness = read_harness(folder / PROPOSAL, spec.candidates.start)
-                require_permitted(harness, spec)
-                check_interface(harness, spec)
-
-            tools, scores = _Folder(folder).tools(), (folder / SUMMARY).read_text(encoding="utf-8")
-            try:
-                said = llm.work(
-                    "propose",
-                    brief(spec),
-                    f"{SUMMARY}:\n{scores}",
-                    tools.schemas,
-                    tools.dispatch,
-                    str,
-                    check=check,
-                    turns=TURNS,
-                    seconds=seconds,
-                    max_tokens=MAX_TOKENS,
-                )
-            except BadOutput as error:  # what it wrote is a candidate all the same, for the next round to learn from
-                if not any((folder / PROPOSAL).iterdir()):
-                    raise NoProposal(str(error)) from None
-                said = ""
-            return {REASONING: said} | read_proposal(folder / PROPOSAL)
-
-    return propose
-
-
-class _Folder:
+class _FolderTools:
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -284,17 +248,15 @@ class _Folder:
     def _search(self, asked: _Search) -> str:
         if not asked.text:
             raise ClewError("give a text to find")
-        found = list(islice(self._matches(asked), MOST_FOUND + 1))
-        more = ["There are more; narrow the path."] if len(found) > MOST_FOUND else []
-        return "\n".join([*found[:MOST_FOUND], *more]) or "Nothing was found."
-
-    def _matches(self, asked: _Search) -> Iterator[str]:
-        path, pattern = self._find(asked.path), re.compile(re.escape(asked.text), re.IGNORECASE)
+        path, found = self._find(asked.path), list[str]()
         for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
             text = file.read_text(encoding="utf-8", errors="replace")
-            for match in pattern.finditer(text):
+            for match in re.finditer(re.escape(asked.text), text, re.IGNORECASE):
+                if len(found) == MOST_FOUND:
+                    return "\n".join([*found, "There are more; narrow the path."])
                 around = text[max(match.start() - AROUND, 0) : match.end() + AROUND]
-                yield f"{file.relative_to(self._root).as_posix()} at {match.start()}: {squeeze(around)}"
+                found.append(f"{file.relative_to(self._root).as_posix()} at {match.start()}: {squeeze(around)}")
+        return "\n".join(found) or "Nothing was found."
 
     def _read(self, asked: _Read) -> str:
         if (path := self._find(asked.path)).is_dir():
@@ -306,73 +268,11 @@ class _Folder:
     def _write(self, asked: _Write) -> str:
         if (name := asked.path.removeprefix("./")) not in WRITABLE:
             raise ClewError(f"only {', '.join(WRITABLE)} can be written")
-        if len(data := asked.text.encode(errors="replace")) > SOURCE_LIMIT:
-            raise ClewError("a file may have 1 MiB at most")
-        (self._root / name).write_bytes(data)
+        (self._root / name).write_bytes(asked.text.encode(errors="replace"))
         return f"Wrote {name}. When the proposal is whole, answer with your reasoning."
 
     def _find(self, name: str) -> Path:
-        try:
+        with suppress(OSError, ValueError):
             if (path := (self._root / name).resolve()).is_relative_to(self._root) and path.exists():
                 return path
-        except (OSError, ValueError):
-            pass
         raise ClewError(f"there is no {name!r:.200} in your folder; `list` shows what there is")
-
-
-AT_RANDOM = 6  # candidates before the sampler follows the scores; its own ten would be half of a usual budget
-WIDE = 100  # times its least value, from which a range is searched on a log scale
-DRAWS = 100  # for settings that are allowed together and new
-
-
-def by_settings(spec: Spec) -> Proposer:
-    """The study is made anew from the candidates each time, so there is no state to lose, and others' count too."""
-    try:
-        import optuna
-    except ImportError:
-        raise ClewError("a search over settings needs optuna: pip install 'clew-memory[optimize]'") from None
-    if "settings" not in spec.candidates.mutable:
-        raise ClewError("candidates.mutable has no `settings` to search; give --proposer a model or a command")
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    start, space = spec.candidates.start, _space()
-
-    def propose(candidates: Sequence[Candidate]) -> Proposal:
-        sampler = optuna.samplers.TPESampler(seed=(spec.seed + len(candidates)) % 2**32, n_startup_trials=AT_RANDOM)
-        study, tried = optuna.create_study(direction="maximize", sampler=sampler), set()
-        for one in candidates:
-            if one.harness and structs.replace(one.harness, settings=start.settings) == start:
-                tried.add(one.harness.settings)
-                if one.basis:
-                    values, value = structs.asdict(one.harness.settings), worth(one, candidates[0], spec)
-                    study.add_trial(optuna.trial.create_trial(params=values, distributions=space, value=value))
-        known = len(study.trials)
-        for _ in range(DRAWS):
-            drawn = study.ask(space)
-            study.tell(drawn, state=optuna.trial.TrialState.FAIL)  # the sampler passes over it at the next draw
-            values = {name: round(value, 2) for name, value in drawn.params.items()}
-            if _is_allowed(values) and WindowSettings(**values) not in tried:
-                how = "at random" if known < AT_RANDOM else f"near the worthiest of {known} candidates"
-                return {HARNESS: tomlkit.dumps({"settings": values}), REASONING: f"Drawn by optuna, {how}.\n"}
-        raise NoProposal("optuna found no new settings")
-
-    return propose
-
-
-def _space() -> "dict[str, BaseDistribution]":
-    """The ranges are those that the settings themselves declare."""
-    from optuna.distributions import FloatDistribution
-
-    space: dict[str, BaseDistribution] = {}
-    for field in structs.fields(WindowSettings):
-        kind = inspect.type_info(field.type)
-        if isinstance(kind, inspect.FloatType) and kind.ge is not None and kind.le is not None:
-            space[field.name] = FloatDistribution(kind.ge, kind.le, log=0 < WIDE * kind.ge <= kind.le)
-    return space
-
-
-def _is_allowed(values: dict[str, float]) -> bool:
-    try:
-        WindowSettings(**values)
-    except ValueError:
-        return False
-    return True

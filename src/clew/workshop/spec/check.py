@@ -1,17 +1,18 @@
-"""Check a spec before anything is spent on it."""
+"""Check a spec before anything is spent on it. A finding never quotes a task, so a proposer may read a report."""
 
 import inspect
+import math
 import os
 import random
 import re
 import shutil
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
+from itertools import takewhile
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct, structs
@@ -20,302 +21,286 @@ from clew.errors import ClewError
 from clew.models.llm import parse_spec
 from clew.store.secrets.masking import mask
 from clew.store.store import Store
-from clew.words import squeeze
-from clew.workshop.spec.overlap import SpecFinding, error, label, overlap, some, warning
-from clew.workshop.spec.schema import Spec, Split, Task, per_history
-from clew.workshop.spec.tasks import load_splits, load_tasks
-from clew.workshop.trials.agents import filled, judge, kinds_of, matches, resolve, wrong_answers
-from clew.workshop.trials.experiment import source_of
-from clew.workshop.trials.trial import fingerprint, load, save
+from clew.words import counted, squeeze
+from clew.workshop.spec.commands import fill_command, load_function, source_of
+from clew.workshop.spec.oracles import matches, score_answer, wrong_answers
+from clew.workshop.spec.overlap import Level, like_histories, like_prompts
+from clew.workshop.spec.schema import Spec, Split, Task, fingerprint, per_history
+from clew.workshop.spec.tasks import load_splits
+from clew.workshop.trials.trial import load_file, save_file
 
 FEW_SOURCES = 10  # with fewer, an interval is so wide that only a very large difference shows
+LONGEST_ID = 100  # characters; a longer one is a text
+# Up to 36 verdicts, which catch an oracle that flips one time in five in over 99 checks of 100. A judge is asked 24.
+PROBED_TASKS, PROBE_REPEATS = 4, 3
+PATIENCE = 30  # seconds, after which the oracle is tried on no further task
+PASS, JITTER = 0.5, 0.01  # the least passing score, and the most between two scores of one answer
+NONSENSE = "Seven marmalade lighthouses were knitting quietly."
+_ORACLE_FAULTS = {
+    "flaky": "it is flaky: one answer got different scores in {}; make it deterministic",
+    "empty": "it passes an empty answer and an empty folder in {}; have it check the work",
+    "known": "it fails the known answer of {}; fix it, or keep in `hidden` what is not an answer's text",
+    "nonsense": "it passes a nonsensical answer to {}; have it check what the answer says",
+}
+_FOR_A_SEARCH = {
+    "unit": "say what one task is, and what counts as success",
+    "fixed": "list what no candidate may change, such as the model and the window",
+    "leakage": "list how held-out answers could reach a search, and what prevents each",
+}
 
 
-def sizes(spec: Spec, splits: Mapping[Split, Sequence[Task]], *, searching: bool) -> Iterator[SpecFinding]:
-    for split, tasks in splits.items():
-        sources, key = len({task.cluster for task in tasks}), split.replace("-", "_")
-        if not sources:
-            by_file = spec.tasks.search or spec.tasks.held_out
-            mend = f"give them in tasks.{key}" if by_file else "add tasks of other sources, or change the seed"
-            yield error("tasks", f"the {split} split has no tasks; {mend}")
-        elif sources < FEW_SOURCES:
-            yield warning("tasks", f"the {split} split has too few sources ({sources}) to show a modest gain; add some")
-    if searching and (limit := spec.budget.trials) and limit < 2 * len(splits["search"]):
-        yield warning("budget.trials", f"two arms on the search split take {2 * len(splits['search']):,}; raise it")
+class SpecFinding(Struct, frozen=True):
+    level: Level
+    key: str  # the part of the spec
+    message: str  # the cause and the fix
+    tasks: Sequence[str] = ()  # all that it concerns; of a pair, the held-out one
 
 
-def faults(spec: Spec, tasks: Sequence[Task]) -> Iterator[SpecFinding]:
-    acts = spec.agent.command or spec.agent.callable  # and so may come by its evidence with no history given
-    if lost := _without_their_evidence([task for task in tasks if task.history or not acts]):
-        yield error("tasks", f"evidence is not in the history, in {some('task', lost)}; quote it exactly", lost)
-    unanswered = [label(task) for task in tasks if not any(map(str.strip, task.answers))]
-    if unanswered and spec.oracle.judge:
-        yield warning("tasks", f"the judge has no reference for {some('task', unanswered)}; give answers", unanswered)
-    if not spec.oracle.match:
-        return
-    if unanswered:
-        mend = "fill it in, or name its column as tasks.fields.answers"
-        yield error("tasks", f"there is no answer to match in {some('task', unanswered)}; {mend}", unanswered)
-    whole = spec.oracle.match == "exact"
-
-    def passes(task: Task, answer: str) -> bool:
-        return matches(answer, task.answers, wrong_answers(task), whole=whole)
-
-    if both := [label(task) for task in tasks if any(passes(task, wrong) for wrong in wrong_answers(task))]:
-        yield error("tasks", f"an answer is both right and `wrong` in {some('task', both)}; take it out of one", both)
-    if not whole and (echoed := [label(task) for task in tasks if passes(task, task.prompt)]):
-        mend = 'reword them, list `wrong` answers, or match "exact"'
-        yield warning("oracle", f"repeating the prompt passes {some('task', echoed)}; {mend}", echoed)
+class SpecReport(Struct, frozen=True):
+    spec: str
+    valid: bool
+    splits: dict[Split, dict[str, int]]  # the numbers of tasks and of sources
+    errors: list[SpecFinding]
+    warnings: list[SpecFinding]
 
 
-def _without_their_evidence(tasks: Sequence[Task]) -> list[str]:
-    tasks = [task for task in tasks if task.evidence]
-    text_of = per_history(tasks, lambda history: "\n".join(squeeze(_text(message)) for message in history))
-    return [label(task) for task in tasks if not all(squeeze(passage) in text_of(task) for passage in task.evidence)]
+_error, _warning = partial(SpecFinding, "error"), partial(SpecFinding, "warning")
 
 
-def _text(value: object) -> str:
-    """Every string in a message, a call's arguments among them."""
-    if isinstance(value, dict | list):
-        return " ".join(map(_text, value.values() if isinstance(value, dict) else value))
-    return value if isinstance(value, str) else ""
+def require_valid(store: Store, spec: Spec, *, searching: bool) -> None:
+    """Raise if the spec has errors. Unless it is for a search, it needs only tasks, an agent and a sound oracle."""
+    if errors := check_spec(store, spec, searching=searching).errors:
+        more = f" ({len(errors) - 1} more: run `clew spec check`)" if errors[1:] else ""
+        raise ClewError(f"the spec {spec.name} is not valid: {errors[0].key}: {errors[0].message}{more}")
 
 
-_PLACEHOLDER = re.compile(r"\s*TODO\b")
-_FOR_A_SEARCH = ("unit", "fixed", "leakage")
+def check_spec(store: Store, spec: Spec, *, searching: bool = True, afresh: bool = False) -> SpecReport:
+    """Find all that is wrong with a spec. The oracle's probe may cost money, so it is reused unless `afresh`."""
+    found = find_gaps(spec, searching=searching)
+    splits: dict[Split, list[Task]] = {}
+    try:
+        if not _has_error(found, "tasks"):
+            splits = load_splits(store, spec) if searching else load_splits(store, spec, ["search"])
+    except ClewError as problem:
+        found.append(_error("tasks", str(problem)))
+    sizes = {name: {"tasks": len(own), "sources": len({task.cluster for task in own})} for name, own in splits.items()}
+    if splits:
+        search, held_out = splits["search"], splits.get("held-out", [])
+        found += [*_sizes(spec, sizes, searching), *_faults(spec, search + held_out)]
+        found += _overlap(search, held_out) if held_out else []
+        if not (spec.oracle.match or _has_error(found, "oracle")):
+            found += _cached_probe(store, spec, search, afresh)
+    found = [structs.replace(finding, message=squeeze(mask(finding.message))) for finding in found]
+    errors, warnings = ([finding for finding in found if finding.level == level] for level in ("error", "warning"))
+    return SpecReport(spec.name, not errors, sizes, errors, warnings)
 
 
-def gaps(spec: Spec, *, searching: bool) -> list[SpecFinding]:
-    """A value that is still to be filled in is not also reported as a wrong one."""
-    unfilled = [key for key in _unfilled(msgspec.to_builtins(spec), "") if searching or key not in _FOR_A_SEARCH]
-    others = [*_agent(spec), *_oracle(spec), *(_search(spec) if searching else ())]
-    left = [error(key, "it still says TODO; fill it in") for key in unfilled]
-    return left + [finding for finding in others if finding.key not in unfilled]
+def find_gaps(spec: Spec, *, searching: bool) -> list[SpecFinding]:
+    """Find what a spec leaves unsaid, or names and does not have. A TODO is not also reported as a wrong value."""
+    todo = [key for key in _unfilled(msgspec.to_builtins(spec), "") if searching or key not in _FOR_A_SEARCH]
+    others = [*_agent_gaps(spec), *_oracle_gaps(spec), *(_search_gaps(spec) if searching else ())]
+    return [_error(key, "it still says TODO; fill it in") for key in todo] + [x for x in others if x.key not in todo]
+
+
+def _has_error(findings: Sequence[SpecFinding], table: str) -> bool:
+    return any(finding.level == "error" and finding.key.startswith(table) for finding in findings)
 
 
 def _unfilled(value: object, key: str) -> list[str]:
     if isinstance(value, dict):
         return [found for name, inner in value.items() for found in _unfilled(inner, f"{key}.{name}".lstrip("."))]
     values = value if isinstance(value, list) else [value]
-    return [key] if any(isinstance(one, str) and _PLACEHOLDER.match(one) for one in values) else []
+    return [key] if any(re.match(r"\s*TODO\b", str(one)) for one in values) else []
 
 
-def _agent(spec: Spec) -> Iterator[SpecFinding]:
+def _agent_gaps(spec: Spec) -> Iterator[SpecFinding]:
     agent = spec.agent
     if agent.command and agent.callable:
-        yield error("agent", "it has both a command and a callable; keep one")
+        yield _error("agent", "it has both a command and a callable; keep one")
     elif agent.command:
-        yield from _command(spec, "agent.command", agent.command)
+        yield from _command_gaps(spec, "agent.command", agent.command)
         if not agent.upstream:
-            yield warning("agent.upstream", "without it the command has no proxy, and all arms are alike; set it")
+            yield _warning("agent.upstream", "without it the command has no proxy, and all arms are alike; set it")
     elif agent.callable:
-        yield from _callable(spec, "agent.callable", agent.callable, ("task", "trial"))
+        yield from _function_gaps(spec, "agent.callable", agent.callable, ("task", "trial"))
     else:
         if not agent.upstream:
-            yield error("agent.upstream", "the agent needs a server; set it or give --upstream, or name a command")
+            yield _error("agent.upstream", "the agent needs a server; set it or give --upstream, or name a command")
         if not agent.model:
-            yield error("agent.model", "the agent needs a model; set it, or give --model")
-    if agent.upstream and not _is_url(agent.upstream):
-        yield error("agent.upstream", "it is not a base URL; write it as http://localhost:11434/v1")
+            yield _error("agent.model", "the agent needs a model; set it, or give --model")
+    if agent.upstream and not re.match(r"(?i)https?://([^/:\[\]]+|\[[^/\]]+\])([:/]|$)", agent.upstream):
+        yield _error("agent.upstream", "it is not a base URL; write it as http://localhost:11434/v1")
     if agent.key_variable and not os.environ.get(agent.key_variable):  # unquoted, as it may be the key itself
-        yield warning("agent.key_variable", "no such variable is set, so no key would be sent; export it")
+        yield _warning("agent.key_variable", "no such variable is set, so no key would be sent; export it")
     if agent.library and not spec.path(agent.library).is_dir():
-        yield error("agent.library", f"there is no folder {spec.path(agent.library)}; mend the path")
+        yield _error("agent.library", f"there is no folder {spec.path(agent.library)}; fix the path")
     if spec.budget.dollars and not agent.is_priced:
-        yield error("budget.dollars", "it cannot be kept without prices; set agent.dollars_in and agent.dollars_out")
+        yield _error("budget.dollars", "it cannot be kept without prices; set agent.dollars_in and agent.dollars_out")
 
 
-def _is_url(text: str) -> bool:
-    try:
-        return urlsplit(text).scheme in ("http", "https") and bool(urlsplit(text).hostname)
-    except ValueError:
-        return False
-
-
-def _oracle(spec: Spec) -> Iterator[SpecFinding]:
+def _oracle_gaps(spec: Spec) -> Iterator[SpecFinding]:
     oracle = spec.oracle
-    if len(kinds := kinds_of(oracle)) != 1:
+    if len(kinds := [kind for kind in ("match", "command", "callable", "judge") if getattr(oracle, kind)]) != 1:
         has = " and ".join(kinds) or "nothing"
-        yield error("oracle", f"it has {has}; give exactly one of match, command, callable and judge")
+        yield _error("oracle", f"it has {has}; give exactly one of match, command, callable and judge")
     elif oracle.command:
-        yield from _command(spec, "oracle.command", oracle.command)
+        yield from _command_gaps(spec, "oracle.command", oracle.command)
     elif oracle.callable:
-        yield from _callable(spec, "oracle.callable", oracle.callable, ("task", "answer"), "folder")
+        yield from _function_gaps(spec, "oracle.callable", oracle.callable, ("task", "answer"), "folder")
     elif oracle.judge:
         try:
             parse_spec(oracle.judge)
         except ClewError as problem:
-            yield error("oracle.judge", str(problem))
+            yield _error("oracle.judge", str(problem))
 
 
-def _command(spec: Spec, key: str, command: list[str]) -> Iterator[SpecFinding]:
-    """A command runs in its trial's own folder, where a relative path finds nothing."""
-    program, *_ = parts = filled(command, spec)
-    for written, part in zip(command, parts, strict=True):
-        if written.startswith("{spec}/") and "{" not in written[1:] and not Path(part).exists():
-            yield error(key, f"there is no {part}; mend the path")
-            return
-    script = next((part for part in command[:2] if _is_beside(spec, part)), None)
-    if script and (script != program or "/" in script or not shutil.which(script)):
-        yield error(key, f'it runs in the trial\'s folder, where {script} is not; write "{{spec}}/{script}"')
+def _command_gaps(spec: Spec, key: str, command: list[str]) -> Iterator[SpecFinding]:
+    """Check a command's files. It runs in its trial's own folder, where a relative path finds nothing."""
+    named = fill_command([part for part in command if re.fullmatch(r"\{spec\}/[^{]*", part)], spec)
+    beside = (part for part in command[:2] if re.fullmatch(r"[\w.][\w./-]{0,200}", part) and spec.path(part).is_file())
+    program, script = fill_command(command, spec)[0], next(beside, None)
+    if missing := [file for file in named if not Path(file).exists()]:
+        yield _error(key, f"there is no {missing[0]}; fix the path")
+    elif script and (script != program or "/" in script or not shutil.which(script)):
+        yield _error(key, f'it runs in the trial\'s folder, where {script} is not; write "{{spec}}/{script}"')
     elif "{" not in program and not shutil.which(program):
-        mend = "give each argument as its own item" if " " in program else "install it, or give its full path"
-        yield error(key, f"there is no program {program} that can be run; {mend}")
+        fix = "give each argument as its own item" if " " in program else "install it, or give its full path"
+        yield _error(key, f"there is no program {program} that can be run; {fix}")
 
 
-def _is_beside(spec: Spec, part: str) -> bool:
-    return bool(re.fullmatch(r"[\w.][\w./-]{0,200}", part)) and spec.path(part).is_file()
-
-
-def _callable(spec: Spec, key: str, name: str, arguments: tuple[str, ...], optional: str = "") -> Iterator[SpecFinding]:
+def _function_gaps(spec: Spec, key: str, name: str, takes: tuple[str, ...], extra: str = "") -> Iterator[SpecFinding]:
     try:
-        function = resolve(name, spec)
+        function = load_function(name, spec)
     except ClewError as problem:
-        yield error(key, str(problem))
+        yield _error(key, str(problem))
     except (Exception, SystemExit) as problem:
-        yield error(key, f"importing {name} raises {type(problem).__name__}: {problem}; mend its module")
+        yield _error(key, f"importing {name} raises {type(problem).__name__}: {problem}; fix its module")
     else:
         try:
             signature = inspect.signature(function)
-            signature.bind(*arguments, **dict.fromkeys({optional} & set(signature.parameters)))
+            signature.bind(*takes, **dict.fromkeys({extra} & set(signature.parameters)))
         except (TypeError, ValueError):
-            also = f", and may take `{optional}` too" if optional else ""
-            yield error(key, f"{name} must be a function of ({', '.join(arguments)}){also}")
+            also = f", and may take `{extra}` too" if extra else ""
+            yield _error(key, f"{name} must be a function of ({', '.join(takes)}){also}")
 
 
-def _search(spec: Spec) -> Iterator[SpecFinding]:
+def _search_gaps(spec: Spec) -> Iterator[SpecFinding]:
     budget, candidates = spec.budget, spec.candidates
-    if not spec.unit.strip():
-        yield error("unit", "it is missing; say what one task is, and what counts as success")
-    if not any(map(str.strip, spec.fixed)):
-        yield error("fixed", "it is missing; list what no candidate may change, such as the model and the window")
-    if not any(map(str.strip, spec.leakage)):
-        yield error("leakage", "it is missing; list how held-out answers could reach a search, and what prevents each")
+    for key, fix in _FOR_A_SEARCH.items():
+        if not "".join(getattr(spec, key)).strip():
+            yield _error(key, f"it is missing; {fix}")
     if not candidates.mutable:
-        yield error("candidates.mutable", 'it is missing; list some of "settings", "prompts" and "policy"')
+        yield _error("candidates.mutable", 'it is missing; list some of "settings", "prompts" and "policy"')
     fixed = {part.strip().casefold().removeprefix("the ") for part in spec.fixed}
     for part in sorted(fixed & set(candidates.mutable)):
-        yield error("fixed", f"{part} is in candidates.mutable too; take it out of one")
-    if candidates.start.code:
-        try:
-            compile(candidates.start.code, "start", "exec")
-        except (SyntaxError, ValueError) as problem:
-            yield error("candidates.start.code", f"it is not Python ({problem}); mend it")
-    if not (budget.trials or budget.tokens or budget.dollars or budget.minutes):
-        yield error("budget", "it has no limit; set trials, tokens, dollars or minutes")
-
-
-# Up to 36 verdicts, which catch an oracle that flips one time in five in over 99 checks of 100. A judge is asked 24.
-TASKS, REPEATS = 4, 3
-PATIENCE = 30  # seconds, after which no further task is tried
-PASS = 0.5
-JITTER = 0.01  # between two scores of one answer
-NONSENSE = "Seven marmalade lighthouses were knitting quietly."
-_FAULTS = {
-    "flaky": "it is flaky: one answer got different scores in {}; make it deterministic",
-    "empty": "it passes an empty answer and an empty folder in {}; have it check the work",
-    "known": "it fails the known answer of {}; mend it, or keep in `hidden` what is not an answer's text",
-    "nonsense": "it passes a nonsensical answer to {}; have it check what the answer says",
-}
-
-
-def tasks_to_probe(tasks: Sequence[Task]) -> list[Task]:
-    return random.Random(0).sample(tasks, min(TASKS, len(tasks)))
-
-
-def probe(store: Store, spec: Spec, tasks: Sequence[Task]) -> list[SpecFinding]:
-    """It raises if the oracle itself fails."""
-    faulty: dict[str, list[str]] = defaultdict(list)
-    deadline, tried = time.monotonic() + PATIENCE, 0
-    for task in tasks:
-        answers = {"empty": "", "nonsense": NONSENSE} | ({"known": task.answers[0]} if task.answers else {})
-        scores = {kind: [_score(store, spec, task, text) for _ in range(REPEATS)] for kind, text in answers.items()}
-        tried += 1
-        for fault in _faults(scores):
-            faulty[fault].append(label(task))
-        if time.monotonic() > deadline:
-            break
-    return [
-        (warning if fault == "nonsense" and len(names) < tried else error)("oracle", text.format(some("task", names)))
-        for fault, text in _FAULTS.items()
-        if (names := faulty[fault])
-    ]
-
-
-def _faults(scores: dict[str, list[float]]) -> list[str]:
-    if any(max(repeats) - min(repeats) > JITTER for repeats in scores.values()):
-        return ["flaky"]
-    return [kind for kind, (score, *_) in scores.items() if (score >= PASS) != (kind == "known")]
-
-
-def _score(store: Store, spec: Spec, task: Task, answer: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        return judge(spec, task, answer, Path(folder), store.home)
-
-
-class SplitSize(Struct, frozen=True):
-    tasks: int
-    sources: int
-
-
-class SpecReport(Struct, frozen=True):
-    spec: str
-    valid: bool
-    splits: dict[Split, SplitSize]
-    errors: list[SpecFinding]
-    warnings: list[SpecFinding]
-
-
-def require_valid(store: Store, spec: Spec, *, searching: bool) -> None:
-    """A plain comparison needs only tasks, an agent and a sound oracle."""
-    if errors := check(store, spec, searching=searching).errors:
-        more = f" ({len(errors) - 1} more: run `clew spec check`)" if errors[1:] else ""
-        raise ClewError(f"the spec {spec.name} is not valid: {errors[0].key}: {errors[0].message}{more}")
-
-
-def check(store: Store, spec: Spec, *, searching: bool = True, afresh: bool = False) -> SpecReport:
-    """What takes time or money is remembered by all that it depends on, unless `afresh`."""
-
-    def remembered(find: Callable[[], Iterable[SpecFinding]], *inputs: object) -> list[SpecFinding]:
-        path = store.cache / "checks" / f"{fingerprint(version('clew-memory'), *inputs)}.json"
-        if afresh or (known := load(path, list[SpecFinding])) is None:
-            known = list(find())
-            store.create()
-            path.parent.mkdir(exist_ok=True)
-            save(path, known)
-        return known
-
-    found = gaps(spec, searching=searching)
+        yield _error("fixed", f"{part} is in candidates.mutable too; take it out of one")
     try:
-        splits = {} if _blocked(found, "tasks") else _splits(store, spec, searching)
-    except ClewError as problem:
-        splits, found = {}, [*found, error("tasks", str(problem))]
-    if splits:
-        search, held_out, oracle = splits["search"], splits.get("held-out", []), spec.oracle
-        digests = _digest(search), _digest(held_out)
-        found += sizes(spec, splits, searching=searching)
-        found += remembered(lambda: faults(spec, [*search, *held_out]), "faults", digests, oracle, spec.agent)
-        found += remembered(lambda: overlap(search, held_out), "overlap", digests) if held_out else []
-        if not (oracle.match or _blocked(found, "oracle")):
-            tried, code = tasks_to_probe(search), [source_of(spec, name) for name in (*oracle.command, oracle.callable)]
-            try:
-                found += remembered(lambda: probe(store, spec, tried), "probe", _digest(tried), oracle, code)
-            except ClewError as problem:
-                found.append(error("oracle", f"it fails to give a score: {problem}"))
-    found = [structs.replace(finding, message=squeeze(mask(finding.message))) for finding in found]
-    errors, warnings = ([finding for finding in found if finding.level == level] for level in ("error", "warning"))
-    counts = {split: SplitSize(len(tasks), len({task.cluster for task in tasks})) for split, tasks in splits.items()}
-    return SpecReport(spec.name, not errors, counts, errors, warnings)
+        compile(candidates.start.code, "start", "exec")
+    except (SyntaxError, ValueError) as problem:
+        yield _error("candidates.start.code", f"it is not Python ({problem}); fix it")
+    if not (budget.trials or budget.tokens or budget.dollars or budget.minutes):
+        yield _error("budget", "it has no limit; set trials, tokens, dollars or minutes")
 
 
-def _splits(store: Store, spec: Spec, searching: bool) -> dict[Split, list[Task]]:
-    return load_splits(store, spec) if searching else {"search": load_tasks(store, spec, "search")}
+def _sizes(spec: Spec, sizes: Mapping[Split, dict[str, int]], searching: bool) -> Iterator[SpecFinding]:
+    for split, size in sizes.items():
+        if not (sources := size["sources"]):
+            by_file, key = spec.tasks.search or spec.tasks.held_out, split.replace("-", "_")
+            fix = f"give them in tasks.{key}" if by_file else "add tasks of other sources, or change the seed"
+            yield _error("tasks", f"the {split} split has no tasks; {fix}")
+        elif sources < FEW_SOURCES:
+            yield _warning(
+                "tasks", f"the {split} split has too few sources ({sources}) to show a modest gain; add some"
+            )
+    if searching and (spec.budget.trials or math.inf) < (needed := 2 * sizes["search"]["tasks"]):
+        yield _warning("budget.trials", f"two arms on the search split take {needed:,}; raise it")
 
 
-def _blocked(findings: Sequence[SpecFinding], table: str) -> bool:
-    return any(finding.level == "error" and finding.key.startswith(table) for finding in findings)
+def _faults(spec: Spec, tasks: Sequence[Task]) -> Iterator[SpecFinding]:
+    # A user's own agent may come by its evidence with no history given.
+    cited = [task for task in tasks if task.evidence and (task.history or spec.agent.is_built_in)]
+    text_of = per_history(cited, lambda history: "\n".join(squeeze(_strings(message)) for message in history))
+    lost = [task for task in cited if not all(squeeze(passage) in text_of(task) for passage in task.evidence)]
+    yield from _about("error", "tasks", "evidence is not in the history, in {}; quote it exactly", lost)
+    unanswered = [task for task in tasks if not any(map(str.strip, task.answers))]
+    if spec.oracle.judge:
+        yield from _about("warning", "tasks", "the judge has no reference for {}; give answers", unanswered)
+    if spec.oracle.match:
+        whole = spec.oracle.match == "exact"
+        fix = "fill it in, or name its column as tasks.fields.answers"
+        yield from _about("error", "tasks", f"there is no answer to match in {{}}; {fix}", unanswered)
+        both = [task for task in tasks if any(matches(wrong, task, whole=whole) for wrong in wrong_answers(task))]
+        yield from _about("error", "tasks", "an answer is both right and `wrong` in {}; take it out of one", both)
+        echoed = [task for task in tasks if not whole and matches(task.prompt, task, whole=False)]
+        fix = 'reword them, list `wrong` answers, or match "exact"'
+        yield from _about("warning", "oracle", f"repeating the prompt passes {{}}; {fix}", echoed)
 
 
-def _digest(tasks: Sequence[Task]) -> str:
-    past_of = per_history(tasks, fingerprint)
-    return fingerprint([(structs.replace(task, history=[]), past_of(task)) for task in tasks])
+def _strings(value: object) -> str:
+    """Return every string in a message, a call's arguments among them."""
+    if isinstance(value, dict | list):
+        return " ".join(map(_strings, value.values() if isinstance(value, dict) else value))
+    return value if isinstance(value, str) else ""
+
+
+def _overlap(search: Sequence[Task], held_out: Sequence[Task]) -> Iterator[SpecFinding]:
+    """Find what the two splits have in common."""
+    ids, sources = {task.id for task in search}, {task.source for task in search if task.source}
+    shared = [task for task in held_out if task.id in ids]
+    yield from _about("error", "splits", "both have {}; give each task its own id and one split", shared, "id")
+    shared = [task for task in held_out if task.source in sources]
+    yield from _about("error", "splits", "the source of {} is in both; keep it in one", shared, "held-out task")
+    for level, message, pairs in (*like_histories(search, held_out), *like_prompts(search, held_out)):
+        if named := [f"held-out {_label(held)} and {_label(searched)}" for held, searched in pairs]:
+            yield SpecFinding(level, "splits", message.format(_some("pair", named)), [_label(x) for x, _ in pairs])
+
+
+def _cached_probe(store: Store, spec: Spec, search: Sequence[Task], afresh: bool) -> list[SpecFinding]:
+    tasks, oracle = random.Random(0).sample(search, min(PROBED_TASKS, len(search))), spec.oracle
+    code = [source_of(spec, name) for name in (*oracle.command, oracle.callable)]
+    path = store.cache / "checks" / f"{fingerprint(version('clew-memory'), tasks, oracle, code)}.json"
+    if afresh or (found := load_file(path, list[SpecFinding])) is None:
+        try:
+            found = list(_probe(store, spec, tasks))
+        except ClewError as problem:
+            return [_error("oracle", f"it fails to give a score: {problem}")]
+        store.create()
+        save_file(path, found)
+    return found
+
+
+def _probe(store: Store, spec: Spec, tasks: Sequence[Task]) -> Iterator[SpecFinding]:
+    """Try the oracle on answers whose verdict is known. No agent runs, and no held-out task is used."""
+
+    def score(task: Task, answer: str) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            return score_answer(spec, task, answer, Path(folder), store.home)
+
+    deadline = time.monotonic() + PATIENCE
+    faults: list[tuple[Task, list[str]]] = []
+    for task in takewhile(lambda _: time.monotonic() <= deadline, tasks):
+        answers = {"empty": "", "nonsense": NONSENSE} | ({"known": task.answers[0]} if task.answers else {})
+        scores = {kind: [score(task, text) for _ in range(PROBE_REPEATS)] for kind, text in answers.items()}
+        wrong = [kind for kind, repeats in scores.items() if (repeats[0] >= PASS) != (kind == "known")]
+        faults.append((task, ["flaky"] if any(max(own) - min(own) > JITTER for own in scores.values()) else wrong))
+    for fault, message in _ORACLE_FAULTS.items():
+        if names := [_label(task) for task, own in faults if fault in own]:
+            report = _warning if fault == "nonsense" and len(names) < len(faults) else _error
+            yield report("oracle", message.format(_some("task", names)))
+
+
+def _about(level: Level, key: str, message: str, tasks: Sequence[Task], noun: str = "task") -> Iterator[SpecFinding]:
+    """Yield one finding about these tasks, if there are any."""
+    if names := list(map(_label, tasks)):
+        yield SpecFinding(level, key, message.format(_some(noun, names)), names)
+
+
+def _label(task: Task) -> str:
+    """Return a task's id, or a digest of one that may be the task's own words."""
+    is_name = re.fullmatch(r"[\w.:/#-]+", task.id, re.ASCII) or task.id not in task.prompt
+    return task.id if is_name and len(task.id) <= LONGEST_ID else f"#{fingerprint(task.id)[:8]}"
+
+
+def _some(noun: str, names: Sequence[str]) -> str:
+    """Return "5 tasks (a, b, c, …)"."""
+    return f"{counted(len(names), noun)} ({', '.join(names[:3])}{', …' if names[3:] else ''})"

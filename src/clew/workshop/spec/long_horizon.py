@@ -1,20 +1,20 @@
-"""The tasks of the shipped spec `long-horizon`: questions on what was said hundreds of steps before."""
+"""The tasks of the shipped spec `long-horizon`: questions on what was said hundreds of steps before.
+
+A file's cases are planted far back in long histories of other traffic, and again in short ones as a control.
+"""
 
 import json
 import math
 import random
 import re
-import tomllib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from functools import cache, partial
-from importlib.resources import files
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from clew.decoding import load_toml
 from clew.errors import ClewError
@@ -23,97 +23,90 @@ from clew.formats.recording import Recording, parts, recording_of
 from clew.formats.transcripts.files import read_recordings
 from clew.store.overview import overviews
 from clew.store.store import Store
-from clew.store.traces import Traces
-from clew.workshop.spec.schema import SIZE_LIMIT, Spec, Task
-from clew.workshop.spec.tables import options_of
+from clew.store.trace import Trace
+from clew.workshop.spec.schema import Count, Section, Spec, Task, errors_at, read_small
 
+PER_HISTORY = 8  # cases. They share its embedding and a server's cached prefix, but then are not independent.
+BYSTANDERS = 40  # other histories' distractors, so that a planted line does not stand out by its style alone
+CONTROL_STEPS = 6  # of traffic, which leaves a control far inside the window
+MARGIN = 0.1  # of a line's part, at each end, so that two lines of a case never share a step
+RUNS_READ = 200  # the latest, or a file's first; far more than the histories can hold
+LEAST_STEPS = 100  # of recorded traffic; with fewer, a history would be the same few steps over and over
 _EVIDENCE = re.compile("«([^«»\n]+)»")
-Line = Annotated[str, Meta(pattern=r"^(user: |agent: |\$ .+\n)")]  # the last is a command and its output
+_SCRIPT = load_toml(Path(__file__).with_name("traffic.toml").read_bytes())
+_Line = Annotated[str, Meta(pattern=r"^(user: |agent: |\$ .+\n)")]  # the last is a command and its output
+_Block = list[Message]  # one message, with the results of its calls. Nothing may be put inside it.
 
 
-class Case(Struct, frozen=True, forbid_unknown_fields=True):
+class _Case(Section, frozen=True):
     asked: str
     right: Annotated[list[str], Meta(min_length=1)]
-    said: Annotated[list[Line], Meta(max_length=12)]  # in order, with the evidence between « and »
-    wrong: list[str] = []
+    said: Annotated[list[_Line], Meta(max_length=12)]  # in order, with the evidence between « and »
+    wrong: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if not self.evidence:
+        if not any(map(_EVIDENCE.search, self.said)):
             raise ValueError("no evidence stands between « and »")
 
-    @property
-    def evidence(self) -> list[str]:
-        return [passage for line in self.said for passage in _EVIDENCE.findall(line)]
-
-    @property
-    def lines(self) -> list[str]:
-        return [_EVIDENCE.sub(r"\1", line) for line in self.said]
-
-    @property
-    def distractors(self) -> list[str]:
-        return [line for line in self.said if not _EVIDENCE.search(line)]
+    def task(self, id: str, source: str, kind: str, history: list[Message]) -> Task:
+        evidence = [passage for line in self.said for passage in _EVIDENCE.findall(line)]
+        return Task(id, self.asked, history, {}, source, kind, self.right, evidence, {"wrong": self.wrong})
 
 
-def read_cases(path: Path) -> dict[str, list[Case]]:
-    """By kind. An error quotes nothing of the file, which may be held out."""
-    try:
-        if path.stat().st_size > SIZE_LIMIT:
-            raise ValueError("a file of cases may have 1 MiB at most")
-        return msgspec.convert(load_toml(path.read_bytes()), dict[str, list[Case]])
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise ClewError(f"{path}: {error}; docs/long-horizon.md shows how a case is written") from None
+class _Options(Section, frozen=True):
+    traffic: str = ""  # "runs" for the store's own, or a file of transcripts
+    distance: Annotated[int, Meta(ge=1, le=5000)] = 200  # steps of traffic after the last statement, and before it
+    histories: Count | None = None  # the first few alone, for a slow or a costly model
 
 
-LEAST_STEPS = 100  # of recorded traffic; with fewer, a history would be the same few steps over and over
-Block = list[Message]  # one message, with the results of its calls. Nothing may be put inside it.
+def read_cases(spec: Spec, path: Path | None, store: Store) -> Iterator[Task]:
+    if path is None or not path.is_file():
+        raise ClewError("long-horizon reads files of cases; set tasks.search and tasks.held_out")
+    options = spec.options(_Options)
+    with errors_at(path, "the manual's page on specs shows how a case is written"):
+        by_kind = msgspec.convert(load_toml(read_small(path)), dict[str, list[_Case]])
+    cases = [(kind, case) for kind, listed in by_kind.items() for case in listed]
+    recorded = _recorded(options.traffic, spec, store) if options.traffic else []
+    histories = math.ceil(len(cases) / PER_HISTORY)
+    for number in range(histories)[: options.histories]:
+        source, own = f"{path.stem}-{number + 1}", cases[number::histories]
+        dice = random.Random(f"{spec.seed} {source}")
+        others = [line for pair in cases if pair not in own for line in pair[1].said if not _EVIDENCE.search(line)]
+        threads = [case.said for _, case in own] + [[x] for x in dice.sample(others, min(BYSTANDERS, len(others)))]
+        history = _planted(threads, _traffic(recorded, dice), options.distance, dice)
+        for place, (kind, case) in enumerate(own, 1):
+            yield case.task(f"{source}-{place}", source, kind, history)
+        _, case = own[number % len(own)]
+        short = _planted([case.said], _traffic([], dice), CONTROL_STEPS // 2, dice)
+        yield case.task(f"{source}-control", source, "control", short)
 
 
-def opening() -> list[Message]:
-    script = _script()
-    return [{"role": "system", "content": script["system"]}, *spoken(f"user: {script['task']}")]
+def _planted(threads: list[list[str]], traffic: Iterator[_Block], distance: int, dice: random.Random) -> list[Message]:
+    """Return a history. Its first half is divided evenly among a thread's lines, and each falls in its own part."""
+    early = _take(traffic, distance)
+    placed = [(float(at), block) for at, block in enumerate(early)]
+    for lines in threads:
+        for part, line in enumerate(lines):
+            at = (part + dice.uniform(MARGIN, 1 - MARGIN)) * len(early) / len(lines)
+            placed.append((at, _block(_EVIDENCE.sub(r"\1", line))))
+    return _conversation([*(block for _, block in sorted(placed, key=itemgetter(0))), *_take(traffic, distance)])
 
 
-def spoken(line: str) -> Block:
-    """A line of a job or a case: `user: …`, `agent: …`, or `$ command` and its output."""
-    if line.startswith("$ "):
-        command, _, output = line.removeprefix("$ ").partition("\n")
-        call = {
-            "id": "",
-            "type": "function",
-            "function": {"name": "bash", "arguments": json.dumps({"command": command})},
-        }
-        return [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "content": output}]
-    speaker, _, text = line.partition(": ")
-    return [{"role": "user" if speaker == "user" else "assistant", "content": text}]
+def _take(traffic: Iterator[_Block], steps: int) -> list[_Block]:
+    """Take so many steps. Words that join the agent's next message make one step with it."""
+    taken, joins = [], False
+    while steps > 0:
+        taken.append(block := next(traffic))
+        steps -= len(block) - (joins and block[0]["role"] == "assistant")
+        joins = block[-1]["role"] == "assistant" and not joins
+    return taken
 
 
-def generated(dice: random.Random) -> Iterator[Block]:
-    """Without end: one job after another, each with names and figures of its own."""
-    script = _script()
-    while True:
-        job, names = dice.choice(script["job"]), {name: dice.choice(words) for name, words in script["words"].items()}
-        yield from (spoken(_filled(line, names, dice)) for line in job["steps"])
-
-
-def recorded(recordings: Iterable[Recording], origin: str) -> list[list[Block]]:
-    """Each run's exchanges, as plain text and without its instructions."""
-    runs = [run for recording in recordings if (run := list(_exchanges(recording.messages)))]
-    if (steps := sum(len(exchange) for run in runs for exchange in run)) < LEAST_STEPS:
-        raise ClewError(f"{origin} has {steps} steps, and traffic needs {LEAST_STEPS}; import more, or use the shipped")
-    return runs
-
-
-def replayed(runs: Sequence[list[Block]], dice: random.Random) -> Iterator[Block]:
-    """Without end: whole runs, in a new order each time round."""
-    while True:
-        for run in dice.sample(runs, len(runs)):
-            yield from run
-
-
-def conversation(exchanges: Iterable[Block]) -> list[Message]:
-    """Messages that any provider takes: speakers alternate, each call has its own id, and the agent speaks last."""
-    messages, numbers = opening(), count(1)
-    for first, *results in exchanges:
+def _conversation(blocks: Iterable[_Block]) -> list[Message]:
+    """Return messages that any provider takes: speakers alternate, each call has its own id, and the agent is last."""
+    messages = [{"role": "system", "content": _SCRIPT["system"]}, {"role": "user", "content": _SCRIPT["task"]}]
+    numbers = count(1)
+    for first, *results in blocks:
         last, message = messages[-1], dict(first)
         ids = [f"call{next(numbers):05}" for _ in results]
         if results:
@@ -126,8 +119,48 @@ def conversation(exchanges: Iterable[Block]) -> list[Message]:
     return messages if messages[-1]["role"] == "assistant" else [*messages, {"role": "assistant", "content": "Done."}]
 
 
-def _exchanges(messages: list[Message]) -> Iterator[Block]:
-    """A call that got no result is dropped."""
+def _block(line: str) -> _Block:
+    """Read a line of a job or a case: `user: …`, `agent: …`, or `$ command` and its output."""
+    if line.startswith("$ "):
+        command, _, output = line.removeprefix("$ ").partition("\n")
+        function = {"name": "bash", "arguments": json.dumps({"command": command})}
+        call = {"id": "", "type": "function", "function": function}
+        return [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "content": output}]
+    speaker, _, text = line.partition(": ")
+    return [{"role": "user" if speaker == "user" else "assistant", "content": text}]
+
+
+def _traffic(recorded: list[list[_Block]], dice: random.Random) -> Iterator[_Block]:
+    """Yield without end: whole recorded runs in a new order each time round, or else one made-up job after another."""
+    while recorded:
+        for run in dice.sample(recorded, len(recorded)):
+            yield from run
+
+    def word(found: re.Match[str]) -> str:
+        figures = {"n": dice.randint(10, 59), "big": dice.randint(100, 9999), "hash": f"{dice.getrandbits(28):07x}"}
+        return str((figures | names)[found[1]])
+
+    while True:
+        job = dice.choice(_SCRIPT["job"])
+        names = {name: dice.choice(words) for name, words in _SCRIPT["words"].items()}
+        yield from (_block(re.sub(r"\{(\w+)\}", word, line)) for line in job["steps"])
+
+
+def _recorded(name: str, spec: Spec, store: Store) -> list[list[_Block]]:
+    """Return the blocks of each run of the store, or of a file."""
+    recordings: Iterable[Recording]
+    if name == "runs":
+        name, recordings = "the store", (recording_of(Trace(store, run.id)) for run in overviews(store)[-RUNS_READ:])
+    else:
+        recordings = islice(read_recordings(spec.path(name)), RUNS_READ)
+    runs = [run for recording in recordings if (run := list(_blocks(recording.messages)))]
+    if (steps := sum(len(block) for run in runs for block in run)) < LEAST_STEPS:
+        raise ClewError(f"{name} has {steps} steps, and traffic needs {LEAST_STEPS}; import more, or use the shipped")
+    return runs
+
+
+def _blocks(messages: list[Message]) -> Iterator[_Block]:
+    """Yield a run as plain text, without its instructions and the calls that got no result."""
     for at, message in enumerate(messages):
         calls = message.get("tool_calls") or []
         after = messages[at + 1 : at + 1 + len(calls)]
@@ -141,88 +174,3 @@ def _exchanges(messages: list[Message]) -> Iterator[Block]:
 
 def _text(message: Message) -> str:
     return "\n".join(part["text"] for part in parts(message.get("content")) if "text" in part)
-
-
-def _filled(line: str, names: dict[str, str], dice: random.Random) -> str:
-    def word(found: re.Match[str]) -> str:
-        figures = {"n": dice.randint(10, 59), "big": dice.randint(100, 9999), "hash": f"{dice.getrandbits(28):07x}"}
-        return str((figures | names)[found[1]])
-
-    return re.sub(r"\{(\w+)\}", word, line)
-
-
-@cache
-def _script() -> dict[str, Any]:
-    return tomllib.loads(files(__package__).joinpath("traffic.toml").read_text(encoding="utf-8"))
-
-
-CONTROL = "control"
-PER_HISTORY = 8  # cases. They share its embedding and a server's cached prefix, but then are not independent.
-BYSTANDERS = 40  # other histories' distractors, so that a planted line does not stand out by its style alone
-CONTROL_STEPS = 6  # of traffic, which leaves a control far inside the window
-MARGIN = 0.1  # of a line's part, at each end, so that two lines of a case never share a step
-RUNS_READ = 200  # the latest, or a file's first; far more than the histories can hold
-
-
-class HorizonOptions(Struct, frozen=True, forbid_unknown_fields=True):
-    traffic: str = ""  # "runs" for the store's own, or a file of transcripts
-    distance: Annotated[int, Meta(ge=1, le=5000)] = 200  # steps of traffic after the last statement, and before it
-    histories: Annotated[int, Meta(ge=1)] | None = None  # the first few alone, for a slow or a costly model
-
-
-def read(spec: Spec, path: Path | None, store: Store) -> Iterator[Task]:
-    if path is None:
-        raise ClewError("long-horizon reads files of cases; set tasks.search and tasks.held_out")
-    options = options_of(spec, HorizonOptions)
-    cases = [(kind, case) for kind, listed in read_cases(path).items() for case in listed]
-    flow, histories = _traffic(options.traffic, spec, store), math.ceil(len(cases) / PER_HISTORY)
-    for number in range(histories)[: options.histories]:
-        source, own = f"{path.stem}-{number + 1}", cases[number::histories]
-        dice = random.Random(f"{spec.seed} {source}")
-        others = [line for kind, case in cases if (kind, case) not in own for line in case.distractors]
-        threads = [case.lines for _, case in own] + [[x] for x in dice.sample(others, min(BYSTANDERS, len(others)))]
-        history = _planted(threads, flow(dice), options.distance, dice)
-        for place, (kind, case) in enumerate(own, 1):
-            yield _task(f"{source}-{place}", source, kind, case, history)
-        _, case = own[number % len(own)]
-        short = _planted([case.lines], generated(dice), CONTROL_STEPS // 2, dice)
-        yield _task(f"{source}-{CONTROL}", source, CONTROL, case, short)
-
-
-def _traffic(name: str, spec: Spec, store: Store) -> Callable[[random.Random], Iterator[Block]]:
-    if not name:
-        return generated
-    if name != "runs":
-        return partial(replayed, recorded(islice(read_recordings(spec.path(name)), RUNS_READ), name))
-    with closing(Traces(store)) as traces:
-        latest = (recording_of(traces.get(run.id)) for run in overviews(store)[-RUNS_READ:])
-        return partial(replayed, recorded(latest, "the store"))
-
-
-def _planted(threads: Sequence[list[str]], flow: Iterator[Block], distance: int, dice: random.Random) -> list[Message]:
-    """The first half of the traffic is divided evenly among a thread's lines, and each falls somewhere in its part."""
-    early = _taken(flow, distance)
-    placed = [(float(at), exchange) for at, exchange in enumerate(early)]
-    for lines in threads:
-        places = [(part + dice.uniform(MARGIN, 1 - MARGIN)) * len(early) / len(lines) for part in range(len(lines))]
-        placed += zip(places, map(spoken, lines), strict=True)
-    ordered = [exchange for _, exchange in sorted(placed, key=lambda pair: pair[0])]
-    return conversation([*ordered, *_taken(flow, distance)])
-
-
-def _taken(flow: Iterator[Block], steps: int) -> list[Block]:
-    """Words that join the agent's next message make one step with it."""
-    taken: list[Block] = []
-    joins = False
-    while steps > 0:
-        taken.append(exchange := next(flow))
-        steps -= len(exchange) - (joins and exchange[0]["role"] == "assistant")
-        joins = exchange[-1]["role"] == "assistant" and not joins
-    return taken
-
-
-def _task(id: str, source: str, kind: str, case: Case, history: list[Message]) -> Task:
-    hidden = {"wrong": case.wrong}
-    return Task(
-        id, case.asked, history, source=source, kind=kind, answers=case.right, evidence=case.evidence, hidden=hidden
-    )

@@ -8,12 +8,12 @@ from msgspec import structs
 
 from clew.errors import ClewError
 from clew.store.store import find_store
-from clew.workshop.spec.check import gaps
+from clew.workshop.spec.check import find_gaps
+from clew.workshop.spec.oracles import score_answer
 from clew.workshop.spec.schema import Task, load_spec
 from clew.workshop.spec.tasks import load_splits
-from clew.workshop.trials.agents import judge
 
-RECIPES = Path(__file__).parents[2] / "examples" / "specs"
+RECIPES = Path(__file__).parents[3] / "examples" / "specs"
 # Each one's files of tasks, and its file of results for a reward.
 SHAPES = {
     "tau2": (
@@ -44,16 +44,16 @@ def test_a_recipe_lacks_only_its_benchmark_and_reads_its_verdict(recipe, tmp_pat
     spec, (inputs, output, result) = structs.replace(load_spec(recipe), folder=str(tmp_path)), SHAPES[recipe.stem]
     for name, text in inputs.items():
         put(tmp_path / name, text)
-    assert {finding.key for finding in gaps(spec, searching=True)} <= {"agent.command"}
+    assert {finding.key for finding in find_gaps(spec, searching=True)} <= {"agent.command"}
     (task, *_), held_out = load_splits(find_store(), spec).values()
-    assert held_out and judge(spec, task, "", tmp_path) == 0
+    assert held_out and score_answer(spec, task, "", tmp_path) == 0
     for reward in (0.0, 1.0):
         put(tmp_path / output, json.dumps(result(reward)))
-        assert judge(spec, task, "", tmp_path) == reward
+        assert score_answer(spec, task, "", tmp_path) == reward
 
 
 def test_a_container_that_never_started_is_no_wrong_answer(tmp_path):
     put(tmp_path / "task__x/result.json", json.dumps({"exception_info": {"exception_type": "RuntimeError"}}))
     spec = load_spec(RECIPES / "terminal-bench.toml")
     with pytest.raises(ClewError, match="Harbor could not start the task"):
-        judge(spec, Task("t", "t"), "", tmp_path)
+        score_answer(spec, Task("t", "t"), "", tmp_path)

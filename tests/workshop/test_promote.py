@@ -10,12 +10,15 @@ from clew.library import trust
 from clew.library.harness import Harness, WindowSettings, harness_of
 from clew.store.store import find_store
 from clew.window.policy import load_policy
-from clew.workshop.search.candidates import SCORES, Scores, candidates_folder, note_shown, vouch, write_harness
+from clew.workshop.compare import find_arm
+from clew.workshop.promote import rule_on
+from clew.workshop.search.candidates import SCORES, Scores, candidates_folder, write_harness
 from clew.workshop.spec.schema import load_spec
 from clew.workshop.spec.tasks import load_tasks
-from clew.workshop.trials import trial
-from clew.workshop.trials.arms import arm_named
-from clew.workshop.trials.experiment import Sitting
+from clew.workshop.statistics import ArmSummary, Difference
+from clew.workshop.trials.experiment import Experiment
+from clew.workshop.trials.held_out import ShownTasks
+from clew.workshop.trials.trial import RESULT, Arm, save_file
 
 CODE = "class policy:\n    def rank(self, scene):\n        return []\n"
 GOOD = Harness(settings=WindowSettings(half_life=200), code=CODE)
@@ -45,8 +48,8 @@ class Bench:
         self.entry = self.store.home / "library/harnesses/promoted/ports.md"
         for name, harness, quality in [("000", Harness(), 0.1), ("001", GOOD, 0.9), ("002", LUCKY, 0.8)]:
             write_harness(self.folder(name), harness)
-            trial.save(self.folder(name) / SCORES, Scores("scored", "b", quality, 100, tasks={"t": quality}))
-            vouch(harness)
+            save_file(self.folder(name) / SCORES, Scores("scored", "b", quality, 100, tasks={"t": quality}))
+            trust.grant(harness.code, "proposed")
 
     def tasks(self, name, prompt, count):
         rows = (
@@ -65,18 +68,21 @@ def bench(tmp_path):
 
 
 @pytest.fixture
-def scripted(monkeypatch):
-    """Trials without processes, in which only GOOD succeeds. `limit` stops them early."""
+def scripted(bench):
+    """Store the held-out trials, so that no process need run. Only GOOD succeeds. `limit` leaves the rest undone."""
 
-    def run(jobs, *_, **__):
-        results = {
-            job.folder: trial.result_of(job, "ok", score=float(job.arm.harness == GOOD)) for job in jobs[: run.limit]
-        }
-        return Sitting(results, stopped="it was interrupted" if run.limit else "")
+    def store(model="scripted", name="ports", limit=None):
+        spec = load_spec(bench.file, {"agent.model": model, "name": name})
+        experiment = Experiment(bench.store, spec, "held-out")
+        if limit:
+            shutil.rmtree(experiment.folder)
+        arms = [Arm("start"), Arm("good", GOOD), Arm("lucky", LUCKY)]
+        jobs = sorted(experiment.schedule(experiment.tasks(), arms), key=lambda job: job.arm.name == "lucky")
+        for job in jobs[:limit]:
+            save_file(job.file(RESULT), job.result("ok", score=float(job.arm.harness == GOOD), seconds=60))
 
-    run.limit = None
-    monkeypatch.setattr("clew.workshop.promote.run_trials", run)
-    return run
+    store()
+    return store
 
 
 def test_a_winner_is_shown_kept_trusted_used_and_undone(bench, scripted, clew):
@@ -84,7 +90,7 @@ def test_a_winner_is_shown_kept_trusted_used_and_undone(bench, scripted, clew):
 
     assert status == 0
     assert "def rank(self, scene)" in out and "--policy ports" in out and "held-out tasks: 1 of 2" in out
-    assert harness_of(load_policy("ports")) == GOOD == arm_named("ports", bench.spec).harness
+    assert harness_of(load_policy("ports")) == GOOD == find_arm("ports", find_store(), bench.spec).harness
     text = bench.entry.read_text()
     assert all(part in text for part in ("Model: scripted", "12 held out", "1 of 2", "| +100.0% |", CODE))
     assert "unseen" not in text
@@ -112,16 +118,17 @@ def test_the_next_challenger_meets_the_promoted_harness(bench, scripted, clew):
 
 
 def test_a_partial_comparison_shows_no_figure_and_resumes_as_one_use(bench, scripted, clew):
-    scripted.limit = 23
-    status, out, _ = clew("promote", bench.file)
+    scripted(limit=23)
+    status, out, _ = clew("promote", bench.file, "--set", "budget.minutes=23")
     assert status == 3 and "23 of 24" in out and "%" not in out and not bench.entry.exists()
     assert not trust.is_trusted(CODE)
 
-    scripted.limit = None
+    scripted()
     assert json.loads(clew("promote", bench.file, "--json")[1])["uses"]["used"] == 1
 
 
 def test_uses_run_out_and_a_new_name_brings_no_more(bench, scripted, clew):
+    scripted("a"), scripted("b")
     assert [clew("promote", bench.file, "--candidate", "2", "--model", model)[0] for model in "aba"] == [3, 3, 3]
     status, _, error = clew("promote", bench.file)
     assert status == 1 and "used 2 times" in error
@@ -129,6 +136,7 @@ def test_uses_run_out_and_a_new_name_brings_no_more(bench, scripted, clew):
     shutil.copytree(bench.folder("000").parents[2], bench.folder("000").parents[3] / "renamed")
     assert "counting ports" in clew("promote", bench.file, "--set", "name=renamed")[2]
     bench.tasks("held.jsonl", "Name the lighthouse keeper fresh{}", 12)
+    scripted(name="renamed")
     assert clew("promote", bench.file, "--set", "name=renamed")[0] == 0
 
 
@@ -138,19 +146,19 @@ def test_code_that_changed_since_the_search_waits_for_trust(bench, scripted, cle
     assert status == 1 and f"clew trust {bench.folder('001')}" in error
 
     assert clew("trust", bench.folder("001"), "--yes")[0] == 0
-    assert "held-out tasks: 1 of 2" in clew("promote", bench.file)[1]
+    assert "held-out tasks: 1 of 2" in clew("promote", bench.file, "--set", "budget.minutes=1")[1]
 
 
 @pytest.mark.parametrize("obstacle", ["secret", "taken", "budget", "candidate", "seen"])
 def test_what_could_never_be_promoted_costs_no_use(bench, scripted, clew, obstacle):
     if obstacle == "secret":
         write_harness(bench.folder("001"), leaky := Harness(code=CODE + f'KEY = "sk-ant-api03-{"aB3dE6" * 8}"\n'))
-        vouch(leaky)
+        trust.grant(leaky.code, "proposed")
     if obstacle == "taken":
         bench.entry.parent.mkdir(parents=True)
         bench.entry.write_text("My own note.\n")
     if obstacle == "seen":  # as by a search under another seed
-        note_shown(bench.store, bench.spec, load_tasks(bench.store, bench.spec, "held-out")[:1])
+        ShownTasks(candidates_folder(bench.store, bench.spec)).add(load_tasks(bench.store, bench.spec, "held-out")[:1])
     options = {"budget": ["--set", "budget.trials=5"], "candidate": ["--candidate", "../000"]}.get(obstacle, [])
     status, out, error = clew("promote", bench.file, *options)
 
@@ -167,3 +175,34 @@ def test_real_held_out_trials_leave_nothing_on_the_search_side(bench, clew):
     assert holders and all(
         Path("workshop/ports/held-out") in file.relative_to(bench.store.home).parents for file in holders
     )
+
+
+def ground(success, cost, *, dollars=None, **fields):
+    ends = {"success": success, "cost": cost} | ({"dollars": dollars} if dollars else {})
+    differences = {name: Difference(0, *pair, "no detectable difference", 50, 50) for name, pair in ends.items()}
+    challenger = ArmSummary(name="new", tasks=50, trials=50, differences=differences, **fields)
+    return rule_on(challenger, ArmSummary(name="old", tasks=50, trials=50, cost=1000, dollars=1), 0.02).ground
+
+
+@pytest.mark.parametrize(
+    ("success", "cost", "expected"),
+    [
+        ((0.01, 0.2), (10, 90), "better"),
+        ((0, 0.4), (-10, 10), "unproven"),
+        ((-0.01, 0.03), (-300, -60), "cheaper"),
+        ((-0.03, 0.03), (-300, -200), "unproven"),
+        ((-0.01, 0.03), (-300, -40), "unproven"),
+        ((-0.3, -0.1), (-900, -800), "worse"),
+        ((None, None), (None, None), "unproven"),
+    ],
+)
+def test_only_a_sure_gain_or_a_sure_saving_at_little_loss_wins(success, cost, expected):
+    assert ground(success, cost) == expected
+
+
+def test_a_cheaper_input_does_not_win_if_the_bill_is_no_smaller():
+    assert ground((-0.01, 0.03), (-300, -200), dollars=(-0.1, 0.2)) == "unproven"
+
+
+def test_code_that_failed_once_never_wins():
+    assert ground((0.3, 0.5), (-10, 10), failures={"candidate failed": 1}) == "failed"

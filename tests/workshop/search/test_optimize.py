@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,11 @@ from scripted import Scripted, call
 
 from clew.models.llm import load_llm
 from clew.store.store import find_store
-from clew.workshop.search.candidates import finalist, list_candidates
-from clew.workshop.search.optimize import Search
-from clew.workshop.search.proposers import by_model
+from clew.workshop.search.candidates import candidates_folder, finalist, read_candidates
+from clew.workshop.search.optimize import HarnessSearch
+from clew.workshop.search.proposers import propose_by_model
 from clew.workshop.spec.schema import SHIPPED, load_spec
+from clew.workshop.trials.experiment import Experiment
 
 ROOMY = {"harness.toml": "[settings]\nledger_share = 0.4"}
 POLICY = "from clew.window.policies.ranked import policy\n"
@@ -26,7 +28,7 @@ plans = Path(sys.argv[1])
 files = {str(path): path.read_text() for path in Path().rglob("*") if path.is_file()}
 plans.with_name("seen.json").write_text(json.dumps([os.getcwd(), dict(os.environ), sys.stdin.read(), files]))
 for path in files:
-    Path(path).write_text("spoilt")
+    Path(path).write_text("corrupt")
 first, *rest = json.loads(plans.read_text())
 plans.write_text(json.dumps(rest))
 for name, text in first.items():
@@ -64,6 +66,10 @@ def optimize(clew, spec, tmp_path):
     return run
 
 
+def candidates_of(spec):
+    return read_candidates(candidates_folder(find_store(), load_spec(spec)))
+
+
 def trials(home):
     return {file: file.stat().st_mtime_ns for file in home.glob("workshop/replay/search/trials/*/result.json")}
 
@@ -84,7 +90,7 @@ def test_bad_candidates_are_recorded_and_passed_over_and_nothing_is_paid_for_twi
     reasons = ["changes the prompts", "ledger_shear", "nothing_of_the_kind", "line 3), on quince", "same as 005"]
     assert all(map(str.__contains__, (row["problem"] for row in rows if "problem" in row), reasons))
     assert (rows[0]["quality"], rows[5]["quality"], report["finalist"]) == (0, 1, "005")
-    folder = Path(finalist(find_store(), load_spec(spec)).folder)
+    folder = finalist(candidates_of(spec), load_spec(spec)).folder
     assert (folder / "reasoning.md").read_text() == "Because I say so.\n" and (
         folder / "policy.py"
     ).read_text() == POLICY
@@ -93,7 +99,7 @@ def test_bad_candidates_are_recorded_and_passed_over_and_nothing_is_paid_for_twi
     assert optimize([], 6) == report and trials(home) == paid and len(paid) == 3
 
 
-def test_a_command_sees_the_search_and_nothing_held_out_and_spoils_only_its_copy(optimize, clew, spec, home, tmp_path):
+def test_a_command_sees_the_search_and_nothing_held_out_and_changes_only_its_copy(optimize, clew, spec, home, tmp_path):
     optimize([], 0)
     assert clew("compare", spec, "--split", "held-out", "--arms", "ranked")[0] == 0
     assert any("zugzwang" in file.read_text() for file in home.glob("workshop/replay/held-out/**/*.jsonl"))
@@ -112,7 +118,7 @@ def test_a_command_sees_the_search_and_nothing_held_out_and_spoils_only_its_copy
     assert "has seen 1 of the tasks that are now held out" in optimize([], 1, *swapped)
 
 
-def test_a_model_reads_traces_within_its_folder_and_mends_what_is_refused(spec, tmp_path):
+def test_a_model_reads_traces_within_its_folder_and_fixes_what_is_refused(spec, tmp_path):
     model = Scripted(
         [call("list"), call("search", text="QUINCE_v2"), call("read", path="candidates/000/harness.toml")],
         [call("search", text="zugz"), call("read", path=str(tmp_path / "held.jsonl")), call("list", path="..")],
@@ -122,7 +128,9 @@ def test_a_model_reads_traces_within_its_folder_and_mends_what_is_refused(spec, 
         "The path was cut, and there was no ledger to hold it.",
     )
     store, loaded = find_store(), load_spec(spec)
-    _, made = Search(store, loaded).run(by_model(load_llm(store, model), loaded, 60), 1)
+    _, made = HarnessSearch(Experiment(store, loaded), 1).run(
+        partial(propose_by_model, load_llm(store, model), loaded, 60)
+    )
 
     results = [message["content"] for message in model.sent[-1] if message["role"] == "tool"]
     assert "candidates/" in results[0] and "000/traces/quince" in results[1] and "ledger_share = 0.0" in results[2]
@@ -138,7 +146,7 @@ def test_the_search_over_settings_is_planned_and_held_to_the_budget_across_sitti
         status, out, _ = clew("optimize", spec, "--set", "budget.trials=2")
         assert status == 0 and "would pass the budget of 2 trials" in out and len(trials(home)) == 2
     assert json.loads(clew("optimize", spec, "--plan", "--json")[1])["reused"] == 2
-    start, drawn = list_candidates(find_store(), load_spec(spec))
+    start, drawn = candidates_of(spec)
     assert drawn.scores.status == "scored" and drawn.harness.settings != start.harness.settings
 
 
@@ -150,7 +158,7 @@ def test_code_that_came_with_a_clone_does_not_run_and_a_broken_proposer_costs_no
     status, _, errors = clew("optimize", spec, "--proposer", hanging, "--seconds", 0.05)
     assert "007: refused" in errors and "clew trust" in errors and not (tmp_path / "ran").exists()
     assert status == 1 and "failed 3 times in a row" in errors and "took over 0.05 s" in errors
-    assert len(list_candidates(find_store(), load_spec(spec))) == 2
+    assert len(candidates_of(spec)) == 2
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from clew import Memory
 from clew.errors import ClewError
 from clew.store.store import find_store
 from clew.words import terms
+from clew.workshop.spec.oracles import score_answer
 from clew.workshop.spec.schema import load_spec
 from clew.workshop.spec.tasks import load_tasks
-from clew.workshop.trials.agents import judge
 
 RECORDED = [
     {"role": "system", "content": "Their own instructions."},
@@ -45,7 +45,7 @@ def holders(task, passage):
 
 
 def score(task, answer):
-    return judge(load_spec("long-horizon"), task, answer, Path())
+    return score_answer(load_spec("long-horizon"), task, answer, Path())
 
 
 def is_well_formed(history):

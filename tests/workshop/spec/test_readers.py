@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from clew.errors import ClewError
 from clew.store.store import find_store
-from clew.workshop.spec import tables as files
+from clew.workshop.spec.readers import read_text
 from clew.workshop.spec.schema import Spec, Tasks
 from clew.workshop.spec.tasks import load_splits, load_tasks
 
@@ -127,10 +127,10 @@ def test_a_slip_in_the_spec_is_refused(read, tasks, said):
         read("t.csv", "prompt,doc\na,b", **tasks)
 
 
-def test_a_file_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(files, "SIZE_LIMIT", 100)
+def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path):
+    (file := tmp_path / "t.jsonl.gz").write_bytes(gzip.compress(b"\n" * 1000))
     with pytest.raises(ClewError, match="give a part of it"):
-        read("t.jsonl.gz", gzip.compress(b"\n" * 1000))
+        read_text(file, limit=100)
 
 
 CELLS = st.text('ab é端,;"\n\t|', min_size=1).map(str.strip).filter(bool)

@@ -16,8 +16,8 @@ from clew.errors import CandidateFailed
 from clew.library.harness import Harness
 from clew.store.store import find_store
 from clew.window.policy import Scene
-from clew.workshop.spec.schema import Agent, Candidates, Oracle, Spec, Task
-from clew.workshop.trials.experiment import Purse, run_trials, schedule
+from clew.workshop.spec.schema import AgentSpec, Candidates, Oracle, Spec, Task
+from clew.workshop.trials.experiment import Experiment
 from clew.workshop.trials.isolation import confined
 from clew.workshop.trials.trial import Arm
 
@@ -88,10 +88,10 @@ def test_a_trial_fails_though_the_proxy_fell_back_and_the_agent_got_its_answer(t
         find_store(),
     )
     with StandIn() as provider:
-        agent = Agent(callable="posting:agent", upstream=provider.url, window=1500)
+        agent = AgentSpec(callable="posting:agent", upstream=provider.url, window=1500)
         spec = Spec("s", agent=agent, oracle=Oracle("contains"), folder=str(tmp_path))
-        jobs = schedule(store, spec, "search", [task], [Arm("a", Harness(code=ranking("return 1 / 0")))])
-        [result] = run_trials(jobs, Purse(spec), store.settings).of(jobs)
+        jobs = Experiment(store, spec).schedule([task], [Arm("a", Harness(code=ranking("return 1 / 0")))])
+        [result] = Experiment(store, spec).run(jobs)
     assert (result.status, result.score) == ("candidate failed", 0) and "choices" in result.answer
 
 

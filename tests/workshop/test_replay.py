@@ -8,7 +8,8 @@ from histories import TASK, agent, exchange, user, work
 from clew.errors import ClewError
 from clew.store.store import find_store
 from clew.workshop.replay import needs_past_window
-from clew.workshop.spec.schema import load_spec
+from clew.workshop.spec.commands import load_function
+from clew.workshop.spec.schema import SHIPPED, fingerprint, load_spec
 from clew.workshop.spec.tasks import load_splits
 
 SEEN = exchange(
@@ -76,3 +77,13 @@ def test_a_policy_that_remembers_meets_the_need_and_the_oracle_arm_is_refused(cl
 
     status, _, errors = clew("compare", "replay", *options, "--arms", "none,oracle")
     assert status == 1 and "hands over a task's evidence, and replay has none" in errors
+
+
+def test_a_spec_with_the_stored_names_of_its_agent_and_oracle_finds_the_same_trials(tmp_path):
+    text = (SHIPPED / "replay.toml").read_text().replace("workshop.replay:", "workshop.replaying.playing:")
+    assert text.count("replaying.playing:") == 2
+    (tmp_path / "old.toml").write_text(text)
+    old, new = load_spec(tmp_path / "old.toml"), load_spec("replay")
+    assert (old.agent, old.oracle) == (new.agent, new.oracle) and callable(load_function(old.agent.callable, old))
+    # The names of stored trials, and of the uses of held-out tasks, were made from this digest.
+    assert fingerprint(*old.conditions()) == "5db74d6d33cc3f3f"

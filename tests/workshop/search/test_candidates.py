@@ -1,28 +1,39 @@
 """Candidates' folders, the frontier and the finalist."""
 
 import pytest
-from msgspec import structs
 
 from clew.errors import ClewError
 from clew.library.harness import Harness, Prompts, WindowSettings
-from clew.workshop.search.candidates import Candidate, Scores, choose, frontier, read_harness, write_harness
+from clew.workshop.search.candidates import (
+    SCORES,
+    Scores,
+    finalist,
+    frontier,
+    read_candidates,
+    read_harness,
+    write_harness,
+)
 from clew.workshop.spec.schema import Spec
+from clew.workshop.trials.trial import save_file
 
 SPEC = Spec("s")
 
 
-def scored(*points):
-    """The first is the start."""
-    harnesses = (Harness(code="#" * number) for number in range(len(points)))
-    return [
-        Candidate(str(len(h.code)), "", h, Scores("scored", "b", *at)) for h, at in zip(harnesses, points, strict=True)
-    ]
+@pytest.fixture
+def scored(tmp_path):
+    def write(*points):
+        """The first is the start."""
+        for number, (quality, cost, *basis) in enumerate(points):
+            write_harness(tmp_path / str(number), Harness(code="#" * number))
+            save_file(tmp_path / str(number) / SCORES, Scores("scored", *basis or "b", quality, cost))
+        return read_candidates(tmp_path)
+
+    return write
 
 
-def test_the_frontier_has_those_that_no_other_beats_on_the_same_tasks():
-    candidates = scored((0.5, 100), (0.6, 100), (0.6, 100), (0.4, 50), (0.55, 150), (0.9, 400), (1.0, 1))
-    candidates[-1] = structs.replace(candidates[-1], scores=Scores("scored", "other tasks", 1.0, 1))
-    assert [one.name for one in frontier(candidates, SPEC)] == ["3", "1", "5"]
+def test_the_frontier_has_those_that_no_other_beats_on_the_same_tasks(scored):
+    candidates = scored((0.5, 100), (0.6, 100), (0.6, 100), (0.4, 50), (0.55, 150), (0.9, 400), (1.0, 1, "other tasks"))
+    assert [one.name for one in frontier(candidates, "b")] == ["3", "1", "5"]
 
 
 @pytest.mark.parametrize(
@@ -34,8 +45,8 @@ def test_the_frontier_has_those_that_no_other_beats_on_the_same_tasks():
         ([(0.6, 200), (0.5, 100)], None),
     ],
 )
-def test_the_finalist_does_not_buy_quality_with_cost(others, chosen):
-    assert getattr(choose(scored((0.5, 100), *others), SPEC), "name", None) == chosen
+def test_the_finalist_does_not_buy_quality_with_cost(scored, others, chosen):
+    assert getattr(finalist(scored((0.5, 100), *others), SPEC), "name", None) == chosen
 
 
 def test_a_folder_keeps_a_harness_and_a_partial_one_builds_on_the_start(tmp_path):
