@@ -21,8 +21,8 @@ from clew.workshop.trials.held_out import ShownTasks
 from clew.workshop.trials.trial import RESULT, Arm, save_file
 
 CODE = "class policy:\n    def rank(self, scene):\n        return []\n"
-GOOD = Harness(settings=WindowSettings(half_life=200), code=CODE)
-LUCKY = Harness(settings=WindowSettings(half_life=7))
+GOOD = Harness(settings=WindowSettings(half_life=200.0), code=CODE)
+LUCKY = Harness(settings=WindowSettings(half_life=7.0))
 SPEC = """
 name = "ports"
 unit = "One question, answered exactly."

@@ -68,6 +68,28 @@ class CalibrationReport(Struct, frozen=True, kw_only=True):
     unchecked: int  # lessons with a supporting run that could not be compared with the tasks
     trials: ComparisonReport  # the doses against `none`, in the rounds that began. Its `file` is where all this is
 
+    def calibration(self, dose: Dose) -> Calibration:
+        """Return what is kept of it among the doses."""
+        trials, measured = self.trials, {}
+        for each in DOSES:
+            arm = trials.comparison.arm(each)
+            gain = arm.differences.get("success")
+            shares = arm.success, *((gain.mean, gain.low, gain.high) if gain else (0, 0, 0))
+            success, mean, low, high = (round(share or 0, 4) for share in shares)
+            measured[each] = Measured(success, mean, low, high, round(arm.tokens or 0), round(arm.cost or 0))
+        return Calibration(
+            model=trials.model,
+            spec=trials.spec,
+            dose=dose,
+            time=trials.time,
+            window=trials.window or 0,
+            margin=self.margin,
+            tasks=trials.tasks,
+            trials=trials.scored,
+            lessons=self.lessons,
+            measured=measured,
+        )
+
 
 class DoseComparison:
     """The trials of one calibration. Making it checks everything, and spends nothing on an agent."""
@@ -131,7 +153,7 @@ class DoseComparison:
             trials=structs.replace(trials, file=str(file)),
         )
         if dose:
-            doses.keep(experiment.store, _calibration(report, dose))
+            doses.keep(experiment.store, report.calibration(dose))
         save_file(file, report)
         return report
 
@@ -187,28 +209,6 @@ def _is_delivered(results: Sequence[TrialResult]) -> bool:
         for dose in ("none", "full")
     )
     return none != full or not any(result.bill.requests for result in results)
-
-
-def _calibration(report: CalibrationReport, dose: Dose) -> Calibration:
-    trials, measured = report.trials, {}
-    for each in DOSES:
-        arm = trials.comparison.arm(each)
-        gain = arm.differences.get("success")
-        shares = arm.success, *((gain.mean, gain.low, gain.high) if gain else (0, 0, 0))
-        success, mean, low, high = (round(share or 0, 4) for share in shares)
-        measured[each] = Measured(success, mean, low, high, round(arm.tokens or 0), round(arm.cost or 0))
-    return Calibration(
-        model=trials.model,
-        spec=trials.spec,
-        dose=dose,
-        time=trials.time,
-        window=trials.window or 0,
-        margin=report.margin,
-        tasks=trials.tasks,
-        trials=trials.scored,
-        lessons=report.lessons,
-        measured=measured,
-    )
 
 
 def schedule_rounds(

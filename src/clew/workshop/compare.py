@@ -1,5 +1,6 @@
 """`clew compare`: run paired trials of the arms that a user names."""
 
+import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def find_arm(name: str, store: Store, spec: Spec) -> Arm:
     if name == ORACLE:
         return Arm(name, start, name)
     folder = candidates_folder(store, spec) / name.zfill(3) if name.isdecimal() else Path(name)
-    if (folder / HARNESS).is_file() or (folder / CODE).is_file():
+    if any(map(os.path.isfile, (folder / HARNESS, folder / CODE))):
         harness = read_harness(folder, spec.candidates.start)
         require_made_here(harness, spec, folder)
         return Arm(name, harness)

@@ -23,7 +23,6 @@ from clew.formats.recording import Recording, recording_of, said
 from clew.formats.transcripts.files import read_recordings
 from clew.formats.transcripts.run_ids import is_session
 from clew.memory import Memory
-from clew.store.files.runs import Log
 from clew.store.overview import overviews
 from clew.store.records import Cut, Note, Short
 from clew.store.refs import new_id
@@ -98,7 +97,7 @@ def replay(recording: Recording, store: Store, window: int, policy: Policy, adva
                 run.record({"choices": [{"message": messages[-1]}]})
             advance()
         run.finish(recording.success)
-    records = list(Log(store.trace_file(run.id)).read())
+    records = store.runs.read(run.id).records
     cuts, notes = [one for one in records if isinstance(one, Cut)], [one for one in records if isinstance(one, Note)]
     shortened = [one.step for one in records if isinstance(one, Short)]
     return Replay(recording.id, run.id, len(messages), sent, full, cuts, notes, shortened)

@@ -19,6 +19,7 @@ from msgspec import Struct, structs
 
 from clew.errors import ClewError
 from clew.models.llm import parse_spec
+from clew.store.interfaces import Cache
 from clew.store.secrets.masking import mask
 from clew.store.store import Store
 from clew.words import counted, squeeze
@@ -258,7 +259,7 @@ def _overlap(search: Sequence[Task], held_out: Sequence[Task]) -> Iterator[SpecF
 def _cached_probe(store: Store, spec: Spec, search: Sequence[Task], afresh: bool) -> list[SpecFinding]:
     tasks, oracle = random.Random(0).sample(search, min(PROBED_TASKS, len(search))), spec.oracle
     code = [source_of(spec, name) for name in (*oracle.command, oracle.callable)]
-    path = store.cache / "checks" / f"{fingerprint(version('clew-memory'), tasks, oracle, code)}.json"
+    path = store.cache_folder(Cache.CHECKS) / f"{fingerprint(version('clew-memory'), tasks, oracle, code)}.json"
     if afresh or (found := load_file(path, list[SpecFinding])) is None:
         try:
             found = list(_probe(store, spec, tasks))

@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from itertools import groupby, product
@@ -22,6 +22,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from clew.errors import ClewError
+from clew.store.interfaces import Cache
 from clew.store.secrets.masking import mask, mask_id
 from clew.store.store import Store
 from clew.store.trace import now
@@ -159,7 +160,7 @@ class Experiment:
                     own = arm.harness, arm.policy, source_of(spec, arm.policy), *limits, arm.dose, arm.lessons
                     past, seed = past_of(task), int(fingerprint(spec.seed, task.id, repeat), 16) % 2**31
                     name = fingerprint(shared, own, structs.replace(task, history=[]), past, seed)
-                    places = trials / name, store.cache / "workshop" / past, store.home
+                    places = trials / name, store.cache_folder(Cache.WORKSHOP) / past, store.home
                     jobs.append(Job(spec, arm, task, repeat, seed, *map(str, places)))
         return jobs
 
@@ -206,25 +207,31 @@ class Experiment:
         waiting = deque(job for folder, job in distinct.items() if folder not in self._results)
         running: list[_Worker] = []
         self.stopped, broken = "", 0
-        with self.progress(label, len(distinct), len(distinct) - len(waiting)) as advance, ExitStack() as ending:
-            ending.callback(lambda: [process.kill() for process in running])
+
+        def work() -> None:
+            nonlocal broken
             while running or (waiting and not self.stopped):
-                try:
-                    self._start(waiting, running)
-                    time.sleep(POLL_SECONDS)
-                    for job, result in self._collect(running):
-                        advance()
-                        broken = 0 if result.score is not None else broken + 1
-                        self.stopped = ends_all(result) or self.stopped
-                        if limit := self.limit_ahead(0):
-                            self.stopped = f"the budget of {limit} is spent"
-                        elif broken >= BROKEN_IN_A_ROW:
-                            raise ClewError(f"trials fail to run: {result.problem} (see {job.file(LOG)})")
-                except KeyboardInterrupt:
-                    if self.stopped == INTERRUPTED:
-                        break
-                    self.stopped = INTERRUPTED
-                    print("Waiting for the trials under way. Ctrl-C again stops them.", file=sys.stderr)
+                self._start(waiting, running)
+                time.sleep(POLL_SECONDS)
+                for job, result in self._collect(running):
+                    advance()
+                    broken = 0 if result.score is not None else broken + 1
+                    self.stopped = ends_all(result) or self.stopped
+                    if limit := self.limit_ahead(0):
+                        self.stopped = f"the budget of {limit} is spent"
+                    elif broken >= BROKEN_IN_A_ROW:
+                        raise ClewError(f"trials fail to run: {result.problem} (see {job.file(LOG)})")
+
+        with self.progress(label, len(distinct), len(distinct) - len(waiting)) as advance, suppress(KeyboardInterrupt):
+            try:
+                work()
+            except KeyboardInterrupt:
+                self.stopped = INTERRUPTED
+                print("Waiting for the trials under way. Ctrl-C again stops them.", file=sys.stderr)
+                work()
+            finally:
+                for process in running:
+                    process.kill()
         return self.results(jobs)
 
     def _start(self, waiting: deque[Job], running: list[_Worker]) -> None:

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from clew.errors import ClewError
 from clew.store.disk import locked
+from clew.store.interfaces import LOCK_SECONDS
 from clew.store.secrets.masking import mask
-from clew.store.store import LOCK_SECONDS, Store
+from clew.store.store import Store
 from clew.store.trace import now
 from clew.words import squeeze
 from clew.workshop.spec.schema import Spec, Task, errors_at, fingerprint, per_history
