@@ -132,7 +132,7 @@ _MOVES_ON = any_of(
     r"^(?:anyway|anyhow|unrelated|separately|back to|end of|(?:ok,? )?me again|keep it (?:to|under) \w+|my \w+(?=:))"
     r"|your (?:opinion|take|view) on (?:it|that)|^ignore (?:all )?(?:of )?that|(?:should|do) I do"
 )
-_MENDS = any_of(r"^(?:(?:please|can you|could you) )?(?:fix|debug|investigate|look into|sort) (?:it|this|that)")
+_FIXES = any_of(r"^(?:(?:please|can you|could you) )?(?:fix|debug|investigate|look into|sort) (?:it|this|that)")
 _SPEAKER = any_of(r"(I|we|you)(?:'ve| have| had)?(?: (?:already|also|just|always|even|literally|clearly|previously))*")
 _SENTENCE_END = re.compile(r"[.!?。]\s+(?=\S)")
 
@@ -172,8 +172,8 @@ def before_quotation(words: str) -> Lead:
     return before_colon(lead.strip(": "))
 
 
-def orders_a_mend(paragraph: str) -> bool:
-    return _MENDS.match(paragraph.lstrip()) is not None
+def orders_a_fix(paragraph: str) -> bool:
+    return _FIXES.match(paragraph.lstrip()) is not None
 
 
 def changes_hand(above: str, paragraph: str) -> bool:

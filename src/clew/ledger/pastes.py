@@ -277,7 +277,7 @@ class _Reader:
         return end
 
     def _prose_end(self, start: int, *, has_body: bool = False) -> int:
-        """Nothing marks where pasted prose ends, so it runs on until the user plainly speaks again."""
+        """Return where the user plainly speaks again, since nothing else marks the end of pasted prose."""
         first = self._paragraph(start)
         if self._is_brief:
             return self._paragraphs[first][1]
@@ -288,14 +288,14 @@ class _Reader:
         for at, end in self._paragraphs[max(first + 1, len(self._paragraphs) - CLOSING_PARAGRAPHS) :]:
             paragraph = self._text[at:end]
             is_error = at == self._paragraphs[first + 1][0] and _is_error(self._text[start:at])
-            if lead_ins.resumes(paragraph) or (is_error and lead_ins.orders_a_mend(paragraph)):
+            if lead_ins.resumes(paragraph) or (is_error and lead_ins.orders_a_fix(paragraph)):
                 return at
             if is_hasty and _HASTY.match(paragraph):
                 return at
         return len(self._text)
 
     def _output_end(self, start: int) -> int:
-        """A log or a chat ends where prose begins, unless more of it follows that prose with no lead-in."""
+        """Return where prose follows a log or a chat, unless more of it follows that prose with no lead-in."""
         last = self._paragraph(start)
         for number in range(last + 1, len(self._paragraphs)):
             at, end = self._paragraphs[number]
@@ -310,7 +310,7 @@ class _Reader:
         return bool(opening.startswith(("  ", "\t")) or _MACHINE.match(opening)) or self._is_chat(start)
 
     def _fence_end(self, fence: str, start: int) -> int:
-        """A fence with a language after it opens a block within the paste, and closes nothing."""
+        """Return where a fence closes. One with a language after it opens a block within the paste."""
         depth = 1
         for mark in re.compile(rf"{re.escape(fence)}+(\w*)").finditer(self._text, start + len(fence)):
             if not (depth := depth + (1 if mark[1] else -1)):

@@ -363,7 +363,7 @@ def _objects(what: str, sentence: str, verb: str) -> list[tuple[str, ...]]:
 
 
 def _is_part(phrase: str) -> bool:
-    """The API of a file is not the file, and a call does not show which part of one it changes."""
+    """Return whether it names a part of a file, such as its API. A call does not show which part it changes."""
     found = _PART_OF_FILE.match(phrase)
     return found is not None and not _WHOLE.issuperset(_content_words(found[1]))
 

@@ -46,7 +46,7 @@ def without_blocks(text: str) -> str:
 
 
 def _is_clews(block: re.Match[str]) -> bool:
-    """A warning takes the place of a result, or follows the label that says so, and need cite nothing."""
+    """Return whether a block is Clew's. It cites something, unless it is a warning in the place of a result."""
     opens = block["name"] == "warning" and block.string.find("\n", 0, block.start()) < 0
     return opens or _CITES.search(block[0]) is not None
 
@@ -180,12 +180,12 @@ def evidence(text: str) -> str:
 
 
 def block(name: str, body: str) -> str:
-    """Clew's own words, in tags that nothing inside them can close."""
+    """Return Clew's own words in tags that nothing inside them can close."""
     return f"<clew-{name}>\n{_TAG.sub('‹', body)}\n</clew-{name}>"
 
 
 def untagged(lessons: str) -> str:
-    """For a system prompt, where a small model takes a tag for the form of its reply, and copies it."""
+    """Remove a block's tags for a system prompt, where a small model would copy them into its reply."""
     return lessons.partition("\n")[2].rpartition("\n")[0]
 
 
@@ -209,7 +209,7 @@ def task_of(steps: Sequence[Step]) -> str:
 
 
 def readable(step: Step) -> str:
-    """A step as it is opened and shortened, so that both number its lines alike."""
+    """Return a step as it is opened and shortened, so that both number its lines alike."""
     return "\n".join(filter(None, [evidence_in(step), *(call.text for call in step.calls)]))
 
 

@@ -64,7 +64,7 @@ class Statement(NamedTuple):
 
 
 def split_code(text: str) -> tuple[str, str]:
-    """A message's prose, and what stands in its fenced blocks."""
+    """Return a message's prose, and what stands in its fenced blocks."""
     return _FENCED.sub("\n", text), "\n".join(_FENCED.findall(text))
 
 
@@ -82,7 +82,7 @@ def without_headings(prose: str) -> str:
 
 
 def question_put(prose: str) -> str:
-    """The last thing that a reply asks of the user, if it asks anything."""
+    """Return the last thing that a reply asks of the user, if it asks anything."""
     asking = (
         said for said in reversed(sentences(prose)) if said.rstrip("*").endswith(("?", "？")) or _INVITES.search(said)
     )
@@ -95,7 +95,7 @@ def plain_sentences(prose: str) -> Iterator[str]:
 
 
 def statements(said: list[str]) -> list[tuple[int, Statement]]:
-    """The weightiest decisions and facts among the agent's sentences, each with its place, in the order said."""
+    """Return the weightiest decisions and facts among the agent's sentences, each with its place, in order."""
     found = [(i, statement) for i, sentence in enumerate(said) if (statement := _statement(sentence))]
     return sorted(sorted(found, key=lambda pair: -pair[1].weight)[:STATEMENTS_PER_STEP])
 
@@ -120,7 +120,7 @@ def _is_finished(sentence: str) -> bool:
 
 
 def _is_scrap(sentence: str) -> bool:
-    """A label, an item of a list or a bit of output, which says nothing away from its place."""
+    """Return whether it is a label, an item or a bit of output, which says nothing away from its place."""
     words = _PLAIN_WORD.findall(_CODE.sub("", sentence))
     return sentence.isascii() and len(words) < (FEWEST_WORDS if _is_finished(sentence) else FEWEST_WORDS_UNFINISHED)
 
@@ -165,7 +165,7 @@ class Remarks:
         return len({remark.position for remark in self._holders[term]})
 
     def nearest(self, words: Iterable[str], rarity: Callable[[str], float], steps: range, count: int) -> list[Remark]:
-        """The remarks of these steps that share the most with the words, rare ones counting more."""
+        """Return the remarks of these steps that share the most with the words, rare ones counting more."""
         shared: defaultdict[Remark, float] = defaultdict(float)
         for term in sorted(words):
             weight = rarity(term)

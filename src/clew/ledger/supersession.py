@@ -223,7 +223,7 @@ class _Pair:
         return Confidence.RELATED if cited or self.closeness >= NEAR else Confidence.UNRELATED
 
     def _is_sure(self) -> bool:
-        """It reverses the earlier, turns its value down, or gives another and leaves no doubt that this is a change."""
+        """Return whether it reverses the earlier, turns its value down, or plainly gives another."""
         if self._reverses() or (self.announced and self._rejects()):
             return True
         if self._only_adds():
@@ -247,7 +247,7 @@ class _Pair:
         return self.closeness >= SAME and self._differs_in_words()
 
     def _may_overrule(self) -> bool:
-        """The agent may report that a fact has changed. Only the user lifts a rule, and only by speaking of it."""
+        """Return whether this speaker may. The agent may report a changed fact, but only the user lifts a rule."""
         old, new = self.old.text, self.new.text
         if not self.old.by_user:
             return not _NARRATES.search(old)
@@ -263,7 +263,7 @@ class _Pair:
         return is_close and not _ONCE.search(new)
 
     def _reverses(self) -> bool:
-        """One denies or forbids what the other says."""
+        """Return whether one denies or forbids what the other says."""
         denied, denies = (bool(NEGATES.search(one.text)) for one in (self.old, self.new))
         said, held = (_terms(NEGATES.sub("", one.text)) - FRAMING for one in (self.old, self.new))
         if denied == denies or not said <= held | _terms(self.new.before):
@@ -275,13 +275,13 @@ class _Pair:
         return self.is_asked
 
     def _rejects(self) -> bool:
-        """It names the old value, and turns it down."""
+        """Return whether it names the old value, and turns it down."""
         if not (self.is_asked or _TURNS_DOWN.search(self.new.text)):
             return False
         return any(_turns_down(self.new.text, word) and not _turns_down(self.old.text, word) for word in self.repeated)
 
     def _only_adds(self) -> bool:
-        """It confirms the earlier, repeats it, forbids a change, or names one more of several."""
+        """Return whether it confirms the earlier, repeats it, forbids a change, or names one more of several."""
         old, new = self.old.text, self.new.text
         return bool(
             english.CONFIRMS.search(new)
@@ -294,7 +294,7 @@ class _Pair:
         return not set(self.lost).isdisjoint(self.gained)
 
     def _is_same_frame(self) -> bool:
-        """They differ only in a value: in a figure after any verb, or in a name after one such as "is"."""
+        """Return whether they differ only in a figure after any verb, or in a name after one such as "is"."""
         was, now = _claim(self.old.text), _claim(self.new.text)
         states = was.has_verb and (
             "name" not in self.lost or (_ASSIGNS.search(self.old.text) and len(was.inquiry.asked) > 1)
@@ -303,7 +303,7 @@ class _Pair:
         return bool(states) and is_few and was.inquiry.asked == now.inquiry.asked
 
     def _differs_in_words(self) -> bool:
-        """With no two values to compare, the wording must tell."""
+        """Return whether the wording shows a change, where there are no two values to compare."""
         if self.was and not self.lost:  # the old value is named, and then perhaps a new one of its kind
             after = list(dropwhile(lambda value: value not in self.was, self.now))
             return self.announced and any(one not in self.was and self.now[one] in self.was.values() for one in after)
@@ -316,12 +316,12 @@ class _Pair:
         return self.retracts or (self.announced and self._restates())
 
     def _restates(self) -> bool:
-        """It answers the question as fully as the earlier, or much of it with a value in the same place."""
+        """Return whether it answers as fully as the earlier, or in part with a value in the same place."""
         subject = self.inquiry.asked & _terms(self.old.text)
         return self.inquiry.share(subject, _terms(self.new.text)) >= (SAME if self._shares_slot() else WHOLE)
 
     def _shares_slot(self) -> bool:
-        """Each has a word of its own beside a word that they share: "with tabs" and "with spaces"."""
+        """Return whether each has a word of its own beside a shared one: "with tabs" and "with spaces"."""
 
         def slots(one: Remark, other: Remark) -> set[tuple[str, int]]:
             known = self.inquiry.asked | _terms(other.text)
@@ -332,7 +332,7 @@ class _Pair:
         return bool(slots(self.old, self.new) & slots(self.new, self.old))
 
     def _are_siblings(self) -> bool:
-        """Another word stands where the subject's did: "the production port" is not "the staging port"."""
+        """Return whether another word narrows the subject: "the production port" is not "the staging port"."""
         missing = self.inquiry.asked - _terms(self.new.before, self.new.text)
         known = self.inquiry.asked | _terms(self.old.text)
         qualified = {(head, word.isdigit()) for word, head in _qualifiers(self.old.text) if _terms(word) & missing}

@@ -10,13 +10,13 @@ from msgspec import Struct
 
 from clew.errors import ClewError
 from clew.library.document import decode
-from clew.library.draft import FileChange, blank_overview
+from clew.library.draft import FileChange
 from clew.library.entry import Entry, Relation, version_of
 from clew.library.journal import BatchRecord, Proposal
 from clew.library.library import Library
 from clew.library.lifecycle import Standing
 from clew.library.refs import checked_path, folder_of, is_overview, levels
-from clew.library.tree import Place
+from clew.library.tree import Place, blank_overview
 from clew.words import clip, squeeze
 
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
@@ -50,25 +50,25 @@ def browse(library: Library, path: str = "") -> Level:
 
 
 def open_entry(library: Library, ref: str) -> OpenedEntry:
-    """Opening an entry is a use of it."""
+    """Return an entry in full, which counts as a use of it."""
     entry = library.entry(ref)
     library.note_use([entry])
     return OpenedEntry(entry, library.standing(entry), library.read(lambda listing: listing.backlinks(entry.ref)))
 
 
 def heading(entry: Entry, length: int) -> str:
-    """One line: its title, and its gist where that says more."""
+    """Return one line: an entry's title, and its gist where that says more."""
     repeats = entry.gist.startswith(entry.title.removesuffix("…")) or not entry.gist
     return clip(entry.gist or entry.title if repeats else f"{entry.title}: {entry.gist}", length)
 
 
 def marks(entry: Entry) -> list[str]:
-    flags = {"private": entry.private, "archived": entry.archived, "needs mending": entry.problem}
+    flags = {"private": entry.private, "archived": entry.archived, "needs fixing": entry.problem}
     return [name for name, held in flags.items() if held] + [entry.maturity] * (entry.maturity != "draft")
 
 
 def particulars(opened: OpenedEntry) -> Iterator[str]:
-    """All that is known of an entry besides its text, a line each."""
+    """Yield all that is known of an entry besides its text, a line each."""
     entry = opened.entry
     if entry.author or entry.created:
         yield f"Written{_by(entry.author, entry.created)}" + (
@@ -86,7 +86,7 @@ def particulars(opened: OpenedEntry) -> Iterator[str]:
     yield from (f"Linked from {link.ref} ({link.kind})" for link in opened.backlinks)
     for old in reversed(entry.superseded):
         yield f"Superseded, held {old.since[:10] or 'from an unknown day'} to {old.until[:10]}: {old.text}"
-    yield from [f"To mend: {entry.problem}"] if entry.problem else ()
+    yield from [f"To fix: {entry.problem}"] if entry.problem else ()
 
 
 def _by(author: str, time: str) -> str:
@@ -129,7 +129,7 @@ class PastChange(NamedTuple):
 
 
 def previewed(library: Library, proposal: Proposal) -> tuple[Waiting, str]:
-    """What it would do now, and a digest of the files that this rests on."""
+    """Return what a proposal would do now, and a digest of the files that this rests on."""
     results, _, changes = library.rehearse(proposal.operations, proposal.author)
     stale = [f"It no longer applies: {result.detail}" for result in results if result.status == "failed"]
     reasons = list(dict.fromkeys(operation.reason for operation in proposal.operations))
@@ -140,7 +140,7 @@ def previewed(library: Library, proposal: Proposal) -> tuple[Waiting, str]:
 
 
 def past_of(library: Library, entry: Entry) -> Iterator[PastChange]:
-    """The batches that changed it under its present ref, newest first."""
+    """Yield the batches that changed an entry under its present ref, newest first."""
     after = library.tree.read(Place(entry.ref, entry.private))
     for batch in islice(library.journal.records(), BATCHES_READ):
         if files := [file for file in batch.files if file.place.ref == entry.ref]:  # two, if it was shared

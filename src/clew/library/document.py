@@ -57,7 +57,7 @@ class Document:
 
     @property
     def obstacle(self) -> str:
-        """Why it cannot be edited without harm, if so."""
+        """The reason why it cannot be edited without harm, if there is one."""
         if self.lossy:
             return "some of it is not Unicode; save it as UTF-8"
         if has_conflict_marks(self.text):
@@ -67,7 +67,7 @@ class Document:
         return "its front matter needs each key at the start of a line" if first and not _KEY.match(first) else ""
 
     def fields(self) -> tuple[dict[str, Any], str]:
-        """The front matter with every scalar as text, and what is wrong with it. Broken YAML is read key by key."""
+        """Return the front matter with scalars as text, and what is wrong with it. Broken YAML is read key by key."""
         head = self._parts()[1]
         if (whole := _load(head)) is not None:
             return whole, ""
@@ -81,8 +81,8 @@ class Document:
                 fields |= found or {}
         if any(re.search(r"(?:^|[\s\[,])\*\w", str(fields[key])) for key in broken) and re.search(r"\s&\w", head):
             return fields, "the aliases in its front matter cannot be followed; write the values out"
-        mend = f"put the value of {broken[0]} in quotes" if broken else "check its indents"
-        return fields, f"its front matter is not valid YAML; {mend}"
+        fix = f"put the value of {broken[0]} in quotes" if broken else "check its indents"
+        return fields, f"its front matter is not valid YAML; {fix}"
 
     def written(self) -> dict[str, RawField]:
         return {key: RawField(block) for key, block in _keyed_lines(self._parts()[1]) if key}
@@ -128,8 +128,8 @@ def decode(data: bytes) -> Document:
 
 def blocks(body: str) -> list[Block]:
     """Return the blocks of a Markdown text in order. No line is lost: one that the parser passes over is prose."""
-    rows, found, at = re.split(r"\r\n?|\n", body), [], 0
-    tokens = _parser().parse(body)
+    rows, found, at = body.split("\n"), [], 0
+    tokens = _parser().parse(body.replace("\r", " "))  # a CR is part of a line here
     for token, following in pairwise([*tokens, *tokens[:1]]):
         if token.map is None or token.type not in ("heading_open", "paragraph_open", "fence", "code_block"):
             continue
@@ -158,7 +158,7 @@ def has_conflict_marks(text: str) -> bool:
 
 
 def _keyed_lines(head: str) -> list[tuple[str, str]]:
-    """Each top-level key with its lines. The comments and blank lines between them have no key."""
+    """Return each top-level key with its lines. The comments and blank lines between them have no key."""
     keyed: list[tuple[str, list[str]]] = [("", [])]
     between: list[str] = []
     for line in head.split("\n")[:-1]:

@@ -11,7 +11,8 @@ from clew.library.entry import SIZE_LIMIT, Entry, read_entry
 from clew.library.listing import Listing
 from clew.library.operations import Author
 from clew.library.refs import folder_of, is_overview, levels, overview_of
-from clew.library.tree import Place, Tree
+from clew.library.tree import Place, Tree, showing
+from clew.library.tree import blank_overview as blank_overview
 from clew.store.users import Scope
 
 
@@ -67,15 +68,15 @@ class Draft:
             self._folders.update(levels(place.ref))
 
     def has_folder(self, folder: str) -> bool:
-        roots = (root for own, root in self.tree.roots.items() if self.scope.sees_entry(f"{folder}/", private=own))
-        return folder in self._folders or any((root / folder).is_dir() for root in roots)
+        places = (Place(folder, own) for own in (False, True) if self.scope.sees_entry(f"{folder}/", private=own))
+        return folder in self._folders or any(map(self.tree.has_folder, places))
 
     @property
     def written(self) -> list[str]:
         return [place.ref for place, data in self._after.items() if data is not None]
 
     def changes(self) -> list[FileChange]:
-        """What differs from the disk, with an overview for each new level and none for a level that is left empty."""
+        """Return what differs from the disk, with an overview for each new level and none for an emptied one."""
         made = [place for place, data in self._after.items() if data is not None and self._before[place] is None]
         gone = [place for place, data in self._after.items() if data is None]
         for overview in _overviews(made):
@@ -91,8 +92,7 @@ class Draft:
 
     def _is_alone(self, overview: Place) -> bool:
         folder = folder_of(overview.ref)
-        root = self.tree.roots[overview.private]
-        on_disk = (Place(file.relative_to(root).as_posix(), overview.private) for file in (root / folder).rglob("*.md"))
+        on_disk = self.tree.under(Place(folder, overview.private))
         drafted = (place for place in self._after if place.private == overview.private and folder in levels(place.ref))
         return all(place == overview or self._after.get(place, b"") is None for place in chain(on_disk, drafted))
 
@@ -110,20 +110,8 @@ class Draft:
         return place, self.read(place) or b""
 
 
-def showing(ref: str, shared: bytes | None, own: bytes | None) -> Place | None:
-    """Which of the two trees' files a ref means. Only overviews are in both, and a written one leads a blank."""
-    if own is not None and (shared is None or (is_overview(ref) and shared == blank_overview(ref) != own)):
-        return Place(ref, True)
-    return None if shared is None else Place(ref, False)
-
-
-def blank_overview(ref: str) -> bytes:
-    title = read_entry(ref, b"", private=False).title
-    return f"# {title}\n\n<!-- Say here what belongs in {folder_of(ref)}. -->\n".encode()
-
-
 def _overviews(places: list[Place]) -> list[Place]:
-    """Those of every level above these entries, the deepest first."""
+    """Return those of every level above these entries, the deepest first."""
     entries = (place for place in places if not is_overview(place.ref))
     found = {Place(overview_of(folder), place.private) for place in entries for folder in levels(place.ref)}
     return sorted(found, key=lambda place: (-place.ref.count("/"), place))

@@ -10,7 +10,7 @@ import msgspec
 from clew.errors import ClewError
 from clew.ledger.speakers import readable
 from clew.library.document import Document, More, blocks, decode
-from clew.library.draft import Draft, blank_overview
+from clew.library.draft import Draft
 from clew.library.entry import BOOKKEEPING, Citation, Entry, Superseded, version_of
 from clew.library.facts import Fact, FactIndex, difference, facts_of
 from clew.library.lifecycle import after_update
@@ -26,11 +26,11 @@ from clew.library.refs import (
     numbered,
     slug,
 )
-from clew.library.tree import Place
-from clew.store.files.runs import step_in
+from clew.library.tree import Place, blank_overview
 from clew.store.overview import in_full
 from clew.store.refs import new_id, run_of
 from clew.store.secrets.masking import mask
+from clew.store.step import Step
 from clew.store.store import Store
 from clew.store.users import Scope
 from clew.times import utc_iso
@@ -45,22 +45,23 @@ _FILE_LINE = re.compile(r"\.\w+:\d+$")
 
 
 def source(store: Store, scope: Scope, ref: str, text: str) -> Citation:
-    """A step must exist, and its line that is nearest to the text is quoted. Any other source is taken as given."""
-    trace, shaped = store.trace_file(run_of(ref)), _IN_A_TRACE.fullmatch(ref)
-    if not trace.exists() and (not shaped or _FILE_LINE.search(ref)):
+    """Cite a step, with its line that is nearest to the text. A file or an address is taken as given."""
+    run, shaped = run_of(ref), _IN_A_TRACE.fullmatch(ref)
+    if not store.runs.exists(run) and (not shaped or _FILE_LINE.search(ref)):
         return Citation(ref)
     if shaped and shaped[1]:
         raise ClewError(f"{ref} is Clew's own {shaped[1]}, which is no evidence; cite the step that it quotes")
-    if not scope.sees(store, ref) or (step := step_in(trace, ref)) is None:
+    records = store.runs.read(run).records if scope.sees(store, ref) else ()
+    if (step := next((one for one in records if isinstance(one, Step) and one.ref == ref), None)) is None:
         raise ClewError(f"there is no step {ref} to cite")
     wanted = set(terms(text))
-    # An earlier release masked less, and the quotation may be shared.
+    # An old trace may be masked less, and the quotation may be shared.
     best = max(lines(mask(readable(step))), key=lambda line: len(wanted.intersection(terms(line))), default="")
     return Citation(ref, clip(squeeze(best), QUOTE_LENGTH))
 
 
 def discreet(cited: Citation, text: str) -> Citation:
-    """For a shared entry that no person has read: of a transcript's line, only the part that the text repeats."""
+    """Keep only the part of a quotation that the text repeats, for a shared entry that no person has read."""
     said = set(terms(text))
     clauses = (clause.strip() for clause in re.split(r"(?<=[.,;!?]) | (?=and |but )", cited.quote))
     repeated = (one for one in clauses if (own := set(terms(one))) and len(own & said) >= REPEATED * len(own))
@@ -68,7 +69,7 @@ def discreet(cited: Citation, text: str) -> Citation:
 
 
 def cited_files(store: Store, given: Iterable[str], text: str) -> dict[str, str]:
-    """The digest of each file that is given, or that the text names and the project has."""
+    """Return the digest of each file that is given, or that the text names and the project has."""
     named = {path: digest for path in sorted(names(text)) if "." in path and (digest := file_digest(store, path))}
     cited = dict(list(named.items())[:FILES_CITED])
     for path in given:
@@ -79,7 +80,7 @@ def cited_files(store: Store, given: Iterable[str], text: str) -> dict[str, str]
 
 
 def file_digest(store: Store, path: str) -> str | None:
-    """None unless it is a file inside the project. A checkout's line endings make no difference."""
+    """Return the digest of a file inside the project, whatever its line endings; None for anything else."""
     project = store.home.parent
     try:
         file = (project / path).resolve()
@@ -96,7 +97,7 @@ FACT_SHOWN = 120  # characters, in a result
 
 
 def add(draft: Draft, operation: Operation) -> Result:
-    """A path that ends in `.md` is the entry's own. Any other is its folder, and the title names it."""
+    """Add an entry. A path that ends in `.md` is its own; any other is its folder, and the title names it."""
     text = "\n\n".join(filter(None, [operation.text, operation.append])).strip("\n")
     document = decode(text.encode())  # it may bring front matter of its own, which must not be doubled
     if draft.author.is_model:  # it cannot speak for who wrote the entry, or when
@@ -183,7 +184,7 @@ def refuse_harness(*entries: Entry) -> None:
 
 
 def new_ref(draft: Draft, ref: str) -> str:
-    """The ref as it will be spelt: the folders that exist as they are, and the rest in plain lower case.
+    """Return the ref as it will be spelt: the folders that exist as they are, and the rest in plain lower case.
 
     A user's entry goes below that user's folder.
     """
@@ -222,7 +223,7 @@ def _body(entry: Entry, operation: Operation) -> str:
 
 
 def _repeats(addition: str, body: str) -> bool:
-    """A block of code or a section may have a point of its own though each of its lines stands elsewhere."""
+    """Return whether the body says this already. Code or a section may have a point though each line is known."""
     if f"\n{addition.strip()}\n" in f"\n{body}\n":
         return True
     facts = facts_of(addition)
@@ -234,7 +235,7 @@ def _repeats(addition: str, body: str) -> bool:
 
 
 def _edited_fields(given: Document, old: Document) -> dict[str, object]:
-    """Whoever rewrites a whole file sends its front matter too. Provenance and lifecycle are not theirs to set."""
+    """Return what a rewrite of a whole file changes in its front matter, but for provenance and lifecycle."""
     before = old.fields()[0]
     return {
         name: value
@@ -244,7 +245,7 @@ def _edited_fields(given: Document, old: Document) -> dict[str, object]:
 
 
 def _fields(draft: Draft, operation: Operation, entry: Entry, text: str) -> dict[str, object]:
-    """The fields that an operation sets. `text` is the new body, if there is one."""
+    """Return the fields that an operation sets. `text` is the new body, if there is one."""
     store = draft.tree.store
     fields: dict[str, object] = {"title": operation.title, "summary": operation.summary, "tags": operation.tags}
     fields = {name: value or None for name, value in fields.items() if value is not None}

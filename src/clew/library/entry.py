@@ -64,7 +64,7 @@ class Entry(Struct, frozen=True):
     id: str = ""  # what its uses are kept under, so that they follow a rename
     private: bool = False
     version: str = ""  # a digest of the file
-    problem: str = ""  # what a person should mend in the file
+    problem: str = ""  # what a person should fix in the file
     is_harness: bool = False  # it states no fact, so it is never recalled, merged or aged
     lesson: Any = None  # that field as it is written, if the entry has it
 
@@ -83,7 +83,7 @@ class Entry(Struct, frozen=True):
 
 
 def read_entry(ref: str, data: bytes, *, private: bool) -> Entry:
-    """Any bytes make an entry. The fields of ByteRover, Obsidian and Claude Code's notes are read as our own."""
+    """Read any bytes as an entry. The fields of ByteRover, Obsidian and Claude Code's notes are read as our own."""
     document = decode(data[:SIZE_LIMIT])
     fields, problem = document.fields()
 
@@ -162,7 +162,7 @@ def _listed(value: object) -> list[str]:
 
 
 def _records(value: object, first: str, *others: str) -> list[dict[str, str]]:
-    """The items of a list, where a bare text stands for the first field."""
+    """Return the items of a list, where a bare text stands for the first field."""
     listed: list[Any] = value if isinstance(value, list) else [value]
     items = (item if isinstance(item, dict) else {first: item} for item in listed)
     records = ({name: item[name] for name in (first, *others) if isinstance(item.get(name), str)} for item in items)

@@ -30,7 +30,7 @@ class Fact:
 
     @cached_property
     def wording(self) -> tuple[str, ...]:
-        """Equal for two that say the same. Unlike search terms, it keeps small words, tense, signs and code's case."""
+        """A key for what it says. Unlike search terms, it keeps small words, tense, signs and code's case."""
         words = (word.strip("\"'`“”‘’()").rstrip(".,;:!。！\"'`”’)") for word in self.text.split())
         return tuple(plain for word in words if (plain := _plain(word)) not in _IDLE)
 
@@ -68,7 +68,7 @@ class FactIndex:
                 self._holders[term].append(number)
 
     def says(self, fact: Fact) -> bool:
-        """One that stands under a heading is said only under that heading."""
+        """Return whether the text states a fact. One that stands under a heading counts only under that heading."""
         return (fact.wording, fact.section.casefold()) in self._said
 
     def near(self, fact: Fact) -> list[Fact]:
@@ -127,7 +127,7 @@ def difference(old: str, new: str) -> FactChanges:
     taken: set[Fact] = set()
 
     def may_stand_for(fact: Fact, other: Fact) -> bool:
-        """Headings may be renamed, but a fact that goes from staging's section to production's is not the same."""
+        """Allow a heading to be renamed, but not a fact to go from staging's section to production's."""
         return fact.section == other.section or not {fact.section, other.section} <= lasting
 
     def keeps(fact: Fact, other: Fact) -> bool:
@@ -153,7 +153,7 @@ def difference(old: str, new: str) -> FactChanges:
 
 
 def _is_new_form(old: Fact, new: Fact) -> bool:
-    """Bolder than `replaces`, since the writer has taken the one out and put the other in."""
+    """Judge more boldly than `replaces`, since the writer has taken the one out and put the other in."""
     if replaces(old.text, new.text):
         return True
     lost, gained = set(old.wording) - set(new.wording), set(new.wording) - set(old.wording)

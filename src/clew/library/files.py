@@ -28,7 +28,7 @@ REASON = "the memory tool"
 
 
 def ref_of(path: str) -> str:
-    """`plan.md` is itself. `plan.txt`, `plan` and `README.md` gain an ending by which `path_of` tells them apart."""
+    """Return a file's ref. `plan.txt`, `plan` and `README.md` gain an ending by which `path_of` tells them apart."""
     name = path.rpartition("/")[2]
     if name.endswith(".md") and name.count(".") == 1 and name.lower() != OVERVIEW.lower():
         return path
@@ -46,7 +46,7 @@ class Files:
         self._library, self._author = library, author
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """The files at any depth of a folder. Overviews are the library's own, and are not among them."""
+        """Return the size of each file at any depth of a folder. Overviews are the library's own, and are left out."""
         if not self._library.tree.exists():
             return {}
         entries = self._library.read(lambda listing: list(listing.under(checked_path(folder))))
@@ -62,11 +62,11 @@ class Files:
             return mask(draft.document(ref).body)
 
     def edit(self, path: str, change: Callable[[str | None], str]) -> str:
-        """`change` gets the text, or None if there is no such file. Returns the text as it is now kept."""
+        """Change a file, and return its text as it is kept. `change` gets None if there is no such file."""
         ref = _checked(path)
         with self._library.drafting(self._author) as draft:
             old = draft.document(ref).body if draft.place(ref) else None
-            shown = old and mask(old)  # a file of its own may hold what an earlier release did not mask
+            shown = old and mask(old)  # a file of its own may hold what was written before its shape was known
             if shown != old and not _is_own(draft, ref):
                 raise ClewError("a person has put a secret in that file, so only a person can edit it")
             text = mask(encodable(re.sub(r"\r+\n", "\n", change(shown))))
@@ -82,7 +82,7 @@ class Files:
         return self.read(path) or ""
 
     def delete(self, path: str) -> bool:
-        """A file or a folder. False if there is neither."""
+        """Delete a file or a folder. Return False if there is neither."""
         with self._library.drafting(self._author) as draft:
             refs = self._refs(draft, path)
             if all(_is_own(draft, ref) for ref in refs):
@@ -94,7 +94,7 @@ class Files:
         return True
 
     def rename(self, old: str, new: str) -> bool:
-        """A file or a folder. False if there is neither."""
+        """Rename a file or a folder. Return False if there is neither."""
         with self._library.drafting(self._author) as draft:
             if self._refs(draft, new):
                 raise ClewError("the destination exists already; choose another name")
@@ -140,7 +140,7 @@ def _is_own(draft: Draft, ref: str) -> bool:
 
 
 def _write(draft: Draft, ref: str, text: str) -> None:
-    """The text follows Clew's front matter byte for byte, even if it opens with front matter of its own."""
+    """Write the text after Clew's front matter byte for byte, even if it opens with front matter of its own."""
     name, now = draft.author.name, utc_iso(draft.now)
     fields: dict[str, object] = {"author": name, "created": now, "id": new_id(), "by_model": True}
     document = Document()
@@ -155,7 +155,7 @@ def _write(draft: Draft, ref: str, text: str) -> None:
 
 
 def _move(draft: Draft, ref: str, to: str) -> None:
-    """Links follow, but not those in the model's own files, whose text it expects to find as it left it."""
+    """Move a file. Links follow, but not in the model's own files, which it expects to find as it left them."""
     entry = draft.entry(ref)
     if _is_sealed(document := draft.document(ref)):
         draft.save(Place(to, entry.private), document)

@@ -1,22 +1,27 @@
-"""Writing a batch whole or not at all, undoing it, and holding those that wait for review."""
+"""Write a batch whole or not at all, undo it, and hold those that wait for review.
 
-import os
+A batch's record, with all that it replaces, is `open.json` for as long as its files are being written. Whoever takes
+the library's lock first takes such a batch back, so nobody sees a part of one.
+"""
+
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import msgspec
 
 from clew.errors import ClewError
-from clew.library.draft import Draft, FileChange, blank_overview
+from clew.library.draft import Draft
 from clew.library.entry import version_of
 from clew.library.operations import Author, Operation, Result
 from clew.library.refs import is_overview
-from clew.library.tree import Place, Tree
-from clew.store.disk import DRAFT, write_atomically
+from clew.library.tree import Place, Tree, blank_overview
 from clew.store.history import digest
+from clew.store.interfaces import Lock, Space
 from clew.times import utc_iso
+
+_OPEN = "open.json"
+_ID = r"r[\w-]{6}"  # of a proposal
 
 
 class Replaced(msgspec.Struct, frozen=True):
@@ -35,20 +40,34 @@ class BatchRecord(msgspec.Struct, frozen=True):
     results: list[Result]
     files: list[Replaced]
     undoes: str | None = None
-    approves: str | None = None  # the file of the proposal that it carries out, from the private folder
+    approves: str | None = None  # the document of the proposal that it carries out, as space/key
 
 
 class Journal:
-    """A batch's record is `open.json` while its files are written. Whoever writes holds the library's lock."""
+    """Its caller keeps other threads out."""
 
     def __init__(self, tree: Tree) -> None:
-        self._tree = tree
-        self.folder = tree.store.private / "journal" / tree.store.checkout
-        self._open = self.folder / "open.json"
+        self._tree, self._documents = tree, tree.store.documents
+        self._space = f"{Space.JOURNAL}/{tree.store.checkout}"
+        self._is_locked = False
 
     @property
     def is_torn(self) -> bool:
-        return self._open.exists()
+        return self._documents.version(self._space, _OPEN) is not None
+
+    @contextmanager
+    def locked(self, seconds: float) -> Iterator[bool]:
+        """Hold the library's lock. Yield whether it was taken just now, so that another writer may have been first."""
+        if self._is_locked:
+            yield False
+            return
+        with self._tree.store.locks.hold(Lock.LIBRARY, seconds):
+            self._is_locked = True
+            try:
+                self._recover()
+                yield True
+            finally:
+                self._is_locked = False
 
     def commit(
         self,
@@ -56,57 +75,36 @@ class Journal:
         reasons: list[str],
         results: list[Result],
         undoes: str | None = None,
-        *,
-        proposal: Path | None = None,
+        approves: str | None = None,
     ) -> str | None:
-        """Write a draft, and return the batch's id; None if it changes nothing. A proposal goes at the same stroke."""
+        """Write a draft, and return the batch's id; None if it changes nothing. A proposal goes with it, atomically."""
         if not (changes := draft.changes()):
             return None
         files = [Replaced(change.place, change.before, _version(change.after)) for change in changes]
-        self._tree.store.private_folder("journal")
-        self.folder.mkdir(exist_ok=True)
-        id = str(next(iter(self._numbers()), 0) + 1)
-        approves = proposal.relative_to(self._tree.store.private).as_posix() if proposal else None
-        reasons = list(dict.fromkeys(reasons))
+        id, reasons = str(max(self._numbers(), default=0) + 1), list(dict.fromkeys(reasons))
         record = BatchRecord(id, utc_iso(draft.now), draft.author.name, reasons, results, files, undoes, approves)
-        write_atomically(self._open, msgspec.json.encode(record))
+        self._documents.put(self._space, _OPEN, msgspec.json.encode(record))
         try:
-            self._write(changes)
-            if proposal:
-                proposal.unlink()  # from here on the batch stands, or it could be approved twice
-            self._open.rename(self.path(id))
+            for change in changes:
+                if self._tree.read(change.place) != change.before:
+                    raise ClewError(f"{change.place.ref} was edited meanwhile, so nothing was written; try again")
+                self._tree.write(change.place, change.after)
+            if approves:
+                self._documents.put(
+                    *_split(approves), None
+                )  # from here on the batch stands, or it could be approved twice
+            self._documents.rename(self._space, _OPEN, f"{id}.json")
         except BaseException:
-            self.recover()
+            self._recover()
             raise
         return id
 
-    def recover(self) -> None:
-        """Take back a batch that was cut short. A file that someone has changed since is theirs."""
-        if not self.is_torn:
-            return
-        record = _load(self._open)
-        if record and record.approves and not (self._tree.store.private / record.approves).exists():
-            self._open.rename(self.path(record.id))
-            return
-        # What the batch added goes first, since a full disk needs that room for the rest.
-        for file in sorted(record.files, key=lambda file: file.before is not None) if record else ():
-            with suppress(ClewError):
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    self._tree.path(file.place).with_name(DRAFT).unlink()
-                now = self._tree.read(file.place)
-                if _version(now) == file.after or now is file.before is None:  # its folders alone may have been made
-                    self._tree.write(file.place, file.before)
-        self._open.unlink()
-
     def records(self) -> Iterator[BatchRecord]:
-        """Newest first."""
-        return filter(None, (_load(self.path(str(number))) for number in self._numbers()))
-
-    def path(self, id: str) -> Path:
-        return self.folder / f"{id}.json"
+        """Yield the batches, newest first."""
+        return filter(None, (self._load(f"{number}.json") for number in sorted(self._numbers(), reverse=True)))
 
     def to_undo(self, id: str | None) -> BatchRecord:
-        """That batch, or the latest which is neither undone nor itself an undoing."""
+        """Return that batch, or the latest which is neither undone nor itself an undoing."""
         undone = set()
         for record in self.records():
             if record.id == id or (id is None and record.undoes is None and record.id not in undone):
@@ -115,15 +113,30 @@ class Journal:
                 undone.add(record.undoes)
         raise ClewError("there is nothing to undo" if id is None else f"there is no batch {id}; see `clew undo --list`")
 
-    def _write(self, changes: Sequence[FileChange]) -> None:
-        for change in changes:
-            if self._tree.read(change.place) != change.before:
-                raise ClewError(f"{change.place.ref} was edited meanwhile, so nothing was written; try again")
-            self._tree.write(change.place, change.after)
+    def _recover(self) -> None:
+        """Take back a batch that was cut short. A file that someone has changed since is theirs."""
+        if not self.is_torn:
+            return
+        record = self._load(_OPEN)
+        if record and record.approves and self._documents.version(*_split(record.approves)) is None:
+            self._documents.rename(self._space, _OPEN, f"{record.id}.json")
+            return
+        # What the batch added goes first, since a full disk needs that room for the rest.
+        for file in sorted(record.files, key=lambda file: file.before is not None) if record else ():
+            with suppress(ClewError):
+                self._tree.remove_unfinished(file.place)
+                now = self._tree.read(file.place)
+                if _version(now) == file.after or now is file.before is None:  # its folders alone may have been made
+                    self._tree.write(file.place, file.before)
+        self._documents.put(self._space, _OPEN, None)
 
     def _numbers(self) -> list[int]:
-        names = os.listdir(self.folder) if self.folder.exists() else []  # noqa: PTH208 - a Path each is slow
-        return sorted((int(name[:-5]) for name in names if name[:-5].isdecimal()), reverse=True)
+        return [int(key[:-5]) for key in self._documents.keys(self._space) if key[:-5].isdecimal()]
+
+    def _load(self, key: str) -> BatchRecord | None:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(self._documents.get(self._space, key) or b"", type=BatchRecord)
+        return None
 
 
 def revert(draft: Draft, record: BatchRecord, *, is_latest: bool) -> list[Result]:
@@ -146,11 +159,9 @@ def _version(data: bytes | None) -> str | None:
     return None if data is None else version_of(data)
 
 
-def _load(path: Path) -> BatchRecord | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=BatchRecord)
-    except (msgspec.DecodeError, FileNotFoundError):
-        return None
+def _split(document: str) -> tuple[str, str]:
+    space, _, key = document.rpartition("/")
+    return space, key
 
 
 class Proposal(msgspec.Struct, frozen=True):
@@ -167,39 +178,36 @@ class ReviewQueue:
     """Whoever changes it holds the library's lock."""
 
     def __init__(self, tree: Tree) -> None:
-        self._store = tree.store
-        self._folder = tree.store.private / "review" / tree.store.checkout
+        self._documents, self._space = tree.store.documents, f"{Space.REVIEW}/{tree.store.checkout}"
 
     def add(self, author: Author, operations: list[Operation], doubts: list[str], time: str) -> str:
-        """A batch that is proposed twice waits once."""
+        """Return a new proposal's id. A batch that is proposed again takes its own place, so it waits only once."""
         id = "r" + digest(author.user + msgspec.json.encode(operations).decode())[:6].lower()
-        self._store.private_folder("review")
-        self._folder.mkdir(exist_ok=True)
         self.put(Proposal(id, time, author, operations, doubts))
         return id
 
     def put(self, proposal: Proposal) -> None:
-        write_atomically(self.path(proposal.id), msgspec.json.format(msgspec.json.encode(proposal)))
+        self._documents.put(self._space, f"{proposal.id}.json", msgspec.json.format(msgspec.json.encode(proposal)))
 
     def all(self) -> list[Proposal]:
-        """Oldest first."""
-        return sorted(
-            (self.get(file.stem) for file in self._folder.glob("r*.json")), key=lambda one: (one.time, one.id)
-        )
+        """Return the proposals, oldest first."""
+        ids = (key[:-5] for key in self._documents.keys(self._space) if re.fullmatch(rf"{_ID}\.json", key))
+        return sorted(map(self.get, ids), key=lambda one: (one.time, one.id))
 
     def get(self, id: str) -> Proposal:
-        path = self.path(id)
+        self.check(id)
         try:
-            return msgspec.json.decode(path.read_bytes(), type=Proposal)
+            return msgspec.json.decode(self._documents.get(self._space, f"{id}.json") or b"", type=Proposal)
         except msgspec.DecodeError as error:
-            raise ClewError(f"{path} cannot be read ({error}); `clew review reject {id}` removes it") from error
+            place = self._documents.place(self._space, f"{id}.json")
+            raise ClewError(f"{place} cannot be read ({error}); `clew review reject {id}` removes it") from error
 
     def remove(self, id: str) -> None:
-        self.path(id).unlink(missing_ok=True)
-
-    def path(self, id: str) -> Path:
-        return self._folder / f"{id}.json"
+        self._documents.put(self._space, f"{id}.json", None)
 
     def check(self, id: str) -> None:
-        if not re.fullmatch(r"r[\w-]{6}", id) or not self.path(id).exists():
+        if not re.fullmatch(_ID, id) or self._documents.version(self._space, f"{id}.json") is None:
             raise ClewError(f"nothing waits under the id {id!r}; `clew review` lists what does")
+
+    def document(self, id: str) -> str:
+        return f"{self._space}/{id}.json"

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from clew.errors import ClewError
 from clew.library import tree as watch
-from clew.library.draft import Draft, FileChange, showing
+from clew.library.draft import Draft, FileChange
 from clew.library.edits import add, update, upsert
 from clew.library.entry import Entry, read_entry, version_of
 from clew.library.journal import Journal, ReviewQueue, revert
@@ -26,8 +26,8 @@ from clew.library.lifecycle import Standing, UsageLog, standing
 from clew.library.listing import Listing
 from clew.library.moves import delete, merge, move, share
 from clew.library.operations import Author, Batch, Operation, Result, noting_masks, read_operation
-from clew.library.refs import checked_ref, is_overview, numbered
-from clew.library.tree import INSTEAD, UNFOLLOWED, Place, Tree
+from clew.library.refs import checked_ref, is_overview
+from clew.library.tree import INSTEAD, UNFOLLOWED, Place, Tree, showing
 from clew.store.disk import unusable
 from clew.store.files.sqlite import Corrupt, is_corrupt, remove, warn_corrupt, with_repair
 from clew.store.records import NOBODY
@@ -140,9 +140,7 @@ class Scanner:
 
     def _make_way(self, ref: str) -> None:
         """A pull has brought an entry to where a private one lies. Both are kept."""
-        roots = self._tree.roots
-        free = next(new for new in numbered(ref) if not any((root / new).exists() for root in roots.values()))
-        (roots[True] / ref).rename(roots[True] / free)
+        free = self._tree.renumber(Place(ref, True))
         logger.warning("the library now has %s, so your private entry of that name is now %s", ref, free)
         self._listing.stamp(Place(ref, True), None)
         self._take_in(free)
@@ -178,7 +176,6 @@ class _State:
     """What a library shares with its views."""
 
     opened: tuple[Listing, Scanner] | None = None
-    locked: bool = False
 
 
 class Library:
@@ -225,7 +222,7 @@ class Library:
     @contextmanager
     def drafting(self, author: Author) -> Iterator[Draft]:
         """Hold the library still. The draft changes nothing until `journal.commit` is given it."""
-        with self._guarded(), self._lock(WAIT_SECONDS):
+        with self._guarded(), self.journal.locked(WAIT_SECONDS):
             # A proposal is carried out within its author's sight, whoever approves it.
             scope = as_stored(author.user) if author.user != self.scope.user else self.scope
             draft = Draft(self.tree, self.read(lambda listing: listing), author, self.clock(), scope)
@@ -256,7 +253,6 @@ class Library:
             return Rehearsal(results, draft.doubts, [] if has_failed(results) else draft.changes())
 
     def approve(self, id: str) -> Batch:
-        self.queue.check(id)
         with self.drafting((proposal := self.queue.get(id)).author) as draft:
             self.queue.check(id)
             results = carry_out(draft, proposal.operations)[1]
@@ -268,12 +264,12 @@ class Library:
                     f"the library has changed since {id} was proposed, and now {unseen[0]}; review it again"
                 )
             reasons = [operation.reason for operation in proposal.operations]
-            written = self.journal.commit(draft, reasons, results, proposal=self.queue.path(id))
+            written = self.journal.commit(draft, reasons, results, approves=self.queue.document(id))
             self.queue.remove(id)  # if it changed nothing
             return Batch(results, written)
 
     def reject(self, id: str) -> None:
-        with self._guarded(), self._lock(WAIT_SECONDS):
+        with self._guarded(), self.journal.locked(WAIT_SECONDS):
             self.queue.check(id)
             self.queue.remove(id)
 
@@ -291,7 +287,7 @@ class Library:
 
     def discard_listing(self) -> None:
         """The rest of the cache stays, for its vectors."""
-        with self._guarded(), self._lock(WAIT_SECONDS):
+        with self._guarded(), self.journal.locked(WAIT_SECONDS):
             self.close()
             remove(self.cache / LISTING)
 
@@ -310,34 +306,19 @@ class Library:
         if self._state.opened is None or self._state.opened[0].lost:
             self.close()
             self.store.create()
-            with self._lock(wait):
+            with self.journal.locked(wait):
                 self.cache.mkdir(parents=True, exist_ok=True)
                 listing = Listing(self.cache / LISTING)
             self._state.opened = listing, Scanner(self.tree, listing)
         listing, scanner = self._state.opened
         try:
             if (suspects := scanner.suspects()) or self.journal.is_torn:
-                with self._lock(wait) as waited:
+                with self.journal.locked(wait) as waited:
                     scanner.take_in(suspects | scanner.suspects() if waited else suspects)
         except BaseException:
             scanner.watch.close()  # what it told of is not in the listing, so the next read must look at everything
             raise
         return listing
-
-    @contextmanager
-    def _lock(self, seconds: float) -> Iterator[bool]:
-        """Yields whether it was taken just now, in which case another writer may have been at work."""
-        if self._state.locked:
-            yield False
-            return
-        self.store.create()
-        with self.store.lock("library:write", seconds):
-            self._state.locked = True
-            try:
-                self.journal.recover()
-                yield True
-            finally:
-                self._state.locked = False
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

@@ -13,9 +13,10 @@ import msgspec
 from msgspec import Struct
 
 from clew.library.entry import Entry, Maturity
-from clew.store.disk import private, write_atomically
+from clew.store.interfaces import Cursor, Space
 from clew.store.store import Store
 
+# These are ByteRover's (arXiv 2604.01599).
 USE, UPDATE, MOST = 3.0, 5.0, 100.0  # importance
 DAILY_DECAY = 0.995
 RECENCY_DAYS = 30
@@ -25,6 +26,9 @@ BOOST: dict[Maturity, float] = {"draft": 0.85, "validated": 1.0, "core": 1.15}
 FADED = 35  # importance under which a draft has decayed
 STALE_DAYS: dict[Maturity, float] = {"draft": 60, "validated": 120, "core": math.inf}
 NEAR_TIE = 0.03  # the share of its relevance that the lowest standing costs an entry
+ONE_USE = timedelta(hours=1)  # asking again within this is the same use, or a loop could make anything core
+_LOG = Space.USAGE, "usage.jsonl"
+logger = logging.getLogger("clew")
 
 
 class Standing(Struct, frozen=True):
@@ -45,7 +49,7 @@ class Standing(Struct, frozen=True):
 
 
 def standing(entry: Entry, uses: Sequence[datetime], now: datetime) -> Standing:
-    """Ages come from the dates in the file, so a clone has the same. An entry with none does not age."""
+    """Return an entry's standing. Ages come from the dates in the file, so a clone has the same."""
     updated = datetime.fromisoformat(entry.updated) if entry.updated else now
     value, then = 0.0, min([updated, *uses])
     for time, gain in sorted([(updated, entry.importance), *((use, USE) for use in uses)]):
@@ -56,7 +60,7 @@ def standing(entry: Entry, uses: Sequence[datetime], now: datetime) -> Standing:
 
 
 def after_update(entry: Entry, now: datetime) -> float:
-    """The importance to write with an update. One machine's uses stay out of a shared file."""
+    """Return the importance to write with an update. One machine's uses stay out of a shared file."""
     return min(standing(entry, (), now).importance + UPDATE, MOST)
 
 
@@ -74,60 +78,46 @@ def _days(since: datetime, until: datetime) -> float:
     return max((until - since).total_seconds() / 86400, 0)
 
 
-ONE_USE = timedelta(hours=1)  # asking again within this is the same use, or a loop could make anything core
-logger = logging.getLogger("clew")
-
-
 class EntryUse(msgspec.Struct, frozen=True):
     entry: str  # its id
     time: Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class UsageLog:
+    """When each entry was used. It is kept apart from the entries, so that reading never changes a tracked file."""
+
     def __init__(self, store: Store) -> None:
-        self._path = store.private / "usage.jsonl"
+        self._documents = store.documents
         self._times: defaultdict[str, list[datetime]] = defaultdict(list)
-        self._inode, self._offset = 0, 0
+        self._cursor: Cursor | None = None
         self._lock = threading.Lock()
 
     def of(self, entry: Entry) -> Sequence[datetime]:
         with self._lock:
-            self._catch_up()
+            with suppress(OSError):
+                self._catch_up()
             return tuple(self._times.get(entry.id, ()))
 
     def record(self, entries: Iterable[Entry], now: datetime) -> None:
-        new = [
-            EntryUse(entry.id, now)
-            for entry in entries
-            if all(abs(now - use) >= ONE_USE for use in self.of(entry)[-1:])
-        ]
-        if not new:
-            return
         try:
-            with open(self._path, "ab", opener=private) as file:
-                file.write(b"\n" * (file.tell() > self._offset) + msgspec.json.Encoder().encode_lines(new))
+            for entry in entries:
+                if all(abs(now - use) >= ONE_USE for use in self.of(entry)[-1:]):
+                    self._documents.append(*_LOG, msgspec.json.encode(EntryUse(entry.id, now)))
         except OSError as error:
-            logger.warning("cannot write %s: %s", self._path, error.strerror)
+            logger.warning("cannot write %s: %s", self._documents.place(*_LOG), error.strerror)
 
     def forget(self, entry: Entry) -> None:
-        """The caller holds the library's lock."""
+        """Remove an entry's uses. The caller holds the library's lock."""
         if self.of(entry):
             own = b'{"entry":%s,' % msgspec.json.encode(entry.id)
-            lines = self._path.read_bytes().splitlines(keepends=True)
-            write_atomically(self._path, b"".join(line for line in lines if not line.startswith(own)))
+            lines = self._documents.lines(*_LOG).lines
+            self._documents.put(*_LOG, b"".join(line + b"\n" for line in lines if not line.startswith(own)))
 
     def _catch_up(self) -> None:
-        with suppress(OSError):
-            status = self._path.stat()
-            if status.st_ino != self._inode or status.st_size < self._offset:
-                self._times.clear()
-                self._inode, self._offset = status.st_ino, 0
-            if status.st_size > self._offset:
-                with self._path.open("rb") as file:
-                    file.seek(self._offset)
-                    whole = [line for line in file if line.endswith(b"\n")]
-                self._offset += sum(map(len, whole))
-                for line in whole:
-                    with suppress(msgspec.DecodeError, UnicodeError):
-                        use = msgspec.json.decode(line, type=EntryUse)
-                        self._times[use.entry].append(use.time)
+        lines, self._cursor, restarted = self._documents.lines(*_LOG, self._cursor)
+        if restarted:
+            self._times.clear()
+        for line in lines:
+            with suppress(msgspec.DecodeError, UnicodeError):
+                use = msgspec.json.decode(line, type=EntryUse)
+                self._times[use.entry].append(use.time)

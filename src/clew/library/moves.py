@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 
 import msgspec
 
 from clew.errors import ClewError
-from clew.library.document import Document, More
+from clew.library.document import Document, More, blocks
 from clew.library.draft import Draft
 from clew.library.edits import new_ref, refuse_harness, update
 from clew.library.entry import BOOKKEEPING, Entry
@@ -35,7 +36,7 @@ def move(draft: Draft, operation: Operation) -> Result:
 
 
 def relocate(draft: Draft, entry: Entry, ref: str) -> None:
-    """Move an entry's file, and mend the links in it."""
+    """Move an entry's file, and fix the links in it."""
     document = draft.document(entry.ref)
     if not entry.is_harness:  # whose code may have what looks like a link
         document = replace(document, text=relinked(document.text, entry.ref, ref, {entry.ref: ref}.get))
@@ -65,7 +66,7 @@ def share(draft: Draft, ref: str) -> Result:
 
 
 def redirect(draft: Draft, old: Entry, new: str, spares: Callable[[Document], bool] = lambda _: False) -> None:
-    """Mend the links to an entry. No shared file is told the name of a private one."""
+    """Fix the links to an entry. No shared file is told the name of a private one."""
     for ref in dict.fromkeys([*(link.ref for link in draft.listing.backlinks(old.ref)), *draft.written]):
         if ref != old.ref and (place := draft.place(ref)) and (place.private or not old.private):
             document = draft.document(ref)
@@ -79,7 +80,7 @@ _DESCRIBING = {"summary", "description"}  # they repeat the text, so one can giv
 
 
 def merge(draft: Draft, operation: Operation, *, archive: bool = False) -> Result:
-    """The entry at `path` goes into the one at `to`. With no `text`, the parts that add something are appended."""
+    """Merge the entry at `path` into the one at `to`. With no `text`, the parts that add something are appended."""
     old, kept = draft.entry(checked_ref(operation.path)), draft.entry(checked_ref(operation.to))
     if old.ref == kept.ref:
         raise ClewError(f"{old.ref} cannot be merged into itself")
@@ -107,7 +108,7 @@ def merge(draft: Draft, operation: Operation, *, archive: bool = False) -> Resul
 
 
 def _carried(draft: Draft, old: Entry, kept: Entry) -> dict[str, object]:
-    """The fields that the kept entry gains. One on which the two differ is for a person to see."""
+    """Return the fields that the kept entry gains. One on which the two differ is for a person to see."""
     theirs, ours = draft.document(old.ref), draft.document(kept.ref).fields()[0]
     stated = {name: value for name, value in theirs.fields()[0].items() if name not in BOOKKEEPING | _JOINED}
     differing = (name for name in stated if ours.get(name, stated[name]) != stated[name] and name not in _DESCRIBING)
@@ -128,15 +129,15 @@ def _listed(document: Document, name: str) -> list[object]:
 
 
 def _adding(old: Entry, kept: Entry, title: str) -> list[str]:
-    """The old text without the paragraphs that the kept one states. Under a heading, a section stays or goes whole."""
+    """Return the old text's paragraphs that the kept one lacks. Under a heading, a section stays or goes whole."""
     text, known = relinked(old.text, old.ref, kept.ref, lambda _: None), FactIndex(facts_of(kept.text))
     text = re.sub(r"\A\s*# .*\n*", "", text)
-    parts: list[str] = []
-    for paragraph in text.split("\n\n"):
-        if parts and (parts[-1].count("```") % 2 or (parts[-1].startswith("#") and not paragraph.startswith("#"))):
-            parts[-1] += f"\n\n{paragraph}"
-        else:
-            parts.append(paragraph)
+    rows, starts, in_section = text.split("\n"), [0], False
+    for block in blocks(text):
+        if block.start and not rows[block.start - 1].strip() and (block.kind == "heading" or not in_section):
+            starts.append(block.start)
+        in_section |= block.kind == "heading"
+    parts = ["\n".join(rows[start:end]).strip("\n") for start, end in pairwise([*starts, len(rows)])]
     held = set(terms(f"{kept.title} {kept.ref} {kept.text}"))
     if not text.startswith(title) and not set(terms(title)) <= held | set(terms(text)):
         return [f"## {old.title}", *parts]  # its title says whose facts these are

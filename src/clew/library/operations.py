@@ -51,7 +51,7 @@ class Author(Struct, frozen=True):
 
     @property
     def folder(self) -> str:
-        """Where its user's entries go; empty for the owner's, which go anywhere."""
+        """The folder of its user's entries; empty for the owner's, which go anywhere."""
         return user_folder(self.user)
 
 
@@ -93,7 +93,7 @@ def on_behalf(author: Author, user: str) -> Author:
 
 
 def read_operation(given: object) -> Operation:
-    """Checked, with secrets masked, and without any of Clew's own notes, which are no evidence."""
+    """Return the operation checked, with secrets masked, and without Clew's own notes, which are no evidence."""
     try:
         fields: dict[str, Any] = msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(given), Operation))
         msgspec.json.encode(fields)
@@ -116,7 +116,7 @@ def noting_masks(result: Result, given: object, operation: Operation) -> Result:
 
 
 def _masked(fields: dict[str, Any]) -> dict[str, Any]:
-    """A title or a path may be the telling name of a text that is only a value."""
+    """Mask secrets. A title or a path may be the name that shows a one-word text to be one."""
     text = fields.get("text") or fields.get("append") or ""
     labels = (fields.get("title", ""), re.sub(r"[-_/]", " ", fields["path"].removesuffix(".md")))
     return mask_together(fields, *(f"{label}: {text}" for label in labels if len(text.split()) == 1))

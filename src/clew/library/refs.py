@@ -17,7 +17,7 @@ ANY_TOPIC = "general"
 
 
 def checked_path(path: object) -> str:
-    """A ref or a folder with plain slashes, which cannot lead out of the tree. The root is empty."""
+    """Return a ref or a folder with plain slashes, which cannot lead out of the tree. The root is empty."""
     if not isinstance(path, str) or len(path) > PATH_LIMIT or re.search(r"[\x00-\x1f\ud800-\udfff]", path):
         raise ClewError(f"{path!r:.80} is not a path; write one like domain/topic/name.md")
     plain = path.strip().replace("\\", "/")
@@ -39,7 +39,7 @@ def is_markdown(name: str) -> bool:
 
 
 def names_entry(ref: str) -> bool:
-    """Tells an entry's ref from that of a step, a note or a cut."""
+    """Return whether a ref is an entry's, and not that of a step, a note or a cut."""
     return re.search(r":(?:note|cut|reminder|item)?\d+(?:#L[\dL-]+)?$", ref) is None
 
 
@@ -56,13 +56,13 @@ def overview_of(folder: str) -> str:
 
 
 def levels(ref: str) -> Iterator[str]:
-    """The folders that hold a ref, from its own up to its domain."""
+    """Yield the folders that hold a ref, from its own up to its domain."""
     while ref := folder_of(ref):
         yield ref
 
 
 def slug(words: str) -> str:
-    """A name that every file system takes and keeps apart from others, in any script."""
+    """Return a name that every file system takes and keeps apart from others, in any script."""
     folded = unicodedata.normalize("NFKC", words).lower()
     name = "-".join("".join(c if c == "_" or unicodedata.category(c)[0] in "LNM" else " " for c in folded).split())
     if len(name) > NAME_LENGTH:
@@ -75,7 +75,7 @@ def plain_ref(ref: str) -> str:
 
 
 def numbered(ref: str) -> Iterator[str]:
-    """The ref, and then those to try if it is taken."""
+    """Yield the ref, and then those to try if it is taken."""
     yield ref
     for number in range(2, 1_000_000):
         yield f"{ref[:-3]}-{number}.md"
@@ -94,7 +94,7 @@ _ATTACHMENT = re.compile(r"\.(?:png|jpe?g|gif|svg|webp|pdf|mp[34]|canvas)$", re.
 
 
 def target_of(written: str) -> str:
-    """The ref that a relation names, or for a wiki link perhaps only its end."""
+    """Return the ref that a relation names, or for a wiki link perhaps only its end."""
     target = re.split(r"[|#]", written.strip().strip("@[]"), maxsplit=1)[0].strip("\\ /")
     return target if target.lower().endswith(".md") else f"{target}.md"
 
@@ -108,7 +108,7 @@ def body_links(body: str, ref: str) -> Iterator[str]:
 
 
 def relinked(text: str, was: str, now: str, moved: Lookup, by_name: Lookup = str) -> str:
-    """The text of the note that was at one ref and is at another.
+    """Return the text of a note that was at one ref and is now at another, with its links fixed.
 
     `moved` gives a ref's new one, if it has one, and `by_name` the ref that a wiki link means. A bare path must be the
     very ref, since it may as well be a file of the project's.

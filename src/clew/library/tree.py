@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from clew.errors import ClewError
-from clew.library.entry import SIZE_LIMIT
-from clew.library.refs import is_markdown, levels
-from clew.store.disk import PRIVATE_MODE, write_atomically
+from clew.library.entry import SIZE_LIMIT, read_entry
+from clew.library.refs import folder_of, is_markdown, is_overview, levels, numbered
+from clew.store.disk import DRAFT, PRIVATE_MODE, write_atomically
 from clew.store.store import Store
 from clew.words import encodable
 
+WORTHWHILE = 300  # files; fewer are looked at in two milliseconds
+TRUSTED_SECONDS = 300  # between full looks, since the kernel hears nothing of another machine's writes to a mount
 UNFOLLOWED = (
     "it is a link, and Clew follows none in the library, since one from a clone could lead to any of your files"
 )
@@ -43,7 +45,7 @@ class Tree:
         return root / place.ref
 
     def read(self, place: Place) -> bytes | None:
-        """A file's bytes, with one past the limit if it is too large."""
+        """Return a file's bytes, with one past the limit if it is too large."""
         path = self.path(place)
         if not path.is_file():
             return None
@@ -51,7 +53,7 @@ class Tree:
             return file.read(SIZE_LIMIT + 1)
 
     def write(self, place: Place, data: bytes | None) -> None:
-        """Replace a file at a stroke. None removes it, with the folders that this leaves empty."""
+        """Replace a file atomically. None removes it, with the folders that this leaves empty."""
         path, root = self.path(place), self.roots[place.private]
         if data is None:
             if path.is_file():
@@ -64,6 +66,27 @@ class Tree:
             self.store.private_folder(root.name)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data, PRIVATE_MODE if place.private else 0o666)
+
+    def remove_unfinished(self, place: Place) -> None:
+        """Remove what an interrupted `write` left."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            self.path(place).with_name(DRAFT).unlink()
+
+    def renumber(self, place: Place) -> str:
+        """Give a file the first numbered name that is free in both folders, and return its new ref."""
+        free = next(
+            ref for ref in numbered(place.ref) if not any((root / ref).exists() for root in self.roots.values())
+        )
+        self.path(place).rename(self.roots[place.private] / free)
+        return free
+
+    def has_folder(self, place: Place) -> bool:
+        return (self.roots[place.private] / place.ref).is_dir()
+
+    def under(self, folder: Place) -> Iterator[Place]:
+        """Yield the Markdown files at any depth of a folder."""
+        root = self.roots[folder.private]
+        return (Place(file.relative_to(root).as_posix(), folder.private) for file in (root / folder.ref).rglob("*.md"))
 
     def walk(
         self, enter: Callable[[Place], object] = id, skip: Callable[[Path], object] = id
@@ -88,8 +111,20 @@ class Tree:
                             yield Place(folder + item.name, private), item.stat(follow_symlinks=False)
 
 
+def showing(ref: str, shared: bytes | None, own: bytes | None) -> Place | None:
+    """Return which of the two files a ref means. Only overviews are in both, and a written one leads a blank."""
+    if own is not None and (shared is None or (is_overview(ref) and shared == blank_overview(ref) != own)):
+        return Place(ref, True)
+    return None if shared is None else Place(ref, False)
+
+
+def blank_overview(ref: str) -> bytes:
+    title = read_entry(ref, b"", private=False).title
+    return f"# {title}\n\n<!-- Say here what belongs in {folder_of(ref)}. -->\n".encode()
+
+
 def is_visible(name: str) -> bool:
-    """Hidden files belong to editors. A name that is not Unicode cannot be a ref."""
+    """Return whether a file is read. Hidden ones belong to editors, and a name that is not Unicode is no ref."""
     return name[0] != "." and (name.isascii() or name == encodable(name))
 
 
@@ -101,12 +136,11 @@ def _items(folder: str) -> list[os.DirEntry[str]]:
         return []
 
 
-WORTHWHILE = 300  # files; fewer are looked at in two milliseconds
-TRUSTED_SECONDS = 300  # between full looks, since the kernel hears nothing of another machine's writes to a mount
-
-
 class TreeWatch:
-    """The kernel queues an event before the write returns, so an empty queue means that nothing has changed."""
+    """Which files have changed, without a look at each. Only Linux can tell.
+
+    The kernel queues an event before the write returns, so an empty queue means that nothing has changed.
+    """
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
@@ -122,10 +156,8 @@ class TreeWatch:
             from inotify_simple import INotify
 
             self._began, self._conditions = time.monotonic(), self._now()
-            try:
+            with suppress(OSError):  # the user's quota is spent
                 self._kernel = INotify()
-            except OSError:  # the user's quota is spent
-                return
 
     def add(self, folder: Place) -> None:
         if self._kernel is None:
@@ -141,7 +173,7 @@ class TreeWatch:
             self.close()
 
     def changed(self) -> set[Place] | None:
-        """The files that were touched since the last call, or None if any may have been."""
+        """Return the files that were touched since the last call, or None if any may have been."""
         if self._kernel is None or self._conditions != self._now() or time.monotonic() - self._began > TRUSTED_SECONDS:
             return None
         from inotify_simple import flags
@@ -161,5 +193,5 @@ class TreeWatch:
         self._kernel, self._folders = None, {}
 
     def _now(self) -> object:
-        """What the events do not tell: a fork shares its parent's queue, and a root may appear or be swapped."""
+        """Return what no event tells: a fork shares its parent's queue, and a root may appear or be swapped."""
         return os.getpid(), [root.exists() and root.stat().st_ino for root in self._tree.roots.values()]
