@@ -98,6 +98,7 @@ class Trace:
         self.usage: deque[Usage] = deque(maxlen=USAGE_KEPT)
         self.overflow: Overflow | None = None
         self.finish: Finish | None = None
+        self.steps_written = 0  # by this object, for an import to report
         self.is_failed = False  # its latest request got no reply, so the same one again is a retry
         self.used: float | None = None  # when a request of this process last went to it, by `monotonic`
         self.cursor: Cursor | None = None  # after the records that it has read
@@ -201,6 +202,7 @@ class Trace:
                 raise Conflict(self.problem or f"run {self.id} was deleted or rewritten meanwhile; try again")
             self._advance(self._store.runs.append(self.id, [*self._unsaved, *records], self.cursor))
             self._unsaved.clear()
+            self.steps_written += sum(isinstance(record, Step) for record in records)
         else:
             self._unsaved += records
         self.take(records)

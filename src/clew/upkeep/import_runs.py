@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect, insort
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
@@ -14,22 +14,38 @@ from clew.formats.recording import Recording
 from clew.formats.transcripts.gemini import without_hooks
 from clew.formats.transcripts.run_ids import id_beside, is_among, is_session, under_stored_id
 from clew.ledger.speakers import evidence_in, is_from_user
-from clew.memory import Memory
 from clew.store.records import Rewrite
 from clew.store.step import PROMPT_ROLES, Call, Result, Step
-from clew.store.store import Store
 from clew.store.trace import Trace, now
-from clew.store.users import OWNERS, Scope, user_of
+from clew.store.traces import Traces, finish_named
+from clew.store.users import Scope, user_of
 from clew.times import timestamp
 from clew.words import squeeze
 
 LOOK_AHEAD = 400  # steps, among which a message of the transcript is looked for
-
+AddRun = Callable[..., str]  # `Memory.add_run`, the one way in which a finished run is recorded
 _UNHOOKED = re.compile(r"\s*(<[a-z]+[-_ >]|\[Request inter)")
 
 
-def is_worded_otherwise(trace: Trace, recording: Recording) -> bool:
-    """Whether a session's run came by hooks or the proxy, or from an import that still kept the hooks' words."""
+def add_recording(traces: Traces, add_run: AddRun, recording: Recording, scope: Scope) -> str:
+    """Write what is new in a recording, and return the id of the run that holds it."""
+    recording = under_stored_id(recording, traces.store.runs.exists)
+    if user_of(traces.store, recording.id) not in (None, scope.user):  # so it goes beside that run, or joins it
+        recording = recording._replace(id=traces.caller(recording.id, None, None, scope.user).id)
+    with (trace := Trace(traces.store, recording.id)).reading():
+        is_live = _was_recorded_live(trace, recording)
+        id = recording.id if is_live else id_beside(recording, trace.order)
+    if is_live:
+        _complete(traces.get(id), recording)
+    elif id != recording.id or not is_among(recording, trace.order):
+        return add_run(recording.messages, id=id, user=scope, model=recording.model, success=recording.success)
+    caller = traces.caller(id, None, None, scope.user)
+    finish_named(traces, caller.id, caller, recording.success)
+    return id
+
+
+def _was_recorded_live(trace: Trace, recording: Recording) -> bool:
+    """Return whether a session's run came by hooks or the proxy, or from an import that still kept the hooks' words."""
     if any(step.hooked for step in trace.order):
         return True
     if not (trace.path and is_session(recording.id)) or id_beside(recording, trace.order) != recording.id:
@@ -39,7 +55,7 @@ def is_worded_otherwise(trace: Trace, recording: Recording) -> bool:
     return bool(trace.usage) or trace.path[0].key != read_message(recording.messages[0]).step.key
 
 
-def complete(trace: Trace, recording: Recording) -> None:
+def _complete(trace: Trace, recording: Recording) -> None:
     """Add what only the transcript has, each in its place: calls that raised no hook, and turns without hooks."""
     steps = [read_message(message).step for message in recording.messages]
     with trace.writing():
@@ -47,7 +63,7 @@ def complete(trace: Trace, recording: Recording) -> None:
         # The proxy saw all that the model did; and what was forgotten can no longer be recognised.
         if trace.forgotten or not trace.path or trace.path[0].role in PROMPT_ROLES:
             missing = [(end, step) for _, step in missing if timestamp(step.time) > timestamp(trace.order[-1].time) + 1]
-        new = [replace(s, ref=trace.next_ref(ahead=i), time=s.time or now()) for i, (_, s) in enumerate(missing)]
+        new = trace.numbered((step for _, step in missing), now())
         history: list[tuple[int, int] | str] = []
         done = 0
         for (place, _), step in zip(missing, new, strict=True):
@@ -151,20 +167,3 @@ def _answers(step: Step) -> list[str]:
 
 def _content(call: Call) -> str:
     return repr((call.name, sorted(call.values())))
-
-
-def add_recording(memory: Memory, store: Store, recording: Recording, scope: Scope = OWNERS) -> str:
-    """Only what is new is written. Gives the id of the run that holds it."""
-    recording = under_stored_id(recording, lambda id: store.trace_file(id).exists())
-    if user_of(store, recording.id) not in (None, scope.user):  # then it goes beside that run, or joins an unnamed one
-        recording = recording._replace(id=memory.run(id=recording.id, user=scope).id)
-    trace = Trace(store, recording.id)
-    with trace.reading():
-        is_merged = is_worded_otherwise(trace, recording)
-        id = recording.id if is_merged else id_beside(recording, trace.order)
-    if is_merged:
-        complete(trace, recording)
-    if is_merged or (id == recording.id and is_among(recording, trace.order)):
-        memory.run(id=id, user=scope).finish(recording.success)
-        return id
-    return memory.add_run(recording.messages, id=id, user=scope, model=recording.model, success=recording.success)

@@ -10,7 +10,7 @@ from clew.library.document import Document
 from clew.library.library import Library
 from clew.library.operations import person
 from clew.store.store import find_store
-from clew.upkeep.note_files import Targets, relinked
+from clew.upkeep.note_files import LinkTargets
 
 TRANSCRIPT = json.dumps([{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}])
 
@@ -124,7 +124,7 @@ def test_a_link_survives_the_later_import_of_a_namesake(folder, imported, librar
 @given(st.text("[]()<>|#@\\`/.:-, \nmdab", max_size=80))
 def test_a_text_that_links_to_no_imported_note_is_left_as_it_is(text):
     document = Document(f"---\nrelated: {text}\n---\n{text}")
-    assert relinked(document, "notes/x.md", "a/b/x.md", Targets(), lambda *_: False) == document
+    assert LinkTargets().relinked(document, "notes/x.md", "a/b/x.md", lambda *_: False) == document
 
 
 def test_a_file_keeps_its_bytes_and_gains_its_source_and_dates(folder, imported, home, tmp_path):

@@ -4,37 +4,30 @@ import glob
 import re
 import sys
 from collections import Counter
-from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, TypeGuard
 
 import msgspec
 from cyclopts import Parameter
-from rich.progress import Progress
 
 from clew.errors import ClewError
-from clew.formats.recording import Recording, recording_of
+from clew.formats.recording import recording_of
 from clew.formats.transcripts import anthropic, atif, lists
-from clew.formats.transcripts.files import NoTranscript, files_under, may_be_transcript, read_recordings
 from clew.ledger.episode import Episode, outcome
 from clew.ledger.speakers import readable
-from clew.library.library import Library
 from clew.library.refs import is_markdown, names_entry
 from clew.memory import Memory
 from clew.recall.episodes import load_episode
-from clew.store.files.runs import Log
 from clew.store.overview import RunOverview, in_full, look_up, overview, overviews, records_of
 from clew.store.records import NOBODY, OWNER, Cut, Item, Note, Record, Reminder
 from clew.store.step import Media, Reasoning, Step
-from clew.store.store import Store, find_store
+from clew.store.store import find_store
 from clew.store.trace import Trace
-from clew.store.users import OWNERS, Scope, as_stored, scope_or, stored_name, user_of
+from clew.store.users import OWNERS, as_stored, scope_or, stored_name, user_of
 from clew.ui.cli.arguments import Flag, Json, UserId
-from clew.ui.cli.output import console, print_json, printable, progress_bars, table, to_the_minute
-from clew.upkeep.import_notes import ImportedNote, checked_into, import_notes
-from clew.upkeep.import_runs import add_recording
-from clew.upkeep.note_files import NoteFile, find_notes, is_note
-from clew.words import counted, encodable, lines, squeeze
+from clew.ui.cli.output import console, print_json, print_report, printable, progress_bars, table, to_the_minute, warn
+from clew.upkeep.import_files import Importer, ImportReport, NotesReport
+from clew.words import counted, lines, squeeze
 
 
 def runs(*, user_id: UserId = None, json: Json = False) -> None:
@@ -163,73 +156,27 @@ _SKIPPED = {
 }
 
 
-class NotesReport(msgspec.Struct):
-    added: int = 0
-    updated: int = 0
-    unchanged: int = 0
-    conflicts: int = 0
-    skipped: dict[str, int] = {}  # by reason
-    batch: str | None = None
-    entries: list[dict[str, object]] = []
-
-
-class NotesImport:
-    def __init__(self, store: Store, into: str | None, scope: Scope, *, private: bool) -> None:
-        self.problems: list[str] = []
-        self.notes: list[NoteFile] = []
-        self._store, self._into, self._scope, self._private = store, into, scope, private
-        self._skipped: Counter[str] = Counter()
-        self._outcomes: list[ImportedNote] = []
-        self._batch: str | None = None
-
-    def run(self, paths: Sequence[Path], transcripts: Collection[Path], progress: Progress) -> None:
-        for path in dict.fromkeys(paths):
-            has_transcripts = any(file.is_relative_to(path) for file in transcripts)
-            if path.is_dir() or is_note(path):
-                try:
-                    found = find_notes(path, self._store, private=self._private, has_transcripts=has_transcripts)
-                except ClewError as error:
-                    self.problems += [] if has_transcripts else [str(error)]
-                    continue
-                self.notes += found.notes
-                self._skipped += found.skipped
-        if self.notes:
-            library, bar = Library(self._store), progress.add_task("Importing notes", total=2 * len(self.notes))
-            try:
-                self._outcomes, self._batch = import_notes(
-                    library.within(self._scope), self.notes, self._into, lambda: progress.advance(bar)
-                )
-            finally:
-                library.close()
-        self.problems += [f"{one.source}: {one.detail}" for one in self._outcomes if one.status == "failed"]
-
-    def report(self) -> NotesReport:
-        counts = Counter(one.status for one in self._outcomes)
-        entries = [one._asdict() for one in self._outcomes]
-        figures = counts["added"], counts["updated"], counts["unchanged"], counts["skipped"]
-        return NotesReport(*figures, dict(self._skipped), self._batch, entries)
-
-    def summary(self) -> list[str]:
-        report, read = self.report(), [one for one in self._outcomes if one.status != "failed"]
-        if not read:
-            return _skipped({reason: n for reason, n in self._skipped.items() if reason == "beside_transcripts"})
-        figures = {"added": report.added, "updated": report.updated, "unchanged": report.unchanged}
-        news = ", ".join(f"{number:,} {what}" for what, number in figures.items() if number)
-        lines = [f"Read {counted(len(read), 'note')}: {news if report.batch else 'nothing was written'}."]
-        written = [one for one in read if one.status in ("added", "updated")]
-        domains = Counter((one.private, one.ref.partition("/")[0]) for one in written)
-        where = {False: "library/{}, which is shared through git", True: "local/{}, which is private"}
-        lines += _some([f"  {n:,} in {where[private].format(name)}" for (private, name), n in sorted(domains.items())])
-        lines += _some([f"{one.source} is {one.ref}, since {one.detail}." for one in written if one.detail])
-        lines += [
-            f"{one.source} has changed, but {one.detail}, so {one.ref} was left as it is."
-            for one in read
-            if one.status == "skipped"
-        ]
-        if not self._private and any(one.private and one.status == "added" for one in written):
-            lines.append("Chat logs, an agent's own notes and notes among transcripts stay private until shared.")
-        lines += _skipped(report.skipped)
-        return lines + ["`clew tree` shows the library; `clew undo` takes the notes back."] * bool(report.batch)
+def _notes_summary(report: NotesReport, *, private: bool) -> list[str]:
+    read = [one for one in report.entries if one.status != "failed"]
+    if not read:
+        return _skipped({reason: n for reason, n in report.skipped.items() if reason == "beside_transcripts"})
+    figures = {"added": report.added, "updated": report.updated, "unchanged": report.unchanged}
+    news = ", ".join(f"{number:,} {what}" for what, number in figures.items() if number)
+    lines = [f"Read {counted(len(read), 'note')}: {news if report.batch else 'nothing was written'}."]
+    written = [one for one in read if one.status in ("added", "updated")]
+    domains = Counter((one.private, one.ref.partition("/")[0]) for one in written)
+    where = {False: "library/{}, which is shared through git", True: "local/{}, which is private"}
+    lines += _some([f"  {n:,} in {where[own].format(name)}" for (own, name), n in sorted(domains.items())])
+    lines += _some([f"{one.source} is {one.ref}, since {one.detail}." for one in written if one.detail])
+    lines += [
+        f"{one.source} has changed, but {one.detail}, so {one.ref} was left as it is."
+        for one in read
+        if one.status == "skipped"
+    ]
+    if not private and any(one.private and one.status == "added" for one in written):
+        lines.append("Chat logs, an agent's own notes and notes among transcripts stay private until shared.")
+    lines += _skipped(report.skipped)
+    return lines + ["`clew tree` shows the library; `clew undo` takes the notes back."] * bool(report.batch)
 
 
 def _skipped(counts: dict[str, int]) -> list[str]:
@@ -241,15 +188,6 @@ def _some(lines: list[str]) -> list[str]:
 
 
 _WRITERS = {"atif": atif.write, "openai": lists.write, "anthropic": anthropic.write}
-
-
-class _Report(msgspec.Struct):
-    files: int = 0
-    skipped: int = 0  # files in folders that are no transcript
-    failed: int = 0  # named files, and runs, that could not be imported
-    new_steps: int = 0
-    runs: dict[str, int] = {}  # new steps, by run
-    problems: list[str] = []
 
 
 def import_(
@@ -271,33 +209,23 @@ def import_(
         into: The DOMAIN or DOMAIN/TOPIC to put new notes under.
         private: Keep notes out of git, in the store's `local` folder.
     """
-    checked_into(into)
-    scope = scope_or(user_id, OWNERS)
-    paths, store = [found for one in (path, *more) for found in _matching(one)], find_store()
-    named = [one for one in paths if one.is_dir() or not is_note(one)]
-    files = dict.fromkeys(file for one in named for file in (files_under(one) if one.is_dir() else [one]))
-    progress = progress_bars()
-    notes = NotesImport(store, into, scope, private=private or user_id is not None)
-    with Memory() as memory, progress:
-        job = _Import(memory, store, progress, len(files), scope)
-        for file in files:
-            job.add_file(file, named=file in paths)
-        notes.run(paths, job.transcripts, progress)
-        if job.report.runs:
-            progress.add_task("Indexing", total=None)
+    paths, private = [found for one in (path, *more) for found in _matching(one)], private or user_id is not None
+    with Memory() as memory, progress_bars() as bars:
+        bar, library = bars.add_task("Importing"), memory.library.within(scope_or(user_id, OWNERS))
+
+        def progress(stage: str, done: int, total: int) -> None:
+            bars.update(bar, description=stage, completed=done, total=total)
+
+        report = Importer(memory.traces, library, memory.add_run, progress).run(paths, into, private=private)
+        if report.runs:
+            progress("Indexing", 0, 1)
             memory.sync(vectors=False)
-    for problem in notes.problems:
-        job.complain(problem)
-    report, taken = job.report, {note.file for note in notes.notes}
-    report.failed += len(notes.problems)
-    report.skipped -= sum(is_note(file) and not file.is_symlink() and file.resolve() in taken for file in files)
-    if json:
-        runs = [{"id": id, "new_steps": steps} for id, steps in report.runs.items()]
-        print_json(msgspec.structs.asdict(report) | {"runs": runs, "notes": notes.report()})
-    else:
-        for line in (_summary(report) if report.runs else []) + notes.summary():
-            print(printable(line))
-    if not (report.runs or report.failed or notes.notes):
+    for problem in report.problems:
+        warn(problem)
+    print_report(
+        report, (_summary(report) if report.runs else []) + _notes_summary(report.notes, private=private), json
+    )
+    if not (report.runs or report.failed or report.notes.entries):
         places = ", ".join(map(str, paths))
         raise ClewError(f"no transcripts in {places}, and no notes; `clew import --help` lists the formats")
     return int(report.failed > 0)
@@ -337,53 +265,7 @@ def _matching(path: Path) -> list[Path]:
     return sorted(map(Path, glob.glob(str(path.expanduser())))) or [path]  # noqa: PTH207 - Path.glob takes no whole path
 
 
-class _Import:
-    def __init__(self, memory: Memory, store: Store, progress: Progress, files: int, scope: Scope) -> None:
-        self._scope = scope
-        self.report = _Report()
-        self.transcripts: list[Path] = []
-        self._memory, self._store, self._progress = memory, store, progress
-        self._bar = progress.add_task("Importing", total=files)
-        # How far each trace went at the start: a recording may join any of them, as a fork does.
-        self._counted = {file.name: file.stat().st_size for file in store.trace_files() if file.is_file()}
-
-    def add_file(self, file: Path, *, named: bool) -> None:
-        try:
-            if not named and not may_be_transcript(file):
-                raise NoTranscript
-            for recording in read_recordings(file, self.complain):
-                self._add_run(file, recording)
-            self.report.files += 1
-            self.transcripts.append(file)
-        except ClewError as error:
-            if named or not isinstance(error, NoTranscript):
-                self.complain(str(error))
-            self.report.failed += named
-            self.report.skipped += not named
-        self._progress.advance(self._bar)
-
-    def _add_run(self, file: Path, recording: Recording) -> None:
-        try:
-            id = add_recording(self._memory, self._store, recording, self._scope)
-        except ClewError as error:
-            self.complain(f"{file}, run {recording.id}: {error}")
-            self.report.failed += 1
-            return
-        trace_file = self._store.trace_file(id)
-        log = Log(trace_file, self._counted.get(trace_file.name, 0))
-        new = sum(isinstance(record, Step) for record in log.read())
-        self._counted[trace_file.name] = log.offset
-        self.report.runs[id] = self.report.runs.get(id, 0) + new
-        self.report.new_steps += new
-        self._progress.update(self._bar, description=f"Importing: {counted(self.report.new_steps, 'new step')}")
-
-    def complain(self, problem: str) -> None:
-        problem = encodable(problem)  # a file's name may be any bytes
-        self.report.problems.append(problem)
-        print(f"clew: {printable(problem)}", file=sys.stderr)
-
-
-def _summary(report: _Report) -> list[str]:
+def _summary(report: ImportReport) -> list[str]:
     news = counted(report.new_steps, "new step") if report.new_steps else "nothing new"
     lines = [f"Read {counted(len(report.runs), 'run')} from {counted(report.files, 'file')}: {news}."]
     if report.skipped:
