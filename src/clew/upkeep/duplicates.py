@@ -24,6 +24,7 @@ ONE_TEMPLATE = 0.5  # of the shorter entry's frames, that the other has too
 SUBJECT_WORDS = 2  # at the start of a fact, where a name is what it is about and not a value
 FACT_SHOWN = 200  # characters
 _VARIANTS = frozenset(term for group in SIBLINGS for thing in group for term in thing)
+_FRAMING = FRAMING - {"go"}  # which in a note is mostly the verb of the fact itself
 _COPY = re.compile(r"(?:[-_ ]copy)?(?:[-_ ]\(?\d{1,3}\)?)?")
 _LEANS = re.compile(r"(?:it|its|this|these|that|they|here|he|she)\b|[\w ]{1,30}[:=|]|\|", re.IGNORECASE)
 
@@ -110,7 +111,7 @@ def alike(subjects: Sequence[Subject]) -> Iterator[tuple[Subject, Subject]]:
 
 
 def contradictions(subjects: Sequence[Subject]) -> Iterator[tuple[Claim, Claim]]:
-    """Yield each pair, the older first. Only facts with one frame, which is all but values and denials, are compared."""
+    """Yield each pair, the older first. Only facts with one frame (all but values and denials) are compared."""
     claims: defaultdict[frozenset[str], dict[object, list[Claim]]] = defaultdict(dict)
     frames: defaultdict[Subject, set[frozenset[str]]] = defaultdict(set)
     for subject in subjects:
@@ -137,13 +138,13 @@ def _say_the_same(one: Subject, other: Subject) -> bool:
 
 def _frame(fact: Fact) -> frozenset[str]:
     values = {word for word, kind in fact.values.items() if kind != "name" or word not in fact.words[:SUBJECT_WORDS]}
-    return frozenset(terms(NEGATES.sub("", fact.text).casefold())).difference(terms(" ".join(values)), FRAMING)
+    return frozenset(terms(NEGATES.sub("", fact.text).casefold())).difference(terms(" ".join(values)), _FRAMING)
 
 
 def _disagree(old: Claim, new: Claim) -> bool:
     if old.fact.wording in new.subject.facts or new.fact.wording in old.subject.facts:  # that entry knows of both
         return False
-    fewer, more = sorted((old.fact.terms - FRAMING, new.fact.terms - FRAMING), key=len)
+    fewer, more = sorted((old.fact.terms - _FRAMING, new.fact.terms - _FRAMING), key=len)
     if old.fact.denies == new.fact.denies and fewer <= more:  # one only says more, as a longer path does
         return False
     settled = old.subject.is_related_to(new.subject, ("supersedes", "contradicts"))

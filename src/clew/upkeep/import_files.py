@@ -45,7 +45,7 @@ class ImportReport(Struct):
 
 
 class Importer:
-    """One import, for the user whom `library` is scoped to. `progress` is told a stage, the work done, and its total."""
+    """One import, for the user whom `library` is scoped to. `progress` gets a stage, the work done and the total."""
 
     def __init__(
         self, traces: Traces, library: Library, add_run: AddRun, progress: Callable[[str, int, int], object]
