@@ -55,6 +55,8 @@ LASTS = any_of(
     r"|(?<!I )(?<!n't )(?<!you )remember|(?:keep|bear) in mind",
     "以后|今后|记住|一律|永远|总是",
 )
+# With these, words are about every time and not about one text or task.
+STANDS = any_of(r"always|never|whenever|every time", f"规则|{LASTS.pattern}")
 # Verbs that ask for a piece of work.
 WORK_VERBS = (
     "add|update|write|create|fix|remove|delete|rename|bump|document|implement|move|replace|change|migrate|refactor"

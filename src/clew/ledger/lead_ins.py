@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from clew.ledger.english import FORBIDS, any_of
+from clew.ledger.english import FORBIDS, ORDERS, STANDS, any_of
 from clew.ledger.rules import is_rule
 
 Lead = Literal["own", "hands over", "hints", "unclear"]  # a hint lacks a colon, or names a text but no source
@@ -46,11 +46,6 @@ _OTHERS = any_of(
     r"(?<!\w)@\w+ (?:in|on)\b",
 )
 _WORKS_ON = any_of(_WORKS_ON_TEXT, "总结|翻译")
-_STANDS = any_of(
-    r"always|never|from now on|going forward|(?:in|for) (?:the )?future|next time|remember"
-    r"|(?:keep|bear) in mind|whenever|every time",
-    "以后|今后|记住|规则",
-)
 _OWN = any_of(
     r"rules?|conventions?|preferences?|reminders?|constraints?|standing|to-?dos?|make sure|prefer"
     r"|(?:few|couple(?: of)?|some|two|three|one|more|other|another|last) things?"
@@ -64,8 +59,6 @@ _OWN = any_of(
     r"|^(?:heads.up|listen|.*be clear|(?:\w+ )?(?:style|workflow|standards))$"
     r"|^(?:please |now |then |and )?(?:implement|follow|do(?! you)|don't)"
 )
-# After such words a list is the user's own, and prose may be anyone's.
-_ORDERS = any_of(r"^(?:please |now |then |and )?(?:fix|add|write|create|change|update|remove|make|build|run|use|apply)")
 _THIS_LETTER = any_of(
     rf"(?:this|these|following|attached) (?:\S+ )?(?:{_LETTERS}|issue(?!s)|report)s?(?! (?:format|style|template))"
 )
@@ -149,7 +142,8 @@ def before_block(line: str) -> Lead | None:
         return "hands over"
     if _is_own(lead):
         return "own"
-    is_document = not _ORDERS.search(lead) and (_DOCUMENT.search(lead) or _A_DOCUMENT.search(lead))
+    # After an order a list is the user's own, and prose may be anyone's.
+    is_document = not ORDERS.search(lead) and (_DOCUMENT.search(lead) or _A_DOCUMENT.search(lead))
     return "hands over" if is_document and lead.casefold() != "feedback" else "unclear"
 
 
@@ -162,7 +156,7 @@ def before_colon(words: str) -> Lead:
 
 
 def before_pause(words: str) -> bool:
-    """Whether some words hand over the rest of their line with no colon: "Bob told me this.", "According to Bob,"."""
+    """Return whether some words hand over the rest of their line with no colon: "Bob told me this.", "According to Bob,"."""
     return _REPORTS_NEXT.search(_last_sentence(words)) is not None
 
 
@@ -177,47 +171,47 @@ def orders_a_fix(paragraph: str) -> bool:
 
 
 def changes_hand(above: str, paragraph: str) -> bool:
-    """Whether edited text follows a line that was typed in haste. A person who skips capitals does so throughout."""
-    is_hasty = above[:1].islower() and not above.rstrip().endswith((".", ":")) and not _STANDS.search(above)
+    """Return whether edited text follows a line that was typed in haste. A person who skips capitals does so throughout."""
+    is_hasty = above[:1].islower() and not above.rstrip().endswith((".", ":")) and not STANDS.search(above)
     opening, *rest = _SENTENCE_END.split(paragraph.strip().replace("\n", ". "))
     return is_hasty and not opening[:1].islower() and bool(rest) and not (is_rule(opening) or _OWN.search(opening))
 
 
 def goes_on(line: str) -> bool:
-    """Whether a line opens as the user's next point, which a pasted text hardly does."""
+    """Return whether a line opens as the user's next point, which a pasted text hardly does."""
     return _GOES_ON.match(line) is not None
 
 
 def points_back(paragraph: str) -> bool:
-    """Whether a paragraph speaks of the text above it as something that was handed over."""
+    """Return whether a paragraph speaks of the text above it as something that was handed over."""
     opening = _SENTENCE_END.split(paragraph[:LEAD_READ].strip())[0]
-    return bool(_POINTS_BACK.search(opening)) and not (opening.endswith(":") or _STANDS.search(opening))
+    return bool(_POINTS_BACK.search(opening)) and not (opening.endswith(":") or STANDS.search(opening))
 
 
 def resumes(paragraph: str) -> bool:
-    """Whether the user plainly speaks again, after a paste whose end nothing marks."""
+    """Return whether the user plainly speaks again, after a paste whose end nothing marks."""
     return points_back(paragraph) or _MOVES_ON.search(paragraph.lstrip()[:LONGEST_HINT]) is not None
 
 
 def _introduces(sentence: str) -> bool:
-    """Whether a sentence with no colon speaks of some text, and not of the work or of what the agent did."""
-    if _OF_THE_WORK.search(sentence) or _STANDS.search(sentence):
+    """Return whether a sentence with no colon speaks of some text, and not of the work or of what the agent did."""
+    if _OF_THE_WORK.search(sentence) or STANDS.search(sentence):
         return False
     if _POINTS_ON.search(sentence) or _ASKS_ABOUT.search(sentence) or _REPORTS_NEXT.search(sentence):
         return True
     mentions = _TITLE.fullmatch(sentence) or _MENTIONS_TEXT.search(sentence)
-    return bool(mentions) and not (_ORDERS.search(sentence) or FORBIDS.search(sentence))
+    return bool(mentions) and not (ORDERS.search(sentence) or FORBIDS.search(sentence))
 
 
 def _names_source(lead: str) -> bool:
     if _THIS_LETTER.search(lead) or _REJECTS.search(lead):
         return True
-    works_on = _WORKS_ON.search(lead) and not _STANDS.search(lead)
-    return not _STANDS.match(lead) and bool(works_on or _REPORTS.search(lead) or _OTHERS.search(lead))
+    works_on = _WORKS_ON.search(lead) and not STANDS.search(lead)
+    return not STANDS.match(lead) and bool(works_on or _REPORTS.search(lead) or _OTHERS.search(lead))
 
 
 def _is_own(lead: str) -> bool:
-    return bool(_STANDS.search(lead) or _OWN.search(lead))
+    return bool(STANDS.search(lead) or _OWN.search(lead))
 
 
 def _last_sentence(words: str) -> str:

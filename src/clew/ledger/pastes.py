@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from clew.ledger import lead_ins
+from clew.ledger.chats import opening_speakers
 from clew.ledger.lead_ins import LEAD_READ, Lead
 from clew.ledger.results import ALARM
 from clew.ledger.rules import is_rule
@@ -74,8 +75,6 @@ _MACHINE = _lines(
     r"|[A-Z]{4,}(?: [A-Z]{2,})* #?\d{3,}$|\w+(?:[,\t;]\w+){2,}$"
     r"|at \S+ \(|File \"|diff --git|@@ |--- a/|\+\+\+ \S|(?://|/\*) |\[?\{\s*(?:\"|$)"
 )
-_SPEAKER = _lines(r"\**(@?[^\W\d][\w.-]{0,20}(?: [A-Z]\w{0,20})?)(?: \([^)\n]{1,30}\))?\**:\** \S")
-_TALK = re.compile(r"(?i)\b(?:I|you|me|hey|hi|ok|okay|sure|thanks|yes|yeah|yep|got it|will do)\b|\?")
 _PARAGRAPH = re.compile(r"(?:[^\S\n]*+\S.*\n?)+")
 _LINE = re.compile(r"\S.{0,4000}")
 _OPENER = re.compile(r"```|\"\"\"|[<\"“„«「'‘`]")
@@ -230,7 +229,7 @@ class _Reader:
         return _Span(start, end) if re.search("[-_]", name) or len(opening.split()) >= FEWEST_WORDS else None
 
     def _greets(self, line: re.Match[str]) -> bool:
-        """Whether a line opens a letter, unlike the "Hi," with which a user greets the agent."""
+        """Return whether a line opens a letter, unlike the "Hi," with which a user greets the agent."""
         if not (greeting := _GREETING.match(line[0])) or self._is_brief:
             return False
         if _LINE.search(self._text, 0, line.start()):
@@ -239,15 +238,8 @@ class _Reader:
         return bool(stands_alone) and not _THE_AGENT.fullmatch(greeting["whom"]) and greeting.end() < len(self._text)
 
     def _is_chat(self, start: int) -> bool:
-        """Whether people take turns from here, unlike the labels of a list such as "Style: ..." and "Tests: ..."."""
-        rows = [row for row in self._text[start : start + 4 * LEAD_READ].split("\n") if row.strip()][:4]
-        turns = [turn for row in rows if (turn := _SPEAKER.match(row))]
-        if self._is_brief or len(turns) < 2 or not _SPEAKER.match(rows[0]):
-            return False
-        names = [turn[1] for turn in turns]
-        if any(lead_ins.before_colon(name) == "own" for name in names):
-            return False
-        return len(set(names)) < len(names) or any(_TALK.search(turn.string) for turn in turns)
+        names = [] if self._is_brief else opening_speakers(self._text[start : start + 4 * LEAD_READ])
+        return bool(names) and not any(lead_ins.before_colon(name) == "own" for name in names)
 
     def _handed_end(self, start: int) -> int:
         text = self._text
@@ -325,7 +317,7 @@ class _Reader:
 
 
 def _is_others(quotation: str, before: str) -> bool:
-    """Whether a quotation holds someone else's words. Most only spell out a name, a command or a wording."""
+    """Return whether a quotation holds someone else's words. Most only spell out a name, a command or a wording."""
     if len(quotation.split()) < FEWEST_WORDS and quotation[1:-1].isascii():
         return False
     lead = lead_ins.before_quotation(before)
@@ -336,7 +328,7 @@ def _is_others(quotation: str, before: str) -> bool:
 
 
 def _is_error(text: str) -> bool:
-    """Whether a text reads as a program's complaint, which is short and seldom ends in a full stop."""
+    """Return whether a text reads as a program's complaint, which is short and seldom ends in a full stop."""
     return len(text) <= 2 * LEAD_READ and bool(ALARM.search(text)) and not text.rstrip().endswith((".", "!", "?"))
 
 

@@ -1,14 +1,14 @@
 """Whose words a step holds: the user's, the agent's, a tool's, or Clew's own."""
 
-import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import Literal
 
-from clew.ledger import results as code_mode
+from clew.decoding import load_json
 from clew.ledger.pastes import Stretch, as_instructions, split
+from clew.ledger.results import printed
 from clew.store.step import FROM_AGENT, PROMPT_ROLES, Result, Step, Text
 from clew.words import encodable
 
@@ -190,17 +190,17 @@ def untagged(lessons: str) -> str:
 
 
 def is_warning(result: str) -> bool:
-    """Whether a call's result is only the coach's warning, which the caller gave in place of making the call."""
+    """Return whether a call's result is only the coach's warning, which the caller gave in place of making the call."""
     return "<clew-warning>" in result and not without_notes(result).strip()
 
 
 def is_preamble(text: str) -> bool:
-    """Whether a user's message is one that a coding agent puts ahead of the task: its rules, or its surroundings."""
+    """Return whether a user's message is one that a coding agent puts ahead of the task: its rules, or its surroundings."""
     return _PREAMBLE.match(text) is not None
 
 
 def is_from_user(step: Step) -> bool:
-    """Whether the user sent it: it is no system prompt, relayed result, preamble or notice. It may be all pasted."""
+    """Return whether the user sent it: it is no system prompt, relayed result, preamble or notice. It may be all pasted."""
     return step.role == "user" and voice(step) == "user" and not (is_preamble(step.text) or _NOTICE.match(step.text))
 
 
@@ -229,14 +229,14 @@ def _stretches(text: str, is_prompt: bool) -> tuple[Stretch, ...]:
 def _plain(text: str) -> str:
     if text.strip() in (OUT_OF_VIEW, BEFORE_LEDGER, AFTER_LEDGER, AFTER_LESSONS):
         return ""
-    return _unwrapped(text) if _WRAPPED.match(text) else code_mode.printed(text) or text
+    return _unwrapped(text) if _WRAPPED.match(text) else printed(text) or text
 
 
 def _unwrapped(result: str) -> str:
-    """mini-swe-agent's JSON, as the lines that the command printed."""
+    """Return mini-swe-agent's JSON as the lines that the command printed."""
     try:
-        fields = json.loads(result)
-    except (ValueError, RecursionError):
+        fields = load_json(result)
+    except ValueError:
         return result
     code = fields.pop("returncode")
     parts = (str(value) if name.startswith("output") else f"{name}: {value}" for name, value in fields.items())

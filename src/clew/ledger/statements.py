@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from clew.bounded import LatestByTerm
-from clew.ledger.english import any_of
+from clew.ledger.english import INVITES, any_of
 from clew.ledger.observation import Kind
 from clew.words import clip, names, sentences, terms
 
@@ -48,7 +48,6 @@ _FINDING = any_of(
     r"because|cause[sd]?|found|turns out|confirm(?:s|ed)|means|the (?:problem|issue|bug|reason|answer)|due to"
     r"|only|never|requires?|must|note|finding|important|fixed"
 )
-_INVITES = any_of(r"(?:please|kindly) (?:reply|confirm|choose|tell|provide)|reply with|let me know")
 _HEDGE = any_of(r"maybe|perhaps|might|probably|if|would|could|seems?")
 _HEADING = re.compile(r"#+ |(?:[-*] |\d+[.)] )?\*\*[^*]*\*\*:?$")
 _ANNOUNCES = any_of(
@@ -84,7 +83,7 @@ def without_headings(prose: str) -> str:
 def question_put(prose: str) -> str:
     """Return the last thing that a reply asks of the user, if it asks anything."""
     asking = (
-        said for said in reversed(sentences(prose)) if said.rstrip("*").endswith(("?", "？")) or _INVITES.search(said)
+        said for said in reversed(sentences(prose)) if said.rstrip("*").endswith(("?", "？")) or INVITES.search(said)
     )
     return next(asking, "").replace("**", "")
 

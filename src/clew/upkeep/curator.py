@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget
 from clew.ledger.calls import read_action
+from clew.ledger.chats import is_chat_log
 from clew.ledger.grounding import support
 from clew.ledger.results import failure_reason
 from clew.ledger.speakers import PASTED, Speaker, attributed, evidence, is_preamble
-from clew.library.chat_logs import is_chat_log
 from clew.library.display import browse
 from clew.library.document import decode
 from clew.library.entry import SIZE_LIMIT, Entry

@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from clew.errors import ClewError
+from clew.ledger.chats import is_chat_log
 from clew.library import refs
-from clew.library.chat_logs import is_chat_log
 from clew.library.document import Document, decode
 from clew.library.draft import Draft, blank_overview
 from clew.library.edits import new_ref

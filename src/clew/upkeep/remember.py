@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from clew.errors import ClewError
+from clew.ledger.chats import is_chat_log
 from clew.ledger.supersession import replaces
-from clew.library.chat_logs import is_chat_log
 from clew.library.entry import Entry
 from clew.library.facts import Fact, FactIndex, facts_of
 from clew.library.library import Library

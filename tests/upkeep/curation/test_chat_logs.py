@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from repositories import markdown, write
 
-from clew.library.chat_logs import is_chat_log
+from clew.ledger.chats import is_chat_log
 
 ASK, REPLY = "Rename the loader", "Renamed to reader.py."
 LOGS = {
