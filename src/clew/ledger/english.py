@@ -93,6 +93,8 @@ _SIBLINGS = (
     "north south east west",
 )
 SIBLINGS = [[frozenset(terms(thing)) for thing in line.split()] for line in _SIBLINGS]
+# In a title or a folder's name, two common words are environments too.
+LABEL_SIBLINGS = [[*SIBLINGS[0], frozenset(terms("test")), frozenset(terms("local"))], *SIBLINGS[1:]]
 
 _PREDICATE = any_of(
     r"(?<=\S )(?:(?:should|must|will|always|never) )*"

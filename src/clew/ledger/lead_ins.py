@@ -156,7 +156,7 @@ def before_colon(words: str) -> Lead:
 
 
 def before_pause(words: str) -> bool:
-    """Return whether some words hand over the rest of their line with no colon: "Bob told me this.", "According to Bob,"."""
+    """Return whether some words hand over the rest of their line with no colon, as "According to Bob," does."""
     return _REPORTS_NEXT.search(_last_sentence(words)) is not None
 
 
@@ -171,7 +171,7 @@ def orders_a_fix(paragraph: str) -> bool:
 
 
 def changes_hand(above: str, paragraph: str) -> bool:
-    """Return whether edited text follows a line that was typed in haste. A person who skips capitals does so throughout."""
+    """Return whether edited text follows a hasty line. A person who skips capitals does so throughout."""
     is_hasty = above[:1].islower() and not above.rstrip().endswith((".", ":")) and not STANDS.search(above)
     opening, *rest = _SENTENCE_END.split(paragraph.strip().replace("\n", ". "))
     return is_hasty and not opening[:1].islower() and bool(rest) and not (is_rule(opening) or _OWN.search(opening))

@@ -195,12 +195,12 @@ def is_warning(result: str) -> bool:
 
 
 def is_preamble(text: str) -> bool:
-    """Return whether a user's message is one that a coding agent puts ahead of the task: its rules, or its surroundings."""
+    """Return whether a coding agent put this message ahead of the task, with its rules or its surroundings."""
     return _PREAMBLE.match(text) is not None
 
 
 def is_from_user(step: Step) -> bool:
-    """Return whether the user sent it: it is no system prompt, relayed result, preamble or notice. It may be all pasted."""
+    """Return whether the user sent it: it is no prompt, relayed result, preamble or notice. It may be pasted."""
     return step.role == "user" and voice(step) == "user" and not (is_preamble(step.text) or _NOTICE.match(step.text))
 
 

@@ -127,9 +127,10 @@ def gist(rule: str) -> tuple[str, ...]:
     return tuple(" ".join(term for term in terms(part) if term not in _EMPHASIS) for part in NEGATES.split(said))
 
 
-def are_siblings(one: Set[str], other: Set[str]) -> bool:
+def are_siblings(one: Set[str], other: Set[str], *, are_labels: bool = False) -> bool:
     """Return whether two texts' terms name different things of one kind, such as staging and production."""
-    named = ([{thing for thing in group if thing & held} for held in (one, other)] for group in english.SIBLINGS)
+    groups = english.LABEL_SIBLINGS if are_labels else english.SIBLINGS
+    named = ([{thing for thing in group if thing & held} for held in (one, other)] for group in groups)
     return any(own and others and own.isdisjoint(others) for own, others in named)
 
 

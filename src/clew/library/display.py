@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from clew.errors import ClewError
 from clew.library.document import decode
-from clew.library.draft import FileChange
+from clew.library.draft import EntryChange
 from clew.library.entry import Entry, Relation, version_of
 from clew.library.journal import BatchRecord, Proposal
 from clew.library.library import Library
@@ -146,11 +146,11 @@ def past_of(library: Library, entry: Entry) -> Iterator[PastChange]:
         if files := [file for file in batch.files if file.place.ref == entry.ref]:  # two, if it was shared
             before = next((file.before for file in files if file.before is not None), None)
             is_known = after is not None and any(file.after == version_of(after) for file in files)
-            yield PastChange(batch, diff_of(FileChange(files[0].place, before, after)) if is_known else "")
+            yield PastChange(batch, diff_of(EntryChange(files[0].place, before, after)) if is_known else "")
             after = before
 
 
-def diff_of(change: FileChange) -> str:
+def diff_of(change: EntryChange) -> str:
     ref = change.place.ref
     if {change.before, change.after} == {None, blank_overview(ref)}:
         return ""

@@ -16,7 +16,7 @@ from clew.library.tree import blank_overview as blank_overview
 from clew.store.users import Scope
 
 
-class FileChange(NamedTuple):
+class EntryChange(NamedTuple):
     place: Place
     before: bytes | None
     after: bytes | None
@@ -30,6 +30,13 @@ class Draft:
         self._before: dict[Place, bytes | None] = {}
         self._after: dict[Place, bytes | None] = {}
         self._folders: set[str] = set()
+        self._base: Draft | Tree = tree
+
+    def branch(self) -> "Draft":
+        """Return a draft over this one, on which to try a change that may be dropped."""
+        trial = Draft(self.tree, self.listing, self.author, self.now, self.scope)
+        trial._base = self
+        return trial
 
     def place(self, ref: str) -> Place | None:
         return showing(ref, self.read(Place(ref, False)), self.read(Place(ref, True)))
@@ -75,7 +82,7 @@ class Draft:
     def written(self) -> list[str]:
         return [place.ref for place, data in self._after.items() if data is not None]
 
-    def changes(self) -> list[FileChange]:
+    def changes(self) -> list[EntryChange]:
         """Return what differs from the disk, with an overview for each new level and none for an emptied one."""
         made = [place for place, data in self._after.items() if data is not None and self._before[place] is None]
         gone = [place for place, data in self._after.items() if data is None]
@@ -87,7 +94,7 @@ class Draft:
         for overview in _overviews(gone):
             if self.read(overview) == blank_overview(overview.ref) and self._is_alone(overview):
                 self.write(overview, None)
-        changes = (FileChange(place, self._before[place], data) for place, data in self._after.items())
+        changes = (EntryChange(place, self._before[place], data) for place, data in self._after.items())
         return [change for change in changes if change.before != change.after]
 
     def _is_alone(self, overview: Place) -> bool:
@@ -99,7 +106,7 @@ class Draft:
     def _on_disk(self, place: Place) -> bytes | None:
         if place not in self._before:
             is_seen = self.scope.sees_entry(place.ref, private=place.private)
-            self._before[place] = self.tree.read(place) if is_seen else None
+            self._before[place] = self._base.read(place) if is_seen else None
         return self._before[place]
 
     def _found(self, ref: str) -> tuple[Place, bytes]:

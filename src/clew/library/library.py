@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from clew.errors import ClewError
 from clew.library import tree as watch
-from clew.library.draft import Draft, FileChange
+from clew.library.draft import Draft, EntryChange
 from clew.library.edits import add, update, upsert
 from clew.library.entry import Entry, read_entry, version_of
 from clew.library.journal import Journal, ReviewQueue, revert
@@ -168,7 +168,7 @@ T = TypeVar("T")
 class Rehearsal(NamedTuple):
     results: list[Result]
     doubts: list[str]
-    changes: list[FileChange]
+    changes: list[EntryChange]
 
 
 @dataclass

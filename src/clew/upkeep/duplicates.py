@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import combinations, product
 from typing import NamedTuple
 
-from clew.ledger.english import FRAMING, NEGATES, SIBLINGS
+from clew.ledger.english import FRAMING, LABEL_SIBLINGS, NEGATES
 from clew.ledger.supersession import are_siblings, replaces
 from clew.library.entry import Entry
 from clew.library.facts import Fact, facts_of
@@ -23,7 +23,7 @@ SELF_CONTAINED = 2  # terms of a frame that can name its own subject; a shorter 
 ONE_TEMPLATE = 0.5  # of the shorter entry's frames, that the other has too
 SUBJECT_WORDS = 2  # at the start of a fact, where a name is what it is about and not a value
 FACT_SHOWN = 200  # characters
-_VARIANTS = frozenset(term for group in SIBLINGS for thing in group for term in thing)
+_VARIANTS = frozenset(term for group in LABEL_SIBLINGS for thing in group for term in thing)
 _FRAMING = FRAMING - {"go"}  # which in a note is mostly the verb of the fact itself
 _COPY = re.compile(r"(?:[-_ ]copy)?(?:[-_ ]\(?\d{1,3}\)?)?")
 _LEANS = re.compile(r"(?:it|its|this|these|that|they|here|he|she)\b|[\w ]{1,30}[:=|]|\|", re.IGNORECASE)
@@ -62,7 +62,9 @@ class Subject:
     def is_variant_of(self, other: "Subject", stated: frozenset[str] = frozenset()) -> bool:
         """Return whether they are for different environments, platforms or numbers, but for those `stated`."""
         numbered = self.numbers - other.numbers - stated and other.numbers - self.numbers - stated
-        return bool(numbered) or are_siblings(*((one.labels | one.place) - stated for one in (self, other)))
+        return bool(numbered) or are_siblings(
+            *((one.labels | one.place) - stated for one in (self, other)), are_labels=True
+        )
 
     def is_parallel_to(self, other: "Subject") -> bool:
         """Return whether it is to the other as `services/billing/deploy` is to `services/search/deploy`."""

@@ -17,14 +17,14 @@ from clew.errors import ClewError
 from clew.ledger.chats import is_chat_log
 from clew.library import refs
 from clew.library.document import Document, decode
-from clew.library.draft import Draft, blank_overview
+from clew.library.draft import Draft
 from clew.library.edits import new_ref
 from clew.library.entry import SIZE_LIMIT, Entry, Superseded, read_entry, version_of
 from clew.library.facts import difference
 from clew.library.library import Library
 from clew.library.operations import OperationStatus, Result, on_behalf, person
 from clew.library.refs import is_overview, slug
-from clew.library.tree import Place
+from clew.library.tree import Place, blank_overview
 from clew.store.secrets.masking import mask
 from clew.upkeep.file_history import FileHistory
 from clew.upkeep.note_files import LinkTargets, NoteFile, link_name

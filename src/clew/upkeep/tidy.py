@@ -17,7 +17,6 @@ from clew.library.lifecycle import RECENCY_DAYS, Standing, after_update, standin
 from clew.library.moves import merge
 from clew.library.operations import Author, Operation, Result
 from clew.library.refs import KINDS, MERGED_INTO, is_overview
-from clew.library.tree import Place, Tree
 from clew.store.secrets.masking import mask
 from clew.store.users import OWNERS
 from clew.times import utc_iso
@@ -207,7 +206,7 @@ class _Tidy:
         ours, theirs = draft.document(kept_ref), draft.document(old_ref)
         if any(mask(document.text) != document.text for document in (ours, theirs)):  # they were compared masked
             return []
-        trial = Draft(_Drafted(draft), draft.listing, draft.author, draft.now, draft.scope)
+        trial = draft.branch()
         try:
             merge(trial, Operation("merge", old_ref, "a duplicate", to=kept_ref), archive=True)
             if trial.entry(kept_ref).text == kept.text:  # which is no update: it is as fresh as the fresher of the two
@@ -263,17 +262,6 @@ class _Tidy:
 
     def _flag(self, kind: Flagged, detail: str, *refs: str) -> None:
         self.flags.append(Flag(kind, refs, mask(detail), FIXES[kind]))
-
-
-class _Drafted(Tree):
-    """The tree as a draft would leave it."""
-
-    def __init__(self, draft: Draft) -> None:
-        super().__init__(draft.tree.store)
-        self._draft = draft
-
-    def read(self, place: Place) -> bytes | None:
-        return self._draft.read(place)
 
 
 def _new_maturity(entry: Entry, now: Standing, may_lower: bool) -> Done | None:
