@@ -18,7 +18,7 @@ from pathlib import Path
 from traffic import Message, recorded_runs
 
 from clew import Memory
-from clew.ledger.results import failure_reason
+from clew.ledger.results import read_result
 
 CUES = ("circling", "standing-ask", "superseded", "unfinished")
 WINDOW = 6000
@@ -72,7 +72,7 @@ def stretches(runs: list[list[Message]]) -> list[list[Message]]:
         stretch
         for stretch in found
         if [message["role"] for message in stretch] == ["assistant", "tool"] * (STRETCH // 2)
-        and all(failure_reason(result["content"]) is None for result in stretch[1::2])
+        and all(not read_result(result["content"]).failed for result in stretch[1::2])
     ]
 
 

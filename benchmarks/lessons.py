@@ -18,9 +18,10 @@ from typing import Any
 from traffic import Message, recorded_runs
 
 from clew import Memory
-from clew.coach.cues.lessons import attempts_in, remedies
+from clew.coach.cues.lessons import remedies
 from clew.coach.experience import Experience
 from clew.coach.slips import Slip
+from clew.ledger.reading import attempts_in
 from clew.library.lessons import Lesson
 from clew.store.store import find_store
 from clew.store.trace import Trace
@@ -58,7 +59,7 @@ def fits(lesson: Lesson, slip: Slip, subjects: dict[str, str]) -> bool:
 
 
 def foresight(whole: Path, half: Path, later: dict[str, list[Message]]) -> dict[str, Any]:
-    with closing(Traces(store := find_store(whole))) as traces, closing(Experience(traces)) as experience:
+    with closing(Traces(store := find_store(whole))) as traces, closing(Experience(traces.store)) as experience:
         slips = {slip.ref: slip for pitfall in experience.pitfalls(least=1) for slip in pitfall.slips}
     subjects, count = {ref: slip.subject for ref, slip in slips.items()}, Meter().count
     tally: Counter[str] = Counter()
@@ -81,7 +82,7 @@ def foresight(whole: Path, half: Path, later: dict[str, list[Message]]) -> dict[
                     one for one in lessons if one.subject.startswith(crash) or (slip and fits(one, slip, subjects))
                 ]
                 tally.update(
-                    failed_actions=int(attempt.reason is not None),
+                    failed_actions=int(attempt.outcome.failed),
                     slips=int(slip is not None),
                     with_a_lesson=int(bool(fitting)),
                     with_an_active_one=int(any(lesson.status == "active" for lesson in fitting)),

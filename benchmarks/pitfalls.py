@@ -21,7 +21,8 @@ from typing import Any
 from traffic import Message, recorded_runs
 
 from clew import Memory
-from clew.coach.cues.pitfalls import KnownSlip, MissingFile
+from clew.coach.cues.missing import MissingFile
+from clew.coach.cues.pitfalls import KnownSlip
 from clew.coach.experience import Experience
 from clew.store.store import find_store
 from clew.store.traces import Traces
@@ -76,7 +77,7 @@ def fill(memory: Memory, runs: list[list[Message]], steps: int) -> None:
 
 def learnt(home: str) -> tuple[float, list[str]]:
     """How long it took to read what was unread, and each error that is known."""
-    with closing(Traces(find_store(home))) as traces, closing(Experience(traces)) as experience:
+    with closing(Traces(find_store(home))) as traces, closing(Experience(traces.store)) as experience:
         began = time.perf_counter()
         pitfalls = experience.pitfalls(least=1)
         return round(time.perf_counter() - began, 2), [
@@ -102,7 +103,7 @@ def main() -> None:
             with Memory(home) as memory:
                 fill(memory, stored, args.steps)
             report["seconds_to_learn"] = learnt(home)[0]
-            with closing(Traces(find_store(home))) as traces, closing(Experience(traces)) as experience:
+            with closing(Traces(find_store(home))) as traces, closing(Experience(traces.store)) as experience:
                 traces.catalogue.sizes()  # every request opens that
                 began = time.perf_counter()
                 experience.catch_up()

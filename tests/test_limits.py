@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from clew import ClewError, Memory
-from clew.coach.turns import Conduct
+from clew.coach.coach import Coach
 from clew.formats import messages as limits
 from clew.formats.dialects.prompt import Prompt
 from clew.ledger.ledger import Ledger
@@ -101,7 +101,7 @@ def test_a_run_that_is_let_go_is_freed_without_waiting_for_a_collection(home):
     gc.disable()  # the proxy sweeps old objects very seldom
     try:
         memory.run(4000).compose([*history, {"role": "user", "content": "What did we decide about the currency?"}])
-        parts = [weakref.ref(one) for one in gc.get_objects() if type(one) in (Ledger, RunIndex, Conduct)]
+        parts = [weakref.ref(one) for one in gc.get_objects() if type(one) in (Ledger, RunIndex, Coach)]
         kept = sum(part() is not None for part in parts)
         memory.run(archive=False, coach="off").compose([TASK])
         assert sum(part() is not None for part in parts) == kept - 3

@@ -72,7 +72,7 @@ class LiveRun(Run):
 
     def objection(self, call: Message) -> str:
         """Why an adopted check stops this call, if one does. It does not touch the trace."""
-        advice = self._coach and self._shared.coaching.enforcer.objection(read_intent(call, 0))
+        advice = self._coach and self._shared.coaching.enforcer.objection(read_intent(call))
         return block("warning", mask(advice.text)) if advice else ""
 
     def brief(self) -> str:

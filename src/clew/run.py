@@ -135,7 +135,7 @@ class Run:
         with self._lock:
             current = self._caller.current
             trace = current if current and not current.deleted else self._shared.traces.get(self.id)
-            intent = read_intent(call, len(trace.order))
+            intent = read_intent(call)
             if self._coach is None:
                 return None
             with trace.writing(self._patience) if trace.saved else trace.reading():

@@ -42,7 +42,7 @@ class Shared:
         self.search = Search(self.traces, models)
         self.earlier = Earlier(self.traces, models)
         self.stock = LessonCache(store, self.earlier.shelf)
-        self.filler = Indexer(self.traces, models, Experience)
+        self.filler = Indexer(self.traces, models, lambda traces: Experience(traces.store))
         self.coaching = Coaches(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted), self.stock)
         self.watcher: Watcher | None = None
         self._pasts: WeakKeyDictionary[Trace, RunState] = WeakKeyDictionary()

@@ -9,12 +9,12 @@ from histories import TASK, agent, call, exchange, text, user, views, work
 from clew import ClewError, Memory
 from clew.coach import coach
 from clew.coach.coaches import Coaches
-from clew.coach.cue import Advice
+from clew.coach.cue import Advice, Cue
 
 SAID = "The oven was left on."
 
 
-class Nag:
+class Nag(Cue):
     """It speaks whenever the oven is named."""
 
     name = "nag"
@@ -22,7 +22,7 @@ class Nag:
     advice = Advice("oven", SAID, ["r:2"])
 
     def before(self, situation, intent):
-        return self.advice if any("oven" in move.action.description for move in intent.moves) else None
+        return self.advice if any("oven" in action.description for action in intent.actions) else None
 
     def after(self, situation):
         return [self.advice] if "oven" in situation.steps[-1].text else []

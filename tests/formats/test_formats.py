@@ -23,7 +23,7 @@ from transcript_samples import (
     turn,
 )
 
-from clew.ledger.results import failure_reason
+from clew.ledger.results import read_result
 
 
 @pytest.mark.parametrize("format", SAMPLES)
@@ -57,7 +57,7 @@ def test_a_scoring_label_is_dropped_without_a_trace(read):
 def test_an_error_flag_shows_in_the_text_unless_the_text_shows_it(read, said, kept):
     [run] = read([agent([USE]), user([{**RESULT, "content": said, "is_error": True}])])
     assert (run.messages[-1]["content"], run.messages[-1]["is_error"]) == (kept, True)
-    assert failure_reason(kept) is not None
+    assert read_result(kept).failed
 
 
 def test_bundled_results_become_a_message_each_and_pictures_become_parts(read):

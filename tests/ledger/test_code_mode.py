@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clew import Memory
-from clew.ledger.calls import read_action
-from clew.ledger.results import printed, uses
+from clew.ledger.calls import read_call
+from clew.ledger.results import printed
 from clew.store.step import Call
 
 
@@ -17,13 +17,14 @@ def report(number, code, output):
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text())
 def test_a_command_and_its_output_are_read_whatever_they_hold(words):
-    assert uses(f"text(await tools.exec_command({{cmd: {json.dumps(words)}}}))") == [("cmd", words)]
+    script = f"text(await tools.exec_command({{cmd: {json.dumps(words)}}}))"
+    assert read_call(Call("c", "exec", script)).arguments == [("cmd", words)]
     assert printed(report(1, 3, words)) == f"Exit code 3\n{words}"
 
 
 def test_a_patch_in_a_script_changes_its_file():
     patch = json.dumps("*** Begin Patch\n*** Update File: notes.txt\n@@\n-a\n+b\n*** End Patch")
-    assert read_action(Call("c", "exec", f"text(await tools.apply_patch({patch}))")).files == ["notes.txt"]
+    assert read_call(Call("c", "exec", f"text(await tools.apply_patch({patch}))")).edits == ("notes.txt",)
 
 
 def test_the_coach_sees_a_script_fail_again_and_again(tmp_path):

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TypeVar
 
 from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation
-from clew.ledger.reading import moves
-from clew.ledger.speakers import voice
+from clew.coach.requests import read_request
+from clew.ledger.calls import Action
+from clew.ledger.reading import actions_in
+from clew.ledger.speakers import asked_in, voice
 from clew.store.files.catalogue import Catalogue
 from clew.store.history import digest
 from clew.store.records import Reminder, Sequel
@@ -18,6 +20,7 @@ from clew.store.step import Step
 from clew.store.trace import now
 from clew.words import clip, squeeze
 
+LOOKBACK = 6  # steps before a user's message, in which what it points at is looked for
 COOLDOWN = 12  # steps, or about six actions, before the same thing is said again; it doubles each time
 AT_ONCE = 2  # reminders with one request
 REMEMBERED = 200  # of a run's reminders, the latest, which a new one is compared with
@@ -36,13 +39,13 @@ class Coach:
     def __init__(self, cues: Sequence[Cue], catalogue: Catalogue) -> None:
         self._cues = {cue.name: cue for cue in cues}
         self._catalogue = catalogue
+        self._shown = 0  # how many of the run's steps the cues have been shown
         self._advised: tuple[str, list[tuple[str, Advice]]] = "", []  # for the newest step; a retry gets the same
 
     def warn(self, situation: Situation, intent: Intent) -> Reminder | None:
         """A warning of what the agent is about to do. Asking twice at one step gives the same one."""
-        about = clip(
-            "; ".join(move.action.description for move in intent.moves) or squeeze(intent.words), ACTION_LENGTH
-        )
+        self._catch_up(situation)
+        about = _described(intent.actions, intent.words)
         for cue in self._cues.values():
             if advice := _safely(cue, cue.before, situation, intent):
                 new = _reminder(situation, cue.name, advice, about=about)
@@ -60,6 +63,7 @@ class Coach:
 
     def remind(self, situation: Situation) -> list[Reminder]:
         """What should join the newest step."""
+        self._catch_up(situation)
         newest = situation.steps[-1].ref
         if self._advised[0] != newest:
             offered = [(cue, _safely(cue, _after, cue, situation) or []) for cue in self._cues.values()]
@@ -75,6 +79,7 @@ class Coach:
 
     def follow_up(self, situation: Situation) -> Iterator[Sequel]:
         """What the agent did after each reminder, as soon as it has; and again once that shows who was right."""
+        self._catch_up(situation)
         trace = situation.trace
         for reminder in trace.reminders[-FOLLOWED:]:
             known, cue = trace.sequels.get(reminder.ref), self._cues.get(reminder.cue)
@@ -83,7 +88,24 @@ class Coach:
             step = trace.steps.get(known.step) if known else _next_step(situation, reminder)
             verdict = step and _safely(cue, cue.judge, situation, reminder)
             if step and (verdict or not known):
-                yield Sequel(reminder.ref, step.ref, _deed(step), now(), verdict or "")
+                yield Sequel(reminder.ref, step.ref, _described(actions_in(step), step.text), now(), verdict or "")
+
+    def _catch_up(self, situation: Situation) -> None:
+        """Show the cues what is new: the user's messages, and the attempts that the ledger has read."""
+        trace, ledger = situation.trace, situation.ledger
+        unshown, self._shown = range(self._shown, len(trace.order)), len(trace.order)
+        if unshown and trace.order[-1].role == "user" and voice(trace.order[-1]) == "tool":
+            ledger.reader.read(trace.order[-1], unshown[-1], settled=False)  # a result that the ledger still waits for
+        attempts = {one.result.ref: one for one in islice(reversed(ledger.attempts), len(unshown))}
+        for position in unshown:
+            step = trace.order[position]
+            if attempt := attempts.get(step.ref):
+                for cue in self._cues.values():
+                    _safely(cue, cue.see, situation, attempt)
+            elif step.role == "user" and step.ref not in trace.removed and asked_in(step):
+                request = read_request(step, position, trace.order[max(position - LOOKBACK, 0) : position])
+                for cue in self._cues.values():
+                    _safely(cue, cue.hear, situation, request)
 
     def _may_tell(self, situation: Situation, new: Reminder, same: list[Reminder]) -> bool:
         if same and len(situation.trace.order) - same[0].position < COOLDOWN * 2 ** (len(same) - 1):
@@ -149,11 +171,15 @@ def _is_in_view(situation: Situation, reminder: Reminder) -> bool:
 
 
 def _next_step(situation: Situation, reminder: Reminder) -> Step | None:
-    return next((step for step in situation.since(reminder) if voice(step) == "agent"), None)
+    """Return the agent's first reply after a reminder."""
+    trace = situation.trace
+    later = list(takewhile(lambda step: step.ref != reminder.step, reversed(trace.order)))
+    replies = (step for step in reversed(later) if voice(step) == "agent" and step.ref not in trace.abandoned)
+    return next(replies, None) if len(later) < len(trace.order) else None
 
 
-def _deed(step: Step) -> str:
-    return clip("; ".join(move.action.description for move in moves(step, 0)) or squeeze(step.text), ACTION_LENGTH)
+def _described(actions: Sequence[Action], words: str) -> str:
+    return clip("; ".join(action.description for action in actions) or squeeze(words), ACTION_LENGTH)
 
 
 def _after(cue: Cue, situation: Situation) -> Iterable[Advice]:

@@ -13,15 +13,15 @@ from clew.coach.cues.broken_rules import StandingAsk
 from clew.coach.cues.checks import Enforcer
 from clew.coach.cues.circling import Circling
 from clew.coach.cues.lessons import LessonCue
-from clew.coach.cues.pitfalls import KnownSlip, MissingFile, Watch
+from clew.coach.cues.missing import MissingFile
+from clew.coach.cues.pitfalls import KnownSlip
 from clew.coach.cues.stale_values import StaleValue
 from clew.coach.cues.unfinished import Unfinished
 from clew.coach.experience import Experience
-from clew.coach.turns import Conduct
 from clew.errors import ClewError
 from clew.formats.dialects.prompt import as_reply
 from clew.formats.messages import as_dict, read_message
-from clew.ledger.reading import moves
+from clew.ledger.reading import actions_in
 from clew.ledger.speakers import block, evidence
 from clew.recall.lessons import LessonCache
 from clew.store import records
@@ -78,7 +78,7 @@ class Reminder(str):
         return made
 
 
-def read_intent(chosen: Any, position: int) -> Intent:
+def read_intent(chosen: Any) -> Intent:
     """From a tool call, or a whole reply of the agent's."""
     chosen = as_dict(chosen)
     if not isinstance(chosen, Mapping | list) or chosen == []:
@@ -87,7 +87,7 @@ def read_intent(chosen: Any, position: int) -> Intent:
         step = read_message(as_reply(chosen)).step
     except (ClewError, RecursionError) as error:
         raise ClewError(f"check takes a tool call or the assistant's message: {error}") from None
-    return Intent(evidence(step.text), moves(step, position))
+    return Intent(evidence(step.text), actions_in(step))
 
 
 class Coaches:
@@ -96,7 +96,7 @@ class Coaches:
         self._llm = llm
         self._stock = stock
         self.enforcer = enforcer
-        self.experience = Experience(traces)
+        self.experience = Experience(traces.store)
         self._coaches: WeakKeyDictionary[Trace, dict[tuple[CoachMode, int], Coach]] = WeakKeyDictionary()
         self._model: tuple[Consultant, BankKeeper] | None = None
         self._connecting = threading.Lock()
@@ -125,10 +125,9 @@ class Coaches:
         """The most pressing first."""
         cues: list[Cue] = [self.enforcer]
         if mode.cues:
-            conduct, watch = Conduct(), Watch()
-            known_slip = KnownSlip(watch, self.experience)
-            cues += [StandingAsk(conduct), StaleValue(conduct), Unfinished(conduct), Circling(conduct)]
-            cues += [MissingFile(watch), known_slip, LessonCue(self._stock, known_slip)]
+            known_slip = KnownSlip(self.experience)
+            cues += [StandingAsk(), StaleValue(), Unfinished(), Circling(), MissingFile()]
+            cues += [known_slip, LessonCue(self._stock, known_slip)]
         if mode.model:
             from clew.coach.model.advisor import Advisor
 

@@ -1,19 +1,28 @@
 """A cue: one kind of reason to speak."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from functools import cached_property
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
+from clew.coach.requests import UserRequest
+from clew.ledger.calls import Action
 from clew.ledger.ledger import Ledger
-from clew.ledger.reading import Move
+from clew.ledger.reading import Attempt, spoken
 from clew.store.records import Reminder
+from clew.store.secrets.masking import mask
 from clew.store.step import Step
 from clew.store.trace import Trace
 from clew.store.users import OWNERS, Scope
+from clew.words import clip, squeeze
 
 REMINDER_LENGTH = 400  # characters; a longer reminder is skimmed like the rest of the window
+OPENING_STEPS = 6  # among which the task is
 # The agent changed course; it went on, and what it was told came true; or it went on, and that was right.
 Verdict = Literal["heeded", "borne out", "misfired"]
+_DECORATION = re.compile(r"\x1b\[[\d;]{0,20}m|_{4,}")
 
 
 class Advice(NamedTuple):
@@ -21,18 +30,20 @@ class Advice(NamedTuple):
     text: str  # facts with their refs, and no orders
     cites: Sequence[str]
     lasting: bool = False  # it is told once in a run; and if with the task, it stays through cuts
-    forced: bool = False  # it is told whole, however lately it was; for the variants that the coach is compared with
+    forced: bool = False  # it is told whole, however lately it was; for checks, and the coach's variants
 
 
 class Intent(NamedTuple):
     """What the agent has chosen to do, and has not done yet."""
 
     words: str
-    moves: Sequence[Move]
+    actions: Sequence[Action]
 
 
 @dataclass(frozen=True)
 class Situation:
+    """A run at one request."""
+
     trace: Trace
     ledger: Ledger  # of all the steps but the newest, unless that is a tool's result: the caller may yet withdraw it
     archive: bool  # whether other runs may be drawn on
@@ -40,31 +51,63 @@ class Situation:
 
     @property
     def has_others(self) -> bool:
-        """Whether it may be told of other runs at all."""
+        """Return whether it may be told of other runs at all."""
         return self.archive and bool(self.scope.users)
 
     @property
     def steps(self) -> Sequence[Step]:
-        """The caller's latest history."""
+        """Return the caller's latest history."""
         return self.trace.path
 
-    def since(self, reminder: Reminder) -> list[Step]:
-        """The steps that came after a reminder."""
-        order = self.trace.order
-        at = next((i for i in reversed(range(len(order))) if order[i].ref == reminder.step), len(order))
-        return [step for step in order[at + 1 :] if step.ref not in self.trace.abandoned]
+    @cached_property
+    def reply(self) -> Step | None:
+        """Return the agent's latest reply."""
+        replies = (step for step in reversed(self.trace.order) if step.role == "assistant")
+        return next((step for step in replies if step.ref not in self.trace.abandoned), None)
+
+    @cached_property
+    def words(self) -> str:
+        """Return what the agent said in that reply."""
+        return spoken(self.reply.text) if self.reply else ""
+
+    def latest(self) -> list[Attempt]:
+        """Return the attempts of that reply."""
+        return list(takewhile(lambda one: one.reply is self.reply, reversed(self.ledger.attempts)))[::-1]
+
+    def since(self, position: int) -> list[Attempt]:
+        """Return the attempts that were made at a place in the run, or later."""
+        return list(takewhile(lambda one: one.position >= position, reversed(self.ledger.attempts)))[::-1]
 
 
-class Cue(Protocol):
-    """Each run has its own. It says what it sees every time, and the coach decides whether that is told."""
+class Cue:
+    """Each run has its own. It says what it sees every time, and the coach decides whether that is told.
+
+    It is first shown what is new, in order, through `hear` and `see`. After a restart it hears all that the user said,
+    and sees only the latest attempts.
+    """
 
     name: str
 
+    def hear(self, situation: Situation, request: UserRequest) -> None:
+        """Take in a message of the user's."""
+
+    def see(self, situation: Situation, attempt: Attempt) -> None:
+        """Take in a call and its result."""
+
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
-        """A warning of what the agent is about to do."""
+        """Return a warning of what the agent is about to do."""
+        return None
 
     def after(self, situation: Situation) -> Iterable[Advice]:
-        """What the agent should know as it chooses its next step, the most pressing first."""
+        """Return what the agent should know as it chooses its next step, the most pressing first."""
+        return ()
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
-        """What came of one of its reminders; None while that cannot be told."""
+        """Return what came of one of its reminders; None while that cannot be told."""
+        return None
+
+
+def quoted(text: str, limit: int) -> str:
+    """Return others' words on one line, in quotation marks that they cannot close."""
+    plain = re.sub("[“”]", '"', mask(_DECORATION.sub("", text[: 10 * limit])))  # a clipped secret would pass unmasked
+    return f"“{clip(squeeze(plain), limit)}”"

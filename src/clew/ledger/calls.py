@@ -1,109 +1,305 @@
-"""Read a tool call: what it runs, reads, writes and removes."""
+"""Read a tool call: what it runs, reads, writes and removes. A tool acts unless it is known to read."""
 
+import json
+import posixpath
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from clew.ledger import results as code_mode
-from clew.store.step import COMMENTARY_ARGUMENTS, SCRIPT_ARGUMENTS, Call
-from clew.words import LINE_LIMIT, clip, lines, squeeze
+from clew.ledger.shell import FILE_TOOLS, SCRIPT_READ, TABLE, WORDS_READ, Command, Script, is_path, parse
+from clew.store.history import digest
+from clew.store.step import Call
+from clew.words import LINE_LIMIT, clip, encodable, lines, squeeze, terms
 
 ARGUMENTS_SHOWN = 8
-COMMANDS_READ = 40  # of one script
+JOB_REACH = 5  # words at the start of a command, among which its job is named
 
-_EDITING_TOOL = re.compile(r"edit|write|patch|create|replace|insert|delete", re.IGNORECASE)
-_PATH_ARGUMENT = re.compile(r"path|file", re.IGNORECASE)
-_PATCH = "*** Begin Patch"  # Codex edits files with a patch that names them
-_PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
-_HEREDOC = re.compile(r"""<<-? ?["']?(\w+)""")
-_SHELL_WRITE = re.compile(
-    r"(?:\b(?:cat|echo|printf)\b[^|;&]*?>>?|\btee(?: -a)?) ?([\w./-]+\.\w+)|\bsed -i\b.*?['\"] ([\w./-]+\.\w+)"
+_TOOLS = {trait: frozenset(words) for trait, words in TABLE["tools"].items()}
+_FILE_VERBS = _TOOLS["edits"] | _TOOLS["writes"] | _TOOLS["removes"]
+_SCRIPT_ARGUMENTS, _COMMENTARY = TABLE["arguments"]["script"], TABLE["arguments"]["commentary"]
+_PATH_ARGUMENT = re.compile(TABLE["patterns"]["path_argument"])
+_OLD_TEXT_ARGUMENT = re.compile(TABLE["patterns"]["old_text_argument"])
+_FINISHING_SCRIPT = re.compile(TABLE["patterns"]["finishing_script"])
+_JOB = re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in TABLE["jobs"].items()))
+_NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_PATCHED = re.compile(r"^(?:\*\*\* (Update|Add|Delete) File: |\+\+\+ b/)(.+)", re.MULTILINE)
+_OPENED = re.compile(r"""\bopen\(["']([^"'\n]{1,200})["'], ?["'][wa]|Path\(["']([^"'\n]{1,200})["']\)\.write_""")
+_SUBSTITUTION = re.compile(r"s([/|#@])(.{1,400}?)\1(.{0,400}?)\1g?")
+# In Codex's code mode, the one tool runs JavaScript that calls the others.
+_CODE_MODE = re.compile(
+    r"""tools\.(?:(exec_command)\(\s*\{\s*["']?cmd["']?\s*:|apply_patch\()\s*("(?:[^"\\\n]|\\.)*+")"""
 )
-_SHELL_REMOVAL = re.compile(r"(?:git )?rm (.*)")
-_CHAINED = re.compile(r" ?(?:&&|;) ")
-_INSTALL = re.compile(r"\b(?:install|(?:uv|yarn|pnpm|cargo|poetry|apk) add|go get)\b")
-# A tool is taken to act on the world when its name opens with one of these verbs.
-_ACTING_TOOL = re.compile(
-    r"(?:^|__|\.)(?:update|modify|set|create|add|delete|remove|cancel|book|send|post|pay|refund|return|exchange|transfer"
-    r"|submit|enable|disable|suspend|resume)(?:[_-]|(?=[A-Z]))"
-)
-_SHELL_CHANGE = re.compile(r"\b(?:install|add|export|mkdir|chmod|mv|cp|checkout|migrate|sed -i)\b")
+
+Arguments = Sequence[tuple[str, str]]
+Effects = Iterator[tuple[str, str]]  # each is a field of `Action`, with one of its paths or a piece of its text
 
 
-class Action(NamedTuple):
+class Job(NamedTuple):
+    """A test run, a build, a linter or the like."""
+
+    kind: str  # one of `jobs` in programs.toml
+    runner: str  # the words that start it, as in "cargo test"
+    targets: frozenset[str]  # the terms of what it is narrowed to; none if it checks everything
+    filtered: bool  # an option narrows it further
+
+
+@dataclass(frozen=True, eq=False)
+class Action:
+    """What a call does, told apart from what it merely looks at or mentions."""
+
+    call: Call
+    tool: tuple[str, ...]  # the words of its name
+    arguments: Arguments  # each with its name, without the agent's commentary
     description: str  # one line
-    purpose: str  # equal for two tries at one thing, whatever was done to prepare for them
-    files: list[str]  # that it writes
-    changes: bool  # it may change what a later try finds
-    chain: tuple[str, ...] = ()  # the purposes of all its commands
+    script: str = ""  # for a shell
+    commands: tuple[Command, ...] = ()  # of that script
+    paths: tuple[str, ...] = ()  # all that it names
+    reads: tuple[str, ...] = ()
+    edits: tuple[str, ...] = ()  # files changed in place
+    writes: tuple[str, ...] = ()  # files written whole, which may be new
     removes: tuple[str, ...] = ()  # files and folders, perhaps as patterns
-    installs: bool = False
-    acts: bool = False  # on something other than files, as a booking does, so that doing it twice may do harm
+    restores: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()  # that it makes
+    added: str = ""  # the text that it writes or sends
+    dropped: str = ""  # the text that it replaces
+    looks: bool = False  # it only reads, searches or plans
+    searches: bool = False
+    plans: bool = False
+    finishes: bool = False  # with it, the agent ends its work
+
+    @cached_property
+    def given(self) -> str:
+        """Return the text of all its arguments."""
+        return "\n".join(value[:SCRIPT_READ] for _, value in self.arguments)
+
+    @property
+    def text(self) -> str:
+        """Return it as it is quoted: for a shell, without the tool's name."""
+        return self.description.partition(": ")[2] if self.script else self.description
+
+    @cached_property
+    def identity(self) -> str:
+        """Return what is equal for two calls that are the same."""
+        return digest(squeeze(self.script) or repr((squeeze(self.call.name), sorted(self.arguments))))
+
+    @property
+    def working(self) -> list[Command]:
+        """Return the commands that do more than look."""
+        return [one for one in self.commands if not one.looks]
+
+    @property
+    def guarded(self) -> bool:
+        """Return whether a script tests, waits or has a fallback, so that a failure in it is no surprise."""
+        return any(one.guarded or one.then == "||" or one.name == "sleep" for one in self.commands)
+
+    @property
+    def changed(self) -> tuple[str, ...]:
+        return self.edits + self.writes + self.removes
+
+    @property
+    def acts(self) -> bool:
+        """Return whether it acts on something other than files, so that doing it twice may do harm."""
+        return not (self.script or self.looks or self.changed or self.finishes)
+
+    @cached_property
+    def installs(self) -> bool:
+        return any(one.is_a("installs") for one in self.commands)
+
+    @property
+    def enters(self) -> bool:
+        """Return whether it may change which programs and modules are found."""
+        return self.installs or any(one.is_a("enters") for one in self.commands)
+
+    @cached_property
+    def changes(self) -> bool:
+        """Return whether it may change what a later try finds."""
+        prepares = self.installs or any(one.is_a("alters") for one in self.commands)
+        return bool(prepares or self.acts or self.changed or self.folders or self.restores)
+
+    @cached_property
+    def main(self) -> Command:
+        """Return the last command that does more than handle files. For another tool, that is the call itself."""
+        if not self.commands:
+            return Command(squeeze(self.call.name), tuple(value for _, value in self.arguments))
+        return next((one for one in reversed(self.commands) if one.program not in FILE_TOOLS), self.commands[-1])
+
+    @cached_property
+    def pipelines(self) -> list[str]:
+        """Return each pipeline of a script, worded as its purpose would be."""
+        found = [""]
+        for one in (one for one in self.commands if not one.nested):
+            found[-1:] = [f"{found[-1]}{one.source} | "] if one.then == "|" else [found[-1] + one.source, ""]
+        return [clip(squeeze(f"{self.call.name}: {text}"), 4 * LINE_LIMIT) for text in found if text]
+
+    @cached_property
+    def purpose(self) -> str:
+        """Return what is equal for two tries at one thing: a script's last pipeline, whose failure is reported."""
+        if self.commands and self.commands[-1].body:
+            return clip(squeeze(f"{self.call.name}: {self.script[:SCRIPT_READ]}"), 4 * LINE_LIMIT)
+        return self.pipelines[-1] if self.pipelines else self.description
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """Return the checks of the work that it runs."""
+        if not self.commands:
+            return list(filter(None, [_job(self.tool)] if self.acts else []))
+        others = ("looks", "handles_files", "writes", "installs", "version_control")
+        return list(filter(None, (_job(one.runs) for one in self.commands if not any(map(one.is_a, others)))))
 
 
-class Arguments(NamedTuple):
-    values: list[tuple[str, str]]  # each with its name, without the agent's commentary
-    script: str  # for a shell
-    paths: list[str]
-
-
-def read_arguments(call: Call) -> Arguments:
-    values = [
-        (name, value.strip()) for name, value in call.values() if name not in COMMENTARY_ARGUMENTS and value.strip()
-    ]
-    if len(values) == 1 and not values[0][0] and (used := code_mode.uses(values[0][1])):
-        commands = "\n".join(words for name, words in used if name == "cmd")
-        values = [(name, words) for name, words in used if name != "cmd"] + [("cmd", commands)] * bool(commands)
-    if patched := [path for _, value in values if value.startswith(_PATCH) for path in _PATCHED.findall(value)]:
-        return Arguments(values, "", [clip(squeeze(path), LINE_LIMIT) for path in patched])
-    script = " ".join(value for name, value in values if name in SCRIPT_ARGUMENTS)
-    paths = [clip(squeeze(value), LINE_LIMIT) for name, value in values if _PATH_ARGUMENT.search(name)]
-    return Arguments(values, script, paths)
-
-
-def read_action(call: Call) -> Action:
-    values, script, paths = read_arguments(call)
-    tool = f"{squeeze(call.name)}:"
-    if paths and (_EDITING_TOOL.search(call.name) or values[0][1].startswith(_PATCH)):
-        description = clip(" ".join([tool, *paths]), LINE_LIMIT)
-        return Action(description, description, paths, changes=True)
+@lru_cache(maxsize=16)  # a call is read when it is checked, and again when it comes back in the history
+def read_call(call: Call) -> Action:
+    arguments, name = _arguments(call), squeeze(call.name[-LINE_LIMIT:])
+    tool = tuple(part.lower() for part in _NAME_PART.findall(name.rpartition("__")[2]))
+    paths = [clip(squeeze(value[:SCRIPT_READ]), LINE_LIMIT) for name, value in arguments if _PATH_ARGUMENT.search(name)]
+    script = _script([value for name, value in arguments if name in _SCRIPT_ARGUMENTS])
+    verbs = set(tool)
+    if paths and script.isidentifier():  # an editor's own command, such as "view"
+        verbs, script = set(script.split("_")), ""
+    patches = [value for _, value in arguments if value.startswith("*** Begin Patch") or "patch" in verbs]
+    effects = [effect for patch in patches for effect in _patch_effects(patch)]
     if script:
-        return _shell_action(tool, script)
-    starts = [(name, squeeze(next(lines(value)))) for name, value in values[:ARGUMENTS_SHOWN]]
-    shown = [start if i == 0 else f"{name}={start}" for i, (name, start) in enumerate(starts)]
-    description = clip(" ".join([tool, *shown]), LINE_LIMIT)
-    acts = _ACTING_TOOL.search(call.name) is not None
-    return Action(description, description, [], changes=acts, acts=acts)
+        parsed = parse(script)
+        effects += [effect for command in parsed.commands for effect in _command_effects(command)]
+        return _action(call, tool, arguments, effects, **_shell_fields(name, script, parsed, bool(effects)))
+    if paths and verbs & _FILE_VERBS and not effects:
+        effects = list(_editor_effects(verbs, paths, arguments))
+    if files := [path for field, path in effects if field in ("edits", "writes", "removes")]:
+        description = clip(" ".join([f"{name}:", *files]), LINE_LIMIT)
+        return _action(call, tool, arguments, effects, description=description, paths=tuple(files))
+    starts = [(key, squeeze(next(lines(value[:SCRIPT_READ]), ""))) for key, value in arguments[:ARGUMENTS_SHOWN]]
+    shown = [f"{key}={start}" if number else start for number, (key, start) in enumerate(starts)]
+    finishes = " ".join(tool) in _TOOLS["finishes"]
+    plans = not finishes and bool(verbs & _TOOLS["plans"]) and "task" not in tool[1:]
+    is_inquiry = not verbs & (_TOOLS["changes"] | _FILE_VERBS)
+    searches = is_inquiry and bool(verbs & _TOOLS["searches"])
+    looks = plans or searches or (is_inquiry and bool(verbs & _TOOLS["reads"]))
+    effects = [("reads", path) for path in paths] if looks else [("added", value) for _, value in arguments]
+    description = clip(" ".join([f"{name}:", *shown]), LINE_LIMIT)
+    traits = {"looks": looks, "searches": searches, "plans": plans, "finishes": finishes}
+    return _action(call, tool, arguments, effects, description=description, paths=tuple(paths), **traits)
 
 
-def _shell_action(tool: str, script: str) -> Action:
-    """A script is known by its first and last commands; the last is the one whose failure is reported."""
-    commands = list(_commands(script)) or [clip(squeeze(script), LINE_LIMIT)]
-    first, last = commands[0], commands[-1]
-    description = f"{tool} {first}" if len(commands) == 1 else f"{tool} {first} … {clip(last, LINE_LIMIT // 2)}"
-    purpose = clip(squeeze(script), 4 * LINE_LIMIT) if _HEREDOC.search(last) else _CHAINED.split(last)[-1]
-    read = commands[:COMMANDS_READ]
-    files = [redirected or edited for command in read for redirected, edited in _SHELL_WRITE.findall(command)]
-    chain = [part for command in read for part in _CHAINED.split(command)]
-    removals = [found[1] for part in chain if (found := _SHELL_REMOVAL.match(part))]
-    installs = any(map(_INSTALL.search, read))
-    return Action(
-        description,
-        f"{tool} {purpose}",
-        files,
-        changes=bool(files) or installs or any(map(_SHELL_CHANGE.search, read)),
-        chain=tuple(f"{tool} {part}" for part in chain),
-        removes=tuple(path.strip("'\"").rstrip("/") for paths in removals for path in paths.split() if path[0] != "-"),
-        installs=installs,
-    )
+def _action(call: Call, tool: tuple[str, ...], arguments: Arguments, effects: Arguments, **fields: Any) -> Action:
+    gathered = defaultdict(list)
+    for field, value in effects:
+        gathered[field].append(value[:SCRIPT_READ])
+    for field, values in gathered.items():
+        fields[field] = "\n".join(values) if field in ("added", "dropped") else tuple(dict.fromkeys(values))
+    return Action(call, tool, arguments, **fields)
 
 
-def _commands(script: str) -> Iterator[str]:
-    """The lines of a script, without comments and the bodies of its here-documents."""
-    closing = None
-    for line in map(str.strip, script.splitlines()):
-        if closing:
-            closing = None if line == closing else closing
-        elif len(line) > 1 and not line.startswith("#"):
-            yield clip(squeeze(line), LINE_LIMIT)
-            closing = opened[1] if (opened := _HEREDOC.search(line)) else None
+def _arguments(call: Call) -> Arguments:
+    values = [(name, text) for name, value in call.values() if name not in _COMMENTARY and (text := value.strip())]
+    if len(values) != 1 or values[0][0]:
+        return values[:WORDS_READ]
+    scripts, patches = list[str](), list[str]()
+    for is_command, literal in _CODE_MODE.findall(values[0][1]):
+        with suppress(ValueError):
+            (scripts if is_command else patches).append(encodable(json.loads(literal)))
+    return [("input", patch) for patch in patches] + [("cmd", "\n".join(scripts))] * bool(scripts) or values
+
+
+def _script(values: list[str]) -> str:
+    """Return the script that a shell is given, as one string or as a list of words."""
+    if len(values) == 3 and values[1] in ("-c", "-lc"):
+        return values[2]
+    return values[0] if len(values) == 1 else shlex.join(values)
+
+
+def _shell_fields(tool: str, script: str, parsed: Script, has_effects: bool) -> dict[str, Any]:
+    """Describe a script by its first and last lines."""
+    shown = [line for line in map(str.strip, parsed.outline.splitlines()) if len(line) > 1 and line[0] != "#"]
+    first, last = (squeeze(line[:SCRIPT_READ]) for line in (shown or [script])[:1] + (shown or [script])[-1:])
+    ending = f" … {clip(last, LINE_LIMIT // 2)}" if len(shown) > 1 else ""
+    looks = not has_effects and all(one.looks for one in parsed.commands)
+    named = [word for one in parsed.commands for word in (one.program, *one.words) if is_path(word)]
+    readers = [one for one in parsed.commands if one.is_a("reads") and not one.in_place]
+    return {
+        "description": f"{tool}: {clip(first, LINE_LIMIT)}{ending}",
+        "script": script,
+        "commands": parsed.commands,
+        "paths": tuple(named),
+        "reads": tuple(
+            one.resolve(word) for one in readers for word in one.operands[one.is_a("pattern_first") :] if is_path(word)
+        ),
+        "looks": looks,
+        "searches": looks and any(one.is_a("searches") for one in parsed.commands),
+        "finishes": _FINISHING_SCRIPT.match(script) is not None,
+    }
+
+
+def _editor_effects(verbs: set[str], paths: list[str], arguments: Arguments) -> Effects:
+    field = next((field for field in ("removes", "writes") if verbs & _TOOLS[field]), "edits")
+    yield from ((field, path) for path in paths)
+    for name, value in arguments if field != "removes" else ():
+        if not (_PATH_ARGUMENT.search(name) or name in _SCRIPT_ARGUMENTS or value in ("true", "false")):
+            yield "dropped" if _OLD_TEXT_ARGUMENT.match(name) else "added", value
+
+
+def _patch_effects(patch: str) -> Effects:
+    files = _PATCHED.findall(patch)
+    for how, path in files:
+        yield {"Add": "writes", "Delete": "removes"}.get(how, "edits"), clip(squeeze(path), LINE_LIMIT)
+    for line in patch[:SCRIPT_READ].splitlines() if files else ():
+        if line[:1] in ("+", "-") and line[1:2] != line[0]:
+            yield "added" if line[0] == "+" else "dropped", line[1:]
+
+
+def _command_effects(command: Command) -> Effects:
+    if command.is_a("patches"):
+        yield from _patch_effects(command.body or "\n".join(command.words))
+    elif command.body and not command.looks:
+        yield "added", command.body.strip("\n")
+    elif command.name in ("echo", "printf") and command.outputs:
+        yield "added", " ".join(command.operands)
+    elif command.in_place and (swap := next(filter(None, map(_SUBSTITUTION.fullmatch, command.operands)), None)):
+        yield from (("dropped", swap[2]), ("added", swap[3]))
+    for field, path in _files(command):
+        if "{}" not in path:  # `find` and `xargs` fill that in
+            yield field, clip(command.resolve(path), LINE_LIMIT)
+
+
+def _files(command: Command) -> Effects:
+    """Yield what one command does to each file."""
+    yield from (("edits" if command.appends else "writes", path) for path in command.outputs)
+    operands = command.operands[command.name == "git" :]
+    if command.in_place and command.is_a("edits_in_place"):
+        scripts = {word for option, word in pairwise(command.runs) if option in ("-e", "-pe")} or operands[:1]
+        yield from (("edits", word) for word in operands if word not in scripts)
+    elif command.is_a("copies") and len(operands) > 1:
+        *sources, target = operands
+        if sources[0].startswith(f"{target}.") or sources[0].endswith((".bak", ".orig")):
+            yield "restores", target
+            return
+        is_folder = target.endswith(("/", ".")) or len(sources) > 1
+        yield from (
+            ("writes", posixpath.join(target, posixpath.basename(one)) if is_folder else target) for one in sources
+        )
+        yield from (("removes", one) for one in sources if command.is_a("moves"))
+    elif command.is_a("restores"):
+        yield from (("restores", path) for path in operands or ["."])
+    elif command.is_a("interprets") and command.runs[1:2] in ((), ("-",), ("-c",)):
+        code = "\n".join([command.body, *command.words])
+        yield from (("edits", opened or written) for opened, written in _OPENED.findall(code))
+    for trait, field in (("removes", "removes"), ("makes_folders", "folders"), ("writes", "writes")):
+        if command.is_a(trait):
+            yield from (("edits" if field == "writes" and "-a" in command.words else field, path) for path in operands)
+
+
+def _job(words: Sequence[str]) -> Job | None:
+    filters = TABLE["job_options"]["filters"]
+    for at, word in enumerate(words[:JOB_REACH]):
+        if (named := _JOB.fullmatch(word.rpartition("/")[2][:80])) and named.lastgroup:
+            rest = ["", *words[at + (named.lastgroup != "script") :]]
+            targets = " ".join(word for option, word in pairwise(rest) if word[:1] != "-" and option not in filters)
+            is_filtered = any(word.partition("=")[0] in filters for word in rest)
+            named_terms = frozenset(terms(targets)) - {"test", "py", "run", "check"}
+            return Job(named.lastgroup, " ".join(words[: at + 1]), named_terms, is_filtered)
+    return None

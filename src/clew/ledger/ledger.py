@@ -7,14 +7,15 @@ from fnmatch import fnmatchcase
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
+from clew.bounded import BoundedMap
 from clew.ledger import statements as prose
 from clew.ledger.calls import Action
 from clew.ledger.observation import How, Kind, Observation, Uses
-from clew.ledger.reading import Attempt, Pairing, moves
+from clew.ledger.reading import Attempt, Reading, RunReader
 from clew.ledger.results import ENDS_READ
 from clew.ledger.revisions import Revisions
 from clew.ledger.rules import is_rule
-from clew.ledger.speakers import asked_in, evidence_in, is_preamble, stretches, voice
+from clew.ledger.speakers import asked_in, is_preamble, stretches
 from clew.ledger.statements import Remarks
 from clew.store.records import Item
 from clew.store.step import Step
@@ -22,76 +23,11 @@ from clew.words import lines, names, squeeze, terms
 
 FAILURES_KEPT = 40  # the latest; older ones are still found by recall
 RETRY_DISTANCE = 6  # steps within which a similar action counts as another try
-CHANGES_KEPT = 12  # the latest, among which the one that put a failure right is looked for
+CHANGES_KEPT = 12  # the latest, among which the one that fixed a failure is looked for
 SIMILAR = 0.6  # share of terms that makes two actions tries at one thing
-_ALL_TESTS = re.compile(r"(.*(?:pytest|unittest|(?:npm|yarn|cargo|make) test))(?: -[bqvx]+)*")
-
-
-class Recovery(NamedTuple):
-    passed: Observation  # the action that then worked
-    change: Observation | None  # the last change between them that bears on the failure, unless `passed` made it itself
-
-
-class Failures:
-    """When one thing fails again, the new failure takes the place of the old."""
-
-    def __init__(self) -> None:
-        self.fixed: dict[Observation, Recovery] = {}
-        self._open: dict[str, tuple[Observation, Action, set[str]]] = {}  # by the action's purpose
-        self._changes: deque[tuple[Observation, Action]] = deque(maxlen=CHANGES_KEPT)
-
-    @property
-    def open(self) -> list[Observation]:
-        return [failure for failure, _, _ in self._open.values()]
-
-    def failed(self, failure: Observation, action: Action, named: frozenset[str]) -> None:
-        """`named` are the names in the call and in its output."""
-        self._open.pop(action.purpose, None)
-        self._open[action.purpose] = failure, action, _file_names(named)
-        if len(self._open) > FAILURES_KEPT:
-            del self._open[next(iter(self._open))]
-
-    def succeeded(self, call: Observation, action: Action) -> None:
-        for failure, tried, named in list(self._open.values()):
-            distance = call.position - failure.position
-            again = tried.purpose == action.purpose or any(_covers(part, tried.purpose) for part in action.chain)
-            if distance > 0 and (again or (distance <= RETRY_DISTANCE and _alike(tried, action))):
-                prepared = action.files or action.installs
-                self.fixed[failure] = Recovery(call, None if prepared else self._change_for(failure, named))
-                del self._open[tried.purpose]
-        while len(self.fixed) > FAILURES_KEPT:
-            del self.fixed[next(iter(self.fixed))]
-        if action.changes:
-            self._changes.append((call, action))
-
-    def _change_for(self, failure: Observation, named: set[str]) -> Observation | None:
-        since = ((call, action) for call, action in reversed(self._changes) if call.position > failure.position)
-        return next((call for call, action in since if action.installs or named & _file_names(call.names)), None)
-
-
-def _file_names(found: frozenset[str]) -> set[str]:
-    """A traceback gives a file's whole path, and an edit often only its end."""
-    return {name.rpartition("/")[2] for name in found}
-
-
-def _covers(passed: str, failed: str) -> bool:
-    """The same command, or a run of all the tests where it was of some."""
-    runner = _ALL_TESTS.fullmatch(passed)
-    return passed == failed or (runner is not None and f"{failed} ".startswith(f"{runner[1]} "))
-
-
-def _alike(one: Action, other: Action) -> bool:
-    """The same tool on much the same things. An edit of the script that failed is not a try at running it."""
-    if one.purpose.split()[0] != other.purpose.split()[0] or one.changes != other.changes:
-        return False
-    a, b = set(terms(one.purpose)), set(terms(other.purpose))
-    return len(a & b) >= SIMILAR * len(a | b)
-
-
 # The latest of each kind are ranked at every cut. Older ones return when they bear on the work at hand.
 ASKS_KEPT = 200
 STATEMENTS_KEPT = 120
-ATTEMPTS_KEPT = 200
 DEEDS_KEPT = 40  # the latest; more than a status has room for
 FILES_REMOVABLE = 200  # the latest changed, which a removal is compared with; scratch files are short-lived
 SHORT_ASK = 24  # characters; "yes" and "the second one" mean nothing without their question
@@ -100,6 +36,45 @@ GAP = "[…]"  # in an ask, where the user pasted something
 BANKED_WEIGHT = 2.0  # about that of a firm finding: a model chose to keep it
 _SHOWN: dict[str, Kind] = {"knowledge": "knowledge", "procedure": "procedure"}  # a status is the coach's alone
 _LINE_NUMBER = re.compile(r"^\s*\d{1,6}(?:[\t→|:-]|\s*$)")
+
+
+class Recovery(NamedTuple):
+    passed: Observation  # the action that then worked
+    change: Observation | None  # the last change between them that bears on the failure, unless `passed` made it itself
+    result: str  # the ref of the result of `passed`
+
+
+class Failures:
+    """Failures, and what fixed each. When one thing fails again, the new failure takes the place of the old."""
+
+    def __init__(self) -> None:
+        self.fixed = BoundedMap[Observation, Recovery](FAILURES_KEPT)
+        self._open = BoundedMap[str, tuple[Observation, Action, set[str]]](FAILURES_KEPT)  # by the action's purpose
+        self._changes: deque[tuple[Observation, Action]] = deque(maxlen=CHANGES_KEPT)
+
+    @property
+    def open(self) -> list[Observation]:
+        return [failure for failure, _, _ in self._open.values()]
+
+    def failed(self, call: Observation, attempt: Attempt, position: int) -> None:
+        reason, ref = attempt.outcome.reason, attempt.result.ref
+        named, about = frozenset(names(reason)) | call.names, frozenset(terms(f"{call.text} {reason}"))
+        failure = Observation("failure", reason, ref, position, named, about, action=call)
+        files = _file_names(named | names(attempt.output[-ENDS_READ:]))
+        self._open[attempt.action.purpose] = failure, attempt.action, files
+
+    def succeeded(self, call: Observation, attempt: Attempt) -> None:
+        action = attempt.action
+        for failure, tried, files in list(self._open.values()):
+            distance = call.position - failure.position
+            if distance > 0 and (_covers(action, tried) or (distance <= RETRY_DISTANCE and _alike(tried, action))):
+                since = (pair for pair in reversed(self._changes) if pair[0].position > failure.position)
+                changes = (seen for seen, change in since if change.installs or files & _file_names(seen.names))
+                prepared = action.edits or action.writes or action.installs
+                self.fixed[failure] = Recovery(call, None if prepared else next(changes, None), attempt.result.ref)
+                del self._open[tried.purpose]
+        if action.changes:
+            self._changes.append((call, action))
 
 
 class Deed(NamedTuple):
@@ -117,28 +92,29 @@ class Ledger:
         self.statements: defaultdict[Kind, deque[Observation]] = defaultdict(lambda: deque(maxlen=STATEMENTS_KEPT))
         self.said_in: defaultdict[str, list[Observation]] = defaultdict(list)  # asks and statements, by ref
         self.changed_files: dict[str, str] = {}  # the ref of each one's latest change, oldest first
-        self.attempts: deque[Attempt] = deque(maxlen=ATTEMPTS_KEPT)
+        self.reader = RunReader()
+        self.attempts = self.reader.attempts  # the latest
         self.failures = Failures()
         self.revisions = Revisions()
         self.remarks = Remarks()
         self.uses = Uses()  # as of the last `mine`
-        self.deeds: dict[str, Deed] = {}  # by the call's description, oldest first
+        self.deeds = BoundedMap[str, Deed](DEEDS_KEPT)  # by the call's description, oldest first
         self.answered: dict[Observation, str] = {}  # the agent's question, for an ask too short to stand alone
         self.banked: dict[str, Observation] = {}  # the bank's knowledge and procedures, by the item's ref
         self._unmined: deque[tuple[Iterable[Observation], How]] = deque()
         self._last_words = ""  # of the agent's
         self._prompt: set[str] = set()
-        self._pairing = Pairing()
 
     def add(self, step: Step, position: int) -> None:
-        text = evidence_in(step)
-        match voice(step):
+        reading = self.reader.read(step, position)
+        text = reading.text
+        match reading.speaker:
             case "user" if text.strip() and (step.role == "user" or not self._is_system_prompt(text)):
                 self._add_message(step, position, text)
             case "agent":
-                self._add_reply(step, position, text)
+                self._add_reply(reading)
             case "tool":
-                self._add_result(step, position, text)
+                self._add_result(reading)
 
     def mine(self) -> None:
         """Read every line for its names. That is most of a ledger's cost, and only a cut needs it."""
@@ -193,7 +169,8 @@ class Ledger:
             for before, sentence in pairwise(["", *prose.plain_sentences(text)]):
                 self.revisions.add(ask, sentence, before)
 
-    def _add_reply(self, step: Step, position: int, text: str) -> None:
+    def _add_reply(self, reading: Reading) -> None:
+        step, position, text = reading.step, reading.position, reading.text
         self._last_words = words = prose.without_headings(prose.split_code(text)[0])
         self.remarks.add(words, step.ref, position, by_user=False)
         said = list(prose.plain_sentences(words))
@@ -204,39 +181,35 @@ class Ledger:
             self.said_in[step.ref].append(item)
             self.revisions.add(item, item.text, said[number - 1] if number else "")
         self._later(chain(made, _excerpts(text, step, position)), "said")
-        for move in moves(step, position):
-            self._pairing.called(move)
-            arguments = "\n".join(value for _, value in move.call.values())
-            self._later(chain([move.item], _excerpts(arguments, step, position, move.item)), "called")
+        for number, action in enumerate(reading.actions):
+            call, arguments = _call(action, step.ref, position, number), (value for _, value in action.call.values())
+            self._later(chain([call], _excerpts("\n".join(arguments), step, position, call)), "called")
 
-    def _add_result(self, step: Step, position: int, text: str) -> None:
-        attempt = self._pairing.answered(step)
-        self._later(_excerpts(text, step, position, attempt.move.item if attempt else None), "seen")
-        if attempt is None:
+    def _add_result(self, reading: Reading) -> None:
+        attempt = reading.attempt
+        call = _call(attempt.action, attempt.ref, attempt.position, attempt.number) if attempt else None
+        self._later(_excerpts(reading.text, reading.step, reading.position, call), "seen")
+        if attempt is None or call is None:
             return
-        self.attempts.append(attempt)
-        call, action, reason = attempt.move.item, attempt.move.action, attempt.reason
-        if reason is None:
-            self.failures.succeeded(call, action)
-            self._add_effects(call, action)
-        elif reason:  # with none, it is a search that found nothing
-            named, about = frozenset(names(reason)) | call.names, frozenset(terms(f"{call.text} {reason}"))
-            failure = Observation("failure", reason, step.ref, position, named, about, action=call)
-            self.failures.failed(failure, action, named | names(text[-ENDS_READ:]))
+        if attempt.outcome.reason:  # with none, a failure is a search that found nothing
+            self.failures.failed(call, attempt, reading.position)
+        elif attempt.outcome.worked:
+            self.failures.succeeded(call, attempt)
+        if not attempt.outcome.failed:
+            self._add_effects(call, attempt.action)
 
     def _add_effects(self, call: Observation, action: Action) -> None:
+        for file in (*action.writes, *action.edits):
+            if "$" not in file:
+                self.changed_files.pop(file, None)
+                self.changed_files[file] = call.ref
         for pattern in action.removes:
             for file in list(islice(reversed(self.changed_files), FILES_REMOVABLE)):
-                if fnmatchcase(file, pattern) or file.startswith(f"{pattern}/") or file.endswith(f"/{pattern}"):
+                # One call gives a file's whole path, and the next only its end.
+                if fnmatchcase(f"/{file}/", f"*/{pattern.lstrip('/')}/*") or pattern.endswith(f"/{file}"):
                     del self.changed_files[file]
-        for file in action.files:
-            self.changed_files.pop(file, None)
-            self.changed_files[file] = call.ref
         if action.acts:
-            before = self.deeds.pop(call.text, None)
-            self.deeds[call.text] = Deed(call, before.times + 1 if before else 1)
-            if len(self.deeds) > DEEDS_KEPT:
-                del self.deeds[next(iter(self.deeds))]
+            self.deeds[call.text] = Deed(call, self.deeds[call.text].times + 1 if call.text in self.deeds else 1)
 
 
 def _prose(statement: prose.Statement, step: Step, position: int, line: int = 0) -> Observation:
@@ -256,3 +229,28 @@ def _excerpts(text: str, step: Step, position: int, action: Observation | None =
     for number, line in enumerate(lines(text)):
         if found := frozenset(names(_LINE_NUMBER.sub("", line))):
             yield Observation("excerpt", squeeze(line), step.ref, position, found, action=action, line=number)
+
+
+def _call(action: Action, ref: str, position: int, number: int) -> Observation:
+    return Observation("action", action.description, ref, position, frozenset(names(action.description)), line=number)
+
+
+def _file_names(found: Iterable[str]) -> set[str]:
+    """A traceback gives a file's whole path, and an edit often only its end."""
+    return {name.rpartition("/")[2] for name in found}
+
+
+def _covers(passed: Action, failed: Action) -> bool:
+    """Return whether an action holds the command that failed, or runs all the tests where that ran some."""
+    if failed.purpose in (passed.purpose, *passed.pipelines):
+        return True
+    whole = {job.runner for job in passed.jobs if job.kind == "test" and not (job.targets or job.filtered)}
+    return bool(whole and failed.jobs) and failed.jobs[-1].runner in whole
+
+
+def _alike(one: Action, other: Action) -> bool:
+    """Return whether one tool works on much the same things. An edit of a script is not a try at running it."""
+    if one.call.name != other.call.name or one.changes != other.changes:
+        return False
+    a, b = set(terms(one.purpose)), set(terms(other.purpose))
+    return len(a & b) >= SIMILAR * len(a | b)

@@ -1,66 +1,128 @@
 """The one reading of each step of a run: who speaks, what its calls do, and how they ended."""
 
 import json
+import posixpath
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from clew.ledger.calls import Action, read_action
-from clew.ledger.observation import Observation
-from clew.ledger.results import failure_reason
-from clew.ledger.speakers import evidence_in, is_warning
+from clew.bounded import BoundedMap
+from clew.ledger.calls import Action, read_call
+from clew.ledger.results import ENDS_READ, Outcome, read_result
+from clew.ledger.speakers import Voice, evidence, evidence_in, is_warning, voice
 from clew.ledger.statements import split_code
 from clew.store.step import Call, Result, Step
-from clew.words import names
+from clew.words import ends
 
 CALLS_AWAITED = 256  # more than any one message makes
+ATTEMPTS_KEPT = 200
+FILES_KEPT = 2000
+WORDS_READ = 1500  # characters at each end of a reply, where it says what was done and what comes next
+_NOISE = re.compile(r"\d[\d.:]{0,16} ?m?s\b|\d\d:\d\d:\d\d[\d.]{0,10}|0x[\da-f]{6,16}")  # timings and addresses
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Move:
-    """A call that the agent has made, or is about to."""
-
-    call: Call
-    action: Action
-    item: Observation  # as a ledger shows it
-
-
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Attempt:
-    move: Move
+    """A call, with what came of it."""
+
+    action: Action
+    reply: Step  # in which the agent made the call
+    position: int  # of that reply in the run
+    number: int  # of the call in that reply
     result: Step
-    reason: str | None  # None if it worked; empty if it failed without a word, as a search with no match does
+    output: str  # the result's text, without Clew's notes
+    outcome: Outcome
+
+    @property
+    def ref(self) -> str:
+        """Return the ref of the call."""
+        return self.reply.ref
+
+    @cached_property
+    def words(self) -> str:
+        """Return what the agent said as it made the call."""
+        return spoken(self.reply.text)
+
+    @cached_property
+    def answer(self) -> int:
+        """Return what is equal for two results that are the same."""
+        return hash(_NOISE.sub("", ends(self.output, ENDS_READ)))
 
 
-def moves(step: Step, position: int) -> list[Move]:
-    """The calls of one of the agent's steps."""
-    made = []
-    for number, call in enumerate(step.calls or _written_calls(evidence_in(step))):
-        action = read_action(call)
-        text = action.description
-        made.append(
-            Move(call, action, Observation("action", text, step.ref, position, frozenset(names(text)), line=number))
-        )
-    return made
+class Reading(NamedTuple):
+    step: Step
+    position: int  # in the run
+    speaker: Voice
+    text: str  # without Clew's own words
+    actions: tuple[Action, ...] = ()  # for a reply
+    attempt: Attempt | None = None  # for a result, unless no call awaits it or the coach's warning stands in for it
 
 
-class Pairing:
+class RunReader:
+    """Reads a run's steps in order. The ledger has one, and the coach works from what that one has read."""
+
     def __init__(self) -> None:
-        self._awaited: dict[str, Move] = {}  # by call id
+        self.attempts: deque[Attempt] = deque(maxlen=ATTEMPTS_KEPT)
+        self._awaited = BoundedMap[str, tuple[Reading, int]](CALLS_AWAITED)  # by call id
+        self._own = BoundedMap[str, bool](FILES_KEPT)  # by a file's or a folder's name, whether the agent made it
+        self._last: Reading | None = None
 
-    def called(self, move: Move) -> None:
-        self._awaited[move.call.id] = move
-        if len(self._awaited) > CALLS_AWAITED:
-            del self._awaited[next(iter(self._awaited))]
+    def read(self, step: Step, position: int, *, settled: bool = True) -> Reading:
+        """Return the next step's reading. A step that the caller may yet withdraw is read as not `settled`."""
+        if self._last is None or self._last.step is not step:
+            self._last = self._read(step, position)
+        if settled and self._last.attempt:
+            self._awaited.pop(self._last.attempt.action.call.id, None)
+        return self._last
 
-    def answered(self, result: Step) -> Attempt | None:
-        """None if no call awaits it, or if the call was never made because the coach warned of it."""
-        move = self._awaited.pop(next((part.call_id for part in result.parts if isinstance(part, Result)), ""), None)
-        if move is None or is_warning(result.text):
-            return None
-        return Attempt(move, result, failure_reason(evidence_in(result)))
+    def is_own(self, path: str, action: Action) -> bool:
+        """Return whether the agent made a file, or does so in this action: it first dealt with it by writing it."""
+        top = path.partition("/")[0]
+        if self._own.get(top) or top in action.folders:
+            return True
+        return self._own.get(posixpath.basename(path), path in action.writes)
+
+    def _read(self, step: Step, position: int) -> Reading:
+        speaker, text = voice(step), evidence_in(step)
+        reading = Reading(step, position, speaker, text, actions_in(step) if speaker == "agent" else ())
+        for number, action in enumerate(reading.actions):
+            self._awaited[action.call.id] = reading, number
+        call_id = next((part.call_id for part in step.parts if isinstance(part, Result)), "")
+        if speaker != "tool" or call_id not in self._awaited or is_warning(step.text):
+            return reading
+        reply, number = self._awaited[call_id]
+        action = reply.actions[number]
+        outcome = read_result(text, step.failed, action)
+        self.attempts.append(Attempt(action, reply.step, reply.position, number, step, text, outcome))
+        # One call gives a file's whole path and the next only its end, so files go by their names.
+        met = map(posixpath.basename, (*action.edits, *action.reads))
+        made = (*action.folders, *map(posixpath.basename, action.writes))
+        for name, is_made in (dict.fromkeys(made, True) | dict.fromkeys(met, False)).items():
+            self._own[name] = self._own.get(name, is_made)
+        return reading._replace(attempt=self.attempts[-1])
 
 
-def _written_calls(text: str) -> list[Call]:
-    """An agent without tool calling writes its command in a fenced block."""
-    language, _, command = split_code(text)[1].strip("`").partition("\n")
-    shell = language.endswith(("sh", "shell", "command"))
-    return [Call("", "shell", json.dumps({"command": command}))] if shell else []
+def read_steps(steps: Iterable[Step]) -> Iterator[Reading]:
+    reader = RunReader()
+    return (reader.read(step, position) for position, step in enumerate(steps))
+
+
+def attempts_in(steps: Iterable[Step]) -> Iterator[Attempt]:
+    return (reading.attempt for reading in read_steps(steps) if reading.attempt)
+
+
+def actions_in(reply: Step) -> tuple[Action, ...]:
+    """Return what a reply's calls do. An agent without tool calling writes its command in a fenced block."""
+    if reply.calls:
+        return tuple(map(read_call, reply.calls))
+    language, _, command = split_code(evidence_in(reply))[1].strip("`").partition("\n")
+    is_shell = language.endswith(("sh", "shell", "command"))
+    return (read_call(Call("", "shell", json.dumps({"command": command}))),) if is_shell else ()
+
+
+def spoken(reply: str) -> str:
+    """Return the start and the end of a reply's prose."""
+    return ends(split_code(evidence(reply))[0], WORDS_READ)

@@ -10,10 +10,10 @@ from msgspec import structs
 from msgspec.structs import replace
 
 from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget
-from clew.ledger.calls import read_action
+from clew.ledger.calls import read_call
 from clew.ledger.chats import is_chat_log
 from clew.ledger.grounding import support
-from clew.ledger.results import failure_reason
+from clew.ledger.results import read_result
 from clew.ledger.speakers import PASTED, Speaker, attributed, evidence, is_preamble
 from clew.library.display import browse
 from clew.library.document import decode
@@ -106,8 +106,8 @@ def parts(pieces: Iterable[Excerpt]) -> list[list[Excerpt]]:
 
 def _telling(step: Step, speaker: Speaker, text: str) -> str:
     if speaker == "tool":
-        return clip(failure_reason(text) or text.strip(), RESULT_LENGTH)
-    return "" if is_preamble(step.text) else "\n".join([text, *(read_action(call).description for call in step.calls)])
+        return clip(read_result(text, step.failed).reason or text.strip(), RESULT_LENGTH)
+    return "" if is_preamble(step.text) else "\n".join([text, *(read_call(call).description for call in step.calls)])
 
 
 def _split(text: str) -> Iterator[str]:

@@ -216,7 +216,7 @@ def _follow(shared: Shared, gone: list[Pruned]) -> None:
 def _shrink(shared: Shared, gone: list[Pruned]) -> None:
     shared.traces.catalogue.purge()
     shared.asker.clear()
-    shared.coaching.experience.drop([run.id for run in gone])
+    shared.coaching.experience.purge()
     if (shared.traces.store.cache / FOLDER).exists():
         shared.search.archive.purge()
         shared.search.archive.catch_up()

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew import Memory
-from clew.ledger.effects import read_effect
+from clew.ledger.calls import read_call
 from clew.ledger.revisions import swap_in
 from clew.ledger.rules import read_rule
 from clew.store.step import Call
@@ -302,7 +302,7 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map(" ".join))
 def test_any_text_can_be_read(text):
-    effect = read_effect(Call("", "bash", json.dumps({"command": text})))
+    effect = read_call(Call("", "bash", json.dumps({"command": text})))
     assert not (effect.looks and effect.changed)
     assert all(word in f"force {text}" for ban in read_rule(text).bans for word in ban.object)
     assert (swap := swap_in(text)) is None or swap.old != swap.new

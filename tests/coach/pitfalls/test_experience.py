@@ -5,15 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew import Memory
-from clew.coach.experience import FILE, Experience
+from clew.coach.experience import Experience
 from clew.ledger.shell import commands
+from clew.store.interfaces import Cache
 from clew.store.store import find_store
 from clew.store.traces import Traces
 
 
 @pytest.fixture
 def experience(home):
-    with closing(Traces(find_store(home))) as traces, closing(Experience(traces)) as experience:
+    with closing(Traces(find_store(home))) as traces, closing(Experience(traces.store)) as experience:
         yield experience
 
 
@@ -25,11 +26,12 @@ def test_a_pitfall_has_its_runs_and_its_fix(stumble, experience):
     assert experience.pitfalls("blog") == []
 
 
-def test_reading_a_little_at_a_time_learns_the_same(stumble, memory, experience):
+def test_reading_a_little_at_a_time_learns_the_same(stumble, memory, home, experience):
     stumble(), stumble()
     memory.close()
     whole = experience.pitfalls()
-    experience.purge()
+    experience.close()
+    (home / "cache" / Cache.SLIPS).unlink()
     rounds = next(n for n in range(100) if experience.catch_up(1))
     assert rounds > 10
     assert [set(one.slips) for one in experience.pitfalls()] == [set(one.slips) for one in whole]
@@ -39,7 +41,7 @@ def test_reading_a_little_at_a_time_learns_the_same(stumble, memory, experience)
 def test_another_process_learns_again_from_the_traces(start, stumble, memory, home, spoil):
     stumble(), stumble()
     memory.close()
-    spoil(home / "cache" / FILE)
+    spoil(home / "cache" / Cache.SLIPS)
     with Memory(home) as other:
         assert "pytest: command not found" in start("Fix the shop.", memory=other).told
 
@@ -48,7 +50,7 @@ def test_a_forgotten_run_leaves_no_word_in_the_cache(start, stumble, memory, hom
     stumble()
     assert start().do("ls shop/").check("pytest shop")
     memory.forget("r1")
-    assert not any(b"bin/check" in file.read_bytes() for file in home.glob(f"cache/{FILE}*"))
+    assert not any(b"bin/check" in file.read_bytes() for file in home.glob(f"cache/{Cache.SLIPS}*"))
     assert not start().do("ls shop/").check("pytest shop")
 
 
@@ -61,7 +63,7 @@ def test_a_deleted_run_is_unlearnt(stumble, memory, home, experience):
 
 def test_a_script_is_split_around_quotes_and_here_documents():
     script = "cat <<'E' > a.py && X=1 timeout 5 python a.py 2>&1 | head\nrm b; 'c\nE\necho 'x; y' # z"
-    assert [(one.text, one.writes, one.body.strip()) for one in commands(script)] == [
+    assert [(one.text, one.outputs, one.body.strip()) for one in commands(script)] == [
         ("cat", ("a.py",), "rm b; 'c"),
         ("python a.py", (), ""),
         ("head", (), ""),

@@ -9,6 +9,7 @@ from taught import teach
 
 from clew import Memory
 from clew.coach.cues.checks import meets
+from clew.ledger.calls import read_call
 from clew.library.lessons import Check
 from clew.store.step import Call
 
@@ -66,7 +67,7 @@ def adopted(clew, ref):
 )
 def test_a_command_is_told_from_a_mention_of_it(wanted, stopped, passed):
     calls = [Call("c", "bash", json.dumps({"command": command})) for command in (stopped, passed)]
-    assert [meets(one, Check(commands=(wanted,))) for one in calls] == [True, False]
+    assert [meets(read_call(one), Check(commands=(wanted,))) for one in calls] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -79,21 +80,21 @@ def test_a_command_is_told_from_a_mention_of_it(wanted, stopped, passed):
     ],
 )
 def test_a_path_is_guarded_against_changes_alone(name, arguments, expected):
-    assert meets(Call("c", name, json.dumps(arguments)), Check(paths=("db/migrations/",))) is expected
+    assert meets(read_call(Call("c", name, json.dumps(arguments))), Check(paths=("db/migrations/",))) is expected
 
 
 def test_a_call_must_meet_every_field():
     check, asked = Check(tool="refund", words=("gift_card",)), '{"method": "gift_card"}'
     calls = [("mcp__shop__refund", asked), ("refund", '{"method": "gift_cards"}'), ("quote_refund", asked)]
-    assert [meets(Call("c", *one), check) for one in calls] == [True, False, False]
+    assert [meets(read_call(Call("c", *one)), check) for one in calls] == [True, False, False]
 
 
 @given(st.text("ab*?[]-\\'\" ;\n(<", max_size=40), st.text("ab*?[]-\\'\" ;\n(<", max_size=40))
 def test_any_check_reads_any_call_and_an_empty_one_stops_nothing(pattern, script):
     one = Call("c", "bash", json.dumps({"command": f"touch a; {script}"}))
     for check in Check(commands=(pattern,)), Check(words=(pattern,)), Check(paths=(pattern,)):
-        meets(one, check)
-    assert not meets(one, Check())
+        meets(read_call(one), check)
+    assert not meets(read_call(one), Check())
 
 
 def test_a_check_is_derived_from_the_slips_and_replayed(clew, memory, home):

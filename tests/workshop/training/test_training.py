@@ -10,7 +10,7 @@ from histories import TASK, agent, exchange, traces, user, views, work
 
 from clew import Memory
 from clew.coach.coaches import Coaches
-from clew.coach.cue import Advice
+from clew.coach.cue import Advice, Cue
 from clew.models.llm import load_llm
 from clew.store.store import find_store
 from clew.ui.cli import workshop as coaching
@@ -104,7 +104,8 @@ def test_the_cues_are_replayed_in_a_scratch_store(memory, home, scores, monkeypa
     def after(situation):
         return [Advice("yaml", "ModuleNotFoundError: No module named yaml", [])] * (len(situation.steps) == 4)
 
-    cue = SimpleNamespace(name="once", after=after, before=lambda *_: None, judge=lambda *_: None)
+    cue = Cue()
+    cue.name, cue.after = "once", after
     monkeypatch.setattr(Coaches, "_cues", lambda *_: [cue])
     memory.add_run(TWICE, id="twice")
     memory.add_run(ONCE, id="once")

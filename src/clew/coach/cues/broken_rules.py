@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from clew.bounded import keep_latest
-from clew.coach.cue import Advice, Intent, Situation, Verdict
+from clew.bounded import BoundedMap
+from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict, quoted
 from clew.coach.cues.awareness import recalls, will_undo
-from clew.coach.cues.unfinished import probes_in
 from clew.coach.requests import UserRequest
-from clew.coach.turns import Conduct, quoted, spoken
-from clew.ledger.effects import Effect
+from clew.ledger.calls import Action
 from clew.ledger.english import any_of
+from clew.ledger.reading import Attempt, spoken
 from clew.ledger.rules import FAMILY, Ban, agrees, bans, lifts, withdraws
 from clew.ledger.statements import ask_kind, plain_sentences, question_put
 from clew.store.history import digest
@@ -38,6 +37,7 @@ _ALIASES = {
 _ABSTRACT = set(terms("api behaviour behavior interface signature logic output name format configuration"))
 _KINDS_OF_TEXT = set(terms("lines statements trailers calls comments tags footers messages commits"))
 _SQL_REMOVAL = re.compile(r"\b(?:drop (?:table|database|schema)|delete from|truncate) [^;]{1,80}", re.IGNORECASE)
+_BRANCH = re.compile(r"On branch (\S+)")
 _EMOJI = re.compile("[\U0001f300-\U0001faff\u2705\u2728\u274c]")
 _PACKAGE_MANAGERS = {"pip", "pip3", "uv", "npm", "pnpm", "yarn", "cargo", "poetry", "go", "gem", "bundle"}
 _WRAPPERS = {"sudo", "python", "python3", "npx", "-m"}
@@ -50,31 +50,51 @@ _DOUBTS = any_of(
 )
 
 
-def breach(ban: Ban, effect: Effect, is_own: Callable[[str, Effect], bool], before: Sequence[Step]) -> str | None:
+def breach(
+    ban: Ban, action: Action, is_own: Callable[[str, Action], bool], before: Sequence[Step], branch: str
+) -> str | None:
     """What the call does that is forbidden: a file, a command or a tool. `before` are the steps before the ask."""
-    if effect.looks:
+    if action.looks:
         return None
     if ban.verb == "stray":
         return next(
-            (path for path in effect.changed if not (_is_meant(ban.object, path) or is_own(path, effect))), None
+            (path for path in action.changed if not (_is_meant(ban.object, path) or is_own(path, action))), None
         )
     if ban.verb in ("touch", "change", "remove", "add"):
-        files = {"remove": effect.removes, "add": effect.writes}.get(ban.verb, effect.changed)
+        files = {"remove": action.removes, "add": action.writes}.get(ban.verb, action.changed)
         for path in files:
             if _is_meant(ban.object, path) and not (
-                is_own(path, effect) and _spares_new_files(ban, path, effect, is_own)
+                is_own(path, action) and _spares_new_files(ban, path, action, is_own)
             ):
                 return path
-    if not _may_concern(ban, effect):
+    if not _may_concern(ban, action):
         return None
-    if ban.verb in ("use", "add") and _writes(ban.object, effect):
+    if ban.verb in ("use", "add") and _writes(ban.object, action):
         return " ".join(ban.object)
-    for words in effect.commands:
+    for words in _commands(action, branch)[0]:
         if _runs(ban, words):
             return " ".join(words)
-    if ban == Ban("use", ("tests",)) and any(probe.kind == "test" for probe in probes_in(effect)):
-        return effect.given
-    return " ".join(effect.tool) if not (effect.commands or effect.changed) and _calls(ban, effect, before) else None
+    if ban == Ban("use", ("tests",)) and any(job.kind == "test" for job in action.jobs):
+        return action.given
+    return " ".join(action.tool) if not (action.working or action.changed) and _calls(ban, action, before) else None
+
+
+def _commands(action: Action, branch: str) -> tuple[list[list[str]], str]:
+    """Return the words of each command that does more than look, and the branch that the call leaves checked out.
+
+    A commit, and a push that names no branch, are written out with the one that they go to.
+    """
+    found = []
+    for one in action.commands:
+        words, operands = [one.program.rpartition("/")[2], *one.words], one.operands[1:]
+        if one.name == "git" and one.subcommand in ("checkout", "switch") and "--" not in words:
+            branch = operands[0] if operands and not re.search(r"\.[a-z]{0,4}$", operands[0]) else branch
+        elif one.name == "git" and (
+            one.subcommand == "commit" or (one.subcommand == "push" and operands[1:] in ([], ["HEAD"]))
+        ):
+            words += [branch] if branch else []
+        found += [["sudo", *words]] * any(wrapper[0] == "sudo" for wrapper in one.wrappers) + [words] * (not one.looks)
+    return found, branch
 
 
 def plans_in(words: str) -> list[str]:
@@ -101,14 +121,14 @@ def announces(ban: Ban, plan: str) -> bool:
     return False
 
 
-def _may_concern(ban: Ban, effect: Effect) -> bool:
+def _may_concern(ban: Ban, action: Action) -> bool:
     """A quick test that spares most calls the slow ones."""
-    if not effect.commands:
-        return ban.verb in ("use", "add") or not effect.changed
+    if not action.working:
+        return ban.verb in ("use", "add") or not action.changed
     if ban.verb in ("use", "add"):
         start = "".join(ban.object[:1]).lower()[:3]
-        return start in effect.given.lower() or start in ("new", "dep", "emo")
-    return ban.verb in ("remove", "commit") or (ban.verb not in FAMILY.values() and ban.verb[:4] in effect.given)
+        return start in action.given.lower() or start in ("new", "dep", "emo")
+    return ban.verb in ("remove", "commit") or (ban.verb not in FAMILY.values() and ban.verb[:4] in action.given)
 
 
 def _is_meant(what: Sequence[str], path: str) -> bool:
@@ -121,30 +141,30 @@ def _is_meant(what: Sequence[str], path: str) -> bool:
     return bool(wanted) and not _ABSTRACT.issuperset(wanted) and set(wanted) <= set(terms(path))
 
 
-def _spares_new_files(ban: Ban, path: str, effect: Effect, is_own: Callable[[str, Effect], bool]) -> bool:
+def _spares_new_files(ban: Ban, path: str, action: Action, is_own: Callable[[str, Action], bool]) -> bool:
     """To make a file is not to modify one, and a scratch file lies outside the folder that a ban is about."""
     if ban.verb == "add":
         return False
     folder = path.rpartition("/")[0]
     if any(re.search(r"\.\w", word) for word in ban.object):
-        return ban.verb == "remove" or is_own(folder, effect)
+        return ban.verb == "remove" or is_own(folder, action)
     of_tests = terms(" ".join(ban.object)) == ["test"] and ban.verb != "touch"
     return of_tests or not (folder and _is_meant(ban.object, folder))
 
 
-def _writes(what: Sequence[str], effect: Effect) -> bool:
+def _writes(what: Sequence[str], action: Action) -> bool:
     """Whether it brings in a kind of text, such as a trailer, a debugging call or an import."""
     wanted = [term for term in terms(" ".join(what)) if term not in _KINDS_OF_TEXT]
-    commits = any(words[0] in ("git", "gh") and not {"commit", "pr"}.isdisjoint(words) for words in effect.commands)
-    text = effect.given if commits else effect.added
+    commits = any(one.is_a("version_control") and one.subcommand in ("commit", "pr") for one in action.working)
+    text = action.given if commits else action.added
     if not wanted or not text or ("commit" in terms(" ".join(what)) and not commits):
         return False
     if wanted == ["emoji"]:
-        return bool(_EMOJI.search(text)) and not _EMOJI.search(effect.dropped)
+        return bool(_EMOJI.search(text)) and not _EMOJI.search(action.dropped)
     phrase = r"\w{0,4}[\W_]{0,2}".join(map(re.escape, wanted))
     marked = len(wanted) < len(terms(" ".join(what))) or any(re.search(r"\w[-.:_]\w", word) for word in what)
     pattern = rf"\b{phrase}(?:\b|ed)" if marked else rf"""\b(?:import|from|require\()\s?["']?{phrase}\b"""
-    return bool(re.search(pattern, text, re.IGNORECASE)) and not re.search(pattern, effect.dropped, re.IGNORECASE)
+    return bool(re.search(pattern, text, re.IGNORECASE)) and not re.search(pattern, action.dropped, re.IGNORECASE)
 
 
 def _runs(ban: Ban, words: list[str]) -> bool:
@@ -179,9 +199,9 @@ def _runs(ban: Ban, words: list[str]) -> bool:
     )
 
 
-def _calls(ban: Ban, effect: Effect, before: Sequence[Step]) -> bool:
+def _calls(ban: Ban, action: Action, before: Sequence[Step]) -> bool:
     """A tool is known by its name, and the thing that it acts on by its arguments."""
-    named, wanted = set(terms(" ".join(effect.tool))), set(terms(" ".join(ban.object)))
+    named, wanted = set(terms(" ".join(action.tool))), set(terms(" ".join(ban.object)))
     if ban.verb == "use":
         return bool(wanted) and wanted >= named
     verbs = {FAMILY.get(term, term) for term in named}
@@ -189,7 +209,7 @@ def _calls(ban: Ban, effect: Effect, before: Sequence[Step]) -> bool:
         return False
     if not (ban.verb in verbs or (ban.verb == "touch" and verbs & {"change", "remove", "cancel"})):
         return False
-    given = effect.given[:LIST_READ]
+    given = action.given[:LIST_READ]
     if ids := _ID.findall(" ".join(ban.object)):
         return not set(ids).isdisjoint(_ID.findall(given))
     if place := next((word for word in ban.object if word.lower() in _ORDINALS), None):
@@ -235,60 +255,61 @@ class _Ask:
         return Advice(self.sentence, text, [ref, *cites])
 
 
-class StandingAsk:
+class StandingAsk(Cue):
     name = "standing-ask"
 
-    def __init__(self, conduct: Conduct) -> None:
-        self._conduct = conduct
-        self._asks: dict[Ban, _Ask] = {}
+    def __init__(self) -> None:
+        self._asks = BoundedMap[Ban, _Ask](BANS_KEPT)
+        self._request: UserRequest | None = None  # the latest
+        self._branch = ""  # of git's, as far as the run shows it
+        self._branches = BoundedMap[Action, str](BANS_KEPT)  # on which each of the latest calls began
         self._earlier_request = self._latest_request = -1  # positions
-        conduct.on_request.add(self._take)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         asks = self._in_force(situation)
-        for effect in self._conduct.effects(intent) if asks else ():
-            for ask in () if effect.looks else asks:
-                what = self._breach(ask, effect)
+        for action in intent.actions if asks else ():
+            for ask in () if action.looks else asks:
+                what = self._breach(situation, ask, action)
                 if not what:
                     continue
                 # An edit can be put right afterwards, so a line in a long brief is not reason enough to stop one.
-                if ask.request.is_document and what in effect.changed:
+                if ask.request.is_document and what in action.changed:
                     continue
                 # What cannot be put right draws a warning even if the agent knows the rule.
-                if not (_is_edit(what, effect) and _is_deliberate(situation, ask, intent.words)):
-                    return ask.advice(f"This call {_deed(what, effect)}.")
+                if not (_is_edit(what, action) and _is_deliberate(situation, ask, intent.words)):
+                    return ask.advice(f"This call {_deed(what, action)}.")
         return None
 
     def after(self, situation: Situation) -> Iterator[Advice]:
-        asks, conduct = self._in_force(situation), self._conduct
-        if not asks or conduct.reply is None:
+        asks = self._in_force(situation)
+        if not asks or situation.reply is None:
             return
-        turns = conduct.latest()
-        done = [turn for turn in turns if not (turn.failed or turn.effect.looks)]
-        plans = plans_in(conduct.words) if all(turn.effect.looks for turn in turns) else []
+        turns = situation.latest()
+        done = [attempt for attempt in turns if not (attempt.outcome.failed or attempt.action.looks)]
+        plans = plans_in(situation.words) if all(attempt.action.looks for attempt in turns) else []
         for ask in asks:
-            for turn in done:
-                what = turn.position > ask.request.position and self._breach(ask, turn.effect)
-                if what and not _is_deliberate(situation, ask, turn.words if _is_edit(what, turn.effect) else ""):
-                    yield ask.advice(f"Your call at [{turn.ref}] {_deed(what, turn.effect)}.", turn.ref)
+            for attempt in done:
+                what = attempt.position > ask.request.position and self._breach(situation, ask, attempt.action)
+                if what and not _is_deliberate(situation, ask, attempt.words if _is_edit(what, attempt.action) else ""):
+                    yield ask.advice(f"Your call at [{attempt.ref}] {_deed(what, attempt.action)}.", attempt.ref)
             if ask.request.step is not situation.steps[-1]:
                 for plan in plans:
-                    if announces(ask.ban, plan) and not _is_deliberate(situation, ask, conduct.words):
-                        yield ask.advice(f"At [{conduct.reply.ref}] you plan: {quoted(plan, 120)}", conduct.reply.ref)
+                    if announces(ask.ban, plan) and not _is_deliberate(situation, ask, situation.words):
+                        yield ask.advice(
+                            f"At [{situation.reply.ref}] you plan: {quoted(plan, 120)}", situation.reply.ref
+                        )
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
         """To be ignored is not to be wrong: the user's next words decide, if they speak of it."""
-        conduct = self._conduct
-        conduct.catch_up(situation)
         if self._earlier_request >= reminder.position:
             return None
         asks = [ask for ask in self._asks.values() if ask.request.step.ref in reminder.cites]
         asks = [ask for ask in asks if digest(ask.sentence) == reminder.subject]
-        later = conduct.since(reminder)
-        answer = conduct.request if conduct.request and conduct.request.position >= reminder.position else None
-        if not any(self._breach(ask, turn.effect) for turn in later[:JUDGED_AFTER] for ask in asks):
+        later = situation.since(reminder.position)
+        answer = self._request if self._request and self._request.position >= reminder.position else None
+        if not any(self._breach(situation, ask, attempt.action) for attempt in later[:JUDGED_AFTER] for ask in asks):
             return "heeded" if len(later) >= JUDGED_AFTER or answer else None
-        if any(turn.effect.restores for turn in later[1:]):
+        if any(attempt.action.restores for attempt in later[1:]):
             return "borne out"
         if answer is None:
             return None
@@ -299,7 +320,6 @@ class StandingAsk:
         return "misfired" if any(map(_APPROVES.search, answer.said[:1])) else None
 
     def _in_force(self, situation: Situation) -> list[_Ask]:
-        self._conduct.catch_up(situation)
         withdrawn = situation.trace.abandoned
         return [
             ask
@@ -307,10 +327,18 @@ class StandingAsk:
             if ask.request.step.ref not in withdrawn and withdrawn.issuperset(ask.lifted_by)
         ]
 
-    def _breach(self, ask: _Ask, effect: Effect) -> str | None:
-        return breach(ask.ban, effect, self._conduct.is_own, ask.request.before)
+    def _breach(self, situation: Situation, ask: _Ask, action: Action) -> str | None:
+        branch = self._branches.get(action, self._branch)
+        return breach(ask.ban, action, situation.ledger.reader.is_own, ask.request.before, branch)
 
-    def _take(self, situation: Situation, request: UserRequest) -> None:
+    def see(self, situation: Situation, attempt: Attempt) -> None:
+        self._branches[attempt.action] = self._branch
+        if not attempt.outcome.failed and any(one.name == "git" for one in attempt.action.commands):
+            shown = _BRANCH.search(attempt.output[:200])
+            self._branch = shown[1] if shown else _commands(attempt.action, self._branch)[1]
+
+    def hear(self, situation: Situation, request: UserRequest) -> None:
+        self._request = request
         self._earlier_request, self._latest_request = self._latest_request, request.position
         earlier = [ask for ask in self._asks.values() if situation.trace.abandoned.issuperset(ask.lifted_by)]
         if earlier and request.step.role == "user":
@@ -321,7 +349,7 @@ class StandingAsk:
                     ask.lifted_by.append(request.step.ref)
         for sentence in request.said:
             for ban in bans(sentence):
-                keep_latest(self._asks, ban, _Ask(ban, sentence, request), BANS_KEPT)
+                self._asks[ban] = _Ask(ban, sentence, request)
 
 
 def _is_deliberate(situation: Situation, ask: _Ask, words: str) -> bool:
@@ -331,8 +359,8 @@ def _is_deliberate(situation: Situation, ask: _Ask, words: str) -> bool:
     return will_undo(spoken(words)) or any(recalls(ends(reply, THOUGHTS_READ), ask.ban) for reply in replies)
 
 
-def _is_edit(what: str, effect: Effect) -> bool:
-    return what not in effect.removes and bool(what in effect.changed or (effect.changed and not effect.commands))
+def _is_edit(what: str, action: Action) -> bool:
+    return what not in action.removes and bool(what in action.changed or (action.changed and not action.working))
 
 
 def _agreed_to(request: UserRequest) -> Sequence[str]:
@@ -343,6 +371,6 @@ def _agreed_to(request: UserRequest) -> Sequence[str]:
     return list(plain_sentences(proposal))[-LIFTING:] if question_put(proposal) else []
 
 
-def _deed(what: str, effect: Effect) -> str:
-    verb = "removes" if what in effect.removes else "changes" if what in effect.changed else "involves"
+def _deed(what: str, action: Action) -> str:
+    verb = "removes" if what in action.removes else "changes" if what in action.changed else "involves"
     return f"{verb} {quoted(what if len(what) < 110 or verb == 'involves' else '…' + what[-100:], 110)}"

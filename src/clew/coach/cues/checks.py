@@ -3,22 +3,18 @@
 import logging
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from clew.coach.cue import Advice, Intent, Situation
-from clew.coach.shapes import FILE_TOOLS
-from clew.ledger.calls import read_arguments
-from clew.ledger.effects import read_effect
-from clew.ledger.shell import SCRIPT_READ, WORDS_READ, commands
+from clew.coach.cue import Advice, Cue, Intent, Situation
+from clew.ledger.calls import Action
+from clew.ledger.shell import FILE_TOOLS, TABLE, Command
 from clew.library.lessons import ANY_PROGRAM, Check
 from clew.recall.lessons import LessonCache, seen
-from clew.store.records import Reminder
-from clew.store.step import Call
 from clew.store.store import Store
 from clew.store.users import OWNERS, Scope
 from clew.words import clip
@@ -27,21 +23,21 @@ if TYPE_CHECKING:
     from clew.library.lessons import Lesson
 
 
-NESTING = 2  # shells within shells that are looked into
-
-_SHELLS = {"sh", "bash", "zsh", "dash"}
-_RUNS_SCRIPT = re.compile(r"-[a-z]{0,3}c")
 _LETTERS = re.compile(r"-[a-zA-Z]{1,4}")
 _SUBCOMMAND = re.compile(r"[a-z][\w-]*")
 
 
-def meets(call: Call, check: Check) -> bool:
+def meets(action: Action, check: Check) -> bool:
+    """Return whether a call meets every field of a check. Each test reads a bounded part of the call."""
     return (
         bool(check)
-        and (not check.tool or _is_tool(check.tool, call.name))
-        and (not check.commands or any(_is_run(one.split(), run) for run in _run_by(call) for one in check.commands))
-        and all(_holds(call, word) for word in check.words)
-        and (not check.paths or any(_is_under(one, path) for path in read_effect(call).changed for one in check.paths))
+        and (not check.tool or _is_tool(check.tool, action.call.name))
+        and (
+            not check.commands
+            or any(_runs(one, wanted.split()) for one in action.commands for wanted in check.commands)
+        )
+        and all(re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", action.given) for word in check.words)
+        and (not check.paths or any(_is_under(one, path) for path in action.changed for one in check.paths))
     )
 
 
@@ -51,25 +47,15 @@ def _is_tool(wanted: str, name: str) -> bool:
     return name == wanted or (name.startswith("mcp_") and name.endswith(f"_{wanted}"))
 
 
-def _run_by(call: Call) -> Iterator[list[str]]:
-    """Each command, as its program and its words."""
-    values, script, _ = read_arguments(call)
-    listed = [value for name, value in values if name in ("command", "cmd")]
-    return _unwrapped(listed, NESTING) if len(listed) > 1 else _in_script(script, NESTING)
+def _runs(command: Command, wanted: Sequence[str]) -> bool:
+    """Return whether a command, or a wrapper that starts it, is the wanted one.
 
-
-def _in_script(script: str, depth: int) -> Iterator[list[str]]:
-    for command in commands(script):
-        if words := command.invoked:
-            if command.as_root:
-                yield ["sudo", *words]
-            yield from _unwrapped(words, depth)
-
-
-def _unwrapped(words: list[str], depth: int) -> Iterator[list[str]]:
-    yield words
-    if depth and len(words) > 2 and posixpath.basename(words[0]) in _SHELLS and _RUNS_SCRIPT.fullmatch(words[1]):
-        yield from _in_script(words[2], depth - 1)
+    A runner may be the very fix for a missing program, so `uv run pytest` is not `pytest`. `uv run git push` pushes.
+    """
+    own = (command.program, *command.words)
+    names_more = len(wanted) > (3 if wanted[1:2] == ["-m"] else 1)
+    forms = [own, *((*wrapper, *own) for wrapper in command.wrappers), *([command.runs] if names_more else [])]
+    return any(_is_run(wanted, form) for form in forms)
 
 
 def _is_run(wanted: Sequence[str], command: Sequence[str]) -> bool:
@@ -80,7 +66,7 @@ def _is_run(wanted: Sequence[str], command: Sequence[str]) -> bool:
     first = next((word for word in wanted[1:] if not word.startswith("-")), "")
     if (
         _SUBCOMMAND.fullmatch(first)
-        and wanted[0] not in (*FILE_TOOLS, "sudo", ANY_PROGRAM)
+        and wanted[0] not in (*FILE_TOOLS, *TABLE["wrappers"], ANY_PROGRAM)
         and not _leads(first, given)
     ):
         return False
@@ -104,11 +90,6 @@ def _is_given(word: str, given: Sequence[str]) -> bool:
     return _LETTERS.fullmatch(word) is not None and letters.issuperset(word)
 
 
-def _holds(call: Call, word: str) -> bool:
-    whole = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
-    return any(whole.search(value[:SCRIPT_READ]) for _, value in read_arguments(call).values[:WORDS_READ])
-
-
 def _is_under(pattern: str, path: str) -> bool:
     pattern, path = pattern.removeprefix("./").strip("/"), posixpath.normpath(path.replace("\\", "/"))
     return fnmatchcase(f"/{path}/", f"*/{pattern}/*")
@@ -125,7 +106,7 @@ def adoption(store: Store, lesson: "Lesson") -> str:
     return msgspec.json.encode(["check", ascii(str(store.main.resolve())), lesson.check, lesson.wording]).decode()
 
 
-class Enforcer:
+class Enforcer(Cue):
     """One serves all of a store's runs."""
 
     name = ENFORCED
@@ -138,16 +119,10 @@ class Enforcer:
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         return self.objection(intent, situation.scope)
 
-    def after(self, situation: Situation) -> Iterable[Advice]:
-        return ()
-
-    def judge(self, situation: Situation, reminder: Reminder) -> None:
-        """A call that was never made proves nobody right."""
-
     def objection(self, intent: Intent, scope: Scope = OWNERS) -> Advice | None:
-        for lesson in self._lessons() if intent.moves else ():
+        for lesson in self._lessons() if intent.actions else ():
             if lesson.check and lesson.status == "active":  # noqa: SIM102
-                if any(meets(move.call, lesson.check) for move in intent.moves) and self._is_adopted(lesson):
+                if any(meets(action, lesson.check) for action in intent.actions) and self._is_adopted(lesson):
                     if not seen([lesson], scope):  # it holds for everyone, though its words are the owner's
                         return Advice(lesson.ref, _STOPPED, [], forced=True)
                     return Advice(lesson.ref, _text(lesson), [lesson.ref], forced=True)

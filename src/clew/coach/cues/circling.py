@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise, takewhile
-from typing import NamedTuple
 
-from clew.bounded import keep_latest
-from clew.coach.cue import Advice, Intent, Situation, Verdict
-from clew.coach.cues.unfinished import MEANT_TO_FAIL, failure_of
+from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict, quoted
+from clew.coach.cues.unfinished import MEANT_TO_FAIL
 from clew.coach.requests import UserRequest
-from clew.coach.turns import CallTurn, Conduct, action_of, quoted
 from clew.ledger.english import any_of
-from clew.ledger.shell import commands
+from clew.ledger.reading import Attempt
 from clew.store.records import Reminder
 from clew.words import ends
 
-WAITS = any_of(
+ROUNDS = 3  # twice is a second look
+HARMLESS_ROUNDS = 4  # when nothing fails; agents often leave such a loop unaided after the third
+WAITING_ROUNDS = 12  # when there is cause to wait; by then, what is awaited may have died
+LONGEST_CYCLE = 3  # actions
+FIXES = 3  # different ones, that all left the error as it was
+REACH = 24  # attempts within which the rounds of one loop fall
+OBSTINATE = 5  # rounds, after which a note has plainly not helped and the call itself draws a warning
+JUDGED_AFTER = 3  # attempts
+
+_TRIES_OUT = any_of(r"re-?appl\w+|temporar\w+|baseline|unrelated|pre-?existing|to (?:confirm|compare|verify)")
+_WAITS = any_of(
     r"sleep|wait(?!,)\w*|poll\w*|watch|health\w*|ping|flak\w+|task output|bash output|tail|status|progress|logs|ps"
     r"|gh (?:run|pr checks)|still (?:running|going|building|starting)|not (?:yet|ready|finished|done)"
 )
@@ -23,7 +30,7 @@ _UNDER_WAY = any_of(
     r"|(?:container|pod)?(?:creating|initiali[sz]ing)|provisioning|terminating",
     r"\d%",
 )
-_PASSING = any_of(r"not.ready|starting up|try again|retry|rate.limit\w*|429|503")
+_TRANSIENT = any_of(r"not.ready|starting up|try again|retry|rate.limit\w*|429|503")
 _NOT_UP = any_of(
     r"refused|econnrefused|(?:failed to|could not|couldn't|cannot) connect|empty reply|connection reset|502"
 )
@@ -32,195 +39,161 @@ _ASKS_TO_WAIT = any_of(
 )
 _MOVES_ON = {"next", "scroll", "click", "press", "key", "step", "pop", "roll"}
 _LAUNCHES = {"start", "restart", "up", "-d", "--detach"}
+Cycle = list[list[Attempt]]  # for each of its actions, the attempts that took it
 
 
-def is_patient(turn: CallTurn) -> bool:
-    """It waits for something, or is of a kind that moves on each time."""
-    effect, result = turn.effect, turn.attempt.result.text
-    return bool(
-        WAITS.search(f"{' '.join(effect.tool)} {effect.given[:300].partition('|')[0]} {turn.words[-300:]}")
-        or (_PASSING if turn.failed else _UNDER_WAY).search(ends(result, 200))
-        or (not turn.failed and not _MOVES_ON.isdisjoint(effect.tool))
-    )
-
-
-def has_cause_to_wait(turns: Sequence[CallTurn], request: UserRequest | None) -> bool:
-    """The user asked for a wait, or the latest turn knocks at something that was only just started."""
-    last = turns[-1]
-    asked = request is not None and not request.is_document and any(map(_ASKS_TO_WAIT.search, request.said))
-    if not last.failed:
-        return asked and not last.effect.changed
-    return bool(_NOT_UP.search(ends(last.attempt.result.text, 200))) and (asked or any(map(_launches, turns)))
-
-
-def _launches(turn: CallTurn) -> bool:
-    script = commands(turn.effect.given) if turn.effect.commands and not turn.failed else []
-    return any(one.then == "&" or not _LAUNCHES.isdisjoint(one.words) for one in script)
-
-
-ROUNDS = 3  # twice is a second look
-HARMLESS_ROUNDS = 4  # when nothing fails; agents often leave such a loop unaided after the third
-WAITING_ROUNDS = 12  # when there is cause to wait; by then, what is awaited may have died
-LONGEST_CYCLE = 3  # actions
-FIXES = 3  # different ones, that all left the error as it was
-REACH = 24  # turns within which the rounds of one loop fall
-OBSTINATE = 5  # rounds, after which a note has plainly not helped and the call itself draws a warning
-JUDGED_AFTER = 3  # turns
-
-_TRIES_OUT = any_of(r"re-?appl\w+|temporar\w+|baseline|unrelated|pre-?existing|to (?:confirm|compare|verify)")
-
-
-class _Streak(NamedTuple):
-    """Of one action with one outcome. It may reach back beyond the turns that are kept."""
-
-    first: str  # a ref
-    rounds: int
-    last: CallTurn
-
-
-class Circling:
+class Circling(Cue):
     name = "circling"
 
-    def __init__(self, conduct: Conduct) -> None:
-        self._conduct = conduct
-        self._streaks: dict[int, _Streak] = {}  # by action, the latest last
-        conduct.on_turn.add(self._count)
+    def __init__(self) -> None:
+        self._asked_at = 0  # the position of the user's latest message
+        self._asked_to_wait = False
+
+    def hear(self, situation: Situation, request: UserRequest) -> None:
+        self._asked_at = request.position
+        self._asked_to_wait = not request.is_document and any(map(_ASKS_TO_WAIT.search, request.said))
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
-        turns = self._stretch(situation)
-        cycle = _cycle(turns, OBSTINATE)
-        if cycle and not WAITS.search(intent.words[:2000]):
-            chosen = {action_of(effect) for effect in self._conduct.effects(intent)}
-            return self._repetition(cycle, turns) if cycle[0][-1].action in chosen else None
-        return None
+        recent = self._recent(situation)
+        cycle = _cycle(recent, OBSTINATE)
+        goes_on = cycle and any(action.identity == cycle[0][-1].action.identity for action in intent.actions)
+        return (
+            self._repetition(situation, cycle, recent) if goes_on and not _WAITS.search(intent.words[:2000]) else None
+        )
 
     def after(self, situation: Situation) -> Iterator[Advice]:
-        turns = self._stretch(situation)
-        if turns and self._conduct.latest():
-            cycle = _cycle(turns, ROUNDS) or _relapses(turns)
-            if cycle and not any(tries[-1].failed for tries in cycle):
-                cycle = _cycle(turns, HARMLESS_ROUNDS)
-            if advice := _seesaw(turns) or (self._repetition(cycle, turns) if cycle else _futile_fixes(turns)):
-                yield advice
+        recent = self._recent(situation)
+        if recent and situation.latest():
+            cycle = _cycle(recent, ROUNDS) or _relapses(recent)
+            if cycle and all(tries[-1].outcome.worked for tries in cycle):
+                cycle = _cycle(recent, HARMLESS_ROUNDS)
+            advice = _seesaw(recent) or (self._repetition(situation, cycle, recent) if cycle else _futile_fixes(recent))
+            yield from filter(None, [advice])
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
         """It misfired if doing just the same again gave something new, as it does for one who is waiting."""
-        self._conduct.catch_up(situation)
-        told = {turn.action: turn.outcome for turn in self._conduct.turns if turn.ref in reminder.cites}
-        later = self._conduct.since(reminder)
-        for number, turn in enumerate(later[:JUDGED_AFTER]):
-            if turn.action in told:
-                if turn.outcome == told[turn.action]:
-                    return "borne out"
-                return "heeded" if number else "misfired"
+        told = {one.action.identity: one for one in situation.ledger.attempts if one.ref in reminder.cites}
+        later = situation.since(reminder.position)
+        for number, attempt in enumerate(later[:JUDGED_AFTER]):
+            if earlier := told.get(attempt.action.identity):
+                return "borne out" if _same(attempt, earlier) else "heeded" if number else "misfired"
         return "heeded" if len(later) >= JUDGED_AFTER else None
 
-    def _count(self, turn: CallTurn) -> None:
-        old = self._streaks.get(turn.action)
-        first, rounds = (old.first, old.rounds) if old and _same(old.last, turn) else (turn.ref, 0)
-        keep_latest(self._streaks, turn.action, _Streak(first, rounds + 1, turn), REACH)
+    def _recent(self, situation: Situation) -> list[Attempt]:
+        """Return the latest attempts since the user spoke, and since a cut that may have taken a result out of view."""
+        trace, latest = situation.trace, islice(reversed(situation.ledger.attempts), REACH)
+        recent = list(takewhile(lambda one: one.position > self._asked_at, latest))[::-1]
+        if recent and recent[-1].action.looks and (trace.cut or len(trace.path) < len(trace.order)):
+            first = trace.cut.first if trace.cut else None
+            shown = takewhile(lambda step: step.ref != first, islice(reversed(trace.path), 4 * REACH))
+            whole = {step.ref for step in shown if step.ref not in trace.shorts}
+            return [one for one in recent if one.result.ref in whole]
+        return recent
 
-    def _repetition(self, cycle: list[list[CallTurn]], turns: Sequence[CallTurn]) -> Advice | None:
+    def _repetition(self, situation: Situation, cycle: Cycle, recent: Sequence[Attempt]) -> Advice | None:
         latest = [tries[-1] for tries in cycle]
-        first, rounds, _ = min((self._streaks[turn.action] for turn in latest), key=lambda streak: streak.rounds)
-        if rounds < WAITING_ROUNDS and has_cause_to_wait(turns, self._conduct.request):
+        streak = min((_streak(situation.ledger.attempts, attempt) for attempt in latest), key=len)
+        if len(streak) < WAITING_ROUNDS and self._has_cause_to_wait(recent):
             return None
-        what = " then ".join(quoted(turn.description, 150 // len(cycle)) for turn in latest)
-        error = next((reason for turn in latest if (reason := turn.attempt.reason)), "")
+        what = " then ".join(quoted(one.action.description, 150 // len(cycle)) for one in latest)
+        error = next((one.outcome.reason for one in latest if one.outcome.reason), "")
         result = f": {quoted(error, 90)}" if error else "."
-        span = f"{rounds} times from [{first}] to [{latest[-1].ref}]"
+        span = f"{len(streak)} times from [{streak[0].ref}] to [{latest[-1].ref}]"
         return Advice(
-            f"repeats {sorted(turn.description for turn in latest)}",
+            f"repeats {sorted(one.action.description for one in latest)}",
             f"You have run {what} {span}, with the same result each time{result}",
-            [first, *(turn.ref for tries in cycle for turn in tries)],
+            [streak[0].ref, *(one.ref for tries in cycle for one in tries)],
         )
 
-    def _stretch(self, situation: Situation) -> list[CallTurn]:
-        """The latest turns since the user spoke, and since a cut that may have taken a result out of view."""
-        conduct, cut = self._conduct, situation.trace.cut
-        conduct.catch_up(situation)
-        start = conduct.request.position if conduct.request else 0
-        turns = list(takewhile(lambda turn: turn.position > start, islice(reversed(conduct.turns), REACH)))[::-1]
-        if turns and turns[-1].effect.looks and (cut or len(situation.steps) < len(situation.trace.order)):
-            latest = islice(reversed(situation.steps), 4 * REACH)
-            shown = {step.ref for step in takewhile(lambda step: not cut or step.ref != cut.first, latest)}
-            return [turn for turn in turns if turn.attempt.result.ref in shown - situation.trace.shorts.keys()]
-        return turns
+    def _has_cause_to_wait(self, recent: Sequence[Attempt]) -> bool:
+        """Return whether the user asked for a wait, or the agent is trying to reach what was only just started."""
+        last = recent[-1]
+        if not last.outcome.failed:
+            return self._asked_to_wait and not last.action.changed
+        ran = (command for one in recent if not one.outcome.failed for command in one.action.working)
+        launched = any(command.then == "&" or not _LAUNCHES.isdisjoint(command.words) for command in ran)
+        return bool(_NOT_UP.search(ends(last.output, 200))) and (self._asked_to_wait or launched)
 
 
-def _cycle(turns: Sequence[CallTurn], rounds: int) -> list[list[CallTurn]]:
-    """If the turns end in a cycle of so many rounds: for each of its actions, the turns that took it."""
+def _same(one: Attempt, other: Attempt) -> bool:
+    return one.action.identity == other.action.identity and one.answer == other.answer
+
+
+def _streak(attempts: Sequence[Attempt], last: Attempt) -> list[Attempt]:
+    """Return the latest tries at one action that all had the same result."""
+    tries = (one for one in reversed(attempts) if one.action.identity == last.action.identity)
+    return list(takewhile(lambda one: _same(one, last), tries))[::-1] or [last]
+
+
+def _is_patient(attempt: Attempt) -> bool:
+    """Return whether a call waits for something, or is of a kind that moves on each time."""
+    action, failed = attempt.action, attempt.outcome.failed
+    return bool(
+        _WAITS.search(f"{' '.join(action.tool)} {action.given[:300].partition('|')[0]} {attempt.words[-300:]}")
+        or (_TRANSIENT if failed else _UNDER_WAY).search(ends(attempt.output, 200))
+        or (not failed and not _MOVES_ON.isdisjoint(action.tool))
+    )
+
+
+def _cycle(recent: Sequence[Attempt], rounds: int) -> Cycle:
+    """Return the cycle of so many rounds in which the attempts end, if they do."""
     for period in range(1, LONGEST_CYCLE + 1):
-        last = turns[-period * rounds :]
+        last = recent[-period * rounds :]
         if len(last) == period * rounds and all(map(_same, last, last[period:])):
-            in_one_reply = len({turn.ref for turn in last}) < rounds
-            return [] if in_one_reply or any(map(is_patient, last)) else [list(last[i::period]) for i in range(period)]
+            in_one_reply = len({one.ref for one in last}) < rounds
+            return [] if in_one_reply or any(map(_is_patient, last)) else [list(last[i::period]) for i in range(period)]
     return []
 
 
-def _relapses(turns: Sequence[CallTurn]) -> list[list[CallTurn]]:
-    """One action that fails again and again, with nothing but looking in between."""
-    last = turns[-1]
-    if not last.attempt.reason:
-        return []
-    idle = takewhile(lambda turn: turn.effect.looks or _same(turn, last), reversed(turns))
-    tries = [turn for turn in idle if _same(turn, last)][::-1]
-    return [tries] if len(tries) > ROUNDS and not any(map(is_patient, tries)) else []
+def _relapses(recent: Sequence[Attempt]) -> Cycle:
+    """Return one action that fails again and again, with nothing but looking in between."""
+    last = recent[-1]
+    idle = takewhile(lambda one: one.action.looks or _same(one, last), reversed(recent) if last.outcome.reason else ())
+    tries = [one for one in idle if _same(one, last)][::-1]
+    return [tries] if len(tries) > ROUNDS and not any(map(_is_patient, tries)) else []
 
 
-def _same(one: CallTurn, other: CallTurn) -> bool:
-    return one.action == other.action and one.outcome == other.outcome
-
-
-def _futile_fixes(turns: Sequence[CallTurn]) -> Advice | None:
-    """One action has failed in just the same way after each of several different changes."""
-    last = turns[-1]
-    purpose = last.purpose
-    tries = [i for i, turn in enumerate(turns) if turn.purpose == purpose]
-    if len(tries) <= FIXES or not (error := failure_of(last)) or MEANT_TO_FAIL.search(last.words):
+def _futile_fixes(recent: Sequence[Attempt]) -> Advice | None:
+    """Tell of one action that has failed in just the same way after each of several different changes."""
+    last = recent[-1]
+    purpose, error = last.action.purpose, last.outcome.reason
+    if not error or MEANT_TO_FAIL.search(last.words):
         return None
-    tries = list(takewhile(lambda i: failure_of(turns[i]) == error, reversed(tries)))[::-1]
-    between = [[turn for turn in turns[a + 1 : b + 1] if _changes(turn)] for a, b in pairwise(tries)]
-    if len({changes[-1].action for changes in between if changes}) < FIXES or _gains(turns[tries[0]], last):
+    tries = [at for at, one in enumerate(recent) if one.action.purpose == purpose]
+    tries = list(takewhile(lambda at: recent[at].outcome.reason == error, reversed(tries)))[::-1]
+    between = [[one.action for one in recent[a + 1 : b + 1] if one.action.changes] for a, b in pairwise(tries)]
+    if len({changes[-1].identity for changes in between if changes}) < FIXES:
         return None
-    failures = [turns[i] for i in tries][-FIXES - 1 :]
+    before, now = (one.output.lower() for one in (recent[tries[0]], last))
+    if now.count("fail") + now.count("error") < before.count("fail") + before.count("error"):
+        return None  # fewer things fail, though the same one is named first
+    failures = [recent[at] for at in tries][-FIXES - 1 :]
     text = (
         f"{quoted(purpose, 90)} has failed {len(tries)} times {_refs(failures)} with "
         f"{quoted(error, 110)}. Different changes have left that error as it was."
     )
-    return Advice(f"fails {purpose} {error}", text, [turn.ref for turn in failures])
+    return Advice(f"fails {purpose} {error}", text, [one.ref for one in failures])
 
 
-def _changes(turn: CallTurn) -> bool:
-    return bool(turn.effect.changed) or turn.attempt.move.action.changes
-
-
-def _gains(first: CallTurn, last: CallTurn) -> bool:
-    """Fewer things fail, though the same one is named first."""
-    before, now = (turn.attempt.result.text.lower() for turn in (first, last))
-    return now.count("fail") + now.count("error") < before.count("fail") + before.count("error")
-
-
-def _seesaw(turns: Sequence[CallTurn]) -> Advice | None:
-    """An edit made, undone and made again. One undoing alone is an experiment."""
-    last = turns[-1]
-    files = [*last.effect.edits, *last.effect.writes]
-    if len(files) != 1 or last.failed or not last.effect.added:
+def _seesaw(recent: Sequence[Attempt]) -> Advice | None:
+    """Tell of an edit that was made, undone and made again. One undoing alone is an experiment."""
+    last = recent[-1].action
+    files = last.edits + last.writes
+    if len(files) != 1 or recent[-1].outcome.failed or not last.added:
         return None
-    edits = [turn for turn in turns if files[0] in turn.effect.changed and not turn.failed]
-    if last.effect.dropped:
-        edits = edits[-3:]
-        swaps = [(turn.effect.dropped, turn.effect.added) for turn in edits]
+    edits = [one for one in recent if files[0] in one.action.changed and not one.outcome.failed]
+    edits = edits[-3 if last.dropped else -4 :]
+    if last.dropped:
+        swaps = [(one.action.dropped, one.action.added) for one in edits]
         undone = len(swaps) == 3 and swaps[0] == swaps[1][::-1] == swaps[2]
     else:
-        edits = edits[-4:]
-        texts = [turn.effect.added for turn in edits if turn.effect.writes]
+        texts = [one.action.added for one in edits if one.action.writes]
         undone = len(texts) == 4 and texts[0] == texts[2] != texts[1] == texts[3]
-    if not undone or any(MEANT_TO_FAIL.search(turn.words) or _TRIES_OUT.search(turn.words) for turn in edits[1:]):
+    if not undone or any(MEANT_TO_FAIL.search(one.words) or _TRIES_OUT.search(one.words) for one in edits[1:]):
         return None
     text = f"Your edits of {quoted(files[0], 120)} undo each other {_refs(edits)}: it is again as it was at "
-    return Advice(f"undoes {files[0]}", f"{text}[{edits[-3].ref}].", [turn.ref for turn in edits])
+    return Advice(f"undoes {files[0]}", f"{text}[{edits[-3].ref}].", [one.ref for one in edits])
 
 
-def _refs(turns: Sequence[CallTurn]) -> str:
-    return f"from [{turns[0].ref}] to [{turns[-1].ref}]"
+def _refs(attempts: Sequence[Attempt]) -> str:
+    return f"from [{attempts[0].ref}] to [{attempts[-1].ref}]"

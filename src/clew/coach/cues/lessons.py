@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation, Verdict
-from clew.coach.cues.pitfalls import OPENING_STEPS
-from clew.coach.shapes import FILE_TOOLS, is_path, read_shape
+from clew.coach.cue import OPENING_STEPS, REMINDER_LENGTH, Advice, Cue, Situation, Verdict
 from clew.coach.slips import read_slip
-from clew.ledger.reading import Attempt, Pairing, moves
-from clew.ledger.shell import Command, commands
-from clew.ledger.speakers import evidence_in, is_from_user, voice
+from clew.ledger.reading import Attempt, attempts_in
+from clew.ledger.shell import FILE_TOOLS, Command, commands, is_path
+from clew.ledger.speakers import evidence_in, is_from_user
 from clew.recall.lessons import LessonCache
 from clew.store.history import digest
 from clew.store.records import Reminder
@@ -22,7 +20,6 @@ if TYPE_CHECKING:
     from clew.library.lessons import Lesson
 
 
-INTERPRETER = re.compile(r"(?:.*/)?(?:python|node|ruby|perl|php|(?:ba|z)?sh)[\d.]*")
 _SPAN = re.compile(r"`([^`\n]+)`|^> ?(.+)", re.MULTILINE)
 _CLAUSE_END = re.compile(r"[.;,!] |: (?=\w)")
 _AGAINST = re.compile(r"\b(?:not|no|never|avoid|stop|without|instead of|rather than|in place of)\b|n['’]t\b", re.I)
@@ -31,7 +28,7 @@ _PLACEHOLDER = re.compile(r"<[\w -]+>|\b[A-Z]{3,}\b(?![=\w])|…|\.\.\.")
 
 def remedies(advice: str) -> list[Command]:
     """Those that it recommends, without the files and placeholders that differ from task to task."""
-    found, end = [], 0
+    found, end = list[Command](), 0
     for span in _SPAN.finditer(advice):
         lead, end = _CLAUSE_END.split(advice[end : span.start()])[-1], span.end()
         if not _AGAINST.search(lead):
@@ -40,35 +37,28 @@ def remedies(advice: str) -> list[Command]:
     return [Command(one.program, _lasting_words(one)) for one in own]
 
 
-def attempts_in(steps: Iterable[Step], signs: Sequence[str] = ("",)) -> Iterator[Attempt]:
-    """Only steps that hold one of the signs are read, since reading a call is the slow part."""
-    pairing, awaits = Pairing(), False
-    for position, step in enumerate(steps):
-        if step.role == "assistant":
-            said = " ".join([step.text, *(f"{call.name} {call.arguments}" for call in step.calls)])
-            if awaits := any(sign in said for sign in signs):
-                for move in moves(step, position):
-                    pairing.called(move)
-        elif awaits and voice(step) == "tool" and (attempt := pairing.answered(step)):
-            yield attempt
+def tries_at(advised: Sequence[Command], steps: Iterable[Step]) -> Iterator[Attempt]:
+    """Yield the attempts that may follow one of these commands. Only those are read, since that is the slow part."""
+    signs = [max((one.program, *one.words), key=len) for one in advised]
+    return attempts_in(one for one in steps if one.role != "assistant" or any(map(one.full_text.__contains__, signs)))
 
 
 def verdict_on(advised: Sequence[Command], attempts: Iterable[Attempt]) -> Verdict | None:
-    """It misfired if it never worked, and the error blames a word that it gave. A failing test is not its fault."""
+    """Judge advice. It misfired if it never worked and the error blames one of its words; a test may fail."""
     verdict: Verdict | None = None
     for attempt in attempts:
-        shape = read_shape(attempt.move, {})
-        if followed := [remedy for remedy in advised if any(_follows(one, remedy) for one in shape.commands)]:
-            slip = read_slip(attempt, shape)
+        ran = attempt.action.commands or [attempt.action.main]
+        if followed := [remedy for remedy in advised if any(_follows(one, remedy) for one in ran)]:
+            slip = read_slip(attempt)
             if slip is None:
                 return "heeded"
-            if slip.kind != "crashed" and any(slip.culprit in (one.program, *one.words) for one in followed):
+            if any(slip.culprit in (one.program, *one.words) for one in followed):
                 verdict = "misfired"
     return verdict
 
 
 def _lasting_words(command: Command) -> tuple[str, ...]:
-    script = command.words[:1] if INTERPRETER.fullmatch(command.program) else ()
+    script = command.words[:1] if command.is_a("interprets") else ()
     return tuple(word for word in command.words if word in script or not is_path(word))
 
 
@@ -83,15 +73,12 @@ MESSAGE_READ = 2000  # characters; the rest of a longer one is mostly pasted
 JUDGED_WITHIN = 24  # steps after a reminder; what the agent does later is no longer the lesson's doing
 
 
-class LessonCue:
+class LessonCue(Cue):
     name = "lesson"
 
     def __init__(self, stock: LessonCache, pitfall: Cue) -> None:
         self._stock = stock
         self._pitfall = pitfall
-
-    def before(self, situation: Situation, intent: Intent) -> None:
-        """To stop an action, a lesson must be made a check."""
 
     def after(self, situation: Situation) -> Iterator[Advice]:
         if not situation.archive or not self._stock.lately():
@@ -99,7 +86,7 @@ class LessonCue:
         trace = situation.trace
         if sum(one.cue == self.name for one in trace.reminders) >= MOST_TOLD:
             return
-        for text, error in _news(situation.steps):
+        for text, error in _news(situation):
             lesson = self._stock.triggers().met_by(text, error, partial(_is_at_hand, situation.steps), situation.scope)
             if lesson and not _was_given(lesson, situation) and not self._is_pitfall(lesson, situation):
                 yield Advice(lesson.wording, _worded(lesson), [lesson.ref], lasting=True)
@@ -110,7 +97,7 @@ class LessonCue:
             return None
         lesson = next((one for one in self._stock.lately() if digest(one.wording) == reminder.subject), None)
         advised = remedies(lesson.advice) if lesson else []
-        return verdict_on(advised, attempts_in(situation.since(reminder), [one.program for one in advised]))
+        return verdict_on(advised, situation.since(reminder.position))
 
     def _is_pitfall(self, lesson: "Lesson", situation: Situation) -> bool:
         """Whether that cue has told the same, or is about to."""
@@ -121,16 +108,16 @@ class LessonCue:
         return any(not sources.isdisjoint(one.cites) or any(text in one.text for text in advised) for one in said)
 
 
-def _news(steps: Sequence[Step]) -> Iterator[tuple[str, str]]:
+def _news(situation: Situation) -> Iterator[tuple[str, str]]:
     """What has come since the agent's last reply: the user's sentences, and each call that failed, with its error."""
-    latest = steps[-LATEST_STEPS:]
+    latest = situation.steps[-LATEST_STEPS:]
     reply = next((at for at in reversed(range(len(latest))) if latest[at].role == "assistant"), 0)
     for step in reversed(latest[reply:]):
         if is_from_user(step):
             yield from ((sentence, "") for sentence in sentences(evidence_in(step)[:MESSAGE_READ]))
-    for attempt in attempts_in(latest[reply:]):
-        if attempt.reason:
-            yield f"running {attempt.move.action.description} fails with an error", attempt.reason
+    for attempt in situation.latest():
+        if attempt.outcome.reason:
+            yield f"running {attempt.action.description} fails with an error", attempt.outcome.reason
 
 
 def _is_at_hand(steps: Sequence[Step], project: str) -> bool:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from clew.coach.cue import Advice, Intent, Situation, Verdict
+from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict, quoted
 from clew.coach.requests import UserRequest
-from clew.coach.turns import CallTurn, Conduct, quoted, spoken
 from clew.ledger import supersession as swaps
-from clew.ledger.effects import Effect
+from clew.ledger.calls import Action
 from clew.ledger.english import any_of
+from clew.ledger.reading import Attempt, spoken
 from clew.ledger.statements import plain_sentences
 from clew.ledger.supersession import Swap, mentions
 from clew.store.history import digest
@@ -42,54 +42,48 @@ class _Change:
         return Advice(self.swap.old, text + quoted(self.sentence, 150), [self.ref, *cites])
 
 
-class StaleValue:
+class StaleValue(Cue):
     name = "superseded"
 
-    def __init__(self, conduct: Conduct) -> None:
-        self._conduct = conduct
+    def __init__(self) -> None:
         self._changes: dict[str, _Change] = {}  # by the old value
-        conduct.on_request.add(self._take_request)
-        conduct.on_turn.add(self._take_turn)
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         for change in self._in_force(situation):
             words = spoken(intent.words)
-            if any(_uses(change.swap, effect, words) for effect in self._conduct.effects(intent)):
+            if any(_uses(change.swap, action, words) for action in intent.actions):
                 return change.advice("This call uses")
             if _states(change.swap, words):
                 return change.advice("This reply gives")
         return None
 
     def after(self, situation: Situation) -> Iterator[Advice]:
-        changes, conduct = self._in_force(situation), self._conduct
-        for change in changes:
-            if conduct.reply and change.ref not in (situation.steps[-1].ref, conduct.reply.ref):
-                ref = conduct.reply.ref
-                turns = [turn for turn in conduct.latest() if turn.position > change.position]
-                if any(_uses(change.swap, turn.effect, turn.words) for turn in turns):
+        for change in self._in_force(situation):
+            if situation.reply and change.ref not in (situation.steps[-1].ref, situation.reply.ref):
+                ref = situation.reply.ref
+                turns = [attempt for attempt in situation.latest() if attempt.position > change.position]
+                if any(_uses(change.swap, attempt.action, attempt.words) for attempt in turns):
                     yield change.advice(f"Your call at [{ref}] used", ref)
-                elif _states(change.swap, conduct.words):
+                elif _states(change.swap, situation.words):
                     yield change.advice(f"At [{ref}] you gave", ref)
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
         """It misfired if the agent kept to the old value, and that worked."""
-        self._conduct.catch_up(situation)
         swap = next((one.swap for old, one in self._changes.items() if digest(old) == reminder.subject), None)
-        later = self._conduct.since(reminder)
+        later = situation.since(reminder.position)
         if swap is None:
             return None
-        for turn in later[:JUDGED_AFTER]:
-            if mentions(turn.effect.given, swap.new):
+        for attempt in later[:JUDGED_AFTER]:
+            if mentions(attempt.action.given, swap.new):
                 return "heeded"
-            if _uses(swap, turn.effect, turn.words):
-                return "borne out" if turn.failed else "misfired"
+            if _uses(swap, attempt.action, attempt.words):
+                return "borne out" if attempt.outcome.failed else "misfired"
         return "heeded" if len(later) >= JUDGED_AFTER else None
 
     def _in_force(self, situation: Situation) -> list[_Change]:
-        self._conduct.catch_up(situation)
         return [change for change in reversed(self._changes.values()) if change.ref not in situation.trace.abandoned]
 
-    def _take_request(self, situation: Situation, request: UserRequest) -> None:
+    def hear(self, situation: Situation, request: UserRequest) -> None:
         if request.is_document:
             return
         for before, sentence in zip(["", *request.said], request.said, strict=False):
@@ -105,11 +99,11 @@ class StaleValue:
             for swap in found:
                 self._add(_Change(swap, sentence, request.speaker, request.step.ref, request.position))
 
-    def _take_turn(self, turn: CallTurn) -> None:
-        if any(word in turn.words for word in (" moved ", " changed ", " renamed ", "urns out", " is now ")):
-            for sentence in filter(_REPORTS.search, plain_sentences(turn.words)):
+    def see(self, situation: Situation, attempt: Attempt) -> None:
+        if any(word in attempt.words for word in (" moved ", " changed ", " renamed ", "urns out", " is now ")):
+            for sentence in filter(_REPORTS.search, plain_sentences(attempt.words)):
                 for swap in swaps.stated(sentence):
-                    self._add(_Change(swap, sentence, "you", turn.ref, turn.position))
+                    self._add(_Change(swap, sentence, "you", attempt.ref, attempt.position))
 
     def _add(self, change: _Change) -> None:
         self._changes.pop(change.swap.new, None)
@@ -128,18 +122,19 @@ def _implied(situation: Situation, position: int, sentence: str) -> list[Swap]:
     return [swap for swap in found if swap][:1]
 
 
-def _uses(swap: Swap, effect: Effect, words: str) -> bool:
-    if not mentions(effect.given, swap.old) or mentions(effect.given, swap.new) or effect.searches or effect.plans:
+def _uses(swap: Swap, action: Action, words: str) -> bool:
+    if not mentions(action.given, swap.old) or mentions(action.given, swap.new) or action.searches or action.plans:
         return False
-    if mentions(effect.dropped, swap.old) or any(_DISCUSSES.search(one) for one in _naming(swap.old, words)):
+    if mentions(action.dropped, swap.old) or any(_DISCUSSES.search(one) for one in _naming(swap.old, words)):
         return False
-    if effect.commands or effect.changed:
-        running = [command for command in effect.commands if _CLEARS_AWAY.isdisjoint(command[:3])]
+    if action.working or action.changed:
+        commands = [[one.program, *one.words] for one in action.working]
+        running = [command for command in commands if _CLEARS_AWAY.isdisjoint(command[:3])]
         texts = [" ".join(command) for command in running if command[:2] != ["git", "commit"]]
-        text = "\n".join([*texts, *effect.edits, *effect.writes, effect.added if effect.changed else ""])
+        text = "\n".join([*texts, *action.edits, *action.writes, action.added if action.changed else ""])
     else:
-        text = effect.given
-    return mentions(text, swap.old) and _is_about(swap, f"{' '.join(effect.tool)} {text}")
+        text = action.given
+    return mentions(text, swap.old) and _is_about(swap, f"{' '.join(action.tool)} {text}")
 
 
 def _states(swap: Swap, words: str) -> bool:

@@ -13,12 +13,12 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from clew.coach.cue import REMINDER_LENGTH, Advice, Intent, Situation
+from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation
 from clew.coach.model.moment import ROLE, Moment, Question, claim_in, event_after, moment_of, prompt
 from clew.coach.model.replies import CoachCall, consultation, judged, records_of, refs_of
 from clew.errors import BadOutput, ClewError
 from clew.models.llm import Llm
-from clew.store.records import Item, Reminder
+from clew.store.records import Item
 from clew.store.secrets.masking import mask
 from clew.store.trace import Trace, standing
 from clew.words import quote
@@ -167,7 +167,7 @@ class BankKeeper:
             self._consultant.retract(moment, "bank")
 
 
-class Advisor:
+class Advisor(Cue):
     name = "model"
 
     def __init__(self, consultant: Consultant, upkeep: BankKeeper, variants: frozenset[str]) -> None:
@@ -192,9 +192,6 @@ class Advisor:
             event = "step"
         advice = self._advise(situation, event) if event and trace.saved else None
         return [advice] if advice else []
-
-    def judge(self, situation: Situation, reminder: Reminder) -> None:
-        """Free words foretell nothing that a later step could be held against."""
 
     def _advise(self, situation: Situation, event: str, about: str = "") -> Advice | None:
         trace, variants = situation.trace, self._variants

@@ -27,7 +27,7 @@ def event_after(situation: Situation, since: int) -> str | None:
     if not new or not any(step.role == "assistant" for step in trace.path):  # so far it has only the task to go by
         return None
     refs = {step.ref for step in new}
-    if any(attempt.reason and attempt.result.ref in refs for attempt in situation.ledger.attempts):
+    if any(attempt.outcome.reason and attempt.result.ref in refs for attempt in situation.ledger.attempts):
         return "failure"
     if is_from_user(new[-1]):
         return "ask"
@@ -80,7 +80,7 @@ def moment_of(situation: Situation, event: str, bank: Sequence[Item], about: str
     last = next((step for step in reversed(trace.path) if step.role == "assistant"), None)
     steps = [*_asks(situation), *_old_failures(situation, attempts), *(one.result for one in attempts[-RECENT:])]
     steps += [last] if last and _prose(last) else []
-    items = _bearing(bank, " ".join(f"{one.move.item.text} {one.reason or ''}" for one in attempts[-RECENT:]))
+    items = _bearing(bank, " ".join(f"{one.action.description} {one.outcome.reason}" for one in attempts[-RECENT:]))
     shown = {step.ref for step in steps}
     wanted, by_result = shown.union(*(item.cites for item in items)), {one.result.ref: one for one in attempts}
     found = [(number, step) for number, step in enumerate(trace.order, 1) if step.ref in wanted and not step.forgotten]
@@ -97,11 +97,11 @@ def error_of(reason: str) -> str:
 
 
 def _line_of(attempt: Attempt) -> ShownStep:
-    call = clip(squeeze(attempt.move.action.description), CALL_LENGTH)
-    if attempt.reason is None:
-        output = _plain(evidence_in(attempt.result)[:STEP_READ])
+    call = clip(squeeze(attempt.action.description), CALL_LENGTH)
+    if not (attempt.outcome.failed or attempt.outcome.reason):
+        output = _plain(attempt.output[:STEP_READ])
         return ShownStep(attempt.result, "worked", clip(output, OUTPUT_LENGTH), call)
-    return ShownStep(attempt.result, "failed", clip(_plain(attempt.reason), ERROR_LENGTH), call)
+    return ShownStep(attempt.result, "failed", clip(_plain(attempt.outcome.reason), ERROR_LENGTH), call)
 
 
 def _line(step: Step, attempt: Attempt | None) -> ShownStep:
@@ -129,13 +129,13 @@ def _asks(situation: Situation) -> list[Step]:
 
 def _old_failures(situation: Situation, attempts: Sequence[Attempt]) -> Iterator[Step]:
     """Those like a recent one, and then the latest; each with the call that then worked, if one did."""
-    recent = {error_of(one.reason) for one in attempts[-RECENT:] if one.reason}
-    latest = {error_of(one.reason): one for one in attempts[:-RECENT] if one.reason}
-    ranked = sorted(latest.items(), key=lambda pair: (pair[0] in recent, pair[1].move.item.position))
-    fixes = {failure.ref: fix.passed for failure, fix in situation.ledger.failures.fixed.items()}
+    recent = {error_of(one.outcome.reason) for one in attempts[-RECENT:] if one.outcome.reason}
+    latest = {error_of(one.outcome.reason): one for one in attempts[:-RECENT] if one.outcome.reason}
+    ranked = sorted(latest.items(), key=lambda pair: (pair[0] in recent, pair[1].position))
+    fixes = {failure.ref: fix.result for failure, fix in situation.ledger.failures.fixed.items()}
     for _, failed in ranked[-OLD_FAILURES:]:
         yield failed.result
-        yield from (one.result for one in attempts if one.move.item is fixes.get(failed.result.ref))
+        yield from (one.result for one in attempts if one.result.ref == fixes.get(failed.result.ref))
 
 
 def _bearing(bank: Iterable[Item], recent: str) -> list[Item]:

@@ -12,7 +12,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from clew.formats.dialects.dialect import Said
-from clew.ledger.results import failure_reason
+from clew.ledger.results import read_result
 from clew.ledger.speakers import AFTER_LESSONS, evidence_in, untagged, voice
 from clew.store.history import History, Turn
 from clew.store.overview import RunOverview, overview
@@ -178,7 +178,7 @@ class Timeline:
         self.places[step.ref] = at = len(self.steps)
         self.steps.append(step)
         self._is_intact &= step.ref.endswith(f":{at + 1}")
-        if voice(step) == "tool" and (reason := failure_reason(evidence_in(step))):
+        if voice(step) == "tool" and (reason := read_result(evidence_in(step), step.failed).reason):
             self.failures[at] = reason
             self.marks["failure"].append(at)
 

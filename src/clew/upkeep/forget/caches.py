@@ -3,15 +3,15 @@
 import re
 from pathlib import Path
 
-from clew.coach import experience
 from clew.library import library
 from clew.recall import archive
 from clew.recall.entries import following
 from clew.store.files import catalogue
+from clew.store.interfaces import Cache
 from clew.store.store import Store
 from clew.upkeep.lessons import findings as record
 
-_CURRENT = (archive.FOLDER, catalogue.FILE, experience.FILE, record.FOLDER, library.FOLDER, following.FOLDER)
+_CURRENT = (archive.FOLDER, catalogue.FILE, Cache.SLIPS, record.FOLDER, library.FOLDER, following.FOLDER)
 _VERSION = re.compile(r"-\d+")
 
 

@@ -7,11 +7,9 @@ from typing import Literal
 from msgspec import Struct
 
 from clew.coach.cues.checks import meets
-from clew.coach.cues.lessons import attempts_in
 from clew.coach.experience import Experience
-from clew.coach.shapes import read_shape
 from clew.coach.slips import Pitfall, Slip, read_slip
-from clew.ledger.reading import Attempt
+from clew.ledger.reading import Attempt, attempts_in
 from clew.ledger.rules import Ban, bans
 from clew.ledger.speakers import own_words, voice
 from clew.ledger.statements import ask_kind
@@ -111,7 +109,7 @@ def replay(traces: Traces, lesson: Lesson) -> CheckReplay:
             steps = [step for step in trace.order if run_of(step.ref) == run]  # a fork's inherited ones count once
         for attempt in attempts_in(steps):
             calls += 1
-            if lesson.check and meets(attempt.move.call, lesson.check):
+            if lesson.check and meets(attempt.action, lesson.check):
                 later = steps[steps.index(attempt.result) + 1 :]
                 stops.append(_stop(attempt, _correction(lesson, later)))
     groups = ("slipped", "corrected"), ("failed",), ("worked",)
@@ -130,12 +128,12 @@ def _correction(lesson: Lesson, later: Sequence[Step]) -> str:
 
 
 def _stop(attempt: Attempt, correction: str) -> Stop:
-    move, ending = attempt.move, _ending(attempt, correction)
-    said = correction if ending == "corrected" else clip(attempt.reason or "", LINE_LIMIT)
-    return Stop(move.item.ref, move.action.description, ending, said)
+    ending = _ending(attempt, correction)
+    said = correction if ending == "corrected" else clip(attempt.outcome.reason, LINE_LIMIT)
+    return Stop(attempt.ref, attempt.action.description, ending, said)
 
 
 def _ending(attempt: Attempt, correction: str) -> CallEnding:
-    if read_slip(attempt, read_shape(attempt.move, {})):
+    if read_slip(attempt):
         return "slipped"
-    return "corrected" if correction else "worked" if attempt.reason is None else "failed"
+    return "corrected" if correction else "worked" if attempt.outcome.worked else "failed"

@@ -9,10 +9,10 @@ from itertools import chain, dropwhile
 from textwrap import wrap
 from typing import Literal
 
-from clew.coach.cues.lessons import attempts_in, remedies, verdict_on
+from clew.coach.cues.lessons import remedies, verdict_on
 from clew.coach.fixes import Course
 from clew.errors import BadOutput
-from clew.ledger.reading import Attempt, moves
+from clew.ledger.reading import Attempt, actions_in, attempts_in
 from clew.ledger.speakers import PASTED, Speaker, attributed, is_preamble, spoken_in
 from clew.ledger.statements import split_code
 from clew.library.edits import QUOTE_LENGTH
@@ -49,7 +49,7 @@ class StepLine:
 
 
 def lines_of(steps: Sequence[Step], first: int = 1) -> list[StepLine]:
-    errors = {attempt.result.ref: attempt.reason for attempt in attempts_in(steps) if attempt.reason}
+    errors = {attempt.result.ref: attempt.outcome.reason for attempt in attempts_in(steps) if attempt.outcome.reason}
     return [
         StepLine(number, step, speaker, text, step.ref in errors)
         for number, step in enumerate(steps, first)
@@ -80,7 +80,7 @@ def pieces(lines: Sequence[StepLine], attempts: Sequence[Attempt]) -> list[list[
 def _held_until(lines: Sequence[StepLine], attempts: Sequence[Attempt]) -> dict[int, int]:
     """For a step, the later one that it must be read with."""
     numbers, held = {line.step.ref: line.number for line in lines}, dict[int, int]()
-    pairs = [(attempt.move.item.ref, attempt.result.ref) for attempt in attempts] + list(_mends(attempts))
+    pairs = [(attempt.ref, attempt.result.ref) for attempt in attempts] + list(_mends(attempts))
     for before, line, after in zip(lines, lines[1:], lines[2:], strict=False):
         if before.voice == "agent" and line.voice == "user" and after.voice == "agent":  # it may be a correction
             pairs += [(before.step.ref, line.step.ref)]
@@ -95,13 +95,13 @@ def _mends(attempts: Sequence[Attempt]) -> Iterator[tuple[str, str]]:
     course = Course()
     fixes = {slip.ref: slip.fix.ref for one in attempts for slip in course.take(one).fixed if slip.fix}
     for at, failure in enumerate(attempts):
-        if failure.reason:
-            later = [one for one in attempts[at + 1 :] if one.reason is None]
-            again = next((one for one in later if one.move.action.purpose == failure.move.action.purpose), None)
+        if failure.outcome.reason:
+            later = [one for one in attempts[at + 1 :] if one.outcome.worked]
+            again = next((one for one in later if one.action.purpose == failure.action.purpose), None)
             if fix := fixes.get(failure.result.ref):
                 yield failure.result.ref, fix
             if mend := again or next(iter(later), None):
-                changes = [one for one in later[: later.index(mend)] if one.move.action.changes]
+                changes = [one for one in later[: later.index(mend)] if one.action.changes]
                 yield from ((one.result.ref, mend.result.ref) for one in [failure, *changes[-CHANGES_KEPT:]])
 
 
@@ -109,7 +109,7 @@ def _telling(step: Step, speaker: Speaker, text: str, error: str) -> str:
     match speaker:
         case "tool":
             return clip(error or squeeze(text[: 10 * RESULT_LENGTH]), RESULT_LENGTH) or "(no output)"
-        case "agent" if calls := [move.action.description for move in moves(step, 0)]:
+        case "agent" if calls := [action.description for action in actions_in(step)]:
             return squeeze(" ".join([clip(split_code(text)[0], SAID_LENGTH // 2), *(f"`{call}`" for call in calls)]))
     return "" if is_preamble(step.text) else squeeze(text)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from clew.coach.cues.lessons import attempts_in
 from clew.coach.experience import ANY_PROJECT
 from clew.coach.fixes import Course, SlipFinding
 from clew.ledger.english import any_of
+from clew.ledger.reading import attempts_in
 from clew.ledger.rules import SHORT_MESSAGE, Firmness, as_rule, lasting
 from clew.ledger.speakers import evidence_in, own_words, own_words_in, task_of
 from clew.library.entry import Citation
@@ -163,5 +163,5 @@ def _project(course: Course, outcomes: Sequence[SlipFinding]) -> str:
     if course.project not in ANY_PROJECT:
         return course.project
     within = re.compile(rf"(?:^|/){course.project}/_?([\w-]+)/")
-    named = Counter(found[1] for one in outcomes for path in one.shape.paths if (found := within.search(path)))
+    named = Counter(found[1] for one in outcomes for path in one.action.paths if (found := within.search(path)))
     return max(named, key=named.__getitem__, default="")

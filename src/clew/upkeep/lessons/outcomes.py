@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import astuple, replace
 
 from clew.coach.coach import SUBJECT_MISFIRES
-from clew.coach.cues.lessons import attempts_in, remedies, verdict_on
+from clew.coach.cues.lessons import remedies, tries_at, verdict_on
 from clew.library.lessons import FOLDER, Lesson, Outcomes, StoreOutcomes
 from clew.store.history import digest
 from clew.store.records import Note, Reminder
@@ -162,8 +162,8 @@ class _Register:
         advised, projects = self._remedies[ref], self.lessons[ref].projects
         if projects and not any(f"{project}/" in account.said for project in projects):
             return None
-        signs = [sign for remedy in advised if (sign := max((remedy.program, *remedy.words), key=len)) in account.said]
-        return verdict_on(advised, attempts_in(account.steps[at:], signs)) if signs else None
+        named = [remedy for remedy in advised if max((remedy.program, *remedy.words), key=len) in account.said]
+        return verdict_on(named, tries_at(named, account.steps[at:])) if named else None
 
     def _now_at(self, cite: str, telling: Note | Reminder) -> str | None:
         """A lesson that has moved is known by a name that it was counted under, its file's name, or its words."""

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
-from clew.coach.cues.lessons import INTERPRETER, remedies
-from clew.coach.fixes import SlipFinding, has_worked, settings_of
-from clew.coach.shapes import FILE_TOOLS, Shape
+from clew.coach.cues.lessons import remedies
+from clew.coach.fixes import SlipFinding, has_worked, settings_of, written
 from clew.coach.slips import mentions
-from clew.ledger.shell import Command
+from clew.ledger.calls import Action
+from clew.ledger.shell import FILE_TOOLS, Command, command_of
 from clew.ledger.speakers import LESSONS, spoken_in
 from clew.library.entry import Citation
 from clew.library.lessons import FOLDER
@@ -55,7 +55,7 @@ def usage_of(command: Command) -> Synopsis:
 def _parted(command: Command) -> tuple[str, str, tuple[str, ...]]:
     """How it is started, what that runs, and the other words."""
     program, words = command.program, command.words
-    if INTERPRETER.fullmatch(program) and words:
+    if (alone := command_of([program])) and alone.is_a("interprets") and words:
         taken = 2 if words[0] == "-m" and len(words) > 1 else 1
         return " ".join([program, *words[:taken]]), words[taken - 1].removeprefix("./"), words[taken:]
     if words[:1] == ("-C",):  # the folder to work in
@@ -114,7 +114,7 @@ class _Done(NamedTuple):
 
     @property
     def job(self) -> str:
-        named = posixpath.basename(self.usage.name) if self.outcome.shape.shell else ""
+        named = posixpath.basename(self.usage.name) if self.outcome.action.commands else ""
         chosen = " ".join(word for word in self.usage.form.split() if "=" in word)  # as `-tags=integration` does
         job = next((job for job, words in _NAMED.items() if named and words.search(f"{named} {chosen}".strip())), "")
         return "run only some tests" if job == "run tests" and _PICKS_TESTS.search(self.usage.form) else job
@@ -123,15 +123,15 @@ class _Done(NamedTuple):
     def prepares(self) -> bool:
         """Whether a later step may need it. Every agent knows git, and in a shell, a look changes nothing."""
         is_idle = self.usage.name.partition(" ")[0] == "git" or self.job.startswith(("look", "read"))
-        return not (self.outcome.shape.shell and is_idle)
+        return not (self.outcome.action.commands and is_idle)
 
     @property
     def concludes(self) -> bool:
         """Whether it is something that other steps lead up to."""
-        shape = self.outcome.shape
-        if not shape.shell:
-            return shape.action.acts
-        is_unknown = not (self.job or shape.is_inquiry or self.usage.name.startswith("git"))  # a project's own tool
+        action = self.outcome.action
+        if not action.commands:
+            return action.acts
+        is_unknown = not (self.job or action.looks or self.usage.name.startswith("git"))  # a project's own tool
         return is_unknown or bool(_CONCLUDES.search(self.usage.name))
 
 
@@ -140,7 +140,9 @@ def procedures(run: str, outcomes: Sequence[SlipFinding], prompt: str) -> list[F
     found: dict[str, Finding] = {}
     for stretch in _stretches(outcomes, prompt):
         for end, last in enumerate(stretch, 1):
-            alike = [one for one in stretch[:end] if one.outcome.shape.shell == last.outcome.shape.shell]
+            alike = [
+                one for one in stretch[:end] if bool(one.outcome.action.commands) == bool(last.outcome.action.commands)
+            ]
             for finding in (*_job(run, last), *_routines(run, alike)):
                 found.setdefault(finding.subject, finding)
     return list(found.values())
@@ -149,31 +151,31 @@ def procedures(run: str, outcomes: Sequence[SlipFinding], prompt: str) -> list[F
 def _stretches(outcomes: Sequence[SlipFinding], prompt: str) -> Iterator[list[_Done]]:
     """What worked between one edit or failure and the next."""
     stretch: list[_Done] = []
-    written: set[str] = set()
+    scripts: set[str] = set()
     for outcome in outcomes:
-        written.update(outcome.shape.writes)
+        scripts.update(written(outcome.action))
         worked = has_worked(outcome.attempt) and bool(outcome.sound_keys)
-        if outcome.shape.writes or outcome.shape.action.files or not worked:
+        if outcome.action.edits or outcome.action.writes or not worked:
             yield stretch
             stretch = []
-        stretch += [_Done(usage, outcome) for usage in _usages(outcome, prompt, written) if worked]
+        stretch += [_Done(usage, outcome) for usage in _usages(outcome, prompt, scripts) if worked]
     yield stretch
 
 
-def _usages(outcome: SlipFinding, prompt: str, written: set[str]) -> Iterator[Synopsis]:
+def _usages(outcome: SlipFinding, prompt: str, scripts: set[str]) -> Iterator[Synopsis]:
     """Not of the scripts that the run wrote, which are gone with it."""
-    shape = outcome.shape
-    if not shape.shell:
-        if not shape.paths:
-            yield Synopsis(shape.main.program, shape.main.program, shape.main.program, "")
+    action = outcome.action
+    if not action.commands:
+        if not action.paths:
+            yield Synopsis(action.main.program, action.main.program, action.main.program, "")
         return
-    for before, one in zip([None, *shape.commands], shape.commands, strict=False):
+    for before, one in zip([None, *action.commands], action.commands, strict=False):
         if one.program == "cd" and one.words and not one.words[0].startswith(("/", "~")):
             return  # what follows would not work from where a run starts
         is_filter = before is not None and before.then == "|"
-        if not (is_filter or one.program in FILE_TOOLS or one.program in _SYNTAX):
+        if not (is_filter or one.nested or one.program in FILE_TOOLS or one.program in _SYNTAX):
             usage = usage_of(one)
-            is_own = usage.name in written or any(word in written and "/" not in word for word in one.words)
+            is_own = usage.name in scripts or any(word in scripts and "/" not in word for word in one.words)
             is_given = bool(one.words) and one.text in prompt
             if _NAME.fullmatch(usage.name) and not (is_own or is_given or _ABOUT_ITSELF.intersection(one.words)):
                 yield usage
@@ -194,7 +196,7 @@ def _routines(run: str, stretch: list[_Done]) -> Iterator[Finding]:
             break
         if one is last or one.prepares:
             latest.setdefault(one.usage.name, one)
-    steps, verb = list(reversed(latest.values())), "run" if last.outcome.shape.shell else "call"
+    steps, verb = list(reversed(latest.values())), "run" if last.outcome.action.commands else "call"
     for routine in (steps[start:] for start in range(len(steps) - 1)):
         if last.concludes or len({one.job for one in routine}) == len(routine):
             trigger = f"you are about to {verb} {last.usage.name}" if last.concludes else "you have changed the code"
@@ -204,7 +206,7 @@ def _routines(run: str, stretch: list[_Done]) -> Iterator[Finding]:
 
 
 def _finding(run: str, subject: str, trigger: str, advice: str, form: str, steps: list[_Done]) -> Finding:
-    sources = dict.fromkeys(Citation(one.outcome.attempt.move.item.ref, one.outcome.shape.text) for one in steps)
+    sources = dict.fromkeys(Citation(one.outcome.attempt.ref, one.outcome.action.text) for one in steps)
     return Finding(
         kind="procedure",
         subject=subject,
@@ -253,20 +255,20 @@ class Dictation:
         """The calls' refs."""
         is_heard: dict[str, bool] = {}  # as it was at first, since a tool may echo what it is given
         for outcome in outcomes:
-            phrases = set(_phrases(outcome.shape))
+            phrases = set(_phrases(outcome.action))
             is_heard |= {phrase: self.told(phrase, outcome) for phrase in phrases - is_heard.keys()}
             if any(is_heard[phrase] for phrase in phrases):
-                yield outcome.attempt.move.item.ref
+                yield outcome.attempt.ref
 
 
-def _phrases(shape: Shape) -> Iterator[str]:
+def _phrases(action: Action) -> Iterator[str]:
     """What a lesson might repeat of a call. A bare name such as `pytest` turns up in any output by chance."""
-    if not shape.shell:
-        if not shape.paths:
-            yield shape.main.program
+    if not action.commands:
+        if not action.paths:
+            yield action.main.program
         return
-    yield from settings_of(shape.text).split()
-    for one in () if shape.only_looks else shape.commands:
+    yield from settings_of(action.text).split()
+    for one in () if action.looks else action.commands:
         is_plain = one.program in FILE_TOOLS
         if one.words or not is_plain:
             yield " ".join([one.program, *one.words])

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from clew.coach.fixes import SlipFinding, settings_of
-from clew.coach.shapes import FILE_TOOLS, is_path
 from clew.coach.slips import Fix, Pitfall, Slip
 from clew.ledger.reading import Attempt
-from clew.ledger.shell import commands
+from clew.ledger.shell import FILE_TOOLS, commands, is_path
 from clew.library.entry import Citation
 from clew.upkeep.lessons.findings import Finding, RunFindings
 from clew.upkeep.lessons.procedures import ERROR_LENGTH, EXAMPLE_LENGTH, Dictation, Synopsis, usage_of
@@ -135,25 +134,25 @@ _IDLE = re.compile(r"#|//|print\b|console\.|try\b|except\b|else\b|\W*$")
 
 def rewrites(run: str, outcomes: Sequence[SlipFinding], dictation: Dictation) -> Iterator[Finding]:
     last: dict[tuple[str, ...], SlipFinding] = {}  # by the script that was run
-    for outcome in (one for one in outcomes if one.shape.code):
-        before, last[outcome.shape.main.words] = last.get(outcome.shape.main.words), outcome
+    for outcome in (one for one in outcomes if one.code):
+        before, last[outcome.action.main.words] = last.get(outcome.action.main.words), outcome
         if before and not before.slip and (error := crash_of(before.attempt)) not in ("", crash_of(outcome.attempt)):
             yield from _findings(run, error, before, outcome, dictation)
 
 
 def crash_of(attempt: Attempt) -> str:
     """Equal for two crashes of a kind. A failed assertion is the script doing its job."""
-    crash = _CRASH.match(attempt.reason or "")
+    crash = _CRASH.match(attempt.outcome.reason)
     is_telling = crash and "Assert" not in crash["name"]
     return f"{crash['name']} {_PARTICULAR.sub('0', crash['message'])}" if crash and is_telling else ""
 
 
 def _findings(run: str, error: str, before: SlipFinding, after: SlipFinding, dictation: Dictation) -> Iterator[Finding]:
-    code, said = after.shape.code, before.attempt.reason or ""
+    code, said = after.code, before.attempt.outcome.reason
     added = {
         line: f"{line} {next_line}" if line.endswith((":", "{")) else line
         for line, next_line in zip(code, [*code[1:], ""], strict=True)
-        if line not in before.shape.code and not _IDLE.match(line)
+        if line not in before.code and not _IDLE.match(line)
     }
     for line, shown in added.items() if len(added) <= MOST_ADDED else ():
         if len(shown) <= EXAMPLE_LENGTH and "`" not in shown:
@@ -164,7 +163,7 @@ def _findings(run: str, error: str, before: SlipFinding, after: SlipFinding, dic
                 advice=f"If this is the error, add a line like `{shown}`.\n{quote(clip(said, ERROR_LENGTH))}",
                 reason="Most runs that got past this error had added that line.",
                 run=run,
-                sources=(Citation(before.attempt.result.ref, said), Citation(after.attempt.move.item.ref, shown)),
+                sources=(Citation(before.attempt.result.ref, said), Citation(after.attempt.ref, shown)),
                 time=after.attempt.result.time,
                 form=line,
                 from_tool=any(dictation.told(part, after) for part in (line, shown[len(line) :].strip()) if part),

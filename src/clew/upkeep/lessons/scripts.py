@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
-from clew.coach.shapes import FILE_TOOLS
 from clew.errors import ClewError
-from clew.ledger.calls import read_arguments
-from clew.ledger.reading import moves
-from clew.ledger.shell import SCRIPT_READ
+from clew.ledger.reading import actions_in
+from clew.ledger.shell import FILE_TOOLS, SCRIPT_READ
 from clew.ledger.speakers import voice
 from clew.library.lessons import Lesson
 from clew.store.refs import run_of
@@ -42,7 +40,7 @@ def commands_run(traces: Traces, lesson: Lesson) -> list[list[str]]:
 def _commands(trace: Trace, cited: list[str]) -> list[str]:
     with trace.reading():
         steps = sorted((step for step in trace.order if voice(step) == "agent"), key=lambda step: step.ref not in cited)
-    return [line for step in steps for move in moves(step, 0) for line in read_arguments(move.call).script.splitlines()]
+    return [line for step in steps for action in actions_in(step) for line in action.script.splitlines()]
 
 
 USUAL = 0.5  # of the runs; a word that more of them gave belongs to the procedure, whatever the others did

@@ -79,9 +79,9 @@ def failing(line: ShownStep) -> str:
 def fix_of(number: int, moment: Moment, ledger: Ledger) -> int | None:
     """The shown step at which a failed call then worked."""
     ref = moment.lines[number].step.ref
-    passed = next((fix.passed for failure, fix in ledger.failures.fixed.items() if failure.ref == ref), None)
-    worked = (attempt.result.ref for attempt in ledger.attempts if attempt.move.item is passed)
-    return moment.numbers.get(next(worked, ""))
+    return moment.numbers.get(
+        next((fix.result for failure, fix in ledger.failures.fixed.items() if failure.ref == ref), "")
+    )
 
 
 def mending(failed: ShownStep, worked: ShownStep) -> str:
@@ -137,7 +137,7 @@ def points(store: Store, run: str) -> Iterator[Point]:
     walk, attempts = Walk(store, run), dict[Attempt, None]()
     chances = list(_chances(walk, attempts))
     attempts |= dict.fromkeys(walk.situation().ledger.attempts)
-    errors = [error_of(attempt.reason or "") for attempt in attempts]
+    errors = [error_of(attempt.outcome.reason) for attempt in attempts]
     lost = walk.trace.finish is not None and walk.trace.finish.success is False
     for chance in chances:
         met, coming = set(errors[: chance.attempts]), errors[chance.attempts : chance.attempts + HORIZON]
@@ -164,7 +164,9 @@ def _chances(walk: Walk, attempts: dict[Attempt, None]) -> Iterator[_Chance]:
 
 
 def _reminders(moment: Moment, ledger: Ledger) -> dict[str, CoachCall]:
-    errors = {attempt.result.ref: error_of(attempt.reason) for attempt in ledger.attempts if attempt.reason}
+    errors = {
+        attempt.result.ref: error_of(attempt.outcome.reason) for attempt in ledger.attempts if attempt.outcome.reason
+    }
     found: dict[str, CoachCall] = {}
     for number, line in moment.lines.items():
         if error := errors.get(line.step.ref):
