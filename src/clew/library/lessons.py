@@ -1,16 +1,27 @@
 """A lesson, and how an entry holds one: its words in the text, and what Clew knows of it in one field."""
 
+import logging
 import re
-from typing import Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec import Struct
 
-from clew.library.entry import Citation, Entry
 from clew.store.history import digest
+from clew.store.users import Scope
 from clew.words import squeeze
 
-ANY_PROGRAM = "*"
+if TYPE_CHECKING:  # every run loads this module, and one in a store with no library must not pay for YAML
+    from clew.library.entry import Citation, Entry
+    from clew.library.listing import Listing
+
+FOLDER = "lessons"
+PROCEDURE_WORTH = 1 / 3  # of a run that did a thing unaided, beside one that went wrong for want of a lesson
+LessonKind = Literal["recovery", "correction", "preference", "procedure", "strategy", "optimisation"]
+LessonStatus = Literal["proposed", "active", "retired"]
+_LABEL = re.compile(r"^[*_]{0,2}(when|do|why)(?::[*_]{0,2}|[*_]{0,2}:)[ \t]*", re.IGNORECASE | re.MULTILINE)
+ANY_PROGRAM = "*"  # in a check's command
 
 
 class Check(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -25,7 +36,7 @@ class Check(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return bool(self.tool or self.commands or self.words or self.paths)
 
     def __str__(self) -> str:
-        """As it reads after "a call"."""
+        """Describe it as it reads after "a call"."""
         parts = [
             self.tool and f"of the tool `{self.tool}`",
             self.commands and f"that runs {_listed(self.commands, 'or')}",
@@ -37,13 +48,6 @@ class Check(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
 def _listed(items: tuple[str, ...], joint: str) -> str:
     return f" {joint} ".join(f"`{item}`" for item in items)
-
-
-FOLDER = "lessons"
-PROCEDURE_WORTH = 1 / 3  # of a run that did a thing unaided, beside one that went wrong for want of a lesson
-LessonKind = Literal["recovery", "correction", "preference", "procedure", "strategy", "optimisation"]
-LessonStatus = Literal["proposed", "active", "retired"]
-_LABEL = re.compile(r"^[*_]{0,2}(when|do|why)(?::[*_]{0,2}|[*_]{0,2}:)[ \t]*", re.IGNORECASE | re.MULTILINE)
 
 
 class Outcomes(Struct, frozen=True, omit_defaults=True):
@@ -91,7 +95,7 @@ class Lesson(LessonFacts, frozen=True, kw_only=True):
     trigger: str = ""  # the situation, as it reads after "When"
     advice: str  # a line that starts with ">" is quoted data
     reason: str = ""
-    sources: tuple[Citation, ...] = ()
+    sources: "tuple[Citation, ...]" = ()
     ref: str = ""  # of its entry, once it has one
     private: bool = False
     version: str = ""  # of its entry, as it was read
@@ -103,7 +107,7 @@ class Lesson(LessonFacts, frozen=True, kw_only=True):
 
     @property
     def told(self) -> str:
-        """As a model reads it."""
+        """Its text as a model reads it."""
         return f"When {self.trigger}: {self.advice}" if self.trigger else self.advice
 
     @property
@@ -128,20 +132,24 @@ class Lesson(LessonFacts, frozen=True, kw_only=True):
         facts = LessonFacts(**{name: getattr(self, name) for name in LessonFacts.__struct_fields__})
         return msgspec.json.decode(msgspec.json.encode(facts))
 
+    def is_seen_in(self, scope: Scope) -> bool:
+        """Return whether a caller may be told it. A lesson is the owner's until it is shared."""
+        return scope.sees_entry(self.ref, private=self.private)
+
 
 def as_trigger(situation: str) -> str:
-    """As it reads after "When", which a person or a model may have put before it."""
+    """Return a situation as it reads after "When", which a person or a model may have put before it."""
     return situation.removeprefix("When ").removeprefix("when ").rstrip(".:,")
 
 
 def placed(situation: str, projects: tuple[str, ...]) -> str:
-    """The trigger of a lesson that is peculiar to these projects."""
+    """Return the trigger of a lesson that is peculiar to these projects."""
     listed = " or ".join(filter(None, [", ".join(projects[:-1]), *projects[-1:]]))
     return f"{situation} in {listed}" if projects else situation
 
 
-def read_lesson(entry: Entry) -> Lesson:
-    """Text with no label is advice. Raises ValueError if the entry is no lesson as it stands."""
+def read_lesson(entry: "Entry") -> Lesson:
+    """Return an entry's lesson, or raise ValueError with what is wrong. Text with no label is advice."""
     try:
         facts = msgspec.convert(entry.lesson, LessonFacts, strict=False)
     except msgspec.ValidationError as error:
@@ -164,7 +172,16 @@ def read_lesson(entry: Entry) -> Lesson:
     )
 
 
+def lessons_in(listing: "Listing") -> Iterator[Lesson]:
+    for entry in listing.under(FOLDER):
+        try:
+            if entry.lesson is not None:
+                yield read_lesson(entry)
+        except ValueError as error:
+            logging.getLogger("clew").warning("the lesson %s is passed over, as %s", entry.ref, error)
+
+
 def best_first(lesson: Lesson) -> tuple[object, ...]:
-    """A key to sort by."""
+    """Return a key to sort lessons by."""
     worth = lesson.support * (PROCEDURE_WORTH if lesson.kind == "procedure" else 1)
     return ("active", "proposed", "retired").index(lesson.status), -worth, lesson.ref
