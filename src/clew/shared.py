@@ -9,11 +9,11 @@ from clew.coach.coaches import Coaches
 from clew.coach.cues.checks import Enforcer
 from clew.coach.experience import Experience
 from clew.formats.history_reader import HistoryReader
+from clew.library.lesson_search import LessonCache
 from clew.library.trust import is_trusted
 from clew.models.encoders import Models
 from clew.recall.earlier import Earlier
 from clew.recall.indexer import Indexer
-from clew.recall.lessons import LessonCache
 from clew.recall.search import Search
 from clew.store.store import Store
 from clew.store.trace import Trace
@@ -41,7 +41,7 @@ class Shared:
         # Each has the indexes open for itself, so that a request never waits behind a search or the background.
         self.search = Search(self.traces, models)
         self.earlier = Earlier(self.traces, models)
-        self.stock = LessonCache(store, self.earlier.shelf)
+        self.stock = LessonCache(lambda: self.earlier.shelf.library if self.earlier.shelf.exists() else None)
         self.filler = Indexer(self.traces, models, lambda traces: Experience(traces.store))
         self.coaching = Coaches(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted), self.stock)
         self.watcher: Watcher | None = None

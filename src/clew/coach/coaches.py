@@ -23,7 +23,7 @@ from clew.formats.dialects.prompt import as_reply
 from clew.formats.messages import as_dict, read_message
 from clew.ledger.reading import actions_in
 from clew.ledger.speakers import block, evidence
-from clew.recall.lessons import LessonCache
+from clew.library.lesson_search import LessonCache
 from clew.store import records
 from clew.store.store import Store
 from clew.store.trace import Trace

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 from msgspec import Struct
@@ -68,6 +68,16 @@ class Calibration(Struct, frozen=True, kw_only=True):
         return self.model.casefold().removesuffix(":latest") == model.casefold().removesuffix(":latest")
 
 
+class Prescription(NamedTuple):
+    dose: Dose
+    notice: str = ""  # what the user should hear, once
+
+
+class Serving(NamedTuple):
+    text: str = ""
+    lessons: Sequence[Lesson] = ()
+
+
 class _DosesFile(Struct):
     calibration: list[Calibration] = []
 
@@ -120,29 +130,27 @@ def chosen_dose(choice: str | None, archive: bool) -> str:
 
 def prescribe(
     model: str | None, choice: str, otherwise: Dose | None, known: Sequence[Calibration], lessons: Sequence[Lesson]
-) -> tuple[Dose, str]:
-    """Return a model's dose, and what the user should hear of that. `otherwise` is for one that is not measured."""
+) -> Prescription:
+    """Return a model's dose. `choice` is the caller's, and `otherwise` the store's for a model that is not measured."""
     if chosen := next((dose for dose in DOSES if dose == choice), None):
-        return chosen, ""
+        return Prescription(chosen)
     spec = choice.partition(":")[2]
     own = [one for one in reversed(known) if model and one.is_for(model) and spec in ("", one.spec)]
     if fresh := next((one for one in own if not one.is_stale(lessons)), None):
-        return fresh.dose, ""
+        return Prescription(fresh.dose)
     if own:
         state = f"the lessons have changed much since {model} was calibrated on {own[0].spec}"
     elif otherwise:
-        return otherwise, ""
+        return Prescription(otherwise)
     else:
         state = f"{model} has not been calibrated{spec and f' on {spec}'}" if model else "this run names no model"
     gets = f"the store's dose, {otherwise}" if otherwise else "no standing dose of lessons"
     fix = "`clew calibrate` measures one, or set $CLEW_DOSE to curated or full"
-    return otherwise or "none", f"{state}, so it gets {gets}; {fix}"
+    return Prescription(otherwise or "none", f"{state}, so it gets {gets}; {fix}")
 
 
-def serve(
-    dose: Dose, lessons: Sequence[Lesson], task: str, limit: float, count: Callable[[str], float]
-) -> tuple[str, list[Lesson]]:
-    """Return a dose's text, of at most `limit` tokens, and its lessons. Those given come best first."""
+def serve(dose: Dose, lessons: Sequence[Lesson], task: str, limit: float, count: Callable[[str], float]) -> Serving:
+    """Return a dose of at most `limit` tokens of these lessons, which come best first."""
     chosen: list[Lesson] = []
 
     def take(offered: Iterable[Lesson], room: float) -> None:
@@ -159,7 +167,7 @@ def serve(
         lessons, limit = _not_of_other_projects(lessons, task), min(limit, CURATED_LIMIT)
         take((lesson for lesson in lessons if lesson.support >= CORE_SUPPORT), CORE_SHARE * limit)
         take([lesson for lesson in fitting(task, lessons) if lesson not in chosen][:FITTED], limit)
-    return _text(chosen, len(lessons) - len(chosen) if dose == "full" else 0) if chosen else "", chosen
+    return Serving(_text(chosen, len(lessons) - len(chosen) if dose == "full" else 0), chosen) if chosen else Serving()
 
 
 def _not_of_other_projects(lessons: Sequence[Lesson], task: str) -> Sequence[Lesson]:

@@ -31,17 +31,17 @@ class LessonCache:
         self._library = library
         self._mark: object = None
         self._lessons: list[Lesson] = []
-        self._triggers: Triggers | None = None
+        self._triggers = Triggers(self._lessons)
         self._looked = -LOOK_SECONDS
 
     def all(self, wait: float | None = None) -> list[Lesson]:
         library = self._library()
         if library is None or not any((root / FOLDER).exists() for root in library.tree.roots.values()):
-            self._mark, self._lessons, self._triggers = None, [], None
+            self._mark, self._lessons = None, []
             return []
         listing = library.listing() if wait is None else library.listing(wait=wait)
         if (mark := listing.mark) != self._mark:
-            self._mark, self._lessons, self._triggers = mark, sorted(lessons_in(listing), key=best_first), None
+            self._mark, self._lessons = mark, sorted(lessons_in(listing), key=best_first)
         return self._lessons
 
     def active(self) -> list[Lesson]:
@@ -59,8 +59,9 @@ class LessonCache:
 
     def triggers(self) -> "Triggers":
         """Return the triggers of the lessons as they were last read."""
-        self._triggers = triggers = self._triggers or Triggers(self._lessons)
-        return triggers
+        if self._triggers.lessons is not self._lessons:
+            self._triggers = Triggers(self._lessons)
+        return self._triggers
 
 
 def fitting(text: str, lessons: Sequence[Lesson], floor: float = FLOOR) -> list[Lesson]:
@@ -76,6 +77,7 @@ class Triggers:
     """The active lessons by the words of their triggers, so that a look costs little however many there are."""
 
     def __init__(self, lessons: Sequence[Lesson]) -> None:
+        self.lessons = lessons
         self._active = [lesson for lesson in lessons if lesson.status == "active"]
         self._keywords = [set(terms(lesson.situation or lesson.advice)) - _FRAMING for lesson in self._active]
         self._weight = _weigher(self._keywords)

@@ -19,11 +19,10 @@ from clew.formats.messages import read_message
 from clew.ledger.speakers import evidence, is_preamble
 from clew.library import doses
 from clew.library.document import Document
-from clew.library.doses import DOSES, Calibration, Dose, Measured, read_calibrations, wordings
+from clew.library.doses import DOSES, Calibration, Dose, Measured, read_calibrations, serve, wordings
 from clew.library.entry import LESSON
 from clew.library.lessons import Lesson, Outcomes
 from clew.memory import Memory
-from clew.recall.lessons import serve
 from clew.store.secrets.masking import mask
 from clew.store.store import Store
 from clew.store.traces import Traces

@@ -5,8 +5,8 @@ from taught import teach
 
 from clew import ClewError, Memory
 from clew.library.doses import Calibration, keep, read_calibrations, wordings
+from clew.library.lessons import lessons_in
 from clew.library.library import Library
-from clew.recall.lessons import lessons_in
 from clew.store.store import find_store
 
 SYSTEM = {"role": "system", "content": "You maintain a billing service."}

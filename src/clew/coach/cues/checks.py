@@ -13,8 +13,8 @@ import msgspec
 from clew.coach.cue import Advice, Cue, Intent, Situation
 from clew.ledger.calls import Action
 from clew.ledger.shell import FILE_TOOLS, TABLE, Command
+from clew.library.lesson_search import LessonCache
 from clew.library.lessons import ANY_PROGRAM, Check
-from clew.recall.lessons import LessonCache, seen
 from clew.store.store import Store
 from clew.store.users import OWNERS, Scope
 from clew.words import clip
@@ -123,7 +123,7 @@ class Enforcer(Cue):
         for lesson in self._lessons() if intent.actions else ():
             if lesson.check and lesson.status == "active":  # noqa: SIM102
                 if any(meets(action, lesson.check) for action in intent.actions) and self._is_adopted(lesson):
-                    if not seen([lesson], scope):  # it holds for everyone, though its words are the owner's
+                    if not lesson.is_seen_in(scope):  # it holds for everyone, though its words are the owner's
                         return Advice(lesson.ref, _STOPPED, [], forced=True)
                     return Advice(lesson.ref, _text(lesson), [lesson.ref], forced=True)
         return None

@@ -10,7 +10,7 @@ from clew.coach.slips import read_slip
 from clew.ledger.reading import Attempt, attempts_in
 from clew.ledger.shell import FILE_TOOLS, Command, commands, is_path
 from clew.ledger.speakers import evidence_in, is_from_user
-from clew.recall.lessons import LessonCache
+from clew.library.lesson_search import LessonCache
 from clew.store.history import digest
 from clew.store.records import Reminder
 from clew.store.step import Step

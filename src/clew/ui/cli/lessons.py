@@ -8,11 +8,10 @@ from cyclopts import Parameter
 from msgspec.structs import asdict
 
 from clew.errors import ClewError
-from clew.library.doses import MEASURED, prescribe, read_calibrations
+from clew.library.doses import CURATED_LIMIT, MEASURED, prescribe, read_calibrations, serve
 from clew.library.lessons import Lesson, LessonKind, LessonStatus
 from clew.library.operations import person
 from clew.memory import Memory
-from clew.recall.lessons import CURATED_LIMIT, serve
 from clew.store.store import Store
 from clew.ui.cli.arguments import Flag, Json
 from clew.ui.cli.output import Report, Table, echo, print_batch, print_json, print_report

@@ -17,9 +17,9 @@ from clew.ledger.speakers import PASTED, Speaker, attributed, is_preamble, spoke
 from clew.ledger.statements import split_code
 from clew.library.edits import QUOTE_LENGTH
 from clew.library.entry import Citation
+from clew.library.lesson_search import fitting
 from clew.library.lessons import Lesson, as_trigger
 from clew.models.llm import Llm, read_prompt
-from clew.recall.lessons import fitting
 from clew.store.secrets.masking import mask
 from clew.store.step import PROMPT_ROLES, Step
 from clew.store.traces import Traces
@@ -230,7 +230,7 @@ class _Reader:
         every = pieces(self._lines, self._attempts)
         for number, piece in enumerate(every, 1):
             text = " ".join(line.text for line in piece)
-            near = [fit.lesson for fit in fitting(text, self._known, KNOWN_FLOOR)[:KNOWN_SHOWN]]
+            near = fitting(text, self._known, KNOWN_FLOOR)[:KNOWN_SHOWN]
             asked = read_prompt(__package__, "distiller"), self._question(piece, f"part {number} of {len(every)}", near)
             try:
                 reply = self._llm.complete("distil", *asked, Guidelines, seconds=PIECE_SECONDS, max_tokens=REPLY_TOKENS)

@@ -13,12 +13,11 @@ from clew.library.document import Document
 from clew.library.draft import Draft
 from clew.library.edits import TITLE_LENGTH, new_ref
 from clew.library.entry import LESSON, Entry
-from clew.library.lessons import FOLDER, Lesson, LessonKind, as_trigger, read_lesson
+from clew.library.lessons import FOLDER, Lesson, LessonKind, as_trigger, lessons_in, read_lesson
 from clew.library.library import Library
 from clew.library.operations import Author, Batch, Result
 from clew.library.refs import checked_path, checked_ref, numbered, slug
 from clew.library.tree import Place, blank_overview
-from clew.recall.lessons import lessons_in
 from clew.store.refs import new_id
 from clew.store.secrets.masking import mask, mask_json
 from clew.store.users import OWNERS

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from clew.coach.experience import Experience
 from clew.errors import ClewError
-from clew.library.lessons import Lesson, LessonKind, LessonStatus, best_first
+from clew.library.lessons import Lesson, LessonKind, LessonStatus, best_first, lessons_in
 from clew.library.library import WAIT_SECONDS, Library
 from clew.library.operations import Result
-from clew.recall.lessons import lessons_in
 from clew.store.disk import unusable
 from clew.store.records import OWNER
 from clew.store.traces import Traces

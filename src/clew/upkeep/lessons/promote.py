@@ -12,10 +12,9 @@ from clew.coach.experience import Experience
 from clew.errors import ClewError
 from clew.library import trust
 from clew.library.document import decode
-from clew.library.lessons import Check, Lesson, read_lesson
+from clew.library.lessons import Check, Lesson, lessons_in, read_lesson
 from clew.library.library import Library
 from clew.library.operations import person
-from clew.recall.lessons import lessons_in
 from clew.store.secrets.masking import mask
 from clew.store.traces import Traces
 from clew.upkeep.file_changes import FileChange, carry_out, read
