@@ -26,7 +26,7 @@ from clew.formats.dialects.prompt import DIALECTS
 from clew.formats.messages import read_message
 from clew.formats.recording import recording_of
 from clew.formats.transcripts.files import read_recordings
-from clew.integrations.hooks.client import SUBSCRIPTIONS
+from clew.integrations.agents import AGENTS
 from clew.integrations.hooks.responder import Responder
 from clew.integrations.install.agents import targets
 from clew.integrations.install.plan import installing, uninstalling
@@ -144,7 +144,7 @@ def masking(data: bytes, _: Path) -> None:
 def settings_of(agent: Any, place: int, data: bytes, folder: Path) -> None:
     (file := targets(agent, folder)[place].file).parent.mkdir(exist_ok=True)
     file.write_bytes(data)
-    changes = installing(agent, folder, ("/bin/clew",), SUBSCRIPTIONS[agent])
+    changes = installing(agent, folder, ("/bin/clew",), AGENTS[agent].events)
     carry_out([change for change in changes if change.file == file])
     uninstalling(agent, folder)
 

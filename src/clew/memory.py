@@ -16,6 +16,7 @@ from clew.recall.indexer import Coverage, complete
 from clew.recall.query import checked_filter
 from clew.run import Run
 from clew.shared import Shared
+from clew.store.marks import warn_once
 from clew.store.overview import RunOverview, in_full, overviews
 from clew.store.records import NOBODY
 from clew.store.refs import checked_id
@@ -84,7 +85,8 @@ class Memory(Shared):
         caller, settings = self.traces.caller(id, conversation, model, scope.user), store.settings
         archive = settings.archive if archive is None else archive
         mode = chosen_mode(coach, settings.coach)
-        return Run(self, caller, scope, window, load_policy(policy, store), archive, mode, dose)
+        dosing = Dosing(store, self.stock, caller.model, chosen_dose(dose, archive), scope)
+        return Run(self, caller, scope, window, load_policy(policy, store), archive, mode, dosing)
 
     def add_run(
         self,
@@ -295,8 +297,10 @@ class Memory(Shared):
 
     def guidance(self, task: str = "", *, user: User = None, model: str | None = None, dose: str | None = None) -> str:
         """The dose of lessons that a run would get, for a prompt that you build yourself. It may be empty."""
-        choice = chosen_dose(dose, archive=True)
-        return Dosing(self.store, self.stock, model, choice, scope_or(user, OWNERS)).served(task)[1]
+        dosing = Dosing(self.store, self.stock, model, chosen_dose(dose, archive=True), scope_or(user, OWNERS))
+        served = dosing.for_task(task)
+        warn_once(self.store, served.notice)
+        return served.text
 
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""

@@ -1,5 +1,7 @@
 """The loop: write what is new, manage what it adds up to, read what the model needs."""
 
+import logging
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,25 +17,30 @@ from clew.errors import ClewError
 from clew.formats.dialects.dialect import Dialect
 from clew.formats.dialects.errors import Completion, is_signature_broken, read_too_long
 from clew.formats.dialects.prompt import Prompt, dialect_of_response
-from clew.formats.messages import read_message, tools_size
-from clew.ledger.speakers import voice
-from clew.library.doses import chosen_dose
+from clew.formats.messages import Message, read_message, tools_size
+from clew.ledger.speakers import block, voice
 from clew.shared import Shared
 from clew.store import records
 from clew.store.history import History, Turn
-from clew.store.records import Overflow, Size, total
-from clew.store.secrets.masking import mask_id
+from clew.store.interfaces import LOCK_SECONDS
+from clew.store.marks import warn_once
+from clew.store.records import Overflow, Size, Usage, total
+from clew.store.secrets.masking import mask, mask_id
 from clew.store.step import Step
-from clew.store.store import LOCK_SECONDS
 from clew.store.trace import Trace
 from clew.store.traces import Caller, Ending, ending_of, finish_history, finish_named
 from clew.store.users import Scope
 from clew.threads import in_own_thread
 from clew.window.dose import Dosing
-from clew.window.layout import SentRequest, accounted, resigned
-from clew.window.meter import NEARING, Gauge, Meter, room_for_input
-from clew.window.policy import Policy, remembers
+from clew.window.hook_window import DOSED_WINDOW, HookWindow, is_proxied
+from clew.window.layout import SentRequest, drop_stale_signatures, request_record
+from clew.window.meter import NEARING, Meter, limit_after, limit_of, room_for_input
+from clew.window.notes import opened_entries
+from clew.window.policy import Harnessed, Policy
+from clew.window.run_state import Sources
 from clew.window.window import Window
+
+logger = logging.getLogger("clew")
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ def _is_result(step: Step) -> bool:
 class Run:
     """One conversation with a model. Get one from `Memory.run`."""
 
-    _patience: float = LOCK_SECONDS  # for another process that holds the run
+    lock_seconds: float = LOCK_SECONDS  # to wait for another process that holds the run
 
     def __init__(
         self,
@@ -64,18 +71,15 @@ class Run:
         policy: Policy,
         archive: bool,
         coach: CoachMode | None,
-        dose: str | None = None,
+        dosing: Dosing,
     ) -> None:
-        self._shared = shared
+        self._shared, self._traces = shared, shared.traces
         self._caller = caller
         self._own: dict[str, float] = {}  # its run, and how much it inherits of others; its tools follow this
         self.scope = replace(scope, runs=self._own) if scope.users == () else scope
         self._earlier = shared.earlier.within(scope)
-        self._window = window
-        self._policy = policy
-        self._archive = archive
-        self._coach = coach
-        self._dosing = Dosing(shared.traces.store, shared.stock, caller.model, chosen_dose(dose, archive), scope)
+        self._window, self._archive, self._coach, self._dosing = window, archive, coach, dosing
+        self._policy = policy if isinstance(policy, Harnessed) else Harnessed(policy)
         self._last: _Request | None = None
         self._ending: Ending | None = None
         self._lock = threading.RLock()
@@ -86,7 +90,7 @@ class Run:
     def id(self) -> str:
         """The run that the last history went to. It changes when a history joins a stored run, or forks."""
         trace = self._caller.current
-        return trace.saved_id if trace else self._shared.traces.settled(self._caller).id
+        return trace.saved_id if trace else self._traces.settled(self._caller).id
 
     def compose(
         self,
@@ -125,7 +129,7 @@ class Run:
     def observe(self, prompt: Prompt, *, after: str | None) -> None:
         """Record messages that go to a provider which holds the history. `after` is the id that they go on from."""
         with self._lock:
-            held = History() if after is None else self._shared.traces.held(after, self._caller)
+            held = History() if after is None else self._traces.held(after, self._caller)
             history = held.extended(self._shared.reader.read(prompt).turns[len(prompt.system) if held else 0 :])
             with self._recording(history, None):
                 self._last = _Request(prompt, history)
@@ -134,11 +138,11 @@ class Run:
         """The coach's warning of a tool call that is about to be made, or of a whole reply; mostly None."""
         with self._lock:
             current = self._caller.current
-            trace = current if current and not current.deleted else self._shared.traces.get(self.id)
+            trace = current if current and not current.deleted else self._traces.get(self.id)
             intent = read_intent(call)
             if self._coach is None:
                 return None
-            with trace.writing(self._patience) if trace.saved else trace.reading():
+            with trace.writing(self.lock_seconds) if trace.saved else trace.reading():
                 coach, situation = self._coached(trace, self._coach)
                 warning = coach.warn(situation, intent)
                 if warning and trace.saved and warning.ref == trace.next_ref("reminder"):
@@ -149,14 +153,13 @@ class Run:
         """Take in the provider's answer to the last view: its reply is recorded, and its usage tunes the estimates."""
         with self._lock:
             last = self._last_request()
-            if self._shared.traces.is_erased(self._caller):
+            if self._traces.is_erased(self._caller):
                 return
             completion = dialect_of_response(response, last.prompt.dialect).completion(response)
             with self._recording(last.history.extended(_reply(completion))) as trace:
                 if completion.prompt_tokens and last.sent:
-                    self._gauge(trace).learn(last.sent, completion.prompt_tokens, completion.cached_tokens)
-            if self._shared.watcher and last.watched:
-                self._shared.watcher(last.watched, completion)
+                    self._learn(trace, last.sent, completion.prompt_tokens, completion.cached_tokens)
+            self._tell_watcher(last.watched, completion)
 
     def shrink(self, error: object) -> list[Any] | None:
         """If the provider's error says that the last view was too long, a shorter one to retry with; else None.
@@ -168,13 +171,17 @@ class Run:
             return None
         with self._lock:
             last = self._last_request()
-            if last.sent is None or self._shared.traces.is_erased(self._caller):
+            if last.sent is None or self._traces.is_erased(self._caller):
                 return None
             if complaint is None:
                 return self._compose(last, unsign=True) if last.prompt.dialect.SIGNS else None
             with self._recording(last.history) as trace:
-                overflow = self._gauge(trace).refused(last.sent, last.reply_tokens, complaint)
-            return self._compose(last, overflow)
+                if complaint.tokens:
+                    self._learn(trace, last.sent, complaint.tokens, 0)
+                limit = limit_after(
+                    complaint, self._meter(trace).tokens(last.sent), self._limit(trace), last.reply_tokens
+                )
+            return self._compose(last, Overflow(self._window, limit, self._caller.model))
 
     def aside(self) -> Self:
         """Mark this as a side call: it may go on from a run's steps and notes, but as a run of its own."""
@@ -191,13 +198,12 @@ class Run:
         trace, last = self._caller.current, self._last
         if trace and last:
             with trace.reading():
-                gauge = self._gauge(trace)
-                if gauge.meter.tokens(last.history.size) > NEARING * gauge.limit:
+                if self._meter(trace).tokens(last.history.size) > NEARING * self._limit(trace):
                     self._shared.past(trace).catch_up(trace)
 
     def finish(self, success: bool | None = None) -> None:
         """Record that the run has ended, and how. If it shared an id with another trial so far, it gets its own."""
-        traces, outcome = self._shared.traces, None if success is None else bool(success)
+        traces, outcome = self._traces, None if success is None else bool(success)
         with self._lock:
             if traces.is_erased(self._caller):
                 return
@@ -207,6 +213,75 @@ class Run:
             else:
                 trace = finish_named(traces, self.id, self._caller, outcome)
             self._caller = replace(self._caller, current=trace)
+
+    # For an agent that keeps its own history, and reports each step to a hook as it happens.
+
+    def steps(self) -> list[Step]:
+        """Return the steps of the history so far."""
+        with (trace := self._traces.get(self._caller.id)).reading():
+            return list(trace.path)
+
+    def brief(self) -> str:
+        """Return what a run with no steps starts with. It is recorded with the first, as an idle session is no run."""
+        with (trace := self._traces.get(self._caller.id)).reading():
+            return "".join(note.text for note in HookWindow(self._sources(trace)).brief())
+
+    def objection(self, call: Message) -> str:
+        """Return why an adopted check stops this call, if one does. It needs no trace, so it works when that fails."""
+        advice = self._coach and self._shared.coaching.enforcer.objection(read_intent(call))
+        return block("warning", mask(advice.text)) if advice else ""
+
+    def warm_up(self) -> None:
+        """Have the coach read a resumed run, so that its next step need not wait for that."""
+        with self._holding() as (trace, _):
+            if self._coach:
+                coach, situation = self._coached(trace, self._coach)
+                coach.remind(situation)
+
+    def report(
+        self,
+        messages: Sequence[Message],
+        earlier: Sequence[Message] = (),
+        *,
+        compacted_at: str = "",
+        quietly: bool = False,
+    ) -> tuple[str, str]:
+        """Record one event's messages, unless the run has them. Return the brief, if they are its first, and a note.
+
+        Args:
+            earlier: What came before them, for a run that has no steps.
+            compacted_at: When the agent last compacted its history, if it has no event for that.
+            quietly: Nothing can be added to the agent's window now.
+        """
+        steps = [read_message(message).step for message in messages]
+        with self._holding() as (trace, window):
+            self._write(trace, window.take_over(steps))
+            if is_proxied(trace.path) or not window.is_new(steps):
+                return "", ""
+            brief, lead = "", ""
+            if is_first := not trace.path:
+                self._traces.append_steps(trace, [], self._caller)
+                self._write(trace, notes := window.brief())
+                brief, steps = "".join(note.text for note in notes), [*(read_message(m).step for m in earlier), *steps]
+            self._traces.append_steps(trace, steps, self._caller)
+            if quietly:
+                return "", ""
+            if is_first:
+                lead = self._dose(trace, trace.path, DOSED_WINDOW, math.inf, 0)
+            elif window.is_cut_due(compacted_at):
+                self._write(trace, window.cut(len(steps)))
+                lead = window.after_cut()
+            note, decided = window.note(self._reminders(trace), "\n".join(filter(None, [brief, lead])))
+            self._write(trace, decided)
+            return brief, "\n".join(filter(None, [lead, note]))
+
+    def restore(self) -> str:
+        """Record that the agent has compacted its history, and return the dose, the brief and the ledger."""
+        with self._holding() as (trace, window):
+            if is_proxied(trace.path) or not trace.path:
+                return ""
+            self._write(trace, window.cut(0))
+            return window.after_cut()
 
     def __enter__(self) -> Self:
         return self
@@ -222,51 +297,64 @@ class Run:
 
     @contextmanager
     def _recording(self, history: History, is_result: Callable[[Step], bool] | None = _is_result) -> Iterator[Trace]:
-        with self._shared.traces.recording(history, self._caller, is_result) as trace:
+        with self._traces.recording(history, self._caller, is_result) as trace:
             if trace is not self._caller.current:
                 self._own.clear()
                 self._own |= trace.reach()
             self._caller, self._ending = replace(self._caller, current=trace), ending_of(trace, history)
             yield trace
 
+    @contextmanager
+    def _holding(self) -> Iterator[tuple[Trace, HookWindow]]:
+        self._traces.store.create()
+        with (trace := self._traces.get(self._caller.id)).writing(self.lock_seconds):
+            yield trace, HookWindow(self._sources(trace))
+
     def _compose(self, request: _Request, refusal: Overflow | None = None, *, unsign: bool = False) -> list[Any]:
-        shared = self._shared
-        shared.filler.note_request()
-        with self._lock, self._recording(request.history) as trace:
-            gauge = self._gauge(trace)
-            meter, limit = gauge.meter, refusal.limit if refusal else gauge.limit
-            room = room_for_input(limit, request.reply_tokens) - meter.tokens(request.overhead)
-            past, earlier, policy = shared.past(trace), self._earlier, self._policy
-            prompt, history = request.prompt, request.history
-            lessons, told = self._lessons(trace, history, meter, limit, room), self._reminders(trace)
-            window = Window(prompt, history, trace, past, earlier, policy, self._archive, meter, room, told, lessons)
-            layout, decided = window.compose()
-            layout, edits = resigned(layout, trace, refused=unsign) if request.prompt.dialect.SIGNS else (layout, [])
+        prompt, history, overhead = request.prompt, request.history, request.overhead
+        self._shared.filler.note_request()
+        with self._lock, self._recording(history) as trace:
+            meter, limit = self._meter(trace), refusal.limit if refusal else self._limit(trace)
+            room = room_for_input(limit, request.reply_tokens) - meter.tokens(overhead)
+            opening = history.turns[: history.head]
+            task = meter.tokens(total(turn.size for turn in opening))
+            lessons = self._dose(trace, [turn.step for turn in opening], limit, room, task)
+            reminders = self._reminders(trace)
+            layout, decided = Window(self._sources(trace), prompt, history, meter, room, reminders, lessons).compose()
+            layout, edits = (
+                drop_stale_signatures(layout, trace, refused=unsign) if prompt.dialect.SIGNS else (layout, [])
+            )
             # A refusal is kept only once a request fits under it, or a wrong guess would end the run for good.
-            trace.append(*([refusal] if refusal else []), *decided, *edits)
-            trace.append(*accounted(layout, trace, request.overhead, meter, limit))
-            self._last = replace(request, sent=total([layout.sent_size, request.overhead]))
-            if shared.watcher:
-                self._last = replace(
-                    self._last, watched=(sent := SentRequest(trace.id, layout, request.overhead, meter))
-                )
-                shared.watcher(sent, None)
+            self._write(trace, [*filter(None, [refusal]), *decided, *edits])
+            self._write(trace, request_record(layout, trace, overhead, meter, limit))
+            watched = SentRequest(trace.id, layout, overhead, meter) if self._shared.watcher else None
+            self._last = replace(request, sent=total([layout.sent_size, overhead]), watched=watched)
+            self._tell_watcher(watched, None)
             return layout.view()
 
-    def _lessons(self, trace: Trace, history: History, meter: Meter, window: float, room: float) -> str:
-        if not remembers(self._policy):
-            return ""
-        opening = history.turns[: history.head]
-        task = meter.tokens(total(turn.size for turn in opening))
-        return self._dosing.lessons(trace, [turn.step for turn in opening], window, room, task)
+    def _write(self, trace: Trace, decided: Sequence[records.Record]) -> None:
+        trace.append(*decided)
+        if opened := opened_entries(decided):
+            self._earlier.shelf.library.note_use(list(self._earlier.entries(opened).values()))
+
+    def _dose(self, trace: Trace, opening: Sequence[Step], window: float, room: float, task: float) -> str:
+        """Return the run's lessons, and record them when they are first given."""
+        note, notice = (
+            self._dosing.for_run(trace, opening, window, room, task) if self._policy.remembers else (None, "")
+        )
+        warn_once(self._traces.store, notice)
+        if note and note is not trace.doses.get(note.model):
+            trace.doses[note.model] = note  # an empty dose holds for the run too, but is not worth a line of each trace
+            self._write(trace, [note] if note.text else [])
+        return note.text if note else ""
 
     def _reminders(self, trace: Trace) -> list[records.Reminder]:
-        if self._coach is None or not remembers(self._policy):
+        if self._coach is None or not self._policy.remembers:
             return []
         coach, situation = self._coached(trace, self._coach)
         if sequels := list(coach.follow_up(situation)):
             trace.append(*sequels)
-            self._shared.traces.catalogue.judged(trace)
+            self._traces.store.catalogue.judged(trace)
         newest = trace.path[-1]
         return [] if newest.role == "assistant" or newest.ref in trace.notes else coach.remind(situation)
 
@@ -275,9 +363,31 @@ class Run:
         past.keep_up(trace)
         return self._shared.coaching.of(trace, mode), Situation(trace, past.ledger, self._archive, self.scope)
 
-    def _gauge(self, trace: Trace) -> Gauge:
-        model = self._caller.model
-        return Gauge(trace, self._shared.past(trace).meter(trace, model), self._window, model)
+    def _learn(self, trace: Trace, sent: Size, tokens: int, cached: int) -> None:
+        """Record how many tokens the provider counted for a request, and tune the estimates."""
+        meter = self._meter(trace)
+        usage = Usage(sent, tokens, cached, self._caller.model, meter.is_truncated(sent, tokens))
+        if usage.truncated and not any(earlier.truncated for earlier in trace.usage):
+            logger.warning(
+                "run %s: the provider counted %d tokens of about %d sent, so it seems to have truncated the request; "
+                "lower the window, or raise the server's (Ollama: OLLAMA_CONTEXT_LENGTH)",
+                *(trace.id, tokens, meter.tokens(sent)),
+            )
+        trace.append(usage)
+        meter.learn(usage)
+
+    def _sources(self, trace: Trace) -> Sources:
+        return Sources(trace, self._shared.past(trace), self._earlier, self._policy, self._archive)
+
+    def _meter(self, trace: Trace) -> Meter:
+        return self._shared.past(trace).meter(trace, self._caller.model)
+
+    def _limit(self, trace: Trace) -> float:
+        return limit_of(trace.overflow, self._window, self._caller.model)
+
+    def _tell_watcher(self, request: SentRequest | None, completion: Completion | None) -> None:
+        if request and self._shared.watcher:
+            self._shared.watcher(request, completion)
 
     def _last_request(self) -> _Request:
         if self._last is None:

@@ -14,7 +14,6 @@ from repositories import commit, git
 
 from clew import Memory
 from clew.library.doses import read_calibrations
-from clew.library.harness import harness_of
 from clew.library.library import Library
 from clew.models.calls import read_calls
 from clew.store.files.runs import Log
@@ -150,4 +149,4 @@ def test_lessons_doses_and_the_workshop_open(home):
     ]
     [candidate] = read_candidates(home / "workshop/triage/search/candidates")
     assert candidate.harness.settings.half_life == 200 and candidate.quality == 0.5
-    assert harness_of(load_policy("triage")) == candidate.harness
+    assert load_policy("triage").harness == candidate.harness

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from clew import ClewError, Memory
 from clew.library import trust
 from clew.library.document import decode
-from clew.library.harness import Harness, Prompts, WindowSettings, harness_of
+from clew.library.harness import Harness, Prompts, WindowSettings
 from clew.library.library import Library
 from clew.library.promoted_harnesses import read_entry, write_entry
 from clew.store.store import find_store
@@ -112,10 +112,10 @@ def test_a_relative_state_folder_is_not_believed(monkeypatch, tmp_path):
 def test_an_edit_is_used_and_voids_the_evidence_with_one_warning(shelve, caplog):
     file = shelve(PLAIN)
     file.write_text(file.read_text().replace("created:", "tags: [mine]\ncreated:"))
-    assert harness_of(load_policy("ports")) == PLAIN and not caplog.messages
+    assert load_policy("ports").harness == PLAIN and not caplog.messages
 
     file.write_text(file.read_text().replace('"half_life": 60', '"half_life": 61'))
-    assert [harness_of(load_policy("ports")).settings.half_life for _ in range(2)] == [61, 61]
+    assert [load_policy("ports").harness.settings.half_life for _ in range(2)] == [61, 61]
     assert ["evidence no longer applies" in message for message in caplog.messages] == [True]
 
 
@@ -157,7 +157,7 @@ def test_upkeep_of_the_library_leaves_it_as_it_was_tried(shelve, coded, memory, 
 
     assert memory.apply([{"op": "move", "path": REF, "to": "ops/agents/old", "reason": "r"}]).written
     trust.grant(coded.code)
-    assert harness_of(load_policy("ports")) == coded and not caplog.messages
+    assert load_policy("ports").harness == coded and not caplog.messages
 
 
 @pytest.mark.parametrize("name", ["ports", "ports.md", "x" * 300])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from clew.library import trust
-from clew.library.harness import Harness, WindowSettings, harness_of
+from clew.library.harness import Harness, WindowSettings
 from clew.store.store import find_store
 from clew.window.policy import load_policy
 from clew.workshop.compare import find_arm
@@ -90,7 +90,7 @@ def test_a_winner_is_shown_kept_trusted_used_and_undone(bench, scripted, clew):
 
     assert status == 0
     assert "def rank(self, scene)" in out and "--policy ports" in out and "held-out tasks: 1 of 2" in out
-    assert harness_of(load_policy("ports")) == GOOD == find_arm("ports", find_store(), bench.spec).harness
+    assert load_policy("ports").harness == GOOD == find_arm("ports", find_store(), bench.spec).harness
     text = bench.entry.read_text()
     assert all(part in text for part in ("Model: scripted", "12 held out", "1 of 2", "| +100.0% |", CODE))
     assert "unseen" not in text

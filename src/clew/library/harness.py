@@ -1,13 +1,8 @@
 """A harness: a policy, with the settings and the prompts that it runs under. It is what the workshop varies."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
-
-if TYPE_CHECKING:
-    from clew.window.policy import Choice, Policy, Scene
-
 
 MOST_KEPT = 0.9  # of the room, for the ledger and the recent steps together; with more, every request is a cut
 PROMPT_LIMIT = 2000  # characters
@@ -47,23 +42,3 @@ class Harness(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 DEFAULT = Harness()
-
-
-class Harnessed:
-    """A policy under a harness's settings and prompts."""
-
-    def __init__(self, policy: "Policy", harness: Harness, name: str) -> None:
-        self.harness, self.name, self._policy = harness, name, policy
-        self.remembers = getattr(policy, "remembers", True)
-        self.by_meaning_alone = getattr(policy, "by_meaning_alone", False)
-
-    def rank(self, scene: "Scene") -> "Iterable[Choice]":
-        return self._policy.rank(scene)
-
-
-def harness_of(policy: "Policy") -> Harness:
-    return policy.harness if isinstance(policy, Harnessed) else DEFAULT
-
-
-def name_of(policy: "Policy") -> str:
-    return policy.name if isinstance(policy, Harnessed) else type(policy).__name__

@@ -17,11 +17,10 @@ from clew.errors import ClewError
 from clew.library import trust
 from clew.library.document import Document, decode
 from clew.library.entry import HARNESS, SIZE_LIMIT, version_of
-from clew.library.harness import Harness, Harnessed
+from clew.library.harness import Harness
 from clew.library.refs import checked_ref
 from clew.library.tree import Place, Tree
 from clew.store.store import Store
-from clew.window.policy import BUILT_IN, Policy, as_policy, load_policy
 
 _SETTINGS, _CODE = "Settings and prompts", "Code"
 _HEADING_OR_BLOCK = re.compile(
@@ -35,16 +34,16 @@ class StoredHarness(NamedTuple):
 
 
 def write_entry(harness: Harness, account: str) -> Document:
-    """`account` is the Markdown that goes first. Every setting is spelt out, since a default may change."""
+    """Return a harness as an entry that opens with `account`. It has every setting, since defaults may change."""
     table = msgspec.to_builtins(harness)
     del table["code"]
     parts = [account.strip(), f"## {_SETTINGS}", _fenced("json", json.dumps(table, indent=2) + "\n")]
-    body = "\n\n".join(parts + ([f"## {_CODE}", _fenced(*_spelt(harness.code))] if harness.code else [])) + "\n"
+    body = "\n\n".join(parts + ([f"## {_CODE}", _fenced(*_write_code(harness.code))] if harness.code else [])) + "\n"
     return Document(f"---\n{HARNESS}: '{_seal(body)}'\n---\n{body}")
 
 
 def read_entry(document: Document) -> StoredHarness:
-    """Raises ValueError if the text no longer spells a harness."""
+    """Return the harness in an entry, to the last character. Raises ValueError if the text no longer holds one."""
     if document.lossy:
         raise ValueError(document.obstacle)
     blocks: dict[str, tuple[str, str]] = {}
@@ -60,7 +59,7 @@ def read_entry(document: Document) -> StoredHarness:
         raise ValueError(f"it has no fenced block under `## {lacking[0]}`")
     try:
         harness = msgspec.json.decode(blocks[_SETTINGS][1], type=Harness)
-        code = _unspelt(*blocks[_CODE]) if _CODE in blocks else ""
+        code = _read_code(*blocks[_CODE]) if _CODE in blocks else ""
     except msgspec.DecodeError as error:
         raise ValueError(str(error).replace("$.", "")) from None
     if harness.code:
@@ -79,16 +78,16 @@ def _fenced(info: str, text: str) -> str:
     return f"{fence}{info}\n{text}{fence}"
 
 
-def _spelt(code: str) -> tuple[str, str]:
+def _write_code(code: str) -> tuple[str, str]:
     """Git and editors change the ends of lines, so the fence says what they were. Stranger code is escaped."""
     info = "python" + " crlf" * ("\r\n" in code) + " no-final-newline" * (not code.endswith("\n"))
     text = code.replace("\r\n", "\n").removesuffix("\n") + "\n"
-    if _unspelt(info, text) == code and re.sub("[\n\t]", "", text).isprintable():
+    if _read_code(info, text) == code and re.sub("[\n\t]", "", text).isprintable():
         return info, text
     return "json", json.dumps(code.splitlines(keepends=True), indent=2) + "\n"
 
 
-def _unspelt(info: str, text: str) -> str:
+def _read_code(info: str, text: str) -> str:
     words = info.split()
     if "json" in words:
         return "".join(msgspec.json.decode(text, type=list[str]))
@@ -109,7 +108,7 @@ class PromotedHarness(NamedTuple):
 
 
 def find_promoted(store: Store, name: str) -> PromotedHarness | None:
-    """By its ref, or by its file's name wherever that has moved."""
+    """Return a harness by its ref, or by its file's name wherever that has moved."""
     tree, ref = Tree(store), checked_ref(name)
     try:
         for place in _places(tree, ref):
@@ -121,31 +120,11 @@ def find_promoted(store: Store, name: str) -> PromotedHarness | None:
     return None
 
 
-def named_harness(store: Store, name: str) -> PromotedHarness:
-    if promoted := find_promoted(store, name):
-        return promoted
-    raise ClewError(
-        f"no policy {name!r}, and no harness of that name in {store.home}; "
-        f"use {', '.join(BUILT_IN)}, a harness that `clew tree` lists, or a path like my_module.Mine"
-    )
-
-
 def require_trusted(promoted: PromotedHarness) -> Harness:
     if not trust.is_trusted(promoted.harness.code):
         ref = promoted.place.ref
         raise ClewError(f"{ref} has code that you have not trusted here; read it with `clew trust {shlex.quote(ref)}`")
     return promoted.harness
-
-
-def promoted_policy(promoted: PromotedHarness) -> Policy:
-    """Trust is asked after each time, so that taking it back holds from the next run."""
-    harness, ref = require_trusted(promoted), promoted.place.ref
-    if not harness.code:
-        return Harnessed(load_policy(harness.policy), harness, ref)
-    try:
-        return Harnessed(as_policy(_module(harness.code).policy, "its `policy`"), harness, ref)
-    except Exception as error:
-        raise ClewError(f"the code of {ref} cannot be loaded ({type(error).__name__}: {error}); mend it") from error
 
 
 def _places(tree: Tree, ref: str) -> Iterator[Place]:
@@ -166,14 +145,15 @@ def _read(ref: str, data: bytes) -> StoredHarness | None:
             raise ValueError(f"it is over {SIZE_LIMIT:,} bytes")
         kept = read_entry(document)
     except ValueError as error:
-        raise ClewError(f"{ref} cannot be read as a harness: {error}; mend the file") from None
+        raise ClewError(f"{ref} cannot be read as a harness: {error}; fix the file") from None
     if kept.edited:
         logger.warning("%s has been edited since it was promoted, so its evidence no longer applies", ref)
     return kept
 
 
 @lru_cache(REMEMBERED)
-def _module(code: str) -> ModuleType:
+def load_code(code: str) -> ModuleType:
+    """Run a harness's code as a module. The caller has made sure that it is trusted."""
     module = ModuleType(f"clew_harness_{trust.digest(code)[:12]}")
     sys.modules[module.__name__] = module  # dataclasses look for it there
     exec(compile(code, f"<{module.__name__}>", "exec", dont_inherit=True), vars(module))

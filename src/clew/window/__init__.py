@@ -1,6 +1,6 @@
-"""What the model sees. Start at `window.py`, which sends a history whole, appends to the last request, or cuts.
+"""What the model sees. This package only decides: it returns layouts and records, and `Run` writes them.
 
-A request is a `layout`, sized by the `meter`. At a cut, `compiling` fills a `page` with the `core` and then with what a
-`policy` ranks. Between cuts, `notes` adds what is opened, recalled or known to the newest step. `additions` does the
-same for an agent that keeps its own window, and `fallback` is what is sent when all this fails.
+Start at `window.py`, which sends a history whole, appends to the last request, or cuts. A request is a `layout`, sized
+by the `meter`. A cut compiles a `ledger_page` from what a `policy` ranks. Between cuts, `notes` join the newest step.
+`hook_window.py` does the same for an agent that keeps its own window, and `fallback.py` is for when all this fails.
 """

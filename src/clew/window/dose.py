@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from clew.errors import ClewError
 from clew.ledger.speakers import LESSONS, task_of
-from clew.library.doses import DOSES
-from clew.recall.lessons import LessonCache, seen
-from clew.store.history import digest
+from clew.library.doses import DOSES, prescribe, read_calibrations
+from clew.recall.lessons import LessonCache, seen, serve
 from clew.store.records import Note
 from clew.store.step import Step
 from clew.store.store import Store
@@ -25,6 +24,13 @@ FULL_LIMIT = 50_000  # tokens, where the window is not known
 logger = logging.getLogger("clew")
 
 
+class Served(NamedTuple):
+    dose: str = "none"
+    text: str = ""
+    cites: Sequence[str] = ()
+    notice: str = ""  # for the user, who should hear it only once
+
+
 @dataclass(frozen=True)
 class Dosing:
     store: Store
@@ -33,40 +39,31 @@ class Dosing:
     choice: str
     scope: Scope
 
-    def lessons(self, trace: Trace, opening: Sequence[Step], window: float, room: float, task: float) -> str:
-        """The run's dose, which is recorded when it is first given. The opening steps take `task` tokens of `room`."""
+    def for_run(
+        self, trace: Trace, opening: Sequence[Step], window: float, room: float, task: float
+    ) -> tuple[Note | None, str]:
+        """Return the run's dose, old or new, and any notice. The opening steps take `task` tokens of `room`."""
         if any(LESSONS in step.text for step in opening):  # a hook put them there, or the caller keeps what it is given
-            return ""
+            return None, ""
         given = trace.doses.get(self.model)
         if given and (not given.text or DEFAULT_METER.count(given.text) + task <= STILL_FITS * room):
-            return given.text
+            return given, ""
         limit = 0 if trace.start and trace.start.aside else min(WINDOW_SHARE * window, WITH_TASK * room - task)
-        dose, text, cites = self.served(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit, opening)
-        note = Note(trace.next_ref("note"), trace.path[0].ref, text, cites, "lessons", dose=dose, model=self.model)
-        trace.doses[self.model] = note  # an empty dose holds for the run too, but is not worth a line of each trace
-        trace.append(*[note] * bool(text))
-        return text
+        dose, text, cites, notice = self.for_task(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit, opening)
+        ref, step = trace.next_ref("note"), trace.path[0].ref
+        return Note(ref, step, text, list(cites), "lessons", dose=dose, model=self.model), notice
 
-    def served(self, task: str, limit: float = FULL_LIMIT, opening: Sequence[Step] = ()) -> tuple[str, str, list[str]]:
-        """The dose, its text, and its lessons' refs. Lessons only add to a request, so a fault costs a warning."""
+    def for_task(self, task: str, limit: float = FULL_LIMIT, opening: Sequence[Step] = ()) -> Served:
+        """Return the lessons for a task, in `limit` tokens. They only add to a request, so a fault costs a warning."""
         try:
-            if self.choice != "none" and limit > 0 and (lessons := seen(self.stock.active(), self.scope)):
-                from clew.library.doses import prescribe, read_calibrations
-                from clew.recall.lessons import serve
-
-                known = [] if self.choice in DOSES else read_calibrations(self.store)
-                dose, notice = prescribe(self.model, self.choice, self.store.settings.dose, known, lessons)
-                self._tell_once(notice)
-                prompt = squeeze(" ".join(step.text for step in opening))  # it may hold AGENTS.md
-                lessons = [one for one in lessons if not (one.instructions and squeeze(one.told) in prompt)]
-                text, served = serve(dose, lessons, task, min(limit, FULL_LIMIT), DEFAULT_METER.count)
-                return dose, text, [lesson.ref for lesson in served]
+            if self.choice == "none" or limit <= 0 or not (lessons := seen(self.stock.active(), self.scope)):
+                return Served()
+            known = [] if self.choice in DOSES else read_calibrations(self.store)
+            dose, notice = prescribe(self.model, self.choice, self.store.settings.dose, known, lessons)
+            prompt = squeeze(" ".join(step.text for step in opening))  # it may hold AGENTS.md
+            lessons = [one for one in lessons if not (one.instructions and squeeze(one.told) in prompt)]
+            text, served = serve(dose, lessons, task, min(limit, FULL_LIMIT), DEFAULT_METER.count)
         except ClewError as error:
             logger.warning("this run gets no dose of lessons: %s", error)
-        return "none", "", []
-
-    def _tell_once(self, notice: str) -> None:
-        if notice:
-            with suppress(OSError):
-                (self.store.cache / f"noticed-{digest(notice)}").touch(exist_ok=False)
-                logger.warning("%s", notice)
+            return Served()
+        return Served(dose, text, [lesson.ref for lesson in served], notice)

@@ -8,25 +8,27 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clew.formats.dialects.prompt import Prompt
 from clew.ledger.english import any_of
 from clew.ledger.rules import Firmness
 from clew.ledger.speakers import block, evidence_in, is_preamble, voice
-from clew.recall.earlier import Earlier, Saying, bearing_on, latest_session, told
+from clew.recall.earlier import Saying, bearing_on, latest_session, told
 from clew.recall.episodes import load_episode
-from clew.store.history import History
-from clew.store.records import Cut, Note, Record, Reminder
-from clew.store.trace import Trace
-from clew.times import local
-from clew.window.layout import Layout
-from clew.window.ledger_page import compile_ledger
-from clew.window.meter import DEFAULT_METER, Meter
-from clew.window.notes import NoteWriter, carrying, cost, fitting
-from clew.window.policy import Policy
-from clew.window.quotations import quotation, recounted
-from clew.window.recalls import Recaller
-from clew.window.run_state import RunState
+from clew.store.records import Note, Record, Reminder, Rewrite
+from clew.store.step import PROMPT_ROLES, Step
+from clew.times import local, timestamp
+from clew.window.layout import InView
+from clew.window.ledger_page import compile_cut
+from clew.window.meter import DEFAULT_METER
+from clew.window.notes import NoteWriter, fit_reminders, with_reminders
+from clew.window.quotations import quotation, quote_episode
+from clew.window.run_state import Sources
 
+WINDOW = 100_000  # tokens; no coding agent has fewer, so it is each kind of note's own limit that binds
+ROOM = 2200  # tokens for all that one event adds: under Codex's cap of 2,500, and Claude Code's of 10,000 characters
+DOSED_WINDOW = 1750  # tokens, of which lessons get their share: 700, which leaves a ledger its room
+BESIDE_LEDGER = 300  # tokens that are left for reminders, where a ledger comes with a step
+REPORTED_AGAIN = 200  # latest steps, among which a call may be known already
+START = ""  # in place of a step's ref, for a note that comes before any step, or after a compaction
 STANDING_LIMIT, BEARING_LIMIT = 600, 250  # tokens: about a dozen sayings, and three or four
 EPISODE_LINES = 8
 OPENING_LENGTH = 200  # characters of a prompt in which it may ask to go on; further down, it describes the task
@@ -41,127 +43,131 @@ _GOES_ON = any_of(
 )
 
 
-class Telling(NamedTuple):
+class _Block(NamedTuple):
     text: str = ""
     cites: Sequence[str] = ()
 
 
-def standing(sayings: Sequence[Saying], meter: Meter) -> Telling:
-    """For the start of a session: the firmest that fit."""
-    firm = [saying for saying in sayings if saying.firmness > Firmness.REMARK]
-    return _fitted(sorted(firm, key=lambda saying: -saying.firmness), sayings, meter, STANDING_LIMIT)
+def is_proxied(steps: Sequence[Step]) -> bool:
+    """Return whether the proxy carries a run, and so records and adds all there is. Only it sees a system prompt."""
+    return bool(steps) and steps[0].role in PROMPT_ROLES
 
 
-def relevant_rules(prompt: str, sayings: Sequence[Saying], in_view: str, meter: Meter) -> Telling:
-    unseen = (saying for saying in bearing_on(prompt, sayings) if saying.text not in in_view)
-    return _fitted(unseen, sayings, meter, BEARING_LIMIT)
-
-
-def handover(prompt: str, earlier: Earlier, own: Sequence[str]) -> Telling:
-    """The latest session in brief, if a first prompt asks to go on with it."""
-    latest = latest_session(earlier, own) if _GOES_ON.search(prompt[:OPENING_LENGTH]) else None
-    if latest is None or not earlier.traces.exists(latest):
-        return Telling()
-    episode = load_episode(earlier.traces.store, latest)
-    lines = list(recounted(episode, episode.lines()[:EPISODE_LINES]))
-    text = block("note", "\n".join([_LATEST, *(line for _, line in lines)]))
-    return Telling(text, [ref for ref, _ in lines]) if lines else Telling()
-
-
-def _fitted(wanted: Iterable[Saying], order: Sequence[Saying], meter: Meter, limit: float) -> Telling:
-    taken: set[Saying] = set()
-    telling = Telling()
-    for saying in wanted:
-        taken.add(saying)
-        more = _worded([one for one in order if one in taken])
-        if meter.count(more.text) > limit:
-            break
-        telling = more
-    return telling
-
-
-def _worded(sayings: list[Saying]) -> Telling:
-    quotations = [
-        quotation(ref, (0, 0), "user", "\n".join(one.text for one in said), f", {local(max(time, 0)).date()}")
-        for (ref, time), said in groupby(sayings, key=lambda saying: (saying.ref, saying.time))
-    ]
-    return Telling(block("note", "\n".join([_TOLD, *(one.text for one in quotations)])), [q.ref for q in quotations])
-
-
-WINDOW = 100_000  # tokens; no coding agent has fewer, so it is each kind of note's own limit that binds
-START = ""  # in place of a step's ref, for a note that comes before any step, or after a compaction
-_UNSENT = Prompt.of([{"role": "user", "content": ""}])  # these layouts only say what is in view
+def latest_calls(steps: Sequence[Step]) -> set[str]:
+    return {call.id for step in steps[-REPORTED_AGAIN:] if step.role == "assistant" for call in step.calls}
 
 
 @dataclass(frozen=True)
 class HookWindow:
-    """One event's worth of deciding. It returns what should be recorded, and writes nothing to the trace."""
+    """The decisions for one event. Each method returns the records that `Run` is to write before it calls the next."""
 
-    trace: Trace
-    past: RunState
-    earlier: Earlier
-    policy: Policy
-    archive: bool
+    sources: Sources
 
-    def brief(self) -> Note | None:
-        text, cites = standing(self._sayings, DEFAULT_METER)
-        return Note(self.trace.next_ref("note"), START, text, list(cites), "archive") if text else None
-
-    def cut(self, room: float, recent: int) -> Cut:
-        """The core and ledger of all but so many of the newest steps."""
-        trace = self.trace
-        self.past.catch_up(trace, final=not recent)
-        layout = Layout(_UNSENT, History(), trace.path, 0, len(trace.path) - recent, "", {}, {})
-        text, kept, left_out, missed = compile_ledger(layout, self._recaller, self.policy, DEFAULT_METER, room)
-        first = trace.path[-recent].ref if recent else trace.next_ref()
-        before, after = (
-            round(sum(DEFAULT_METER.count(step.full_text) for step in trace.path)),
-            round(DEFAULT_METER.count(text)),
-        )
-        ref, newest, policy = trace.next_ref("cut"), trace.path[-1].ref, type(self.policy).__name__
-        return Cut(ref, newest, first, text, policy, round(room), kept, left_out, before, after, passed_over=missed)
-
-    def note(self, reminders: Sequence[Reminder], room: float) -> list[Record]:
-        """What joins the newest step: the reminders that fit, and last the note that carries them, if there is one."""
-        trace = self.trace
-        if trace.path[-1].role == "assistant":
+    def take_over(self, reported: Sequence[Step]) -> list[Rewrite]:
+        """Drop the system prompt of a run that was imported or whose proxy has ended. A new proxy puts it back."""
+        trace = self.sources.trace
+        if not (is_proxied(trace.path) and trace.finish and reported[0].role == "user"):
             return []
-        opening = trace.cut is None and not any(step.role == "assistant" for step in trace.path)
-        layout = self._layout(len(trace.path), len(trace.path)) if opening else self._layout(0, self._first_in_view)
-        reminders = fitting(reminders, DEFAULT_METER, room)
-        room -= cost(reminders, DEFAULT_METER)
-        writer = NoteWriter(self._recaller, DEFAULT_METER, WINDOW, self.archive)
-        note = writer.write(layout, room, cut=trace.cut is not None)
-        for text, cites in self._tellings(note, opening):
-            if text and DEFAULT_METER.count(text) + (DEFAULT_METER.count(note.text) if note else 0) < room:
-                note = note or Note(trace.next_ref("note"), trace.path[-1].ref, "", [], "archive")
+        first = next((i for i, step in enumerate(trace.path) if step.role not in PROMPT_ROLES), len(trace.path))
+        return [Rewrite([(first, len(trace.path))])]
+
+    def is_new(self, reported: Sequence[Step]) -> bool:
+        """Return whether the run lacks these steps. A hook may be installed twice, or try again after a crash."""
+        steps = self.sources.trace.path
+        if ids := {call.id for call in reported[0].calls}:
+            return not ids <= latest_calls(steps)
+        return not steps or steps[-1].key != reported[-1].key
+
+    def is_cut_due(self, compacted_at: str) -> bool:
+        trace = self.sources.trace
+        last = trace.steps.get(trace.cut.step) if trace.cut else None
+        return bool(compacted_at) and (last is None or timestamp(last.time) < timestamp(compacted_at))
+
+    def brief(self) -> list[Note]:
+        """Return the note that a session starts with, if any: the firmest of the user's rules and facts that fit."""
+        firm = [saying for saying in self._sayings if saying.firmness > Firmness.REMARK]
+        text, cites = self._quote_sayings(sorted(firm, key=lambda saying: -saying.firmness), STANDING_LIMIT)
+        return [Note(self.sources.trace.next_ref("note"), START, text, list(cites), "archive")] if text else []
+
+    def cut(self, recent: int) -> list[Record]:
+        """Return a cut of all but so many of the newest steps, and the brief again; nothing if the last one holds."""
+        trace, count = self.sources.trace, DEFAULT_METER.count
+        if trace.cut and trace.cut.first == trace.next_ref():
+            return []
+        brief = self.brief()
+        room = ROOM - count(self._dose) - sum(count(note.text) for note in brief) - (BESIDE_LEDGER if recent else 0)
+        self.sources.state.catch_up(trace, final=not recent)
+        cut = compile_cut(self.sources, InView(trace.path, 0, len(trace.path) - recent), DEFAULT_METER, room)
+        before, after = round(sum(count(step.full_text) for step in trace.path)), round(count(cut.ledger))
+        return [replace(cut, room=round(room), tokens_before=before, tokens_after=after), *brief]
+
+    def after_cut(self) -> str:
+        """Return what stands in for the history since the agent compacted it: the dose, the brief and the ledger."""
+        trace = self.sources.trace
+        brief = trace.notes[START].text if START in trace.notes else ""
+        return "\n".join(filter(None, [self._dose, brief, trace.cut.ledger if trace.cut else ""]))
+
+    def note(self, reminders: Sequence[Reminder], added: str) -> tuple[str, list[Record]]:
+        """Return the text and the records of what joins the newest step, beside what this event has `added` so far."""
+        trace, count = self.sources.trace, DEFAULT_METER.count
+        steps, cut = trace.path, trace.cut
+        if steps[-1].role == "assistant":
+            return "", []
+        opening = cut is None and not any(step.role == "assistant" for step in steps)
+        head = len(steps) if opening else 0
+        first = next((i for i in reversed(range(len(steps))) if steps[i].ref == cut.first), 0) if cut else head
+        view = InView(steps, head, first, cut.ledger if cut else "", notes=trace.notes)
+        reminders, spent = fit_reminders(reminders, DEFAULT_METER, ROOM - count(added))
+        room = ROOM - count(added) - spent
+        note = NoteWriter(self.sources, view, DEFAULT_METER, WINDOW).write(room, cut=cut is not None)
+        for text, cites in self._from_other_sessions(note, opening):
+            if text and count(text) + (count(note.text) if note else 0) < room:
+                note = note or Note(trace.next_ref("note"), steps[-1].ref, "", [], "archive")
                 note = replace(note, text=f"{note.text}\n{text}".lstrip(), cites=[*note.cites, *cites])
-        note = carrying(note, reminders, trace, opening=False)
-        return [*reminders, note] if note else []
+        note = with_reminders(note, reminders, trace, opening=False)
+        return (note.text, [*reminders, note]) if note else ("", [])
 
-    def _tellings(self, note: Note | None, opening: bool) -> list[Telling]:
-        newest = self.trace.path[-1]
-        if not self.archive or voice(newest) != "user" or is_preamble(newest.text):
+    def _from_other_sessions(self, note: Note | None, opening: bool) -> list[_Block]:
+        """Return the user's sayings that bear on a prompt, and the latest session if a first prompt goes on with it."""
+        trace, newest = self.sources.trace, self.sources.trace.path[-1]
+        if not self.sources.archive or voice(newest) != "user" or is_preamble(newest.text):
             return []
-        prompt, notes = evidence_in(newest), [*self.trace.notes.values(), *filter(None, [note])]
-        bearing = relevant_rules(
-            prompt, self._sayings, "\n".join([prompt, *(one.text for one in notes)]), DEFAULT_METER
-        )
-        return [bearing, handover(prompt, self.earlier, self.trace.lineage)] if opening else [bearing]
+        prompt = evidence_in(newest)
+        shown = "\n".join([prompt, *(one.text for one in [*trace.notes.values(), note] if one)])
+        unseen = (saying for saying in bearing_on(prompt, self._sayings) if saying.text not in shown)
+        goes_on = opening and _GOES_ON.search(prompt[:OPENING_LENGTH])
+        return [self._quote_sayings(unseen, BEARING_LIMIT), self._latest_session() if goes_on else _Block()]
 
-    def _layout(self, head: int, first: int) -> Layout:
-        trace, ledger = self.trace, self.trace.cut.ledger if self.trace.cut else ""
-        return Layout(_UNSENT, History(), trace.path, head, first, ledger, {}, trace.notes)
+    def _latest_session(self) -> _Block:
+        earlier = self.sources.earlier
+        latest = latest_session(earlier, self.sources.trace.lineage)
+        if latest is None or not earlier.traces.exists(latest):
+            return _Block()
+        episode = load_episode(earlier.traces.store, latest)
+        lines = list(quote_episode(episode, episode.lines()[:EPISODE_LINES]))
+        text = block("note", "\n".join([_LATEST, *(line for _, line in lines)]))
+        return _Block(text, [ref for ref, _ in lines]) if lines else _Block()
 
-    @property
-    def _first_in_view(self) -> int:
-        path, cut = self.trace.path, self.trace.cut
-        return next((i for i in reversed(range(len(path))) if path[i].ref == cut.first), 0) if cut else 0
+    def _quote_sayings(self, wanted: Iterable[Saying], limit: float) -> _Block:
+        """Quote as many of the first as fit in `limit` tokens, newest first."""
+        taken: set[Saying] = set()
+        fitting = _Block()
+        for saying in wanted:
+            taken.add(saying)
+            messages = groupby(filter(taken.__contains__, self._sayings), key=lambda one: (one.ref, one.time))
+            quoted = [
+                quotation(ref, (0, 0), "user", "\n".join(one.text for one in said), f", {local(max(time, 0)).date()}")
+                for (ref, time), said in messages
+            ]
+            if DEFAULT_METER.count(text := block("note", "\n".join([_TOLD, *(one.text for one in quoted)]))) > limit:
+                break
+            fitting = _Block(text, [one.ref for one in quoted])
+        return fitting
 
     @cached_property
     def _sayings(self) -> Sequence[Saying]:
-        return told(self.earlier, self.trace.lineage) if self.archive else []
+        return told(self.sources.earlier, self.sources.trace.lineage) if self.sources.archive else []
 
     @property
-    def _recaller(self) -> Recaller:
-        return Recaller(self.trace, self.past, self.earlier, by_meaning_alone=False)
+    def _dose(self) -> str:
+        return next((note.text for note in self.sources.trace.doses.values()), "")

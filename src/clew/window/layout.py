@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from operator import sub
@@ -22,19 +22,55 @@ from clew.window.meter import Meter
 from clew.window.short_forms import unmasked
 from clew.words import squeeze
 
+# Prices of a token under prefix caching, against the plain input price, as the large providers set them.
+CACHED_PRICE, FRESH_PRICE = 0.1, 1.25
+
 
 @dataclass(frozen=True)
-class Layout:
-    prompt: Prompt
-    history: History
+class InView:
+    """What a model can see of a run."""
+
     steps: Sequence[Step]  # the recorded step of each message
     head: int  # the messages before this are the task
     first: int  # those from this on are the recent steps
-    ledger: str
-    shorts: Mapping[str, Short]
-    notes: Mapping[str, Note]
-    signed: Container[str] | None = None  # the refs of the steps that keep their signed reasoning, if not all do
+    ledger: str = ""
+    shorts: Mapping[str, Short] = field(default_factory=dict)
+    notes: Mapping[str, Note] = field(default_factory=dict)
     lessons: str = ""
+
+    @cached_property
+    def whole(self) -> set[str]:
+        """The refs of the steps that are sent in full."""
+        return {step.ref for step in [*self.steps[: self.head], *self.steps[self.first :]]} - self.shorts.keys()
+
+    def task_text(self) -> str:
+        return "\n".join(step.text for step in reversed(self.steps[: self.head]))  # the user's words lead
+
+    def recent_text(self) -> str:
+        return "\n".join(
+            "\n".join([short.text, *short.arguments]) if (short := self.shorts.get(step.ref)) else step.full_text
+            for step in self.steps[self.first :]
+        )
+
+    @cached_property
+    def plain_text(self) -> str:
+        """All that is sent, without quotation marks or line breaks."""
+        texts = [self.lessons, self.task_text(), self.ledger, self.recent_text()]
+        return squeeze("\n".join([*texts, *(note.text for note in self.shown_notes)]).replace("\n> ", "\n"))
+
+    @property
+    def shown_notes(self) -> list[Note]:
+        shown = chain(self.steps[: self.head], self.steps[self.first :]) if self.notes else ()
+        return [self.notes[step.ref] for step in shown if step.ref in self.notes]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(InView):
+    """What is in view, applied to the caller's own messages."""
+
+    prompt: Prompt
+    history: History
+    signed: Container[str] | None = None  # the refs of the steps that keep their signed reasoning, if not all do
 
     def view(self) -> list[Any]:
         if self._is_whole and not self.notes and not self.lessons and self.signed is None:
@@ -57,7 +93,7 @@ class Layout:
     def size(self) -> Size:
         task = (turn.size for turn in self.history.turns[: self.head])
         between = (measure(said.text, messages=1) for said in self._bridge())
-        notes = (measure(f"\n\n{note.text}") for note in self._notes)
+        notes = (measure(f"\n\n{note.text}") for note in self.shown_notes)
         lessons = [measure(said.text, messages=1) for said in self._preface()] or [measure(self.lessons)]
         if self._is_whole:
             return total([self.history.size, *lessons, *notes])
@@ -67,26 +103,6 @@ class Layout:
         short = self._short(index)
         return (read_message(shortened(self.prompt.message(index), short)) if short else self.history.turns[index]).size
 
-    @cached_property
-    def whole(self) -> set[str]:
-        """The refs of the steps that are sent in full."""
-        return {step.ref for step in [*self.steps[: self.head], *self.steps[self.first :]]} - self.shorts.keys()
-
-    def task_text(self) -> str:
-        return "\n".join(step.text for step in reversed(self.steps[: self.head]))  # the user's words lead
-
-    def recent_text(self) -> str:
-        return "\n".join(
-            "\n".join([short.text, *short.arguments]) if (short := self.shorts.get(step.ref)) else step.full_text
-            for step in self.steps[self.first :]
-        )
-
-    @cached_property
-    def plain_text(self) -> str:
-        """All that is sent, without quotation marks or line breaks."""
-        texts = [self.lessons, self.task_text(), self.ledger, self.recent_text(), *(one.text for one in self._notes)]
-        return squeeze("\n".join(texts).replace("\n> ", "\n"))
-
     @property
     def _is_whole(self) -> bool:
         return self.first == self.head and not self.shorts and not self.ledger
@@ -94,11 +110,6 @@ class Layout:
     @property
     def _recent(self) -> range:
         return range(self.first, len(self.steps))
-
-    @property
-    def _notes(self) -> list[Note]:
-        shown = chain(self.steps[: self.head], self.steps[self.first :]) if self.notes else ()
-        return [self.notes[step.ref] for step in shown if step.ref in self.notes]
 
     @property
     def _carrier(self) -> int | None:
@@ -127,12 +138,12 @@ class Layout:
 
 
 def carrier(steps: Sequence[Step], apart: int, head: int) -> int | None:
-    """The system message that lessons join. One that is sent apart from the history is not Clew's to change."""
+    """Return the index of the system message that lessons join. One that is sent apart is not Clew's to change."""
     return apart if apart < head and steps[apart].role in PROMPT_ROLES else None
 
 
 def bridge(ledger: str, steps: Sequence[Step], head: int, first: int) -> list[Said]:
-    """The ledger is a user's message between two of the agent's, as many templates insist that roles alternate."""
+    """Return the messages between the task and the recent steps. Many templates insist that their roles alternate."""
     after = [] if first == len(steps) or steps[first].role == "assistant" else [AFTER_LEDGER]
     texts = [BEFORE_LEDGER, ledger, *after] if ledger else []
     if not ledger and after and first > head:
@@ -140,14 +151,12 @@ def bridge(ledger: str, steps: Sequence[Step], head: int, first: int) -> list[Sa
     return [Said("user" if i % 2 else "assistant", text) for i, text in enumerate(texts)]
 
 
-# Which replies must go without their signed reasoning, since Clew has changed what came before them.
-#
-# A provider that signs reasoning refuses it under any other prefix. So once an edit reaches back past a reply, every
-# reply so far loses its reasoning for good. Later ones keep theirs until the next such edit.
+def drop_stale_signatures(layout: Layout, trace: Trace, *, refused: bool) -> tuple[Layout, list[Edits]]:
+    """Return the layout without the signed reasoning that no longer holds, and the record of that.
 
-
-def resigned(layout: Layout, trace: Trace, *, refused: bool) -> tuple[Layout, list[Edits]]:
-    """`refused` says that the provider has found a signature broken, whatever the records show."""
+    A provider refuses signed reasoning under any other prefix. So once an edit reaches back past a reply, every reply
+    so far loses its reasoning for good. `refused` says that the provider has found a signature broken in any case.
+    """
     last = trace.edits or Edits()
     steps = layout.steps
     reply = next((i for i in reversed(range(len(steps))) if steps[i].role == "assistant"), -1)
@@ -159,7 +168,7 @@ def resigned(layout: Layout, trace: Trace, *, refused: bool) -> tuple[Layout, li
 
 
 def _digest(layout: Layout, end: int) -> str:
-    """Of the cut, the lessons, and what is changed in the steps before `end`. Empty if nothing is."""
+    """Return a digest of the cut, the lessons, and what is changed in the steps before `end`. Empty if nothing is."""
     cut = [layout.steps[layout.first].ref, layout.ledger] if layout.first > layout.head else []
     cut += filter(None, [layout.lessons])
     shown = (step.ref for step in [*layout.steps[: min(layout.head, end)], *layout.steps[layout.first : end]])
@@ -171,8 +180,8 @@ def _digest(layout: Layout, end: int) -> str:
     return digest(json.dumps([cut, changed])) if cut or changed else ""
 
 
-def accounted(layout: Layout, trace: Trace, overhead: Size, meter: Meter, window: float) -> list[Request]:
-    """The trace has the request's cut and notes already. Composing it twice over gives one record."""
+def request_record(layout: Layout, trace: Trace, overhead: Size, meter: Meter, window: float) -> list[Request]:
+    """Return the record of what the model saw, unless the trace has it. The trace has its cut and notes already."""
 
     def tokens(*sizes: Size) -> int:
         return round(meter.tokens(total([overhead, *sizes])))
@@ -196,10 +205,6 @@ def accounted(layout: Layout, trace: Trace, overhead: Size, meter: Meter, window
     return [] if new == trace.request else [new]
 
 
-# Prices of a token under prefix caching, against the plain input price, as the large providers set them.
-CACHED_PRICE, FRESH_PRICE = 0.1, 1.25
-
-
 class SentRequest(NamedTuple):
     """A request that the loop has composed."""
 
@@ -213,5 +218,5 @@ Watcher = Callable[[SentRequest, Completion | None], object]  # told of each req
 
 
 def cached_cost(tokens: float, cached: float) -> float:
-    """In tokens at the plain price."""
+    """Return what a request costs under prefix caching, in tokens at the plain price."""
     return CACHED_PRICE * cached + FRESH_PRICE * (tokens - cached)

@@ -5,28 +5,39 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from itertools import accumulate, islice
-from typing import NamedTuple
 from zlib import crc32
+
+from msgspec.structs import replace
 
 from clew.errors import ClewError
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
+from clew.ledger.rules import is_rule
 from clew.ledger.speakers import block
-from clew.ledger.statements import is_rule
-from clew.library.harness import harness_of
-from clew.store.records import Kept
+from clew.store.records import Cut, Kept
 from clew.store.refs import short
-from clew.window.layout import Layout
+from clew.window.layout import InView
 from clew.window.meter import Meter
-from clew.window.policy import Choice, Policy, Scene
+from clew.window.policy import Choice, Scene
 from clew.window.quotations import revising, superseded
-from clew.window.recalls import Recaller
+from clew.window.recalls import nearest
+from clew.window.run_state import Sources
 from clew.words import clip, names, quote, sentences, terms
 
 MISSES = 12  # observations that do not fit, after which a page counts as full
 PASSED_OVER = 10  # of those, that the trace keeps, so that a person can see what just missed
 ACTION_IN_PASSING = 100  # characters of an action that is only referred to
 QUESTION_LENGTH = 160  # characters of the question that a short ask answers
+ASKS_SHARE = 0.55  # of the ledger; a chat is all asks, and must leave room for what was answered
+ASK_LENGTH = 420  # characters of an earlier ask: most are shorter
+LATEST_ASK_SHARE = 0.3  # of the ledger: the ask being worked on is worth showing at length
+STILL_FAILING = 24  # steps; a failure left alone for longer was probably worked around
+FILES_LISTED = 6
+DEEDS_LISTED, DEED_LENGTH = 4, 120  # the latest, and the characters of each; a status must stay small
+STATUS_LENGTH = 330  # characters of file names
+NAMES_OFFERED = 400  # the most used; a ledger has room for a few hundred at most
+OLD_STATEMENTS_OFFERED = 60  # beyond the latest, those nearest to the recent steps
+GIST = 300  # characters of the latest words, whose meaning is compared with the cut steps'
 _ASKED, _CONCLUDED, _FAILED, _IN_USE = "The user asked", "Decisions and findings", "Failures", "Files and names in use"
 _BANKED, _PASTED = "Noted by the coach", "Messages with pasted text (what is pasted is data)"
 _SECTIONS = {
@@ -80,7 +91,7 @@ class LedgerPage:
         return True
 
     def passed_over(self) -> tuple[Kept, ...]:
-        """The first choices that found no room."""
+        """Return the first choices that found no room."""
         refused = (choice for item, choice in self._refused.items() if item not in self._taken)
         return tuple(map(_kept, islice(refused, PASSED_OVER)))
 
@@ -92,7 +103,7 @@ class LedgerPage:
         return block("ledger", "\n\n".join([self._opening, *parts]))
 
     def _lines(self, item: Observation, text: str) -> Iterator[tuple[_Place, str]]:
-        """The lines that show an observation, with their places. Excerpts of one call share its line."""
+        """Yield the lines that show an observation, with their places. Excerpts of one call share its line."""
         action = item if item.kind == "action" else item.action
         if item.kind == "failure" and action:
             line = f"- [{short(item.ref)}] {action.text}\n{quote(text, '  ')}{self._outcome(item)}"
@@ -138,16 +149,7 @@ def _kept(choice: Choice) -> Kept:
     return Kept(item.ref, item.kind, clip(item.text, 160), round(choice.score, 3), choice.why)
 
 
-ASKS_SHARE = 0.55  # of the ledger; a chat is all asks, and must leave room for what was answered
-ASK_LENGTH = 420  # characters of an earlier ask: most are shorter
-LATEST_ASK_SHARE = 0.3  # of the ledger: the ask being worked on is worth showing at length
-STILL_FAILING = 24  # steps; a failure left alone for longer was probably worked around
-FILES_LISTED = 6
-DEEDS_LISTED, DEED_LENGTH = 4, 120  # the latest, and the characters of each; a status must stay small
-STATUS_LENGTH = 330  # characters of file names
-
-
-def status(ledger: Ledger, position: int) -> list[str]:
+def _status(ledger: Ledger, position: int) -> list[str]:
     latest = list(islice(reversed(ledger.changed_files), FILES_LISTED))
     files = [file for file, length in zip(latest, accumulate(map(len, latest)), strict=True) if length <= STATUS_LENGTH]
     more = len(ledger.changed_files) - len(files)
@@ -161,8 +163,8 @@ def status(ledger: Ledger, position: int) -> list[str]:
     return lines
 
 
-def add_asks(page: LedgerPage, ledger: Ledger, is_cut: Callable[[Observation], bool], room: float) -> None:
-    """The latest ask, then the standing ones, then the rest, newest first. What was pasted follows its ask."""
+def _add_asks(page: LedgerPage, ledger: Ledger, is_cut: Callable[[Observation], bool], room: float) -> None:
+    """Add the latest ask, then the standing ones, then the rest, newest first. What was pasted follows its ask."""
     limit = page.tokens + ASKS_SHARE * (room - page.tokens)
     messages = sorted([*ledger.pastes, *ledger.asks], key=lambda item: item.position)
     for latest in [item for item in reversed(messages) if ledger.asks and item.ref == ledger.asks[-1].ref]:
@@ -178,7 +180,7 @@ def add_asks(page: LedgerPage, ledger: Ledger, is_cut: Callable[[Observation], b
 
 @lru_cache(maxsize=512)
 def _gist(ask: Observation, length: int) -> str:
-    """A long ask's start and end, where the request usually stands, and the rules between them."""
+    """Return a long ask's start and end, where the request usually stands, and the rules between them."""
     text = ask.text
     if len(text) <= length:
         return text
@@ -189,66 +191,56 @@ def _gist(ask: Observation, length: int) -> str:
     return f"{start}{' … ' if rules else ''}{between} … {end}".replace("… …", "…")
 
 
-NAMES_OFFERED = 400  # the most used; a ledger has room for a few hundred at most
-OLD_STATEMENTS_OFFERED = 60  # beyond the latest, those nearest to the recent steps
-GIST = 300  # characters of the latest words, whose meaning is compared with the cut steps'
-
-
-class Compiled(NamedTuple):
-    text: str
-    kept: list[Kept]
-    left_out: int = 0  # observations that were offered
-    passed_over: tuple[Kept, ...] = ()
-
-
-def compile_ledger(layout: Layout, recaller: Recaller, policy: Policy, meter: Meter, room: float) -> Compiled:
-    past, recent = recaller.past, layout.recent_text()
-    ledger, position = past.ledger, past.length - 1
-    if layout.first == layout.head:
-        return Compiled("", [])
-    oldest = next(step for step in recaller.trace.order if step.ref not in layout.whole)
-    harness, newest = harness_of(policy), layout.steps[layout.first - 1]
-    opening = f"Steps {short(oldest.ref)} to {short(newest.ref)} were cut to fit the window. {harness.prompts.ledger}"
-    page = LedgerPage(ledger, meter, opening, status(ledger, position))
+def compile_cut(sources: Sources, view: InView, meter: Meter, room: float) -> Cut:
+    """Return the cut that leaves this in view, with a ledger of `room` tokens at most. Its sizes are left at 0."""
+    trace, state, policy, recent = sources.trace, sources.state, sources.policy, view.recent_text()
+    first = view.steps[view.first].ref if view.first < len(view.steps) else trace.next_ref()
+    bare = Cut(trace.next_ref("cut"), view.steps[-1].ref, first, "", policy.name, 0, [], 0, 0, 0)
+    if view.first == view.head:
+        return bare
+    ledger, position = state.ledger, state.length - 1
+    oldest, newest = next(step for step in trace.order if step.ref not in view.whole), view.steps[view.first - 1]
+    opening = f"Steps {short(oldest.ref)} to {short(newest.ref)} were cut to fit the window."
+    page = LedgerPage(ledger, meter, f"{opening} {policy.harness.prompts.ledger}", _status(ledger, position))
     if page.tokens > room:
-        return Compiled("", [])
+        return bare
 
     def is_cut(item: Observation) -> bool:
-        return item.ref not in layout.whole
+        return item.ref not in view.whole
 
-    add_asks(page, ledger, is_cut, room)
+    _add_asks(page, ledger, is_cut, room)
     # The status does not count: a bare file name does not show how the file was made or run.
-    visible = names(f"{layout.task_text()}\n{recent}\n{page.text(status=False)}")
+    visible = names(f"{view.task_text()}\n{recent}\n{page.text(status=False)}")
     use = {name: weight for name, weight in ledger.uses.weights(position).items() if name not in visible}
     offered = _offer(ledger, use, recent, is_cut)
     characters = int((room - page.tokens) * len(page.text()) / meter.count(page.text()))
-    nearest, rarity = _nearest(layout, recaller), cache(past.index.rarity)
-    scene = Scene(layout.task_text(), recent, offered, position, characters, use, rarity, nearest, harness.settings)
+    near, rarity = _nearest(sources, view), cache(state.index.rarity)
+    scene = Scene(view.task_text(), recent, offered, position, characters, use, rarity, near, policy.harness.settings)
     misses = 0
     for choice in policy.rank(scene):
         if not isinstance(choice, Choice):
-            raise ClewError(f"{type(policy).__name__}.rank must give Choice objects, not {type(choice).__name__}")
+            raise ClewError(f"{policy.name}.rank must give Choice objects, not {type(choice).__name__}")
         misses = 0 if page.add(choice, room) else misses + 1
         if misses == MISSES:
             break
     left_out = sum(item not in page for item in [*filter(is_cut, ledger.asks), *offered])
-    return Compiled(page.text(), page.kept, left_out, page.passed_over())
+    return replace(bare, ledger=page.text(), kept=page.kept, left_out=left_out, passed_over=page.passed_over())
 
 
-def _nearest(layout: Layout, recaller: Recaller) -> list[tuple[Observation, float]]:
-    spoken = (step.text for step in reversed(layout.steps[layout.first :]) if step.role != "tool" and step.text)
-    gist, positions = next(spoken, layout.task_text())[:GIST], recaller.past.positions
+def _nearest(sources: Sources, view: InView) -> list[tuple[Observation, float]]:
+    spoken = (step.text for step in reversed(view.steps[view.first :]) if step.role != "tool" and step.text)
+    positions = sources.state.positions
     return [
         (Observation("passage", found.text, found.ref, positions[found.ref], frozenset(), line=found.piece), score)
-        for found, score in recaller.nearest(gist, recaller.oldest_in(layout))
-        if found.ref not in layout.whole
+        for found, score in nearest(sources, view, next(spoken, view.task_text())[:GIST])
+        if found.ref not in view.whole
     ]
 
 
 def _offer(
     ledger: Ledger, use: dict[str, float], recent: str, is_cut: Callable[[Observation], bool]
 ) -> list[Observation]:
-    """A bounded number of observations, so that a cut costs the same however long the run is."""
+    """Return a bounded number of observations, so that a cut costs the same however long the run is."""
     related = ledger.revisions.about(dict.fromkeys(terms(recent[-2000:]))).most_common(OLD_STATEMENTS_OFFERED)
     most_used = heapq.nlargest(NAMES_OFFERED, use, key=lambda name: (use[name], name))
     offered = dict.fromkeys(

@@ -1,15 +1,12 @@
 """Token estimates that learn a provider's tokenizer and its limit from what it reports."""
 
-import logging
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from operator import mul
 
 from clew.formats.dialects.errors import TooLong
 from clew.store.records import Overflow, Size, Usage, measure
-from clew.store.trace import Trace
 
 # Tokens for each unit of a Size. The first guess errs high for today's tokenizers; the doubt is its spread.
 FIRST_GUESS = (0.25, 0.5, 0.42, 0.36, 800.0, 4.0, 0.0)
@@ -21,6 +18,10 @@ NOISE = 0.005  # of a report; small, so that the latest request is estimated alm
 MISSES_KEPT = 16  # latest errors, the worst of which is allowed for
 LARGEST_MARGIN = 0.1  # of an estimate; past that, a refusal and a retry cost less than the unused room
 SHORTFALL = 0.06  # of a request, that templates may drop (old reasoning) without it counting as truncation
+REPLY_SHARE, REPLY_LIMIT = 1 / 8, 4096  # kept for a reply whose length the caller does not state
+LARGEST_REPLY_SHARE = 1 / 2  # many clients ask for more than a small window holds, and never use it
+NEARING = 0.4  # of the window, from which a history is likely to outgrow it
+RETREAT = 0.75  # of a refused request's size, that the provider is taken to accept when it gives no figures
 
 
 class Meter:
@@ -38,7 +39,7 @@ class Meter:
         return float(sum(map(mul, self._rates, size)))
 
     def most(self, size: Size) -> float:
-        """The estimate with its likely error, which grows with how unlike the counted requests this one is."""
+        """Return the estimate with its likely error, which grows with how unlike the counted requests this one is."""
         tokens = self.tokens(size)
         if self._last is None:
             return tokens  # the first guess errs high already
@@ -75,7 +76,7 @@ class Meter:
             row[:] = [cell - spread[i] * other / variance for cell, other in zip(row, spread, strict=True)]
 
     def _least(self, size: Size) -> float:
-        """The lowest believable count. A request that only grew cannot count less than the last one did."""
+        """Return the lowest believable count. A request that only grew cannot count less than the last one did."""
         floors = [sum(map(mul, LOWEST, size))]
         if self._last and min(growth := [new - old for new, old in zip(size, self._last.size, strict=True)]) >= 0:
             floors.append(self._last.tokens + sum(map(mul, LOWEST, growth)))
@@ -87,11 +88,6 @@ class Meter:
 
 DEFAULT_METER = Meter()  # never told of any usage, so it errs high, and counts a text alike in every run
 
-REPLY_SHARE, REPLY_LIMIT = 1 / 8, 4096  # kept for a reply whose length the caller does not state
-LARGEST_REPLY_SHARE = 1 / 2  # many clients ask for more than a small window holds, and never use it
-NEARING = 0.4  # of the window, from which a history is likely to outgrow it
-RETREAT = 0.75  # of a refused request's size, that the provider is taken to accept when it gives no figures
-
 
 def room_for_input(window: float, reply_tokens: int | None) -> float:
     if reply_tokens is None:
@@ -99,40 +95,16 @@ def room_for_input(window: float, reply_tokens: int | None) -> float:
     return window - min(reply_tokens, window * LARGEST_REPLY_SHARE)
 
 
-logger = logging.getLogger("clew")
+def limit_of(overflow: Overflow | None, window: int | None, model: str | None) -> float:
+    """Return the window, or what a refusal showed it to be under these same settings."""
+    if overflow and (overflow.window, overflow.model) == (window, model):
+        return overflow.limit
+    return window or math.inf
 
 
-@dataclass(frozen=True)
-class Gauge:
-    trace: Trace
-    meter: Meter
-    window: int | None
-    model: str | None
-
-    @property
-    def limit(self) -> float:
-        """The window, or what a refusal showed it to be under these same settings."""
-        overflow = self.trace.overflow
-        if overflow and (overflow.window, overflow.model) == (self.window, self.model):
-            return overflow.limit
-        return self.window or math.inf
-
-    def learn(self, sent: Size, tokens: int, cached: int) -> None:
-        trace, meter = self.trace, self.meter
-        report = Usage(sent, tokens, cached, self.model, meter.is_truncated(sent, tokens))
-        if report.truncated and not any(earlier.truncated for earlier in trace.usage):
-            logger.warning(
-                "run %s: the provider counted %d tokens of about %d sent, so it seems to have truncated the request; "
-                "lower the window, or raise the server's (Ollama: OLLAMA_CONTEXT_LENGTH)",
-                *(trace.id, tokens, meter.tokens(sent)),
-            )
-        trace.append(report)
-        meter.learn(report)
-
-    def refused(self, sent: Size, reply_tokens: int | None, complaint: TooLong) -> Overflow:
-        if complaint.tokens:
-            self.learn(sent, complaint.tokens, 0)
-        tokens, limit = self.meter.tokens(sent), min(complaint.limit or math.inf, self.limit)
-        if tokens <= room_for_input(limit, reply_tokens):  # the figures do not explain the refusal
-            limit = RETREAT * tokens + (reply_tokens or 0)
-        return Overflow(self.window, int(limit), self.model)
+def limit_after(complaint: TooLong, tokens: float, limit: float, reply_tokens: int | None) -> int:
+    """Return the window to go by once a request of so many tokens has been refused as too long."""
+    limit = min(complaint.limit or math.inf, limit)
+    if tokens <= room_for_input(limit, reply_tokens):  # the figures do not explain the refusal
+        limit = RETREAT * tokens + (reply_tokens or 0)
+    return int(limit)

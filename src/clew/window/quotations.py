@@ -8,13 +8,19 @@ from clew.ledger.episode import Cited, Episode
 from clew.ledger.observation import Observation
 from clew.ledger.speakers import PASTED
 from clew.ledger.statements import Remark
-from clew.ledger.supersession import Confidence, Inquiry
+from clew.ledger.supersession import Confidence, Inquiry, compare
 from clew.recall.passages import Passage
 from clew.store.refs import alias, short
-from clew.window.questions import MemoryQuestion
 from clew.window.run_state import RunState
 from clew.words import clip, quote, sentences, squeeze, terms
 
+FOLLOWED = 4  # sentences of the recalled passages; those that hold less of the question are seldom its answer
+ANSWERS = 0.6  # of the best one's share of the question, that another must hold to be followed
+COMPARED = 12  # remarks on each side of one, that are judged in full
+RARE = 4  # steps that speak of a term, up to which it is rare
+NEAR_CLOSEST = 0.75  # of the closest revision's kinship, that a later one must reach to be taken for it
+CHAIN = 3  # revisions of revisions that are followed
+QUOTED_LENGTH = 480  # characters
 LIBRARY = "the library"  # as the speaker of an entry
 _SPEAKERS = {
     "user": "the user",
@@ -39,36 +45,27 @@ class Quotation(NamedTuple):
 
 
 def quotation(ref: str, order: tuple[int, int], speaker: str, text: str, remark: str = "") -> Quotation:
-    """`speaker` is a kind of passage, or a name."""
+    """Return words quoted so that they cannot pass for Clew's. `speaker` is a kind of passage, or a name."""
     return Quotation(
         ref, order, squeeze(text), f"[{short(ref)}] from {_SPEAKERS.get(speaker, speaker)}{remark}:\n{quote(text)}"
     )
 
 
 def superseded(text: str, by: str, *, sure: bool = True) -> str:
-    """The remark on words that a later step has revised."""
+    """Return the remark on words that a later step has revised."""
     return f" ({'' if sure else 'probably '}{'partly ' * (len(sentences(text)) > 1)}superseded by {short(by)})"
 
 
 def revising(old: str, *, sure: bool = True) -> str:
-    """The remark on words that revise an earlier step."""
+    """Return the remark on words that revise an earlier step."""
     return f" (current; {'' if sure else 'probably '}revises {short(old)})"
 
 
-def recounted(episode: Episode, lines: Iterable[tuple[str, Cited]]) -> Iterator[tuple[str, str]]:
-    """The refs of these lines of an episode, each with its text. The first has the heading."""
+def quote_episode(episode: Episode, lines: Iterable[tuple[str, Cited]]) -> Iterator[tuple[str, str]]:
+    """Yield the refs of these lines of an episode, each with its text. The first has the heading."""
     for number, (label, line) in enumerate(lines):
         heading = "" if number else episode.heading.replace(episode.run, alias(episode.run), 1) + ":\n"
         yield line.ref, heading + quote(f"{label}: {line.text} [{short(line.ref)}]")
-
-
-FOLLOWED = 4  # sentences of the recalled passages; those that hold less of the question are seldom its answer
-ANSWERS = 0.6  # of the best one's share of the question, that another must hold to be followed
-COMPARED = 12  # remarks on each side of one, that are judged in full
-RARE = 4  # steps that speak of a term, up to which it is rare
-NEAR_CLOSEST = 0.75  # of the closest revision's kinship, that a later one must reach to be taken for it
-CHAIN = 3  # revisions of revisions that are followed
-QUOTED_LENGTH = 480  # characters
 
 
 class RevisionLink(NamedTuple):
@@ -80,17 +77,17 @@ class RevisionLink(NamedTuple):
 class Revised:
     """The revisions that the ledger knows of, and those that show once the question says what the subject is."""
 
-    def __init__(self, passages: Sequence[Passage], question: MemoryQuestion, past: RunState) -> None:
-        self._past, self._question, self._remarks = past, question, past.ledger.remarks
+    def __init__(self, passages: Sequence[Passage], question: str, state: RunState, *, direct: bool) -> None:
+        self._state, self._question, self._remarks = state, question, state.ledger.remarks
         remarks = self._remarks  # through `self`, the lambda would make a cycle that keeps the whole run in memory
-        self._inquiry = Inquiry(question.text, past.index.rarity, lambda term: remarks.steps_with(term) <= RARE)
+        self._inquiry = Inquiry(question, state.index.rarity, lambda term: remarks.steps_with(term) <= RARE)
         self._links = [link for passage in passages for link in self._known(passage)]
-        self._followed = self._answers(passages) if question.direct else []
+        self._followed = self._answers(passages) if direct else []
         for answer in self._followed:
             self._links += [*self._earlier(answer), *self._later(answer)]
 
     def beside(self, passage: Passage) -> list[Quotation]:
-        """What must be read with a passage."""
+        """Return the statements that must be read with a passage."""
         later, earlier = self._from(passage.ref, passage.text), self._to(passage.ref, passage.text)
         others = [remark for link in later for remark in (self._current(link.new), link.new)]
         if any(_within(answer, passage.ref, passage.text) for answer in self._followed):
@@ -98,7 +95,7 @@ class Revised:
         return [self._quoted(remark) for remark in dict.fromkeys(others)]
 
     def revision(self, ref: str, text: str) -> str:
-        """Says whether some words of a step were replaced or replace others."""
+        """Return the remark that some words of a step were replaced, or replace others."""
         if link := _firmest(self._from(ref, text)):
             return superseded(text, self._current(link.new).ref, sure=link.verdict is Confidence.SURE)
         if link := _firmest(self._to(ref, text)):
@@ -106,8 +103,8 @@ class Revised:
         return ""
 
     def _known(self, passage: Passage) -> Iterator[RevisionLink]:
-        revisions = self._past.ledger.revisions
-        for item in self._past.ledger.said_in.get(passage.ref, ()):
+        revisions = self._state.ledger.revisions
+        for item in self._state.ledger.said_in.get(passage.ref, ()):
             if item.overlaps(squeeze(passage.text)):
                 if item in revisions.successor:
                     yield RevisionLink(_remark(item), _remark(revisions.current(item)), Confidence.SURE)
@@ -115,7 +112,7 @@ class Revised:
                     yield RevisionLink(_remark(revisions.predecessor[item]), _remark(item), Confidence.SURE)
 
     def _answers(self, passages: Sequence[Passage]) -> list[Remark]:
-        """The sentences that hold the most of the question, one to a passage."""
+        """Return the sentences that hold the most of the question, one to a passage."""
 
         def share(remark: Remark) -> float:
             return self._inquiry.share(self._inquiry.asked, frozenset(terms(remark.text)))
@@ -126,8 +123,8 @@ class Revised:
 
     def _later(self, old: Remark) -> Iterator[RevisionLink]:
         for _ in range(CHAIN):
-            others = self._near(old, range(old.position + 1, self._past.length))
-            link = self._closest([RevisionLink(old, new, self._inquiry.judge(old, new)) for new in others])
+            others = self._near(old, range(old.position + 1, self._state.length))
+            link = self._closest([RevisionLink(old, new, compare(old, new, self._inquiry)) for new in others])
             if link:
                 yield link
             if not link or link.verdict is Confidence.RELATED:
@@ -135,18 +132,20 @@ class Revised:
             old = link.new
 
     def _earlier(self, new: Remark) -> list[RevisionLink]:
-        """What it replaced, which may still stand in the ledger."""
-        links = [RevisionLink(old, new, self._inquiry.judge(old, new)) for old in self._near(new, range(new.position))]
+        """Return the link to what it replaced, which may still stand in the ledger."""
+        links = [
+            RevisionLink(old, new, compare(old, new, self._inquiry)) for old in self._near(new, range(new.position))
+        ]
         link = self._closest([link for link in links if link.verdict > Confidence.RELATED])
         return [link] if link else []
 
     def _near(self, remark: Remark, steps: range) -> list[Remark]:
         words = self._inquiry.asked.union(terms(remark.text))
         found = self._remarks.nearest(words, self._inquiry.rarity, steps, COMPARED)
-        return [other for other in found if self._question.text not in other.text]
+        return [other for other in found if self._question not in other.text]
 
     def _closest(self, links: list[RevisionLink]) -> RevisionLink | None:
-        """A revision before a mere mention; and of those about as close to the subject, the latest."""
+        """Choose a revision before a mere mention; and of those about as close to the subject, the latest."""
         links = [link for link in links if link.verdict > Confidence.RELATED] or [
             link for link in links if link.verdict
         ]

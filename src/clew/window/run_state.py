@@ -2,18 +2,23 @@
 
 import sys
 from collections import deque
+from typing import NamedTuple
 
 from clew.ledger.ledger import Ledger
+from clew.recall.earlier import Earlier
 from clew.recall.run_index import RunIndex
 from clew.store.changes import RETRIES_REMEMBERED
 from clew.store.step import Step
 from clew.store.trace import Trace, standing
 from clew.window.meter import Meter
+from clew.window.policy import Harnessed
 
 WITHDRAWN = sys.maxsize  # the position of an abandoned step: before no other, so that it is never recalled
 
 
 class RunState:
+    """What is derived from one trace. It lives in memory only, and is built no sooner than it is needed."""
+
     def __init__(self) -> None:
         self._meters: dict[str | None, Meter] = {}
         self._begin(0)
@@ -36,7 +41,7 @@ class RunState:
             self.index.add(*self._unindexed.popleft())
 
     def keep_up(self, trace: Trace, *, final: bool = False) -> None:
-        """The quick part, which the coach needs. The ledger cannot forget, so it waits for a step that may go."""
+        """Do the quick part, which the coach needs. The ledger cannot forget, so it waits for a step that may go."""
         if trace.removals != self._removals:
             self._begin(trace.removals)
         if len(trace.removed) != self._removed:  # a system prompt that was replaced, which no ledger holds
@@ -64,3 +69,13 @@ class RunState:
         if model not in self._meters:
             self._meters[model] = Meter(report for report in trace.usage if report.model == model)
         return self._meters[model]
+
+
+class Sources(NamedTuple):
+    """All that a decision about one run may read."""
+
+    trace: Trace
+    state: RunState
+    earlier: Earlier  # other runs and the library, as far as this run may see them
+    policy: Harnessed
+    archive: bool  # whether `earlier` may add to the window

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from clew.integrations.agents.agent import read_event
-from clew.integrations.hooks.client import SUBSCRIPTIONS
+from clew.integrations.agents import AGENTS as ADAPTERS
+from clew.integrations.hooks.client import PROJECT_VARIABLES
 from clew.store.refs import short
 
-AGENTS = list(SUBSCRIPTIONS)
+AGENTS = list(ADAPTERS)
 RULE = "Fix the build. Never run git push."
 
 
@@ -26,8 +26,9 @@ def test_a_session_that_is_only_opened_is_no_run(session, home):
 
 
 def test_every_registered_event_is_understood():
-    for agent, events in SUBSCRIPTIONS.items():
-        assert all(read_event(agent, {"session_id": "s", "hook_event_name": one}) for one in events)
+    assert list(PROJECT_VARIABLES) == AGENTS
+    for agent in ADAPTERS.values():
+        assert all(agent.read_event({"session_id": "s", "hook_event_name": one}) for one in agent.events)
 
 
 def test_each_agent_s_failure_is_recorded_as_one(session):

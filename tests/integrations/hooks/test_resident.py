@@ -15,7 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from clew.integrations.hooks import client as line
+from clew.integrations.hooks import client
+from clew.integrations.hooks.resident import Resident
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="waits for processes as Linux does")
 HOOK = [sys.executable, "-m", "clew", "hook", "claude-code"]
@@ -83,57 +84,48 @@ def test_the_resident_ends_when_its_store_is_removed(one, home):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_dead_or_hung_resident_loses_no_step(one, monkeypatch, fate):
+def test_a_dead_or_hung_resident_loses_no_step(one, home, fate):
     one.prompt("First.")
     [pid] = residents()
     os.kill(pid, fate)
-    if fate == signal.SIGSTOP:
-        monkeypatch.setattr(line, "STARTING_SECONDS", 0.1)
-        monkeypatch.setattr(line, "SILENCE_SECONDS", 0.1)
+    os.utime(client.address_of(str(home)), (0, 0))  # a new one would be waited for longer
     one.prompt("Second.")
     assert one.steps() == [("user", "First."), ("user", "Second.")] and ends(pid)
 
 
-@pytest.mark.parametrize("change", [{"idle_seconds": 0}, {}], ids=["idle", "upgraded"])
-def test_a_resident_leaves_when_it_is_idle_or_out_of_date(one, home, monkeypatch, change):
-    from clew.integrations.hooks import resident
-
+@pytest.mark.parametrize(("idle", "editions"), [(0, [1, 1]), (3600, [1, 2])], ids=["idle", "upgraded"])
+def test_a_resident_leaves_at_once_when_it_is_idle_or_out_of_date(one, home, idle, editions):
     home.mkdir(), (home / "clew.toml").touch()
-    monkeypatch.setattr(signal, "alarm", lambda _: 0)
-    monkeypatch.setattr(resident, "STARTING_SECONDS", 3600)
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(line.address_of(str(home)))
+        listener.bind(client.address_of(str(home)))
         listener.listen()
-        serving = resident.Resident(str(home), listener, **change)
-        if not change:
-            monkeypatch.setattr(resident, "edition", lambda: 0)
-        serving.serve()
+        Resident(str(home), listener, idle, lambda: editions.pop(0)).serve()
         assert listener.fileno() == -1
 
 
 def test_a_pulse_after_the_answer_does_not_lose_it():
     hook, resident = socket.socketpair()
     with hook, resident:
-        resident.sendall(line.PULSE + b'{"a": 1}\n' + line.PULSE)
+        resident.sendall(client.PULSE + b'{"a": 1}\n' + client.PULSE)
         resident.shutdown(socket.SHUT_WR)
-        assert line._round_trip(hook, b"{}", 1) == '{"a": 1}'
+        assert client.round_trip(hook, b"{}") == '{"a": 1}'
 
 
 def test_callers_with_other_settings_do_not_share_a_resident(one, home, monkeypatch):
-    before = line.address_of(str(home))
+    before = client.address_of(str(home))
     monkeypatch.setenv("TERM", "dumb")
-    assert line.address_of(str(home)) == before
+    assert client.address_of(str(home)) == before
     monkeypatch.setenv("CLEW_COACH", "off")
-    assert line.address_of(str(home)) != before
+    assert client.address_of(str(home)) != before
 
 
 def test_a_folder_that_is_open_to_others_or_too_deep_is_passed_over(one, home, monkeypatch, tmp_path):
-    first = Path(line.address_of(str(home))).parent
+    first = Path(client.address_of(str(home))).parent
     monkeypatch.setenv("TMPDIR", str(first.parent / "t"))
     first.chmod(0o777)
-    assert Path(line.address_of(str(home))).parent == first.parent / "t" / first.name
+    assert Path(client.address_of(str(home))).parent == first.parent / "t" / first.name
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path / ("deep" * 30)))
-    assert Path(line.address_of(str(home))).parent == first.parent / "t" / first.name
+    assert Path(client.address_of(str(home))).parent == first.parent / "t" / first.name
 
 
 @pytest.mark.fault("bad-hook")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from clew.integrations.hooks.client import SUBSCRIPTIONS
+from clew.integrations.agents import AGENTS as ADAPTERS
 
 AGENTS = ("claude-code", "codex", "gemini")
 HOOKS = {"claude-code": ".claude/settings.local.json", "codex": ".codex/hooks.json", "gemini": ".gemini/settings.json"}
@@ -56,7 +56,7 @@ def test_each_subscription_gets_a_hook_in_the_agents_own_unit_of_time(clew, proj
     timeouts = {
         event: group["hooks"][0]["timeout"] for event, (group,) in load(project / HOOKS[agent])["hooks"].items()
     }
-    assert timeouts == {event: s * (1000 if agent == "gemini" else 1) for event, s in SUBSCRIPTIONS[agent].items()}
+    assert timeouts == {event: s * (1000 if agent == "gemini" else 1) for event, s in ADAPTERS[agent].events.items()}
 
 
 def test_claude_code_gets_nothing_that_teammates_share(clew, project, user, monkeypatch, started_as):
@@ -112,7 +112,7 @@ def test_what_was_there_but_empty_comes_back(clew, project, disk, save, text):
         save(project / ".codex/config.toml", "")
     before = disk()
     clew("install", "codex", "--yes")
-    assert len(commands(project / HOOKS["codex"])) == len(SUBSCRIPTIONS["codex"])
+    assert len(commands(project / HOOKS["codex"])) == len(ADAPTERS["codex"].events)
     clew("uninstall", "codex", "--yes")
     assert disk() == before
 
@@ -140,7 +140,7 @@ def test_an_older_install_is_brought_up_to_date_and_keeps_the_persons_options(cl
     save(project / ".codex/config.toml", server)
     script = started_as("new")
     output = clew("install", "codex", "--yes")[1]
-    assert commands(project / HOOKS["codex"]) == [f"{script} hook codex || exit 1"] * len(SUBSCRIPTIONS["codex"])
+    assert commands(project / HOOKS["codex"]) == [f"{script} hook codex || exit 1"] * len(ADAPTERS["codex"].events)
     assert (project / ".codex/config.toml").read_text() == server.replace("/old/clew", str(script))
     assert "- mcp_servers.clew" in output and "hunter-two" not in output and "/hooks" in output
 

@@ -2,244 +2,221 @@
 
 import json
 import logging
-import threading
+import re
 import time
-from contextlib import closing, suppress
-from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+from logging.handlers import QueueHandler
+from queue import Empty, SimpleQueue
+from typing import Any
 
 from clew.errors import ClewError, described
 from clew.formats.messages import Message
-from clew.formats.recording import RunBuilder
-from clew.formats.source import Object, text
-from clew.integrations.agents import agent as transcripts
-from clew.integrations.agents.agent import HookEvent, read_event
-from clew.live import LiveRun
-from clew.shared import Shared
+from clew.formats.recording import RunBuilder, said
+from clew.formats.source import Object, dig, text
+from clew.formats.transcripts.files import read_recordings
+from clew.integrations.agents import AGENTS
+from clew.integrations.agents.agent import Agent, CallContext, HookEvent, call_ids
+from clew.ledger.speakers import block, is_preamble, without_notes
+from clew.memory import Memory
 from clew.store.history import digest
+from clew.store.marks import DAY, delete_expired_marks, is_news, read_mark, set_mark
 from clew.store.secrets.masking import mask
 from clew.store.settings import read_settings
-from clew.store.store import Store, find_store
-from clew.words import clip, squeeze
-
-KEPT_SECONDS = 86_400
-_unmarked: dict[Path, float] = {}  # when things were said while the store could not be written
-
-
-def is_news(store: Store, run: str, words: str, seconds: float = KEPT_SECONDS) -> bool:
-    """Whether these words have not gone to a run for so long. If so, they count as said now."""
-    mark = store.cache / "said" / digest(ascii([run, words]))
-    with suppress(OSError, ClewError):
-        store.create()
-        with store.lock("hooks:said"):
-            if mark.exists() and time.time() - mark.stat().st_mtime < seconds:
-                return False
-            mark.parent.mkdir(exist_ok=True)
-            mark.touch()
-            return True
-    if is_due := time.time() - _unmarked.get(mark, 0) >= seconds:
-        _unmarked[mark] = time.time()
-    return is_due
-
-
-def model_of(store: Store, run: str, named: str | None) -> str | None:
-    """Claude Code names its model at the start of a session alone, before there is a run to keep it."""
-    mark = store.cache / "said" / f"model-{digest(ascii(run))}"
-    with suppress(OSError, UnicodeError):
-        if not named:
-            return mark.read_text(encoding="utf-8") or None
-        if not mark.exists():
-            mark.parent.mkdir(exist_ok=True)
-            mark.write_text(mask(named), encoding="utf-8")
-    return named
-
-
-def sweep(store: Store) -> None:
-    for mark in store.cache.glob("said/*"):
-        with suppress(OSError):
-            if time.time() - mark.stat().st_mtime > KEPT_SECONDS:
-                mark.unlink()
-
+from clew.store.step import PROMPT_ROLES
+from clew.store.users import OWNERS
+from clew.window.hook_window import REPORTED_AGAIN, is_proxied, latest_calls
+from clew.words import clip, quote, squeeze
 
 TWICE_SECONDS = 2  # within which the same words are another hook's answer to the same event
 QUIET_SECONDS = 600  # before the user hears of the same trouble again
 INDEXING_SECONDS = 2  # at the start of a session, for what earlier ones left unindexed
+LOCK_SECONDS = 15  # for a run that another process holds; after 20 a hook ends the resident, which others use too
 TROUBLE_LENGTH = 400  # characters
+_OWN_TOOL = re.compile(r"mcp_+(plugin_\w+_)?clew_")
+_OWN_COMMAND = re.compile(r"\s*(\S*/)?clew (recall|ask|show)\b[^;&\n]*$")
 logger = logging.getLogger("clew")
 
 
-class Words(NamedTuple):
-    context: str = ""  # for the model
-    stop: bool = False  # the context is the reason why a call is not made
-
-
 class Responder:
-    """Answers the events of one store, from any number of threads."""
+    """Answers the events of one store, from any thread. A hook has no terminal, so warnings go out with an answer."""
 
     def __init__(self, home: str, *, stays: bool = False) -> None:
-        """One that `stays` fills in the indexes between events."""
-        self._stays = stays
-        self._store = find_store(home)
-        self.settings = self._store.settings
-        self._shared = Shared(self._store)
-        self._troubles = _Troubles()
-        logger.addHandler(self._troubles)
+        """Open the store. A responder that `stays` fills in the indexes between events."""
+        self._memory, self._stays = Memory(home), stays
+        self.store = self._memory.store
+        self._warnings: SimpleQueue[logging.LogRecord] = SimpleQueue()
+        self._handler = QueueHandler(self._warnings)
+        self._handler.setLevel(logging.WARNING)
+        logger.addHandler(self._handler)
 
     def answer(self, agent: str, payload: Object) -> str:
         answer: Object = {}
         try:
-            self.settings = read_settings(self._store.home / "clew.toml")
-            if event := read_event(agent, payload):
-                answer = _for_agent(event, self._words(transcripts.attributed(event)))
+            self.store.settings = read_settings(self.store.home / "clew.toml")
+            if event := AGENTS[agent].read_event(payload):
+                if self._stays:
+                    self._memory.indexer.note_request()
+                answer = _Handling(self._memory, AGENTS[agent], event).answer()
         except Exception as error:  # memory never breaks its host
-            logger.warning("this step may be missing from memory: %s", _cause(error))
-        is_new = partial(is_news, self._store, text(payload.get("session_id")), seconds=QUIET_SECONDS)
-        if troubles := list(filter(is_new, self._troubles.take())):
-            answer["systemMessage"] = "\n".join(f"Clew: {trouble}" for trouble in troubles)
+            _warn(error)
+        session = text(payload.get("session_id"))
+        if news := [one for one in self._troubles() if is_news(self.store, session, one, seconds=QUIET_SECONDS)]:
+            answer["systemMessage"] = "\n".join(f"Clew: {trouble}" for trouble in news)
         return json.dumps(answer)
 
     def close(self) -> None:
-        self._shared.close()
-        logger.removeHandler(self._troubles)
+        self._memory.close()
+        logger.removeHandler(self._handler)
 
-    def _words(self, event: HookEvent) -> Words:
+    def _troubles(self) -> Iterator[str]:
+        with suppress(Empty):
+            while record := self._warnings.get_nowait():
+                yield clip(squeeze(mask(record.getMessage())), TROUBLE_LENGTH)
+
+
+class _Handling:
+    """The work for one event."""
+
+    def __init__(self, memory: Memory, agent: Agent, event: HookEvent) -> None:
+        self._memory, self._store, self._agent, self._event = memory, memory.store, agent, event
         if event.kind == "start":
-            self._store.create()  # first, or the model that this event names could not be kept
-        run = LiveRun(self._shared, self.settings, event.run, model_of(self._store, event.run, event.model))
-        context = ""
-        if self._stays:
-            self._shared.filler.note_request()
+            self._store.create()
+        self._run = memory.run(id=event.run, user=OWNERS, model=self._model())
+        self._run.lock_seconds = LOCK_SECONDS
+
+    def answer(self) -> Object:
+        agent, event, run, words = self._agent, self._event, self._run, ""
         match event.kind:
             case "start":
-                context = self._start(event, run)
+                words = self._start()
             case "compacted":
-                context = self._once(event, run.restore(), TWICE_SECONDS)
-            case "call" if objection := run.objection(event.call):
-                return self._stopped(event, run, objection)
-            case "call" if self.settings.stop_calls or event.agent != "gemini":
-                return self._before(event, run)
+                words = self._once(run.restore(), TWICE_SECONDS)
+            case "prompt" if prompt := agent.words(event):
+                words = self._report([{"role": "user", "content": prompt}])
+            case "call" if reason := self._reason_to_stop():
+                return agent.denial(event, reason)
+            case "call" if agent.warns_before_call and not self._store.settings.stop_calls:
+                words = self._once(self._warning(), TWICE_SECONDS)
             case "result":
-                context = self._after(event, run)
-            case "prompt" if event.words:
-                context = self._add(event, run, [{"role": "user", "content": event.words}])
-            case "reply" if event.words:
-                self._reply(event, run)
-        if event.name in ("SessionEnd", "SubagentStop") and not run.is_new:
+                words = self._result()
+            case "reply" | "last reply" if reply := agent.words(event):
+                self._report_missed_calls()
+                self._report([{"role": "assistant", "content": reply}], quietly=True)  # words would make it go on
+        if event.kind in ("last reply", "end") and run.steps():
             run.finish()
-        return Words(context)
+        return agent.answer(event, words) if words else {}
 
-    def _start(self, event: HookEvent, run: LiveRun) -> str:
-        sweep(self._store)
-        if run.is_new:
+    def _start(self) -> str:
+        delete_expired_marks(self._store)
+        if not (steps := self._run.steps()):
             deadline = time.monotonic() + INDEXING_SECONDS
-            while self.settings.archive and not self._shared.earlier.archive.catch_up() and time.monotonic() < deadline:
+            while (
+                self._store.settings.archive
+                and not self._memory.earlier.archive.catch_up()
+                and time.monotonic() < deadline
+            ):
                 time.sleep(0.01)  # another process may be at work on it
-            return self._once(event, run.brief())
-        if run.is_proxied:
-            run.finish()  # its last session may not have ended in order, and this one may have no proxy
-        run.resume()
+            return self._once(self._run.brief())
+        if is_proxied(steps):
+            self._run.finish()  # its last session may not have ended in order, and this one may have no proxy
+        else:
+            self._run.warm_up()
         return ""
 
-    def _before(self, event: HookEvent, run: LiveRun) -> Words:
-        warning = self._warning(event, run)
-        if warning and self.settings.stop_calls:  # no event will follow, so this is the call's result
-            self._add(event, run, _exchange(event, transcripts.lately(event), warning), quietly=True)
-            return Words(warning, stop=True)
-        return Words(self._once(event, warning, TWICE_SECONDS))
-
-    def _stopped(self, event: HookEvent, run: LiveRun, objection: str) -> Words:
-        """An adopted check holds even if the call cannot be recorded."""
+    def _reason_to_stop(self) -> str:
+        """Return why the call must not be made, if so. No event will follow, so that is recorded as its result."""
+        reason = self._run.objection(self._event.call)
+        if not (reason or self._store.settings.stop_calls):
+            return ""
         try:
-            self._warning(event, run)  # so that the trace has the reminder
-            self._add(event, run, _exchange(event, transcripts.lately(event), objection), quietly=True)
-        except Exception as error:
-            logger.warning("this step may be missing from memory: %s", _cause(error))
-        return Words(objection, stop=True)
+            warning = self._warning()  # even beside a check, so that the trace has the reminder
+            if reason := reason or warning:
+                self._report(self._exchange(self._context(), reason), quietly=True)
+        except Exception as error:  # an adopted check holds even if the call cannot be recorded
+            _warn(error)
+        return reason
 
-    def _after(self, event: HookEvent, run: LiveRun) -> str:
-        _add_unreported(run, lately := transcripts.lately(event))
-        warning = ""
-        if event.agent == "gemini":
-            # It takes no words before a call; and with no ids, only the run shows which call was a reply's first.
-            warning = "" if self.settings.stop_calls else self._warning(event, run)
-            lately = lately._replace(words="") if lately.words == run.last_words else lately
-        return _joined(self._once(event, warning, TWICE_SECONDS), self._add(event, run, _exchange(event, lately)))
+    def _result(self) -> str:
+        context = self._report_missed_calls()
+        is_told = self._agent.warns_before_call or self._store.settings.stop_calls
+        warning = "" if is_told else self._once(self._warning(), TWICE_SECONDS)
+        result = _as_no_evidence(self._event, self._agent.result(self._event))
+        return "\n".join(filter(None, [warning, self._report(self._exchange(context, result))]))
 
-    def _reply(self, event: HookEvent, run: LiveRun) -> None:
-        """Nothing is said, as that would make the agent go on."""
-        _add_unreported(run, lately := transcripts.lately(event))
-        # Gemini CLI joins all of a turn's replies, and the earlier ones were recorded with their calls.
-        is_last = event.agent == "gemini" and lately.words.strip() and squeeze(lately.words) in squeeze(event.words)
-        self._add(
-            event, run, [{"role": "assistant", "content": lately.words if is_last else event.words}], quietly=True
+    def _report_missed_calls(self) -> CallContext:
+        """Record the calls that only the transcript has, and return what it says of this event's."""
+        context, steps = self._context(), self._run.steps()
+        known = latest_calls(steps)
+        for call, result in context.unreported if steps else ():
+            if result["tool_call_id"] not in known:
+                self._run.report([call, result], quietly=True)
+        return context
+
+    def _context(self) -> CallContext:
+        turn = takewhile(lambda step: step.role != "user", reversed(self._run.steps()[-REPORTED_AGAIN:]))
+        last_words = next((step.text for step in turn if step.role == "assistant" and step.text), "")
+        return self._agent.context(self._event, last_words)
+
+    def _exchange(self, context: CallContext, result: Any) -> list[Message]:
+        """Return the call with its result. They are recorded together, so that calls made at once never part them."""
+        built, call = RunBuilder(), self._event.call
+        built.call(built.say("assistant", context.words, None), call["id"], *call["function"].values())
+        result = result if context.exit_code is None else f"Exit code {context.exit_code}\n{text(result)}"
+        built.result(call["id"], result, None, self._agent.failed(self._event))
+        return built.messages
+
+    def _warning(self) -> str:
+        return "" if is_proxied(self._run.steps()) else self._run.check(self._event.call) or ""
+
+    def _report(self, messages: list[Message], *, quietly: bool = False) -> str:
+        earlier, compacted_at = (
+            [] if self._run.steps() else _earlier(self._event),
+            self._agent.compacted_at(self._event),
         )
+        brief, added = self._run.report(messages, earlier, compacted_at=compacted_at, quietly=quietly)
+        return "\n".join(filter(None, [self._once(brief), added]))
 
-    def _warning(self, event: HookEvent, run: LiveRun) -> str:
-        return "" if run.is_proxied else run.check(event.call) or ""
+    def _once(self, words: str, seconds: float = DAY) -> str:
+        """Return the words unless the run has had them lately, as when a hook is installed twice."""
+        return words if words and is_news(self._store, self._event.run, words, seconds=seconds) else ""
 
-    def _add(self, event: HookEvent, run: LiveRun, messages: list[Message], *, quietly: bool = False) -> str:
-        compacted = transcripts.compacted(event) if event.agent == "gemini" else ""
-        brief, note = run.add(messages, partial(transcripts.earlier, event), compacted=compacted, quietly=quietly)
-        return _joined(self._once(event, brief), note)
-
-    def _once(self, event: HookEvent, words: str, *seconds: float) -> str:
-        return words if words and is_news(self._store, event.run, words, *seconds) else ""
-
-
-def answer_alone(home: str, agent: str, payload: Object) -> str:
-    with closing(Responder(home)) as responder:
-        return responder.answer(agent, payload)
-
-
-def _add_unreported(run: LiveRun, lately: transcripts.Lately) -> None:
-    for exchange in () if run.is_new else run.unknown(lately.exchanges):
-        run.add(exchange, list, quietly=True)
+    def _model(self) -> str | None:
+        """Return the session's model. Some agents name it only at the start, before there is a run to keep it."""
+        key, named = f"model-{digest(ascii(self._event.run))}", self._event.payload.get("model")
+        kept = read_mark(self._store, key)
+        if not (named and isinstance(named, str)):
+            return kept
+        with suppress(OSError, ClewError):
+            if kept is None:
+                set_mark(self._store, key, mask(named))
+        return named
 
 
-def _exchange(event: HookEvent, lately: transcripts.Lately, in_place: str = "") -> list[Message]:
-    """A call and its result are recorded together, so that calls which run at once never part them."""
-    draft, call = RunBuilder(), event.call
-    words, code, _ = lately
-    draft.call(draft.say("assistant", words, None), call["id"], *call["function"].values())
-    result = in_place or event.result
-    draft.result(call["id"], f"Exit code {code}\n{text(result)}" if code is not None else result, None, event.failed)
-    return draft.messages
+def _earlier(event: HookEvent) -> list[Message]:
+    """Return what came before an event, in a session that is older than the hooks, or as a subagent's task."""
+    messages: list[Message] = []
+    with suppress(ClewError):
+        recordings = list(read_recordings(event.transcript, lambda _: None)) if event.has_transcript else []
+        messages = next((one.messages for one in recordings if one.id == event.run), [])
+    messages = [one for one in messages if one["role"] not in PROMPT_ROLES]
+    messages = [one for one in messages if not (one["role"] == "user" and is_preamble(said(one["content"])))]
+    if event.kind in ("call", "result"):
+        id = event.call["id"]
+        messages = list(takewhile(lambda message: id not in call_ids(message), messages))
+    while messages and messages[-1]["role"] == ("user" if event.kind == "prompt" else "assistant"):
+        messages.pop()  # the event itself, if the transcript has it already
+    return messages
 
 
-def _for_agent(event: HookEvent, words: Words) -> Object:
-    """No answer ever holds an approval, which would skip the user's own."""
-    if not words.context:
-        return {}
-    if not words.stop:
-        return {"hookSpecificOutput": {"hookEventName": event.name, "additionalContext": words.context}}
-    if event.agent == "gemini":
-        return {"decision": "deny", "reason": words.context}
-    refusal = {"permissionDecision": "deny", "permissionDecisionReason": words.context}
-    return {"hookSpecificOutput": {"hookEventName": event.name, **refusal}}
+def _as_no_evidence(event: HookEvent, result: Any) -> Any:
+    """Return a result, marked as Clew's own words if it is what memory itself returned."""
+    tool, command = text(event.payload.get("tool_name")), text(dig(event.payload, "tool_input", "command"))
+    is_own = _OWN_TOOL.match(tool) or _OWN_COMMAND.match(command)
+    return block("note", quote(said(result))) if is_own and without_notes(said(result)).strip() else result
 
 
-def _joined(*texts: str) -> str:
-    return "\n".join(filter(None, texts))
-
-
-def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, OSError) else described(error)
-
-
-class _Troubles(logging.Handler):
-    """A hook has no terminal, so what Clew logs goes out with the next answer."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self._unsaid: dict[str, None] = {}
-        self._taking = threading.Lock()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        with self._taking:
-            self._unsaid[clip(squeeze(mask(record.getMessage())), TROUBLE_LENGTH)] = None
-
-    def take(self) -> list[str]:
-        with self._taking:
-            taken, self._unsaid = self._unsaid, {}
-        return list(taken)
+def _warn(error: Exception) -> None:
+    cause = str(error) if isinstance(error, OSError) else described(error)
+    logger.warning("this step may be missing from memory: %s", cause)

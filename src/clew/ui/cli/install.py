@@ -11,7 +11,8 @@ import msgspec
 from cyclopts import Parameter
 
 from clew.errors import ClewError
-from clew.integrations.hooks.client import SUBSCRIPTIONS, serve
+from clew.integrations.agents import AGENTS
+from clew.integrations.hooks.client import serve
 from clew.integrations.install.agents import TITLES, Agent, is_root, left_to_do, project_at
 from clew.integrations.install.plan import installing, is_installed, uninstalling
 from clew.integrations.install.settings import this_program
@@ -43,7 +44,7 @@ def install(
         import_: Whether to import the agent's earlier transcripts of this project. By default you are asked.
     """
     project, here = _scope(user), project_at(Path.cwd())
-    plan = partial(installing, agent, project, this_program(), SUBSCRIPTIONS[agent])
+    plan = partial(installing, agent, project, this_program(), AGENTS[agent].events)
     report = _settle(plan, yes=yes, dry_run=dry_run, json=json)
     offered = import_ is not False and (here if here and is_root(here) else project)
     earlier = transcripts_of(agent, offered) if offered else []

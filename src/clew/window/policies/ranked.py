@@ -4,7 +4,7 @@ import heapq
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import repeat, takewhile
 
 from clew.ledger.observation import Observation
@@ -22,7 +22,7 @@ _LINE_RANGE = re.compile(r"(?<![\w/.-])\d+,\d+|(?<=offset=)\d+|(?<=limit=)\d+")
 
 
 class Ranked:
-    def rank(self, scene: Scene) -> Iterator[Choice]:
+    def rank(self, scene: Scene) -> Iterable[Choice]:
         unshown = dict(scene.use)
         conclusions = _conclusions(scene)
         spent = 0

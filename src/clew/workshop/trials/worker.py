@@ -29,7 +29,6 @@ from clew.formats.dialects.errors import Completion
 from clew.formats.messages import read_message
 from clew.hosts import is_this_machine
 from clew.ledger.observation import Observation
-from clew.library.harness import Harnessed
 from clew.memory import Memory
 from clew.run import Run
 from clew.store.disk import locked
@@ -38,7 +37,7 @@ from clew.store.secrets.masking import mask
 from clew.store.settings import OFF
 from clew.store.users import OWNERS
 from clew.window.layout import SentRequest, cached_cost
-from clew.window.policy import Choice, Policy, Scene, load_policy
+from clew.window.policy import Choice, Harnessed, Policy, Scene, load_policy
 from clew.words import clip, encodable, squeeze
 from clew.workshop.spec.commands import awaited, fill_command, load_function
 from clew.workshop.spec.oracles import score_answer

@@ -1,0 +1,87 @@
+"""The adapter for Gemini CLI."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from clew.formats.recording import said
+from clew.formats.source import Object, dig, from_json, mapping, text
+from clew.formats.transcripts import gemini
+from clew.integrations.agents.agent import Agent, CallContext, HookEvent
+from clew.ledger.speakers import without_notes
+from clew.times import iso
+from clew.words import squeeze
+
+SNAPSHOT_BYTES = 8_000_000  # of a transcript, in which a compaction is looked for; all that it kept follows it
+_NO_REPLY = "[no response text]"
+_STATUS = re.compile(r"^Exit Code: (-?[1-9]\d*)$", re.MULTILINE)
+_WRAPPING = re.compile(
+    r"\A(<untrusted_context>\n)?(Output: )?|(\nExit Code: \S+)?(\nProcess Group PGID: \S+)?(\n</untrusted_context>)?\Z"
+)
+
+
+class Gemini(Agent):
+    name, title = "gemini", "Gemini CLI"
+    warns_before_call = False
+    kinds = {  # noqa: RUF012
+        "SessionStart": "start",
+        "BeforeAgent": "prompt",
+        "BeforeTool": "call",
+        "AfterTool": "result",
+        "AfterAgent": "reply",
+        "SessionEnd": "end",
+    }
+
+    def read_event(self, payload: Object) -> HookEvent | None:
+        """It reports a subagent's calls as the session's. While one works, only its own transcript grows."""
+        event = super().read_event(payload)
+        if event and event.has_transcript and payload.get("tool_name") not in (None, "invoke_agent"):
+            with suppress(OSError, ValueError):
+                subagents = (event.transcript.parent / event.run).glob("*.jsonl")
+                newest = max(subagents, key=lambda file: file.stat().st_mtime)
+                if newest.stat().st_mtime > event.transcript.stat().st_mtime:
+                    return replace(event, run=f"{event.run}.{newest.stem}", transcript=newest)
+        return event
+
+    def words(self, event: HookEvent) -> str:
+        reply = without_notes(text(event.payload.get("prompt_response"))) if event.kind == "reply" else ""
+        words = gemini.without_hooks(reply or super().words(event)).strip()
+        # It joins all of a turn's replies, and the earlier ones were recorded with their calls.
+        if event.kind == "reply" and (last := _last_reply(event)).strip() and squeeze(last) in squeeze(words):
+            return last
+        return "" if words == _NO_REPLY else words
+
+    def result(self, event: HookEvent) -> Any:
+        response = mapping(event.payload.get("tool_response"))
+        if "llmContent" not in response:
+            return super().result(event)
+        pieces = content if isinstance(content := response["llmContent"], list) else [content]
+        shown = "\n".join(piece if isinstance(piece, str) else text(dig(piece, "text")) for piece in pieces if piece)
+        shown = shown or text(dig(response, "error", "message"))
+        status = _STATUS.search(shown[-400:])  # it stands at the end, and Clew reads it at the start
+        return (f"Exit code {status[1]}\n" if status else "") + _WRAPPING.sub("", shown)
+
+    def failed(self, event: HookEvent) -> bool:
+        return bool(dig(event.payload, "tool_response", "error")) or super().failed(event)
+
+    def context(self, event: HookEvent, last_words: str) -> CallContext:
+        """Its calls have no ids, so only the run shows which of them was a reply's first."""
+        return CallContext("" if (words := _last_reply(event)) == last_words else words)
+
+    def compacted_at(self, event: HookEvent) -> str:
+        """Its PreCompress event comes before every request, and so tells nothing."""
+        data = event.transcript_end(SNAPSHOT_BYTES)
+        at = data.rfind(f'"{gemini.ACKNOWLEDGED}"'.encode())
+        record = mapping(from_json(data[data.rfind(b"\n", 0, at) + 1 : data.find(b"\n", at)] if at >= 0 else b""))
+        if gemini.is_acknowledgement(record):
+            return iso(record.get("timestamp"))
+        return iso(dig(record, "$set", "lastUpdated")) if dig(record, "$set", "messages") else ""
+
+    def denial(self, event: HookEvent, reason: str) -> Object:
+        return {"decision": "deny", "reason": reason}
+
+
+def _last_reply(event: HookEvent) -> str:
+    replies = (record for record in reversed(event.latest_records()) if record.get("type") == "gemini")
+    return said(next(replies, {}).get("content"))
