@@ -17,14 +17,14 @@ import fit_ranker
 import numpy as np
 from notes import holds_answer, is_derived, read_lines
 
-from clew.library.library import Library
-from clew.models.encoders import Encoder, load_encoder, load_reranker
+from clew import Memory
+from clew.models.encoders import Encoded, Encoder, load_encoder, load_reranker
 from clew.recall.entries import ranking, verdict
-from clew.recall.entries.following import Follower
 from clew.recall.entries.question import Question
 from clew.recall.entries.verdict import quoted, shown
+from clew.recall.indexer import embedding
+from clew.recall.ranking import Features, fitted
 from clew.store.settings import Settings
-from clew.store.store import find_store
 
 QUESTIONS = Path(__file__).parent / "questions"
 FOLDS = 10
@@ -48,7 +48,7 @@ class Asked(NamedTuple):
 
 class Case(NamedTuple):
     asked: Asked
-    features: ranking.Features
+    features: Features
     right: bool
     plain: bool
     doubted: bool
@@ -58,18 +58,19 @@ def ask(files: dict[str, str], sources: list[str], encoder: Encoder, home: Path)
     for name, text in files.items():
         (home / "library" / name).parent.mkdir(parents=True, exist_ok=True)
         (home / "library" / name).write_text(text, encoding="utf-8")
-    follower = Follower(Library(find_store(home)))
-    list(follower.embedding(encoder))
-    index = follower.use(lambda opened: opened)[0]
+    entries = Memory(home).entries
+    entries.entry_index.sync()
+    list(embedding(entries.entry_index.index, encoder))
     for source in sources:
         for label in read_lines(QUESTIONS / f"{source}.jsonl"):
-            question = index.read(label["question"])
-            encoded = {"words": None, "meaning": (encoder.name, encoder.query(question.text))}
-            yield Asked(source, label, question, {name: index.match(question, e, 10) for name, e in encoded.items()})
+            text = label["question"]
+            question, by_words = entries.match(text, None, 10)
+            _, by_meaning = entries.match(text, Encoded(encoder.name, encoder.query(text)), 10)
+            yield Asked(source, label, question, {"words": by_words, "meaning": by_meaning})
 
 
 def fit_ranking(questions: list[Asked], model: str) -> dict[str, float]:
-    def example(label: dict[str, Any], candidate: ranking.Candidate) -> tuple[ranking.Features, bool]:
+    def example(label: dict[str, Any], candidate: ranking.Candidate) -> tuple[Features, bool]:
         features = {name: value for name, value in candidate.features.items() if model != "words" or "near" not in name}
         return features, candidate.passage.ref in label["files"] and holds_answer(label, candidate.passage.text)
 
@@ -90,7 +91,7 @@ def cases(questions: list[Asked], signals: tuple[str, ...], reranker: Any) -> It
             yield Case(asked, features, right, plain, verdict.is_doubted(question, ranked, chosen))
 
 
-def regress(examples: list[tuple[ranking.Features, bool]]) -> dict[str, float]:
+def regress(examples: list[tuple[Features, bool]]) -> dict[str, float]:
     """Logistic regression by Newton's method."""
     x, y = np.array([list(row.values()) for row, _ in examples], float), np.array([is_so for _, is_so in examples])
     penalty = SHRINKAGE * np.diag([name != "constant" for name in examples[0][0]])
@@ -156,7 +157,7 @@ def main() -> None:
         questions = [*ask(notes, ["notes-fit", "notes-more-fit", "notes-third-fit"], encoder, stores / "notes")]
         questions += ask(facts, ["facts-fit"], encoder, stores / "facts")
 
-    weights = ranking.fitted()  # changed in place, so that the verdict is fitted to the new ranking
+    weights = fitted(ranking.__package__)  # changed in place, so that the verdict is fitted to the new ranking
     weights["encoder"] = encoder.name.partition("@")[0]
     weights["rank"] = {model: fit_ranking(questions, model) for model in ("words", "meaning")}
     weights["verdict"] = {}

@@ -17,12 +17,10 @@ from typing import Any
 import numpy as np
 
 from clew import Memory
-from clew.models.encoders import Models
 from clew.recall import ranking
-from clew.recall.query import Filter, Query
+from clew.recall.query import Query
 from clew.recall.search import RERANKED, Search
-from clew.store.store import find_store
-from clew.store.traces import Traces
+from clew.store.index import Filter
 
 Weights = dict[str, float]
 Question = list[tuple[Weights, bool]]  # each candidate's features, and whether it is evidence
@@ -38,16 +36,17 @@ def questions(path: Path, stores: Path) -> Iterator[tuple[Search, str, set[str]]
                 for id, messages in store["runs"].items():
                     memory.add_run(messages, id=id)
                 memory.sync()
-            store_found = find_store(home)
-            search = Search(Traces(store_found), Models(store_found.settings))
             for question in store["questions"]:
-                yield search, question["query"], {ref for item in question["evidence"] for ref in item.split("|")}
+                yield (
+                    memory.search,
+                    question["query"],
+                    {ref for item in question["evidence"] for ref in item.split("|")},
+                )
 
 
 def match(search: Search, text: str) -> tuple[Query, ranking.Matches]:
-    indexes = search.archive.use(lambda opened: opened)
-    query = indexes.read(text)
-    return query, indexes.match(query, Filter(), lambda: search.models.encode(text, quietly=False))
+    query = search.step_index.read(text, Filter(None))
+    return query, search.step_index.match(query, Filter(None), lambda: search.models.encode(text, quietly=False))
 
 
 def examples(paths: list[Path], stores: Path) -> dict[str, list[Question]]:
@@ -55,7 +54,7 @@ def examples(paths: list[Path], stores: Path) -> dict[str, list[Question]]:
     for search, text, evidence in (question for path in paths for question in questions(path, stores)):
         query, matches = match(search, text)
         for model, used in (("words", matches._replace(meaning=[])), ("both", matches)):
-            found[model].append([(c.features, c.passage.ref in evidence) for c in ranking.candidates(query, used)])
+            found[model].append([(row, one.ref in evidence) for one, row in ranking.step_features(query, used)])
     return found
 
 
@@ -117,7 +116,7 @@ def main() -> None:
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
-        stores, weights = args.stores or Path(scratch), ranking.weights()
+        stores, weights = args.stores or Path(scratch), ranking.fitted(ranking.__package__)
         chats, agents = examples([args.chats], stores), examples(args.agents, stores)
         for model, data in chats.items():
             weights[model] = calibrated(data, fit(data, {}))

@@ -13,13 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
+from scale import add_vectors
 from traffic import recorded_runs
 
-from clew.recall.archive import Archive
-from clew.recall.indexes import Indexes
+from clew.store.interfaces import Cache
 from clew.store.store import find_store
-from clew.store.traces import Traces
 
 WIDTH = 384  # the default encoder's
 
@@ -29,17 +27,6 @@ def timed(*arguments: str) -> dict[str, float]:
     began, used = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run([sys.executable, "-m", "clew", *arguments], check=True, stdout=subprocess.DEVNULL)
     return {"s": round(time.perf_counter() - began, 1), "cpu_s": round(sum(os.times()[2:4]) - used, 1)}
-
-
-def add_vectors(indexes: Indexes) -> None:
-    random = np.random.default_rng(0)
-    for rows in np.array_split(np.arange(len(indexes.table)), 100):
-        indexes.vectors("synthetic").put(rows.tolist(), random.standard_normal((len(rows), WIDTH), np.float32))
-
-
-def vectors(indexes: Indexes) -> tuple[int, int]:
-    """How many passages there are, and how many vectors."""
-    return len(indexes.table), int(np.count_nonzero(indexes.vectors("synthetic").scales(len(indexes.table))))
 
 
 def main() -> None:
@@ -61,12 +48,11 @@ def main() -> None:
                 copies.write(f'{{"id": "r{number}", "messages": {text}}}\n')
                 steps += len(run)
         timed("import", str(file))
-        archive = Archive(Traces(find_store()))
-        archive.use(add_vectors)
-        print(json.dumps({"steps": steps, "passages_and_vectors": archive.use(vectors)}), flush=True)
+        add_vectors(index := find_store().index(Cache.STEPS), "synthetic", WIDTH)
+        print(json.dumps({"steps": steps, "passages_and_vectors": index.coverage("synthetic")}), flush=True)
         for ref in ("r1:4", "r2"):
             plan, whole = (timed("forget", ref, flag) for flag in ("--dry-run", "--yes"))
-            figures = {"ref": ref, "plan": plan, "whole": whole, "passages_and_vectors": archive.use(vectors)}
+            figures = {"ref": ref, "plan": plan, "whole": whole, "passages_and_vectors": index.coverage("synthetic")}
             print(json.dumps(figures), flush=True)
 
 

@@ -10,25 +10,20 @@ import gzip
 import json
 import random
 import resource
+import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import quantiles
-from types import SimpleNamespace
-from typing import Any
 
-import numpy as np
 from notes import read_lines
+from scale import add_vectors
 
 from clew import Memory
-from clew.library.library import Library
-from clew.models.encoders import Models
-from clew.recall.entries.search import EntrySearch
-from clew.store.store import find_store
+from clew.store.interfaces import Cache
 from clew.words import sentences
 
 QUESTIONS = read_lines(Path(__file__).parent / "questions" / "notes-fit.jsonl")
@@ -61,11 +56,6 @@ def write_entries(root: Path, count: int, runs: list[list[str]], chance: random.
     return paths
 
 
-def random_vectors(width: int, texts: Sequence[str]) -> Any:
-    vectors = np.random.default_rng().standard_normal((len(texts), width), np.float32)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-
 def timed(work: Callable[[], object]) -> tuple[float, float]:
     """Seconds on the clock, and of processor time."""
     began = time.perf_counter(), time.process_time()
@@ -79,15 +69,18 @@ def report(name: str, times: list[tuple[float, float]]) -> None:
 
 
 def build(home: Path) -> None:
-    store = find_store(home)
-    models = Models(store.settings)
-    with closing(Library(store)) as library, closing(EntrySearch(library, models)) as entries:
-        print("reading the files: {:.1f} s (processor {:.1f})".format(*timed(lambda: library.read(id))))
-        print("indexing: {:.1f} s (processor {:.1f})".format(*timed(entries.catch_up)), entries.catch_up(), "passages")
-        if encoded := models.encode("a question", quietly=False):
-            stand_in: Any = SimpleNamespace(name=encoded[0], passages=partial(random_vectors, len(encoded[1])))
-            list(entries.embedding(stand_in))
-        print(f"cache: {sum(path.stat().st_size for path in library.cache.rglob('*')) / 1e6:.0f} MB")
+    with Memory(home) as memory:
+        entries = memory.search.entry_index
+        print("reading the files: {:.1f} s (processor {:.1f})".format(*timed(memory.library.listing)))
+        print(
+            "indexing: {:.1f} s (processor {:.1f})".format(*timed(entries.sync)),
+            entries.index.coverage("")[0],
+            "passages",
+        )
+        if encoded := memory.search.models.encode("a question", quietly=False):
+            add_vectors(entries.index, encoded.encoder, len(encoded.vector))
+        print(f"cache: {sum(path.stat().st_size for path in memory.store.cache.rglob('*')) / 1e6:.0f} MB")
+        shutil.rmtree(memory.store.cache_folder(Cache.ANSWERS), ignore_errors=True)
 
 
 def main() -> None:
@@ -105,8 +98,6 @@ def main() -> None:
         if not (home / "library").exists():
             write_entries(home / "library", args.entries, runs, random.Random(0))
         build(home)
-        for answers in home.rglob("answers*.sqlite*"):
-            answers.unlink()
         with Memory(home) as memory:
             print("first ask: {:.1f} s (processor {:.1f})".format(*timed(lambda: memory.ask("Is anything known?"))))
             tiers: Counter[int] = Counter()

@@ -21,10 +21,9 @@ from traffic import recorded_runs
 
 from clew import Memory
 from clew.models.encoders import load_encoder
-from clew.recall.archive import Archive
-from clew.recall.indexes import Indexes
+from clew.store.index import Index
+from clew.store.interfaces import Cache
 from clew.store.store import find_store
-from clew.store.traces import Traces
 
 CLEW = [sys.executable, "-m", "clew"]
 QUESTIONS = [
@@ -40,12 +39,11 @@ def timed(command: list[str]) -> float:
     return time.perf_counter() - began
 
 
-def add_vectors(indexes: Indexes) -> None:
-    encoder, random = load_encoder(find_store().settings.encoder, download=True), np.random.default_rng(0)
-    done = indexes.vectors(encoder.name).scales(len(indexes.table))
-    for rows in np.array_split(np.flatnonzero(done == 0), 100):
-        vectors = random.standard_normal((len(rows), len(encoder.query("width"))), np.float32)
-        indexes.vectors(encoder.name).put(rows.tolist(), vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+def add_vectors(index: Index, encoder: str, width: int) -> None:
+    random = np.random.default_rng(0)
+    for passages in index.unembedded(encoder, 10_000):
+        vectors = random.standard_normal((len(passages), width), np.float32)
+        index.put_vectors(encoder, passages, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
 def time_queries() -> None:
@@ -80,15 +78,16 @@ def main() -> None:
     texts, steps, seconds, copies = [json.dumps(run) for run in runs], 0, 0.0, 0
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CLEW_HOME"] = str(args.store or Path(scratch, "store"))
-        archive, file = Archive(Traces(find_store())), Path(scratch, "copy.jsonl")
+        index, file = find_store().index(Cache.STEPS), Path(scratch, "copy.jsonl")
+        encoder = load_encoder(find_store().settings.encoder, download=True)
         for target in args.passages:
-            while (count := archive.use(lambda indexes: len(indexes.table))) < target:
+            while (count := index.coverage(encoder.name).passages) < target:
                 copies += 1
                 spelt = (re.sub(r"(?<=[a-z]_)([a-z]+\b)(?!\")", rf"\g<1>{copies}", text) for text in texts)
                 file.write_text("\n".join(f'{{"id": "c{copies}-{n}", "messages": {t}}}' for n, t in enumerate(spelt)))
                 seconds += timed([*CLEW, "import", str(file)])
                 steps += sum(map(len, runs))
-            archive.use(add_vectors)
+            add_vectors(index, encoder.name, len(encoder.query("width")))
             warm = json.loads(subprocess.run([sys.executable, __file__], check=True, capture_output=True).stdout)
             cold = statistics.median(timed([*CLEW, "recall", question]) for question in QUESTIONS[::40])
             imported = {"passages": count, "steps": steps, "import_steps_per_s": seconds and round(steps / seconds)}

@@ -12,10 +12,10 @@ from clew.errors import ClewError
 from clew.formats.dialects.prompt import Prompt
 from clew.library.doses import chosen_dose
 from clew.recall.hits import Hit
-from clew.recall.indexer import Coverage, complete
-from clew.recall.query import checked_filter
+from clew.recall.indexer import complete
 from clew.run import Run
 from clew.shared import Shared
+from clew.store.index import Coverage
 from clew.store.marks import warn_once
 from clew.store.overview import RunOverview, in_full, overviews
 from clew.store.records import NOBODY
@@ -134,12 +134,8 @@ class Memory(Shared):
             raise ClewError("the query is empty; give a question or some words")
         if not isinstance(k, int) or k < 1:
             raise ClewError(f"k must be a positive whole number, not {k!r}")
-        traces, search = self.traces, self.search.within(scope_or(user, EVERYTHING))
-        run = in_full(traces.store, run) if run else run
-        within = checked_filter(run, kind, since, until)
-        if run is not None and run not in search.scope.runs and not search.scope.sees_run(traces.store, run):
-            raise ClewError(f"there is no run {run!r}{search.scope.hint(traces.store, 'runs')}")
-        return (search.episodes if kind == "episode" else search.steps)(query, k, within, deep=deep)
+        search = self.search.within(scope_or(user, EVERYTHING))
+        return search.recall(query, k, deep=deep, run=run, kind=kind, since=since, until=until)
 
     def ask(self, question: str, *, user: User = None) -> "Answer":
         """An answer from the library and the runs, or from what one user may see, by the cheapest tier that has one."""

@@ -334,8 +334,7 @@ class Run:
 
     def _write(self, trace: Trace, decided: Sequence[records.Record]) -> None:
         trace.append(*decided)
-        if opened := opened_entries(decided):
-            self._earlier.shelf.library.note_use(list(self._earlier.entries(opened).values()))
+        self._earlier.note_use(opened_entries(decided))
 
     def _dose(self, trace: Trace, opening: Sequence[Step], window: float, room: float, task: float) -> str:
         """Return the run's lessons, and record them when they are first given."""

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -39,10 +40,10 @@ class Shared:
         self.reader = HistoryReader(store.limits)
         models = Models(store.settings)
         # Each has the indexes open for itself, so that a request never waits behind a search or the background.
-        self.search = Search(self.traces, models)
-        self.earlier = Earlier(self.traces, models)
-        self.stock = LessonCache(lambda: self.earlier.shelf.library if self.earlier.shelf.exists() else None)
-        self.filler = Indexer(self.traces, models, lambda traces: Experience(traces.store))
+        search = partial(Search, self.traces, lambda: self.library, models)
+        self.search, self.earlier = search(), Earlier(search(quick=True))
+        self.filler = Indexer(search(quick=True), Experience(store))
+        self.stock = LessonCache(lambda: self.library if store.has_library() else None)
         self.coaching = Coaches(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted), self.stock)
         self.watcher: Watcher | None = None
         self._pasts: WeakKeyDictionary[Trace, RunState] = WeakKeyDictionary()
@@ -52,11 +53,13 @@ class Shared:
 
     @property
     def library(self) -> "Library":
-        return self.search.shelf.library
+        from clew.library.library import Library
+
+        return self._once("library", lambda: Library(self.traces.store))
 
     @property
     def entries(self) -> "EntrySearch":
-        return self.search.shelf.entries
+        return self.search.entries
 
     @property
     def llm(self) -> "Llm | None":
@@ -76,8 +79,8 @@ class Shared:
     def close(self) -> None:
         self.filler.stop()
         self.coaching.close()
-        if "asker" in self._made:
-            self.asker.close()
+        if "library" in self._made:
+            self.library.close()
         self.search.close()
         self.earlier.close()
         self.traces.close()

@@ -5,8 +5,9 @@ import toy_models
 from histories import TASK, agent, block, exchange, user, work
 
 from clew import ClewError, Memory
-from clew.recall import indexer as filling
-from clew.recall import search
+from clew.recall.ranking import RankedStep
+from clew.recall.search import rerank
+from clew.store.index import Passage
 
 CHAT = [user(f"Shelf {n} holds jar {n * 7}.") for n in range(40)]
 CHAT[20] = user("My car is green.")
@@ -32,10 +33,9 @@ def test_vectors_fill_in_newest_first_with_progress_and_only_once(embedding_memo
 
 def test_vectors_fill_in_behind_a_writer_that_never_syncs(embedding_memory, monkeypatch):
     done = threading.Event()
-    monkeypatch.setattr(filling, "IDLE_SECONDS", 0.01)
-    monkeypatch.setattr(filling, "POLL_SECONDS", 0.2)  # after so short a pause, the first look may precede the steps
     monkeypatch.setattr(toy_models.Encoder, "embedded", type("Spy", (), {"extend": lambda *_: done.set()})())
     embedding_memory.run(8000, id="r").compose(CHAT[15:25])
+    embedding_memory.sync_in_background()
     assert done.wait(60)
     embedding_memory.close()
     assert embedding_memory.recall("automobile")[0].ref == "r:6"
@@ -68,13 +68,16 @@ def test_without_the_model_recall_works_by_words_and_says_so_once(home, monkeypa
     assert "clew sync" in caplog.text
 
 
-def test_deep_recall_reranks_until_its_time_is_up(embedding_memory, monkeypatch):
+def test_deep_recall_reranks_until_its_time_is_up(embedding_memory):
     embedding_memory.add_run(
         [user("A red jar."), *CHAT[:5], user("A zebra once kicked a jar down the long road.")], id="r"
     )
     assert embedding_memory.recall("red jar", deep=True)[0].ref == "r:7"
-    monkeypatch.setattr(search, "RERANK_SECONDS", -1)
-    assert embedding_memory.recall("red jar", deep=True)[0].ref == "r:1"
+    ranked = [
+        RankedStep(Passage("r", n, 0, "user", "", 0, text), -n, {}, "") for n, text in enumerate(["jar", "zebra"], 1)
+    ]
+    for seconds, first in ((60, "zebra"), (-1, "jar")):
+        assert rerank("red jar", ranked, toy_models.Reranker(), seconds)[0].passage.text == first
 
 
 @pytest.mark.parametrize("policy", ["ranked", "rag"])

@@ -140,7 +140,7 @@ def test_losing_the_cache_changes_no_answer(embedding_memory, home, damage):
         shutil.rmtree(home / "cache")
     else:
         memory.close()
-        for file in home.glob("cache/recall-*/" + ("passages.sqlite" if damage == "table" else "*/words/meta.json")):
+        for file in home.glob("cache/recall-*/" + ("passages.sqlite" if damage == "table" else "*/words-*/meta.json")):
             file.write_bytes(b"garbage" * 1000)
     memory.sync()
     assert [memory.recall(query, k=30) for query in ("red car 3", "automobile fleet 2")] == before

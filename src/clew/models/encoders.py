@@ -147,6 +147,3 @@ def usual_prefixes(model: str) -> tuple[str, str]:
 
 def fit_for_a_model(text: str) -> str:
     return encodable(text[:LONGEST_TEXT])
-
-
-EMBEDDING_BATCH = 16

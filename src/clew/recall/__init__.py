@@ -1,6 +1,6 @@
-"""Finding steps and entries again.
+"""Finding steps and entries again, and answering from them.
 
-Read `search.py` (for whoever asks), then `earlier.py` (what a window is offered unasked). Steps are split by
-`passages.py` and ordered by `ranking.py`. One run is indexed in memory (`run_index.py`), and all of them on disk
-(`archive.py`, `indexes.py`). The library has a search of its own in `entries/`, which `shelf.py` opens.
+Read `search.py` (for whoever asks), then `earlier.py` (what a window is offered unasked) and `ask.py`. All runs are
+indexed by `step_index.py`, and one run in memory by `run_index.py`; `ranking.py` orders what either finds. The
+library has a ranker of its own, in `entries/`.
 """

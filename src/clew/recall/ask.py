@@ -1,187 +1,81 @@
-"""Answer a question by the cheapest tier that can, and cache the answer."""
+"""Answer a question by the cheapest tier that can: the cache, the evidence alone, or a model (`inquiry.py`)."""
 
 import hashlib
-import logging
 import re
-import sqlite3
-import unicodedata
 from collections.abc import Callable
-from contextlib import closing, suppress
 from copy import copy
 from datetime import date
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self, TypeVar
+from typing import Annotated, NamedTuple, Self
 
-import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget
+from clew.ledger.supersession import are_siblings
 from clew.library.entry import Entry
 from clew.library.refs import names_entry
-from clew.models.llm import read_prompt
+from clew.models.llm import Llm, read_prompt
 from clew.models.toolbox import Tool
-from clew.recall.evidence import Evidence, gather, without_model
-from clew.recall.hits import ENTRY, EQUIVALENT, EXACT, Answer
+from clew.recall.answer_cache import AnswerCache, CachedAnswer
+from clew.recall.entries.search import joined
+from clew.recall.entries.verdict import Verdict
+from clew.recall.hits import DIRECT, ENTRY, EQUIVALENT, EXACT, NOT_IN_MEMORY, Answer, Hit, as_hits
+from clew.recall.query import Query, seen_by
+from clew.recall.ranking import RankedStep, rank
 from clew.recall.search import Search
-from clew.store.files.sqlite import Database, remove
+from clew.store.index import Filter, Passage
 from clew.store.secrets.masking import mask
-from clew.store.store import Store
 from clew.store.users import Scope
 from clew.times import period_in
-from clew.words import clip, encodable, quote, squeeze
-
-if TYPE_CHECKING:
-    from clew.models.llm import Llm
-
-
-# Whether two questions ask the same thing. A miss costs a search and a false match a wrong answer, so it errs to no.
-#
-# Words keep their order and their endings, and only those listed here are ever passed over.
-
-_COURTESY = re.compile(
-    r"^(?:(?:please|hey|hi|so|ok|okay|(?:can|could|would) you|(?:tell|remind) me|do you (?:know|remember)) )+| please$"
-)
-_SPELT_OUT = [
-    (re.compile(r"\b(what|which|who|where|when|why|how)'s(?= (?:the|our|my|your|a|an|in|on)\b)"), r"\1 is"),
-    (re.compile(r"\b(do|does|did|is|are|was|were|has|have|had|should|would|could)n't\b"), r"\1 not"),
-    (re.compile(r"^which\b"), "what"),
-]
-_AFTER_WORD = re.compile(r"(?<=[\w)`'\"+#]),(?= )|[\s?!.。]+$")
-_CAPITALISED = re.compile(r"[A-Z][a-z']+")  # any other use of capitals may matter: `-P`, `US`, `getId`
-
-
-def family(question: str) -> str:
-    """The same for equivalent questions, and for few others."""
-    return " ".join(word[:2] for word in _words(question) if word != "does")
-
-
-def equivalent(one: str, other: str) -> bool:
-    first, second = _words(one), _words(other)
-    return bool(first) and (first == second or _is_inverted(first, second) or _is_inverted(second, first))
-
-
-def _words(question: str) -> list[str]:
-    text = _AFTER_WORD.sub("", unicodedata.normalize("NFC", question).replace("’", "'").replace("？", "?"))
-    text = _COURTESY.sub("", " ".join(word.lower() if _CAPITALISED.fullmatch(word) else word for word in text.split()))
-    for short, long in _SPELT_OUT:
-        text = short.sub(long, text)
-    return [word for word in text.split() if word != "the"]
-
-
-def _is_inverted(direct: list[str], reported: list[str]) -> bool:
-    """As "what port does staging use" is of "(tell me) what port staging uses"."""
-    if "does" not in direct or len(direct) != len(reported) + 1:
-        return False
-    at = direct.index("does")
-    changed = [i for i, word in enumerate(direct[:at] + direct[at + 1 :]) if word != reported[i]]
-    if len(changed) != 1 or changed[0] <= at:  # a subject stands between "does" and its verb
-        return False
-    verb = direct[changed[0] + 1]
-    return reported[changed[0]] in (f"{verb}s", f"{verb}es", {"have": "has"}.get(verb))
-
-
-FILE = "answers.sqlite"
-KEPT = 1000  # answers of models, and as many others, so that free ones never push out those that were paid for
-WAIT_SECONDS = 2  # for another writer; past that, answering afresh is quicker
-_SCHEMA = """
-    pragma secure_delete = on;
-    create table if not exists answers (scope text, question text, family text, paid integer, kept blob);
-    create unique index if not exists by_question on answers (scope, question);
-    create index if not exists by_family on answers (family);
-    create index if not exists by_price on answers (paid);
-"""
-_OLDEST = "select rowid from answers where paid = ? order by rowid desc limit -1 offset ?"
-T = TypeVar("T")
-logger = logging.getLogger("clew")
-
-
-class CachedAnswer(msgspec.Struct, frozen=True):
-    """An answer, with what it was made from."""
-
-    question: str
-    answer: Answer
-    library: str  # its version when the answer was last known to hold
-    runs: str | None  # theirs; None if the library settled it alone
-    day: str = ""  # on which alone it holds, if the question has a date such as "yesterday"
-    model: str = ""  # that gave it
-    cited: dict[str, str] = {}  # the version of each entry that it rests on
-    seen: dict[str, dict[str, str]] = {}  # for each search behind a model's answer, the version of each hit
-
-
-class AnswerCache:
-    def __init__(self, store: Store, folder: Path) -> None:
-        self._database = Database(store, folder / FILE, _SCHEMA, lambda db: db, WAIT_SECONDS)
-
-    def get(self, scope: Scope, question: str) -> list[CachedAnswer]:
-        """What was answered to this caller for this question, and then to equivalent ones, the latest first."""
-        query = (
-            "select question, kept from answers where scope = ? and family = ? order by question = ? desc, rowid desc"
-        )
-        rows = self._use(lambda db: db.execute(query, (repr(scope), family(question), question)).fetchall()) or []
-        with suppress(msgspec.DecodeError):  # another version of Clew wrote it
-            same = (kept for asked, kept in rows if asked == question or equivalent(asked, question))
-            return [msgspec.json.decode(kept, type=CachedAnswer) for kept in same]
-        return []
-
-    def put(self, scope: Scope, kept: CachedAnswer) -> None:
-        def write(db: sqlite3.Connection) -> None:
-            with db:
-                row = repr(scope), kept.question, family(kept.question), bool(kept.model), msgspec.json.encode(kept)
-                db.execute("replace into answers values (?, ?, ?, ?, ?)", row)
-                db.execute(f"delete from answers where rowid in ({_OLDEST})", (bool(kept.model), KEPT))
-
-        self._use(write)
-
-    def clear(self) -> None:
-        """Leave no trace of any answer, for any of the repository's worktrees."""
-        self.close()
-        for path in self._database.path.parent.parent.glob(f"*/{FILE}"):
-            with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=WAIT_SECONDS)) as db:
-                db.executescript("pragma secure_delete = on; delete from answers; pragma wal_checkpoint(truncate);")
-            try:
-                remove(path)
-            except OSError as error:
-                raise ClewError(f"cannot remove {error.filename}: {error.strerror}") from error
-
-    def close(self) -> None:
-        self._database.close()
-
-    def _use(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        try:
-            return self._database.use(work)
-        except ClewError as error:
-            logger.warning("answers are not cached: %s", error)
-            return None
-
+from clew.words import clip, encodable, quote, sentences, squeeze, terms
 
 QUESTION_LENGTH = 2000  # characters
+ANSWER_LENGTH = 2400  # characters that the tool gives; the refs open the rest
 RIVAL = 0.25  # of the best entry's score, at which a new or edited one may change a model's answer
+READ = 4  # hits that a model reads: under a thousand tokens, which is what a small one on a CPU reads in time
+WORTH_READING = 0.1  # of the best hit's score
+ENTRIES = 10
+STEPS_READ, STEPS = 20, 3
+STATED = 0.5  # of a question's weight, that a step must state; below it, `benchmarks/ask_runs.py` finds chance matches
+NEAR_BEST = 0.5  # of the best score of its kind, that a further hit needs to be offered as evidence
+OFFERED = 3  # passages, where no model sifts them
+# A question leans on these words, and its answer may not: "uses port 80", "listens on port 80". The library's longer
+# list lets in twice as many chance matches here.
+_LIGHT = frozenset(terms("use need get make take go run happen call mean say tell know remember many much long"))
+_QUESTION = re.compile(r"[?？]\W*$")
+
+
+class Evidence(NamedTuple):
+    verdict: Verdict
+    hits: list[Hit]  # best first
+    entries: dict[str, Entry]  # of the hits, by ref
+
+    def version(self, hit: Hit) -> str:
+        """Return a value that differs once the hit says something else."""
+        return f"{self.entries[hit.ref].version if hit.kind == ENTRY else ''} {hit.superseded_by or ''}"
 
 
 class Asker:
     """Safe to share between threads. `llm` is called only when there is something for a model to do."""
 
-    def __init__(self, search: Search, llm: "Callable[[], Llm | None]") -> None:
+    def __init__(self, search: Search, llm: Callable[[], Llm | None]) -> None:
         self._search, self._llm = search, llm
-        self._shelf, self._traces = search.shelf, search.archive.traces
-        self._cache = AnswerCache(self._traces.store, self._shelf.library.cache)
-        self._runs: dict[Scope, tuple[object, str]] = {}  # of the latest caller
+        self._runs: dict[Scope, tuple[object, str]] = {}  # the catalogue's version and the runs', for the latest caller
 
     def within(self, scope: Scope) -> Self:
         """Return a view that answers from what a caller may see, and from answers that were given to that caller."""
         view = copy(self)
         view._search = self._search.within(scope)
-        view._shelf = view._search.shelf
         return view
 
     def ask(self, question: str) -> Answer:
         question = _checked(question)
-        if not (self._shelf.exists() or self._search.has_runs()):
+        if not (self._search.store.has_library() or self._search.has_runs()):
             return without_model(Evidence("absent", [], {}))
         # Versions are taken before searching, so that a write which comes meanwhile is noticed the next time.
-        library = self._shelf.version()
-        earlier = [kept for kept in self._cache.get(self._shelf.scope, question) if self._is_usable(kept)]
+        library = self._search.entries.version() if self._search.store.has_library() else ""
+        cache = AnswerCache(self._search.store, self._search.scope)
+        earlier = [kept for kept in cache.get(question) if self._is_usable(kept)]
         for kept in earlier:
             if kept.library == library and (kept.runs is None or kept.runs == self._runs_version()):
                 return self._served(kept, question)
@@ -189,7 +83,7 @@ class Asker:
         runs = None if evidence.verdict == "sure" else before
         for kept in earlier:
             if self._still_holds(kept, question, evidence):
-                self._cache.put(self._shelf.scope, replace(kept, library=library, runs=runs))
+                cache.put(replace(kept, library=library, runs=runs))
                 return self._served(kept, question)
         day = date.today().isoformat() if period_in(question, date.today(), date.today()) else ""
         kept = CachedAnswer(question, without_model(evidence), library, runs, day)
@@ -198,22 +92,19 @@ class Asker:
                 kept = self._with_model(kept, evidence)
             except (ModelUnavailable, BadOutput, OverBudget) as error:
                 return replace(kept.answer, notice=str(error))
-        self._cache.put(self._shelf.scope, kept)
+        cache.put(kept)
         self._note_use(kept.answer)
         return kept.answer
-
-    def clear(self) -> None:
-        self._cache.clear()
-
-    def close(self) -> None:
-        self._cache.close()
 
     def _with_model(self, kept: CachedAnswer, evidence: Evidence) -> CachedAnswer:
         if (llm := self._llm()) is None:
             return kept
-        from clew.recall.inquiry import Inquiry
+        from clew.recall.inquiry import ModelInquiry
 
-        inquiry = Inquiry(llm.on_behalf(self._shelf.scope.user), self._search, kept.question, evidence)
+        hits = leading(evidence.hits, READ, WORTH_READING)
+        inquiry = ModelInquiry(
+            llm.on_behalf(self._search.scope.user), self._search, kept.question, hits, evidence.entries
+        )
         answer = inquiry.answer()
         searches = {query: gather(self._search, query) for query in inquiry.queries} | {kept.question: evidence}
         seen = {query: {hit.ref: found.version(hit) for hit in found.hits} for query, found in searches.items()}
@@ -221,7 +112,7 @@ class Asker:
         return replace(kept, answer=answer, model=llm.name, cited=cited, seen=seen)
 
     def _is_usable(self, kept: CachedAnswer) -> bool:
-        """Not if a step behind it has gone, nor if it is mere evidence or another model's and a model can be asked."""
+        """Refuse one whose step has gone, and mere evidence or another model's answer if a model can be asked."""
         if kept.day not in ("", date.today().isoformat()):
             return False
         if not all(names_entry(ref) or self._search.is_seen(ref) for ref in kept.answer.refs):
@@ -235,7 +126,7 @@ class Asker:
         return llm is None or llm.name == kept.model
 
     def _still_holds(self, kept: CachedAnswer, question: str, evidence: Evidence) -> bool:
-        """After a write. A model's answer does if what it cites is as it was, and its searches find nothing new."""
+        """Check an answer after a write. A model's holds if what it cites is the same, and it would find no news."""
         if not kept.model:
             return kept.answer == without_model(evidence)
         if evidence.verdict == "sure":
@@ -253,28 +144,27 @@ class Asker:
 
     def _note_use(self, answer: Answer) -> None:
         if answer.confident:
-            self._shelf.library.note_use(self._entries(answer))
+            self._search.entries.library.note_use(self._entries(answer))
 
     def _entries(self, answer: Answer) -> list[Entry]:
-        refs = list(filter(names_entry, answer.refs))
-        return self._shelf.library.read(lambda listing: listing.among(refs)) if refs else []
+        return self._search.entries.among(list(filter(names_entry, answer.refs)))
 
     def _runs_version(self) -> str:
-        """The same in every process. The catalogue's own version is quick to get, but one connection's alone."""
+        """Return a version that is the same in every process. The catalogue's own is one connection's alone."""
         if not self._search.has_runs():
             return ""
-        catalogue, scope = self._traces.catalogue, self._shelf.scope
+        catalogue, scope = self._search.store.catalogue, self._search.scope
         version, known = catalogue.version(), self._runs.get(scope)
         if known is None or known[0] != version:
-            sizes = sorted(catalogue.sizes(scope.users or None).items())
-            known = version, hashlib.blake2b(repr(sizes).encode()).hexdigest()[:16]
+            heads = sorted(head[:2] for head in catalogue.heads(scope.users or None))
+            known = version, hashlib.blake2b(repr(heads).encode()).hexdigest()[:16]
             self._runs.clear()
             self._runs[scope] = known
         return known[1]
 
 
 def _checked(question: object) -> str:
-    """Secrets are masked before the question reaches the cache or a model."""
+    """Return the question with its secrets masked, before it reaches the cache or a model."""
     if not isinstance(question, str) or not question.strip():
         raise ClewError("the question is empty; ask one in a sentence")
     if len(question) > QUESTION_LENGTH:
@@ -283,13 +173,10 @@ def _checked(question: object) -> str:
 
 
 def _has_news(evidence: Evidence, seen: dict[str, str]) -> bool:
-    """Steps are in the evidence only if they speak to the question; entries may merely share a word with it."""
+    """Return whether a hit is new. Any step speaks to the question, but an entry may merely share a word."""
     best = max((hit.score for hit in evidence.hits if hit.kind == ENTRY), default=0)
     rivals = (hit for hit in evidence.hits if hit.kind != ENTRY or hit.score >= RIVAL * best)
     return any(seen.get(hit.ref) != evidence.version(hit) for hit in rivals)
-
-
-ANSWER_LENGTH = 2400  # characters; the refs open the rest
 
 
 class _Ask(Struct):
@@ -310,3 +197,70 @@ def _told(answer: Answer) -> str:
         "From " + ", ".join(f"[{ref}]" for ref in answer.refs) if answer.refs else "",
     ]
     return "\n".join(filter(None, rows))
+
+
+def gather(search: Search, question: str) -> Evidence:
+    """Return what memory holds on a question. The runs are searched only if the library is not sure."""
+    found, verdict = search.entries.search(question, ENTRIES)
+    steps = _stating(search, question) if verdict != "sure" and search.has_runs() else []
+    if verdict == "absent":
+        found, verdict = [], "unsure" if steps else "absent"
+    hits = joined(found, steps)
+    if verdict == "sure":
+        hits.sort(key=lambda hit: hit.ref != found[0].entry.ref)
+    return Evidence(verdict, hits, {item.entry.ref: item.entry for item in found})
+
+
+def without_model(evidence: Evidence) -> Answer:
+    if evidence.verdict == "absent":
+        return Answer(NOT_IN_MEMORY, DIRECT, covered=False)
+    if evidence.verdict == "sure":
+        return Answer(evidence.hits[0].text, DIRECT, (evidence.hits[0].ref,))
+    hits = leading(evidence.hits, OFFERED)
+    text = hits[0].text if len(hits) == 1 else "\n\n".join(f"[{hit.ref}] {hit.text}" for hit in hits)
+    return Answer(text, DIRECT, tuple(hit.ref for hit in hits), confident=False)
+
+
+def leading(hits: list[Hit], count: int, near: float = NEAR_BEST) -> list[Hit]:
+    """Return the first hits that still hold, with both the best entry and the best step: their scores differ."""
+    current = [hit for hit in hits if not hit.superseded_by] or hits
+    best = {hit.kind == ENTRY: hit for hit in reversed(current)}
+    others = [hit for hit in current if hit not in best.values() and hit.score >= near * best[hit.kind == ENTRY].score]
+    chosen = [*best.values(), *others][:count]
+    return [hit for hit in current if hit in chosen]
+
+
+def _stating(search: Search, question: str) -> list[Hit]:
+    """Return the steps that hold most of a question's words."""
+    if not (within := seen_by(search.scope, Filter(()))):
+        return []
+
+    def work() -> list[RankedStep]:
+        query = search.step_index.read(" ".join(word for word in question.split() if not _is_light(word)), within)
+        if query.coverage(query.text, strict=True) < STATED:  # no run has so much as the words
+            return []
+        matches = search.step_index.match(query, within)
+        asked = {one.place: one.text for one, _ in matches.words if one.kind == "user" and _QUESTION.search(one.text)}
+        return [
+            item
+            for item in rank(query, matches)[:STEPS_READ]
+            if _states(item.passage, asked.get((item.passage.source, item.passage.step - 1), ""), query, question)
+        ]
+
+    ranked = [item for item in search.step_index.search(work) if search.is_seen(item.passage.ref)]
+    return as_hits(ranked)[:STEPS]
+
+
+def _states(passage: Passage, asked: str, query: Query, question: str) -> bool:
+    """Return whether it does. A reply holds the words of what it replies to; a call that asks the same, nothing."""
+    if passage.kind == "system" or (passage.kind == "call" and question.casefold() in passage.text.casefold()):
+        return False
+    stated = [sentence for sentence in sentences(passage.text) if not _QUESTION.search(sentence)]
+    text = " ".join([asked if passage.kind == "agent" else "", *stated])
+    held, share = set(terms(text)), query.coverage(text, strict=True)
+    enough = share >= (STATED if len(query.weights.keys() & held) > 1 else 1)
+    return bool(stated) and enough and not are_siblings(set(terms(question)), held)
+
+
+def _is_light(word: str) -> bool:
+    return bool(found := terms(word)) and _LIGHT.issuperset(found)

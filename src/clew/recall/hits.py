@@ -9,11 +9,14 @@ from msgspec.structs import replace
 from clew.ledger.observation import Kind, Observation
 from clew.ledger.revisions import Revisions
 from clew.ledger.statements import plain_sentences, statements
-from clew.recall.ranking import Ranked, Why
+from clew.recall.ranking import RankedStep, Why
 from clew.times import local
 
 ENTRY = "entry"  # the kind of a hit from the library
 COMPARED = 10  # first hits, among which revisions are looked for
+EXACT, EQUIVALENT, DIRECT, ONE_CALL, AGENT = range(5)
+TIERS = ("exact cache", "equivalent question", "no model", "one model call", "agent loop")
+NOT_IN_MEMORY = "That is not in memory."
 
 
 class Hit(Struct, frozen=True):
@@ -26,8 +29,17 @@ class Hit(Struct, frozen=True):
     why: Why = ()
 
 
-def as_hits(ranked: list[Ranked]) -> list[Hit]:
-    """In order of rank, except that a passage never stands before one that revises it."""
+class Answer(Struct, frozen=True):
+    text: str
+    tier: int  # 0 the exact cache, 1 an equivalent question's answer, 2 no model, 3 one call, 4 an agent loop
+    refs: tuple[str, ...] = ()  # the entries and steps that it rests on
+    covered: bool = True  # False if it is not in memory
+    confident: bool = True  # False if it is only the best evidence
+    notice: str = ""  # why a model's answer was not used
+
+
+def as_hits(ranked: list[RankedStep]) -> list[Hit]:
+    """Return hits in order of rank, except that a passage never stands before one that revises it."""
     hits = list(map(_hit, ranked))
     for old, new in _revised(ranked[:COMPARED]).items():
         at, newer_at = ([hit.ref for hit in hits].index(ref) for ref in (old, new))
@@ -37,19 +49,19 @@ def as_hits(ranked: list[Ranked]) -> list[Hit]:
     return hits
 
 
-def _hit(item: Ranked) -> Hit:
+def _hit(item: RankedStep) -> Hit:
     passage, when = item.passage, local(item.passage.time).isoformat()
     return Hit(passage.ref, passage.text, round(item.chance, 4), passage.kind, when, why=item.why)
 
 
-def _revised(ranked: list[Ranked]) -> dict[str, str]:
-    """A date in the future does not show that a passage is the later one, so those are compared apart."""
+def _revised(ranked: list[RankedStep]) -> dict[str, str]:
+    """Map refs to those that revise them. A future date does not show which is the later, so those are apart."""
     now = time.time()
     past, ahead = ([item for item in ranked if (item.passage.time > now) == is_ahead] for is_ahead in (False, True))
     return _revised_among(past) | _revised_among(ahead)
 
 
-def _revised_among(ranked: list[Ranked]) -> dict[str, str]:
+def _revised_among(ranked: list[RankedStep]) -> dict[str, str]:
     revisions = Revisions()
     prose = [item.passage for item in ranked if item.passage.kind in ("user", "agent")]
     for position, passage in enumerate(sorted(prose, key=lambda passage: (passage.time, passage.step))):
@@ -61,17 +73,3 @@ def _revised_among(ranked: list[Ranked]) -> dict[str, str]:
             if i in kinds:
                 revisions.add(Observation(kinds[i], sentence, passage.ref, position, frozenset()), sentence, before)
     return {old.ref: revisions.current(old).ref for old in revisions.successor}
-
-
-EXACT, EQUIVALENT, DIRECT, ONE_CALL, AGENT = range(5)
-TIERS = ("exact cache", "equivalent question", "no model", "one model call", "agent loop")
-NOT_IN_MEMORY = "That is not in memory."
-
-
-class Answer(Struct, frozen=True):
-    text: str
-    tier: int  # 0 the exact cache, 1 an equivalent question's answer, 2 no model, 3 one call, 4 an agent loop
-    refs: tuple[str, ...] = ()  # the entries and steps that it rests on
-    covered: bool = True  # False if it is not in memory
-    confident: bool = True  # False if it is only the best evidence
-    notice: str = ""  # why a model's answer was not used

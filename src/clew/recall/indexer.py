@@ -1,4 +1,4 @@
-"""Keep the indexes up to date: at once for `sync`, and otherwise between requests."""
+"""Keep the indexes up to date: at once for `sync`, and otherwise in the pauses between requests."""
 
 import atexit
 import logging
@@ -9,135 +9,66 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
-from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from clew.errors import ClewError, ModelUnavailable
-from clew.models.encoders import EMBEDDING_BATCH, Models
-from clew.recall.archive import Archive
-from clew.recall.passages import Passage
+from clew.errors import ClewError
+from clew.models.encoders import Encoder
 from clew.recall.search import Search
-from clew.recall.shelf import Shelf
-from clew.store.traces import Traces
-
-if TYPE_CHECKING:
-    from clew.models.encoders import Encoder
-    from clew.recall.indexes import Indexes
-    from clew.store.index.vectors import Floats
-
+from clew.store.index import Coverage, Index
+from clew.store.slips import SlipTable
 
 IDLE_SECONDS = 0.5  # without a request, after which the model is taken to be thinking
 POLL_SECONDS = 20  # between looks for what other processes wrote
+BATCH = 16  # passages that are embedded at a go: a third of a second, which is how long stopping may take
 logger = logging.getLogger("clew")
 
 
-class Coverage(NamedTuple):
-    passages: int
-    embedded: int
-
-
 def complete(search: Search, vectors: bool, progress: Callable[[Coverage], object]) -> Coverage:
-    """Entries go first: they are few, and answers rest on them."""
-    entries = steps = Coverage(0, 0)
-    if has_store := search.archive.traces.store.runs.exists():
-        search.archive.catch_up()
-        steps = Coverage(search.archive.use(lambda indexes: len(indexes.table)), 0)
-    if search.shelf.exists():
-        entries = Coverage(search.shelf.entries.catch_up(), 0)
+    """Index everything by words, and if `vectors` by meaning too. Entries go first: answers rest on them."""
+    coverages, has_runs = {}, search.store.exists()
+    if search.store.has_library() and search.entry_index.sync():
+        coverages[search.entry_index.index] = search.entry_index.index.coverage("")
+    if has_runs:
+        search.step_index.sync()
+        coverages[search.step_index.index] = search.step_index.index.coverage("")
 
-    def both() -> Coverage:
-        return Coverage(entries.passages + steps.passages, entries.embedded + steps.embedded)
+    def total() -> Coverage:
+        return Coverage(
+            sum(one.passages for one in coverages.values()), sum(one.embedded for one in coverages.values())
+        )
 
-    def embed(encoder: "Encoder") -> None:
-        nonlocal entries, steps
-        for entries in map(Coverage._make, search.shelf.embedding(encoder)):  # noqa: B007 - `both` reads it
-            progress(both())
-        for steps in embedding(search.archive, encoder) if has_store else ():  # noqa: B007
-            progress(both())
+    def embed(encoder: Encoder) -> None:
+        for index in coverages:
+            for coverage in embedding(index, encoder):
+                coverages[index] = coverage
+                progress(total())
 
     if vectors:
         search.models.encoder.use(embed, download=True)
         search.models.reranker.use(id, download=True, quietly=True)  # fetched now, so that recall never has to
-    return both()
+    return total()
 
 
-def embedding(archive: Archive, encoder: "Encoder") -> Iterator[Coverage]:
+def embedding(index: Index, encoder: Encoder) -> Iterator[Coverage]:
     """Give each passage its vector, newest first, reporting before each batch and at the end."""
-
-    def missing(indexes: "Indexes") -> tuple["Indexes", int, list[int]]:
-        done = indexes.vectors(encoder.name).scales(len(indexes.table))
-        waiting = [] if done.all() else [row for row in indexes.table.newest_first(len(done)) if not done[row]]
-        return indexes, len(done), waiting
-
-    def still_missing(rows: list[int], now: "Indexes") -> dict[int, Passage] | None:
-        if now is not indexes:
-            return None  # the cache was cleared, and rows are numbered anew
-        done = now.vectors(encoder.name).scales(count)  # another process may be at work on them too
-        return now.table.get(row for row in rows if not done[row])
-
-    def put(rows: list[int], vectors: "Floats", now: "Indexes") -> None:
-        if now is indexes:
-            now.vectors(encoder.name).put(rows, vectors)
-
-    indexes, count, waiting = archive.use(missing)
-    for start in range(0, len(waiting), EMBEDDING_BATCH):
-        yield Coverage(count, count - len(waiting) + start)
-        found = archive.use(partial(still_missing, waiting[start : start + EMBEDDING_BATCH]))
-        if found is None:
-            return
-        if found:
-            archive.use(partial(put, list(found), encoder.passages([passage.spoken for passage in found.values()])))
+    count, embedded = index.coverage(encoder.name)
+    for passages in index.unembedded(encoder.name, BATCH) if embedded < count else ():
+        yield Coverage(count, min(embedded, count))
+        index.put_vectors(encoder.name, passages, encoder.passages([passage.spoken for passage in passages]))
+        embedded += len(passages)
     yield Coverage(count, count)
-
-
-def _unless_failing(entries: Iterator[object]) -> Iterator[object]:
-    """A library that cannot be read must not keep the steps from their vectors."""
-    try:
-        yield from entries
-    except ModelUnavailable:
-        raise
-    except ClewError as error:
-        logger.warning("the library could not be indexed in the background: %s", error)
-
-
-def _at_low_priority(work: Callable[..., None], *arguments: object) -> None:
-    """Only for work in native code. A starved thread that holds the interpreter, or a lock, stops every request."""
-    done: Future[None] = Future()
-
-    def run() -> None:
-        if sys.platform == "linux":  # elsewhere the call would lower the whole process
-            with suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
-        try:
-            work(*arguments)
-            done.set_result(None)
-        except BaseException as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, name="clew-vectors", daemon=True).start()
-    done.result()
-
-
-class OtherCache(Protocol):
-    def catch_up(self) -> bool:
-        """Take in a little of what is new in the traces, and say whether that was all."""
-
-    def close(self) -> None: ...
 
 
 class Indexer:
     """A thread that starts with the first request and ends with the Memory."""
 
-    def __init__(self, traces: Traces, models: Models, open_other: Callable[[Traces], OtherCache]) -> None:
-        """`open_other` opens a cache from a higher layer, which is kept up with the indexes."""
-        self._traces = traces
-        self._models = models
-        self._open_other = open_other
+    def __init__(self, search: Search, slips: SlipTable) -> None:
+        """Both are for this thread alone, and `search` is a quick one."""
+        self._search, self._slips = search, slips
         self._last_request = 0.0
         self._thread: threading.Thread | None = None
-        self._starting = threading.Lock()
-        self._stopping = threading.Event()
+        self._starting, self._stopping = threading.Lock(), threading.Event()
 
     def note_request(self) -> None:
         self._last_request = time.monotonic()
@@ -157,35 +88,58 @@ class Indexer:
                 atexit.unregister(self.stop)
 
     def _work(self) -> None:
-        shelf = Shelf(self._traces.store, self._models)
-        archive, other = Archive(self._traces, quick=True), self._open_other(self._traces)
-        with closing(archive), closing(other), closing(shelf):
-            served, looked, trouble = 0.0, 0.0, ""
+        served, looked, trouble = 0.0, 0.0, ""
+        with closing(self._search) as search, closing(self._slips) as slips:
             while self._pause(IDLE_SECONDS):
                 is_due = served != self._last_request or time.monotonic() - looked > POLL_SECONDS
-                if is_due and self._traces.store.runs.exists():  # a store that was removed is not made again
+                if is_due and search.store.exists():  # a store that was removed is not made again
                     served, looked = self._last_request, time.monotonic()
                     try:
-                        while not all([archive.catch_up(), other.catch_up()]) and self._pause(IDLE_SECONDS / 10):
+                        while not all([search.step_index.sync(), slips.catch_up()]) and self._pause(IDLE_SECONDS / 10):
                             pass
-                        self._models.encoder.use(partial(_at_low_priority, self._embed, archive, shelf), quietly=True)
+                        search.models.encoder.use(self._embed, quietly=True)
                     except ClewError as error:
                         if trouble != (trouble := str(error)):
                             logger.warning("indexing in the background has paused: %s", error)
                         self._stopping.wait(POLL_SECONDS)
 
-    def _embed(self, archive: Archive, shelf: Shelf, encoder: "Encoder") -> None:
-        began = time.monotonic()
-        for _ in chain(_unless_failing(shelf.embedding(encoder)), embedding(archive, encoder)):
-            # A long backlog is set aside now and then, so that steps which came meanwhile go first.
-            overtaken = self._last_request > began and time.monotonic() - began > POLL_SECONDS
-            if overtaken or not self._pause(0):
-                return
+    def _embed(self, encoder: Encoder) -> None:
+        began, indexes = time.monotonic(), [self._search.step_index.index]
+        try:
+            if self._search.store.has_library():
+                while not self._search.entry_index.sync() and self._pause(IDLE_SECONDS / 10):
+                    pass
+                indexes.insert(0, self._search.entry_index.index)
+        except ClewError as error:  # which must not keep the steps from their vectors
+            logger.warning("the library could not be indexed in the background: %s", error)
+        for index in indexes:
+            for _ in embedding(index, replace(encoder, embed=partial(_at_low_priority, encoder.embed))):
+                # A long backlog is set aside now and then, so that steps which came meanwhile go first.
+                overtaken = self._last_request > began and time.monotonic() - began > POLL_SECONDS
+                if overtaken or not self._pause(0):
+                    return
 
     def _pause(self, least: float) -> bool:
-        """Wait that long, and then until no request is under way. False if the Memory closed instead."""
+        """Wait that long, and then until no request is under way. Return False if the Memory closed instead."""
         while not self._stopping.wait(least):
             least = self._last_request + IDLE_SECONDS - time.monotonic()
             if least <= 0:
                 return True
         return False
+
+
+def _at_low_priority(work: Callable[..., object], *arguments: object) -> object:
+    """Run native code in a thread of low priority. One that starved while it held a lock would stop every request."""
+    done: Future[object] = Future()
+
+    def run() -> None:
+        if sys.platform == "linux":  # elsewhere the call would lower the whole process
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+        try:
+            done.set_result(work(*arguments))
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="clew-vectors", daemon=True).start()
+    return done.result()

@@ -11,9 +11,7 @@ from clew.library.entry import Entry
 from clew.library.refs import names_entry
 from clew.models.llm import Llm, read_prompt
 from clew.models.toolbox import Tools
-from clew.recall.evidence import Evidence, leading
 from clew.recall.hits import AGENT, NOT_IN_MEMORY, ONE_CALL, Answer, Hit
-from clew.recall.query import Filter
 from clew.recall.search import Search
 from clew.recall.tools import reading_tools
 from clew.store.secrets.masking import mask
@@ -21,6 +19,8 @@ from clew.words import clip, quote, terms
 
 LONGEST = 2000  # characters of an answer
 FROM_SOURCES = 0.6  # of the terms that an answer adds to the question; the rest may be its own wording
+SHOWN = 700  # characters of an entry
+TURNS = 8  # enough for a few searches and reads
 _CHOICE = re.compile(r"\bor\b|还是", re.IGNORECASE)
 _YES_OR_NO = re.compile(r"(?:yes|no)\b|是|不", re.IGNORECASE)
 _ASKS_OPENLY = re.compile(r"\W*(?:what|which|who|whose|where|when|why|how)\b", re.IGNORECASE)
@@ -41,7 +41,7 @@ class Reply:
 
 
 def check(reply: Reply, question: str, shown: Mapping[str, str]) -> None:
-    """`shown` has the text of each ref that the model has seen."""
+    """Refuse a reply that the text `shown` for its refs does not support. A refusal is worded for the model."""
     if reply.declines:
         return
     if not reply.cited or not shown.keys() >= set(reply.cited):
@@ -63,20 +63,13 @@ def check(reply: Reply, question: str, shown: Mapping[str, str]) -> None:
         raise BadOutput("the passages that you cite do not say that; keep to their words, or cite the one that does")
 
 
-HITS = 4  # under a thousand tokens, which is what a small model on a CPU reads in time
-SHOWN = 700  # characters of an entry
-WORTH_READING = 0.1  # of the best hit's score
-TURNS = 8  # enough for a few searches and reads
+class ModelInquiry:
+    """One call over the best hits, and if they do not answer, a loop with tools. It raises as `Llm` does."""
 
-
-class Inquiry:
-    """One question's dealings with the model. Raises as `Llm` does."""
-
-    def __init__(self, llm: Llm, search: Search, question: str, evidence: Evidence) -> None:
+    def __init__(self, llm: Llm, search: Search, question: str, hits: list[Hit], entries: Mapping[str, Entry]) -> None:
         self._llm, self._search, self._question = llm, search, question
-        self.entries = dict(evidence.entries)  # as they were when the model saw them
+        self.entries = dict(entries)  # as they were when the model saw them
         self.queries: list[str] = []  # that the model searched for
-        hits = leading(evidence.hits, HITS, WORTH_READING)
         self._shown = {hit.ref: _in_context(hit, self.entries.get(hit.ref)) for hit in hits}
         passages = "\n\n".join(f"[{ref}]\n{quote(text)}" for ref, text in self._shown.items())
         self._prompt = read_prompt(__package__, "question").format(passages=passages, question=question)
@@ -92,7 +85,7 @@ class Inquiry:
         return Answer(mask(reply.answer.strip()), tier, reply.cited)
 
     def _investigate(self) -> Reply:
-        library, traces = self._search.shelf.library, self._search.archive.traces
+        library, traces = self._search.entries.library, self._search.traces
         tools = Tools(reading_tools(library, self._find, traces, self._opened))
         instructions = read_prompt(__package__, "investigating")
         # The hits are named and not quoted again: a small model that sees them answers from them, and calls no tool.
@@ -112,19 +105,19 @@ class Inquiry:
     def _find(self, query: str, count: int) -> list[Hit]:
         self._looked = True
         self.queries.append(mask(query))
-        return self._search.steps(query, count, Filter(), deep=False)
+        return self._search.recall(query, count)
 
     def _opened(self, ref: str) -> None:
         self._looked = True
         if names_entry(ref):
-            entry = self.entries[ref] = self._search.shelf.library.entry(ref)
+            entry = self.entries[ref] = self._search.entries.library.entry(ref)
             self._shown[ref] = "\n".join([entry.title, entry.summary, entry.text, *_history(entry)])
-        elif step := self._search.archive.traces.step(ref):
+        elif step := self._search.traces.step(ref):
             self._shown[ref] = f"{step.time[:10]}\n{readable(step)}"
 
 
 def _in_context(hit: Hit, entry: Entry | None) -> str:
-    """A step's passage with its day; a short entry whole, a long one's passage, and what either used to say."""
+    """Return a step's passage with its day, or a short entry or a long one's passage with what it used to say."""
     if entry is None:
         return f"({hit.kind}, {hit.time[:10]}) {hit.text}"
     text = entry.text if len(entry.text) <= SHOWN else clip(hit.text, SHOWN)

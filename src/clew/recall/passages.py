@@ -1,42 +1,15 @@
-"""Splitting a step into pieces small enough to quote."""
+"""Split a step into passages small enough to quote."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from clew.ledger.speakers import attributed
+from clew.store.index import Passage
 from clew.store.step import PROMPT_ROLES, Step
 from clew.times import timestamp
 from clew.words import lines, squeeze
 
 PASSAGE_LENGTH = 480  # characters: a paragraph or a few lines of output, and a chat message whole
 KINDS = ("user", "pasted", "agent", "call", "tool", "system")
-Place = tuple[str, int]  # a run, and a step's number in it
-
-
-class Passage(NamedTuple):
-    run: str
-    step: int
-    piece: int  # its place in the step
-    kind: str
-    speaker: str
-    time: int  # seconds since 1970
-    text: str
-
-    @property
-    def ref(self) -> str:
-        return f"{self.run}:{self.step}"
-
-    @property
-    def place(self) -> Place:
-        return self.run, self.step
-
-    @property
-    def spoken(self) -> str:
-        """The text as a model should read it."""
-        return f"{self.speaker}: {self.text}" if self.speaker else self.text
-
-
-Scored = list[tuple[Passage, float]]
 
 
 def passages(step: Step) -> list[Passage]:

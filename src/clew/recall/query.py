@@ -1,14 +1,16 @@
-"""What a query over steps asks for: its terms, speakers and dates."""
+"""What a query over steps asks for: its terms, speakers and dates, and the limits put on it."""
 
 import math
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime
 
 from clew.errors import ClewError
 from clew.recall.passages import KINDS
+from clew.store.index import Filter as Filter
+from clew.store.index import Statistics
 from clew.store.users import Scope
 from clew.times import Period, local, period_in, read_time
 from clew.words import rarity, terms
@@ -27,6 +29,7 @@ class Query:
     speakers: frozenset[str]  # that it names
     period: Period | None
     asks_when: bool
+    corpus: Statistics  # that it was read against
 
     @property
     def mass(self) -> float:
@@ -34,40 +37,32 @@ class Query:
         return math.fsum(self.weights.values()) + UNKNOWN_TERM_WEIGHT * self.unknown
 
     def coverage(self, text: str, *, strict: bool = False) -> float:
-        """The share of the query that a text holds, with rare terms counting more."""
+        """Return the share of the query that a text holds, with rare terms counting more."""
         held = math.fsum(self.weights[term] for term in self.weights.keys() & terms(text))
         return held and held / (math.fsum(self.weights.values()) + self.unknown if strict else self.mass)
 
 
-@dataclass(frozen=True)
-class Filter:
-    runs: Collection[str] = ()  # any, if empty
-    but_runs: Collection[str] = ()
-    kinds: Collection[str] = ()
-    since: int | None = None
-    until: int | None = None  # not included
-    users: Collection[str] = ()  # anyone's, if empty
-
-    def seen_by(self, scope: Scope) -> "Filter | None":
-        """Return it narrowed to the runs that a caller may see; None if that leaves none."""
-        if scope.users != ():
-            return replace(self, users=scope.users or ())
-        runs = tuple(run for run in scope.runs if not self.runs or run in self.runs)
-        return replace(self, runs=runs) if runs else None
+def seen_by(scope: Scope, within: Filter) -> Filter | None:
+    """Return a filter that lets through the runs that a caller may see; None if that leaves none."""
+    if scope.users != ():
+        return within._replace(users=scope.users)
+    runs = tuple(run for run in scope.runs if not within.sources or run in within.sources)
+    return within._replace(users=None, sources=runs) if runs else None
 
 
 def checked_filter(run: str | None, kind: str | None, since: date | str | None, until: date | str | None) -> Filter:
+    """Return the limits that a caller asks for. They let nobody's steps through until `seen_by` says whose."""
     if kind not in (None, "episode", "entry", *KINDS):
         raise ClewError(f"there is no kind {kind!r}; use {', '.join(KINDS)}, entry or episode")
     kinds = [kind] if kind and kind != "episode" else []
     start, end = _span(since)[0], _span(until)[1]
     if start is not None and end is not None and start >= end:
         raise ClewError(f"since ({since}) is later than until ({until}); swap them")
-    return Filter(tuple([run] if run else []), (), tuple(kinds), start, end)
+    return Filter((), [run] if run else [], (), kinds, start, end)
 
 
 def _span(moment: date | str | None) -> tuple[int | None, int | None]:
-    """The first second of a day, a month or a time, and the one after its last."""
+    """Return the first second of a day, a month or a time, and the one after its last."""
     if moment is None:
         return None, None
     text = str(moment).strip()
@@ -82,19 +77,18 @@ def _span(moment: date | str | None) -> tuple[int | None, int | None]:
     raise ClewError(f"{text!r} is not a date; write it like 2025-03-01, 2025-03-01T14:00 or yesterday")
 
 
-def read_query(
-    text: str, holders: Callable[[str], int], passages: int, speakers: Collection[str], latest: int
-) -> Query:
-    """Read a query against a corpus: how many passages hold a term, how many there are, and who speaks until when."""
+def read_query(text: str, statistics: Callable[[Collection[str]], Statistics]) -> Query:
+    """Read a query against a corpus, given a function that counts terms in it."""
     text = text[:QUERY_LENGTH]
-    period = period_in(text, local(max(latest, 0)).date(), date.today())
+    corpus = statistics(set(terms(text)))
+    period = period_in(text, local(max(corpus.latest, 0)).date(), date.today())
     undated = re.sub(re.escape(period.words), " ", text, flags=re.IGNORECASE) if period else text
     asked = dict.fromkeys(terms(undated))
-    named = frozenset(speaker for speaker in speakers if (parts := terms(speaker)) and parts[0] in asked)
+    named = frozenset(speaker for speaker in corpus.speakers if (parts := terms(speaker)) and parts[0] in asked)
     # People seldom say their own name, so as a word it would find what others said to them.
     searched = [term for term in asked if not any(term in terms(speaker) for speaker in named)] or list(asked)
-    counts = {term: holders(term) for term in searched}
+    counts = {term: corpus.holders.get(term, 0) for term in searched}
     known = sorted(filter(counts.get, counts), key=lambda term: (counts[term], term))[:MOST_TERMS]
-    unknown = rarity(0, passages) * sum(not count for count in counts.values())
-    weights = {term: rarity(counts[term], passages) for term in known}
-    return Query(text, weights, unknown, named, period, _ASKS_WHEN.match(text) is not None)
+    unknown = rarity(0, corpus.passages) * sum(not count for count in counts.values())
+    weights = {term: rarity(counts[term], corpus.passages) for term in known}
+    return Query(text, weights, unknown, named, period, _ASKS_WHEN.match(text) is not None, corpus)

@@ -1,20 +1,21 @@
-"""Rank steps by their own match and by their context, and say why."""
+"""Rank steps by their own match and by their context, and say why. `benchmarks/fit_ranker.py` fits the weights."""
 
 import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from functools import cache
 from importlib.resources import files
 from itertools import repeat
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from clew.recall.passages import Passage, Place, Scored
 from clew.recall.query import Query
+from clew.store.index import Passage, Scored, StepPlace
 from clew.words import terms
 
+Features = dict[str, float]
 Why = tuple[tuple[str, float], ...]  # each cause with the log odds that it adds, the weightiest first
 NAMED: Why = (("the query names it", 1.0),)
 LEAST = 0.05  # log odds; less moves nothing
@@ -32,22 +33,6 @@ _CAUSES = {
     r"odds": "the first ranking",
     r"logit": "the reranker",
 }
-
-
-def explained(features: Mapping[str, float], weights: Mapping[str, float]) -> Why:
-    causes: defaultdict[str, float] = defaultdict(float)
-    for name in sorted(features.keys() & weights.keys()):
-        if cause := _cause(name):
-            causes[cause] += features[name] * weights[name]
-    weighty = ((cause, round(odds, 2)) for cause, odds in causes.items() if abs(odds) >= LEAST)
-    return tuple(sorted(weighty, key=lambda pair: -abs(pair[1])))
-
-
-@cache
-def _cause(feature: str) -> str | None:
-    return next((cause for names, cause in _CAUSES.items() if re.fullmatch(names, feature)), None)
-
-
 SHORTLIST = 200  # passages from each index
 CANDIDATES = 80  # steps that are ranked in full
 EXPANDED = 20  # the best of them, whose neighbours are ranked too: an answer often shares no word with its question
@@ -66,58 +51,61 @@ class Matches(NamedTuple):
 
     words: Scored  # BM25
     meaning: Scored  # standard scores of the cosine
-    first_passages: Callable[[set[Place]], Iterable[Passage]]
-    is_embedded: Callable[[Passage], bool]
+    first_passages: Callable[[set[StepPlace]], Iterable[Passage]]
+    unembedded: Callable[[Set[Passage]], Collection[Passage]] = lambda _: ()  # those of some that have no vector
 
 
-class Candidate(NamedTuple):
-    passage: Passage
-    features: dict[str, float]
-    embedded: bool
-
-
-class Ranked(NamedTuple):
+class RankedStep(NamedTuple):
     passage: Passage
     odds: float  # the log odds that it is evidence
-    features: Mapping[str, float] = {}
-    model: str = "words"  # the set of weights
+    features: Features
+    model: str  # the set of weights
+
+    @classmethod
+    def weighed(cls, passage: Passage, features: Features, model: str) -> "RankedStep":
+        return cls(passage, round(weigh(features, fitted(__package__)[model]), 3), features, model)
 
     @property
     def why(self) -> Why:
-        return explained(self.features, weights()[self.model])
+        return explained(self.features, fitted(__package__)[self.model])
 
     @property
     def chance(self) -> float:
-        return 1 / (1 + math.exp(-max(self.odds, -30)))
+        return chance_of(self.odds)
 
 
 @cache
-def weights() -> dict[str, dict[str, float]]:
-    fitted: dict[str, dict[str, float]] = json.loads(files(__package__).joinpath("weights.json").read_bytes())
-    return fitted
+def fitted(package: str | None) -> Any:
+    """Return the fitted weights of the ranker in a package."""
+    return json.loads(files(f"{package}").joinpath("weights.json").read_bytes())
 
 
-def rank(query: Query, matches: Matches, wanted: int = 0) -> list[Ranked]:
-    """Best first, each step and each text once. A step with no vector yet is judged by its words alone."""
-    return in_order(
-        Ranked(passage, weigh(features, model := "both" if embedded else "words"), features, model)
-        for passage, features, embedded in candidates(query, matches, wanted)
-    )
+def weigh(features: Features, weights: Mapping[str, float]) -> float:
+    return math.fsum(map(mul, map(weights.get, features, repeat(0)), features.values()))
 
 
-def weigh(features: dict[str, float], model: str) -> float:
-    fitted = weights()[model]
-    return round(float(sum(map(mul, map(fitted.get, features, repeat(0)), features.values()))), 3)
+def chance_of(odds: float) -> float:
+    return 1 / (1 + math.exp(-max(odds, -30)))
 
 
-def in_order(ranked: Iterable[Ranked]) -> list[Ranked]:
-    distinct: dict[str, Ranked] = {}
-    for item in sorted(ranked, key=lambda item: (-item.odds, -item.passage.time, item.passage.run, -item.passage.step)):
+def rank(query: Query, matches: Matches, wanted: int = 0) -> list[RankedStep]:
+    """Return the best first, each step and each text once. A step with no vector yet is judged by its words alone."""
+    found = dict(step_features(query, matches, wanted))
+    by_words = matches.unembedded(found.keys() - dict(matches.meaning)) if matches.meaning else found
+    return in_order(RankedStep.weighed(one, found[one], "words" if one in by_words else "both") for one in found)
+
+
+def in_order(ranked: Iterable[RankedStep]) -> list[RankedStep]:
+    distinct: dict[str, RankedStep] = {}
+    for item in sorted(
+        ranked, key=lambda item: (-item.odds, -item.passage.time, item.passage.source, -item.passage.step)
+    ):
         distinct.setdefault(item.passage.text, item)
     return list(distinct.values())
 
 
-def candidates(query: Query, matches: Matches, wanted: int = 0) -> Iterator[Candidate]:
+def step_features(query: Query, matches: Matches, wanted: int = 0) -> Iterator[tuple[Passage, Features]]:
+    """Yield the best passage of each of the best steps and of their neighbours, with its features."""
     signals = {"words": _Signal("words", matches.words), "meaning": _Signal("meaning", matches.meaning)}
     strength: defaultdict[Passage, float] = defaultdict(float)
     for signal in signals.values():
@@ -125,7 +113,7 @@ def candidates(query: Query, matches: Matches, wanted: int = 0) -> Iterator[Cand
             strength[passage] += share
     for passage in strength if query.period else ():
         strength[passage] += _dated(passage, query)["in_period"]
-    best: dict[Place, Passage] = {}
+    best: dict[StepPlace, Passage] = {}
     for passage in sorted(strength, key=lambda passage: (-strength[passage], passage)):
         best.setdefault(passage.place, passage)
     places = list(best)[: max(CANDIDATES, wanted)]
@@ -139,9 +127,9 @@ def candidates(query: Query, matches: Matches, wanted: int = 0) -> Iterator[Cand
             features.update(signal.features(place))
         features["coverage"] = min(features["words"] * signals["words"].top / mass, 1.5)
         features["closeness"] = min(features["meaning"] * signals["meaning"].top, 6) / 4
-        if (before := best.get((passage.run, passage.step - 1))) and "?" in before.text[-80:]:
+        if (before := best.get((passage.source, passage.step - 1))) and "?" in before.text[-80:]:
             features |= {f"{name}_answered": features[f"{name}-1"] for name in signals}
-        yield Candidate(passage, features, bool(matches.meaning) and matches.is_embedded(passage))
+        yield passage, features
 
 
 class _Signal:
@@ -154,11 +142,11 @@ class _Signal:
         self.shares = [(passage, (score - floor) / (self.top - floor)) for passage, score in scored if score > floor]
         self._runs: defaultdict[str, dict[int, float]] = defaultdict(dict)
         for passage, share in self.shares:
-            steps = self._runs[passage.run]
+            steps = self._runs[passage.source]
             steps[passage.step] = max(share, steps.get(passage.step, 0))
         self._bests = {run: max(steps.values()) for run, steps in self._runs.items()}
 
-    def features(self, place: Place) -> Iterable[tuple[str, float]]:
+    def features(self, place: StepPlace) -> Iterable[tuple[str, float]]:
         run, step = place
         if run not in self._bests:
             return zip(self._names, repeat(0))
@@ -172,15 +160,15 @@ class _Spread:
 
     def __init__(self, query: Query, scored: Scored) -> None:
         self._query, self._mass = query, query.mass or 1
-        self._steps: defaultdict[Place, set[str]] = defaultdict(set)
+        self._steps: defaultdict[StepPlace, set[str]] = defaultdict(set)
         self._runs: defaultdict[str, set[str]] = defaultdict(set)
         wanted = set(query.weights)
         for passage, _ in scored:
             held = wanted.intersection(terms(passage.text))
             self._steps[passage.place] |= held
-            self._runs[passage.run] |= held
+            self._runs[passage.source] |= held
 
-    def features(self, place: Place) -> dict[str, float]:
+    def features(self, place: StepPlace) -> Features:
         run, step = place
         own = self._steps[place]
         nearby = own.union(*(self._steps[run, step + offset] for offset in OFFSETS))
@@ -194,7 +182,7 @@ class _Spread:
         return math.fsum(map(self._query.weights.__getitem__, held)) / self._mass
 
 
-def _priors(passage: Passage, query: Query) -> dict[str, float]:
+def _priors(passage: Passage, query: Query) -> Features:
     prose = passage.kind in ("user", "pasted", "agent")
     return {
         "constant": 1,
@@ -207,8 +195,22 @@ def _priors(passage: Passage, query: Query) -> dict[str, float]:
     }
 
 
-def _dated(passage: Passage, query: Query) -> dict[str, float]:
+def _dated(passage: Passage, query: Query) -> Features:
     if query.period is None:
         return {}
     start, end, _ = query.period
     return {"in_period": start <= passage.time < end, "after_period": end <= passage.time < end + TOLD_WITHIN}
+
+
+def explained(features: Mapping[str, float], weights: Mapping[str, float]) -> Why:
+    causes: defaultdict[str, float] = defaultdict(float)
+    for name in sorted(features.keys() & weights.keys()):
+        if cause := _cause(name):
+            causes[cause] += features[name] * weights[name]
+    weighty = ((cause, round(odds, 2)) for cause, odds in causes.items() if abs(odds) >= LEAST)
+    return tuple(sorted(weighty, key=lambda pair: -abs(pair[1])))
+
+
+@cache
+def _cause(feature: str) -> str | None:
+    return next((cause for names, cause in _CAUSES.items() if re.fullmatch(names, feature)), None)

@@ -3,11 +3,12 @@
 import heapq
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from clew.recall.passages import Passage, Place, Scored, passages
+from clew.recall.passages import passages
 from clew.recall.query import Query, read_query
 from clew.recall.ranking import SHORTLIST
+from clew.store.index import Passage, Scored, Statistics, StepPlace
 from clew.store.step import Step
 from clew.words import rarity, terms
 
@@ -21,7 +22,7 @@ class RunIndex:
         self._positions = array("I")  # of each passage's step
         self._lengths = array("I")
         self._length = 0
-        self._firsts: dict[Place, Passage] = {}
+        self._firsts: dict[StepPlace, Passage] = {}
         self._postings: defaultdict[str, array[int]] = defaultdict(lambda: array("I"))
         self._speakers: set[str] = set()
 
@@ -44,17 +45,19 @@ class RunIndex:
         return rarity(self.holders(term), len(self._passages))
 
     def read(self, text: str, before: int) -> Query:
-        """A query about the steps before a position. A term that only later ones hold counts as unknown."""
+        """Read a query about the steps before a position. A term that only later ones hold counts as unknown."""
 
-        def holders(term: str) -> int:
-            postings = self._postings.get(term)
-            return len(postings) if postings and self._positions[postings[0]] < before else 0
+        def statistics(wanted: Collection[str]) -> Statistics:
+            said = (
+                term for term in wanted if term in self._postings and self._positions[self._postings[term][0]] < before
+            )
+            latest = self._passages[-1].time if self._passages else 0
+            return Statistics(len(self._passages), {term: self.holders(term) for term in said}, self._speakers, latest)
 
-        latest = self._passages[-1].time if self._passages else 0
-        return read_query(text, holders, len(self._passages), self._speakers, latest)
+        return read_query(text, statistics)
 
     def search(self, query: Query, before: int) -> Scored:
-        """Each term counts once in a passage, since output repeats words without saying more about them."""
+        """Search by BM25. A term counts once in a passage, since output repeats words without saying more."""
         sums: defaultdict[int, float] = defaultdict(float)
         for term, weight in query.weights.items():
             for number in self._postings[term][-POSTINGS_READ:]:
@@ -70,5 +73,5 @@ class RunIndex:
         best = heapq.nlargest(SHORTLIST, scores, key=lambda number: (scores[number], number))
         return [(self._passages[number], scores[number]) for number in best]
 
-    def first_passages(self, places: set[Place]) -> Iterator[Passage]:
+    def first_passages(self, places: set[StepPlace]) -> Iterator[Passage]:
         return (self._firsts[place] for place in places if place in self._firsts)

@@ -27,7 +27,7 @@ class Cache(StrEnum):
     """
 
     CATALOGUE = "runs-3.sqlite"
-    STEPS = "recall-2"
+    STEPS = "recall-3"
     ENTRIES = "entries-1"
     SLIPS = "experience-5.sqlite"
     FINDINGS = "findings-2"

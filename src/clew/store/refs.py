@@ -77,6 +77,11 @@ def run_of(ref: str) -> str:
     return ref.rpartition(":")[0]
 
 
+def session_of(run: str) -> str:
+    """Return the run that a subagent's run belongs to; empty for an id that is no subagent's."""
+    return run.rpartition(".")[0]
+
+
 def number_of(step: str) -> int:
     return int(step.rpartition(":")[2])
 

@@ -15,6 +15,8 @@ from clew.store.files.documents import FileDocuments, FileLocks
 from clew.store.files.runs import FileRuns
 from clew.store.git import IGNORED, Repository, hide, keep_in_git, link, repository_of
 from clew.store.history import digest
+from clew.store.index import Index
+from clew.store.index.local import LocalIndex
 from clew.store.interfaces import LOCK_SECONDS as LOCK_SECONDS  # TRANSITIONAL
 from clew.store.interfaces import Cache, Documents, Locks
 from clew.store.migrations import drop_broken_links, gather
@@ -60,6 +62,14 @@ class Store:
     def exists(self) -> bool:
         """Return whether anything was ever written to it."""
         return self._runs.exists()
+
+    def has_library(self) -> bool:
+        """Return whether there is a folder of entries, without loading the library's code."""
+        return (self.home / "library").exists() or (self.private / "local").exists()
+
+    def index(self, name: str) -> Index:
+        """Return a search index, which is opened at first need. Its name is a `Cache`, perhaps with a checkout."""
+        return LocalIndex(self, self.cache / name)
 
     def unusable(self, error: BaseException, place: object = None) -> ClewError:
         """Return the error that tells a person why a write failed."""

@@ -14,11 +14,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.errors import ClewError
-from clew.recall.archive import FOLDER
 from clew.shared import Shared
 from clew.store.disk import NO_ROOM, Unwritable, unusable
 from clew.store.files.log import Log, Unreadable, first_record, open_trace
 from clew.store.files.pruned import PrunedRun, keep_stub
+from clew.store.interfaces import Cache
 from clew.store.records import NOBODY, Finish, Start
 from clew.store.refs import number_of, run_of
 from clew.store.step import Step
@@ -204,10 +204,10 @@ def _follow(shared: Shared, gone: list[Pruned]) -> None:
         try:
             _shrink(shared, gone)
         except Unwritable:
-            if shared.search.archive.has_vectors():
+            if shared.search.step_index.index.survey(None).embedded:
                 logger.warning("there was no room to keep the vectors; `clew sync` makes them again")
-            shared.search.archive.close()
-            shutil.rmtree(shared.traces.store.cache / FOLDER, ignore_errors=True)
+            shared.search.close()
+            shutil.rmtree(shared.traces.store.cache / Cache.STEPS, ignore_errors=True)
             _shrink(shared, gone)
     except ClewError as error:
         logger.warning("the runs have gone, and the indexes will follow at a later search: %s", error)
@@ -215,11 +215,12 @@ def _follow(shared: Shared, gone: list[Pruned]) -> None:
 
 def _shrink(shared: Shared, gone: list[Pruned]) -> None:
     shared.traces.catalogue.purge()
-    shared.asker.clear()
+    for cache in (Cache.ANSWERS, Cache.EPISODES):
+        shutil.rmtree(shared.traces.store.cache / cache, ignore_errors=True)
     shared.coaching.experience.purge()
-    if (shared.traces.store.cache / FOLDER).exists():
-        shared.search.archive.purge()
-        shared.search.archive.catch_up()
+    if (shared.traces.store.cache / Cache.STEPS).exists():
+        shared.search.step_index.purge()
+        shared.search.step_index.sync()
 
 
 def _delete(store: Store, planned: PrunePlan, kept: dict[str, Why]) -> Iterator[Pruned]:

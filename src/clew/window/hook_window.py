@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from clew.ledger.english import any_of
 from clew.ledger.rules import Firmness
 from clew.ledger.speakers import block, evidence_in, is_preamble, voice
-from clew.recall.earlier import Saying, bearing_on, latest_session, told
-from clew.recall.episodes import load_episode
+from clew.recall.earlier import Saying, bearing_on
 from clew.store.records import Note, Record, Reminder, Rewrite
 from clew.store.step import PROMPT_ROLES, Step
 from clew.times import local, timestamp
@@ -140,10 +139,9 @@ class HookWindow:
 
     def _latest_session(self) -> _Block:
         earlier = self.sources.earlier
-        latest = latest_session(earlier, self.sources.trace.lineage)
-        if latest is None or not earlier.traces.exists(latest):
+        latest = earlier.latest_session(self.sources.trace.lineage)
+        if latest is None or not (episode := earlier.episode(latest)):
             return _Block()
-        episode = load_episode(earlier.traces.store, latest)
         lines = list(quote_episode(episode, episode.lines()[:EPISODE_LINES]))
         text = block("note", "\n".join([_LATEST, *(line for _, line in lines)]))
         return _Block(text, [ref for ref, _ in lines]) if lines else _Block()
@@ -166,7 +164,7 @@ class HookWindow:
 
     @cached_property
     def _sayings(self) -> Sequence[Saying]:
-        return told(self.sources.earlier, self.sources.trace.lineage) if self.sources.archive else []
+        return self.sources.earlier.told(self.sources.trace.lineage) if self.sources.archive else []
 
     @property
     def _dose(self) -> str:

@@ -103,7 +103,7 @@ class NoteWriter:
         found: list[_Named] = []
         for mention in {(short(one.ref), one.lines): one for one in named}.values():
             if len(found) < OPENED_AT_ONCE and short(mention.ref) not in skipped:
-                ref = in_full(earlier.traces.store, mention.ref)
+                ref = in_full(earlier.store, mention.ref)
                 step = trace.steps.get(ref) or earlier.step(ref)
                 if step and ref not in self._view.whole and ref not in trace.removed:
                     found.append(_Named(mention._replace(ref=step.ref), speaker_of(step), readable(step)))
@@ -126,8 +126,6 @@ class NoteWriter:
     def _library_answers(self, asked: list[MemoryQuestion], opening: bool) -> "Iterator[tuple[Entry, Quotation]]":
         """Yield what the library surely knows of the user's questions and short requests, or else of a short task."""
         earlier, is_task = self._sources.earlier, opening and not any(question.direct for question in asked)
-        if not earlier.shelf.exists():
-            return
         for question in [task_of(self._view.steps)] if is_task else [question.text for question in asked]:
             found = earlier.known(question) if 0 < len(question) < SHORT_TASK else None
             if found and (text := found.passage if found.entry.lesson is None else _lesson_text(found.entry)):

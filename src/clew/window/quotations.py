@@ -9,7 +9,7 @@ from clew.ledger.observation import Observation
 from clew.ledger.speakers import PASTED
 from clew.ledger.statements import Remark
 from clew.ledger.supersession import Confidence, Inquiry, compare
-from clew.recall.passages import Passage
+from clew.store.index import Passage
 from clew.store.refs import alias, short
 from clew.window.run_state import RunState
 from clew.words import clip, quote, sentences, squeeze, terms

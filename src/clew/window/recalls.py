@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from itertools import chain, islice, zip_longest
@@ -10,10 +10,10 @@ from typing import NamedTuple, TypeVar
 
 from clew.ledger.speakers import evidence_in, voice
 from clew.ledger.statements import plain_sentences, split_code
-from clew.recall.passages import Passage, Scored
 from clew.recall.query import Query
 from clew.recall.ranking import Matches, rank
 from clew.recall.run_index import RunIndex
+from clew.store.index import Passage, Scored
 from clew.store.step import Step
 from clew.times import local
 from clew.window.layout import InView
@@ -88,11 +88,11 @@ def from_run(sources: Sources, view: InView, question: MemoryQuestion) -> Iterat
     """Yield the cut passages that answer a question, best first, each after the statements that replaced it."""
     state, direct, before = sources.state, question.direct, _oldest_recent(sources.state, view)
     query = state.index.read(question.text, before)
-    meaning, is_embedded = _by_meaning(sources, question.text, before)
+    meaning = _by_meaning(sources, question.text, before)
     if sources.policy.by_meaning_alone and meaning:
         passages, scores = [passage for passage, _ in meaning][: MOST[direct]], dict(meaning)
     else:
-        matches = Matches(state.index.search(query, before), meaning, state.index.first_passages, is_embedded)
+        matches = Matches(state.index.search(query, before), meaning, state.index.first_passages)
         ranked = [item for item in rank(query, matches) if state.positions[item.passage.ref] < before]
         covered = any(query.coverage(item.passage.text) >= COVERAGE[direct] for item in ranked[:FIRST])
         if not covered and not (direct and ranked and ranked[0].chance >= SURE):
@@ -116,7 +116,7 @@ def from_archive(sources: Sources, question: MemoryQuestion) -> Iterator[list[Qu
 def nearest(sources: Sources, view: InView, text: str) -> Scored:
     """Return the cut passages that are nearest to a text in meaning. With no vectors, words stand in for `rag`."""
     index, before = sources.state.index, _oldest_recent(sources.state, view)
-    found = _by_meaning(sources, text, before)[0]
+    found = _by_meaning(sources, text, before)
     return index.search(index.read(text, before), before) if sources.policy.by_meaning_alone and not found else found
 
 
@@ -176,12 +176,9 @@ def _oldest_recent(state: RunState, view: InView) -> int:
     return min((state.positions[step.ref] for step in view.steps[view.first :]), default=state.length)
 
 
-def _by_meaning(sources: Sources, text: str, before: int) -> tuple[Scored, Callable[[Passage], bool]]:
-    matches = sources.earlier.by_meaning(text, sources.trace.lineage, needed=sources.policy.by_meaning_alone)
-    if matches is None:
-        return [], bool
-    cut = [pair for pair in matches.meaning if sources.state.positions.get(pair[0].ref, before) < before]
-    return cut, matches.is_embedded
+def _by_meaning(sources: Sources, text: str, before: int) -> Scored:
+    nearest = sources.earlier.by_meaning(text, sources.trace.lineage, needed=sources.policy.by_meaning_alone)
+    return [pair for pair in nearest if sources.state.positions.get(pair[0].ref, before) < before]
 
 
 def _quoted(state: RunState, passage: Passage, remark: str) -> Quotation:

@@ -1,6 +1,6 @@
 import pytest
 
-from clew.recall.ask import equivalent, family
+from clew.recall.answer_cache import equivalent, family
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 import json
 import shutil
-import sqlite3
 
 import pytest
 from histories import agent, exchange, user
 
 from clew import ClewError, Memory
-from clew.recall import ask as cache
+from clew.recall.answer_cache import DOCUMENTS, KEPT, AnswerCache, CachedAnswer
+from clew.store.interfaces import Cache
+from clew.store.users import EVERYTHING
 
 STAGING, PRODUCTION = "infra/database/staging.md", "infra/database/production.md"
 PORT = "Which port does the staging database listen on?"
@@ -117,12 +118,11 @@ def test_a_confident_answer_is_a_use_even_from_the_cache(notes, memory, home):
 def test_new_vectors_have_a_kept_answer_looked_at_again(notes, home, monkeypatch):
     monkeypatch.setenv("CLEW_ENCODER", "toy_models:Encoder")
     with Memory(home) as memory:
-        shelf = memory._shared.search.shelf
-        before = shelf.version()
+        before = memory.entries.version()
         memory.sync()
-        after = shelf.version()
+        after = memory.entries.version()
         memory.sync()
-        assert before != after == shelf.version()
+        assert before != after == memory.entries.version()
 
 
 def test_a_secret_in_a_question_never_reaches_the_disk(notes, memory, home):
@@ -133,36 +133,37 @@ def test_a_secret_in_a_question_never_reaches_the_disk(notes, memory, home):
 def test_clearing_leaves_no_trace_and_other_processes_go_on(notes, memory, home):
     with Memory(home) as other:
         other.ask(PORT)
-        memory._shared.asker.clear()
-        assert not list(home.rglob("answers.sqlite*"))
+        memory.store.documents.purge(keep=[])
+        assert not list(home.glob(f"cache/{Cache.ANSWERS}"))
         assert other.ask(PORT).tier == 2
 
 
 @pytest.mark.parametrize(
     "spoil", [lambda file: file.write_bytes(b"junk" * 999), lambda file: shutil.rmtree(file.parent)]
 )
-def test_a_spoilt_cache_is_made_anew(notes, home, spoil):
+def test_a_corrupt_cache_is_rebuilt(notes, home, spoil):
     with Memory(home) as memory:
         memory.ask(PORT)
-    spoil(next(home.rglob("answers.sqlite")))
+    spoil(next(home.glob(f"cache/{Cache.ANSWERS}/*/*")))
     with Memory(home) as memory:
         assert [memory.ask(PORT).tier for _ in range(2)] == [2, 0]
 
 
 def test_a_cache_that_cannot_be_used_costs_a_warning(notes, memory, caplog):
-    (memory._shared.library.cache / "answers.sqlite").mkdir(parents=True)
+    memory.store.create()
+    memory.store.cache_folder(Cache.ANSWERS).write_text("in the way")
     assert "5433" in memory.ask(PORT).text
     assert "not cached" in caplog.text
 
 
-def test_the_cache_is_bounded(notes, memory, home, monkeypatch):
-    monkeypatch.setattr(cache, "KEPT", 3)
-    for number in range(6):
-        memory.ask(f"Who owns boat {number}?")
-    db = sqlite3.connect(next(home.rglob("answers.sqlite")))
-    assert db.execute("select count(*) from answers").fetchone() == (3,)
-    db.close()
-    assert memory.ask("Who owns boat 5?").tier == 0
+def test_the_cache_is_bounded_and_free_answers_push_out_no_paid_one(notes, memory):
+    cache, answer = AnswerCache(memory.store, EVERYTHING), memory.ask(PORT)
+    questions = [f"Who owns boat {' '.join(str(number))}?" for number in range(DOCUMENTS * KEPT * 5 // 4)]
+    cache.put(CachedAnswer("Who paid?", answer, "", None, model="m"))
+    for question in questions:
+        cache.put(CachedAnswer(question, answer, "", None))
+    assert sum(bool(cache.get(question)) for question in questions) <= DOCUMENTS * KEPT
+    assert cache.get(questions[-1]) and cache.get("Who paid?")
 
 
 @pytest.mark.parametrize("question", ["", " \n", None, "why " * 1000])

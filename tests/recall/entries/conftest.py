@@ -5,8 +5,10 @@ import toy_models
 
 from clew.library.library import Library
 from clew.models.encoders import Models
-from clew.recall.entries.search import EntrySearch
+from clew.recall.search import Search
+from clew.store.interfaces import Cache
 from clew.store.store import find_store
+from clew.store.traces import Traces
 
 
 @pytest.fixture
@@ -28,12 +30,12 @@ def open_search(home):
     """Each search has a library of its own, as another process would."""
     opened = []
 
-    def make(encoder="none", reranker="none"):
+    def make(encoder="none", reranker="none", quick=False):
         store = find_store(home)
         library = Library(store, lambda: datetime(2026, 6, 1, tzinfo=UTC))
         models = Models(type(store.settings)(encoder=encoder, reranker=reranker))
-        opened.extend([EntrySearch(library, models), library])
-        return opened[-2]
+        opened.extend([Search(Traces(store), lambda: library, models, quick=quick), library])
+        return opened[-2].entries
 
     toy_models.Encoder.embedded.clear()
     yield make
@@ -48,4 +50,4 @@ def entries(open_search):
 
 @pytest.fixture
 def cache(home):
-    return Library(find_store(home)).cache
+    return find_store(home).cache_folder(Cache.ENTRIES)

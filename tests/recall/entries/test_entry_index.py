@@ -4,7 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import toy_models
 
-from clew.recall.entries import following
+from clew.recall.entries.index import QUICK_CHARACTERS
+from clew.recall.indexer import embedding
+from clew.store.interfaces import Lock
 from clew.store.store import find_store
 
 STAGING = "Which port does staging use?"
@@ -23,14 +25,16 @@ def notes(write):
 def embed(entries, encoder=toy_models.Encoder):
     """The texts that had to be embedded."""
     encoder.embedded.clear()
-    *_, (passages, embedded) = entries.embedding(encoder())
+    entries.entry_index.sync()
+    list(embedding(entries.entry_index.index, encoder()))
+    passages, embedded = entries.entry_index.index.coverage(encoder.name)
     assert passages == embedded
     return list(encoder.embedded)
 
 
 def test_with_no_library_nothing_is_made(home, entries):
     assert entries.search(STAGING) == ([], "absent")
-    assert (entries.similar("port"), embed(entries), entries.purge()) == ([], [], None)
+    assert (entries.similar("port"), entries.entry_index.sync(), entries.entry_index.purge()) == ([], True, None)
     assert not home.exists()
 
 
@@ -66,7 +70,7 @@ def test_each_encoder_has_its_own_vectors(notes, entries):
     assert embed(entries) == embed(entries, toy_models.OtherEncoder) != []
 
 
-@pytest.mark.parametrize("part", ["", following.FOLDER, ".."])
+@pytest.mark.parametrize("part", ["", "main", ".."])
 def test_deleting_the_cache_while_running_changes_no_answer(notes, write, entries, cache, part):
     for number in range(5):
         write("infra/db/churn.md", f"The port of service {number} is closed.")
@@ -81,11 +85,11 @@ def test_a_corrupt_index_is_rebuilt(notes, open_search, cache, pattern, rubbish)
     first = open_search(ENCODER)
     embed(first)
     before = first.search(STAGING)
-    first.close()
-    spoilt = list((cache / following.FOLDER).rglob(pattern))
-    for path in spoilt:
+    first.entry_index.index.close()
+    corrupt = list(cache.rglob(pattern))
+    for path in corrupt:
         path.write_bytes(rubbish)
-    assert spoilt
+    assert corrupt
     second = open_search(ENCODER)
     assert second.search(STAGING).verdict == "sure"
     embed(second)
@@ -103,20 +107,25 @@ def test_searches_share_one_index_across_threads_and_connections(notes, write, o
         assert list(pool.map(add_and_find, range(12))) == [f"a/b/n{number}.md" for number in range(12)]
 
 
-@pytest.mark.parametrize("lock", ["entries:write", "library:write"])
-def test_a_quick_search_neither_waits_nor_quotes_what_was_edited_away(home, notes, write, entries, lock):
+@pytest.mark.parametrize("lock", [Lock.ENTRIES, Lock.LIBRARY])
+def test_a_quick_search_neither_waits_nor_quotes_what_was_edited_away(home, notes, write, open_search, lock):
+    entries = open_search(quick=True)
     entries.search(STAGING)
     write("infra/db/staging.md", "Staging uses port 6000.")
-    with find_store(home).lock(lock):
-        found, verdict = entries.search(STAGING, quick=True)
+    with find_store(home).locks.hold(lock):
+        found, verdict = entries.search(STAGING)
     assert verdict == "unsure"
     assert not any("5433" in one.passage for one in found)
-    assert entries.search(STAGING, quick=True).found[0].passage == "Staging uses port 6000."
+    assert entries.search(STAGING).found[0].passage == "Staging uses port 6000."
 
 
-def test_a_quick_search_indexes_a_little_at_a_time(notes, entries, monkeypatch):
-    monkeypatch.setattr(following, "QUICK_CHARACTERS", 1)
-    assert [entries.search(STAGING, quick=True).verdict for _ in notes] == ["unsure", "unsure", "sure"]
+def test_a_quick_search_indexes_a_little_at_a_time(write, open_search):
+    filler = "Nothing happened. " * (QUICK_CHARACTERS // 18)
+    notes = [write(f"a/b/{name}.md", filler) for name in "xy"] + [
+        write("infra/db/staging.md", "Staging uses port 5433.")
+    ]
+    entries = open_search(quick=True)
+    assert [entries.search(STAGING).verdict for _ in notes] == ["unsure", "unsure", "sure"]
 
 
 def test_purging_leaves_no_trace_and_keeps_the_other_vectors(notes, open_search, cache):
@@ -126,8 +135,8 @@ def test_purging_leaves_no_trace_and_keeps_the_other_vectors(notes, open_search,
     (codes,) = cache.rglob("*.codes")
     vector = codes.read_bytes()[-256:]
     notes[2].unlink()
-    entries.purge()
-    kept = b"".join(path.read_bytes() for path in (cache / following.FOLDER).rglob("*") if path.is_file())
+    entries.entry_index.purge()
+    kept = b"".join(path.read_bytes() for path in cache.rglob("*") if path.is_file())
     assert not any(trace in kept for trace in (b"zanzibarit", b"fleet", vector))
     assert embed(entries) == []
     assert other.search(STAGING).verdict == "sure"

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew.library.entry import read_entry
-from clew.recall.entries.passages import passages
+from clew.recall.entries.index import passages
 from clew.recall.entries.verdict import LENGTH
+from clew.recall.indexer import embedding
 
 STAGING = "Which port does staging use?"
 
@@ -38,7 +39,8 @@ def test_an_entry_is_found_by_meaning(write, open_search):
     write("a/b/two.md", "Invoices go out on Fridays.")
     entries = open_search("toy_models:Encoder")
     assert refs(entries.search("car")) == []
-    list(entries.embedding(toy_models.Encoder()))
+    entries.entry_index.sync()
+    list(embedding(entries.entry_index.index, toy_models.Encoder()))
     assert refs(entries.search("car"))[0] == "a/b/one.md"
 
 

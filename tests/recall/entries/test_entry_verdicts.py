@@ -1,6 +1,8 @@
 import pytest
 import toy_models
 
+from clew.recall.indexer import embedding
+
 STAGING = "Which port does staging use?"
 
 
@@ -10,10 +12,12 @@ def test_a_plain_fact_is_sure_in_a_library_of_any_size(write, open_search, other
     for number in range(others):
         write(f"infra/services/s{number}.md", f"Service s{number} uses port {7000 + number}.")
     entries = open_search(*models)
-    list(entries.embedding(toy_models.Encoder()))
+    entries.entry_index.sync()
+    list(embedding(entries.entry_index.index, toy_models.Encoder()))
     write("infra/db/staging.md", "Staging uses port 5433.")
     before = entries.search(STAGING)
-    list(entries.embedding(toy_models.Encoder()))
+    entries.entry_index.sync()
+    list(embedding(entries.entry_index.index, toy_models.Encoder()))
     for found, verdict in (before, entries.search(STAGING)):
         assert (found[0].passage, verdict) == ("Staging uses port 5433.", "sure")
         assert 0.9 < found[0].score < 1

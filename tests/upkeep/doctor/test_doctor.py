@@ -245,7 +245,7 @@ def test_an_install_whose_clew_has_gone_is_a_fault(doctor, clew, tmp_path, monke
 
 
 def test_a_word_index_that_is_garbled_in_the_middle_is_found_and_fixed(store, doctor, clew):
-    file = next(store.glob("cache/recall-*/*/words/*.idx"))
+    file = next(store.glob("cache/recall-*/*/words-*/*.idx"))
     data = bytearray(file.read_bytes())
     data[len(data) // 4] ^= 1
     file.write_bytes(data)

@@ -18,7 +18,7 @@ def test_no_byte_of_a_step_is_left_and_nothing_finds_it(memory, history, holders
     assert "zanzibarite" in memory.ask("Which word opens the vault?").text
     memory.recall("vault", kind="episode")
     before = holders()
-    assert {"runs/r.jsonl", "runs/other.jsonl"} < set(before) and any("/words/" in file for file in before)
+    assert {"runs/r.jsonl", "runs/other.jsonl"} < set(before) and any("/words-" in file for file in before)
     report = memory.forget("r:4")
     assert report.done and {"r:cut1", "other:note1"} <= set(report.derived)
     assert holders() == []

@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
@@ -111,13 +110,8 @@ class _Handling:
     def _start(self) -> str:
         delete_expired_marks(self._store)
         if not (steps := self._run.steps()):
-            deadline = time.monotonic() + INDEXING_SECONDS
-            while (
-                self._store.settings.archive
-                and not self._memory.earlier.archive.catch_up()
-                and time.monotonic() < deadline
-            ):
-                time.sleep(0.01)  # another process may be at work on it
+            if self._store.settings.archive:
+                self._memory.earlier.catch_up(INDEXING_SECONDS)
             return self._once(self._run.brief())
         if is_proxied(steps):
             self._run.finish()  # its last session may not have ended in order, and this one may have no proxy

@@ -1,148 +1,214 @@
-"""The table, the word index and the vectors together: following the listing, and matching a question."""
+"""The index of the library's entries, which are split along their Markdown: an item, a row or a few sentences each."""
 
-import shutil
-import sqlite3
-from collections.abc import Collection
+import math
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from itertools import chain
+from typing import TypeVar
 
-from clew.library.entry import Entry
-from clew.library.listing import Mark
-from clew.recall.entries.following import Change, follows
-from clew.recall.entries.passages import labels, passages
-from clew.recall.entries.question import Question, read_question
-from clew.recall.entries.ranking import Match
-from clew.recall.entries.table import Table
-from clew.recall.entries.word_index import WordIndex
-from clew.store.index.vectors import Floats, Vectors
+from clew.errors import ClewError
+from clew.library.document import blocks
+from clew.library.entry import Entry, Superseded
+from clew.library.facts import facts_of
+from clew.library.library import Library
+from clew.library.listing import Listing
+from clew.library.refs import MERGED_INTO, folder_of, is_overview
+from clew.recall.hits import ENTRY
+from clew.store.diagnosis import Diagnosis
+from clew.store.index import FORMER, Additions, Index, IndexedSource, IndexState, Passage, in_one_generation
+from clew.store.interfaces import Lock
 from clew.store.users import folder_holding
-from clew.words import all_terms
+from clew.words import all_terms, clip, lines, sentences, squeeze
 
-BY_WORDS, BY_MEANING = 60, 30  # passages that each index offers for ranking
+QUICK_CHARACTERS = 100_000  # of entries, that are indexed when a request is waiting
+QUICK_PASSAGES = 3000  # about as many as those hold at most
+BATCH_CHARACTERS = 10_000_000  # and at other times between commits, which bounds memory
+ENTRY_CHARACTERS = 200  # what an entry costs beside its text
+LONGEST = 300  # characters that sentences or short items are joined up to; an answer has room for about two
+FRAGMENT = 60  # characters under which an item with no full stop makes sense only in its list
+HEADING_LENGTH = 100
+_ITEM = re.compile(r"(?:[-*+]|\d+[.)]) +")
+_COMMENT = re.compile(r"^ *<!--.{0,500}?--> *$", re.DOTALL | re.MULTILINE)
+_LABEL = re.compile(r"\*\*[^*]{1,80}\*\*:?|.{1,100}[:：]\**")
+T = TypeVar("T")
 
 
-class Index:
-    """Made, and written to, under the index's lock."""
+class EntryIndex:
+    """It never calls on the library while it holds its lock, so a caller may hold the library's.
 
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.table = Table(folder / "passages.sqlite")
-        self._folder = folder / self.table.name
-        self._vectors: dict[str, Vectors] = {}
-        self._open: tuple[Mark, WordIndex] | None = None
-        self._sought = ""  # the generation whose words were last asked for
-        self._folder.mkdir(exist_ok=True)
+    An entry's `user` in the index is its `folder_holding`, and its `about` is all of its terms.
+    """
 
-    @property
-    def lost(self) -> bool:
-        """Whether someone has cleared the cache."""
-        return not self._folder.exists()
+    def __init__(self, name: str, index: Index, library: Library, *, quick: bool = False) -> None:
+        """A `quick` one indexes a little at a time, and never waits for another writer."""
+        self.name, self.index, self.library, self.quick = name, index, library, quick
+        # A state of the index with the versions that it held then, and the listing's mark if it held them all.
+        self._known: tuple[IndexState | None, dict[str, str], object] = None, {}, None
 
-    @property
-    def overtaken(self) -> bool:
-        """Whether another process has begun the words anew, and so removed those that this one was reading."""
-        with suppress(sqlite3.Error):
-            return self._sought not in ("", self.table.mark.generation)
+    def search(self, work: Callable[[Listing, bool], T]) -> T | None:
+        """Catch up, and do some work given the listing and whether all of it is indexed. None if a writer is at it."""
+
+        def attempt(_: str) -> T:
+            while True:
+                state = self._state()  # before the listing, so that nothing in it is newer than that
+                listing = self.listing()
+                if (is_whole := self._take_in(state, listing)) or self.quick:
+                    return work(listing, is_whole)
+
+        try:
+            return in_one_generation(self.index, attempt)
+        except ClewError as error:
+            if self.quick and isinstance(error.__cause__, TimeoutError):
+                return None
+            raise
+
+    def listing(self) -> Listing:
+        return self.library.listing(wait=0) if self.quick else self.library.listing()
+
+    def sync(self) -> bool:
+        """Make entries findable by words, and return whether all of them are."""
+        return not self.library.store.has_library() or bool(self.search(lambda _, is_whole: is_whole))
+
+    def purge(self) -> None:
+        if self.index.exists():
+            self.search(lambda *_: None)
+            with self.library.store.locks.hold(Lock.ENTRIES, math.inf):
+                self.index.purge()
+
+    def check(self) -> Iterator[Diagnosis]:
+        return self.index.check()
+
+    def _state(self) -> IndexState:
+        return self.index.state()._replace(embeddings=0)
+
+    def _take_in(self, state: IndexState, listing: Listing) -> bool:
+        (known, held, known_mark), mark = self._known, listing.mark
+        if (known, known_mark) == (state, mark):
+            return True
+        held, versions = held if known == state else self.index.versions(), listing.versions()
+        due, gone = [ref for ref, version in versions.items() if held.get(ref) != version], held.keys() - versions
+        if not (due or gone) and state.is_committed:
+            self._known = state, held, mark
+            return True
+        with suppress(TimeoutError), self.library.store.locks.hold(Lock.ENTRIES, 0 if self.quick else math.inf):
+            if self._state() == state:  # or another process came first
+                additions = _additions(listing, due, versions, QUICK_CHARACTERS if self.quick else BATCH_CHARACTERS)
+                self.index.replace(state.generation, additions, gone)
+                is_whole = self.index.commit(QUICK_PASSAGES if self.quick else None) and len(additions) == len(due)
+                if is_whole and (now := self._state()).generation == state.generation:
+                    self._known = now, versions, mark
+                return is_whole
         return False
 
-    @property
-    def words(self) -> WordIndex:
-        """As of the table's mark, which another process may have moved."""
-        mark = self.table.mark
-        self._sought = mark.generation
-        if self._open is None or self._open[0].generation != mark.generation:
-            folder = self._folder / f"words-{mark.generation}"
-            if mark.serial and not folder.exists():  # an empty one in its place would pass for whole
-                raise FileNotFoundError(f"{folder} has gone")
-            self._open = mark, WordIndex(folder)
-        elif self._open[0] != mark:
-            self._open = mark, self._open[1]
-            self._open[1].reload()
+
+def passages(entry: Entry) -> list[Passage]:
+    if not entry.is_recalled or any(relation.kind == MERGED_INTO for relation in entry.relations):
+        return []
+    split = list(_joined(_under_headings(entry.text, entry.title)))
+    # A title that merely repeats the first fact is not what the others are about, and nor is the name made from it.
+    title = "" if split and _repeats(entry.title, split[0][1]) else clip(entry.title, HEADING_LENGTH)
+    if entry.summary and squeeze(entry.summary) not in squeeze(entry.text):
+        split += [("", text) for text in _pieces(entry.summary)]
+    if not split and not is_overview(entry.ref):
+        title, split = "", [("", title)]
+    labels = " ".join([title, entry.ref[:-3] if title else folder_of(entry.ref), *entry.tags])
+    found = [(ENTRY, heading, text) for heading, text in dict.fromkeys(split)]
+    found += [(FORMER, _dated(fact), clip(squeeze(fact.text), LONGEST)) for fact in entry.superseded]
+    return [
+        Passage(entry.ref, 0, piece, kind, "", 0, text, title, heading, labels)
+        for piece, (kind, heading, text) in enumerate(found)
+    ]
+
+
+def _additions(listing: Listing, refs: list[str], versions: dict[str, str], room: int) -> Additions:
+    """Split the first of these entries, up to about so many characters."""
+    additions = []
+    for entry in filter(None, map(listing.get, refs)):
+        split = passages(entry)
+        about = set(chain(*(passage.terms for passage in split), all_terms(split[0].labels) if split else ()))
+        folder = folder_holding(entry.ref, private=entry.private)
+        additions.append((IndexedSource(entry.ref, folder, versions[entry.ref], " ".join(about)), split))
+        if (room := room - ENTRY_CHARACTERS - len(entry.text)) < 0:
+            break
+    return additions
+
+
+def _repeats(title: str, first: str) -> bool:
+    """Return whether the title was made from the first fact: all of it, or as much as would fit."""
+    if title.rstrip(".。…") not in first:  # which spares most entries a second parse
+        return False
+    sentence = next((fact.text for fact in facts_of(first)), "").rstrip(".。")
+    return sentence == title.rstrip(".。") or (title.endswith("…") and sentence.startswith(title[:-1]))
+
+
+def _dated(fact: Superseded) -> str:
+    dates = " ".join(f"{word} {time[:10]}" for word, time in (("from", fact.since), ("until", fact.until)) if time)
+    return f"Superseded (held {dates})" if dates else "Superseded"
+
+
+def _under_headings(body: str, title: str) -> Iterator[tuple[str, str]]:
+    """Yield each paragraph, item, row and line of code, after the headings and the label that introduce it."""
+    headings: dict[int, str] = {}
+    label, is_used = "", False  # a line such as "Steps:". If it introduces nothing, it is a passage itself.
+    for block in blocks(_COMMENT.sub("", body)):
+        for text in _unfolded(block.lines) if block.kind == "prose" else filter(None, map(squeeze, block.lines)):
+            is_listed = block.kind == "code" or _ITEM.match(text)
+            if block.kind == "heading" or (not is_listed and _LABEL.fullmatch(text)):
+                if label and not is_used:
+                    yield _path(headings, ""), label
+                label, is_used = "" if block.kind == "heading" else text, False
+                if block.kind == "heading":
+                    headings = {depth: words for depth, words in headings.items() if depth < block.level}
+                    headings |= {} if text == title else {block.level: text}
+            else:
+                label = "" if is_used and not (is_listed or text.startswith(("|", ">"))) else label
+                is_used = True
+                yield _path(headings, label), text
+    if label and not is_used:
+        yield _path(headings, ""), label
+
+
+def _path(headings: dict[int, str], label: str) -> str:
+    parts = [*headings.values(), label.replace("**", "").rstrip(":： ")]
+    return clip(" › ".join([part for part in parts if part][-2:]), HEADING_LENGTH)
+
+
+def _unfolded(rows: list[str]) -> list[str]:
+    """Return a paragraph's lines, with those that an editor folded joined again. Notes often have a fact a line."""
+    joined: list[list[str]] = []
+    for row in filter(re.compile(r"\w").search, rows):
+        line, last = squeeze(row), joined[-1][-1] if joined else ""
+        goes_on = row[0].isspace() or (len(last) > FRAGMENT and not last.endswith((".", "。", "|", "!", "?")))
+        if last and goes_on and not _ITEM.match(line) and not line.startswith(("|", "**")):
+            joined[-1].append(line)
         else:
-            self._open[1].reopen_if_changed()
-        return self._open[1]
+            joined.append([line])
+    return [" ".join(parts) for parts in joined]
 
-    def vectors(self, encoder: str) -> Vectors:
-        return self._vectors.get(encoder) or self._vectors.setdefault(encoder, Vectors(self._folder, encoder))
 
-    @property
-    def reached(self) -> Mark:
-        """The point in the listing's history that it holds; none, if its words have been removed."""
-        held, serial = self.table.mark
-        whole = not serial or (self._folder / f"words-{held}" / "meta.json").exists()
-        return Mark(held.partition("+")[0], serial) if whole else Mark("", 0)
-
-    def restart(self, generation: str) -> None:
-        """Drop all but the vectors. The words get a new folder, so that no process goes on reading the old one."""
-        restarts = int(self.table.mark.generation.partition("+")[2] or 0)
-        with self.table.db:
-            self.table.remove(None)
-            self.table.reach(Mark(f"{generation}+{restarts + 1}", 0))
-        others = (folder for folder in self._folder.parent.glob("*/") if folder != self._folder)
-        for stale in (*self._folder.glob("words-*"), *others):
-            shutil.rmtree(stale, ignore_errors=True)
-
-    def take_in(self, mark: Mark, changes: list[Change]) -> None:
-        """The words are committed first. If the table then is not, the same changes come again and mend them."""
-        if not follows(mark, self.reached):
-            self.restart(mark.generation)
-        if changes:
-            with self.table.db:
-                with self.words.writing() as replace:
-                    for _, ref, entry in changes:
-                        self.table.remove(ref)
-                        folder = folder_holding(ref, private=bool(entry and entry.private))
-                        replace(ref, folder, self._add(entry, folder) if entry else [])
-                self.table.reach(self.table.mark._replace(serial=changes[-1][0]))
-        if self.reached == mark:
-            self.sweep()
-
-    def sweep(self) -> None:
-        """Erase the vectors of texts that have gone."""
-        with self.table.db:
-            if slots := self.table.free():
-                for encoder, width in self.table.encoders().items():
-                    self.vectors(encoder).erase(slots, width)
-
-    def unembedded(self, encoder: str) -> tuple[int, list[int]]:
-        """How many texts there are, and the slots of those without a vector, the newest first."""
-        used = self.table.used_slots()
-        done = self.vectors(encoder).scales(self.table.slots)
-        return len(used), [slot for slot in reversed(used) if not done[slot]]
-
-    def put(self, encoder: str, texts: dict[int, str], vectors: Floats) -> None:
-        """A slot may have passed to another text while its vector was being made."""
-        now = self.table.texts(texts)
-        kept = {slot: number for number, (slot, text) in enumerate(texts.items()) if now.get(slot) == text}
-        with self.table.db:
-            self.table.note_encoder(encoder, vectors.shape[1])
-        self.vectors(encoder).put(list(kept), vectors[list(kept.values())])
-
-    def read(self, text: str, folders: Collection[str] = ()) -> Question:
-        """Read a question against the entries of these users' folders, or of all."""
-        words = self.words
-        return read_question(text, partial(words.holders, folders=folders), words.size(folders))
-
-    def match(
-        self, question: Question, encoded: tuple[str, Floats] | None, wanted: int, folders: Collection[str] = ()
-    ) -> list[Match]:
-        rows = self.words.search(question.weights, max(BY_WORDS, 4 * wanted), folders) if question.weights else []
-        if encoded is None:
-            found, cosines = self.table.get(rows), {}
+def _joined(texts: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    under, fragments = "", ""
+    for heading, block in texts:
+        is_fragment = len(block) < FRAGMENT and not block.endswith((".", "。", "|"))
+        if fragments and (heading != under or not is_fragment or len(fragments) + len(block) > LONGEST):
+            yield under, fragments
+            fragments = ""
+        if is_fragment:
+            under, fragments = heading, f"{fragments}\n{block}".lstrip()
         else:
-            vectors, query = self.vectors(encoded[0]), encoded[1]
-            scales = vectors.scales(self.table.slots)
-            nearest = vectors.nearest(query, scales, self.table.slots_in(folders) if folders else None, BY_MEANING)
-            found = self.table.get(rows, [slot for slot, _ in nearest], folders)
-            cosines = vectors.cosines(query, scales, [row.slot for row in found])
-        filed = {ref: self.table.filed(ref, question.weights) for ref in {row.passage.ref for row in found}}
-        return [Match(row.passage, *filed[row.passage.ref], cosines.get(row.slot)) for row in found]
+            yield from ((heading, piece) for piece in _pieces(block))
+    if fragments:
+        yield under, fragments
 
-    def _add(self, entry: Entry, folder: str) -> list[tuple[int, list[str]]]:
-        if not (split := passages(entry)):
-            return []
-        common = list(dict.fromkeys(all_terms(labels(entry, split[0]))))
-        held = [all_terms(passage.searched) + common for passage in split]
-        rows = self.table.add(split, common, sorted(set().union(*held)), folder)
-        return list(zip(rows, held, strict=True))
+
+def _pieces(block: str) -> Iterator[str]:
+    piece = ""
+    for sentence in [block] if len(block) <= LONGEST else sentences(block):
+        for part in [sentence] if len(sentence) <= 1.5 * LONGEST else lines(sentence):
+            if len(piece) > FRAGMENT and len(piece) + len(part) > LONGEST:
+                yield piece
+                piece = ""
+            piece = f"{piece} {part.strip()}".lstrip()
+    if piece:
+        yield piece

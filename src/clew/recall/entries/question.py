@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.resources import files
 from itertools import pairwise
 
 from clew.recall.query import MOST_TERMS, QUERY_LENGTH
+from clew.store.index import Statistics
 from clew.words import all_terms, rarity, terms
 
 IMAGINED = 200  # passages that hold none of its terms are added to the count, or a small library has no rare word
@@ -57,7 +58,7 @@ class Question:
         return 2 * sum(map(str.isascii, self.order)) > len(self.order)
 
     def share(self, held: Collection[str]) -> float:
-        """How much of the question these of its terms are, with rare ones counting more."""
+        """Return how much of the question these of its terms are, with rare ones counting more."""
         return math.fsum(map(self._shares.__getitem__, held))
 
     @cached_property
@@ -70,18 +71,19 @@ class Question:
         return {term: weight / total for term, weight in self.weights.items()}
 
 
-def read_question(text: str, holders: Callable[[str], int], passages: int) -> Question:
-    """Read a question against a library: how many passages hold a term, and how many there are."""
+def read_question(text: str, statistics: Callable[[Collection[str]], Statistics]) -> Question:
+    """Read a question against a library, given a function that counts terms in it."""
     text = text[:QUERY_LENGTH]
     before = _ASKS_BEFORE.search(text)
     asked = _ASKS_PAST.sub(" ", text[: before.start(1)] + text[before.end(1) :] if before else text)
     asked = _CHINESE_ASKING.sub(" ", asked)
     order = tuple(terms(asked))
-    counts = {term: holders(term) for term in list(dict.fromkeys(all_terms(asked)))[: 8 * MOST_TERMS]}
+    corpus = statistics(list(dict.fromkeys(all_terms(asked)))[: 8 * MOST_TERMS])
+    counts, passages = corpus.holders, corpus.passages
     put = next(filter(None, (re.search(asks, asked, re.IGNORECASE) for asks in _FORMS)), None)
     firm = set(order).difference(light_terms(), *map(terms, put.groups() if put else ())) or set(order)
     rarest = rarity(0, passages + IMAGINED)
-    kept = _telling(counts, firm)
+    kept = _distinctive(counts, firm)
     weights = {t: rarity(counts[t], passages + IMAGINED) / rarest * (1 if t in firm else LIGHT) for t in kept}
     return Question(
         text=text,
@@ -98,8 +100,8 @@ def read_question(text: str, holders: Callable[[str], int], passages: int) -> Qu
     )
 
 
-def _telling(counts: dict[str, int], firm: set[str]) -> list[str]:
-    """Of a long text the rarest terms, with as large a share of unknown ones as the whole has."""
+def _distinctive(counts: Mapping[str, int], firm: set[str]) -> list[str]:
+    """Return a long text's rarest terms, with as large a share of unknown ones as the whole has."""
     ordered = sorted(counts, key=lambda term: (term not in firm, counts[term]))
     groups = [term for term in ordered if counts[term]], [term for term in ordered if not counts[term]]
     return [term for group in groups for term in group[: math.ceil(MOST_TERMS * len(group) / max(len(counts), 1))]]
@@ -107,9 +109,5 @@ def _telling(counts: dict[str, int], firm: set[str]) -> list[str]:
 
 @cache
 def light_terms() -> frozenset[str]:
-    return frozenset(terms(" ".join(listed("light_words.txt"))))
-
-
-def listed(name: str) -> Iterator[str]:
-    rows = files(__package__).joinpath(name).read_text(encoding="utf-8").splitlines()
-    return (row for row in rows if not row.startswith("#"))
+    rows = files(__package__).joinpath("light_words.txt").read_text(encoding="utf-8").splitlines()
+    return frozenset(terms(" ".join(row for row in rows if not row.startswith("#"))))

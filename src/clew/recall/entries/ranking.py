@@ -1,28 +1,30 @@
-"""Rank the passages of entries, and then the entries."""
+"""Rank the passages of entries, and then the entries. `benchmarks/fit_entries.py` fits the weights."""
 
-import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
-from importlib.resources import files
 from itertools import pairwise, permutations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from clew.ledger.supersession import replaces
 from clew.library.entry import Entry
 from clew.library.facts import Fact, facts_of
 from clew.library.refs import folder_of
-from clew.recall.entries.passages import Passage
 from clew.recall.entries.question import Question
+from clew.recall.ranking import Features, Why, explained, fitted, weigh
+from clew.store.index import Passage
 from clew.words import all_terms, sentences
 
 FORMER = 5.0  # log odds that a superseded fact gains if the question is about the past, and otherwise loses
 PLAIN = 4.0  # log odds that a statement gains for being the question with one word filled in; half for two words
+LINKED = 0.3  # log odds that an entry gains for a link with a better one among the first
+ARCHIVED = 0.3  # and loses for being archived; either settles a near-tie and no more
+STANDING = 10  # log odds for each unit of relevance, which makes the lowest standing cost about as much
+CONTESTED = 5  # first entries, whose facts are compared
+WITHIN = 6.0  # log odds under an entry, within which its successor is relevant enough to take its place
 _CLAUSE = re.compile(r"[;；] ?")
 _GOES_ON = re.compile(r"(?:It|Its|They|This|That|These|He|She)\b")
-Features = dict[str, float]
 
 
 class Match(NamedTuple):
@@ -47,25 +49,15 @@ class Candidate(NamedTuple):
         return self.match.passage
 
 
-@cache
-def fitted() -> dict[str, Any]:
-    weights: dict[str, Any] = json.loads(files(__package__).joinpath("weights.json").read_bytes())
-    return weights
-
-
-def weigh(features: Features, weights: Mapping[str, float]) -> float:
-    return math.fsum(weight * features[name] for name, weight in weights.items())
-
-
 def rank(question: Question, matches: list[Match]) -> list[Candidate]:
-    """Best first, in an order that does not depend on that of the matches."""
-    weights = fitted()["rank"]["meaning" if any(match.cosine is not None for match in matches) else "words"]
+    """Return the best first, in an order that does not depend on that of the matches."""
+    weights = fitted(__package__)["rank"]["meaning" if any(match.cosine is not None for match in matches) else "words"]
     tense = FORMER if question.asks_past else -FORMER
 
     def odds(candidate: Candidate) -> float:
         beyond = restated(question, candidate)
         plainness = PLAIN / len(beyond) if beyond else 0
-        return round(weigh(candidate.features, weights) + plainness + tense * candidate.passage.former, 3)
+        return round(weigh(candidate.features, weights) + plainness + tense * candidate.passage.is_former, 3)
 
     ranked = (candidate._replace(odds=odds(candidate), weights=weights) for candidate in candidates(question, matches))
     return sorted(ranked, key=lambda candidate: (-candidate.odds, candidate.passage))
@@ -88,7 +80,7 @@ def candidates(question: Question, matches: list[Match]) -> list[Candidate]:
 
 
 def statement(question: Question, candidate: Candidate) -> Candidate:
-    """A passage's best sentence, as if it stood alone. The next one may be about something else."""
+    """Return a passage's best sentence, as if it stood alone. The next one may be about something else."""
     parts: list[str] = []
     for part in (clause for sentence in sentences(candidate.passage.text) for clause in _CLAUSE.split(sentence)):
         parts.append(f"{parts.pop()} {part}" if parts and _GOES_ON.match(part) else part)
@@ -100,7 +92,7 @@ def statement(question: Question, candidate: Candidate) -> Candidate:
 
 
 def restated(question: Question, candidate: Candidate) -> frozenset[str]:
-    """If a short statement holds all that the question is about, the terms that it adds: they are the answer."""
+    """Return the terms that a short statement adds, if it holds all that is asked about: they are the answer."""
     if not question.firm <= candidate.held or len(question.order) < 2:
         return frozenset()
     best = statement(question, candidate)
@@ -112,7 +104,7 @@ def restated(question: Question, candidate: Candidate) -> frozenset[str]:
 
 def _by_words(question: Question, match: Match) -> Candidate:
     passage = match.passage
-    order, labels = all_terms(passage.searched), match.labels
+    order, labels = passage.terms, match.labels
     own = question.weights.keys() & order
     held = frozenset(own | (question.weights.keys() & labels))
     features = {
@@ -126,13 +118,6 @@ def _by_words(question: Question, match: Match) -> Candidate:
     return Candidate(match, order, held, features)
 
 
-LINKED = 0.3  # log odds that an entry gains for a link with a better one among the first
-ARCHIVED = 0.3  # and loses for being archived; either settles a near-tie and no more
-STANDING = 10  # log odds for each unit of relevance, which makes the lowest standing cost about as much
-CONTESTED = 5  # first entries, whose facts are compared
-WITHIN = 6.0  # log odds under an entry, within which its successor is relevant enough to take its place
-
-
 class Contender(NamedTuple):
     entry: Entry
     ranked: list[Candidate]  # its passages, best first
@@ -141,9 +126,15 @@ class Contender(NamedTuple):
     odds: float
     disputed: bool = False  # another entry says otherwise, and neither is newer
 
+    @property
+    def why(self) -> Why:
+        best = self.ranked[0]
+        rest = {"wording": best.odds - weigh(best.features, best.weights), "standing": self.odds - best.odds}
+        return explained({**best.features, **rest}, {**best.weights, **dict.fromkeys(rest, 1)})
+
 
 def order_entries(question: Question, contenders: list[Contender], weight: Callable[[Entry], float]) -> list[Contender]:
-    """They come in order of their best passages."""
+    """Order entries by their standing, their links and which replaced which. They come by their best passages."""
     strong = [one for one in contenders[:CONTESTED] if one.odds > contenders[0].odds - 1]
 
     def adjusted(one: Contender) -> Contender:
@@ -157,7 +148,7 @@ def order_entries(question: Question, contenders: list[Contender], weight: Calla
     by_ref = {one.entry.ref: one for one in ordered}
 
     def place(one: Contender, seen: frozenset[str] = frozenset()) -> float:
-        """An entry that was superseded falls in just behind its successor."""
+        """Return its odds, or if it was superseded a little less than its successor's."""
         successor = by_ref.get(one.superseded_by or "")
         if successor is None or one.entry.ref in seen or successor.odds < one.odds - WITHIN:
             return one.odds
@@ -188,12 +179,12 @@ def _compared(question: Question, contenders: list[Contender]) -> list[Contender
 
 
 def _fact(question: Question, candidate: Candidate) -> Fact | None:
-    facts = [] if candidate.passage.former else facts_of(statement(question, candidate).passage.text)
+    facts = [] if candidate.passage.is_former else facts_of(statement(question, candidate).passage.text)
     return facts[0] if facts else None
 
 
 def _share_a_subject(question: Question, one: Candidate, other: Candidate, fact: Fact) -> bool:
-    """ "The timeout is 30 s" under one title and "is 10 s" under another are two facts."""
+    """Return whether they do. "The timeout is 30 s" under one title and "is 10 s" under another are two facts."""
     if one.held & question.firm != other.held & question.firm or one.features["held"] < 0.5:
         return False
     filed_alike = (one.passage.title, one.passage.heading) == (other.passage.title, other.passage.heading)

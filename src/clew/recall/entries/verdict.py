@@ -1,147 +1,23 @@
-"""Judge, without a language model, whether the best entry answers."""
+"""Choose what to quote of the best entry, and judge without a language model whether it answers."""
 
 import math
 import re
 from collections.abc import Mapping
 from functools import cache
 from itertools import groupby, pairwise
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from clew.ledger.english import NEGATES
-from clew.recall.entries.passages import Passage
-from clew.recall.entries.question import Question, light_terms, listed
-from clew.recall.entries.ranking import Candidate, Features, fitted, restated, statement, weigh
+from clew.ledger.english import NEGATES, SIBLINGS
+from clew.models.encoders import Reranker
+from clew.recall.entries.question import Question, light_terms
+from clew.recall.entries.ranking import Candidate, restated, statement
+from clew.recall.ranking import Features, chance_of, fitted, weigh
+from clew.store.index import Passage
 from clew.words import terms
-
-if TYPE_CHECKING:
-    from clew.models.encoders import Reranker
-
 
 TERSE = 12  # terms; a passage this short states one thing, so it has no room for a second subject
 SHORT_QUESTION = 4  # terms; a longer one nearly always has some that its answer lacks
 MOST_MISSING = 2  # terms in which a question may name another thing
-
-
-def is_sibling(question: Question, candidate: Candidate) -> bool:
-    """It errs towards yes, since words cannot tell "billing" for "search" from "deadline" for "timeout"."""
-    best = statement(question, candidate)
-    own, labels = set(best.order), best.match.labels
-    absent = {term for term in question.firm if not _synonyms(term) & own}
-    missing = {term for term in absent if not _synonyms(term) & labels}
-    rivals = {rival for term in absent for rival in _rivals(term)} - question.firm
-    if rivals & own or (rivals & labels and any(map(_rivals, missing))) or question.names - best.match.in_entry:
-        return True
-    missing -= question.kind
-    if not missing or len(missing) > min(len(best.held | question.kind), MOST_MISSING):
-        return False  # the question is in other words altogether, and no one of them stands out
-    replaced = _is_replaced(missing, question.order, best.order)
-    if question.is_english and len(question.firm) > SHORT_QUESTION:
-        return replaced and len(missing) == 1
-    return replaced or len(own) <= TERSE
-
-
-def names_a_sibling(asked: set[str], held: set[str]) -> bool:
-    """By the listed things alone: whether a text's terms tell of production, say, and not of staging."""
-    named = (({one for one in group if one & asked}, {one for one in group if one & held}) for group in _groups())
-    return any(wanted and told and not wanted & told for wanted, told in named)
-
-
-def _is_replaced(missing: set[str], asked: tuple[str, ...], stated: list[str]) -> bool:
-    """Whether the passage has another word in a missing one's place, beside the same neighbour."""
-    for step in (1, -1):
-        neighbours = {then for first, then in pairwise(asked[::step]) if first in missing}
-        others = {first for first, then in pairwise(stated[::step]) if then in neighbours}
-        if others.difference(asked, light_terms()):
-            return True
-    return False
-
-
-def _synonyms(term: str) -> set[str]:
-    return _listed().get(term, ({term}, set()))[0]
-
-
-def _rivals(term: str) -> set[str]:
-    return _listed().get(term, ({term}, set()))[1]
-
-
-@cache
-def _listed() -> dict[str, tuple[set[str], set[str]]]:
-    things = ((set(own), set[str]().union(*group)) for group in _groups() for own in group)
-    return {term: (own, group - own) for own, group in things for term in own}
-
-
-@cache
-def _groups() -> list[list[frozenset[str]]]:
-    return [[frozenset(terms(thing)) for thing in line.split()] for line in listed("siblings.txt")]
-
-
-_ASKS_WHO_DOES = re.compile(r"\s*(?:who|what|which \w+) (?!is |was |does |has )(\w+s) (.+)", re.IGNORECASE)
-_ASKS_TO_WHOM = re.compile(r"\s*(?:whom?|what|which \w+) do(?:es)? (.+) (\w+)\W*$", re.IGNORECASE)
-_PASSIVE = re.compile(r"\w+(?:ed|en) by\b|\w+s with\b")  # "the door opens with the key" says that the key opens it
-_ONCE = re.compile(r"(?<!\bis )(?<!\bare )(?<!\bbe )\bused to \w|~~")
-_CONDITION = re.compile(r"\W*(?:if|when|unless) ([^,]+), (.+)", re.IGNORECASE | re.DOTALL)
-_ASKS_CONDITION = re.compile(r"\b(?:if|when|unless|happens?)\b", re.IGNORECASE)
-
-
-def is_slanted(question: Question, statement: str) -> bool:
-    """It held once, holds only on a condition, lacks the question's denial, or has its two parties swapped."""
-    if not question.asks_value:
-        return False
-    if _ONCE.search(statement) and not question.asks_past and "used to" not in question.text:
-        return True
-    if NEGATES.search(question.text) and not NEGATES.search(statement) and question.firm <= set(terms(statement)):
-        return True
-    if (parts := _CONDITION.match(statement)) and not _ASKS_CONDITION.search(question.text):
-        return bool(question.firm.intersection(terms(parts[1])).difference(terms(parts[2])))
-    return not _PASSIVE.search(statement) and _is_reversed(question.text, terms(statement))
-
-
-def _is_reversed(question: str, stated: list[str]) -> bool:
-    """ "Who manages Alice?" wants her after the verb, and "Whom does Alice manage?" before it."""
-    if asked := _ASKS_WHO_DOES.match(question):
-        verb, party, side = terms(asked[1]), terms(asked[2]), 1
-    elif asked := _ASKS_TO_WHOM.match(question):
-        verb, party, side = terms(asked[2]), terms(asked[1]), 0
-    else:
-        return False
-    if not (verb and party) or verb[0] not in stated:
-        return False
-    at = stated.index(verb[0])
-    sides = stated[:at], stated[at + 1 :]
-    return all(sides) and party[0] in sides[1 - side] and party[0] not in sides[side]
-
-
-LENGTH = 900  # characters; at 500, one answer in fifteen more was just outside the quotation
-BEHIND = 6.0  # log odds under the best, beyond which a passage adds only noise
-
-
-def quoted(question: Question, ranked: list[Candidate]) -> list[Candidate]:
-    """Of one entry's candidates. A superseded fact is never mixed with a current one."""
-    best = ranked[0]
-    chosen, said = [best], set(best.order)
-    for candidate in ranked[1:]:
-        if candidate.odds < best.odds - BEHIND:
-            break
-        adds = not said.issuperset(candidate.order) and candidate.passage.former == best.passage.former
-        fits = adds and len(shown([*chosen, candidate])) <= LENGTH
-        if fits and not (candidate.held < best.held and is_sibling(question, candidate)):
-            chosen.append(candidate)
-            said.update(candidate.order)
-    return chosen
-
-
-def shown(chosen: list[Candidate]) -> str:
-    sections = groupby((candidate.passage for candidate in chosen), lambda passage: passage.heading)
-    return "\n".join(_section(heading, list(passages)) for heading, passages in sections)
-
-
-def _section(heading: str, passages: list[Passage]) -> str:
-    texts = [passage.text for passage in sorted(passages)]
-    text = texts[0].removeprefix("- ") if len(texts) == 1 and "\n" not in texts[0] else "\n".join(texts)
-    heading = heading.rpartition(" › ")[2]
-    return f"{heading}: {text}" if heading else text
-
-
 Verdict = Literal["sure", "unsure", "absent"]
 RESTATED = 0.95  # the chance that a statement answers a question which is made of its own words
 BLANK = 2  # terms that such a statement may add
@@ -151,6 +27,14 @@ DOUBTED = 0.5  # the most chance that a passage is given when a rule speaks agai
 UNSUPPORTED = 0.02  # and when it has none of the question's words
 READ = 320  # characters of question and passage that the reranker reads, which bounds its time
 RIVALS = 10  # best passages, that are looked through for a second answer
+LENGTH = 900  # characters; at 500, one answer in fifteen more was just outside the quotation
+BEHIND = 6.0  # log odds under the best, beyond which a passage adds only noise
+_ASKS_WHO_DOES = re.compile(r"\s*(?:who|what|which \w+) (?!is |was |does |has )(\w+s) (.+)", re.IGNORECASE)
+_ASKS_TO_WHOM = re.compile(r"\s*(?:whom?|what|which \w+) do(?:es)? (.+) (\w+)\W*$", re.IGNORECASE)
+_PASSIVE = re.compile(r"\w+(?:ed|en) by\b|\w+s with\b")  # "the door opens with the key" says that the key opens it
+_ONCE = re.compile(r"(?<!\bis )(?<!\bare )(?<!\bbe )\bused to \w|~~")
+_CONDITION = re.compile(r"\W*(?:if|when|unless) ([^,]+), (.+)", re.IGNORECASE | re.DOTALL)
+_ASKS_CONDITION = re.compile(r"\b(?:if|when|unless|happens?)\b", re.IGNORECASE)
 
 
 class Judgement(NamedTuple):
@@ -159,8 +43,8 @@ class Judgement(NamedTuple):
 
 
 def judge(question: Question, ranked: list[Candidate], chosen: list[Candidate], signals: Features) -> Judgement:
-    """`chosen` are the passages that are quoted, and `signals` what the models make of them."""
-    model = fitted()["verdict"]["+".join(["words", *sorted(signals)])]
+    """Judge the `chosen` passages, which are those that are quoted. `signals` are what the models make of them."""
+    model = fitted(__package__)["verdict"]["+".join(["words", *sorted(signals)])]
     covered, chance = chances(evidence(question, ranked, chosen) | signals, model)
     if not chosen[0].held and "cosine" not in signals:  # it is merely the nearest, by an encoder of unknown scale
         chance = min(chance, UNSUPPORTED)
@@ -174,30 +58,28 @@ def judge(question: Question, ranked: list[Candidate], chosen: list[Candidate], 
 
 
 def chances(features: Features, model: Mapping[str, Any]) -> tuple[float, float]:
-    """Three things must hold: the library is on the subject, it states what is asked, and that is what was found."""
-    subject, stated, found = (
-        1 / (1 + math.exp(-max(weigh(features, model[part]), -30))) for part in ("subject", "stated", "found")
-    )
+    """Return the chance that the library is on the subject and states what is asked, and that this was found too."""
+    subject, stated, found = (chance_of(weigh(features, model[part])) for part in ("subject", "stated", "found"))
     covered = max(subject * stated, ADDRESSED * features["addressed"])
     return covered, covered * found
 
 
 def is_plain(question: Question, best: Candidate) -> bool:
-    """Whether it is the question itself, with the blank filled in. That needs no model, in a library of any size."""
+    """Return whether it is the question itself, with the blank filled in. That needs no model."""
     return 0 < len(restated(question, best)) <= BLANK * (1 if question.is_english else UNSPACED_TERMS)
 
 
 def is_doubted(question: Question, ranked: list[Candidate], chosen: list[Candidate]) -> bool:
-    """Whether it is of another time, thing or form, or the question fits a different statement as well."""
+    """Return whether it is of another time, thing or form, or the question fits a different statement as well."""
     best = chosen[0]
     wrong_form = all(candidate.features["wrong_form"] for candidate in chosen)
-    if best.passage.former != question.asks_past or wrong_form or is_sibling(question, best):
+    if best.passage.is_former != question.asks_past or wrong_form or is_sibling(question, best):
         return True
     if is_slanted(question, statement(question, best).passage.text):
         return True
     answer = restated(question, best)
     for rival in ranked[:RIVALS] if answer else ():
-        other = restated(question, rival) if rival.passage.former == best.passage.former else frozenset()
+        other = restated(question, rival) if rival.passage.is_former == best.passage.is_former else frozenset()
         # An entry often says one thing twice, so within it only another figure is another answer.
         differs = [term for term in other - answer if rival.passage.ref != best.passage.ref or term[0].isdigit()]
         if differs and len(other) <= len(answer):
@@ -236,12 +118,112 @@ def evidence(question: Question, ranked: list[Candidate], chosen: list[Candidate
 
 
 def closeness(chosen: list[Candidate]) -> Features:
-    """The best cosine, on a scale that suits the encoder which the weights were fitted for."""
+    """Return the best cosine, on a scale that suits the encoder which the weights were fitted for."""
     cosines = [candidate.match.cosine or 0 for candidate in chosen]
     return {} if chosen[0].match.cosine is None else {"cosine": 20 * (max(cosines) - 0.85)}
 
 
-def relevance(question: Question, chosen: list[Candidate], reranker: "Reranker") -> Features:
-    """For when there is no cosine to go by. Beside one, the reranker adds a third to the time and little else."""
+def relevance(question: Question, chosen: list[Candidate], reranker: Reranker) -> Features:
+    """Rerank, for when there is no cosine to go by. Beside one, it adds a third to the time and little else."""
     asked = question.text[: READ // 2]
     return {"logit": reranker.score(asked, chosen[0].passage.spoken[: READ - len(asked)]) / 5}
+
+
+def quoted(question: Question, ranked: list[Candidate]) -> list[Candidate]:
+    """Return an entry's best passage, and the next best up to a short answer. None mixes former with current facts."""
+    best = ranked[0]
+    chosen, said = [best], set(best.order)
+    for candidate in ranked[1:]:
+        if candidate.odds < best.odds - BEHIND:
+            break
+        adds = not said.issuperset(candidate.order) and candidate.passage.is_former == best.passage.is_former
+        fits = adds and len(shown([*chosen, candidate])) <= LENGTH
+        if fits and not (candidate.held < best.held and is_sibling(question, candidate)):
+            chosen.append(candidate)
+            said.update(candidate.order)
+    return chosen
+
+
+def shown(chosen: list[Candidate]) -> str:
+    sections = groupby((candidate.passage for candidate in chosen), lambda passage: passage.heading)
+    return "\n".join(_section(heading, list(passages)) for heading, passages in sections)
+
+
+def _section(heading: str, passages: list[Passage]) -> str:
+    texts = [passage.text for passage in sorted(passages)]
+    text = texts[0].removeprefix("- ") if len(texts) == 1 and "\n" not in texts[0] else "\n".join(texts)
+    heading = heading.rpartition(" › ")[2]
+    return f"{heading}: {text}" if heading else text
+
+
+def is_sibling(question: Question, candidate: Candidate) -> bool:
+    """Return whether it is about another thing than was asked: production's port, and not staging's.
+
+    It errs towards yes, since words cannot tell "billing" for "search" from "deadline" for "timeout".
+    """
+    best = statement(question, candidate)
+    own, labels = set(best.order), best.match.labels
+    absent = {term for term in question.firm if not _synonyms(term) & own}
+    missing = {term for term in absent if not _synonyms(term) & labels}
+    rivals = {rival for term in absent for rival in _rivals(term)} - question.firm
+    if rivals & own or (rivals & labels and any(map(_rivals, missing))) or question.names - best.match.in_entry:
+        return True
+    missing -= question.kind
+    if not missing or len(missing) > min(len(best.held | question.kind), MOST_MISSING):
+        return False  # the question is in other words altogether, and no one of them stands out
+    replaced = _is_replaced(missing, question.order, best.order)
+    if question.is_english and len(question.firm) > SHORT_QUESTION:
+        return replaced and len(missing) == 1
+    return replaced or len(own) <= TERSE
+
+
+def _is_replaced(missing: set[str], asked: tuple[str, ...], stated: list[str]) -> bool:
+    """Return whether the passage has another word in a missing one's place, beside the same neighbour."""
+    for step in (1, -1):
+        neighbours = {then for first, then in pairwise(asked[::step]) if first in missing}
+        others = {first for first, then in pairwise(stated[::step]) if then in neighbours}
+        if others.difference(asked, light_terms()):
+            return True
+    return False
+
+
+def _synonyms(term: str) -> set[str]:
+    return _listed().get(term, ({term}, set()))[0]
+
+
+def _rivals(term: str) -> set[str]:
+    return _listed().get(term, ({term}, set()))[1]
+
+
+@cache
+def _listed() -> dict[str, tuple[set[str], set[str]]]:
+    things = ((set(own), set[str]().union(*group)) for group in SIBLINGS for own in group)
+    return {term: (own, group - own) for own, group in things for term in own}
+
+
+def is_slanted(question: Question, statement: str) -> bool:
+    """Return whether it held once, holds on a condition, lacks the question's denial, or swaps its two parties."""
+    if not question.asks_value:
+        return False
+    if _ONCE.search(statement) and not question.asks_past and "used to" not in question.text:
+        return True
+    if NEGATES.search(question.text) and not NEGATES.search(statement) and question.firm <= set(terms(statement)):
+        return True
+    if (parts := _CONDITION.match(statement)) and not _ASKS_CONDITION.search(question.text):
+        return bool(question.firm.intersection(terms(parts[1])).difference(terms(parts[2])))
+    return not _PASSIVE.search(statement) and _is_reversed(question.text, terms(statement))
+
+
+def _is_reversed(question: str, stated: list[str]) -> bool:
+    """Return whether the party is on the wrong side of the verb: "Who manages Alice?" wants her after it."""
+    if asked := _ASKS_WHO_DOES.match(question):
+        verb, party, side = terms(asked[1]), terms(asked[2]), 1
+    elif asked := _ASKS_TO_WHOM.match(question):
+        verb, party, side = terms(asked[2]), terms(asked[1]), 0
+    else:
+        return False
+    if not (verb and party) or verb[0] not in stated:
+        return False
+    at = stated.index(verb[0])
+    sides = stated[:at], stated[at + 1 :]
+    return all(sides) and party[0] in sides[1 - side] and party[0] not in sides[side]

@@ -6,6 +6,7 @@ This file is the interface. `local.py` implements it on SQLite, tantivy (`words.
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from clew.store.diagnosis import Diagnosis
 from clew.words import all_terms
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ Additions = Sequence[tuple[IndexedSource, Sequence[Passage]]]
 class Filter(NamedTuple):
     """The passages that a query may see."""
 
-    users: Collection[str] | None  # None for everyone's
+    users: Collection[str] | None = ()  # None for everyone's
     sources: Collection[str] = ()  # any, if empty
     but_sources: Collection[str] = ()
     kinds: Collection[str] = ()
@@ -98,6 +99,7 @@ class Coverage(NamedTuple):
 
 class IndexState(NamedTuple):
     generation: str  # changes when the index may have lost something, as when it is found corrupt
+    commits: int  # in this generation
     embeddings: int  # rises whenever vectors are added
     is_committed: bool
 
@@ -125,11 +127,13 @@ class Index(Protocol):
         """Leave no trace of what was dropped. The other vectors stay, and words are found again after `commit`."""
 
     def exists(self) -> bool:
-        """Return whether it has been made. Every other call but `purge` makes it."""
+        """Return whether it has been made. Searching and feeding it make it."""
 
     def state(self) -> IndexState: ...
 
-    def sources(self, names: Collection[str] | None = None) -> dict[str, IndexedSource]: ...
+    def versions(self) -> dict[str, str]: ...
+
+    def about(self, sources: Collection[str]) -> dict[str, str]: ...
 
     def statistics(self, terms: Collection[str], users: Collection[str] | None) -> Statistics:
         """Count among these users' passages: a word is no commoner for other users' having it."""
@@ -156,6 +160,12 @@ class Index(Protocol):
 
     def put_vectors(self, encoder: str, passages: Sequence[Passage], vectors: Floats) -> None:
         """Keep a vector of length one for each passage that the index still holds."""
+
+    def check(self) -> Iterator[Diagnosis]:
+        """Report damage, and write nothing."""
+
+    def survey(self, encoder: str | None) -> Coverage:
+        """Return about the coverage, by one encoder or by the best, and write nothing."""
 
     def close(self) -> None: ...
 

@@ -1,92 +1,103 @@
-"""One encoder's vectors, in int8 files that are searched exhaustively."""
+"""One encoder's vectors for numbered passages, in int8 files that are searched exhaustively."""
 
 import math
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clew.store.files.sqlite import warn_corrupt
-from clew.store.history import digest
+from clew.store.index import Floats
 
-Floats = NDArray[np.float32]
 ROWS_PER_THREAD = 200_000  # a scan is bound by memory's speed, and below this a thread costs more than it saves
 BLOCK_ROWS = 1024  # read at a go: few enough to be scanned from the processor's cache
 SCANNED_PER_SEEK = 48  # rows, in the time that it takes to read one by itself
 LONGEST = 1.1  # every vector has length one, but for rounding; garbage is about twice as long
 CHECKED = 64  # of the nearest, which is where garbage does harm
+NO_CODE = -128  # codes lie within ±127, so this one is garbage
+SAMPLED = 65_536  # of the last codes, that `damage` reads; the whole file may be hundreds of megabytes
+Codes = NDArray[np.int8]
 
 
 class Vectors:
     """Two files that are written in place, in any order: the codes, and a scale that is 0 for a row with none.
 
-    They are read and not mapped, since a mapped file that is cut short ends the process.
+    Their name ends in the vectors' width. They are read and not mapped, since a mapped file that is cut short ends
+    the process.
     """
 
-    def __init__(self, folder: Path, encoder: str) -> None:
-        self._codes = folder / f"{digest(encoder)}.codes"
-        self._scales = folder / f"{digest(encoder)}.scales"
+    def __init__(self, scales: Path) -> None:
+        self._scales, self._codes = scales, scales.with_suffix(".codes")
+        self._width = int(scales.stem.rpartition("-")[2])
 
     def scales(self, rows: int) -> Floats:
         scales = np.zeros(rows, np.float32)
-        if self._scales.exists():
+        if self._are_whole():
             stored = np.fromfile(self._scales, np.float32, rows)
-            if not (stored >= 0).all():
-                self._discard("a scale is no size")
-            elif stored.any() and self._are_sound():
+            if (stored >= 0).all():
                 scales[: len(stored)] = stored
+            else:
+                self._discard("a scale is no size")
         return scales
 
     def put(self, rows: Sequence[int], vectors: Floats) -> None:
         scales = (np.maximum(np.abs(vectors).max(axis=1), 1e-9) / 127).astype(np.float32)
         self._write(rows, np.rint(vectors / scales[:, None]).astype(np.int8), scales)
 
-    def erase(self, rows: Sequence[int], width: int) -> None:
-        self._write(rows, np.zeros((len(rows), width), np.int8), np.zeros(len(rows), np.float32))
+    def erase(self, rows: Sequence[int]) -> None:
+        self._write(rows, np.zeros((len(rows), self._width), np.int8), np.zeros(len(rows), np.float32))
 
-    def cosines(self, query: Floats, scales: Floats, rows: Sequence[int]) -> dict[int, float]:
-        """Of those rows that have a vector."""
-        rows = [row for row in rows if row < len(scales) and scales[row]]
-        if not rows or not self._are_sound(len(query)):
-            return {}
-        cosines = self._read(rows, len(query)) @ query * scales[rows]
-        return dict(zip(rows, cosines.tolist(), strict=True))
+    def copy(self, rows: Sequence[int], targets: Sequence[int]) -> None:
+        self._write(targets, *self._read(rows))
 
-    def nearest(self, query: Floats, scales: Floats, rows: Sequence[int] | None, count: int) -> list[tuple[int, float]]:
-        """The nearest of `rows` (or of all) that have a scale, best first, each with its cosine's standard score."""
-        chosen: NDArray[np.intp] | None = None  # None stands for every row, which spares copying a million of them
-        if rows is not None or not scales.all():
-            chosen = np.flatnonzero(scales) if rows is None else np.array([r for r in rows if r < len(scales)], np.intp)
-            chosen = chosen[scales[chosen] > 0]
-        if not len(scales if chosen is None else chosen) or not self._are_sound(len(query)):
+    def truncate(self, rows: int) -> None:
+        for path, size in ((self._scales, 4 * rows), (self._codes, self._width * rows)):
+            if path.exists() and path.stat().st_size > size:
+                os.truncate(path, size)
+
+    def cosines(self, query: Floats, rows: Sequence[int]) -> dict[int, float]:
+        """Return the cosine of each of these rows that has a vector."""
+        codes, scales = self._read(rows)
+        cosines = (codes @ query * scales).tolist()
+        return {row: cosine for row, cosine, scale in zip(rows, cosines, scales, strict=True) if scale}
+
+    def nearest(self, query: Floats, scales: Floats, count: int) -> list[tuple[int, float]]:
+        """Return the nearest of the rows whose scale is not 0, best first, each with its cosine's standard score."""
+        if not (held := np.count_nonzero(scales)):
             return []
         code = np.rint(query * (127 / max(np.abs(query).max(), 1e-9))).astype(np.int8)
+        chosen = None if held == len(scales) else np.flatnonzero(scales)  # None spares copying a million rows
         if chosen is None:
             cosines = self._scan(len(scales), code) * scales
-        elif len(chosen) * SCANNED_PER_SEEK < (end := int(chosen.max()) + 1):
-            cosines = _products(self._read(chosen.tolist(), len(code)), code) * scales[chosen]
+        elif held * SCANNED_PER_SEEK < chosen[-1]:
+            cosines = _products(self._read(chosen.tolist())[0], code) * scales[chosen]
         else:
-            cosines = self._scan(end, code)[chosen] * scales[chosen]
-        mean = float(cosines.mean(dtype=np.float64))
-        spread = math.sqrt(max(np.einsum("i,i", cosines, cosines, dtype=np.float64) / len(cosines) - mean**2, 0))
-        best = np.flatnonzero(cosines > mean + 2 * spread)  # nearly always enough, and far quicker to sort
-        best = best if len(best) >= count else np.arange(len(cosines))
-        best = best[np.argpartition(cosines[best], -count)[-count:]] if len(best) > count else best
-        best = best[np.argsort(-cosines[best])]
-        scores = (cosines[best] - mean) / spread if spread > 1e-6 else np.ones(len(best))
-        found = best if chosen is None else chosen[best]
-        checked = found[:CHECKED].tolist()
-        if (np.linalg.norm(self._read(checked, len(code)), axis=1) * scales[checked] > LONGEST).any():
+            cosines = self._scan(int(chosen[-1]) + 1, code)[chosen] * scales[chosen]
+        best, scores = _best(cosines, count)
+        found = (best if chosen is None else chosen[best]).tolist()
+        codes, sizes = self._read(found[:CHECKED])
+        if (np.linalg.norm(codes, axis=1) * sizes > LONGEST).any():
             self._discard("it is garbled")
             return []
-        return list(zip(found.tolist(), scores.tolist(), strict=True))
+        return list(zip(found, scores.tolist(), strict=True))
 
-    def _write(self, rows: Sequence[int], codes: NDArray[np.int8], scales: Floats) -> None:
-        if self._scales.exists():
-            self._are_sound(codes.shape[1])  # or the gap would be filled with zeros, and pass for vectors
+    def _read(self, rows: Sequence[int]) -> tuple[Codes, Floats]:
+        """Return the codes and scales of these rows, with zeros for those that the files do not reach."""
+        codes, scales = np.zeros((len(rows), self._width), np.int8), np.zeros((len(rows), 1), np.float32)
+        files: dict[Path, NDArray[Any]] = {self._codes: codes, self._scales: scales} if self._are_whole() else {}
+        for path, values in files.items():
+            with path.open("rb", buffering=0) as file:
+                for row, value in zip(rows, values, strict=True):
+                    file.seek(row * value.nbytes)
+                    file.readinto(value.data)
+        return codes, scales.ravel()
+
+    def _write(self, rows: Sequence[int], codes: Codes, scales: Floats) -> None:
+        self._are_whole()  # or a gap would be filled with zeros, and pass for vectors
         for path, values in ((self._codes, codes), (self._scales, scales)):  # the scale last: it marks the row as done
             path.touch()
             with path.open("r+b") as file:
@@ -94,34 +105,24 @@ class Vectors:
                     file.seek(row * value.nbytes)
                     file.write(value.tobytes())
 
-    def _are_sound(self, width: int = 1) -> bool:
-        """Whether every scale has its codes. If not, they are all removed."""
+    def _are_whole(self) -> bool:
+        """Return whether there are scales, and each has its codes. Files that are cut short are removed."""
         try:
-            rows, size = self._scales.stat().st_size // 4, self._codes.stat().st_size
+            if self._scales.stat().st_size // 4 * self._width <= self._codes.stat().st_size:
+                return True
+            self._discard("it is cut short")
         except FileNotFoundError:
             self._scales.unlink(missing_ok=True)
-            return False
-        if size < rows * width:
-            self._discard("it is cut short")
-        return size >= rows * width
+        return False
 
     def _discard(self, reason: str) -> None:
         warn_corrupt(self._codes, reason)
         self._scales.unlink(missing_ok=True)
         self._codes.unlink(missing_ok=True)
 
-    def _read(self, rows: Sequence[int], width: int) -> NDArray[np.int8]:
-        """The codes of these rows. What the file has lost meanwhile is zeros, until the next search notices."""
-        matrix = np.zeros((len(rows), width), np.int8)
-        with self._codes.open("rb", buffering=0) as file:
-            for row, codes in zip(rows, matrix, strict=True):
-                file.seek(row * width)
-                file.readinto(codes.data)
-        return matrix
-
-    def _scan(self, rows: int, code: NDArray[np.int8]) -> Floats:
-        """The code's product with each of the first rows."""
-        products, width = np.zeros(rows, np.float32), len(code)
+    def _scan(self, rows: int, code: Codes) -> Floats:
+        """Return the code's product with each of the first rows."""
+        products, width = np.zeros(rows, np.float32), self._width
 
         def scan(start: int, end: int) -> None:
             block = np.empty((BLOCK_ROWS, width), np.int8)
@@ -141,26 +142,27 @@ class Vectors:
         return products
 
 
-def copy_vectors(source: Path, target: Path, rows: int, gone: Collection[int]) -> None:
-    """Copy a file of scales and its codes, less some of the table's rows, with no encoder at hand to tell the width."""
-    scales = np.fromfile(source, np.float32)
-    if not scales.any():
-        return
-    codes = np.fromfile(source.with_suffix(".codes"), np.int8)
-    last = np.flatnonzero(scales)[-CHECKED:]
-
-    def misfit(matrix: NDArray[np.int8]) -> float:
-        return float(np.abs(np.linalg.norm(matrix[last], axis=1) * scales[last] - 1).max())
-
-    # After a crash there are more codes than scales. The true shape is the one whose vectors have length one.
-    shapes = [codes.reshape(count, -1) for count in range(len(scales), rows + 1) if len(codes) % count == 0]
-    if shapes and len(codes):
-        kept = np.setdiff1d(np.arange(len(scales)), list(gone))
-        min(shapes, key=misfit)[kept].tofile(target.with_suffix(".codes"))
-        scales[kept].tofile(target)
+def damage(scales: Path) -> str:
+    """Return what is wrong with a file of scales and its codes."""
+    codes = scales.with_suffix(".codes")
+    if (size := codes.stat().st_size if codes.exists() else 0) < scales.stat().st_size:
+        return "the vectors that it counts are missing"
+    last = np.fromfile(codes, np.int8, offset=max(size - SAMPLED, 0))
+    return "its vectors are garbled" if NO_CODE in last or not (np.fromfile(scales, np.float32) >= 0).all() else ""
 
 
-def _products(matrix: NDArray[np.int8], code: NDArray[np.int8]) -> Floats:
+def _best(cosines: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
+    """Return the places of the largest, in order, and their standard scores."""
+    mean = float(cosines.mean(dtype=np.float64))
+    spread = math.sqrt(max(np.einsum("i,i", cosines, cosines, dtype=np.float64) / len(cosines) - mean**2, 0))
+    best = np.flatnonzero(cosines > mean + 2 * spread)  # nearly always enough, and far quicker to sort
+    best = best if len(best) >= count else np.arange(len(cosines))
+    best = best[np.argpartition(cosines[best], -count)[-count:]] if len(best) > count else best
+    best = best[np.argsort(-cosines[best])]
+    return best, (cosines[best] - mean) / spread if spread > 1e-6 else np.ones(len(best), np.float32)
+
+
+def _products(matrix: Codes, code: Codes) -> Floats:
     try:
         import simsimd  # not its successor, numkong, which is as quick here and weighs 46 MB more
     except ImportError:  # it has no wheels beyond Python 3.14; this gives the same, in three times as long

@@ -48,7 +48,7 @@ def forget(
         if refused:
             raise declined("nothing was forgotten")
         if report.done:
-            shared.search.archive.catch_up()
+            shared.search.step_index.sync()
 
 
 def _lines(report: ForgetReport) -> Iterator[str]:

@@ -1,23 +1,14 @@
 """The encoder, the reranker and the vectors. Nothing is downloaded or converted, and no address or code is called."""
 
-import sqlite3
 from collections.abc import Generator, Iterator
-from contextlib import suppress
-from pathlib import Path
-
-import numpy as np
 
 from clew.errors import ModelUnavailable
-from clew.library import library
 from clew.models.bert import places
 from clew.models.encoders import DOTTED_PATH, URL, load_encoder, load_reranker
-from clew.recall import archive
-from clew.recall.entries import following
 from clew.store.diagnosis import Diagnosis, ok, relayed, warning
-from clew.store.history import digest
+from clew.store.interfaces import Cache
 from clew.store.settings import OFF
 from clew.store.store import Store
-from clew.upkeep.doctor.caches import TABLE, query
 
 ENOUGH = 0.9  # of passages with a vector; the latest few are always still to come
 _WITHOUT = {"encoder": "recall is by words alone", "reranker": "deep recall is not reranked"}
@@ -27,7 +18,7 @@ def check(store: Store) -> Iterator[Diagnosis]:
     name = yield from _model("encoder", store.settings.encoder)
     yield from _model("reranker", store.settings.reranker)
     if name is not None:
-        yield from _vectors(store, f"{digest(name)}.scales" if name else "*.scales")
+        yield from _vectors(store, name or None)
 
 
 def _model(role: str, spec: str) -> Generator[Diagnosis, None, str | None]:
@@ -50,17 +41,10 @@ def _model(role: str, spec: str) -> Generator[Diagnosis, None, str | None]:
     return getattr(model, "name", None)
 
 
-def _vectors(store: Store, pattern: str) -> Iterator[Diagnosis]:
+def _vectors(store: Store, encoder: str | None) -> Iterator[Diagnosis]:
     """Of the runs, and of the entries of each checkout."""
-    steps = (store.cache / archive.FOLDER, "select count(*) from passages")
-    slots = "select count(distinct slot) from passages"
-    entries = [(folder, slots) for folder in (store.cache / library.FOLDER).glob(f"*/{following.FOLDER}")]
-    passages = embedded = 0
-    for folder, statement in (steps, *entries):
-        with suppress(sqlite3.Error):  # not made yet, or corrupt, which another check tells
-            count = query(folder / TABLE, statement)[0][0]
-            passages += count
-            embedded += min(count, max(map(_embedded, folder.glob(f"*/{pattern}")), default=0))
+    names = Cache.STEPS, f"{Cache.ENTRIES}/{store.checkout}"
+    passages, embedded = map(sum, zip(*(store.index(name).survey(encoder) for name in names), strict=True))
     if not passages and any(store.runs.glob("*.jsonl")):
         yield warning("no-vectors", "", "the runs are not indexed yet, so none is found by meaning", "run `clew sync`")
     elif embedded < ENOUGH * passages:
@@ -68,7 +52,3 @@ def _vectors(store: Store, pattern: str) -> Iterator[Diagnosis]:
         yield warning("no-vectors", "", text, "run `clew sync`")
     elif passages:
         yield ok("vectors", f"{embedded:,} of {passages:,} passages")
-
-
-def _embedded(scales: Path) -> int:
-    return int(np.count_nonzero(np.fromfile(scales, np.float32)))

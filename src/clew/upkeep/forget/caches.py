@@ -4,14 +4,12 @@ import re
 from pathlib import Path
 
 from clew.library import library
-from clew.recall import archive
-from clew.recall.entries import following
 from clew.store.files import catalogue
 from clew.store.interfaces import Cache
 from clew.store.store import Store
 from clew.upkeep.lessons import findings as record
 
-_CURRENT = (archive.FOLDER, catalogue.FILE, Cache.SLIPS, record.FOLDER, library.FOLDER, following.FOLDER)
+_CURRENT = (Cache.STEPS, catalogue.FILE, Cache.SLIPS, record.FOLDER, library.FOLDER, "search-3")
 _VERSION = re.compile(r"-\d+")
 
 

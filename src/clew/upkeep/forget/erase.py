@@ -11,6 +11,7 @@ from clew.errors import ClewError
 from clew.library.operations import person
 from clew.shared import Shared
 from clew.store.disk import unusable, write_atomically
+from clew.store.interfaces import Cache
 from clew.store.overview import in_full
 from clew.store.store import Store
 from clew.store.users import Name, stored_name
@@ -29,7 +30,7 @@ def forget(shared: Shared, planned: ForgetPlan, *, dry_run: bool) -> ForgetRepor
     if dry_run:
         return planned.report
     report = carry_out(shared, planned)
-    shared.search.archive.catch_up()
+    shared.search.step_index.sync()
     return report
 
 
@@ -75,7 +76,7 @@ def carry_out(shared: Shared, planned: ForgetPlan) -> ForgetReport:
 
 def _erase(shared: Shared, loss: Loss) -> None:
     """Sources go before their indexes, which would read them again; and those before what a search may yet write."""
-    store, archive = shared.traces.store, shared.search.archive
+    store, archive = shared.traces.store, shared.search.step_index
     if loss.user:
         delete_runs(shared.traces, loss.user)
     for copy in loss.copies:
@@ -86,7 +87,8 @@ def _erase(shared: Shared, loss: Loss) -> None:
     shared.coaching.experience.purge()
     findings.erase(store, loss)
     sweep(shared.traces, loss)  # a request that was under way may have quoted the old index
-    shared.asker.clear()
+    for part in (Cache.ANSWERS, Cache.EPISODES):
+        shutil.rmtree(store.cache / part, ignore_errors=True)
     for cache in outdated_caches(store):  # an earlier release's hold the words too
         shutil.rmtree(cache) if cache.is_dir() else cache.unlink()
     workshop.erase(store, loss)
@@ -106,7 +108,10 @@ def _erase_in_library(shared: Shared, loss: Loss) -> None:
     for cache in library.cache.parent.iterdir():
         if cache.is_dir() and cache != library.cache:  # other worktrees list private entries too
             shutil.rmtree(cache)
-    shared.entries.purge()
+    for cache in store.cache_folder(Cache.ENTRIES).glob("*"):
+        if cache.name != store.checkout:
+            shutil.rmtree(cache)
+    shared.search.entry_index.purge()
 
 
 def _plan_file(store: Store) -> Path:
