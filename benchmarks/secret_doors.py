@@ -154,7 +154,7 @@ def viewer(memory: Memory, home: Path, plant: Plant) -> None:
                 raise AssertionError(f"the edit was not saved: {saved.status_code}")
 
     ref = memory.remember("The forum is moderated by Ana.", "forum/people/moderation.md").ref
-    with closing((app := Viewer(find_store(home), "made-up")).site):
+    with closing(Viewer(find_store(home), "made-up")) as app:
         anyio.run(edit)
 
 

@@ -60,7 +60,7 @@ def visit(home, host, token, caplog):
 
         def start():
             """A visitor who has not signed in."""
-            stack.enter_context(closing((viewer := Viewer(find_store(home), token)).site))
+            viewer = stack.enter_context(closing(Viewer(find_store(home), token)))
             visitor = Visitor(base_url=host(viewer), trust_env=False, follow_redirects=True, timeout=60)
             return stack.enter_context(visitor)
 

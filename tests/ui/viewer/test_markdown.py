@@ -3,8 +3,8 @@ from html.parser import HTMLParser
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clew.ui.viewer.markdown import rendered
 from clew.ui.viewer.render import Links
+from clew.ui.viewer.render import markdown as render_markdown
 
 PIECES = [
     *("<script>", "</script>", "<img src=x onerror=y>", "<!--", "-->", '"', "'", "&lt;", "\n", "\n\n", " ", "`", "```"),
@@ -23,9 +23,9 @@ class Inspector(HTMLParser):
 
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_any_text_gives_markup_that_runs_and_fetches_nothing(text):
-    Inspector().feed(rendered(text, "a/b/c.md", Links(lambda run: True)))
+    Inspector().feed(render_markdown(text, "a/b/c.md", Links(lambda run: True)))
 
 
 def test_refs_and_links_lead_into_the_viewer_and_a_port_is_no_ref():
-    html = rendered("See r:7, [that](../d/e.md) and localhost:5433.", "a/b/c.md", Links({"r"}.__contains__))
+    html = render_markdown("See r:7, [that](../d/e.md) and localhost:5433.", "a/b/c.md", Links({"r"}.__contains__))
     assert html.count("<a ") == 2 and "./step?ref=r:7" in html and "./entry?ref=a/d/e.md" in html

@@ -45,6 +45,16 @@ PolicyName = Annotated[
     str, Parameter(help="`ranked`, `gated`, `ledger`, `rag`, `none`, a promoted harness, or your own by dotted path.")
 ]
 
+# For the commands that run trials.
+SpecName = Annotated[str, Parameter(help="A spec's file, or the name of a built-in one: `replay`, `long-horizon`.")]
+Model = Annotated[str | None, Parameter(help="The agent's model, instead of the spec's.")]
+Upstream = Annotated[str | None, Parameter(help="The base URL where that model is served, instead of the spec's.")]
+Changes = Annotated[
+    list[str] | None,
+    Parameter(name="--set", negative="", json_list=False, help="Override a key of the spec, as `agent.window=4000`."),
+]
+Parallel = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=256), help="How many trials run at once.")]
+
 
 def policy_named(name: str) -> Policy:
     sys.path.append(str(Path.cwd()))  # a user's own policy is usually a file in the current folder

@@ -11,14 +11,13 @@ from msgspec.structs import asdict
 
 from clew.decoding import decoded, load_json
 from clew.errors import ClewError
-from clew.library.display import Level, Waiting, browse, heading, marks, open_entry, particulars, previewed
+from clew.library.display import Level, Waiting, browse, heading, marks, previewed
 from clew.library.entry import SIZE_LIMIT, Entry
 from clew.library.journal import BatchRecord
 from clew.library.lessons import Lesson
 from clew.library.library import Library
 from clew.library.operations import Batch, person
 from clew.memory import Memory
-from clew.store.store import Store
 from clew.store.users import EVERYTHING, scope_or
 from clew.ui.cli.arguments import DryRun, Flag, Json, Positive, UserId
 from clew.ui.cli.lessons import lesson_json
@@ -182,13 +181,6 @@ def tidy(*, dry_run: DryRun = False, archive_shared: Flag = False, json: Json = 
         report = tidying.tidy(memory.library, dry_run=dry_run, archive_shared=archive_shared)
     flags = [asdict(flag) | {"mend": flag.mend} for flag in report.flags]
     print_report(asdict(report) | {"flags": flags}, ["\n".join(_tidy_lines(report)).lstrip()], json)
-
-
-def show_entry(store: Store, ref: str, json: bool) -> None:
-    with Memory(store) as memory:
-        opened = open_entry(memory.library, ref)
-    entry = opened.entry
-    print_report(opened, [f"{entry.ref}  {entry.title}\n\n{entry.text}\n", *particulars(opened)], json)
 
 
 def _text_from(words: tuple[str, ...]) -> str:

@@ -6,8 +6,8 @@ terminal codes.
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import msgspec
@@ -22,9 +22,10 @@ if TYPE_CHECKING:  # many commands print no table, and need not wait for rich to
 
     from clew.library.operations import Batch
 
+PROGRESS_LINES = 20  # that stand in for a bar where there is no terminal
 LISTED = 10  # items of a long list; --json has them all
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_FIGURE = re.compile(r"[-+~$]*\d[\d,.%]*(?:$| to | \()|-?$|none$|unknown$")
+_FIGURE = re.compile(r"[-+~$]*\d[\d,.%/]*(?:$| to | \()|-?$|none$|unknown$")
 
 
 class Table(NamedTuple):
@@ -35,8 +36,8 @@ class Table(NamedTuple):
     wide: tuple[str, ...] = ()  # columns that share the remaining width, cut to one line
 
 
-Part: TypeAlias = "str | Table | Text"  # whoever makes a styled `Text` passes it through `printable`
-Report = Iterable[Part]
+Printable: TypeAlias = "str | Table | Text"  # a styled `Text` is made of `printable` strings
+Report = Iterable[Printable]
 
 
 def print_report(data: object, report: Report, json: bool) -> None:
@@ -54,7 +55,7 @@ def print_json(data: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(data)).decode())
 
 
-def echo(*parts: Part, stderr: bool = False) -> None:
+def echo(*parts: Printable, stderr: bool = False) -> None:
     for part in parts:
         if isinstance(part, str):
             print(printable(part), file=sys.stderr if stderr else sys.stdout, flush=True)
@@ -96,9 +97,28 @@ def console() -> "Console":
 def progress_bars() -> "Progress":
     """Return progress bars that show on standard error if it is a terminal, and leave nothing behind."""
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import MofNCompleteColumn, Progress
 
-    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    columns, hidden = (*Progress.get_default_columns(), MofNCompleteColumn()), not sys.stderr.isatty()
+    # Trials may take minutes each, so the time left is estimated from the last hour.
+    return Progress(
+        *columns, console=Console(stderr=True, markup=False), transient=True, speed_estimate_period=3600, disable=hidden
+    )
+
+
+@contextmanager
+def trial_progress(label: str, total: int, done: int) -> Iterator[Callable[[], None]]:
+    """Yield a function that counts one more trial, on a bar or, with no terminal, in a few lines."""
+    with progress_bars() as bars:
+        bar = bars.add_task(label, total=total, completed=done)
+
+        def advance() -> None:
+            nonlocal done
+            bars.update(bar, completed=(done := done + 1))
+            if bars.disable and total > PROGRESS_LINES and done % (total // PROGRESS_LINES + 1) == 0:
+                echo(f"{label}: {done:,} of {total:,}", stderr=True)
+
+        yield advance
 
 
 def has_terminal() -> bool:
@@ -135,7 +155,3 @@ def _drawn(table: Table) -> "RichTable":
 
 def table(rows: list[list[str]], *headers: str, right: tuple[str, ...] = (), wide: tuple[str, ...] = ()) -> "RichTable":
     return _drawn(Table(headers, rows, wide))
-
-
-def spelt_out(line: str, but: str = "") -> str:
-    return escaped(line, but)

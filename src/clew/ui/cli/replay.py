@@ -81,7 +81,7 @@ def replay(
         data = {"window": window, "policy": policy, **_totals(replays), "runs": list(map(_run_json, replays))}
         print_report(data, _report(replays, window, policy, ledger=ledger, kept=keep), json)
     if replays and html:
-        from clew.ui.viewer.app import write_replay
+        from clew.ui.viewer.render import write_replay
 
         write_replay(html, timelines, window, policy)
         echo(f"Wrote {html}. It holds the steps' text, so read it before you share it.", stderr=True)

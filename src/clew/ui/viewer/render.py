@@ -1,125 +1,96 @@
-"""Rendering HTML: templates, links and Markdown."""
+"""Rendering HTML: templates and their filters, links, Markdown, and reports as single files."""
 
+import base64
+import hashlib
+import posixpath
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markdown_it.renderer import RendererHTML
+from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 from clew.ledger.speakers import evidence_in, voice
-from clew.library.refs import names_entry
+from clew.library.refs import names_entry, target_of
 from clew.store.refs import alias, may_be_alias, run_of, short
 from clew.store.step import PROMPT_ROLES, Step
 from clew.ui.viewer import charts
-from clew.ui.viewer.timeline import mark_of
+from clew.ui.viewer.timeline import Timeline, event_of, total
 from clew.words import clip, counted, squeeze
 
 GIST_LENGTH = 220  # characters of a step, in a list
+RUNS_WRITTEN = 10  # the longest of a replay, whose file holds all of their steps
+_PLACE = r":(?:cut|note|reminder|item)?\d{1,9}\b"
+_MAY_HOLD_REF = re.compile(r":[a-z]{0,8}\d|\.md[\]#]")  # most texts have none, and this is far quicker to find
+_REF = re.compile(rf"(?<![\w./-])[\w.-]{{1,200}}{_PLACE}|(?<=\[)[^\[\]\n]{{1,300}}(?:\.md|{_PLACE})(?=[\]#])")
+_WIKI_LINK = re.compile(r"\[\[([^\[\]\n]{1,300})\]\]")
+_COMMENT = re.compile(r"^<!--[^\n]{0,300}-->$", re.MULTILINE)
+_EXTERNAL = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
 def render(template: str, **values: Any) -> bytes:
-    return environment().get_template(f"{template}.html").render(values).encode(errors="replace")
+    return _environment().get_template(f"{template}.html").render(values).encode(errors="replace")
 
 
 def compile_templates() -> None:
-    for name in environment().list_templates():
-        environment().get_template(name)
+    for name in _environment().list_templates():
+        _environment().get_template(name)
 
 
 @cache
-def environment() -> Environment:
-    loader = PackageLoader("clew.ui.viewer")
-    made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    made.auto_reload = False
-    made.filters |= {
-        "n": _number,
-        "signed": partial(_number, spelling="+,.0f"),
-        "dollars": partial(_number, spelling="+,.5f"),
-        "points": lambda share: _number(share and 100 * share, "+.1f"),
-        "percent": lambda share, digits=0: _number(share, f".{digits}%"),
-        "brief": _brief,
-        "counted": counted,
-        "when": _when,
-        "clip": clip,
-        "with_code": _with_code,
-        "short": short,
-        "place": lambda ref: ref.rpartition(":")[2],
-        "kind": lambda record: type(record).__name__.lower(),
-        "mark": mark_of,
-        "speaker": _speaker,
-        "gist": _gist,
-    }
-    made.globals |= {"linear": charts.linear, "around": charts.around}
-    return made
+def asset(name: str) -> bytes:
+    return files("clew.ui.viewer").joinpath("static", name).read_bytes()
 
 
-def _number(value: float | None, spelling: str = ",.0f") -> str:
-    return "–" if value is None else format(value, spelling).replace("-", "−")
+def write_file(path: Path, template: str, refs: Collection[str] = (), **values: Any) -> None:
+    """Write a page as one file to share, with no script and nothing to fetch. `refs` are those that it holds."""
+    style = asset("clew.css")
+    digest = base64.b64encode(hashlib.sha256(style).digest()).decode()
+    path.write_bytes(render(template, links=Anchors(refs), style=Markup(style.decode()), style_digest=digest, **values))
 
 
-def _brief(value: float) -> str:
-    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= 0.9995 * size:
-            return f"{value / size:.3g}{letter}".replace("-", "−")
-    return _number(value)
-
-
-def _with_code(message: str) -> Markup:
-    """Clew's messages set commands in backquotes."""
-    parts = enumerate(re.split(r"`([^`\n]+)`", message))
-    return Markup("").join(Markup("<code>{}</code>").format(part) if place % 2 else part for place, part in parts)
-
-
-def _when(time: str) -> str:
-    with suppress(ValueError, OverflowError, OSError):
-        return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M")
-    return time
-
-
-def _speaker(step: Step) -> str:
-    return "system" if step.role in PROMPT_ROLES else voice(step)
-
-
-def _gist(step: Step) -> str:
-    texts = [evidence_in(step), *(call.text for call in step.calls)]
-    return clip(squeeze(" ".join(text[: 4 * GIST_LENGTH] for text in texts)), GIST_LENGTH)
-
-
-_PLACE = r":(?:cut|note|reminder|item)?\d{1,9}\b"
-_MAY_HOLD_ONE = re.compile(r":[a-z]{0,8}\d|\.md[\]#]")  # most texts have none, and this is far quicker to find
-_REF = re.compile(rf"(?<![\w./-])[\w.-]{{1,200}}{_PLACE}|(?<=\[)[^\[\]\n]{{1,300}}(?:\.md|{_PLACE})(?=[\]#])")
+def write_replay(path: Path, timelines: Sequence[tuple[str, Timeline]], window: int, policy: str) -> None:
+    """Write a replay's report. Each timeline comes with the name of its recording."""
+    runs = sorted(timelines, key=lambda pair: -pair[1].billing.bill.whole)
+    refs = [ref for _, timeline in runs[:RUNS_WRITTEN] for ref in timeline.places]
+    bill = total(timeline.billing.bill for _, timeline in runs)
+    write_file(path, "replay_file", refs, runs=runs, written=RUNS_WRITTEN, bill=bill, window=window, policy=policy)
 
 
 def address(page: str, /, **fields: object) -> str:
+    """Return a page's relative address. Every page lies at one level."""
     given = {name: value for name, value in fields.items() if value not in (None, "")}
     return f"./{page}{'?' * bool(given)}{urlencode(given, errors='replace', safe=':/')}"
 
 
 class Links:
-    """Within the served pages."""
+    """Links between the served pages."""
+
+    to = staticmethod(address)
 
     def __init__(self, has_run: Callable[[str], bool]) -> None:
         self._has_run = has_run
 
-    def to(self, page: str, /, **fields: object) -> str | None:
-        return address(page, **fields)
-
     def ref(self, ref: str) -> str | None:
-        """None for what is not in this store, such as a file, a port or a teammate's step."""
+        """Return a ref's address; None for what is not in this store, such as a file, a port or a teammate's step."""
         if names_entry(ref) and "://" not in ref:
             return address("entry", ref=ref)
         run = run_of(ref := ref.partition("#L")[0])
         return address("step", ref=ref) if run and (may_be_alias(run) or self._has_run(run)) else None
 
     def within(self, text: str) -> Markup:
-        """The text as text, with its refs as links."""
+        """Escape a text, and turn its refs into links."""
         parts, end = [], 0
-        for found in _REF.finditer(text) if _MAY_HOLD_ONE.search(text) else ():
+        for found in _REF.finditer(text) if _MAY_HOLD_REF.search(text) else ():
             if target := self.ref(found[0]):
                 parts += [escape(text[end : found.start()]), Markup('<a href="{}">{}</a>').format(target, found[0])]
                 end = found.end()
@@ -127,13 +98,111 @@ class Links:
 
 
 class Anchors(Links):
-    """Within one file, which holds these refs and no other page."""
+    """Links within one file, which holds these refs and no other page."""
 
     def __init__(self, refs: Collection[str]) -> None:
         self._refs = {name: ref for ref in refs for name in (ref, ref.replace(run_of(ref), alias(run_of(ref)), 1))}
 
-    def to(self, page: str, /, **fields: object) -> None:
-        return None
-
     def ref(self, ref: str) -> str | None:
         return f"#{self._refs[ref]}" if ref in self._refs else None
+
+
+def markdown(text: str, ref: str, links: Links) -> Markup:
+    """Render an entry as HTML that runs nothing and fetches nothing: raw HTML is escaped, and images are not loaded."""
+    parser = MarkdownIt("js-default")
+    tokens = parser.parse(_COMMENT.sub("", text))
+    for token in tokens:
+        token.attrs.pop("style", None)  # a column's alignment; the pages allow no inline style
+        if token.type.startswith("heading"):  # one level down, under the page's own
+            token.tag = f"h{min(int(token.tag[1]) + 1, 6)}"
+    return Markup(_EntryRenderer(ref, links).render(tokens, parser.options, {}))
+
+
+class _EntryRenderer(RendererHTML):
+    """Each public method renders the tokens of its name."""
+
+    def __init__(self, ref: str, links: Links) -> None:
+        super().__init__()
+        self._ref, self._links, self._in_link = ref, links, False
+
+    def image(self, tokens: Sequence[Token], idx: int, options: object, env: object) -> str:
+        name, source = escape(tokens[idx].content), escape(tokens[idx].attrs["src"])
+        return f'<span class="image">image: {name} <code>{source}</code></span>'
+
+    def link_open(self, tokens: Sequence[Token], idx: int, options: object, env: object) -> str:
+        target, self._in_link = str(tokens[idx].attrs["href"]), True
+        if _EXTERNAL.match(target):
+            return f'<a href="{escape(target)}" title="{escape(target)}" rel="noopener noreferrer" class="outside">'
+        path = unquote(target.partition("#")[0])
+        ref = posixpath.normpath(posixpath.join(posixpath.dirname(self._ref), path))
+        return f'<a href="{escape(address("entry", ref=ref))}">' if path.endswith(".md") else "<a>"
+
+    def link_close(self, tokens: Sequence[Token], idx: int, options: object, env: object) -> str:
+        self._in_link = False
+        return "</a>"
+
+    def text(self, tokens: Sequence[Token], idx: int, options: object, env: object) -> str:
+        if self._in_link:
+            return str(escape(tokens[idx].content))
+        parts = enumerate(_WIKI_LINK.split(tokens[idx].content))
+        return "".join(_wiki_link(part) if place % 2 else self._links.within(part) for place, part in parts)
+
+
+def _wiki_link(name: str) -> str:
+    return f'<a href="{escape(address("entry", ref=target_of(name)))}">{escape(name.rpartition("|")[2])}</a>'
+
+
+@cache
+def _environment() -> Environment:
+    loader = PackageLoader("clew.ui.viewer")
+    made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    made.auto_reload = False
+    made.filters |= {
+        "n": _number,
+        "signed": partial(_number, spec="+,.0f"),
+        "dollars": partial(_number, spec="+,.5f"),
+        "points": lambda share: _number(share and 100 * share, "+.1f"),
+        "percent": lambda share, digits=0: _number(share, f".{digits}%"),
+        "brief": _short_number,
+        "counted": counted,
+        "when": _local_time,
+        "clip": clip,
+        "with_code": _with_code,
+        "short": short,
+        "place": lambda ref: ref.rpartition(":")[2],
+        "kind": lambda record: type(record).__name__.lower(),
+        "mark": event_of,
+        "speaker": lambda step: "system" if step.role in PROMPT_ROLES else voice(step),
+        "gist": _gist,
+        "chart": charts.run_chart,
+    }
+    made.globals |= {"linear": charts.linear, "around": charts.around}
+    return made
+
+
+def _number(value: float | None, spec: str = ",.0f") -> str:
+    return "–" if value is None else format(value, spec).replace("-", "−")
+
+
+def _short_number(value: float) -> str:
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= 0.9995 * size:
+            return _number(value / size, ".3g") + letter
+    return _number(value)
+
+
+def _with_code(message: str) -> Markup:
+    """Show as code the commands that Clew's messages put in backquotes."""
+    parts = enumerate(re.split(r"`([^`\n]+)`", message))
+    return Markup("").join(Markup("<code>{}</code>").format(part) if place % 2 else part for place, part in parts)
+
+
+def _local_time(time: str) -> str:
+    with suppress(ValueError, OverflowError, OSError):
+        return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M")
+    return time
+
+
+def _gist(step: Step) -> str:
+    texts = [evidence_in(step), *(call.text for call in step.calls)]
+    return clip(squeeze(" ".join(text[: 4 * GIST_LENGTH] for text in texts)), GIST_LENGTH)

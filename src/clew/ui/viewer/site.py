@@ -1,141 +1,37 @@
-"""What a page is given and what it returns."""
+"""What a page is given, and what it returns. What has been read of runs stays in memory, never on disk."""
 
-import os
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from clew.errors import ClewError
-from clew.recall.query import Filter
-from clew.shared import Shared
-from clew.store.files.runs import Log
+from clew.memory import Memory
+from clew.store.interfaces import RunHead
 from clew.store.overview import RunOverview, in_full, overview
 from clew.store.settings import OFF
 from clew.store.step import Step
 from clew.store.store import Store
+from clew.store.views import Follower, Update
 from clew.ui.viewer.timeline import Billing, Timeline
 
-
-class Row:
-    def __init__(self, path: Path) -> None:
-        self.log, self.run, self.billing = Log(path), RunOverview(""), Billing()
-        self.is_shown = False  # not once all of its steps are forgotten
-        self.problem = ""  # why its trace cannot be read
-
-    def catch_up(self) -> None:
-        records = list(self.log.read())
-        if self.log.problem:
-            self.run, self.is_shown, self.problem = RunOverview(self.log.path.stem), True, self.log.problem
-            return
-        self.run = overview(records, self.run)
-        self.is_shown |= bool(self.run.id) and any(isinstance(one, Step) and not one.forgotten for one in records)
-        for record in records:
-            self.billing.take(record)
-
-
-class RunList:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._rows: dict[str, tuple[tuple[int, ...], Row]] = {}
-
-    def files(self) -> dict[str, tuple[int, ...]]:
-        """Each trace's name, with its time, size and inode."""
-        stamps: dict[str, tuple[int, ...]] = {}
-        with suppress(FileNotFoundError), os.scandir(self._store.runs) as files:
-            for file in files:
-                with suppress(FileNotFoundError):
-                    if file.name.endswith(".jsonl"):
-                        status = file.stat(follow_symlinks=os.path.exists(file))  # noqa: PTH110 - never raises
-                        stamps[file.name] = status.st_mtime_ns, status.st_size, status.st_ino
-        return stamps
-
-    def rows(self, files: dict[str, tuple[int, ...]]) -> Iterator[Row]:
-        """The latest written first. Each is read only when it is reached."""
-        self._rows = {name: known for name, known in self._rows.items() if name in files}
-        for name in sorted(files, key=files.__getitem__, reverse=True):
-            stamp, row = self._rows.get(name, (None, None))
-            if row is None or row.problem or stamp != files[name]:
-                row = row if row and not (row.problem or row.log.lost) else Row(self._store.runs / name)
-                row.catch_up()
-                self._rows[name] = files[name], row
-            if row.is_shown:
-                yield row
-
-
-OPEN_BYTES = 200_000_000  # of the traces that stay read; a run of 10,000 steps has a tenth of that
-SLOW_BYTES = 2_000_000  # a larger trace takes long enough to read that it is read beforehand
-WARMING_SECONDS = 10
+OPEN_BYTES = 200_000_000  # of the runs whose timelines are kept; a run of 10,000 steps has a tenth of that
+SLOW_BYTES = 2_000_000  # a larger run takes so long to read that it is read at the start
+WARM_UP_SECONDS = 10
+WARM_UP_BATCH = 20  # runs that are read between two looks at the clock
 INDEXING_SECONDS = 2  # that the start waits for the indexes; a backlog goes on behind the pages
-
-
-class Missing(ClewError):
-    """What a page was asked for is not in the store."""
-
-
-class Site:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.shared = Shared(store, llm=OFF)  # looking at memory spends no money
-        self._run_list = RunList(store)
-        self._timelines: OrderedDict[str, Timeline] = OrderedDict()
-        self._lock = threading.RLock()
-
-    @property
-    def name(self) -> str:
-        home = self.store.home
-        return home.parent.name if home.name.startswith(".") else home.name
-
-    @contextmanager
-    def run_list(self) -> Iterator[RunList]:
-        with self._lock:
-            yield self._run_list
-
-    def timeline(self, run: str) -> Timeline:
-        """Up to date. It may grow while a page is rendered from it, which changes nothing that the page has taken."""
-        run = in_full(self.store, run)
-        with self._lock:
-            timeline = self._timelines.pop(run, None)
-            if timeline is None or timeline.trace.deleted:
-                timeline = Timeline(self.store, run)
-            timeline.catch_up()
-            if not timeline.steps:
-                raise Missing(f"there is no run {run!r:.200} in this store")
-            self._timelines[run] = timeline
-            while len(self._timelines) > 1 and sum(t.trace.log.offset for t in self._timelines.values()) > OPEN_BYTES:
-                self._timelines.popitem(last=False)
-            return timeline
-
-    def warm(self) -> None:
-        """Read what a first page would otherwise wait for. A fault is left for that page to report."""
-        deadline = time.monotonic() + WARMING_SECONDS
-        with suppress(ClewError, OSError), self.run_list() as run_list:
-            for row in run_list.rows(run_list.files()):
-                if row.log.offset > SLOW_BYTES:
-                    self.timeline(row.run.id)
-                if time.monotonic() > deadline:
-                    break
-        if self.store.runs.exists():
-            (indexing := threading.Thread(target=self._index, daemon=True)).start()
-            indexing.join(INDEXING_SECONDS)
-
-    def close(self) -> None:
-        self.shared.close()
-
-    def _index(self) -> None:
-        with suppress(ClewError):
-            self.shared.search.steps("the first search loads the indexes", 1, Filter(), deep=False)
-            self.shared.filler.note_request()
-
-
 T = TypeVar("T")
 
 
-class Query(dict[str, str]):
-    """The fields of an address or a form. One that is missing is empty."""
+class NotFound(ClewError):
+    """What a page was asked for is not in the store."""
+
+
+class Fields(dict[str, str]):
+    """The fields of a query string or a form. One that is missing is empty."""
 
     def __missing__(self, name: str) -> str:
         return ""
@@ -145,16 +41,14 @@ class Query(dict[str, str]):
         return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else otherwise
 
 
-class Page(NamedTuple):
+class WebPage(NamedTuple):
     template: str
     values: Mapping[str, Any]
     status: int = 200
-    version: str = ""  # if it has one, the page follows changes, and is sent again once this differs
+    version: str = ""  # a page that has one updates itself, and is sent again once this differs
 
 
-class Onward(NamedTuple):
-    """Go to another page."""
-
+class Redirect(NamedTuple):
     address: str
 
 
@@ -171,3 +65,84 @@ def paged(items: Sequence[T], number: int, size: int) -> Paged[T]:
     pages = max(-(-len(items) // size), 1)
     number = min(max(number, 1), pages)
     return Paged(items[(number - 1) * size : number * size], number, pages, len(items))
+
+
+@dataclass
+class RunRow:
+    run: RunOverview
+    billing: Billing = field(default_factory=Billing)
+    has_steps: bool = False  # that are not forgotten
+    problem: str = ""  # why the run cannot be read
+    bookmark: str | None = None
+
+
+class Site:
+    """An open store. It is the `RunView` that keeps each run's row up to date."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.memory = store, Memory(store, llm=OFF)  # looking at memory spends no money
+        self.name = store.home.parent.name if store.home.name.startswith(".") else store.home.name
+        self._rows: dict[str, RunRow] = {}
+        self._timelines: dict[str, Timeline] = {}  # the one that was used last comes last
+        self._follower = Follower(store, self, exact=True)
+        self._lock = threading.Lock()
+
+    def heads(self) -> list[RunHead]:
+        """List every run, the latest written first, and drop the rows of those that have gone."""
+        heads = self.store.runs.heads(None)
+        with self._lock:
+            self._rows = {head.id: self._rows[head.id] for head in heads if head.id in self._rows}
+        return heads
+
+    def rows(self, heads: Sequence[RunHead]) -> list[RunRow]:
+        """Return the rows of these runs, and read no others. A run that is wholly forgotten has none."""
+        with self._lock:
+            self._follower.catch_up(only=[head.id for head in heads])
+            return [row for head in heads if (row := self._rows.get(head.id)) and (row.has_steps or row.problem)]
+
+    def bookmarks(self) -> dict[str, str]:
+        return {run: row.bookmark for run, row in self._rows.items() if row.bookmark}
+
+    def apply(self, updates: Iterable[Update]) -> None:
+        for update in updates:
+            row = self._rows.get(update.run)
+            if not (row and row.bookmark and update.bookmark) or update.restarted:
+                row = self._rows[update.run] = RunRow(RunOverview(update.run))
+            row.run, row.problem, row.bookmark = overview(update.records, row.run), update.problem, update.bookmark
+            for record in update.records:
+                row.billing.take(record)
+                row.has_steps |= isinstance(record, Step) and not record.forgotten
+
+    def timeline(self, run: str) -> Timeline:
+        """Return a run's timeline. It may grow while a page is rendered, which changes nothing that the page took."""
+        run = in_full(self.store, run)
+        with self._lock:
+            timeline = self._timelines.pop(run, None)
+            if timeline is None or timeline.trace.deleted:
+                timeline = Timeline(self.store, run)
+            timeline.catch_up()
+            if not timeline.steps:
+                raise NotFound(f"there is no run {run!r:.200} in this store")
+            while self._timelines and sum(one.trace.size for one in (timeline, *self._timelines.values())) > OPEN_BYTES:
+                del self._timelines[next(iter(self._timelines))]
+            self._timelines[run] = timeline
+            return timeline
+
+    def warm_up(self) -> None:
+        """Read the runs and load the indexes. An error is left for a page to report."""
+        deadline = time.monotonic() + WARM_UP_SECONDS
+        with suppress(ClewError, OSError):
+            heads = self.heads()
+            for at, head in enumerate(takewhile(lambda _: time.monotonic() < deadline, heads)):
+                if at % WARM_UP_BATCH == 0:
+                    self.rows(heads[at : at + WARM_UP_BATCH])
+                if head.size > SLOW_BYTES:
+                    self.timeline(head.id)
+        if self.store.exists():
+            (indexing := threading.Thread(target=self._load_indexes, daemon=True)).start()
+            indexing.join(INDEXING_SECONDS)
+
+    def _load_indexes(self) -> None:
+        with suppress(ClewError):
+            self.memory.recall("the first search loads the indexes", 1)
+            self.memory.sync_in_background()
