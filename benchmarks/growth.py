@@ -36,7 +36,7 @@ from clew.formats.messages import read_message
 from clew.ledger.ledger import Ledger
 from clew.recall.run_index import RunIndex
 from clew.ui.viewer.render import Links
-from clew.ui.viewer.render import markdown as render_markdown
+from clew.ui.viewer.render import markdown as rendered
 
 Message = dict[str, Any]
 Shape = Callable[[int], str | list[Message]]
@@ -159,7 +159,7 @@ def prepared(stage: str, made: str | list[Message]) -> Iterator[Callable[[], obj
             "coach": coach,
             "cut": cut,
             "mining": lambda: memory.learn(dry_run=True),
-            "markdown": lambda: render_markdown(made if isinstance(made, str) else json.dumps(made), "a.md", Links(bool)),
+            "markdown": lambda: rendered(made if isinstance(made, str) else json.dumps(made), "a.md", Links(bool)),
         }[stage]
 
 

@@ -182,14 +182,17 @@ def _tables(comparison: Comparison) -> Report:
         yield Table((f"against {_name(comparison.baseline)}", "in", "difference", "95% interval", "verdict"), rows)
     labels = [*(label for label in labels if label in ("evidence", "success")), "added"]
     rows = [
-        ["" if at else _name(kind or "(none)"), _name(arm.name), arm.tasks, *(_mean(arm, label) for label in labels)]
-        + [*_cells("success", arm.differences.get("success"))[1:]]
+        ["" if at else _name(kind or "(none)"), _name(arm.name), arm.tasks, *_kind_figures(arm, labels)]
         for kind, of_kind in list(comparison.kinds.items())[:KINDS_LISTED]
         for at, arm in enumerate(of_kind)
     ]
     if rows:
         yield ""
         yield Table(("kind", "arm", "tasks", *labels, "gain in success", "verdict"), rows)
+
+
+def _kind_figures(arm: ArmSummary, labels: list[str]) -> list[str]:
+    return [*(_mean(arm, label) for label in labels), *_cells("success", arm.differences.get("success"))[1:]]
 
 
 def _notes(comparison: Comparison) -> Report:

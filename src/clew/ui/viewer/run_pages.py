@@ -3,6 +3,7 @@
 import heapq
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from clew.models.calls import DailyCap, spending
 from clew.recall.ask import QUESTION_LENGTH
@@ -12,7 +13,7 @@ from clew.store.overview import in_full
 from clew.store.refs import run_of
 from clew.ui.viewer.charts import frontier_chart
 from clew.ui.viewer.render import address
-from clew.ui.viewer.site import Fields, NotFound, Redirect, RunRow, Site, WebPage, paged
+from clew.ui.viewer.site import Fields, NotFound, Paged, Redirect, RunRow, Site, WebPage, paged
 from clew.ui.viewer.timeline import total
 from clew.workshop.calibrate import stored_calibrations
 from clew.workshop.compare import stored_comparisons
@@ -29,13 +30,14 @@ DAYS_OF_SPENDING = 30
 
 def runs(site: Site, query: Fields) -> WebPage:
     heads, number = site.heads(), query.number("page")
+    page: Paged[Any]
     if words := query["q"].casefold().split():
         page = paged([row for row in site.rows(heads) if _has_words(row, words)], number, RUNS_LISTED)
-        values = {"paged": page, "rows": page.items}
+        rows = page.items
     else:  # only the runs on this page are read
-        listed = paged(heads, number, RUNS_LISTED)
-        values = {"paged": listed, "rows": site.rows(listed.items)}
-    return WebPage("runs", values, version=digest(repr(heads)))
+        page = paged(heads, number, RUNS_LISTED)
+        rows = site.rows(page.items)
+    return WebPage("runs", {"paged": page, "rows": rows}, version=digest(repr(heads)))
 
 
 def run(site: Site, query: Fields) -> WebPage | Redirect:
