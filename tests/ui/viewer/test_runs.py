@@ -40,7 +40,7 @@ def test_a_ledgers_items_have_scores_and_reasons_and_what_was_left_out_is_named(
     worked()
     words = ui.words("step", ref="r:67")
     assert re.search(r"Why each of its \d+ items is there.*Score.*Reason", words)
-    assert re.search(r"Left out \d+ steps, and \d+ items .* step 3 to step \d+ .*did not fit", words)
+    assert re.search(r"Left out \d+ steps, and \d+ items .* step 3 to step \d+, .*did not fit", words)
 
 
 def test_every_link_from_a_step_opens(ui, worked):

@@ -50,7 +50,7 @@ def test_a_block_leaves_every_other_byte_and_comes_out_without_a_trace(clew, ref
     assert once.startswith(before or b"") and b"bin/test" in once.replace(b"\0", b"")
     assert (b"\r" in once[len(before or b"") :]) is (b"\r" in (before or b""))
     assert "AGENTS.md" in (home / "library" / ref).read_text()
-    assert clew("promote", ref, "--to", "agents")[:2] == (0, "\nNo change.\n") and file.read_bytes() == once
+    assert clew("promote", ref, "--to", "agents")[:2] == (0, "No change.\n") and file.read_bytes() == once
     assert clew("promote", ref, "--remove", "--yes")[0] == 0
     assert (file.read_bytes() if file.exists() else None) == before
     assert "AGENTS.md" not in (home / "library" / ref).read_text()
