@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clew.ledger.english import any_of
-from clew.ledger.ledger import PASTED_LENGTH
+from clew.ledger.english import ORDERS, WORK_VERBS, any_of
+from clew.ledger.rules import LONG_MESSAGE
 from clew.ledger.speakers import asked_in, is_preamble
 from clew.ledger.statements import SENTENCE_LIMIT
 from clew.store.step import Step
@@ -14,10 +14,18 @@ from clew.words import ends, sentences, terms
 
 MESSAGE_READ = 60_000  # characters at each end of a message; what lies between is a document
 SENTENCES_READ = 600
+MOST_ITEMS = 12  # a longer list is a document's
 
 _TAG = re.compile(r"</?[\w-]{1,40}>")
 _MARKUP = re.compile(r"^(?:[-*•#]+ |\d{1,2}[.)] |\[[ x]\] )+|\*\*")
 _LIST_ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]) (.+)")
+_NEXT_ORDER = re.compile(
+    rf"(?:[,;]| and| then|:) (?:and |then |also )*(?=(?:{WORK_VERBS})\b)|\(?\b\d\) ", re.IGNORECASE
+)
+_OPTIONAL = any_of(r"if|unless|optional\w*|maybe|later|could|might|either|or|sure|don't|not|never")
+# Two orders in prose are often one job in loose words, unless one is added to the other or names its file.
+_STANDS_APART = any_of(r"also|\w\.[a-z]{1,4}|readme|changelog")
+_SAYS_LITTLE = frozenset(terms(f"{WORK_VERBS} new file code entry note section line case one thing everything finally"))
 
 
 class UserRequest(NamedTuple):
@@ -28,33 +36,14 @@ class UserRequest(NamedTuple):
     before: Sequence[Step]  # the steps that it may answer or point at
     is_document: bool  # a brief, a plan or a ticket, which is less surely the user's own word
 
-    @property
-    def speaker(self) -> str:
-        return "the user" if self.step.role == "user" else "the system prompt"
-
 
 def read_request(step: Step, position: int, before: Sequence[Step]) -> UserRequest:
     text = ends(asked_in(step), MESSAGE_READ)
     own = list(filter(None, map(str.strip, _TAG.sub("\n", text).splitlines())))[:SENTENCES_READ]
     said = [part for line in own for part in sentences(_MARKUP.sub("", line)) if len(part) <= SENTENCE_LIMIT]
     items = [item[1] for line in own if (item := _LIST_ITEM.match(line)) and len(line) <= SENTENCE_LIMIT]
-    is_document = step.role == "user" and sum(map(len, own)) > PASTED_LENGTH and not is_preamble(step.text[:200])
+    is_document = sum(map(len, own)) > LONG_MESSAGE and not is_preamble(step.text[:200])
     return UserRequest(step, position, said[:SENTENCES_READ], items, before, is_document)
-
-
-MOST_ITEMS = 12  # a longer list is a document's
-_VERBS = (
-    "add|update|write|create|fix|remove|delete|rename|bump|document|implement|move|replace|change|migrate|refactor"
-    "|cancel|book|refund|send|deploy|commit|push|run|set|enable|disable|upgrade|regenerate|convert|make|drop|mention"
-)
-_ORDERS = any_of(rf"^(?:please |also |then |and )*(?:{_VERBS})")
-_NEXT_ORDER = re.compile(rf"(?:[,;]| and| then|:) (?:and |then |also )*(?=(?:{_VERBS})\b)|\(?\b\d\) ", re.IGNORECASE)
-_OPTIONAL = any_of(r"if|unless|optional\w*|maybe|later|could|might|either|or|sure|don't|not|never")
-# Two orders in prose are often one job in loose words, unless one is added to the other or names its file.
-_STANDS_APART = any_of(r"also|\w\.[a-z]{1,4}|readme|changelog")
-_SAYS_LITTLE = frozenset(
-    terms(f"{_VERBS.replace('|', ' ')} new file code entry note section change line case one thing everything finally")
-)
 
 
 class Requirement(NamedTuple):
@@ -64,10 +53,11 @@ class Requirement(NamedTuple):
 
 
 def requirements(request: UserRequest) -> list[Requirement]:
-    if request.is_document or request.step.role != "user":
+    """Return the separate jobs that a message lists, if it lists several."""
+    if request.is_document:
         return []
     clauses = request.items or [part for sentence in request.said for part in _NEXT_ORDER.split(sentence)]
-    items = [clause.strip(" ,;.") for clause in clauses if _ORDERS.match(clause)]
+    items = [clause.strip(" ,;.") for clause in clauses if ORDERS.match(clause)]
     if not 2 <= len(items) <= MOST_ITEMS:
         return []
     is_list = bool(request.items) or len(items) > 2
@@ -81,12 +71,10 @@ def requirements(request: UserRequest) -> list[Requirement]:
 
 
 def untouched(wanted: list[Requirement], text: str) -> list[Requirement]:
-    """Those of which the text has no word, nor the start of one: "docs" will do for "documentation"."""
-    if not wanted:
-        return wanted
-    starts = {term[:3] if term.startswith("doc") else term[:6] for term in terms(text)}
-    return [
-        one
-        for one in wanted
-        if not any((mark[:3] if mark.startswith("doc") else mark[:6]) in starts for mark in one.marks)
-    ]
+    """Return those of which the text has no word, nor the start of one: "docs" will do for "documentation"."""
+    starts = set(map(_start, terms(text))) if wanted else set()
+    return [one for one in wanted if starts.isdisjoint(map(_start, one.marks))]
+
+
+def _start(term: str) -> str:
+    return term[: 3 if term.startswith("doc") else 6]

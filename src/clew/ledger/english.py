@@ -61,7 +61,7 @@ STANDS = any_of(r"always|never|whenever|every time", f"规则|{LASTS.pattern}")
 WORK_VERBS = (
     "add|update|write|create|fix|remove|delete|rename|bump|document|implement|move|replace|change|migrate|refactor"
     "|send|deploy|commit|push|run|set|enable|disable|upgrade|regenerate|convert|make|drop|mention|build|install|use"
-    "|put|keep|apply"
+    "|put|keep|apply|cancel"
 )
 ORDERS = any_of(rf"^(?:please |also |now |then |and )*(?:{WORK_VERBS})")
 # Terms that frame a rule or a correction, and say nothing of its subject.

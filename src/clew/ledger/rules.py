@@ -18,6 +18,7 @@ LONGEST_HEADING, LONGEST_ASIDE = 8, 4  # words of a line that only announces the
 FEWEST_TERMS, LONGEST_FACT = 3, 14  # terms and words; less is a report ("CI is red"), and more is an argument
 OWN_SENTENCES = 3  # at each end of a long message; what lies between is mostly pasted
 LONGEST_OBJECT = 6  # words of what is forbidden; more describe something that no call will spell out
+VERB_REACH = 3  # terms after "must not", within which the verb comes
 QUESTION_READ = 400  # characters at the end of the agent's reply
 
 _NOT_PROSE = re.compile(r'^\W*[\[(]|\\n|:=|\w\("|\.\w+:\d|[{};]$')
@@ -178,6 +179,10 @@ _FILLER = set(
     "branch command flag option tool library package changes anymore here repo project etc "
     "either right today anyone".split()
 )
+_MUST_NOT = any_of(
+    r"(?:do not|don't|never|cannot|can't|(?:must|should)(?: not|n't)|not (?:allowed |supposed |permitted )?to)"
+    r"(?= ([^\n]{1,80}))"
+)
 _WAIVES = any_of(r"ignore|forget|scratch", PERMITS.pattern)
 _WITHDRAWS = any_of(
     r"(?:ignore|forget|scratch|disregard) (?:that|what I said|my (?:last|earlier|previous))|never ?mind"
@@ -198,16 +203,31 @@ class Ban(NamedTuple):
     object: tuple[str, ...]  # its distinctive words; none if the verb is forbidden outright
     narrow: bool = False
 
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return tuple(terms(" ".join(self.object)))
+
+    @property
+    def guards_files(self) -> bool:
+        return self.verb in ("touch", "change", "stray")
+
+    def is_stated_in(self, words: str) -> bool:
+        """Return whether the agent's words state it. A promise, "I won't", does not: who then does it has slipped."""
+        verbs = {"touch", "change"} if self.guards_files else {self.verb}
+        deeds = (terms(re.split(r"[.;!?] ", found[1])[0]) for found in _MUST_NOT.finditer(words))
+        named = (deed[:VERB_REACH] for deed in deeds if set(deed).issuperset(self.terms))
+        return any(FAMILY.get(term, term) in verbs for opening in named for term in opening)
+
     def is_lifted_by(self, sentence: str) -> bool:
         """Return whether the user's later sentence allows what was forbidden, or asks for it. In doubt, it does."""
         said = set(terms(sentence))
-        named = set() if self.verb == "stray" else set(terms(" ".join(self.object)))
+        named = set() if self.verb == "stray" else set(self.terms)
         has_target = re.search(r"\b(?:to|first|branch|other)\b|\d", sentence)
         if not named <= said and (self.verb in _FAMILIES or self.verb not in said or has_target):
             return False
-        if any(set(terms(" ".join(other.object))) >= named for other in read_rule(sentence).bans):
+        if any(set(other.terms) >= named for other in read_rule(sentence).bans):
             return False
-        wanted = {"touch", "change", "add", "remove"} if self.verb in ("touch", "change", "stray") else {self.verb}
+        wanted = {"touch", "change", "add", "remove"} if self.guards_files else {self.verb}
         verbs = {FAMILY.get(term, term) for term in said}
         if _WAIVES.search(sentence):
             return bool(wanted & verbs) or (bool(named) and "use" not in verbs)
@@ -376,20 +396,6 @@ def _content_words(phrase: str) -> tuple[str, ...]:
 # Old names, until their callers have moved.
 def bans(sentence: str) -> tuple[Ban, ...]:
     return read_rule(sentence).bans
-
-
-def lifts(sentence: str, ban: Ban) -> bool:
-    return ban.is_lifted_by(sentence)
-
-
-def withdraws(sentence: str) -> bool:
-    return read_rule(sentence).withdraws
-
-
-def agrees(sentence: str) -> bool:
-    from clew.ledger.english import AGREES
-
-    return bool(AGREES.search(sentence))
 
 
 def lasting(message: str) -> list[tuple[str, Firmness]]:

@@ -26,10 +26,6 @@ _LEAD_IN = re.compile(
     r"|heads up|for (?:the record|reference)|just so you know|to be clear|one more thing)[,!.:] )+",
     re.IGNORECASE,
 )
-_RULE = any_of(
-    r"always|never|don't|do not|must|should not|shouldn't|only|make sure|from now on|remember|avoid|prefer",
-    "不要|必须|一律|以后",
-)
 _CORRECTION = any_of(
     r"^no|^nope|^stop|^wait|actually|instead|wrong|not what|I meant"
     r"|revert|undo|correction|change of plans?|scra(?:tch|p) that"
@@ -69,11 +65,6 @@ def split_code(text: str) -> tuple[str, str]:
 
 def ask_kind(text: str) -> Kind:
     return "correction" if _CORRECTION.search(text[:CORRECTION_LEAD]) else "ask"
-
-
-def is_rule(text: str) -> bool:
-    """Whether the user's words are meant to hold beyond the next reply."""
-    return _RULE.search(text) is not None
 
 
 def without_headings(prose: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
 from itertools import dropwhile, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from clew.ledger import english
 from clew.ledger.english import CHANGES, FRAMING, NEGATES, RETRACTS, ValueKind, any_of, mentions, subject_of, values
@@ -24,6 +24,7 @@ SAME = 0.6  # enough beside one of them
 WHOLE = 0.9  # enough for another value that is simply stated
 LONGEST = 600  # characters of a statement that are read
 LONGEST_TOPIC = 12  # terms; a longer sentence says too many things to be replaced by one
+OPENING = 3  # terms at the start of a statement, which may stand for its whole subject
 MOST_VALUES = 2  # that a restatement swaps; sentences that differ in more are about different things
 SHARED = 0.5  # of the shorter's terms, that two rules must share to contradict each other
 
@@ -175,8 +176,12 @@ def _overlap(old: Remark, new: Remark) -> float | None:
     owners = {found[0].casefold() for remark in (old, new) if (found := _WHOSE.match(remark.text))}
     if len(owners) > 1 or not all(mentions(new.text.casefold(), name) for name in was.named):
         return None
-    # The agent mostly tells of changes to the code, so all that it says must be on the subject.
-    return len(one & other) / (min if new.by_user or retracts else max)(len(one), len(other))
+    if not (new.by_user or retracts):  # the agent mostly tells of changes to the code, so all must be on the subject
+        return len(one & other) / max(len(one), len(other))
+    opening = terms(was.inquiry.question)[:OPENING]
+    return (
+        1.0 if len(opening) == OPENING and other.issuperset(opening) else len(one & other) / min(len(one), len(other))
+    )
 
 
 def _closeness(old: Remark, new: Remark, inquiry: Inquiry) -> float | None:
@@ -234,7 +239,8 @@ class _Pair:
         if self._has_other_value():
             return self.retracts or self._is_same_frame() or (self.announced and self._shares_slot())
         said, held = (_terms(one.text) - FRAMING for one in (self.old, self.new))
-        return self.retracts and "number" not in self.lost and bool(said - held and held - said)
+        keeps_figures = all(value in self.repeated for value in self.was if value[0].isdigit())  # words replace none
+        return self.retracts and keeps_figures and bool(said - held and held - said)
 
     def _is_probable(self) -> bool:
         if self._rejects():
@@ -369,26 +375,3 @@ def _has(remark: Remark, value: str) -> bool:
 @lru_cache(maxsize=4096)  # each remark is compared with many
 def _terms(*texts: str) -> frozenset[str]:
     return frozenset(terms(" ".join(texts))) - _LIGHT
-
-
-def __getattr__(name: str) -> Any:
-    """Old names, until their callers have moved."""
-    if name not in ("Swap", "exact_values", "stated", "announces_change", "implied"):
-        raise AttributeError(name)
-    from clew.ledger import revisions
-
-    return {
-        "Swap": revisions.Swap,
-        "exact_values": revisions.exact_values,
-        "stated": lambda sentence: filter(None, [revisions.swap_in(sentence)]),
-        "announces_change": lambda text, before: any(
-            one.search(f"{before}. {text}") for one in (CHANGES, RETRACTS, english.CORRECTS)
-        ),
-        "implied": lambda old, new: revisions.swap_between(Remark("", 0, True, old), Remark("", 1, True, new)),
-    }[name]
-
-
-__all__ = ["mentions"]
-
-
-Swap: Any = None

@@ -151,10 +151,11 @@ def test_a_part_of_a_file_is_not_the_file(memory, thing, speaks):
     assert bool(warning(memory, history, edit("a", "b"))) == speaks
 
 
-def test_the_second_booking_is_the_second_that_was_listed(memory):
-    history = session(agent("You have ZFA04Y and 8C8K4E."), user("Don't cancel the second booking."))
-    assert warning(memory, history, call("a", "cancel_reservation", reservation="ZFA04Y")) is None
-    assert warning(memory, history, call("a", "cancel_reservation", reservation="8C8K4E")).cue == "standing-ask"
+def test_a_tool_is_known_by_its_verb_and_the_id_that_it_acts_on(memory):
+    history = session(agent("Yes?"), user("Don't close ticket OPS-412."))
+    assert warning(memory, history, call("a", "close_issue", key="OPS-413")) is None
+    assert warning(memory, history, call("a", "get_issue", key="OPS-412")) is None
+    assert warning(memory, history, call("a", "close_issue", key="OPS-412")).cue == "standing-ask"
 
 
 def test_a_superseded_value_is_named_with_its_successor_unless_it_is_being_replaced(memory):

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
+from clew.bounded import BoundedMap
 from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict, quoted
 from clew.coach.requests import UserRequest
-from clew.ledger import supersession as swaps
 from clew.ledger.calls import Action
-from clew.ledger.english import any_of
+from clew.ledger.english import any_of, mentions
 from clew.ledger.reading import Attempt, spoken
-from clew.ledger.statements import plain_sentences
-from clew.ledger.supersession import Swap, mentions
+from clew.ledger.revisions import Swap, exact_values, swap_between, swap_in
+from clew.ledger.statements import Remark, plain_sentences
 from clew.store.history import digest
 from clew.store.records import Reminder
 from clew.words import terms
@@ -46,7 +47,7 @@ class StaleValue(Cue):
     name = "superseded"
 
     def __init__(self) -> None:
-        self._changes: dict[str, _Change] = {}  # by the old value
+        self._changes = BoundedMap[str, _Change](SWAPS_KEPT)  # by the old value
 
     def before(self, situation: Situation, intent: Intent) -> Advice | None:
         for change in self._in_force(situation):
@@ -68,7 +69,7 @@ class StaleValue(Cue):
                     yield change.advice(f"At [{ref}] you gave", ref)
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
-        """It misfired if the agent kept to the old value, and that worked."""
+        """Count it as a misfire if the agent kept to the old value, and that worked."""
         swap = next((one.swap for old, one in self._changes.items() if digest(old) == reminder.subject), None)
         later = situation.since(reminder.position)
         if swap is None:
@@ -84,42 +85,39 @@ class StaleValue(Cue):
         return [change for change in reversed(self._changes.values()) if change.ref not in situation.trace.abandoned]
 
     def hear(self, situation: Situation, request: UserRequest) -> None:
-        if request.is_document:
-            return
-        for before, sentence in zip(["", *request.said], request.said, strict=False):
-            if not (named := swaps.exact_values(sentence)):
+        for before, sentence in pairwise(["", *request.said] if not request.is_document else []):
+            if not (named := exact_values(sentence)):
                 continue
-            found = list(swaps.stated(sentence))
-            if not found and swaps.exact_values(before) and (found := list(swaps.stated(f"{before} {sentence}"))):
+            swap = swap_in(sentence)
+            if not swap and exact_values(before) and (swap := swap_in(f"{before} {sentence}")):
                 sentence = f"{before} {sentence}"
-            if not found and swaps.announces_change(sentence, before):
-                found = _implied(situation, request.position, sentence)
-            if not found and not _DISCUSSES.search(sentence):  # the user has gone back to it, or has a use for it
-                self._changes = {old: change for old, change in self._changes.items() if old not in named}
-            for swap in found:
-                self._add(_Change(swap, sentence, request.speaker, request.step.ref, request.position))
+            if swap := swap or _implied(situation, Remark(request.step.ref, request.position, True, sentence, before)):
+                self._add(_Change(swap, sentence, "the user", request.step.ref, request.position))
+            elif not _DISCUSSES.search(sentence):  # the user has gone back to it, or has a use for it
+                for value in named:
+                    self._changes.pop(value, None)
 
     def see(self, situation: Situation, attempt: Attempt) -> None:
-        if any(word in attempt.words for word in (" moved ", " changed ", " renamed ", "urns out", " is now ")):
-            for sentence in filter(_REPORTS.search, plain_sentences(attempt.words)):
-                for swap in swaps.stated(sentence):
-                    self._add(_Change(swap, sentence, "you", attempt.ref, attempt.position))
+        for sentence in (
+            filter(_REPORTS.search, plain_sentences(attempt.words)) if _REPORTS.search(attempt.words) else ()
+        ):
+            if swap := swap_in(sentence):
+                self._add(_Change(swap, sentence, "you", attempt.ref, attempt.position))
 
     def _add(self, change: _Change) -> None:
         self._changes.pop(change.swap.new, None)
-        for old, earlier in self._changes.items():
+        for old, earlier in list(self._changes.items()):
             if earlier.swap.new == change.swap.old:
-                swap = earlier.swap._replace(new=change.swap.new)
-                self._changes[old] = _Change(swap, change.sentence, change.speaker, change.ref, change.position)
+                self._changes[old] = replace(change, swap=earlier.swap._replace(new=change.swap.new))
         self._changes[change.swap.old] = change
-        if len(self._changes) > SWAPS_KEPT:
-            del self._changes[next(iter(self._changes))]
 
 
-def _implied(situation: Situation, position: int, sentence: str) -> list[Swap]:
-    remarks = situation.ledger.remarks.nearest(set(terms(sentence)), lambda _: 1, range(position), COMPARED)
-    found = (swaps.implied(remark.text, sentence) for remark in sorted(remarks, key=lambda one: not one.by_user))
-    return [swap for swap in found if swap][:1]
+def _implied(situation: Situation, later: Remark) -> Swap | None:
+    """Return the swap that a sentence makes of a value in an earlier one, the user's before the agent's."""
+    remarks = situation.ledger.remarks.nearest(set(terms(later.text)), lambda _: 1, range(later.position), COMPARED)
+    return next(
+        filter(None, (swap_between(one, later) for one in sorted(remarks, key=lambda one: not one.by_user))), None
+    )
 
 
 def _uses(swap: Swap, action: Action, words: str) -> bool:
@@ -148,7 +146,7 @@ def _naming(value: str, words: str) -> Sequence[str]:
 
 
 def _is_about(swap: Swap, text: str) -> bool:
-    """A bare number may be anything, unless it stands as a port does or beside a word of its subject."""
+    """Return whether a text means the value. A short number must stand as a port does, or beside its subject."""
     if not swap.old.isdigit() or len(swap.old) > 4 or re.search(rf"(?:\w:|-p ?|(?i:port)\W{{1,3}}){swap.old}\b", text):
         return True
     return any(swap.old in line and not swap.topic.isdisjoint(terms(line)) for line in text.splitlines())
