@@ -46,9 +46,9 @@ class Exchange:
     def __init__(
         self, begin: Callable[[], Run], request: ChatRequest, window: int | None, *, strict: bool = False
     ) -> None:
-        """If `strict`, a task that cannot fit is an error. Otherwise that is the provider's to say."""
+        """Compose the request. If `strict`, a task that cannot fit is an error, and else the provider's to refuse."""
         self._request = request
-        self._mendable: list[Callable[[str], object]] = [] if request.held else [read_too_long, is_signature_broken]
+        self._fixable: list[Callable[[str], object]] = [] if request.held else [read_too_long, is_signature_broken]
         self._raised = (WindowTooSmall,) if strict else ()
         self.run: Run | None = None
         view = safely(self._compose, begin, but=self._raised)
@@ -57,14 +57,11 @@ class Exchange:
             view = safely(lambda: task_and_recent(request.prompt(request.messages), window, tools, reply_tokens))
         self.view: list[Any] = view or list(request.messages)
 
-    def mend(self, error: object) -> bool:
-        """Whether the provider's error is one that another view can mend. If so, `view` is now that one.
-
-        Each kind of error is mended once.
-        """
+    def fix(self, error: object) -> bool:
+        """Return whether another view can fix the provider's error, and make it `view`. Each kind is fixed once."""
         refused = self.view
-        if kind := next((is_of_kind for is_of_kind in self._mendable if is_of_kind(str(error))), None):
-            self._mendable.remove(kind)
+        if kind := next((is_of_kind for is_of_kind in self._fixable if is_of_kind(str(error))), None):
+            self._fixable.remove(kind)
             shorter = self.run and safely(self.run.shrink, error, but=self._raised)
             self.view = shorter or safely(self._retreat, str(error)) or refused
         return self.view != refused
@@ -92,7 +89,7 @@ class Exchange:
         return view
 
     def _retreat(self, error: str) -> list[Any] | None:
-        """`shrink`, for when the loop itself has failed."""
+        """Do what `shrink` does, when the loop itself has failed."""
         request = self._request
         if complaint := read_too_long(error):
             whole, sent = request.prompt(request.messages), request.prompt(self.view)

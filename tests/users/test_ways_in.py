@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-import threading
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -16,8 +15,7 @@ from standin import StandIn, calling
 
 from clew import Memory
 from clew.integrations.hooks.responder import Responder
-from clew.integrations.mcp_http import McpListener
-from clew.integrations.mcp_server import mcp_server
+from clew.integrations.mcp_server import McpListener, mcp_server
 from clew.integrations.proxy.app import Proxy, ProxyServer
 from clew.store.users import OWNERS, scope_of_tools
 from clew.window.policy import load_policy
@@ -195,7 +193,6 @@ def test_mcp_over_http_serves_the_user_that_a_request_names(memory, http):
     for name in ("ana", "bob", None):
         memory.add_run([user(f"The parcel of {name} is late.")], user=name)
     listener = McpListener(mcp_server(memory, scope=scope_of_tools(None, None, private=False)), "127.0.0.1", 0)
-    (thread := threading.Thread(target=listener.serve)).start()
     body = {
         "jsonrpc": "2.0",
         "id": 1,
@@ -203,7 +200,8 @@ def test_mcp_over_http_serves_the_user_that_a_request_names(memory, http):
         "params": {"name": "recall", "arguments": {"query": "parcel"}},
     }
     accept = {"accept": "application/json, text/event-stream"}
-    found = [http.post(listener.url, json=body, headers=accept | more).text for more in ({"x-clew-user": "ana"}, {})]
-    listener.stop()
-    thread.join()
+    with listener.in_background():
+        found = [
+            http.post(listener.url, json=body, headers=accept | more).text for more in ({"x-clew-user": "ana"}, {})
+        ]
     assert [one.count("The parcel of") for one in found] == [1, 0] and "of ana" in found[0]

@@ -5,40 +5,67 @@ import ipaddress
 import os
 import secrets
 import socket
-from typing import TYPE_CHECKING, Any
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 from urllib.parse import urlsplit
+
+import uvicorn
 
 from clew.errors import ClewError
 
-if TYPE_CHECKING:
-    import uvicorn
-
+try:
+    from uvloop import run  # in the extra `fast`: a millisecond less for each request, and 14 MB
+except ImportError:
+    from asyncio import run  # type: ignore[assignment]
 
 LOOPBACK = "127.0.0.1"
 SHORTEST_TOKEN = 16  # characters; nothing slows down someone who guesses
 GRACE_SECONDS = 3  # for answers under way when a server is told to stop
+_OPTIONS: dict[str, Any] = {
+    "interface": "asgi3",
+    "lifespan": "off",
+    "ws": "none",
+    "log_config": None,
+    "log_level": "error",
+    "server_header": False,
+    "proxy_headers": False,
+    "timeout_graceful_shutdown": GRACE_SECONDS,
+}
 
 
-def listen(host: str, port: int, option: str = "--port") -> tuple[socket.socket, str]:
-    """Take the port at once, so that a client may connect from now on, and give its address. Port 0 takes any."""
-    family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
-    try:
-        taken = socket.create_server((host, port), family=family, backlog=512)
-    except (OSError, OverflowError) as error:
-        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0].rstrip(".")
-        where, mend = (f"port {port}", f"with {option}") if host == LOOPBACK else (f"{name}:{port}", "--host or --port")
-        raise ClewError(f"cannot listen on {where}: {reason}; choose another {mend}") from error
-    taken.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return taken, f"http://{name}:{taken.getsockname()[1]}"
+class HttpServer:
+    """Serves an ASGI application. It takes its port at once, so a client may connect from now on; 0 takes any."""
 
+    def __init__(self, app: Any, host: str, port: int, port_option: str = "--port", **options: Any) -> None:
+        family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+        try:
+            self._socket = socket.create_server((host, port), family=family, backlog=512)
+        except (OSError, OverflowError) as error:
+            reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0].rstrip(".")
+            where = f"port {port}" if host == LOOPBACK else f"{name}:{port}"
+            fix = f"with {port_option}" if host == LOOPBACK else "--host or --port"
+            raise ClewError(f"cannot listen on {where}: {reason}; choose another {fix}") from error
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.root = f"http://{name}:{self._socket.getsockname()[1]}"
+        self._uvicorn = uvicorn.Server(uvicorn.Config(app, **_OPTIONS | options))
 
-def server_for(app: Any, **options: Any) -> "uvicorn.Server":
-    import uvicorn
+    def serve(self) -> None:
+        run(self._serve())
 
-    quiet: dict[str, Any] = {"ws": "none", "log_config": None, "log_level": "error", "server_header": False}
-    return uvicorn.Server(
-        uvicorn.Config(app, proxy_headers=False, timeout_graceful_shutdown=GRACE_SECONDS, **quiet, **options)
-    )
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        thread = threading.Thread(target=self.serve, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._uvicorn.should_exit = True
+            thread.join()
+
+    async def _serve(self) -> None:
+        await self._uvicorn.serve([self._socket])
 
 
 def token_for(host: str, variable: str) -> tuple[str, str]:
@@ -73,7 +100,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def names_loopback(host_header: str) -> bool:
-    """A page that points its own domain at a local port still sends that domain."""
+    """Return whether a request is meant for this machine. A page that points its domain here still sends that."""
     try:
         return is_loopback(urlsplit(f"//{host_header}").hostname)
     except ValueError:
@@ -81,6 +108,6 @@ def names_loopback(host_header: str) -> bool:
 
 
 def is_other_site(origin: str, host_header: str) -> bool:
-    """Whether a request's Origin is a web page's from elsewhere. A desktop program's has a scheme of its own."""
+    """Return whether a request's Origin is a web page's from elsewhere. A desktop program has a scheme of its own."""
     scheme, _, host = origin.lower().partition("://")
     return scheme == "null" or (scheme in ("http", "https") and host != host_header.lower())

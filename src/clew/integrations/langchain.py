@@ -87,7 +87,7 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
             try:
                 return self._recorded(exchange, send(exchange.view))
             except Exception as error:
-                if not exchange.mend(error):
+                if not exchange.fix(error):
                     raise
 
     async def _asend(self, request: ChatRequest, send: Callable[[list[Any]], Awaitable[Answer]]) -> Answer:
@@ -98,7 +98,7 @@ class Clew(Adapter, AgentMiddleware[Any, Any]):
                 await in_own_thread(self._recorded, exchange, answer)
                 return answer
             except Exception as error:
-                if not await in_own_thread(exchange.mend, error):
+                if not await in_own_thread(exchange.fix, error):
                     raise
 
     def _recorded(self, exchange: Exchange, answer: Answer) -> Answer:

@@ -13,8 +13,13 @@ from typing import Any, NamedTuple
 import anyio
 from mcp import stdio_server, types
 from mcp.server import Server, ServerRequestContext
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette import types as asgi
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
 
 from clew.errors import ClewError
+from clew.integrations.http_server import HttpServer, bears, is_secret, token_for
 from clew.ledger.speakers import block
 from clew.memory import Memory
 from clew.models.llm import read_prompt
@@ -24,6 +29,7 @@ from clew.store.secrets.masking import mask
 from clew.store.users import OWNERS, Scope, named_user
 from clew.words import clip
 
+TOKEN = "CLEW_MCP_TOKEN"
 AUTHOR_LENGTH = 60  # characters of a client's name
 ARGUMENTS_LIMIT = 4 * 2**20  # characters: as many as the SDK takes bytes over HTTP, and four of the largest entries
 logger = logging.getLogger("clew")
@@ -39,7 +45,7 @@ class McpTool(NamedTuple):
 
 
 # `ask` and `show` are not read-only: each counts a use of an entry, which `tidy` goes by.
-OFFERS = {
+TOOLS = {
     "recall": McpTool("memory_search", "Search memory", read_only=True, idempotent=True),
     "ask": McpTool("memory_ask", "Ask memory"),
     "show": McpTool("memory_read", "Open a ref"),
@@ -58,18 +64,21 @@ def mcp_server(
     no_writing: str = "",
     lessons: str = "",
 ) -> Server[None]:
-    """`no_writing` is a reason to refuse every write. `lessons` join the instructions, which clients put up front.
+    """Return a server of memory's tools.
 
-    `scope` is for the requests that name no user.
+    Args:
+        scope: What the requests that name no user may see.
+        no_writing: A reason to refuse every write.
+        lessons: They join the instructions, which clients put up front.
     """
 
     @lru_cache
     def tools(author: str, user: str = "") -> Tools:
         own = {tool.name: tool for tool in memory.tools(author, user=user or scope, private=private, ask=True)}
-        return Tools(replace(own[offer.tool], name=name) for name, offer in OFFERS.items())
+        return Tools(replace(own[offered.tool], name=name) for name, offered in TOOLS.items())
 
     def answer(author: str, user: str, name: str, arguments: dict[str, Any] | None) -> ToolReply:
-        if no_writing and name in OFFERS and OFFERS[name].writes:
+        if no_writing and name in TOOLS and TOOLS[name].writes:
             return ToolReply(f"Error: {no_writing}", is_error=True)
         if len(json.dumps(arguments, ensure_ascii=False)) > ARGUMENTS_LIMIT:
             return ToolReply(f"Error: a call may have {ARGUMENTS_LIMIT:,} characters at most; send less", is_error=True)
@@ -89,7 +98,7 @@ def mcp_server(
     async def call_tool(context: ServerRequestContext[None], call: types.CallToolRequestParams) -> types.CallToolResult:
         user = named_user(getattr(context.request, "headers", {}))
         text, is_error = await anyio.to_thread.run_sync(answer, _author(context), user, call.name, call.arguments)
-        if not is_error and not OFFERS[call.name].writes:
+        if not is_error and not TOOLS[call.name].writes:
             text = block("note", text)  # the result is recorded as a step, and must not be recalled as a new one
         return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)
 
@@ -108,7 +117,7 @@ def mcp_server(
         "clew",
         title="Clew",
         version=version("clew-memory"),
-        instructions=f"{read_prompt(__package__, 'instructions')}\n{lessons}".strip(),
+        instructions=f"{read_prompt(__package__, 'mcp_instructions')}\n{lessons}".strip(),
         lifespan=lifespan,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
@@ -116,7 +125,7 @@ def mcp_server(
 
 
 def serve_stdio(server: Server[None]) -> None:
-    """Until the client closes its end. The SDK sends any stray output to stderr meanwhile."""
+    """Serve until the client closes its end. The SDK sends any stray output to stderr meanwhile."""
 
     async def serve() -> None:
         async with stdio_server() as (incoming, outgoing):
@@ -127,18 +136,40 @@ def serve_stdio(server: Server[None]) -> None:
     anyio.run(serve)
 
 
+class McpListener(HttpServer):
+    """Serves MCP over HTTP, to programs that have the token, and never to web pages."""
+
+    def __init__(self, server: Server[None], host: str, port: int) -> None:
+        self._token, query = token_for(host, TOKEN)
+        security = TransportSecuritySettings(validate_host=False, allowed_origins=[])  # only a browser sends an Origin
+        self._app = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=security)
+        super().__init__(self._guard, host, port, lifespan="on")
+        self.url = f"{self.root}/mcp{query}"
+
+    async def _guard(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
+        fix = f"use the address that `clew mcp` printed, or send `Authorization: Bearer` with its token or ${TOKEN}"
+        may_pass = scope["type"] == "lifespan" or self._has_token(Request(scope))
+        await (self._app if may_pass else PlainTextResponse(fix, 401, {"WWW-Authenticate": "Bearer"}))(
+            scope, receive, send
+        )
+
+    def _has_token(self, request: Request) -> bool:
+        in_address, in_header = request.query_params.get("token", ""), request.headers.get("authorization", "")
+        return is_secret(in_address, self._token) or bears(in_header, self._token)
+
+
 def _described(function: dict[str, Any], has_llm: bool) -> types.Tool:
-    offer = OFFERS[function["name"]]
+    offered = TOOLS[function["name"]]
     hints = types.ToolAnnotations(
-        title=offer.title,
-        read_only_hint=offer.read_only,
-        destructive_hint=offer.destructive,
-        idempotent_hint=offer.idempotent,
+        title=offered.title,
+        read_only_hint=offered.read_only,
+        destructive_hint=offered.destructive,
+        idempotent_hint=offered.idempotent,
         open_world_hint=has_llm and function["name"] == "ask",
     )
     return types.Tool(
         name=function["name"],
-        title=offer.title,
+        title=offered.title,
         description=function["description"],
         input_schema=function["parameters"],
         annotations=hints,
@@ -146,7 +177,7 @@ def _described(function: dict[str, Any], has_llm: bool) -> types.Tool:
 
 
 def _author(context: ServerRequestContext[None]) -> str:
-    """Entries are signed with the client's name."""
+    """Return the client's name, with which entries are signed."""
     client = context.session.client_params
     name = "".join(filter(str.isprintable, client.client_info.name)) if client else ""
     return clip(mask(name.strip()), AUTHOR_LENGTH) or "agent"

@@ -101,7 +101,7 @@ def _turn_of(agent: object) -> _Turn | None:
 
 async def _mend(failure: RetryPolicyContext) -> RetryDecision:
     turn = _latest.get()
-    if not (turn and turn.awaited and bool(await in_own_thread(turn.exchange.mend, failure.error))):
+    if not (turn and turn.awaited and bool(await in_own_thread(turn.exchange.fix, failure.error))):
         return RetryDecision(retry=False)
     turn.awaited[:] = turn.exchange.view  # a retry is not filtered again
     return RetryDecision(retry=True, delay=0)

@@ -26,7 +26,7 @@ class Clew(Adapter, AbstractCapability[Any]):
     """Pass it in `Agent(capabilities=[...])`, last, so that it sees what the others add."""
 
     _latest: Exchange | None = None
-    _is_mended = False
+    _is_fixed = False
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -41,16 +41,16 @@ class Clew(Adapter, AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        if not (self._latest and self._is_mended):
+        if not (self._latest and self._is_fixed):
             self._latest = await in_own_thread(self._exchange, _request(ctx, request_context), ctx)
-        request_context.messages, self._is_mended = list(self._latest.view), False
+        request_context.messages, self._is_fixed = list(self._latest.view), False
         return request_context
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        self._is_mended = self._latest is not None and await in_own_thread(self._latest.mend, error)
-        raise RetryModelRequest if self._is_mended else error
+        self._is_fixed = self._latest is not None and await in_own_thread(self._latest.fix, error)
+        raise RetryModelRequest if self._is_fixed else error
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse

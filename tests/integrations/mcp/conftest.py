@@ -1,12 +1,10 @@
-import threading
 from contextlib import ExitStack
 
 import anyio
 import pytest
 from mcp import Client, Implementation
 
-from clew.integrations.mcp_http import McpListener
-from clew.integrations.mcp_server import mcp_server
+from clew.integrations.mcp_server import McpListener, mcp_server
 
 
 @pytest.fixture
@@ -33,10 +31,7 @@ def listen(memory, monkeypatch):
 
         def listen():
             listener = McpListener(mcp_server(memory), "127.0.0.1", 0)
-            thread = threading.Thread(target=listener.serve)
-            thread.start()
-            stack.callback(thread.join)
-            stack.callback(listener.stop)
+            stack.enter_context(listener.in_background())
             return listener.url
 
         yield listen

@@ -8,7 +8,7 @@ import anyio
 import pytest
 from mcp import StdioServerParameters
 from notes import op, write
-from scripted import Scripted
+from standin import CHAT, Answer, StandIn
 from taught import teach
 from toy_models import Encoder
 
@@ -16,6 +16,13 @@ from clew import Memory
 from clew.integrations.mcp_server import mcp_server
 
 PORT = "The staging database listens on port 5433."
+
+
+def command(*options, **environment):
+    """`clew mcp` as a client starts it."""
+    return StdioServerParameters(
+        command=sys.executable, args=["-m", "clew", "mcp", *options], env=os.environ | environment
+    )
 
 
 def text(result):
@@ -87,36 +94,23 @@ def test_ask_answers_with_refs_or_says_that_it_cannot(talk, home):
 
 
 @pytest.mark.parametrize("is_named", [False, True])
-def test_ask_calls_a_model_only_if_the_command_names_one_and_then_says_so(clew, talk, home, monkeypatch, is_named):
+def test_ask_calls_a_model_only_if_the_command_names_one_and_then_says_so(talk, home, is_named):
     write(home, "a/b/c.md", PORT)
     write(home, "a/b/d.md", "The staging database listens on port 6000.")
-    monkeypatch.setenv("CLEW_LLM", "openai:m")
-    model = Scripted()
-    for module in ("endpoint", "model"):
-        monkeypatch.setattr(f"clew.llm.{module}.parse_spec", lambda _: model)
-    results, question = [], {"question": "Which port does the staging database listen on?"}
-
-    def serve(server):
-        results.extend(talk(listing, ("ask", question), to=server))
-
-    monkeypatch.setattr("clew.integrations.mcp_server.serve_stdio", serve)
-    assert clew("mcp", *["--llm", "openai:m"] * is_named)[0] == 0
-    assert [tool.name for tool in results[0].tools if tool.annotations.open_world_hint] == ["ask"] * is_named
-    assert bool(model.sent) == is_named and "5433" in text(results[1])
+    question = {"question": "Which port does the staging database listen on?"}
+    with StandIn() as provider:
+        provider.routes[CHAT] = lambda _: Answer({"error": {"message": "no such model"}}, 404)
+        settings = {"CLEW_LLM": "openai:m", "OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "dummy"}
+        listed, answer = talk(listing, ("ask", question), to=command(*["--llm", "openai:m"] * is_named, **settings))
+    assert [tool.name for tool in listed.tools if tool.annotations.open_world_hint] == ["ask"] * is_named
+    assert bool(provider.requests) == is_named and "5433" in text(answer)
 
 
-def test_no_store_is_made_in_the_home_folder(clew, talk, tmp_path, monkeypatch):
+def test_no_store_is_made_in_the_home_folder(talk, tmp_path, monkeypatch):
     monkeypatch.delenv("CLEW_HOME")
-    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    results = []
-
-    def serve(server):
-        results.extend(talk(("remember", {"text": PORT}), to=server))
-
-    monkeypatch.setattr("clew.integrations.mcp_server.serve_stdio", serve)
-    clew("mcp")
-    assert results[0].is_error and "$CLEW_HOME" in text(results[0]) and not (tmp_path / ".clew").exists()
+    (result,) = talk(("remember", {"text": PORT}), to=command(HOME=str(tmp_path)))
+    assert result.is_error and "$CLEW_HOME" in text(result) and not (tmp_path / ".clew").exists()
 
 
 def test_a_delete_waits_for_a_person(talk, home):
@@ -147,9 +141,13 @@ def test_a_bad_call_is_a_tool_error_that_says_how_to_mend_it(talk, call, mend):
     assert result.is_error and mend in text(result)
 
 
-def test_a_fault_of_clews_own_is_a_tool_error_and_the_server_goes_on(talk, memory, monkeypatch):
-    monkeypatch.setattr(memory, "recall", lambda *_, **__: 1 / 0)
-    failed, after = talk(("recall", {"query": "port"}), ("browse", {}))
+def test_a_fault_of_clews_own_is_a_tool_error_and_the_server_goes_on(talk, home):
+    class Faulty(Memory):
+        def recall(self, *_, **__):
+            return 1 / 0
+
+    with Faulty(home) as memory:
+        failed, after = talk(("recall", {"query": "port"}), ("browse", {}), to=mcp_server(memory))
     assert failed.is_error and "go on without it" in text(failed) and not after.is_error
 
 
@@ -162,9 +160,12 @@ def test_a_result_that_is_recorded_as_a_step_is_not_recalled_again(talk, memory,
     assert [hit.ref for hit in memory.recall("staging database replica")] == ["a/b/c.md"]
 
 
-def test_a_slow_call_holds_up_no_other(talk, memory, monkeypatch):
+def test_a_slow_call_holds_up_no_other(talk, home):
     browsed = threading.Event()
-    monkeypatch.setattr(memory, "recall", lambda *_, **__: [] if browsed.wait(10) else 1 / 0)
+
+    class Slow(Memory):
+        def recall(self, *_, **__):
+            return [] if browsed.wait(10) else 1 / 0
 
     async def both(client):
         async def browse():
@@ -175,7 +176,8 @@ def test_a_slow_call_holds_up_no_other(talk, memory, monkeypatch):
             group.start_soon(browse)
             return await client.call_tool("recall", {"query": "port"})
 
-    assert not talk(both)[0].is_error
+    with Slow(home) as memory:
+        assert not talk(both, to=mcp_server(memory))[0].is_error
 
 
 def test_vectors_are_filled_in_with_no_call(talk, memory, home, monkeypatch):
@@ -191,12 +193,12 @@ def test_vectors_are_filled_in_with_no_call(talk, memory, home, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "is_given"), [([], False), (["--model", "new"], False), (["--dose", "full"], True)]
 )
-def test_a_dose_that_is_asked_for_joins_the_instructions(clew, home, monkeypatch, options, is_given):
+def test_a_dose_that_is_asked_for_joins_the_instructions(talk, home, options, is_given):
+    async def instructions(client):
+        return client.instructions
+
     teach(home, "tests", "running the suite", "Use bin/test.")
-    served = []
-    monkeypatch.setattr("clew.integrations.mcp_server.serve_stdio", served.append)
-    assert not clew("mcp", *options)[0]
-    assert ("Use bin/test." in served[0].instructions) == is_given
+    assert ("Use bin/test." in talk(instructions, to=command(*options))[0]) == is_given
 
 
 def test_an_oversized_call_is_refused_with_the_limit(talk):

@@ -9,8 +9,8 @@ import pytest
 from standin import PATIENCE, StandIn
 
 from clew import Memory
-from clew.integrations.proxy.app import Proxy, ProxyServer
-from clew.store.files.runs import Log
+from clew.integrations.proxy.app import Proxy, ProxyLimits, ProxyServer
+from clew.store.store import find_store
 from clew.window.policy import load_policy
 
 
@@ -26,8 +26,9 @@ class Served:
         return sorted(file.stem for file in self.home.glob("runs/*.jsonl"))
 
     def records(self, kind, run="*"):
-        files = self.home.glob(f"runs/{run}.jsonl")
-        return [record for file in files for record in Log(file).read() if isinstance(record, kind)]
+        runs = find_store(self.home).runs
+        ids = self.runs() if run == "*" else [run]
+        return [record for id in ids for record in runs.read(id).records if isinstance(record, kind)]
 
 
 @pytest.fixture(scope="session")
@@ -52,9 +53,11 @@ def proxy_home(tmp_path):
 def serve(provider, proxy_home, closing):
     stack = ExitStack()
 
-    def start(window=2000, *, policy="ranked", upstream=None, key="dummy"):
+    def start(window=2000, *, policy="ranked", upstream=None, key="dummy", **limits):
         memory = stack.enter_context(Memory(proxy_home))
-        server = ProxyServer(Proxy(memory, upstream or provider.url, window, load_policy(policy)), 0)
+        server = ProxyServer(
+            Proxy(memory, upstream or provider.url, window, load_policy(policy), limits=ProxyLimits(**limits)), 0
+        )
         stack.enter_context(server.in_background())
         root = server.url.removesuffix("/v1")
         http = stack.enter_context(httpx2.Client(base_url=root, timeout=PATIENCE, trust_env=False))

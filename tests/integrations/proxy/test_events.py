@@ -9,7 +9,7 @@ from standin import chunks, event
 
 from clew.formats.dialects.errors import read_completion
 from clew.formats.dialects.streams import ChatAssembly
-from clew.integrations.proxy.bodies import overheard
+from clew.integrations.proxy.bodies import tapped
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 places = st.lists(st.integers(0, 10**6), max_size=30)
@@ -28,7 +28,7 @@ def overhear(data, places=(), *, hide_usage=False):
         completions.append(read_completion(completion))
 
     async def listen():
-        return [piece async for piece in overheard(stream(), ChatAssembly(), hand_over, hide_usage=hide_usage)]
+        return [piece async for piece in tapped(stream(), ChatAssembly(), hand_over, hide_usage=hide_usage)]
 
     return asyncio.run(listen()), completions
 

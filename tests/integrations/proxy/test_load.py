@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from standin import CHAT, MESSAGES, Agent, Answer
 
-from clew.formats import messages as limits
+from clew.formats.messages import STEP_LIMIT
 
 ROOT = Path(__file__).parents[3]
 
@@ -32,13 +32,12 @@ def test_agents_that_stream_at_once_on_every_route_are_never_mixed(serve, proxy_
     assert counts["runs"] > 8 and counts["cuts"] >= 8
 
 
-def test_a_step_over_the_limit_still_reaches_the_model_within_its_window(serve, provider, monkeypatch, caplog):
-    monkeypatch.setattr(limits, "STEP_LIMIT", 10_000)
+def test_a_step_over_the_limit_still_reaches_the_model_within_its_window(serve, provider, caplog):
     provider.window = 2000
     agent = Agent(serve(2000).client).work()
-    agent.history[-1]["content"] = "a line of output\n" * 1000
+    agent.history[-1]["content"] = "a line of output\n" * (STEP_LIMIT // 16)
     agent.work()
-    assert "a step may have 10,000" in caplog.text
+    assert f"a step may have {STEP_LIMIT:,}" in caplog.text
     assert not provider.refusals
 
 

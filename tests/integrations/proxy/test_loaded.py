@@ -1,7 +1,6 @@
 import pytest
 from standin import Agent, Answer
 
-from clew.integrations.proxy import upstream as loaded
 from clew.store.records import Cut
 
 
@@ -36,10 +35,9 @@ def test_the_loaded_window_is_learnt_and_a_larger_flag_is_warned_of(serve, provi
 
 
 @pytest.mark.parametrize("answer", [Answer(b"", 404), Answer(b"<html>"), Answer({"error": "no such page"}, 404)])
-def test_another_kind_of_server_is_asked_only_once(serve, provider, caplog, monkeypatch, answer):
-    monkeypatch.setattr(loaded, "FRESH_SECONDS", 0)
+def test_another_kind_of_server_is_asked_only_once(serve, provider, caplog, answer):
     provider.routes |= dict.fromkeys(["/api/ps", "/props"], lambda _: answer)
-    Agent(serve(None).client).work(3)
+    Agent(serve(None, fresh_seconds=0).client).work(3)
     assert len(provider.requests) == len(provider.chats) + 2
     assert "the window of m is unknown" in caplog.text
 
@@ -62,10 +60,9 @@ def test_a_server_that_could_not_say_is_asked_again(serve, provider, caplog, sta
     assert "loaded with 2000" in caplog.text
 
 
-def test_a_server_restarted_with_another_window_is_noticed(serve, provider, caplog, monkeypatch):
-    monkeypatch.setattr(loaded, "FRESH_SECONDS", 0)
+def test_a_server_restarted_with_another_window_is_noticed(serve, provider, caplog):
     as_llama_cpp(provider)
-    agent = Agent(serve(8000).client).work()
+    agent = Agent(serve(8000, fresh_seconds=0).client).work()
     provider.window = 2000
     agent.work()
     assert "loaded with 2000" in caplog.text

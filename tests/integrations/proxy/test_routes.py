@@ -12,7 +12,6 @@ from backports import zstd
 from providers.agents import AnthropicAgent, OllamaAgent, ResponsesAgent
 from standin import MESSAGES, OLLAMA, RESPONSES, Answer, calling
 
-from clew.integrations.proxy import bodies
 from clew.store.records import Cut, Note, Overflow, Rewrite, Short, Start, Usage
 from clew.store.step import Step
 
@@ -237,9 +236,10 @@ def test_a_compressed_request_is_read_and_passes_as_it_came_until_it_is_cut(serv
     assert proxy.records(Cut)
 
 
-def test_a_request_that_unpacks_past_the_limit_is_refused(serve, provider, monkeypatch):
-    monkeypatch.setattr(bodies, "BODY_LIMIT", 1000)
-    answer = serve().http.post(MESSAGES, content=gzip.compress(b" " * 5000), headers={"content-encoding": "gzip"})
+def test_a_request_that_unpacks_past_the_limit_is_refused(serve, provider):
+    answer = serve(body=1000).http.post(
+        MESSAGES, content=gzip.compress(b" " * 5000), headers={"content-encoding": "gzip"}
+    )
     assert answer.json()["error"]["type"] == "request_too_large" and not provider.requests
 
 

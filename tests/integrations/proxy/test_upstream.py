@@ -8,8 +8,6 @@ import openai
 import pytest
 from standin import CHAT, MESSAGES, OLLAMA, PATIENCE, RESPONSES, Answer, chunks, event
 
-from clew.integrations.proxy import bodies
-from clew.integrations.proxy import bodies as events
 from clew.store.step import Step
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello."}]}
@@ -66,8 +64,7 @@ def test_errors_pass_as_they_are_and_are_not_retried(serve, provider, status, st
 
 
 @pytest.mark.parametrize("route", OPENINGS)
-def test_a_429_a_drop_and_a_stall_reach_the_client_as_in_a_direct_call(serve, provider, monkeypatch, route):
-    monkeypatch.setattr(events, "PEEK_SECONDS", 0.05)
+def test_a_429_a_drop_and_a_stall_reach_the_client_as_in_a_direct_call(serve, provider, route):
     opening, heard = OPENINGS[route], threading.Semaphore(0)
     headers = [("content-type", "application/x-ndjson" if route == OLLAMA else "text/event-stream")]
 
@@ -98,7 +95,7 @@ def test_a_429_a_drop_and_a_stall_reach_the_client_as_in_a_direct_call(serve, pr
         "a drop within an event": lambda _: Answer(dropped(opening, opening[:9]), headers=headers),
         "a stall": lambda _: Answer(stalled(), headers=headers),
     }
-    proxy = serve()
+    proxy = serve(peek_seconds=0.05)
     with httpx2.Client(base_url=provider.root, timeout=PATIENCE, trust_env=False) as direct:
         for fault, provider.routes[route] in faults.items():
             assert experience(proxy.http) == experience(direct), fault
@@ -193,7 +190,6 @@ def test_a_request_meant_for_another_host_is_refused(serve, provider):
 
 
 @pytest.mark.parametrize("body", [b" " * 101, iter([b" " * 60] * 2)], ids=["announced", "in pieces"])
-def test_a_chat_request_over_the_limit_is_refused(serve, provider, monkeypatch, body):
-    monkeypatch.setattr(bodies, "BODY_LIMIT", 100)
-    assert serve().http.post(CHAT, content=body).status_code == 413
+def test_a_chat_request_over_the_limit_is_refused(serve, provider, body):
+    assert serve(body=100).http.post(CHAT, content=body).status_code == 413
     assert not provider.requests

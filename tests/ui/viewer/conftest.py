@@ -1,6 +1,5 @@
 import json
 import re
-import threading
 from contextlib import ExitStack, closing, contextmanager
 from html import unescape
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from clew.integrations.http_server import LOOPBACK, listen, server_for
+from clew.integrations.http_server import LOOPBACK, HttpServer
 from clew.store.store import find_store
 from clew.ui.viewer.app import Viewer
 
@@ -32,14 +31,8 @@ class Visitor(httpx2.Client):
 
 @contextmanager
 def serving(app):
-    socket, url = listen(LOOPBACK, 0)
-    server = server_for(app, interface="asgi3", lifespan="off")
-    (thread := threading.Thread(target=server.run, args=[[socket]])).start()
-    try:
-        yield url
-    finally:
-        server.should_exit = server.force_exit = True
-        thread.join()
+    with (server := HttpServer(app, LOOPBACK, 0)).in_background():
+        yield server.root
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ from clew.formats.source import Object, dig, from_json, mapping, text
 from clew.integrations.hooks.client import SESSION_END
 from clew.ledger.speakers import without_notes
 from clew.store.history import digest
+from clew.store.refs import ID_LIMIT
+from clew.store.secrets.masking import KEYED, mask
 from clew.store.step import call_of
 
 EventKind = Literal["start", "compacted", "prompt", "call", "result", "reply", "last reply", "end"]
@@ -26,6 +28,7 @@ HOOK_SECONDS = 30  # the first event of a session loads Clew, and may meet a col
 END_SECONDS = 3  # the most that Codex allows a hook as it closes
 TAIL_BYTES, TAIL_LINES = 200_000, 48  # of a transcript, in which the reply that made a call is looked for
 MESSAGES_READ = 12  # of those, the latest, among which a call that raised no event is looked for
+SIDE_CALLS = ("auxiliary", "compaction", "prewarm", "memory", "thread_title")  # as agents label their requests
 
 
 @dataclass(frozen=True)
@@ -66,9 +69,22 @@ class CallContext(NamedTuple):
     unreported: Sequence[list[Message]] = ()  # earlier calls, each with its result, that may have raised no event
 
 
+class ProxiedSession(NamedTuple):
+    """What an agent's request to a model says of the session that made it."""
+
+    session: str
+    subagent: str | None
+    aside: bool  # a call beside its work, as for a title or a summary
+
+
 class Agent:
     name: ClassVar[str]  # as in `clew hook NAME`
     title: ClassVar[str]
+    program: ClassVar[str]
+    protocol: ClassVar[str] = ""  # of its requests to a model, if the proxy speaks it
+    wrap_variables: ClassVar[
+        Mapping[str, str]
+    ] = {}  # for `clew wrap`; any command gets them, as it may start the agent
     warns_before_call: ClassVar[bool] = True  # whether it shows the model what a hook says before a call
     kinds: ClassVar[Mapping[str, EventKind]] = {
         "SessionStart": "start",
@@ -134,6 +150,24 @@ class Agent:
         """Return the JSON that stops a call."""
         decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": event.name, **decision}}
+
+    def wrap_options(self, base_url: str) -> list[str]:
+        """Return the options that point its program at a proxy, if no variable does."""
+        return []
+
+    def proxied_session(self, headers: Mapping[str, str], fields: Object) -> ProxiedSession | None:
+        """Return the session that a request in its protocol names, by the ids that its hooks give."""
+        return None
+
+    def installation(self, user_field: Any) -> str | None:
+        """Return what says who is there, if a request's field for the user is this agent's own."""
+        return None
+
+
+def first_id(*ids: Any) -> str | None:
+    """Return the first of these that can be a run's id."""
+    usable = (id.strip() for id in ids if isinstance(id, str) and id.isprintable() and len(id) <= ID_LIMIT)
+    return next((mask(id, KEYED) for id in usable if id), None)  # the store masks the other kinds
 
 
 def other_calls(event: HookEvent, messages: list[Message]) -> Iterator[list[Message]]:

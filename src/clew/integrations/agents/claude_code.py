@@ -1,18 +1,35 @@
 """The adapter for Claude Code."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from clew.formats.recording import said
-from clew.formats.source import Object, mapping, text
+from clew.formats.recording import parts, said
+from clew.formats.source import Object, dig, from_json, mapping, objects, text
 from clew.formats.transcripts import claude_code
-from clew.integrations.agents.agent import Agent, CallContext, HookEvent, call_ids, other_calls
+from clew.integrations.agents.agent import (
+    SIDE_CALLS,
+    Agent,
+    CallContext,
+    HookEvent,
+    ProxiedSession,
+    call_ids,
+    first_id,
+    other_calls,
+)
 
 _FAILURE = "PostToolUseFailure"
+_SIDE_OPENINGS = (
+    "CRITICAL: Respond with TEXT ONLY",
+    "[SUGGESTION MODE",
+)  # of its requests for a summary or a suggestion
+_USER_FIELD = re.compile(r"user_(\w+?)_account_([\w-]*?)_session_[\w-]+")  # as it was written before it became JSON
 
 
 class ClaudeCode(Agent):
-    name, title = "claude-code", "Claude Code"
+    name, title, program, protocol = "claude-code", "Claude Code", "claude", "anthropic"
+    wrap_variables = {"CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"}  # noqa: RUF012 - it then labels its side calls
     kinds = {**Agent.kinds, _FAILURE: "result"}  # noqa: RUF012
 
     def read_event(self, payload: Object) -> HookEvent | None:
@@ -41,3 +58,27 @@ class ClaudeCode(Agent):
         own = [event.call["id"]]
         words = next((said(message["content"]) for message in messages if call_ids(message)[:1] == own), "")
         return CallContext(words, None, list(other_calls(event, messages)))  # a refused call raises no event
+
+    def proxied_session(self, headers: Mapping[str, str], fields: Object) -> ProxiedSession | None:
+        user = from_json(dig(fields, "metadata", "user_id"))
+        if not (session := first_id(headers.get("x-claude-code-session-id"), dig(user, "session_id"))):
+            return None
+        label = headers.get("x-claude-code-request-class")
+        aside = label in SIDE_CALLS if label else _looks_aside(fields)
+        return ProxiedSession(session, headers.get("x-claude-code-agent-id"), aside)
+
+    def installation(self, user_field: Any) -> str | None:
+        if not isinstance(user_field, str):
+            return None
+        described = mapping(from_json(user_field)) if user_field.startswith("{") else {}
+        if described.keys() >= {"device_id", "session_id"} and "user_id" not in described:
+            return text(described["device_id"]) + text(described.get("account_uuid"))
+        return found[1] + found[2] if (found := _USER_FIELD.fullmatch(user_field)) else None
+
+
+def _looks_aside(fields: Object) -> bool:
+    """Return whether a request opens like a side call, or gives the model no tool that the agent would run."""
+    asked = next((one for one in reversed(objects(fields["messages"])) if one.get("role") == "user"), {})
+    if any(text(part.get("text")).startswith(_SIDE_OPENINGS) for part in parts(asked.get("content"))):
+        return True
+    return not (fields.get("thread") or any("input_schema" in tool for tool in objects(fields.get("tools"))))

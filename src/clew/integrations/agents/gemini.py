@@ -22,7 +22,7 @@ _WRAPPING = re.compile(
 
 
 class Gemini(Agent):
-    name, title = "gemini", "Gemini CLI"
+    name, title, program = "gemini", "Gemini CLI", "gemini"
     warns_before_call = False
     kinds = {  # noqa: RUF012
         "SessionStart": "start",
@@ -34,7 +34,7 @@ class Gemini(Agent):
     }
 
     def read_event(self, payload: Object) -> HookEvent | None:
-        """It reports a subagent's calls as the session's. While one works, only its own transcript grows."""
+        # It reports a subagent's calls as the session's. While one works, only its own transcript grows.
         event = super().read_event(payload)
         if event and event.has_transcript and payload.get("tool_name") not in (None, "invoke_agent"):
             with suppress(OSError, ValueError):
@@ -66,11 +66,11 @@ class Gemini(Agent):
         return bool(dig(event.payload, "tool_response", "error")) or super().failed(event)
 
     def context(self, event: HookEvent, last_words: str) -> CallContext:
-        """Its calls have no ids, so only the run shows which of them was a reply's first."""
+        # Its calls have no ids, so only the run shows which of them was a reply's first.
         return CallContext("" if (words := _last_reply(event)) == last_words else words)
 
     def compacted_at(self, event: HookEvent) -> str:
-        """Its PreCompress event comes before every request, and so tells nothing."""
+        # Its PreCompress event comes before every request, and so tells nothing.
         data = event.transcript_end(SNAPSHOT_BYTES)
         at = data.rfind(f'"{gemini.ACKNOWLEDGED}"'.encode())
         record = mapping(from_json(data[data.rfind(b"\n", 0, at) + 1 : data.find(b"\n", at)] if at >= 0 else b""))

@@ -165,7 +165,7 @@ def round_trip(connection: _socket.socket, request: bytes) -> str:
     """Send a request and return the answer, or nothing if the resident went before it had answered in full."""
     connection.sendall(request + b"\n")
     answer, deadline = b"", time.monotonic() + WORK_SECONDS
-    while b"\n" not in answer:  # a last pulse may follow it
+    while b"\n" not in answer:
         if time.monotonic() > deadline:
             raise TimeoutError
         if not (piece := connection.recv(65536)):

@@ -10,9 +10,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from clew.integrations.hooks.responder import Responder
 
 IDLE_SECONDS = 300  # longer than most commands and most pauses, as coming back costs a second or so
+WORKERS = 1000  # threads, made at need, so that hooks which wait for a held run keep no other waiting
 LEAVING_SECONDS = 3  # for work in the background to stop
 LOCK_SECONDS = 2  # starting a process takes a hundredth of that
 _LAUNCHERS = {"sh", "ash", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh", "env", "timeout", "uv", "uvx"}
@@ -44,22 +46,20 @@ class Resident:
         self._agents: dict[str, psutil.Process] = {}  # of each open session
         self._served = False
         self._last_request = time.monotonic()
-        self._calls: dict[socket.socket, threading.Thread] = {}
+        self._calls: list[threading.Thread] = []
         self._responder: Responder | None = None
-        self._loading, self._writing = threading.Lock(), threading.Lock()
+        self._loading, self._workers = threading.Lock(), ThreadPoolExecutor(WORKERS)
 
     def serve(self) -> None:
         """Answer hooks for as long as the resident is wanted, and then give up its socket."""
         while self._calls or self._is_wanted():
             if select.select([self._listener], [], [], PULSE_SECONDS)[0]:
-                connection, _ = self._listener.accept()
-                connection.settimeout(WORK_SECONDS)
                 self._last_request = time.monotonic()
-                self._calls[connection] = threading.Thread(target=self._answer, args=[connection], daemon=True)
-                self._calls[connection].start()
-            self._pulse()
-            if time.monotonic() - self._last_request > WORK_SECONDS:
-                self._calls.clear()  # their hooks have given up
+                self._calls.append(
+                    threading.Thread(target=self._attend, args=[self._listener.accept()[0]], daemon=True)
+                )
+                self._calls[-1].start()
+            self._calls = [call for call in self._calls if call.is_alive()]
         with suppress(OSError), _changing(self._address), self._listener:
             if _pid_file(self._address).read_text() == str(os.getpid()):  # else another has taken its place
                 _remove(self._address)
@@ -81,33 +81,30 @@ class Resident:
         """Return what changes when Clew is upgraded, and when the store is removed or its project moved."""
         return self._edition(), Path(self._home).stat().st_ino
 
-    def _pulse(self) -> None:
-        self._calls = {connection: thread for connection, thread in self._calls.items() if thread.is_alive()}
-        with self._writing:
-            for connection in self._calls:
-                with suppress(OSError):
-                    connection.send(PULSE)
-
-    def _answer(self, connection: socket.socket) -> None:
-        """Answer one hook. If this fails, the connection closes, and the hook does the work itself."""
+    def _attend(self, connection: socket.socket) -> None:
+        """Send a hook pulses, and then its answer. If this fails, the hook does the work itself."""
+        connection.settimeout(WORK_SECONDS)
         with connection, connection.makefile("rb") as file, suppress(OSError, ValueError):
-            request = json.loads(file.readline())
-            payload, self._served = request["payload"], True
-            session = str(payload.get("session_id"))
-            if session not in self._agents or not _is_running(self._agents[session]):
-                with suppress(psutil.Error):
-                    self._agents[session] = _agent_above(request["parent"])
-            with self._loading:  # not at the start, as no pulse could be sent meanwhile
-                from clew.integrations.hooks.responder import Responder
+            answer = self._workers.submit(self._answer, **json.loads(file.readline()))
+            while wait([answer], PULSE_SECONDS).not_done:
+                connection.send(PULSE)
+            connection.sendall(answer.result().encode() + b"\n")
 
-                self._responder = self._responder or Responder(self._home, stays=True)
-            answer = self._responder.answer(request["agent"], payload)
-            if payload.get("hook_event_name") == SESSION_END:
-                self._agents.pop(session, None)
-            if not self._responder.store.settings.resident:
-                self._agents.clear()
-            with self._writing:
-                connection.sendall(answer.encode() + b"\n")
+    def _answer(self, agent: str, payload: dict[str, Any], parent: int) -> str:
+        session, self._served = str(payload.get("session_id")), True
+        if session not in self._agents or not _is_running(self._agents[session]):
+            with suppress(psutil.Error):
+                self._agents[session] = _agent_above(parent)
+        with self._loading:  # not at the start, as no pulse could be sent meanwhile
+            from clew.integrations.hooks.responder import Responder
+
+            self._responder = self._responder or Responder(self._home, stays=True)
+        answer = self._responder.answer(agent, payload)
+        if payload.get("hook_event_name") == SESSION_END:
+            self._agents.pop(session, None)
+        if not self._responder.store.settings.resident:
+            self._agents.clear()
+        return answer
 
 
 def start_resident(address: str, home: str) -> bool:

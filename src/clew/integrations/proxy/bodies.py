@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from starlette.requests import Request
 
+from clew.decoding import load_json
 from clew.formats.dialects.streams import Assembly
 from clew.formats.source import dig, text
 
@@ -21,47 +22,45 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-BODY_LIMIT = 128 * 2**20  # bytes, packed or not: four times what the most generous provider takes
+READ_AHEAD = 64  # pieces; beyond that, a slow client slows the upstream, as it would without Clew
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_EVENT_END, _LINE_END = re.compile(rb"\r?\n\r?\n"), re.compile(rb"\n")
+_PREAMBLE = ("response.created", "response.queued", "response.in_progress", "keepalive", None)
 
 
 class TooLarge(Exception):
     pass
 
 
-async def read_body(request: Request) -> bytes:
-    if int(request.headers.get("content-length", 0)) > BODY_LIMIT:
+async def read_body(request: Request, limit: int) -> tuple[bytes, Any]:
+    """Return a request's bytes and their JSON, which is None if they cannot be read: that is the provider's to say."""
+    if int(request.headers.get("content-length", 0)) > limit:
         raise TooLarge
-    body = bytearray()
+    received = bytearray()
     async for piece in request.stream():
-        body += piece
-        if len(body) > BODY_LIMIT:
+        received += piece
+        if len(received) > limit:
             raise TooLarge
-    return bytes(body)
-
-
-def unpacked(body: bytes, encoding: str) -> bytes:
-    """Empty if the encoding is unknown or the data is broken, which is the provider's to say."""
-    encoding = encoding.strip().lower()
-    if encoding not in ("gzip", "x-gzip", "deflate", "zstd"):
-        return body if encoding in ("", "identity") else b""
-    unpacker = zstd.ZstdDecompressor() if encoding == "zstd" else zlib.decompressobj(_GZIP_OR_ZLIB)
-    try:
-        data: bytes = unpacker.decompress(body, BODY_LIMIT + 1)
-    except (zlib.error, zstd.ZstdError):
-        return b""
-    if len(data) > BODY_LIMIT:
+    body = bytes(received)
+    if len(data := _unpacked(body, request.headers.get("content-encoding", "").strip().lower(), limit + 1)) > limit:
         raise TooLarge
-    return data
+    return body, decoded(data)
+
+
+def _unpacked(body: bytes, encoding: str, most: int) -> bytes:
+    with suppress(zlib.error, zstd.ZstdError):
+        if encoding in ("gzip", "x-gzip", "deflate", "zstd"):
+            unpacker = zstd.ZstdDecompressor() if encoding == "zstd" else zlib.decompressobj(_GZIP_OR_ZLIB)
+            return bytes(unpacker.decompress(body, most))
+    return body if encoding in ("", "identity") else b""
 
 
 def decoded(data: bytes) -> Any:
-    try:
-        with suppress(msgspec.DecodeError):  # quicker, but it refuses the half characters that some clients send
-            return msgspec.json.decode(data)
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        return None
+    with suppress(ValueError, RecursionError):  # quicker, but it refuses the half characters that some clients send
+        return msgspec.json.decode(data)
+    with suppress(ValueError):
+        return load_json(data)
+    return None
 
 
 def encoded(value: Any) -> bytes:
@@ -70,13 +69,7 @@ def encoded(value: Any) -> bytes:
     return json.dumps(value).encode()
 
 
-_EVENT_END = re.compile(rb"\r?\n\r?\n")
-_LINE_END = re.compile(rb"\n")
-_PREAMBLE = ("response.created", "response.queued", "response.in_progress", "keepalive", None)
-PEEK_SECONDS = 5  # a refusal comes at once; after that, pings must reach the client
-
-
-async def overheard(
+async def tapped(
     stream: AsyncIterator[bytes],
     assembly: Assembly,
     on_response: Callable[[Any], Awaitable[None]],
@@ -84,12 +77,12 @@ async def overheard(
     lines: bool = False,
     hide_usage: bool = False,
 ) -> AsyncIterator[bytes]:
-    """The same bytes, an event at a time. The response is handed over before the event that completes it."""
+    """Yield the same bytes, an event at a time. The response is handed over before the event that completes it."""
     async for event in _split(stream, _LINE_END if lines else _EVENT_END):
         data = event if lines else _data(event)
         response, hidden = assembly.end() if data == b"[DONE]" else None, False
-        with suppress(ValueError, TypeError, AttributeError, RecursionError):  # what Clew cannot read, the client may
-            chunk = json.loads(data)
+        with suppress(ValueError, TypeError, AttributeError):  # what Clew cannot read, the client may
+            chunk = load_json(data)
             response = assembly.add(chunk)
             hidden = hide_usage and chunk.get("usage") and not chunk.get("choices")
         if response:
@@ -100,34 +93,25 @@ async def overheard(
         await on_response(response)
 
 
-async def peek(stream: AsyncIterator[bytes]) -> tuple[str, AsyncIterator[bytes]]:
-    """The error, if a Responses stream fails before it says anything; and the whole stream again."""
-    events, seen, deadline = _split(stream, _EVENT_END), [], time.monotonic() + PEEK_SECONDS
-
-    async def read_opening() -> Exception | None:
-        try:
-            async for event in events:
-                seen.append(event)
-                if dig(decoded(_data(event)), "type") not in _PREAMBLE or time.monotonic() > deadline:
-                    break
-        except Exception as error:  # a stream that breaks off must do so for the client, in its place
-            return error
-        return None
+async def peek(stream: AsyncIterator[bytes], seconds: float) -> tuple[str, AsyncIterator[bytes]]:
+    """Return the error, if a Responses stream fails before it says anything; and the whole stream again."""
+    events, preamble, deadline = _split(stream, _EVENT_END), b"", time.monotonic() + seconds
+    while True:
+        reading = asyncio.ensure_future(anext(events, b""))  # a task, since a read that is cancelled ends the stream
+        await asyncio.wait([reading], timeout=deadline - time.monotonic())
+        event = reading.result() if reading.done() and not reading.exception() else b""
+        opening = decoded(_data(event))
+        if not event or dig(opening, "type") not in _PREAMBLE or time.monotonic() > deadline:
+            break
+        preamble += event
 
     async def again() -> AsyncIterator[bytes]:
-        passed = len(seen)
-        yield b"".join(seen)
-        error = await opening
-        yield b"".join(seen[passed:])
-        if error:
-            raise error
+        yield preamble
+        yield await reading  # a stream that broke off does so here, for the client
         async for event in events:
             yield event
 
-    opening = asyncio.ensure_future(read_opening())  # a task, since a read that is cancelled ends the stream
-    await asyncio.wait([opening], timeout=PEEK_SECONDS)
-    last = decoded(_data(seen[-1])) if seen else None
-    failure = last if dig(last, "type") in ("response.failed", "error") else None
+    failure = opening if dig(opening, "type") in ("response.failed", "error") else None
     return text(dig(failure, "response", "error") or failure), again()
 
 
@@ -152,11 +136,8 @@ async def _split(stream: AsyncIterator[bytes], ending: re.Pattern[bytes]) -> Asy
         yield bytes(buffer)
 
 
-READ_AHEAD = 64  # pieces; beyond that, a slow client slows the upstream, as it would without Clew
-
-
-async def gathered(stream: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
-    """All that has arrived so far, as one piece.
+async def batched(stream: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+    """Yield all that has arrived so far, as one piece.
 
     A write costs more than all else that is done with an event. So a busy proxy, whose events pile up, catches up.
     """

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 
 from clew.errors import ClewError
+from clew.integrations.agents import AGENTS
+from clew.integrations.agents.agent import Agent
 from clew.integrations.http_server import LOOPBACK
 
 OLLAMA_PORT = 11434
@@ -15,9 +17,10 @@ logger = logging.getLogger("clew")
 def redirected(
     command: Sequence[str], environment: Mapping[str, str], upstream: str | None, proxy_for: Callable[[str], str]
 ) -> tuple[list[str], dict[str, str]]:
-    """The command and its environment. `proxy_for` starts a proxy for an upstream, and returns its base URL."""
-    program, given = PurePath(command[0]).stem, environment.get
-    own = upstream if program == "claude" else None
+    """Return the command and its environment. `proxy_for` starts a proxy for an upstream, and gives its base URL."""
+    agent = next((one for one in AGENTS.values() if one.program == PurePath(command[0]).stem), Agent())
+    given = environment.get
+    own = upstream if agent.protocol == "anthropic" else None
     openai = proxy_for(upstream or next(filter(None, map(given, _OPENAI)), "https://api.openai.com/v1"))
     others = {
         "ANTHROPIC_BASE_URL": own or given("ANTHROPIC_BASE_URL") or "https://api.anthropic.com",
@@ -29,20 +32,20 @@ def redirected(
             changes[variable] = proxy_for(url).removesuffix("/v1")
         except ClewError as error:  # the command may well not use this provider
             logger.warning("%s is left as it is, and its requests get no memory: %s", variable, error)
-    changes["CLAUDE_CODE_GATEWAY_HINT_HEADERS"] = "1"  # so that it says which of its requests are side calls
-    options = ["-c", f'openai_base_url="{openai}"'] if program == "codex" else []  # it reads no variable
-    return [command[0], *options, *command[1:]], {**environment, **changes}
+    for one in AGENTS.values():
+        changes |= one.wrap_variables
+    return [command[0], *agent.wrap_options(openai), *command[1:]], {**environment, **changes}
 
 
 def bypassing(environment: Mapping[str, str], host: str) -> dict[str, str]:
-    """The variables that keep a command's requests to a host from the user's HTTP proxy."""
+    """Return the variables that keep a command's requests to a host from the user's HTTP proxy."""
     direct = environment.get("no_proxy") or environment.get("NO_PROXY")
     direct = direct if direct == "*" else ",".join(filter(None, [direct, host]))  # "*" works only alone
     return dict.fromkeys(("NO_PROXY", "no_proxy"), direct)
 
 
 def _ollama_url(host: str) -> str:
-    """Ollama's variable may lack the scheme, the host or the port, and a server's often says to listen everywhere."""
+    """Return $OLLAMA_HOST as a URL. It may lack the scheme, the host or the port, or say to listen everywhere."""
     if "://" in host:
         return host
     address, slash, path = host.strip().partition("/")

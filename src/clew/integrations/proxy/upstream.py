@@ -12,20 +12,14 @@ from starlette.types import Receive, Scope, Send
 
 from clew.errors import ClewError
 from clew.hosts import is_this_machine
-from clew.integrations.proxy.bodies import gathered
+from clew.integrations.proxy.bodies import batched, decoded
 from clew.integrations.proxy.routes import positive
 
 CONNECT_SECONDS = 30  # there is no other limit: a local model may think for an hour, and the client has its own
-_PER_CONNECTION = {
-    b"connection",
-    b"keep-alive",
-    b"transfer-encoding",
-    b"te",
-    b"trailer",
-    b"upgrade",
-    b"host",
-    b"expect",
-}
+KEPT_SECONDS = 3600  # for a model's window, should the server stop answering; keys may change at every request
+ASK_SECONDS = 3
+LOAD_SECONDS = 300  # for Ollama to read a large model from disk
+_PER_CONNECTION = set(b"connection keep-alive transfer-encoding te trailer upgrade host expect".split())
 _OF_THE_BODY = {b"content-length", b"content-encoding"}
 logger = logging.getLogger("clew")
 
@@ -38,6 +32,7 @@ class Upstream:
             parts = httpx2.URL()
         if parts.scheme not in ("http", "https") or not parts.host or parts.userinfo or (parts.port or 0) > 65535:
             raise ClewError("the upstream must be a URL like http://127.0.0.1:11434/v1, with no password in it")
+        self.reports_usage = True  # in a stream, when it is asked to; until it refuses the option
         self._query = parts.query
         self._base = str(parts.copy_with(query=None, fragment=None)).rstrip("/")
         self.root = self._base.removesuffix("/v1")
@@ -50,7 +45,7 @@ class Upstream:
         )
 
     def url(self, path: str, query: bytes, *, anthropic: bool = False) -> str:
-        """`/v1` on the proxy is the upstream's base URL; other paths, like Ollama's `/api`, are beside it.
+        """Return where a path leads. `/v1` is the upstream's base URL; other paths, like `/api`, are beside it.
 
         Anthropic's base URLs stop short of `/v1`, so for its clients the upstream may be given either way.
         """
@@ -83,13 +78,13 @@ class Relay(StreamingResponse):
     def __init__(
         self,
         answer: httpx2.Response,
-        decoded: AsyncIterator[bytes] | None = None,
+        unpacked: AsyncIterator[bytes] | None = None,
         on_end: Callable[[], None] = lambda: None,
     ) -> None:
         self._on_end = on_end
-        self._body = gathered(decoded or answer.aiter_raw())
+        self._body = batched(unpacked or answer.aiter_raw())
         super().__init__(self._body, answer.status_code)
-        self.raw_headers = _end_to_end(answer.headers.raw, _OF_THE_BODY if decoded else ())
+        self.raw_headers = _end_to_end(answer.headers.raw, _OF_THE_BODY if unpacked else ())
         self._answer = answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -105,7 +100,7 @@ class Relay(StreamingResponse):
 
 
 def whole(answer: httpx2.Response) -> Response:
-    """An answer that has been read."""
+    """Return the response for an answer that has been read."""
     response = Response(answer.content, answer.status_code)
     response.raw_headers += _end_to_end(answer.headers.raw, _OF_THE_BODY)
     return response
@@ -116,22 +111,18 @@ def _end_to_end(headers: list[tuple[bytes, bytes]], dropped: Collection[bytes]) 
     return [(name, value) for name, value in lowered if name not in _PER_CONNECTION and name not in dropped]
 
 
-FRESH_SECONDS = 60  # a server may be restarted with another window
-KEPT_SECONDS = 3600  # for when the server cannot be asked; keys may change at every request
-ASK_SECONDS = 3
-LOAD_SECONDS = 300  # for Ollama to read a large model from disk
-
-
 class LoadedWindows:
-    def __init__(self, upstream: Upstream) -> None:
-        self._upstream = upstream
+    """Asks llama.cpp or Ollama what window a model is really loaded with."""
+
+    def __init__(self, upstream: Upstream, fresh_seconds: float) -> None:
+        self._upstream, self._fresh_seconds = upstream, fresh_seconds
         self._known: dict[tuple[str, int], tuple[float, int | None]] = {}  # by model and the hash of a key
         self._tells = True  # until the upstream proves to be neither server
 
     async def of(self, model: str, authorization: str | None) -> int | None:
         asker = model, hash(authorization)
-        asked, window = self._known.get(asker, (-FRESH_SECONDS, None))
-        if self._tells and time.monotonic() - asked >= FRESH_SECONDS:
+        asked, window = self._known.get(asker, (-self._fresh_seconds, None))
+        if self._tells and time.monotonic() - asked >= self._fresh_seconds:
             try:
                 window = await self._ask(model, {"authorization": authorization} if authorization else {})
             except httpx2.ConnectError:
@@ -162,14 +153,11 @@ class LoadedWindows:
         return None
 
     async def _get(self, path: str, headers: dict[str, str]) -> Any:
-        """The JSON at a path, or nothing. Raises if the server may yet give another answer."""
+        """Return the JSON at a path, or nothing. Raises if the server may yet give another answer."""
         answer = await self._upstream.client.get(self._upstream.root + path, headers=headers, timeout=ASK_SECONDS)
         if answer.status_code in (401, 503):  # what llama.cpp says to a wrong key, and while it loads
             answer.raise_for_status()
-        try:
-            return answer.json()
-        except ValueError:
-            return {}
+        return decoded(answer.content) or {}
 
 
 def _ollama_window(running: Any, model: str) -> int | None:

@@ -24,7 +24,7 @@ from cyclopts import Parameter
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clew.errors import ClewError
-from clew.integrations.http_server import LOOPBACK, listen, server_for, token_for
+from clew.integrations.http_server import LOOPBACK, HttpServer, token_for
 from clew.integrations.proxy.app import Proxy, ProxyServer
 from clew.integrations.proxy.environment import redirected
 from clew.memory import Memory
@@ -141,7 +141,7 @@ def mcp(
         model: The client's model. Its calibrated dose of lessons is added to the server's instructions.
         dose: Add this dose of lessons instead: `curated` or `full`.
     """
-    from clew.integrations.mcp_server import mcp_server, serve_stdio
+    from clew.integrations.mcp_server import McpListener, mcp_server, serve_stdio
 
     if not http and (host, port) != (None, None):
         raise ClewError("--host and --port are for HTTP; add --http")
@@ -155,8 +155,6 @@ def mcp(
         refusal = _why_not_write(memory.store.home)
         server = mcp_server(memory, scope=scope, private=private, has_llm=has_llm, no_writing=refusal, lessons=lessons)
         if http:
-            from clew.integrations.mcp_http import McpListener
-
             listener = McpListener(server, host or LOOPBACK, MCP_PORT if port is None else port)
             echo(f"Serving {memory.store.home} at {listener.url}")
             listener.serve()
@@ -180,22 +178,21 @@ def ui(
 
     store = find_store()
     token, query = token_for(host, VIEWER_TOKEN)
-    socket, url = listen(host, port)
     with closing(Viewer(store, token)) as viewer, TemporaryDirectory(prefix="clew-") as private:
+        server = HttpServer(viewer, host, port)
         viewer.warm_up()
-        echo(f"Showing {store.home} at {url}/{query}")
+        echo(f"Showing {store.home} at {server.root}/{query}")
         if sys.stdout.isatty() if open_ is None else open_:
             # Other accounts can read the browser's command line, so the token goes by way of a private file.
-            page, address = Path(private, "open.html"), f"{url}/?{urlencode({'token': token})}"
+            page, address = Path(private, "open.html"), f"{server.root}/?{urlencode({'token': token})}"
             page.write_text(f'<meta http-equiv="refresh" content="0; url={escape(address)}">', encoding="utf-8")
             threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
-        server_for(viewer, interface="asgi3", lifespan="off").run([socket])
+        server.serve()
 
 
 def _start_viewer(store: Store, port: int, cleanup: ExitStack) -> tuple[str, str]:
     """Serve the viewer on its own port, an origin that no page of the upstream has. Return its root and query."""
     token, query = token_for(LOOPBACK, VIEWER_TOKEN)
-    socket, root = listen(LOOPBACK, port, "--ui-port")
 
     @cache
     def viewer() -> ASGIApp:
@@ -206,10 +203,9 @@ def _start_viewer(store: Store, port: int, cleanup: ExitStack) -> tuple[str, str
     async def load_and_answer(scope: Scope, receive: Receive, send: Send) -> None:
         await viewer()(scope, receive, send)
 
-    server = server_for(load_and_answer, interface="asgi3", lifespan="off")
-    threading.Thread(target=server.run, args=[[socket]], daemon=True).start()
-    cleanup.callback(setattr, server, "should_exit", True)
-    return root, query
+    server = HttpServer(load_and_answer, LOOPBACK, port, "--ui-port")
+    cleanup.enter_context(server.in_background())
+    return server.root, query
 
 
 def _tune_python() -> None:

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from clew.integrations.proxy.bodies import READ_AHEAD, gathered
+from clew.integrations.proxy.bodies import READ_AHEAD, batched
 
 
 def test_what_has_piled_up_goes_as_one_piece_and_nothing_waits_for_more():
@@ -16,7 +16,7 @@ def test_what_has_piled_up_goes_as_one_piece_and_nothing_waits_for_more():
             yield b"c"
 
         pieces = []
-        async for piece in gathered(stream()):
+        async for piece in batched(stream()):
             pieces.append(piece)
             heard.set()
         return pieces
@@ -30,7 +30,7 @@ def test_a_break_comes_after_the_bytes_before_it():
         raise ConnectionError
 
     async def listen():
-        pieces = gathered(stream())
+        pieces = batched(stream())
         assert await anext(pieces) == b"a"
         await anext(pieces)
 
@@ -47,7 +47,7 @@ def test_a_listener_that_stops_holds_the_stream_back_and_then_ends_it():
             yield b"a"
 
     async def listen():
-        pieces = gathered(endless())
+        pieces = batched(endless())
         await anext(pieces)
         await pieces.aclose()
         return len(asyncio.all_tasks())
