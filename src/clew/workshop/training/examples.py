@@ -1,4 +1,8 @@
-"""Training examples for a small coach, labelled by hindsight or by a teacher."""
+"""Training examples for a small coach, with the live coach's own prompts.
+
+Their labels come from a model that coached the run, or from hindsight: `decision_points` works out what a coach should
+have said, going by what came next.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,185 +32,48 @@ from clew.window.run_state import RunState
 from clew.words import clip
 
 HELD_OUT = 5  # one run in this many
-
-
-class Recorded(NamedTuple):
-    id: str
-    held_out: bool
-
-
-def recorded_runs(store: Store) -> list[Recorded]:
-    """Return the owner's runs, oldest first: a model would repeat one user's words to another.
-
-    A fork goes with its first ancestor, whose steps it shares; no run ever changes sides.
-    """
-    owners = (run for run in all_runs(store) if run.start.user == OWNER)
-    runs = sorted(owners, key=lambda run: (run.start.time, store.trace_file(run.start.id).stat().st_mtime))
-    if not runs:
-        raise ClewError(f"there are no runs of your own in {store.home}; record some, or use `clew import`")
-    return [Recorded(run.start.id, int(digest([run.start.id, *run.inherits][-1]), 16) % HELD_OUT == 0) for run in runs]
-
-
-class Walk:
-    """One run, a record at a time. Nothing that comes later is in its situation."""
-
-    def __init__(self, store: Store, id: str) -> None:
-        self.trace = Trace(store, id)
-        self._past = RunState()
-
-    def records(self) -> Iterator[Record]:
-        return self.trace.replay()
-
-    def requests(self) -> Iterator[Step]:
-        """Stops wherever the agent was about to reply, and gives the reply."""
-        steps = [record for record in Log(self.trace.log.path).read() if isinstance(record, Step)]
-        replies = {one.ref: other for one, other in pairwise(steps) if one.role != "assistant" == other.role}
-        return (replies[one.ref] for one in self.records() if isinstance(one, Step) and one.ref in replies)
-
-    def situation(self) -> Situation:
-        self._past.keep_up(self.trace)
-        return Situation(self.trace, self._past.ledger, archive=False)
-
-
-def edits(moment: Moment, ledger: Ledger, bank: list[Item]) -> list[CoachCall]:
-    return [call for call in _edits(moment, ledger, bank) if is_supported(call, moment)][:EDITS]
-
-
-def failing(line: ShownStep) -> str:
-    return f"{line.call} failed: {line.words}"
-
-
-def fix_of(number: int, moment: Moment, ledger: Ledger) -> int | None:
-    """The shown step at which a failed call then worked."""
-    ref = moment.lines[number].step.ref
-    return moment.numbers.get(
-        next((fix.result for failure, fix in ledger.failures.fixed.items() if failure.ref == ref), "")
-    )
-
-
-def mending(failed: ShownStep, worked: ShownStep) -> str:
-    then = "It then worked" if worked.call == failed.call else f"Then {worked.call} worked"
-    return clip(f"{failing(failed)} {then}", LONGEST)
-
-
-def _edits(moment: Moment, ledger: Ledger, bank: list[Item]) -> Iterator[CoachCall]:
-    known = {(item.kind, ref) for item in bank for ref in item.cites}
-    failures = {number: line for number, line in moment.lines.items() if line.kind == "failed" and line.words}
-    for number, line in failures.items():
-        if ("procedure", line.step.ref) not in known and (fix := fix_of(number, moment, ledger)):
-            yield CoachCall("procedure", (number, fix), mending(line, moment.citable[fix]))
-            stale = (i for i, item in enumerate(moment.bank, 1) if item.cites == [line.step.ref])
-            yield from (CoachCall("delete", (i,)) for i in stale)
-            return
-    number = max(moment.lines, default=0)
-    if number and moment.event == "ask" and moment.lines[number].kind == "user":
-        yield CoachCall("knowledge", (number,), f"The user asked: {moment.lines[number].words}")
-    elif number in failures:
-        line = failures[number]
-        again = any(other.words == line.words for earlier, other in failures.items() if earlier < number)
-        if not again:
-            yield CoachCall("status", (number,), f"{line.call} fails")
-        elif not any(item.kind == "knowledge" and line.words in item.text for item in bank):
-            yield CoachCall("knowledge", (number,), failing(line))
-
-
 HORIZON = 5  # actions; about as long as the coach waits before it says the same again
-
-
-@dataclass(frozen=True)
-class Point:
-    run: str
-    moment: Moment
-    edits: Sequence[CoachCall]
-    due: Sequence[str] = ()  # the errors that called for a reminder
-    reminder: CoachCall | None = None  # None though one was due, if the prompt does not show what it should cite
-
-
-@dataclass(frozen=True)
-class _Chance:
-    """A point, before what came next is known."""
-
-    point: Point
-    attempts: int  # how many there had been
-    reminders: dict[str, CoachCall]  # for each error that the prompt shows
-    unmended: set[str]  # the errors of failures that had not been seen to pass
-
-
-def points(store: Store, run: str) -> Iterator[Point]:
-    """One is due if an error that the run has met soon recurs, or if it ends in failure with one still open."""
-    walk, attempts = Walk(store, run), dict[Attempt, None]()
-    chances = list(_chances(walk, attempts))
-    attempts |= dict.fromkeys(walk.situation().ledger.attempts)
-    errors = [error_of(attempt.outcome.reason) for attempt in attempts]
-    lost = walk.trace.finish is not None and walk.trace.finish.success is False
-    for chance in chances:
-        met, coming = set(errors[: chance.attempts]), errors[chance.attempts : chance.attempts + HORIZON]
-        due = [error for error in coming if error and error in met]
-        if lost and chance.point.moment.event == "done":
-            due += [error for error in chance.reminders if error in chance.unmended]
-        reminder = next((chance.reminders[error] for error in due if error in chance.reminders), None)
-        yield replace(chance.point, due=due, reminder=reminder)
-
-
-def _chances(walk: Walk, attempts: dict[Attempt, None]) -> Iterator[_Chance]:
-    bank, since, refs = dict[str, Item](), 0, map(str, count())
-    for _ in walk.requests():
-        situation = walk.situation()
-        ledger = situation.ledger
-        attempts |= dict.fromkeys(ledger.attempts)
-        if event := event_after(situation, since):
-            moment = moment_of(situation, event, list(bank.values()))
-            calls, since = edits(moment, ledger, list(bank.values())), moment.position
-            unmended = {error_of(failure.text) for failure in ledger.failures.open}
-            yield _Chance(Point(walk.trace.id, moment, calls), len(attempts), _reminders(moment, ledger), unmended)
-            for record in records_of(calls, moment, refs, "", "edited"):
-                bank = banked(bank, record)
-
-
-def _reminders(moment: Moment, ledger: Ledger) -> dict[str, CoachCall]:
-    errors = {
-        attempt.result.ref: error_of(attempt.outcome.reason) for attempt in ledger.attempts if attempt.outcome.reason
-    }
-    found: dict[str, CoachCall] = {}
-    for number, line in moment.lines.items():
-        if error := errors.get(line.step.ref):
-            if fix := fix_of(number, moment, ledger):
-                found[error] = CoachCall("remind", (number, fix), mending(line, moment.citable[fix]))
-            else:
-                found.setdefault(error, CoachCall("remind", (number,), failing(line)))
-    return {error: call for error, call in found.items() if is_supported(call, moment)}
-
-
-Labels = Literal["hindsight", "teacher"]
 TRAIN, TEST = "train.jsonl", "test.jsonl"
 SILENT_TO_SPOKEN = 1.5  # the most, in training; at its true rate, a small model learns nothing but silence
 SILENT_ANYWAY = 50  # examples of each phase, however few speak
+Labels = Literal["hindsight", "teacher"]
 
 
-class Example(msgspec.Struct, frozen=True):
+class Example(Struct, frozen=True):
     messages: list[dict[str, str]]
     run: str = ""
     step: str = ""
     phase: str = ""
+
+    def __post_init__(self) -> None:
+        roles = [message.get("role") if "content" in message else None for message in self.messages]
+        if len(roles) < 2 or roles[-1] != "assistant" or None in roles:
+            raise ValueError("an example is messages with a role and content, the last of them the assistant's")
 
     @property
     def silent(self) -> bool:
         return self.messages[-1]["content"] in SILENCE.values()
 
 
-class ExportedFile(msgspec.Struct):
+class ExportedFile(Struct):
     file: str
     runs: int
     examples: dict[str, int]  # by phase
     silent: dict[str, int]
 
 
+class DecisionPoint(NamedTuple):
+    run: str
+    moment: Moment
+    edits: Sequence[CoachCall]  # of the bank. They use no hindsight, as the bank is part of later prompts.
+    due: Sequence[str]  # the errors that called for a reminder
+    reminder: CoachCall | None  # None though one was due, if the prompt does not show what it should cite
+
+
 def export(store: Store, folder: Path, labels: Labels) -> list[ExportedFile]:
-    label = _by_hindsight if labels == "hindsight" else _by_teacher
-    train: list[Example] = []
-    test: list[Example] = []
-    for run in recorded_runs(store):
-        (test if run.held_out else train).extend(label(store, run.id))
+    train, test = list[Example](), list[Example]()
+    for run, is_held_out in recorded_runs(store).items():
+        (test if is_held_out else train).extend((_by_teacher if labels == "teacher" else _by_hindsight)(store, run))
     if not train and not test:
         raise ClewError(
             "no run holds a decision of a model's; run with CLEW_COACH=model, or use --labels hindsight"
@@ -215,49 +82,129 @@ def export(store: Store, folder: Path, labels: Labels) -> list[ExportedFile]:
         )
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     keep_from_git(folder, [TRAIN, TEST])
-    return [_write(folder / TRAIN, list(_balanced(train))), _write(folder / TEST, test)]
+    return [_write(folder / TRAIN, _balanced(train)), _write(folder / TEST, test)]
 
 
 def read_examples(path: Path) -> list[Example]:
-    file = path / TRAIN if path.is_dir() else path
+    file, examples = path / TRAIN if path.is_dir() else path, []
     if not file.is_file():
         raise ClewError(f"there is no {file}; write it with `clew coach export`")
-    text = decoded(file.read_bytes()).text
-    examples = [_read(line, f"{file}, line {n}") for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    for number, line in enumerate(decoded(file.read_bytes()).text.split("\n"), 1):
+        with errors_at(f"{file}, line {number}", "fix it, or export again"):
+            examples += [msgspec.convert(load_json(line), Example)] if line.strip() else []
     if not examples:
         raise ClewError(f"{file} has no examples; record more runs, and export again")
     return examples
 
 
-def _read(line: str, place: str) -> Example:
-    try:
-        example = msgspec.json.decode(line, type=Example)
-    except msgspec.DecodeError as error:
-        raise ClewError(f"{place}: {error}; mend it, or export again") from None
-    roles = [message.get("role") if "content" in message else None for message in example.messages]
-    if len(roles) < 2 or roles[-1] != "assistant" or None in roles:
-        raise ClewError(f"{place}: an example is messages with a role and content, the last of them the assistant's")
-    return example
+def recorded_runs(store: Store) -> dict[str, bool]:
+    """Return the owner's runs, oldest first, each with whether it is held out.
+
+    A model would repeat one user's words to another. A fork goes with its first ancestor, whose steps it shares.
+    """
+    written = {head.id: head.written for head in store.runs.heads([OWNER])}
+    runs = [run for run in all_runs(store) if run.start.id in written]
+    if not runs:
+        raise ClewError(f"there are no runs of your own in {store.home}; record some, or use `clew import`")
+    runs.sort(key=lambda run: (run.start.time, written[run.start.id]))
+    return {run.start.id: int(digest([run.start.id, *run.inherits][-1]), 16) % HELD_OUT == 0 for run in runs}
+
+
+def decision_points(store: Store, run: str) -> Iterator[DecisionPoint]:
+    """Yield each event that the coach is asked about.
+
+    A reminder is due if an error that the run has met soon recurs, or if it ends in failure with one still open.
+    """
+    with (whole := Trace(store, run)).reading():
+        steps, lost = whole.order, whole.finish is not None and whole.finish.success is False
+    errors = {one.position: error_of(one.attempt.outcome.reason) for one in read_steps(steps) if one.attempt}
+    by_ref = {steps[position].ref: error for position, error in errors.items()}
+    answered = {step.ref for step, reply in pairwise(steps) if step.role != "assistant" == reply.role}
+    bank, since, refs = dict[str, Item](), 0, map(str, count())
+    for situation in (now() for record, now in _walk(store, run) if isinstance(record, Step) and record.ref in answered):
+        if not (event := event_after(situation, since)):
+            continue
+        moment, failures = moment_of(situation, event, list(bank.values())), situation.ledger.failures
+        fixes = {failure.ref: moment.numbers.get(fix.result) for failure, fix in failures.fixed.items()}
+        reminders, since, length = _reminders(moment, by_ref, fixes), moment.position, len(situation.trace.order)
+        met = {error for position, error in errors.items() if position < length and error}
+        coming = [error for position, error in errors.items() if position >= length][:HORIZON]
+        due = [error for error in coming if error in met]
+        if lost and event == "done":
+            due += [error for error in reminders if any(error_of(one.text) == error for one in failures.open)]
+        edits = [call for call in _bank_edits(moment, bank.values(), fixes) if is_supported(call, moment)][:EDITS]
+        yield DecisionPoint(run, moment, edits, due, next(filter(None, map(reminders.get, due)), None))
+        for record in records_of(edits, moment, refs, "", "edited"):
+            bank = banked(bank, record)
+
+
+def _walk(store: Store, run: str) -> Iterator[tuple[Record, Callable[[], Situation]]]:
+    """Yield each record, with a way to get what the live coach saw just then."""
+    trace, state = Trace(store, run), RunState()
+
+    def situation() -> Situation:
+        state.keep_up(trace)
+        return Situation(trace, state.ledger, archive=False)
+
+    return ((record, situation) for record in trace.replay())
+
+
+def _reminders(moment: Moment, errors: Mapping[str, str], fixes: Mapping[str, int | None]) -> dict[str, CoachCall]:
+    """Return a reminder for each error that the prompt shows. `fixes` has the shown step where a call then worked."""
+    found: dict[str, CoachCall] = {}
+    for number, line in moment.lines.items():
+        if error := errors.get(line.step.ref):
+            if fix := fixes.get(line.step.ref):
+                found[error] = CoachCall("remind", (number, fix), _failure(line, moment.citable[fix]))
+            else:
+                found.setdefault(error, CoachCall("remind", (number,), _failure(line)))
+    return {error: call for error, call in found.items() if is_supported(call, moment)}
+
+
+def _bank_edits(moment: Moment, bank: Collection[Item], fixes: Mapping[str, int | None]) -> Iterator[CoachCall]:
+    """Yield what the run's past calls for: a fix, or else a new ask, a failure or its repeat."""
+    known = {ref for item in bank if item.kind == "procedure" for ref in item.cites}
+    failures = {number: line for number, line in moment.lines.items() if line.kind == "failed" and line.words}
+    for number, line in failures.items():
+        if line.step.ref not in known and (fix := fixes.get(line.step.ref)):
+            yield CoachCall("procedure", (number, fix), _failure(line, moment.citable[fix]))
+            stale = (i for i, item in enumerate(moment.bank, 1) if item.cites == [line.step.ref])
+            yield from (CoachCall("delete", (i,)) for i in stale)
+            return
+    number = max(moment.lines, default=0)
+    if number and moment.event == "ask" and moment.lines[number].kind == "user":
+        yield CoachCall("knowledge", (number,), f"The user asked: {moment.lines[number].words}")
+    elif last := failures.pop(number, None):
+        if all(other.words != last.words for other in failures.values()):
+            yield CoachCall("status", (number,), f"{last.call} fails")
+        elif not any(item.kind == "knowledge" and last.words in item.text for item in bank):
+            yield CoachCall("knowledge", (number,), _failure(last))
+
+
+def _failure(failed: ShownStep, worked: ShownStep | None = None) -> str:
+    text = f"{failed.call} failed: {failed.words}"
+    if worked is None:
+        return text
+    return clip(f"{text} {'It then' if worked.call == failed.call else f'Then {worked.call}'} worked", LONGEST)
 
 
 def _by_hindsight(store: Store, run: str) -> Iterator[Example]:
-    for point in points(store, run):
+    for point in decision_points(store, run):
         yield _example(run, point.moment, "bank", written(point.edits, "bank"))
         if point.reminder or not point.due:
             yield _example(run, point.moment, "remind", written([point.reminder] if point.reminder else [], "remind"))
 
 
 def _by_teacher(store: Store, run: str) -> Iterator[Example]:
-    """Both phases see one moment, though the bank's edits are recorded later."""
-    walk, moments = Walk(store, run), dict[tuple[str, str], Moment]()
-    trace = walk.trace
-    for record in walk.records():
+    """Yield a model's accepted decisions. Both phases see one moment, though the bank's edits are recorded later."""
+    moments: dict[tuple[str, str], Moment] = {}
+    for record, situation in _walk(store, run):
         if not isinstance(record, Consultation) or record.forgotten:
             continue
         key = record.step, record.about
         if record.phase == "remind":
-            bank = standing(trace.bank, trace.steps, trace.abandoned)
-            moments[key] = moment_of(walk.situation(), record.event, bank, record.about)
+            trace = (now := situation()).trace
+            moments[key] = moment_of(now, record.event, standing(trace.bank, trace.steps, trace.abandoned), record.about)
         if record.outcome in DECIDED and record.reply and not record.variants and key in moments:
             yield _example(run, moments[key], "bank" if record.phase == "bank" else "remind", record.reply)
 
@@ -267,8 +214,8 @@ def _example(run: str, moment: Moment, phase: Question, reply: str) -> Example:
     return Example([{"role": role, "content": content} for role, content in said], run, moment.step, phase)
 
 
-def _balanced(examples: list[Example]) -> Iterable[Example]:
-    """In a fixed, mixed order, so that any first few are a fair sample."""
+def _balanced(examples: list[Example]) -> list[Example]:
+    """Drop the excess of silence, and mix the rest in a fixed order, so that any first few are a fair sample."""
     spoken, silent = Counter(example.phase for example in examples if not example.silent), Counter[str]()
     kept = []
     for example in sorted(examples, key=lambda example: digest(f"keep {example.step} {example.phase}")):
@@ -280,10 +227,6 @@ def _balanced(examples: list[Example]) -> Iterable[Example]:
 
 def _write(file: Path, examples: list[Example]) -> ExportedFile:
     file.write_bytes(msgspec.json.Encoder().encode_lines(examples))
-    phases = {phase: [example for example in examples if example.phase == phase] for phase in SILENCE}
-    return ExportedFile(
-        str(file),
-        len({example.run for example in examples}),
-        {phase: len(own) for phase, own in phases.items()},
-        {phase: sum(example.silent for example in own) for phase, own in phases.items()},
-    )
+    counts = {phase: sum(one.phase == phase for one in examples) for phase in SILENCE}
+    silent = {phase: sum(one.phase == phase and one.silent for one in examples) for phase in SILENCE}
+    return ExportedFile(str(file), len({one.run for one in examples}), counts, silent)

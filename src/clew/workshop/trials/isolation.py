@@ -127,7 +127,7 @@ class _ConfinedPolicy:
 
 
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    """In the candidate's process, load its code and rank each scene that comes."""
+    """Load the code and rank each scene that comes. This runs in the candidate's process."""
 
     def answer(reply: _Reply) -> Any:
         replies.write(msgspec.json.encode(reply) + b"\n")
