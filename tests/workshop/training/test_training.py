@@ -2,21 +2,19 @@
 
 import json
 import subprocess
+import sys
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from coaches import KNOW, RECALL, Coach, failure
 from histories import TASK, agent, exchange, traces, user, views, work
 
 from clew import Memory
-from clew.coach.coaches import Coaches
-from clew.coach.cue import Advice, Cue
 from clew.models.llm import load_llm
 from clew.store.store import find_store
-from clew.ui.cli import workshop as coaching
-from clew.workshop.training import tuning
 from clew.workshop.training.examples import recorded_runs
-from clew.workshop.training.scoring import share
+from clew.workshop.training.scoring import sample_points, score_coach, share
 from clew.workshop.training.tuning import prepare_for_ollama
 
 TWICE = [*TASK, *failure(), *failure("again"), agent("I give up.")]
@@ -90,27 +88,22 @@ def test_a_fork_is_on_its_parents_side_of_the_split(memory, home):
     assert set(held_out.values()) == {True, False}
 
 
-def test_a_model_is_scored_beside_silence_at_the_same_points(memory, home, scores, monkeypatch):
+def test_a_model_is_scored_beside_silence_at_the_same_points(memory, home, scores):
     memory.add_run([*TWICE[:-1], *failure("third"), agent("No.")], id="r")
     model = Coach([RECALL, "Hello!", RECALL.replace("[4]", "[8]")], ["none", "Hello!"])
-    monkeypatch.setattr(coaching, "load_llm", lambda store: load_llm(store, model))
-    silent, scripted = scores("silent", "model", "--edits", "2")
+    store, [silent] = find_store(home), scores("silent")
+    points = sample_points(store, every_run=True, limit=None)
+    scripted = msgspec.to_builtins(score_coach(store, load_llm(store, model), points, edits=2))
     assert counts(silent, "due", "valid", "spoke", "precision", "recall") == [(2, 3), (3, 3), (0, 3), (0, 0), (0, 2)]
     assert counts(scripted, "due", "valid", "valid_edits") == [(2, 3), (2, 3), (1, 2)]
     assert scripted["spoke"]["count"] + scripted["dropped"]["count"] == 2
 
 
-def test_the_cues_are_replayed_in_a_scratch_store(memory, home, scores, monkeypatch):
-    def after(situation):
-        return [Advice("yaml", "ModuleNotFoundError: No module named yaml", [])] * (len(situation.steps) == 4)
-
-    cue = Cue()
-    cue.name, cue.after = "once", after
-    monkeypatch.setattr(Coaches, "_cues", lambda *_: [cue])
-    memory.add_run(TWICE, id="twice")
-    memory.add_run(ONCE, id="once")
+def test_the_cues_are_replayed_in_a_scratch_store(memory, home, scores):
+    memory.add_run([*TWICE[:-1], *failure("third"), *failure("fourth"), agent("No.")], id="again")
+    memory.add_run([*TWICE[:-1], *failure("third"), agent("No.")], id="thrice")
     before = traces(home)
-    assert counts(scores("cues")[0], "spoke", "precision", "recall", "named") == [(2, 3), (1, 2), (1, 1), (1, 1)]
+    assert counts(scores("cues")[0], "spoke", "precision", "recall", "named") == [(2, 7), (1, 2), (1, 5), (1, 1)]
     assert traces(home) == before
 
 
@@ -133,7 +126,7 @@ def test_scores_are_shown_with_counts_and_intervals(memory, clew):
 )
 def test_what_cannot_be_done_is_refused_in_a_line(memory, clew, tmp_path, monkeypatch, command, complaint):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tuning, "find_spec", lambda _: None)
+    monkeypatch.setitem(sys.modules, "trl", None)
     memory.add_run(TWICE)
     line = json.dumps({"messages": [user("Hello"), agent("silent")]})
     (tmp_path / "sound.jsonl").write_text(f"{line}\r\n", encoding="utf-16")

@@ -4,6 +4,7 @@ import math
 import shlex
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +12,8 @@ from cyclopts import App, Parameter, validators
 from rich.console import Console
 from rich.progress import track
 
-from clew.coach.coaches import coach_llm
 from clew.errors import ClewError
-from clew.models.llm import Llm, load_llm
-from clew.store.store import Store, find_store
+from clew.store.store import find_store
 from clew.ui.cli import COMMANDS
 from clew.ui.cli.arguments import Changes, Flag, Json, Model, Parallel, Positive, SpecName, Upstream
 from clew.ui.cli.compare import experiment_from, plan_report
@@ -181,26 +180,15 @@ def evaluate(
         edits: At this many of them, also ask a model to edit the coach's bank of notes.
         every_run: Use all runs, and not only the held-out ones.
     """
-    store, names = find_store(), names or ("silent", "cues")
-    models = {name: _model(store, name) for name in names if name not in ("silent", "cues")}
-    chosen, scores = scoring.sample(store, every_run=every_run, limit=limit), []
-    for name in names:
-        if llm := models.get(name):
-            replies, hidden = scoring.by_model(llm, chosen, edits), not sys.stderr.isatty()
-            answers = list(track(replies, "Asking", len(chosen), console=Console(stderr=True), disable=hidden))
-        else:
-            answers = scoring.by_cues(store, chosen) if name == "cues" else [scoring.CoachAnswer()] * len(chosen)
-        scores.append(scoring.score(llm.name if llm else name, chosen, answers))
+    store, hidden = find_store(), not sys.stderr.isatty()
+    coaches = [scoring.find_coach(store, name) for name in names or ("silent", "cues")]
+    points = scoring.sample_points(store, every_run=every_run, limit=limit)
+    tracked = partial(track, points, "Asking", console=Console(stderr=True), disable=hidden, transient=True)
+    scores = [scoring.score_coach(store, one, tracked(), edits) for one in coaches]
     sizes = f"{counted(scores[0].due.of, 'decision point')} in {counted(scores[0].runs, 'run')}"
     rows = [[label, *(_share(getattr(score, field)) for score in scores)] for field, label in _SCORES.items()]
     table = Table(["", *(score.coach.rpartition("#")[2] for score in scores)], rows)
     print_report(scores, [f"{sizes}. A reminder was due at {_share(scores[0].due)}. Intervals are 95%.\n", table], json)
-
-
-def _model(store: Store, name: str) -> Llm:
-    if name != "model" and ":" not in name:
-        raise ClewError(f"there is no coach {name!r}; use silent, cues, model, or a spec such as URL#MODEL")
-    return (name != "model" and load_llm(store, name)) or coach_llm(store, lambda: load_llm(store))
 
 
 def _share(share: scoring.Share) -> str:

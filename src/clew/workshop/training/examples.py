@@ -5,22 +5,20 @@ have said, going by what came next.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from clew.coach.cue import Situation
 from clew.coach.model.moment import ROLE, Moment, Question, ShownStep, error_of, event_after, moment_of, prompt
 from clew.coach.model.replies import DECIDED, EDITS, LONGEST, SILENCE, CoachCall, is_supported, records_of, written
-from clew.decoding import decoded
+from clew.decoding import decoded, load_json
 from clew.errors import ClewError
-from clew.ledger.ledger import Ledger
-from clew.ledger.reading import Attempt
-from clew.store.files.runs import Log
+from clew.ledger.reading import read_steps
 from clew.store.git import keep_from_git
 from clew.store.history import digest
 from clew.store.overview import all_runs
@@ -30,6 +28,7 @@ from clew.store.store import Store
 from clew.store.trace import Trace, banked, standing
 from clew.window.run_state import RunState
 from clew.words import clip
+from clew.workshop.spec.schema import errors_at
 
 HELD_OUT = 5  # one run in this many
 HORIZON = 5  # actions; about as long as the coach waits before it says the same again
@@ -121,7 +120,9 @@ def decision_points(store: Store, run: str) -> Iterator[DecisionPoint]:
     by_ref = {steps[position].ref: error for position, error in errors.items()}
     answered = {step.ref for step, reply in pairwise(steps) if step.role != "assistant" == reply.role}
     bank, since, refs = dict[str, Item](), 0, map(str, count())
-    for situation in (now() for record, now in _walk(store, run) if isinstance(record, Step) and record.ref in answered):
+    for situation in (
+        now() for record, now in _walk(store, run) if isinstance(record, Step) and record.ref in answered
+    ):
         if not (event := event_after(situation, since)):
             continue
         moment, failures = moment_of(situation, event, list(bank.values())), situation.ledger.failures
@@ -204,7 +205,9 @@ def _by_teacher(store: Store, run: str) -> Iterator[Example]:
         key = record.step, record.about
         if record.phase == "remind":
             trace = (now := situation()).trace
-            moments[key] = moment_of(now, record.event, standing(trace.bank, trace.steps, trace.abandoned), record.about)
+            moments[key] = moment_of(
+                now, record.event, standing(trace.bank, trace.steps, trace.abandoned), record.about
+            )
         if record.outcome in DECIDED and record.reply and not record.variants and key in moments:
             yield _example(run, moments[key], "bank" if record.phase == "bank" else "remind", record.reply)
 

@@ -2,23 +2,23 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from clew.coach.coaches import coach_llm
 from clew.coach.model.advisor import UPKEEP_SECONDS, ask
-from clew.coach.model.moment import error_of
+from clew.coach.model.moment import Moment, error_of
 from clew.coach.model.replies import judged
 from clew.errors import ClewError
 from clew.formats.recording import recording_of
 from clew.memory import Memory
-from clew.models.llm import Llm
-from clew.store.files.runs import Log
+from clew.models.llm import Llm, load_llm
 from clew.store.history import digest
 from clew.store.records import Reminder
-from clew.store.store import Store, find_store
+from clew.store.store import Store
 from clew.store.trace import Trace
 from clew.words import terms
 from clew.workshop.training.examples import DecisionPoint, decision_points, recorded_runs

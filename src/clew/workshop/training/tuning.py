@@ -1,7 +1,6 @@
 """Tune a LoRA adapter with TRL, and save the merged model. Only this module touches PyTorch."""
 
 import json
-import shutil
 import time
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
@@ -15,6 +14,7 @@ from clew.errors import ClewError
 from clew.store.git import keep_from_git
 from clew.words import clip, squeeze
 from clew.workshop.training.examples import Example
+from clew.workshop.trials.trial import link_or_copy
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"  # the smallest that takes a chat; it can be tuned on a CPU
 RANK = 16  # of the adapter; enough for a format and a habit
