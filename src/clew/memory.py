@@ -1,6 +1,5 @@
 """An open store: the public API, and the one place that assembles its parts."""
 
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
@@ -16,6 +15,7 @@ from clew.recall.indexer import complete
 from clew.run import Run
 from clew.shared import Shared
 from clew.store.index import Coverage
+from clew.store.interfaces import View
 from clew.store.marks import warn_once
 from clew.store.overview import RunOverview, in_full, overviews
 from clew.store.records import NOBODY
@@ -23,6 +23,7 @@ from clew.store.refs import checked_id
 from clew.store.secrets.masking import mask
 from clew.store.store import Store, find_store
 from clew.store.users import EVERYTHING, OWNERS, Name, User, as_stored, scope_of, scope_of_tools, scope_or, user_of
+from clew.store.views import sync_all
 from clew.window.dose import Dosing
 from clew.window.policy import Policy, load_policy
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from clew.models.toolbox import Tools
     from clew.recall.hits import Answer
     from clew.upkeep.forget.loss import ForgetReport as Forgetting
+    from clew.upkeep.forget.plan import ForgetPlan
     from clew.upkeep.lessons.learn import LearnReport as Learning
     from clew.upkeep.prune import PruneReport as Pruning
     from clew.upkeep.tidy import TidyReport as Tidying
@@ -51,6 +53,13 @@ class Memory(Shared):
         super().__init__(self.store, llm)
         self.indexer = self.filler
         self._shared = self
+
+    @property
+    def views(self) -> list[View]:
+        """The caches that `forget`, `prune`, `doctor` and `sync` keep up. The first two delete every other."""
+        from clew.upkeep.lessons.findings_view import FindingsView
+
+        return [self.store.catalogue, *self.search.views, self.coaching.experience, FindingsView(self.store)]
 
     def run(
         self,
@@ -249,15 +258,25 @@ class Memory(Shared):
 
     def forget(self, ref: str, *, dry_run: bool = False) -> "Forgetting":
         """Remove an entry, a step or a run from everywhere in the store. It cannot be undone."""
-        from clew.upkeep.forget.erase import forget, plan
+        from clew.upkeep.forget.erase import plan
 
-        return forget(self, plan(self, ref), dry_run=dry_run)
+        return self._forget(plan(self.library, ref), dry_run=dry_run)
 
     def forget_user(self, name: Name, *, dry_run: bool = False) -> "Forgetting":
         """Remove a user's runs and entries, and all that was made of them, from the store. It cannot be undone."""
-        from clew.upkeep.forget.erase import forget, plan_for_user
+        from clew.upkeep.forget.erase import plan_for_user
 
-        return forget(self, plan_for_user(self, name), dry_run=dry_run)
+        return self._forget(plan_for_user(self.library, name), dry_run=dry_run)
+
+    def _forget(self, planned: "ForgetPlan", *, dry_run: bool) -> "Forgetting":
+        from clew.upkeep.forget.erase import carry_out
+
+        if dry_run:
+            return planned.report
+        self.indexer.stop()
+        report = carry_out(self.library, self.views, planned)
+        sync_all(self.store, self.views)
+        return report
 
     def prune(
         self, *, older_than: timedelta | str | None = None, max_size: int | str | None = None, dry_run: bool = False
@@ -268,9 +287,13 @@ class Memory(Shared):
             older_than: Such as `90d`, since a run's last step. An imported run has its source's dates.
             max_size: Bytes, or such as `2GB`: the most that the remaining traces may take.
         """
-        from clew.upkeep.prune import prune
+        from clew.upkeep.prune import carry_out, plan
 
-        return prune(self, older_than, max_size, dry_run=dry_run)
+        planned = plan(self.store, older_than, max_size)
+        if dry_run:
+            return planned.report
+        self.indexer.stop()
+        return carry_out(self.store, self.views, planned)
 
     def learn(self, *, distil: bool = False, again: bool = False, dry_run: bool = False) -> "Learning":
         """Draw lessons from the runs that have not been read yet.
@@ -301,13 +324,13 @@ class Memory(Shared):
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""
         self.indexer.stop()
-        if vectors and self.search.has_runs():  # an import asks for words alone, and is not kept waiting
-            self.coaching.experience.catch_up(math.inf)
+        if vectors:  # an import asks for words alone, and is not kept waiting
+            sync_all(self.store, self.views)
         return complete(self.search, vectors, progress or (lambda _: None))
 
     def sync_in_background(self) -> bool:
         """Keep the indexes up at low priority until `close`, as a run does. False if there is no store yet."""
-        if exists := self.store.runs.exists():
+        if exists := self.store.exists():
             self.indexer.note_request()
         return exists
 

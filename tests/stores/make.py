@@ -3,8 +3,7 @@
     python tests/stores/make.py NAME
 
 Run it once for each release, and never again for that name: the point of an archive is that it stays as it was written.
-With an older Clew first on PYTHONPATH, it writes what that one has. Runs and tasks come from examples/. The models and
-the scores are scripted, so no figure in the store measures anything.
+Runs and tasks come from examples/. The models and the scores are scripted, so no figure measures anything.
 """
 
 import csv
@@ -30,7 +29,6 @@ from clew import Memory  # noqa: E402
 
 HISTORY = json.loads((EXAMPLES / "long-run.json").read_bytes())
 REPLIES = [at for at, message in enumerate(HISTORY) if message["role"] == "assistant"]
-HAS_LESSONS = hasattr(Memory, "learn")  # they came with the workshop, and with other shapes of history
 WINDOW = 3000
 SPEC = """name = "triage"
 unit = "One customer's message."
@@ -47,7 +45,7 @@ def clew(*arguments):
 
 def long_run(memory):
     """It stops at a cut, so that the next request only appends. Returns what a later Clew must send again."""
-    options = {"window": WINDOW, "id": "orders", "model": "scripted"} | ({"dose": "full"} if HAS_LESSONS else {})
+    options = {"window": WINDOW, "id": "orders", "model": "scripted", "dose": "full"}
     run, last = memory.run(**options), []
     for at in REPLIES:
         view = run.compose(HISTORY[:at])
@@ -69,11 +67,37 @@ def other_runs(memory):
     )
     memory.add_run([{"role": "user", "content": "Which export is the latest?"}, HISTORY[-1]], id="mistake")
     memory.forget("mistake:1")
-    if HAS_LESSONS:
-        thought = {"type": "thinking", "thinking": "The exports come first.", "signature": "c2lnbmVk"}
-        reply = {"role": "assistant", "content": [thought, {"type": "text", "text": HISTORY[-1]["content"]}]}
-        run = memory.run(1500, id="signed", archive=False)
-        run.compose([HISTORY[1], reply, {"role": "user", "content": HISTORY[3]["content"] * 40}], format="anthropic")
+    thought = {"type": "thinking", "thinking": "The exports come first.", "signature": "c2lnbmVk"}
+    reply = {"role": "assistant", "content": [thought, {"type": "text", "text": HISTORY[-1]["content"]}]}
+    run = memory.run(1500, id="signed", archive=False)
+    run.compose([HISTORY[1], reply, {"role": "user", "content": HISTORY[3]["content"] * 40}], format="anthropic")
+
+
+def said(*texts):
+    return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+
+
+def users(memory):
+    """Ana edits a message and deletes a turn. Ben takes her run's id, and has a run pruned. Cem is forgotten."""
+    asks = [
+        "Our parcels go to the depot in Utrecht.",
+        "The gate code is marzipan.",
+        "Which days do we ship?",
+        "Thanks.",
+    ]
+    first = said(asks[0], "Noted, the depot is known.", asks[1], "I have the code.", asks[2], "On Mondays.", asks[3])
+    edited = [{"role": "user", "content": "Our parcels go to the depot in Antwerp."}, *first[1:]]
+    run = memory.run(id="Parcels", user="ana")
+    for history in (first[:1], first[:3], first[:5], first, edited, edited[:2] + edited[4:]):
+        run.compose(history)
+    memory.remember("Ana's invoices are sent on paper.", "billing/invoices/paper.md", user="ana")
+    memory.add_run(said("Our parcels go to the depot in Gdansk.", "Noted."), id="Parcels", user="ben")
+    memory.add_run(said("Our parcels go to the depot in Izmir.", "Noted."), id="izmir", user="cem")
+    memory.forget_user("cem")
+    old = [message | {"timestamp": "2015-01-01T00:00:00Z"} for message in said("Do we ship by barge?", "No.")]
+    memory.add_run(old, id="barge", user="ben")
+    assert [one.id for one in memory.prune(older_than="10y").runs] == ["barge"]
+    return {"history": edited[:2] + edited[4:]}
 
 
 def coached_run(home):
@@ -165,16 +189,16 @@ def main(name):
         os.environ.update(HOME=scratch, XDG_STATE_HOME=scratch)
         assert getpass.getuser() == "ada"
         with Memory(home) as memory:
-            if HAS_LESSONS:
-                lessons(memory)
-                workshop()
+            lessons(memory)
+            workshop()
             expected = {"run": long_run(memory)}
             other_runs(memory)
+            expected["users"] = users(memory)
             coached_run(home)
             expected["undo"] = library(memory)
             memory.sync()
             memory.ask("What is the reconciliation tolerance?")
-            expected["lessons"] = [lesson.told for lesson in memory.lessons()] if HAS_LESSONS else []
+            expected["lessons"] = [lesson.told for lesson in memory.lessons()]
         (project / "expected.json").write_text(json.dumps(expected))
         pack(project, HERE / f"{name}.tar.xz")
 

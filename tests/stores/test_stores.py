@@ -1,6 +1,6 @@
 """Stores as earlier versions wrote them, packed by make.py. Every later version must open each, whole.
 
-When one of these fails, mend the code and leave the archive.
+When one of these fails, fix the code and leave the archive.
 """
 
 import json
@@ -11,24 +11,22 @@ from typing import get_args
 import msgspec
 import pytest
 from repositories import commit, git
+from stored import records_in
 
 from clew import Memory
-from clew.library.doses import read_calibrations
-from clew.library.library import Library
-from clew.models.calls import read_calls
-from clew.store.files.runs import Log
 from clew.store.records import Record
 from clew.store.store import find_store
 from clew.window.policy import load_policy
-from clew.workshop.search.candidates import read_candidates
-from clew.workshop.trials.experiment import ComparisonReport
+from clew.workshop.compare import stored_comparisons
+from clew.workshop.search.candidates import stored_searches
 from clew.workshop.trials.trial import TrialResult, load_file
 
 ARCHIVES = sorted(file.name for file in Path(__file__).parent.glob("*.tar.xz"))
 FULLEST = "0.1.0.tar.xz"  # the first with lessons and a workshop
-LATEST = "1b75b0e.tar.xz"
+BEFORE_THE_MOVE = "1b75b0e.tar.xz"  # the last that kept its private files in the worktree
+LATEST = "123399a.tar.xz"  # the first with users, edits and deletions
 every_store = pytest.mark.parametrize(
-    ("archive", "in_git"), [*((archive, False) for archive in ARCHIVES), (LATEST, True)]
+    ("archive", "in_git"), [*((archive, False) for archive in ARCHIVES), (BEFORE_THE_MOVE, True)]
 )
 
 
@@ -69,14 +67,14 @@ def holds(read, written):
 @every_store
 def test_every_record_is_read_with_every_field(home):
     for file in home.glob("runs/*.jsonl"):
-        read = json.loads(msgspec.json.encode(list(Log(file).read())))
-        assert holds(read, list(map(json.loads, file.read_bytes().splitlines()))), file.name
+        written = list(map(json.loads, file.read_bytes().splitlines()))
+        assert holds(json.loads(msgspec.json.encode(find_store().runs.read(written[0]["id"]).records)), written), file
 
 
 @pytest.mark.parametrize("archive", [FULLEST])
 def test_the_fullest_store_has_every_kind_of_record_and_a_fork(home):
     """A new kind of record calls for a new archive."""
-    records = [record for file in home.glob("runs/*.jsonl") for record in Log(file).read()]
+    records = records_in(home)
     assert set(map(type, records)) == set(get_args(Record))
     assert any(getattr(record, "parent", None) for record in records)
 
@@ -93,11 +91,14 @@ def test_all_of_it_opens_and_is_found(home, expected, clew, caplog):
         assert not memory.recall("Which export is the latest?", run="mistake", kind="user")
         assert memory.entry("importer/rules/audit.md").private
         assert [lesson.told for lesson in memory.lessons()] == expected["lessons"]
-        library = Library(find_store())
-        assert library.usage.of(rule := memory.entry("importer/rules/raw.md"))[0].year > 2000 and rule.sources[0].quote
-    assert [one.operations[0].op for one in library.queue.all()] == ["delete"]
-    assert len(list(library.journal.records())) == len(list(home.glob("journal/main/*.json")))
-    assert {call.outcome for call in read_calls(find_store())} == {"ok"}
+        assert (rule := memory.entry("importer/rules/raw.md")).sources[0].quote
+        assert memory.library.usage.of(rule)[0].year > 2000
+    assert ["delete" in str(one) for one in json.loads(clew("review", "--json")[1])["waiting"]] == [True]
+    assert len(json.loads(clew("undo", "--list", "--json")[1])) == min(len(list(home.glob("journal/main/*.json"))), 20)
+    spending = json.loads(clew("costs", "--days", 36500, "--json")[1])["spending"]
+    assert sum(row["requests"] for row in spending) == sum(
+        len(f.read_bytes().splitlines()) for f in home.glob("calls/*.jsonl")
+    )
     assert [clew(*command)[0] for command in (["show", "orders"], ["export", "orders"], ["review"])] == [0, 0, 0]
     assert not caplog.records
 
@@ -123,7 +124,7 @@ def test_its_last_batch_can_be_undone_and_what_waits_approved(home, expected, cl
     assert not (home / "library/importer/rules/raw.md").exists()
 
 
-@pytest.mark.parametrize("archive", [LATEST])
+@pytest.mark.parametrize("archive", [BEFORE_THE_MOVE])
 def test_git_cleans_nothing_from_a_store_that_was_opened_once(home, tmp_path):
     def contents(*folders):
         files = ((folder, file) for folder in folders for file in folder.rglob("*") if file.is_file())
@@ -136,17 +137,32 @@ def test_git_cleans_nothing_from_a_store_that_was_opened_once(home, tmp_path):
     assert contents(home, tmp_path / ".git/clew") == before
 
 
-@pytest.mark.parametrize(("archive", "in_git"), [(FULLEST, False), (LATEST, True)])
+@pytest.mark.parametrize(("archive", "in_git"), [(FULLEST, False), (BEFORE_THE_MOVE, True), (LATEST, False)])
 def test_lessons_doses_and_the_workshop_open(home):
     with Memory(home) as memory:
         assert [lesson.check.commands for lesson in memory.lessons() if lesson.check] == [("route tulip",)]
-        assert [one.dose for one in read_calibrations(find_store())] == ["full"]
         assert "otter" in memory.guidance(model="scripted")
-    assert [load_file(file, ComparisonReport).scored for file in home.glob("workshop/*/*/reports/*.json")] == [2]
-    assert [load_file(file, TrialResult).status for file in home.glob("workshop/*/*/trials/*/result.json")] == [
-        "ok",
-        "ok",
-    ]
-    [candidate] = read_candidates(home / "workshop/triage/search/candidates")
+        assert memory.guidance(model="scripted") == memory.guidance(dose="full")
+    assert [report.scored for report in stored_comparisons(find_store()).values()] == [2]
+    results = [load_file(file, TrialResult) for file in home.glob("workshop/*/*/trials/*/result.json")]
+    assert [result.status for result in results] == ["ok", "ok"]
+    [candidate] = stored_searches(find_store())["triage"]
     assert candidate.harness.settings.half_life == 200 and candidate.quality == 0.5
     assert load_policy("triage").harness == candidate.harness
+
+
+@pytest.mark.parametrize("archive", [LATEST])
+def test_users_stay_apart_and_what_they_took_back_stays_gone(home, expected):
+    def found(query, user):
+        return " ".join(hit.text for hit in memory.recall(query, user=user))
+
+    with Memory(home) as memory:
+        for user, own in (("ana", "Antwerp"), ("ben", "Gdansk"), ("cem", None)):
+            depots = found("Where do parcels go? The depot.", user)
+            assert [city for city in ("Antwerp", "Gdansk", "Izmir", "Utrecht") if city in depots] == [own] * bool(own)
+        assert "marzipan" not in found("gate code", "ana") and "paper" not in found("invoices on paper", "ben")
+        assert "paper" in found("invoices on paper", "ana")
+        (run := memory.run(user="ana")).compose(expected["users"]["history"])
+        assert run.id == "Parcels" and memory.run(id="barge", user="ana").id != "barge"
+        assert set(memory.forget_user("ben").runs) > {"barge"}
+    assert not [file for file in home.rglob("*") if file.is_file() and b"Gdansk" in file.read_bytes()]

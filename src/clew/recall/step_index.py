@@ -57,6 +57,9 @@ class StepIndex:
     def check(self) -> Iterator[Diagnosis]:
         return self.index.check()
 
+    def close(self) -> None:
+        self.index.close()
+
     def read(self, text: str, within: Filter) -> Query:
         return read_query(text, partial(self.index.statistics, users=within.users))
 

@@ -13,18 +13,18 @@ class Diagnosis(Struct, frozen=True):
     level: Level
     kind: str  # a name for scripts, which docs/troubleshooting.md lists
     text: str
-    mend: str = ""
+    mend: str = ""  # how to fix it; scripts know the field by this name
     path: str = ""  # the file or folder that it is about
 
 
-def fault(kind: str, path: object, text: str, mend: str) -> Diagnosis:
-    """Something does not work, or is lost or exposed."""
-    return Diagnosis("fault", kind, text, mend, str(path))
+def fault(kind: str, path: object, text: str, fix: str) -> Diagnosis:
+    """Report that something does not work, or is lost or exposed."""
+    return Diagnosis("fault", kind, text, fix, str(path))
 
 
-def warning(kind: str, path: object, text: str, mend: str) -> Diagnosis:
-    """Clew works, though less well, or will mend it by itself."""
-    return Diagnosis("warning", kind, text, mend, str(path))
+def warning(kind: str, path: object, text: str, fix: str) -> Diagnosis:
+    """Report that Clew works, though less well, or will fix it by itself."""
+    return Diagnosis("warning", kind, text, fix, str(path))
 
 
 def corrupt_cache(path: object, damage: str) -> Diagnosis:
@@ -36,10 +36,10 @@ def ok(kind: str, text: str) -> Diagnosis:
 
 
 def relayed(level: Level, kind: str, path: object, error: Exception) -> Diagnosis:
-    """Clew's own errors name the cause and then the mend."""
-    cause, _, mend = str(error).removeprefix(str(path)).lstrip(": ").rpartition("; ")
+    """Report one of Clew's own errors, which name the cause and then the fix."""
+    cause, _, fix = str(error).removeprefix(str(path)).lstrip(": ").rpartition("; ")
     if cause:
-        return Diagnosis(level, kind, cause, mend, str(path))
-    if mend.endswith(": upgrade Clew"):
-        return Diagnosis(level, "newer-format", f"it {mend.rpartition(': ')[0]}", "upgrade Clew", str(path))
-    return Diagnosis(level, kind, mend, "mend it", str(path))
+        return Diagnosis(level, kind, cause, fix, str(path))
+    if fix.endswith(": upgrade Clew"):
+        return Diagnosis(level, "newer-format", f"it {fix.rpartition(': ')[0]}", "upgrade Clew", str(path))
+    return Diagnosis(level, kind, fix, "fix it", str(path))

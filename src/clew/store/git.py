@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from clew.store.project import FOLDER, git_folders, private_folder_of
 
-EMPTY = "clew-empty"  # a repository with nothing in it, which `hiding.py` makes
+EMPTY = "clew-empty"  # a repository with nothing in it, which `_fence` makes
 GIT_SECONDS = 20
 # Git's variables, but for those that say where it and its settings are: `safe.directory` may come by them.
 _OF_ONE_COMMAND = re.compile(r"GIT_(?!CONFIG_|EXEC_PATH|CEILING_DIRECTORIES|DISCOVERY_ACROSS_FILESYSTEM)")
@@ -33,6 +33,10 @@ class Repository(NamedTuple):
             with suppress(OSError):
                 roots.append((pointer.parent / os.fsdecode(pointer.read_bytes().strip())).resolve().parent)
         return list(dict.fromkeys(roots))
+
+    def twins(self, path: Path) -> list[Path]:
+        """Return the same path in every worktree."""
+        return [root / path.relative_to(self.root) for root in self.worktrees()]
 
     def private_folder(self, home: Path) -> Path:
         return Path(private_folder_of(str(self.git), str(home.parent.relative_to(self.root))))
@@ -86,23 +90,18 @@ def listed(folder: Path, *which: str) -> list[str] | None:
 PRIVATE = ("runs", "local", "cache", "journal", "review", "forgetting", "calls", "workshop", "usage.jsonl")
 # It names itself, since git overwrites an ignored file where any other would stop a checkout.
 IGNORED = "# Private to this machine.\n/.gitignore\n" + "".join(f"/{name}{'/' * name.isalpha()}\n" for name in PRIVATE)
-_LEFTOVERS = {  # what earlier releases wrote unasked
-    ".gitignore": "# Private to this machine.\n/cache/\n/local/\n/runs/\n/usage.jsonl\n/workshop/\n",
-    "clew.toml": "format = 1\n",
-}
 
 
-def hide(home: Path, *, fence: bool) -> None:
-    """Hide what is private in a store's folder, as far as files can be written. `fence` is for what stays there."""
+def hide(home: Path, *, fence: bool) -> bool:
+    """Hide what is private in a store's folder from git, and return whether that is new. `fence` is for what stays."""
+    is_new = False
     with suppress(OSError):
-        if (repository := repository_of(home)) is None:
-            _clear(home, [".gitignore"])
-            return
-        if _exclude(repository, home):
-            clear_leftovers(home)
-        for folder in (home / name for name in PRIVATE if fence):
-            if folder.is_dir() and not folder.is_symlink():
-                _fence(folder, repository.git / EMPTY)
+        if repository := repository_of(home):
+            is_new = _exclude(repository, home)
+            for folder in (home / name for name in PRIVATE if fence):
+                if folder.is_dir() and not folder.is_symlink():
+                    _fence(folder, repository.git / EMPTY)
+    return is_new
 
 
 def link(home: Path, private: Path, names: Iterable[str]) -> None:
@@ -128,21 +127,6 @@ def keep_in_git(home: Path) -> None:
     if repository_of(home) and listed(home, "--cached", "--others") == []:
         text = "This keeps Clew's folder in git while nothing else does. You may delete it.\n"
         (home / f".keep-{token_hex(4)}").write_text(text, encoding="utf-8")
-
-
-def clear_leftovers(home: Path) -> None:
-    """Clear away what earlier releases wrote unasked. Untracked, it stops a checkout that brings the same files."""
-    _clear(home, listed(home, "--others", "--", *_LEFTOVERS) or ())
-
-
-def _clear(home: Path, names: Iterable[str]) -> None:
-    for file in (home / name for name in names):
-        if file.is_file() and file.read_text(encoding="utf-8", errors="replace") == _LEFTOVERS.get(file.name):
-            if file.name == ".gitignore":
-                with file.open("a", encoding="utf-8") as end:
-                    end.write("/.gitignore\n")
-            else:
-                file.unlink()
 
 
 def _exclude(repository: Repository, home: Path) -> bool:

@@ -33,7 +33,7 @@ class Cache(StrEnum):
     FINDINGS = "findings-2"
     EPISODES = "episodes-1"
     ANSWERS = "answers-1"
-    LISTING = "library-1"
+    LISTING = "library-2"
     MARKS = "said"  # digests and times, without words
     WORKSHOP = "workshop"
     CHECKS = "checks"
@@ -99,6 +99,9 @@ class PrunedRun(Struct, frozen=True):
 class Runs(Protocol):
     """The records of every run. Reading takes no lock and writes nothing; a writer holds the run's lock."""
 
+    def ids(self) -> list[str]:
+        """List every run, in no order."""
+
     def heads(self, users: Users) -> list[RunHead]:
         """List the runs, the latest written first."""
 
@@ -147,6 +150,9 @@ class View(Protocol):
     def check(self) -> Iterable[Diagnosis]:
         """Report damage, and write nothing."""
 
+    def close(self) -> None:
+        """Let go of what it has open, until it is next used."""
+
 
 class Among(NamedTuple):
     """The runs that a look-up may return."""
@@ -185,8 +191,6 @@ class Catalogue(View, Protocol):
     def verdicts(self, cue: str, since: str) -> list[tuple[str, str]]:
         """Return the subject and the verdict of a cue's latest reminders in any run, newest first."""
 
-    def close(self) -> None: ...
-
 
 class Lines(NamedTuple):
     lines: list[bytes]  # whole ones, without their ends
@@ -217,8 +221,11 @@ class Documents(Protocol):
     def place(self, space: str, key: str) -> str:
         """Return where a person finds a document, for messages."""
 
-    def purge(self, keep: Collection[str]) -> None:
-        """Delete every cache but those named, and whatever an interrupted write left."""
+    def drop_caches(self, keep: Collection[str]) -> None:
+        """Delete every cache but those named, of any version."""
+
+    def drop_drafts(self) -> None:
+        """Delete whatever an interrupted `put` left. One that is under way may fail."""
 
 
 class Locks(Protocol):

@@ -1,7 +1,7 @@
-"""Moving a project's private files from its worktree into git's own folder, where no git command reaches them.
+"""Everything that a store from an earlier release needs: its move into git's folder, its leftovers, and its ids.
 
-Each step is a rename, or a copy that is whole before its source goes. So a move that is killed loses nothing, and the
-next process to open the store finishes it. If git cannot say what it tracks, nothing is moved.
+Each step of a move is a rename, or a copy that is whole before its source goes. So a move that is killed loses nothing,
+and the next process to open the store finishes it. If git cannot say what it tracks, nothing is moved.
 """
 
 import errno
@@ -11,19 +11,100 @@ import logging
 import os
 import re
 import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from clew.store.disk import DRAFT, locked, write_atomically
-from clew.store.git import PRIVATE, Repository, clear_leftovers, hide, link, ls_files, repository_of
+from clew.store.files.runs import FileRuns, first_in
+from clew.store.git import PRIVATE, Repository, hide, link, listed, ls_files, repository_of
+from clew.store.interfaces import Among
 from clew.store.project import FOLDER, private_folder_of
+from clew.store.records import Start
+from clew.store.secrets.masking import mask_id
 
+if TYPE_CHECKING:
+    from clew.store.store import Store
+
+_LEFTOVERS = {  # what earlier releases wrote unasked
+    ".gitignore": "# Private to this machine.\n/cache/\n/local/\n/runs/\n/usage.jsonl\n/workshop/\n",
+    "clew.toml": "format = 1\n",
+}
 WAIT_SECONDS = 600  # for another process, which may be copying a large store to another disk
 _OUR_LINK = re.compile(rf"\.\./(?:.*/)?clew(?:\.d/(?P<project>.+)/{re.escape(FOLDER)})?/[\w.]+")
 logger = logging.getLogger("clew")
+
+
+class Copy(NamedTuple):
+    """A private file that the store does not read: one under another name, or one that stayed in a worktree."""
+
+    path: Path
+    name: str  # from the top of its folder, such as `runs/monday~2.jsonl`
+    start: Start | None  # if it is a trace
+    is_in_worktree: bool = False
+    is_committed: bool = False  # git has it as it is
+
+    @property
+    def shown(self) -> str:
+        return self.name.removeprefix("runs/") if self.start and not self.is_in_worktree else str(self.path)
+
+    def text(self) -> str:
+        return self.path.read_text(encoding="utf-8", errors="replace")
+
+
+def stored_id(store: "Store", id: str) -> str:
+    """Return a run's id masked, unless a run was stored under it before ids were masked."""
+    masked = mask_id(id)
+    return id if masked != id and (store.runs.exists(id) or store.catalogue.latest(Among(None, id))) else masked
+
+
+def clear_leftovers(home: Path, *, is_in_git: bool) -> None:
+    """Clear away what earlier releases wrote unasked. Untracked, it stops a checkout that brings the same files."""
+    with suppress(OSError):
+        names = listed(home, "--others", "--", *_LEFTOVERS) or () if is_in_git else [".gitignore"]
+        for file in (home / name for name in names):
+            if file.is_file() and (text := file.read_text(encoding="utf-8", errors="replace")) == _LEFTOVERS[file.name]:
+                if file.name == ".gitignore":
+                    file.write_text(f"{text}/.gitignore\n", encoding="utf-8")
+                else:
+                    file.unlink()
+
+
+def find_copies(store: "Store") -> Iterator[Copy]:
+    """Yield the copies of private files that moves, backups and commits have left."""
+    runs = FileRuns(store)
+    for file in runs.files():
+        if (copy := _copy(file, store.private)).start and file != runs.file(copy.start.id):
+            yield copy
+    for name in ("journal", "review"):
+        yield from (_copy(file, store.private) for file in sorted((store.private / name).rglob("*.json.[0-9]*")))
+    for home in store.repository.twins(store.home) if store.repository else ():
+        if home != store.private and (files := list(_private_files(home))):
+            tracked, changed = (listed(home, which, "--", *PRIVATE) for which in ("--cached", "--modified"))
+            safe = set() if tracked is None or changed is None else {home / name for name in {*tracked} - {*changed}}
+            yield from (_copy(file, home)._replace(is_in_worktree=True, is_committed=file in safe) for file in files)
+
+
+def delete_copies(paths: Iterable[str]) -> None:
+    for path in paths:
+        Path(path).unlink(missing_ok=True)
+
+
+def _copy(file: Path, top: Path) -> Copy:
+    name = file.relative_to(top).as_posix()
+    return Copy(file, name, first if name.startswith("runs/") and isinstance(first := first_in(file), Start) else None)
+
+
+def _private_files(home: Path) -> Iterator[Path]:
+    """Yield a folder's private files. Clew's own links lead to the store's files, and a clone's may lead anywhere."""
+    for path in (home / name for name in PRIVATE):
+        if path.resolve() == path:
+            files = (file for file in sorted([path, *path.rglob("*")]) if not file.name.startswith("."))
+            yield from (file for file in files if file.is_file() and file.resolve() == file)
 
 
 def gather(repository: Repository, home: Path, worktree: str) -> None:
@@ -44,7 +125,7 @@ def gather(repository: Repository, home: Path, worktree: str) -> None:
                 hide(source, fence=False)
                 move.run()
                 link(source, private, [name for name in PRIVATE if (private / name).exists()])
-                clear_leftovers(source)
+                clear_leftovers(source, is_in_git=True)
             (private / "runs").mkdir(0o700, exist_ok=True)  # from now on the store is here, whatever git brings
     except OSError as error:
         logger.warning("cannot move the private files of %s to %s, out of git's reach: %s", home, private, error)
@@ -94,7 +175,7 @@ def _former(repository: Repository, home: Path) -> Path | None:
 
 
 def _name_batches(home: Path, worktree: str) -> None:
-    """A linked worktree that kept private files of its own filed its batches as the main one's."""
+    """Rename the batches of a linked worktree that kept private files, and filed them as the main one's."""
     for folder in (home / "journal", home / "review"):
         if not folder.is_symlink() and (folder / "main").is_dir() and not (folder / worktree).exists():
             (folder / "main").rename(folder / worktree)

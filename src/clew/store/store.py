@@ -19,7 +19,7 @@ from clew.store.index import Index
 from clew.store.index.local import LocalIndex
 from clew.store.interfaces import LOCK_SECONDS as LOCK_SECONDS  # TRANSITIONAL
 from clew.store.interfaces import Cache, Documents, Locks
-from clew.store.migrations import drop_broken_links, gather
+from clew.store.migrations import clear_leftovers, drop_broken_links, gather
 from clew.store.project import FOLDER, project_of
 from clew.store.refs import RESERVED_ON_WINDOWS as RESERVED_ON_WINDOWS  # TRANSITIONAL
 from clew.store.refs import new_id
@@ -96,7 +96,7 @@ class Store:
         if not folder.exists():
             self.create()
             folder.mkdir(mode=0o700, exist_ok=True)
-            self._hide(name)
+            self._hide_and_link(name)
         _write_once(folder / ".gitignore", "*\n")
         return folder
 
@@ -124,12 +124,12 @@ class Store:
             _write_once(self.private / ".gitignore", IGNORED)
         for folder in (self._runs, self._runs / ".locks", self.cache):
             folder.mkdir(mode=0o700, exist_ok=True)
-        self._hide("runs", "cache")
+        self._hide_and_link("runs", "cache")
         if is_new and self.home == self.main:  # git would not remove a linked worktree with a new file in it
             keep_in_git(self.home)
 
-    def _hide(self, *names: str) -> None:
-        hide(self.home, fence=self.repository is None)
+    def _hide_and_link(self, *names: str) -> None:
+        _hide(self)
         if self.repository and self.private != self.main and self.repository.main != self.repository.git:
             link(self.main, self.private, names)
 
@@ -138,7 +138,7 @@ class Store:
         return FileRuns(self).file(run)
 
     def trace_files(self) -> list[Path]:
-        return sorted(map(Path, FileRuns(self)._listed()))
+        return sorted(map(Path, FileRuns(self).listed()))
 
     def lock(self, name: str, seconds: float = LOCK_SECONDS) -> "AbstractContextManager[None]":
         return self.locks.hold(name, seconds)
@@ -162,7 +162,7 @@ def find_store(path: str | os.PathLike[str] | None = None) -> Store:
         drop_broken_links(store.home)
     store = Store(store.home, settings)
     if os.path.isdir(store.private / "runs"):  # noqa: PTH112
-        hide(store.home, fence=store.repository is None)
+        _hide(store)
     return store
 
 
@@ -185,6 +185,11 @@ def searchable_copy(store: Store) -> Iterator[Path]:
                     shutil.copyfile(file, copy)
                     os.utime(copy, ns=(0, file.stat().st_mtime_ns))  # by which the caches know that they are current
         yield Path(folder)
+
+
+def _hide(store: Store) -> None:
+    if (is_new := hide(store.home, fence=store.repository is None)) or not repository_of(store.home):
+        clear_leftovers(store.home, is_in_git=is_new)
 
 
 def _keeper(home: Path) -> Repository | None:

@@ -16,6 +16,7 @@ from clew.store.changes import changes
 from clew.store.history import History, Turn, digest, may_open_with_summary, shared_length
 from clew.store.interfaces import Among
 from clew.store.matching import Match, Relation, Tie, best, ends_in, match
+from clew.store.migrations import stored_id
 from clew.store.overview import removals
 from clew.store.records import FORMAT, NOBODY, OWNER, Finish, Size, Start
 from clew.store.refs import ID_LIMIT, checked_id, new_id, run_of
@@ -48,7 +49,7 @@ class Caller:
         return Among((OWNER, NOBODY) if is_unnamed else (self.user,), self.conversation)
 
     def may_join(self, user: str | None) -> bool:
-        """Return whether its id is enough to join a run of that user's. With no user it needs the owner's history too."""
+        """Return whether its id is enough to join that user's run. With no user it needs the owner's history too."""
         return user in (None, self.user) or (self.user == OWNER and user in (self.among.users or ()))
 
     def start(self, id: str, parent: str | None = None) -> Start:
@@ -73,7 +74,7 @@ class Traces:
     def caller(self, id: str | None, conversation: str | None, model: str | None, user: str) -> Caller:
         """Return a caller, with no secret in what is stored of it. A run's id is its conversation's too."""
         own = conversation if id is None else id
-        own = None if own is None else self._stored_id(checked_id(own))
+        own = None if own is None else stored_id(self.store, checked_id(own))
         run = self.unused_id() if id is None or own is None else own
         return self.settled(Caller(run, user, id is not None, own, None if model is None else mask(str(model))))
 
@@ -101,11 +102,6 @@ class Traces:
             return True
         with (again := self.get(held.saved_id)).reading():  # rewritten by `forget`, or begun again under the id
             return any(step.ref not in again.steps or again.steps[step.ref].key != step.key for step in held.path)
-
-    def _stored_id(self, id: str) -> str:
-        """Return an id masked, unless a run was stored under it before ids were masked."""
-        masked = mask_id(id)
-        return id if masked != id and (self.exists(id) or self.catalogue.latest(Among(None, id))) else masked
 
     def unused_id(self) -> str:
         while self.exists(id := new_id()) or self.store.runs.pruned(id):

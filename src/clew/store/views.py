@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from clew.store.interfaces import Conflict, Cursor, Lock, RunHead
+from clew.store.interfaces import Conflict, Cursor, Lock, RunHead, View
 from clew.store.records import NOBODY, Record, Start
 
 if TYPE_CHECKING:
@@ -112,6 +112,12 @@ class Follower:
         self._left -= page.size + RUN_COST
         bookmark = page.cursor and f"{'' if page.more else head.version}\n{page.cursor}"
         return Update(head.id, runs.start(head.id), page.records, bookmark, restarted, page.problem, head)
+
+
+def sync_all(store: "Store", views: Iterable[View]) -> None:
+    """Bring views up to date, so that no later search waits for that. A store that does not exist is not made."""
+    for view in views if store.exists() else ():
+        view.sync()
 
 
 def _is_due(head: RunHead | None, bookmark: str | None) -> bool:

@@ -1,6 +1,7 @@
 import json
 import shutil
 import socket
+from types import SimpleNamespace
 
 import pytest
 from breaking import furnish
@@ -17,7 +18,7 @@ def project(tmp_path, monkeypatch):
         monkeypatch.delenv(variable, raising=False)
     for call in ("socket.connect", "getaddrinfo"):
         monkeypatch.setattr(f"{socket.__name__}.{call}", lambda *_: pytest.fail("the doctor called a network"))
-    monkeypatch.setattr("clew.upkeep.doctor.disk.NEARLY_FULL", 2_000_000)  # whatever room this machine has
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**10))  # whatever room this machine has
     monkeypatch.chdir(folder)
     return folder
 

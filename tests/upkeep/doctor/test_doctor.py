@@ -10,7 +10,9 @@ from taught import teach
 
 from clew import Memory
 from clew.library.doses import Calibration, keep, wordings
+from clew.store.interfaces import Lock
 from clew.store.store import find_store
+from clew.upkeep.doctor.examine import examine
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="modes and scripts are POSIX's")
 KEY = "ghp_" + "a1B2c3D4e5F6" * 3
@@ -41,21 +43,22 @@ def test_a_file_in_the_stores_place_is_named(home, doctor):
 def test_a_full_and_a_read_only_disk_are_told_apart(tmp_path, furnished):
     script = """if True:
         import shutil, sys, breaking
-        from clew.upkeep.doctor.caches import rebuild
+        from clew import Memory
         from clew.upkeep.doctor.examine import examine
         from clew.store.store import locate_store
 
         def show():
-            print(*(f"{one.level}:{one.kind}" for one in examine(store).findings if one.level != "ok"))
+            print(*(f"{one.level}:{one.kind}" for one in examine(store, views).findings if one.level != "ok"))
 
         store = locate_store(shutil.copytree(sys.argv[1], f"{sys.argv[2]}/store"))
+        views = Memory(store).views
         show()
         for state in (breaking.full, breaking.read_only):
             with state(sys.argv[2]):
                 show()
         (store.cache / "recall-0").mkdir()
         with breaking.full(sys.argv[2]):
-            print(len(rebuild(store, examine(store).findings)), "cleared")
+            print(len(examine(store, views, fix=True).fixed), "cleared")
     """
     disk, paths = tmp_path / "disk", {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = on_own_disk(
@@ -114,28 +117,27 @@ def test_an_outdated_cache_is_a_warning_and_fix_removes_it_alone(store, doctor, 
     assert list(doctor()) == ["torn-line"]
 
 
-def test_a_batch_that_was_cut_short_is_found_and_its_mend_works(store, doctor, clew):
+def test_a_batch_that_was_cut_short_is_found_and_its_fix_works(store, doctor, clew):
     (store / "journal/main/2.json").rename(store / "journal/main/open.json")
     assert "`clew tree`" in doctor()["batch-cut-short"]
     clew("tree")
     assert "batch-cut-short" not in doctor()
 
 
-def test_a_forget_that_was_cut_short_is_found_and_its_mend_works(store, doctor, clew, monkeypatch):
+def test_a_forget_that_was_cut_short_is_found_and_its_fix_works(store, doctor, clew, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("clew.upkeep.forget.erase.sweep", lambda *_: os.stat(store / "gone"))  # noqa: PTH116
+        patch.setattr(os, "fsync", lambda _: os.stat(store / "gone"))  # noqa: PTH116 - as a trace is rewritten
         assert clew("forget", "mail:1", "--yes")[0] == 1
     assert "`clew forget mail:1`" in doctor()["forget-cut-short"]
     clew("forget", "mail:1", "--yes")
     assert doctor() == {}
 
 
-@pytest.mark.parametrize(("name", "level"), [("mail", "fault"), ("recall:write", "warning")])
-def test_a_lock_that_stays_held_is_a_fault_unless_its_job_is_long(store, doctor, monkeypatch, name, level):
-    monkeypatch.setattr("clew.upkeep.doctor.locks.WATCH_SECONDS", 0)
-    with find_store().lock(name):
-        said = doctor()["lock-held"]
-    assert said.startswith(level) and (f"process {os.getpid()} " in said or sys.platform != "linux")
+@pytest.mark.parametrize(("name", "level"), [("mail", "fault"), (Lock.STEPS, "warning")])
+def test_a_lock_that_stays_held_is_a_fault_unless_its_job_is_long(store, doctor, name, level):
+    with find_store().locks.hold(name):
+        [held] = (one for one in examine(find_store(), [], watch=0).findings if one.kind == "lock-held")
+    assert held.level == level and (f"process {os.getpid()} " in held.text or sys.platform != "linux")
     assert doctor() == {}
 
 

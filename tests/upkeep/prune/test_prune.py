@@ -123,7 +123,7 @@ def test_a_run_stays_while_a_kept_fork_inherits_from_it(aged, home):
 
 def test_a_run_that_is_being_written_stays(aged, home):
     aged.run(id="live").compose(errand("live")[:3])
-    with find_store().lock("search"):
+    with find_store().locks.hold("search"):
         assert aged.prune(max_size=1).kept == {"live": "in use", "search": "in use"}
     assert stored(home) == ["live", "search"]
 
@@ -132,7 +132,7 @@ def test_what_was_forked_or_continued_while_the_question_stood_stays(aged, home)
     planned = plan(find_store(), "90d", None)
     fork(aged, 0)
     aged.add_run([*errand("search"), RULE, {"role": "assistant", "content": "Noted."}], id="search")
-    report = carry_out(aged._shared, planned)
+    report = carry_out(aged.store, aged.views, planned)
     assert (report.runs, report.freed, report.kept) == ((), 0, {"billing": "inherited", "search": "in use"})
 
 

@@ -38,7 +38,7 @@ def test_pruning_frees_a_full_disk_and_a_read_only_one_can_be_searched(tmp_path)
 def test_the_coachs_cache_shrinks_with_the_runs(memory, home):
     for number in range(30):
         memory.add_run(errand(f"shop{number}", 12), id=f"shop{number}", success=True)
-    memory._shared.coaching.experience.catch_up(float("inf"))
+    memory.sync()
     memory.close()
     before = (file := next(home.glob("cache/experience-*.sqlite"))).stat().st_size
     memory.prune(max_size=1)

@@ -79,6 +79,9 @@ class EntryIndex:
     def check(self) -> Iterator[Diagnosis]:
         return self.index.check()
 
+    def close(self) -> None:
+        self.index.close()
+
     def _state(self) -> IndexState:
         return self.index.state()._replace(embeddings=0)
 

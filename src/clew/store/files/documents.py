@@ -79,9 +79,11 @@ class FileDocuments:
     def place(self, space: str, key: str) -> str:
         return str(self._path(space, key))
 
-    def purge(self, keep: Collection[str]) -> None:
+    def drop_caches(self, keep: Collection[str]) -> None:
         _clear(self._store.cache, "", keep)
-        for space in {*Space, *keep}:
+
+    def drop_drafts(self) -> None:
+        for space in (*Space, *Cache):
             for draft in self._path(space, "").glob(f"**/{DRAFT}*" if space else f"{DRAFT}*"):
                 draft.unlink(missing_ok=True)
 

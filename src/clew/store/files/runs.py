@@ -83,11 +83,14 @@ class FileRuns:
     def files(self) -> list[Path]:
         """Return whatever in the folder may be a trace, under any name and at any depth."""
         found = (file for file in self.folder.rglob("[!.]*") if not file.parent.name.startswith(".") and file.is_file())
-        return sorted({*map(Path, self._listed()), *found})
+        return sorted({*map(Path, self.listed()), *found})
+
+    def ids(self) -> list[str]:
+        return list(filter(None, map(self._id_of, self.listed())))
 
     def heads(self, users: Users) -> list[RunHead]:
         found: list[RunHead] = []
-        for file in self._listed():
+        for file in self.listed():
             if run := self._id_of(file):
                 found += filter(None, [_head(run, file)])
         if users is not None:
@@ -187,7 +190,7 @@ class FileRuns:
                 found.append(UnreadableRun(name, path.stem, error.opening.parent if error.opening else None))
         return found
 
-    def _listed(self) -> list[os.DirEntry[str]]:
+    def listed(self) -> list[os.DirEntry[str]]:
         """List the traces. Not by `glob`, to which a folder that may not be read is an empty one."""
         try:
             with os.scandir(self.folder) as files:

@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from msgspec.structs import replace
-
+from clew.integrations.install.check import check as check_installs
+from clew.memory import Memory
 from clew.store.diagnosis import Diagnosis
 from clew.store.store import locate_store
 from clew.ui.cli.arguments import Flag, Json
 from clew.ui.cli.output import print_json, printable
-from clew.upkeep.doctor.caches import rebuild
 from clew.upkeep.doctor.examine import DoctorReport, examine
 from clew.words import counted
 
 SHOWN = 5  # findings of one kind; --json has them all
-_BARS_FIXING = ("newer-format", "settings", "read-only", "lock-held")
 
 
 def doctor(*, fix: Flag = False, json: Json = False) -> int:
@@ -23,16 +21,13 @@ def doctor(*, fix: Flag = False, json: Json = False) -> int:
     Args:
         fix: Rebuild corrupt caches and remove outdated ones. Nothing else is ever changed.
     """
-    store = locate_store()
-    report = examine(store)
-    may_fix = fix and not any(one.kind in _BARS_FIXING for one in report.findings)
-    if may_fix and (fixed := rebuild(store, report.findings)):
-        report = replace(examine(store), fixed=fixed)
+    with Memory(locate_store()) as memory:
+        report = examine(memory.store, memory.views, check_installs, fix=fix)
     if json:
         print_json(report)
     else:
         print(printable("\n".join(_lines(report))))
-        if fix and not may_fix:
+        if fix and not report.may_fix:
             print("No cache is rebuilt while the store cannot be opened or written, or a lock stays held.")
     return int(not report.healthy)
 

@@ -2,16 +2,16 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from clew.errors import ClewError
+from clew.memory import Memory
 from clew.models import calls as budget
 from clew.models.calls import Spending, spending
-from clew.shared import Shared
 from clew.store.store import find_store
+from clew.store.views import sync_all
 from clew.ui.cli.arguments import Flag, Json, UserId
 from clew.ui.cli.output import agrees, console, declined, has_terminal, print_json, printable, table
 from clew.upkeep.forget.erase import carry_out, plan, plan_for_user
@@ -33,14 +33,14 @@ def forget(
     """
     if (ref is None) == (user_id is None):
         raise ClewError("nothing was forgotten; give either a ref or --user-id")
-    with closing(Shared(find_store())) as shared:
-        planned = plan(shared, ref or "") if user_id is None else plan_for_user(shared, user_id)
+    with Memory() as memory:
+        planned = plan(memory.library, ref or "") if user_id is None else plan_for_user(memory.library, user_id)
         report, asks = planned.report, not (yes or dry_run or planned.report.is_empty)
         if not json or (asks and has_terminal()):
             print(printable("\n".join(_lines(report))), file=sys.stderr if json else sys.stdout, flush=True)
         refused = asks and not agrees("Forget it?")
         if (yes and not dry_run) or (asks and not refused):
-            report = carry_out(shared, planned)
+            report = carry_out(memory.library, memory.views, planned)
         if json:
             print_json(report)
         elif not (refused or report.is_empty):
@@ -48,7 +48,7 @@ def forget(
         if refused:
             raise declined("nothing was forgotten")
         if report.done:
-            shared.search.step_index.sync()
+            sync_all(memory.store, memory.views)
 
 
 def _lines(report: ForgetReport) -> Iterator[str]:

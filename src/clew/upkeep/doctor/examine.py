@@ -1,18 +1,35 @@
-"""Running every check. One that cannot be made says so, and the rest go on."""
+"""Running every check, and rebuilding caches. A check that cannot be made says so, and the rest go on."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from clew.errors import ClewError
-from clew.integrations.install import check as installs
-from clew.store.diagnosis import Diagnosis, fault, ok, relayed
-from clew.store.settings import read_settings
+from clew.decoding import load_toml
+from clew.errors import ClewError, ModelUnavailable
+from clew.models.bert import places
+from clew.models.encoders import DOTTED_PATH, URL, load_encoder, load_reranker
+from clew.store import health
+from clew.store.diagnosis import Diagnosis, fault, ok, relayed, warning
+from clew.store.disk import Unwritable
+from clew.store.interfaces import Cache, Lock, Space, View
+from clew.store.secrets.masking import mask
+from clew.store.settings import OFF, Settings, read_settings
 from clew.store.store import Store
-from clew.upkeep.doctor import caches, disk, entries, locks, models, privacy, secrets, settings, traces
+from clew.store.views import sync_all
+from clew.upkeep.doctor.contents import check_entries, check_secrets
+from clew.upkeep.forget.erase import PLAN, unfinished_plan
 
-Check = Callable[[Store], Iterator[Diagnosis]]
-_CONTENTS: tuple[Check, ...] = (traces.check, entries.check, caches.check, locks.check)
+WATCH_SECONDS = 5.0  # for which a lock is watched; a request holds its run for milliseconds, or seconds after a restart
+ENOUGH = 0.9  # of passages with a vector; the latest few are always still to come
+_FIXABLE = ("corrupt-cache", "outdated-cache")
+_BARS_FIXING = ("newer-format", "settings", "read-only", "lock-held")
+_WITHOUT = {"encoder": "recall is by words alone", "reranker": "deep recall is not reranked"}
+StoreCheck = Callable[[Store], Iterable[Diagnosis]]
 
 
 class DoctorReport(Struct, frozen=True):
@@ -21,27 +38,107 @@ class DoctorReport(Struct, frozen=True):
     findings: list[Diagnosis]
     fixed: tuple[str, ...] = ()  # the caches that were rebuilt or removed
 
+    @property
+    def may_fix(self) -> bool:
+        return not any(one.kind in _BARS_FIXING for one in self.findings)
 
-def examine(store: Store) -> DoctorReport:
-    """The store need not exist, nor its settings be readable."""
+
+def examine(
+    store: Store, views: Sequence[View], *more: StoreCheck, fix: bool = False, watch: float = WATCH_SECONDS
+) -> DoctorReport:
+    """Check a store, which need not exist nor have readable settings. `fix` rebuilds the caches that are at fault."""
+    report = _report(store, views, more, watch)
+    if not (fix and report.may_fix and (damaged := [one for one in report.findings if one.kind in _FIXABLE])):
+        return report
+    for one in damaged:
+        health.remove_reported(one)
+    with suppress(Unwritable):  # the next examination names a full disk
+        sync_all(store, views)
+    return replace(_report(store, views, more, watch), fixed=tuple(one.path for one in damaged))
+
+
+def _report(store: Store, views: Sequence[View], more: Sequence[StoreCheck], watch: float) -> DoctorReport:
     found: list[Diagnosis] = []
-    checks: list[Check] = [disk.check]
+    checks: list[StoreCheck] = [health.check_disk]
     try:
         store = Store(store.home, read_settings(store.home / "clew.toml"))
     except ClewError as error:
         found.append(relayed("fault", "settings", "" if str(error)[0] == "$" else store.home / "clew.toml", error))
-    if not disk.exists(store):
+    if not any(map(os.path.exists, (store.home, store.private))):
         found.append(ok("store", "none yet; it is made at the first write"))
     elif not any(one.kind == "newer-format" for one in found):  # whose files this Clew would misjudge
-        checks += [*_CONTENTS, privacy.check, secrets.check]
+        checks += [health.check_runs, check_entries, partial(health.check_caches, views=views), _check_unfinished]
+        checks += [partial(health.check_locks, seconds=watch), health.check_privacy, check_secrets]
     if all(one.level == "ok" for one in found):
-        checks += [settings.check, models.check]
-    for check in (*checks, privacy.left_behind, installs.check):
+        checks += [_check_settings, _check_models]
+    for check in (*checks, health.check_left_behind, *more):
         try:
             found.extend(check(store))
         except OSError as error:
-            mend = "give yourself access to it, or move it away"
-            found.append(
-                fault("unreadable", error.filename or store.home, f"it cannot be read: {error.strerror}", mend)
-            )
+            text, fix = f"it cannot be read: {error.strerror}", "give yourself access to it, or move it away"
+            found.append(fault("unreadable", error.filename or store.home, text, fix))
     return DoctorReport(str(store.home), all(one.level != "fault" for one in found), list(dict.fromkeys(found)))
+
+
+def _check_unfinished(store: Store) -> Iterator[Diagnosis]:
+    documents = store.documents
+    for key in sorted(documents.keys(Space.JOURNAL)):
+        if key.endswith("/open.json") and not store.locks.is_held(Lock.LIBRARY) and documents.get(Space.JOURNAL, key):
+            text = "a change to the library was cut short, so some of its files may be half done"
+            fix = "run `clew tree`, which takes it back; then make it again"
+            yield warning("batch-cut-short", documents.place(Space.JOURNAL, key), text, fix)
+    try:
+        fix = f"run `clew forget {plan.report.ref}` again" if (plan := unfinished_plan(store)) else ""
+    except ClewError:
+        fix = "delete this file, which cannot be read, and forget it again"
+    if fix and not store.locks.is_held(Lock.FORGET):
+        text = "a `clew forget` was cut short, so what was to go is still on the disk"
+        yield fault("forget-cut-short", documents.place(*PLAN), text, fix)
+
+
+def _check_settings(store: Store) -> Iterator[Diagnosis]:
+    """Report settings that are passed over. They are no error, since a later Clew may have written them."""
+    path, known = store.home / "clew.toml", ("format", *Settings.__struct_fields__)
+    for name, value in load_toml(path.read_bytes()).items() if path.is_file() else ():
+        if name not in known:
+            meant = get_close_matches(name, known, 1)
+            fix = f"write `{meant[0]}`, if that was meant" if meant else f"use one of {', '.join(known[1:])}"
+            fix = "put the settings under no [heading]" if isinstance(value, dict) else fix
+            yield warning("unknown-setting", path, f"{mask(name)!r:.80} is no setting, and has no effect", fix)
+
+
+def _check_models(store: Store) -> Iterator[Diagnosis]:
+    """Report on the encoder, the reranker and the vectors. Nothing is downloaded, and no address or code is called."""
+    name = yield from _check_model("encoder", store.settings.encoder)
+    yield from _check_model("reranker", store.settings.reranker)
+    if name is None:
+        return
+    indexes = map(store.index, (Cache.STEPS, f"{Cache.ENTRIES}/{store.checkout}"))
+    passages, embedded = map(sum, zip(*(index.survey(name or None) for index in indexes), strict=True))
+    if not passages and store.runs.ids():
+        yield warning("no-vectors", "", "the runs are not indexed yet, so none is found by meaning", "run `clew sync`")
+    elif embedded < ENOUGH * passages:
+        text = f"{passages - embedded:,} of {passages:,} passages have no vector, and are found by words alone"
+        yield warning("no-vectors", "", text, "run `clew sync`")
+    elif passages:
+        yield ok("vectors", f"{embedded:,} of {passages:,} passages")
+
+
+def _check_model(role: str, spec: str) -> Generator[Diagnosis, None, str | None]:
+    """Report on a model, and return its vectors' name: empty if only a call would tell, and None if it makes none."""
+    if spec == OFF:
+        yield ok(role, "switched off")
+        return None
+    if URL.match(spec) or DOTTED_PATH.fullmatch(spec):
+        yield ok(role, f"{'an endpoint' if URL.match(spec) else spec}, which was not tried")
+        return ""
+    try:
+        if not places(spec)[1].is_dir():
+            yield warning(f"no-{role}", "", f"the {role} {spec} is not ready, so {_WITHOUT[role]}", "run `clew sync`")
+            return None
+        model = (load_encoder if role == "encoder" else load_reranker)(spec, download=False)
+    except ModelUnavailable as error:
+        yield relayed("fault", f"broken-{role}", "", error)
+        return None
+    yield ok(role, spec)
+    return getattr(model, "name", None)

@@ -1,6 +1,5 @@
-"""Removing an entry, a step or a run from everywhere in the store. Start at `forget.py`.
+"""Removing an entry, a step, a run or a user from everywhere in the store.
 
-`planning.py` works out what goes, as a `Loss`, which can tell whether a text quotes it. Each part of the store then has
-a module that clears it: `runs`, `entries`, `lessons`, `findings`, `paperwork` and `workshop`. For a pruned run,
-`remnants.py` stands in for the trace.
+`plan.py` works out what goes, as a `Loss`, which can tell whether a text quotes it. `erase.py` carries that out, with a
+module for each part of the store: `runs`, `entries` and `workshop`. Caches are purged through the list of views.
 """

@@ -1,21 +1,28 @@
-"""Forgetting in the library: which entries go, and what the others lose."""
+"""Forgetting in the library: which entries, batches and proposals go, and what the other entries and lessons lose."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from clew.library.document import decode
 from clew.library.draft import Draft
-from clew.library.entry import LESSON, Entry
+from clew.library.entry import LESSON, Entry, read_entry
+from clew.library.journal import BatchRecord, Journal, Proposal
 from clew.library.lessons import Lesson, read_lesson
+from clew.library.library import Library
 from clew.library.moves import redirect, relocate
+from clew.library.operations import person
 from clew.library.refs import folder_of, is_overview, numbered, slug, target_of
 from clew.models.calls import strings
+from clew.store.interfaces import Space
 from clew.store.records import FORGOTTEN
 from clew.store.refs import run_of
-from clew.upkeep.forget.loss import Loss
+from clew.store.store import Store
+from clew.upkeep.forget.loss import Loss, texts_in
 from clew.upkeep.lessons.evidence import runs_needed
 from clew.words import terms
 
@@ -23,26 +30,26 @@ _WORD = re.compile(r"\w+")
 
 
 def drawing_on(entry: Entry, loss: Loss) -> Lesson | None:
-    """The entry's lesson, if it was learnt from a run of which something goes."""
+    """Return the entry's lesson, if it was learnt from a run of which something goes."""
     lesson = lesson_of(entry) if loss.steps else None
     runs = {*lesson.runs, *(run_of(source.ref) for source in lesson.sources)} if lesson else set()
     return lesson if runs & set(map(run_of, loss.steps)) else None
 
 
-def copies_of(entries: Iterable[Entry]) -> tuple[str, ...]:
-    """They lie outside the store, where forgetting does not write."""
+def promoted_copies(entries: Iterable[Entry]) -> tuple[str, ...]:
+    """Return the files and skills made of these lessons. They lie outside the store, where nothing is erased."""
     return tuple(dict.fromkeys(copy for lesson in filter(None, map(lesson_of, entries)) for copy in lesson.copies))
 
 
 def is_outdated_copy(copy: Entry, loss: Loss) -> bool:
-    """Whether it is of a lesson that goes, or has a word that goes. A trial's copy names no runs to tell that by."""
+    """Return whether a trial's copy, which names no runs, is of a lesson that goes or has a word that goes."""
     lesson = lesson_of(copy)
     words = terms(" ".join([lesson.told, lesson.reason, *lesson.topics, *lesson.projects])) if lesson else ()
     return any(entry.ref == copy.ref for entry in loss.entries) or not loss.lone_terms.isdisjoint(words)
 
 
 def weakened(lesson: Lesson, loss: Loss) -> Lesson:
-    """Without the run that goes, or one of whose cited steps does."""
+    """Return a lesson without the runs that go, or one of whose cited steps does."""
     lost = {run_of(source.ref) for source in lesson.sources if loss.is_source(source.ref)}
     lost |= loss.whole_runs.intersection(lesson.runs)
     counted = lost if len(lesson.runs) < lesson.support else lost & set(lesson.runs)  # it names only the latest
@@ -55,7 +62,7 @@ def weakened(lesson: Lesson, loss: Loss) -> Lesson:
 
 
 def rewrite(draft: Draft, entry: Entry, lesson: Lesson, loss: Loss) -> bool:
-    """Whether there was anything to change. Advice with a gap in it is given to no run until a person has read it."""
+    """Edit a lesson, and return whether it changed. Advice with a gap is given to no run until a person reads it."""
     left = weakened(lesson, loss)
     left = replace(
         left,
@@ -99,7 +106,7 @@ class Edited(NamedTuple):
 
 
 def drawn_from(entries: Iterable[Entry], loss: Loss) -> list[Entry]:
-    """Those that a model wrote from what goes, and from nothing else."""
+    """Return the entries that a model wrote from what goes, and from nothing else."""
     return [entry for entry in entries if entry.by_model and _rests_on(entry, loss)]
 
 
@@ -130,17 +137,61 @@ def draft_loss(draft: Draft, loss: Loss) -> Edited:
     return edited
 
 
-def write(draft: Draft) -> None:
-    """Past the journal, which would keep what goes.
+def erase(library: Library, loss: Loss) -> None:
+    """Write the library's changes past the journal, which would keep what goes."""
+    with library.drafting(person()) as draft:
+        draft_loss(draft, loss)
+        # Entries go last: after a crash, links still resolve, and the overviews that go with them are found again.
+        for change in sorted(draft.changes(), key=lambda one: (one.after is None, not is_overview(one.place.ref))):
+            draft.tree.write(change.place, change.after)
+        for space in (Space.JOURNAL, Space.REVIEW):
+            for key in quoting(library.store, space, loss):
+                library.store.documents.put(space, key, None)
+        for entry in loss.entries:
+            library.usage.forget(entry)
+        library.discard_listing()  # it keeps the refs of entries that have gone
 
-    Entries are removed last: after a crash, links still resolve, and the overviews that go with them are found again.
-    """
-    for change in sorted(draft.changes(), key=lambda one: (one.after is None, not is_overview(one.place.ref))):
-        draft.tree.write(change.place, change.after)
+
+def quoting(store: Store, space: Space, loss: Loss) -> dict[str, str]:
+    """Return the key and the id of every worktree's batches or proposals that hold the loss. Each goes whole."""
+    found = {}
+    for key in sorted(store.documents.keys(space), key=lambda key: (len(key), key)):
+        name, data = key.rpartition("/")[2], store.documents.get(space, key) or b""
+        text, user = "\n".join(texts_in(data)), ""
+        with suppress(msgspec.DecodeError, UnicodeError):
+            if space == Space.REVIEW:
+                user = msgspec.json.decode(data, type=Proposal).author.user
+            else:
+                batch = msgspec.json.decode(data, type=BatchRecord)
+                files = (f"{replaced.place.ref}\n{decode(replaced.before or b'').text}" for replaced in batch.files)
+                text = "\n".join([*batch.reasons, *map(str, batch.results), *files])
+        if name != "open.json" and (loss.is_in(text) or (user and user == loss.user)):
+            found[key] = name.removesuffix(".json")
+    return found
+
+
+def journaled(store: Store) -> Iterator[Entry]:
+    """Yield every version of an entry that a batch of any worktree has replaced."""
+    for key in store.documents.keys(Space.JOURNAL):
+        with suppress(msgspec.DecodeError, UnicodeError):
+            for old in msgspec.json.decode(store.documents.get(Space.JOURNAL, key) or b"", type=BatchRecord).files:
+                yield read_entry(old.place.ref, old.before or b"", private=old.place.private)
+
+
+def earlier_versions(journal: Journal, refs: set[str], ids: set[str]) -> Iterator[Entry]:
+    """Yield what the journal has of these entries, newest first, under any name that they had or merged with."""
+    refs = set(refs)
+    for record in journal.records():
+        refs |= {result.was for result in record.results if result.was and result.ref in refs}
+        for file in record.files:
+            if file.before is not None and (file.place.ref in refs or not is_overview(file.place.ref)):
+                entry = read_entry(file.place.ref, file.before, private=file.place.private)
+                if entry.ref in refs or entry.id in ids:
+                    yield entry
 
 
 def _rests_on(entry: Entry, loss: Loss) -> bool:
-    if (lesson := drawing_on(entry, loss)) and lesson.support:  # it cites only some of the runs that bear it out
+    if (lesson := drawing_on(entry, loss)) and lesson.support:  # it cites only some of the runs that confirm it
         return not weakened(lesson, loss).support
     return bool(entry.sources) and all(loss.is_source(source.ref) for source in entry.sources)
 
@@ -154,7 +205,7 @@ def _remove(draft: Draft, ref: str, names: tuple[str, ...], is_lost: Callable[[o
 
 
 def _without(value: object, is_lost: Callable[[object], bool]) -> object:
-    """None if nothing is left of it."""
+    """Return a field's value without what is lost; None if nothing is left."""
     if is_lost(value):
         return None
     if isinstance(value, list) and value:

@@ -1,53 +1,70 @@
-"""Carrying out a plan. It is kept on disk until the end, and each part can be done twice, so a crash loses nothing."""
+"""Carrying out a plan. It is stored until the end, and each part can be done twice, so a crash loses nothing."""
 
 import logging
 import math
-import shutil
-from pathlib import Path
+from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from clew.errors import ClewError
-from clew.library.operations import person
-from clew.shared import Shared
-from clew.store.disk import unusable, write_atomically
-from clew.store.interfaces import Cache
+from clew.library.library import Library
+from clew.models.calls import strings
+from clew.store.interfaces import Cache, Lock, Space, View
+from clew.store.migrations import delete_copies
 from clew.store.overview import in_full
+from clew.store.refs import run_of
 from clew.store.store import Store
 from clew.store.users import Name, stored_name
-from clew.upkeep.forget import entries, findings, paperwork, workshop
-from clew.upkeep.forget.caches import outdated_caches
+from clew.upkeep.forget import entries, runs, workshop
 from clew.upkeep.forget.loss import ForgetReport, Loss
-from clew.upkeep.forget.plan import ForgetPlan, make_plan, make_user_plan
-from clew.upkeep.forget.runs import delete_runs, sweep
-from clew.upkeep.lessons import findings as record
+from clew.upkeep.forget.plan import ForgetPlan, Planner, quoting_calls
+from clew.upkeep.lessons import findings
 
-FOLDER = "forgetting"
+PLAN = Space.FORGETTING, "plan.json"
+SPARED = (Cache.MARKS, Cache.WORKSHOP, Cache.CHECKS)  # the first has no words, and the workshop's are searched for them
 logger = logging.getLogger("clew")
 
 
-def forget(shared: Shared, planned: ForgetPlan, *, dry_run: bool) -> ForgetReport:
-    if dry_run:
-        return planned.report
-    report = carry_out(shared, planned)
-    shared.search.step_index.sync()
-    return report
-
-
-def plan(shared: Shared, ref: str) -> ForgetPlan:
+def plan(library: Library, ref: str) -> ForgetPlan:
     if not isinstance(ref, str) or not ref.strip():
         raise ClewError("the ref is empty, so nothing was forgotten; name a run, a step or an entry")
-    ref = in_full(shared.traces.store, ref)
-    return _resumed(shared.traces.store, ref, is_user=False) or make_plan(shared.library, ref)
+    ref = in_full(library.store, ref)
+    return _resumed(library.store, ref, is_user=False) or Planner(library).for_ref(ref)
 
 
-def plan_for_user(shared: Shared, name: Name) -> ForgetPlan:
+def plan_for_user(library: Library, name: Name) -> ForgetPlan:
     user = stored_name(name)
-    return _resumed(shared.traces.store, user, is_user=True) or make_user_plan(shared.library, user)
+    return _resumed(library.store, user, is_user=True) or Planner(library).for_user(user)
+
+
+def unfinished_plan(store: Store) -> ForgetPlan | None:
+    try:
+        return None if (data := store.documents.get(*PLAN)) is None else msgspec.json.decode(data, type=ForgetPlan)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        place = store.documents.place(*PLAN)
+        raise ClewError(f"{place} cannot be read; delete it, and forget its ref again") from error
+
+
+def carry_out(library: Library, views: Sequence[View], planned: ForgetPlan) -> ForgetReport:
+    """Erase what a plan names. Callers then sync the views, so that no later search has to wait for that."""
+    store = library.store
+    try:
+        with store.locks.hold(Lock.FORGET, math.inf), store.locks.hold(Lock.LEARNING, math.inf):
+            if unfinished := unfinished_plan(store):
+                _erase(library, views, unfinished.loss)
+            if planned != unfinished and not planned.report.is_empty:
+                store.documents.put(*PLAN, msgspec.json.encode(planned))
+                _erase(library, views, planned.loss)
+            store.documents.put(*PLAN, None)
+    except (OSError, ClewError) as error:
+        cause = store.unusable(error) if isinstance(error, OSError) else error
+        raise ClewError(f"forgetting {planned.report.ref} is not finished: {cause}; then run it again") from error
+    return replace(planned.report, done=True)
 
 
 def _resumed(store: Store, ref: str, *, is_user: bool) -> ForgetPlan | None:
-    if unfinished := _unfinished(store):
+    if unfinished := unfinished_plan(store):
         if (unfinished.report.ref, bool(unfinished.loss.user)) == (ref, is_user):
             return unfinished
         earlier = unfinished.report.ref
@@ -55,73 +72,39 @@ def _resumed(store: Store, ref: str, *, is_user: bool) -> ForgetPlan | None:
     return None
 
 
-def carry_out(shared: Shared, planned: ForgetPlan) -> ForgetReport:
-    """The word index is left empty. Callers catch it up at once, so that no later search has to wait for it."""
-    store = shared.traces.store
-    shared.filler.stop()
-    try:
-        with store.lock("forget:all", math.inf), store.lock(record.LOCK, math.inf):
-            if unfinished := _unfinished(store):
-                _erase(shared, unfinished.loss)
-            if planned != unfinished and not planned.report.is_empty:
-                store.private_folder(FOLDER)
-                write_atomically(_plan_file(store), msgspec.json.encode(planned))
-                _erase(shared, planned.loss)
-            _plan_file(store).unlink(missing_ok=True)
-    except (OSError, ClewError) as error:
-        cause = unusable(store.private, store.private, error) if isinstance(error, OSError) else error
-        raise ClewError(f"forgetting {planned.report.ref} is not finished: {cause}; then run it again") from error
-    return msgspec.structs.replace(planned.report, done=True)
-
-
-def _erase(shared: Shared, loss: Loss) -> None:
-    """Sources go before their indexes, which would read them again; and those before what a search may yet write."""
-    store, archive = shared.traces.store, shared.search.step_index
+def _erase(library: Library, views: Sequence[View], loss: Loss) -> None:
+    """Erase sources before their views, which would read them again; and those before what a search may yet write."""
+    store = library.store
     if loss.user:
-        delete_runs(shared.traces, loss.user)
-    for copy in loss.copies:
-        Path(copy).unlink(missing_ok=True)
-    sweep(shared.traces, loss)
-    _erase_in_library(shared, loss)
-    archive.purge()
-    shared.coaching.experience.purge()
-    findings.erase(store, loss)
-    sweep(shared.traces, loss)  # a request that was under way may have quoted the old index
-    for part in (Cache.ANSWERS, Cache.EPISODES):
-        shutil.rmtree(store.cache / part, ignore_errors=True)
-    for cache in outdated_caches(store):  # an earlier release's hold the words too
-        shutil.rmtree(cache) if cache.is_dir() else cache.unlink()
+        runs.delete_all(store, loss.user)
+    delete_copies(loss.copies)
+    runs.sweep(store, loss)
+    entries.erase(library, loss)
+    _erase_findings(store, loss)
+    for view in views:
+        view.purge()
+    runs.sweep(store, loss)  # a request that was under way may have quoted the old index
+    listing = f"{Cache.LISTING}/{store.checkout}"  # TRANSITIONAL
+    with store.locks.hold(Lock.LIBRARY, math.inf):  # or a draft might be a batch that is being written
+        store.documents.drop_drafts()
+        store.documents.drop_caches(keep=[*SPARED, listing, *(view.name for view in views)])
     workshop.erase(store, loss)
-    paperwork.calls(store, loss, dry_run=False)
+    quoting_calls(store, loss, blank=True)
 
 
-def _erase_in_library(shared: Shared, loss: Loss) -> None:
-    library, store = shared.library, shared.traces.store
-    with library.drafting(person()) as draft:
-        entries.draft_loss(draft, loss)
-        entries.write(draft)
-        for file in paperwork.batches(store, loss) + paperwork.proposals(store, loss):
-            file.unlink()
-        for entry in loss.entries:
-            library.usage.forget(entry)
-        library.discard_listing()  # it keeps the refs of entries that have gone
-    for cache in library.cache.parent.iterdir():
-        if cache.is_dir() and cache != library.cache:  # other worktrees list private entries too
-            shutil.rmtree(cache)
-    for cache in store.cache_folder(Cache.ENTRIES).glob("*"):
-        if cache.name != store.checkout:
-            shutil.rmtree(cache)
-    shared.search.entry_index.purge()
+def _erase_findings(store: Store, loss: Loss) -> None:
+    """Have a run that lost a step read again. The others stay read, or a forgotten lesson would be learnt again."""
 
+    def holds(finding: findings.Finding) -> bool:
+        cites = any(loss.is_source(source.ref) for source in finding.sources)
+        return cites or any(map(loss.is_in, strings(msgspec.to_builtins(finding))))
 
-def _plan_file(store: Store) -> Path:
-    return store.private / FOLDER / "plan.json"
-
-
-def _unfinished(store: Store) -> ForgetPlan | None:
-    try:
-        return msgspec.json.decode(_plan_file(store).read_bytes(), type=ForgetPlan)
-    except FileNotFoundError:
-        return None
-    except msgspec.DecodeError as error:
-        raise ClewError(f"{_plan_file(store)} cannot be read; delete it, and forget its ref again") from error
+    changed = {loss.run, *map(run_of, loss.steps)}
+    for reading in findings.readings(store):
+        if changed & {reading.run, *reading.lineage}:
+            findings.drop(store, reading.run)
+        # A model may have drawn on another run. What was mined holds only words that its own trace still has.
+        elif any(map(holds, reading.guidelines)):
+            findings.keep(
+                store, [replace(reading, guidelines=tuple(one for one in reading.guidelines if not holds(one)))]
+            )

@@ -11,7 +11,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from clew.decoding import load_json
 from clew.library.entry import Entry
+from clew.models.calls import strings
 from clew.store.refs import mentions, run_of, short
 from clew.store.step import Media, Step
 from clew.store.users import user_folder
@@ -19,7 +21,7 @@ from clew.words import PHRASE, clip, lines, phrases, squeeze, terms
 
 
 class Phrases:
-    """Those of some texts, each given as its terms. A text that is shorter than `length` is one phrase."""
+    """The phrases of some texts, each given as its terms. A text that is shorter than `length` is one phrase."""
 
     def __init__(self, texts: Iterable[list[str]], length: int) -> None:
         self._by_length: dict[int, set[tuple[str, ...]]] = {}
@@ -36,7 +38,7 @@ class Loss:
     run: str | None = None  # if the whole of it is meant
     entries: tuple[Entry, ...] = ()  # with their earlier versions, under the refs that they had then
     texts: tuple[str, ...] = ()
-    own_terms: frozenset[str] = frozenset()  # telling ones, that nothing which stays has
+    own_terms: frozenset[str] = frozenset()  # distinctive ones, that nothing which stays has
     lone_terms: frozenset[str] = frozenset()  # those and the common ones, for a lesson that is known to draw on it
     pruned: frozenset[str] = frozenset()  # runs with steps among these that have left the store, so `texts` has gaps
     user: str = ""  # if all that is theirs is meant
@@ -50,11 +52,11 @@ class Loss:
         return ref in self.whole_runs or ref.partition("#L")[0] in self.steps
 
     def is_in(self, text: str) -> bool:
-        """Whether a note, a batch or a proposal quotes what goes. Users share phrases, so for one only a ref counts."""
+        """Return whether a note or a batch quotes what goes. Users share phrases, so for one only a ref counts."""
         return self._is_named_in(text) if self.user else self.is_copied_in(text)
 
     def is_copied_in(self, text: str) -> bool:
-        """Whether the text names what goes, repeats a phrase of it, or has a word that can have come only from it."""
+        """Return whether the text names what goes, repeats a phrase of it, or has a word that only it had."""
         held = terms(text)
         return self._is_named_in(text) or not self.own_terms.isdisjoint(held) or self._phrases.are_in(held)
 
@@ -90,12 +92,20 @@ class Loss:
 
 
 def step_text(step: Step) -> str:
-    """Reasoning too, which no search shows but the trace keeps."""
+    """Return a step's words with its reasoning, which no search shows but the trace keeps."""
     return "" if step.forgotten else "\n".join(part.text for part in step.parts if not isinstance(part, Media))
 
 
+def texts_in(data: bytes) -> list[str]:
+    """Return the strings in JSON, whose escapes would hide words; or else the data as text."""
+    try:
+        return list(strings(load_json(data)))
+    except (ValueError, RecursionError):
+        return [data.decode(errors="replace")]
+
+
 def entry_text(entry: Entry, loss: Loss) -> str:
-    """Without the quotes that it is about to lose."""
+    """Return an entry's words, without the quotes that it is about to lose."""
     quotes = (source.quote for source in entry.sources if not loss.is_source(source.ref))
     return "\n".join(
         [entry.text, entry.title, entry.summary, *entry.tags, *(e.text for e in entry.superseded), *quotes]
@@ -141,7 +151,7 @@ class ForgetReport(Struct, frozen=True):
 
 LISTED = 100
 # Places that have a word, up to which it may have been repeated from what goes. A password may be in many commands.
-RARE, RARE_IF_TELLING = 20, 200
+RARE, RARE_IF_DISTINCTIVE = 20, 200
 REPEATED = 0.6  # share of the words that makes a place a repetition, however many others have them too
 LONG_WORD, LONG_CODE = 8, 4  # characters; shorter words and numbers turn up by chance
 EXCERPT_LENGTH = 100
@@ -155,9 +165,9 @@ class Echoes(NamedTuple):
 
 
 def find_echoes(texts: Iterable[str], others: Iterable[Excerpt]) -> Echoes:
-    """One pass over all that stays. A place counts for more the rarer the words that it shares."""
+    """Find where the words of texts still stand, in one pass. The rarer a place's words, the more it counts."""
     wanted = {term for text in texts for term in terms(text)}
-    rare = {term: RARE_IF_TELLING if _is_telling(term) else RARE for term in wanted}
+    rare = {term: RARE_IF_DISTINCTIVE if _is_distinctive(term) else RARE for term in wanted}
     holders: Counter[str] = Counter()
     kept: list[tuple[Excerpt, set[str]]] = []
 
@@ -180,9 +190,9 @@ def find_echoes(texts: Iterable[str], others: Iterable[Excerpt]) -> Echoes:
     kept = [item for item in kept if is_echo(item[1])]
     best = heapq.nlargest(LISTED, kept, key=lambda item: weight(item[1]))
     lone = frozenset(wanted - holders.keys())
-    own = frozenset(filter(_is_telling, lone))
+    own = frozenset(filter(_is_distinctive, lone))
     return Echoes(tuple(excerpt(other) for other, _ in best), len(kept) - len(best), own, lone)
 
 
-def _is_telling(term: str) -> bool:
+def _is_distinctive(term: str) -> bool:
     return len(term) >= (LONG_WORD if term.isalpha() else LONG_CODE)

@@ -11,16 +11,16 @@ import msgspec
 
 from clew.formats.recording import said
 from clew.library.entry import Entry, read_entry
-from clew.models.calls import strings
+from clew.store.interfaces import Cache
 from clew.store.store import Store
 from clew.upkeep.forget.entries import is_outdated_copy
-from clew.upkeep.forget.loss import Loss, Phrases
+from clew.upkeep.forget.loss import Loss, Phrases, texts_in
 from clew.words import PHRASE, terms
 
 COPIED = 12  # terms in a row. Trials cost money, and those on unrelated tasks share a shorter phrase by chance.
 FROM_RUNS = "runs"  # the reader that makes tasks of the store's own runs
 LESSONS = ("store", "local", "lessons")  # where a calibration puts them in a trial's folder
-CACHES = ("workshop", "checks")  # prepared stores, and what was found in checking a spec
+CACHES = (Cache.WORKSHOP, Cache.CHECKS)  # prepared stores, and what was found in checking a spec
 Test = Callable[[str], bool]
 
 
@@ -35,11 +35,11 @@ class _Setup(msgspec.Struct):
 
 
 def holders(store: Store, loss: Loss) -> list[Path]:
-    """Trials, prepared stores, candidates, and the other files of a search."""
+    """Return the trials, prepared stores, candidates and other files of a search that hold the loss."""
     if not loss.steps and all(entry.is_harness for entry in loss.entries):
         return []  # every trial has some of a harness's words, and none took them from its entry
     quotes, copies = cache(loss.is_copied_in), cache(_copy_test(loss))  # trials repeat one another's texts
-    found = [path for name in CACHES for path in _inside(store.cache / name) if _holds(path, quotes)]
+    found = [path for name in CACHES for path in _inside(store.cache_folder(name)) if _holds(path, quotes)]
     for bench in _benches(store):
         trials = {folder: _is_of_runs(folder) for folder in _trials(bench)}
         going = [
@@ -63,7 +63,7 @@ def erase(store: Store, loss: Loss) -> None:
 
 
 def texts_of(store: Store, runs: Collection[str]) -> Iterator[tuple[str, str]]:
-    """What was said in these runs, as the trials that replayed them have it, each text after its run's id."""
+    """Yield what was said in these runs, as the trials that replayed them have it, each text with its run."""
     for task in (_replayed(folder) for bench in _benches(store) for folder in _trials(bench)):
         if task.id in runs:
             yield task.id, task.prompt
@@ -79,7 +79,7 @@ def _trials(bench: Path) -> list[Path]:
 
 
 def _replayed(trial: Path) -> _Task:
-    """The trial's task, if that is one of the store's runs."""
+    """Return the trial's task, if that is one of the store's runs."""
     with suppress(OSError, msgspec.DecodeError):
         if _is_of_runs(trial):
             return msgspec.json.decode((trial / "trial.json").read_bytes(), type=_Setup).task
@@ -87,7 +87,7 @@ def _replayed(trial: Path) -> _Task:
 
 
 def _others(folder: Path, in_record: Test, in_source: Test) -> Iterator[Path]:
-    """Half a candidate would be another one, so it goes whole if its source must."""
+    """Yield what goes beside the trials. Half a candidate would be another one, so it goes whole."""
     for path in _inside(folder):
         if path.is_file():
             yield from [path] if _holds(path, in_record) else []
@@ -100,14 +100,14 @@ def _others(folder: Path, in_record: Test, in_source: Test) -> Iterator[Path]:
 
 
 def _copy_test(loss: Loss) -> Test:
-    """A shorter text counts if all of it is there, and it is not one that anyone might say."""
-    telling = (held for held in map(terms, loss.texts) if len(held) >= PHRASE or not loss.own_terms.isdisjoint(held))
-    phrases = Phrases(telling, COPIED)
+    """Return the test for a long copy. A shorter text counts if all of it is there, and not anyone might say it."""
+    texts = (held for held in map(terms, loss.texts) if len(held) >= PHRASE or not loss.own_terms.isdisjoint(held))
+    phrases = Phrases(texts, COPIED)
     return lambda text: phrases.are_in(terms(text))
 
 
 def _is_of_runs(trial: Path) -> bool:
-    """One that was killed has no record of its set-up, and no score to lose."""
+    """Return whether a trial replays the store's runs. A killed one may, and has no score to lose."""
     try:
         setup = msgspec.json.decode((trial / "trial.json").read_bytes())
         return bool(setup["spec"].get("tasks", {}).get("reader") == FROM_RUNS)
@@ -130,7 +130,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _texts(file: Path) -> Iterable[str]:
-    """JSON is read as its strings, in which escapes would hide words. An index only repeats the trace beside it."""
+    """Return a file's texts. A binary one is an index, which only repeats the trace beside it."""
     try:
         data = file.read_bytes()
     except FileNotFoundError:
@@ -139,16 +139,10 @@ def _texts(file: Path) -> Iterable[str]:
         return []
     if file.suffix not in (".json", ".jsonl"):
         return [data.decode(errors="replace")]
-    return (text for record in (data.splitlines() if file.suffix == ".jsonl" else [data]) for text in _strings(record))
-
-
-def _strings(record: bytes) -> list[str]:
-    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        return list(strings(msgspec.json.decode(record)))
-    return [record.decode(errors="replace")]
+    return (text for record in (data.splitlines() if file.suffix == ".jsonl" else [data]) for text in texts_in(record))
 
 
 def _inside(folder: Path) -> list[Path]:
-    """Never through a link, which may lead out of the store."""
+    """List a folder, never through a link, which may lead out of the store."""
     is_folder = folder.is_dir() and not folder.is_symlink()
     return sorted(path for path in folder.iterdir() if not path.is_symlink()) if is_folder else []
