@@ -235,3 +235,9 @@ def test_xbench_is_decrypted_with_its_canary(read):
     assert (task.id, task.prompt, task.answers) == ("7", "端口是多少", ["5433"])
     with pytest.raises(ClewError, match="line 2: its canary does not decrypt it"):
         read("x.csv", f"{head}7,端口是多少,5433,,made-up key", reader="xbench")
+
+
+@pytest.mark.parametrize("row", [{"prompt": "\ud800"}, {"prompt": "a", "history": [CHAT[0] | {"content": "\ud800"}]}])
+def test_half_a_character_is_refused_before_any_trial(read, row):
+    with pytest.raises(ClewError, match="take out that character"):
+        read("t.jsonl", jsonl({"id": 1} | row))

@@ -8,10 +8,10 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 
 import msgspec
@@ -76,7 +76,18 @@ def require_valid(store: Store, spec: Spec, *, searching: bool) -> None:
 
 
 def check_spec(store: Store, spec: Spec, *, searching: bool = True, afresh: bool = False) -> SpecReport:
-    """Find all that is wrong with a spec. The oracle's probe may cost money, so it is reused unless `afresh`."""
+    """Find all that is wrong with a spec. What takes time or money is cached by all that it depends on."""
+
+    def cached(findings: Iterable[SpecFinding], tasks: Sequence[Task], *inputs: object) -> list[SpecFinding]:
+        past_of = per_history(tasks, fingerprint)
+        contents = [(structs.replace(task, history=[]), past_of(task)) for task in tasks]
+        path = store.cache_folder(Cache.CHECKS) / f"{fingerprint(version('clew-memory'), contents, *inputs)}.json"
+        if afresh or (known := load_file(path, list[SpecFinding])) is None:
+            known = list(findings)  # they are lazy
+            store.create()
+            save_file(path, known)
+        return known
+
     found = find_gaps(spec, searching=searching)
     splits: dict[Split, list[Task]] = {}
     try:
@@ -87,10 +98,16 @@ def check_spec(store: Store, spec: Spec, *, searching: bool = True, afresh: bool
     sizes = {name: {"tasks": len(own), "sources": len({task.cluster for task in own})} for name, own in splits.items()}
     if splits:
         search, held_out = splits["search"], splits.get("held-out", [])
-        found += [*_sizes(spec, sizes, searching), *_faults(spec, search + held_out)]
-        found += _overlap(search, held_out) if held_out else []
+        found += _sizes(spec, sizes, searching)
+        faults = chain(_faults(spec, search + held_out), _overlap(search, held_out) if held_out else ())
+        found += cached(faults, search + held_out, len(search), spec.oracle, spec.agent.is_built_in)
         if not (spec.oracle.match or _has_error(found, "oracle")):
-            found += _cached_probe(store, spec, search, afresh)
+            tried = random.Random(0).sample(search, min(PROBED_TASKS, len(search)))
+            code = [source_of(spec, name) for name in (*spec.oracle.command, spec.oracle.callable)]
+            try:
+                found += cached(_probe(store, spec, tried), tried, spec.oracle, code)
+            except ClewError as problem:
+                found.append(_error("oracle", f"it fails to give a score: {problem}"))
     found = [structs.replace(finding, message=squeeze(mask(finding.message))) for finding in found]
     errors, warnings = ([finding for finding in found if finding.level == level] for level in ("error", "warning"))
     return SpecReport(spec.name, not errors, sizes, errors, warnings)
@@ -254,20 +271,6 @@ def _overlap(search: Sequence[Task], held_out: Sequence[Task]) -> Iterator[SpecF
     for level, message, pairs in (*like_histories(search, held_out), *like_prompts(search, held_out)):
         if named := [f"held-out {_label(held)} and {_label(searched)}" for held, searched in pairs]:
             yield SpecFinding(level, "splits", message.format(_some("pair", named)), [_label(x) for x, _ in pairs])
-
-
-def _cached_probe(store: Store, spec: Spec, search: Sequence[Task], afresh: bool) -> list[SpecFinding]:
-    tasks, oracle = random.Random(0).sample(search, min(PROBED_TASKS, len(search))), spec.oracle
-    code = [source_of(spec, name) for name in (*oracle.command, oracle.callable)]
-    path = store.cache_folder(Cache.CHECKS) / f"{fingerprint(version('clew-memory'), tasks, oracle, code)}.json"
-    if afresh or (found := load_file(path, list[SpecFinding])) is None:
-        try:
-            found = list(_probe(store, spec, tasks))
-        except ClewError as problem:
-            return [_error("oracle", f"it fails to give a score: {problem}")]
-        store.create()
-        save_file(path, found)
-    return found
 
 
 def _probe(store: Store, spec: Spec, tasks: Sequence[Task]) -> Iterator[SpecFinding]:

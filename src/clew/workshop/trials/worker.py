@@ -29,12 +29,14 @@ from clew.formats.dialects.errors import Completion
 from clew.formats.messages import read_message
 from clew.hosts import is_this_machine
 from clew.ledger.observation import Observation
+from clew.library.tree import Tree
 from clew.memory import Memory
 from clew.run import Run
 from clew.store.disk import locked
 from clew.store.records import measure
 from clew.store.secrets.masking import mask
 from clew.store.settings import OFF
+from clew.store.store import Store
 from clew.store.users import OWNERS
 from clew.window.layout import SentRequest, cached_cost
 from clew.window.policy import Choice, Harnessed, Policy, Scene, load_policy
@@ -102,7 +104,7 @@ def _attempt(job: Job) -> TrialResult:
     os.chdir(job.file(WORK))
     random.seed(job.seed)
     sys.path.insert(0, job.spec.folder)
-    billing, earlier, began = Billing(job.file(BILL)), job.stored_bill(), math.inf
+    billing, earlier, began = BillWriter(job.file(BILL)), job.stored_bill(), math.inf
     status: TrialStatus = "ok"
     answer = problem = ""
     try:
@@ -166,16 +168,17 @@ def make_store(job: Job, home: Path) -> Path:
                     memory.sync()
                 draft.rename(prepared)
         shutil.copytree(prepared, home)
+    shared, private = Tree(Store(home)).roots.values()
     if job.spec.agent.library:
-        shutil.copytree(job.spec.path(job.spec.agent.library), home / "library")
+        shutil.copytree(job.spec.path(job.spec.agent.library), shared)
     for ref, text in job.arm.lessons.items():
-        (file := home / "local" / ref).parent.mkdir(parents=True, exist_ok=True)
+        (file := private / ref).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text, encoding="utf-8", newline="")
     return home
 
 
 @contextmanager
-def _set_up(job: Job, policy: Policy, billing: "Billing") -> Iterator[Trial]:
+def _set_up(job: Job, policy: Policy, billing: "BillWriter") -> Iterator[Trial]:
     """Open the trial's own store and proxy, with the task's history already behind it."""
     agent, home = job.spec.agent, make_store(job, job.file(STORE))
     os.environ.update(CLEW_HOME=str(home), CLEW_SEED=str(job.seed), CLEW_MODEL=agent.model, CLEW_DOSE=job.arm.dose)
@@ -203,7 +206,7 @@ def _set_up(job: Job, policy: Policy, billing: "Billing") -> Iterator[Trial]:
             if is_this_machine(host := urlsplit(agent.upstream).hostname or ""):  # the agent may call it directly
                 os.environ.update(bypassing(os.environ, host))
         yield Trial(url, agent.model, job.seed, Path.cwd(), memory, run)
-    shutil.rmtree(home / "cache", ignore_errors=True)
+    shutil.rmtree(memory.store.cache, ignore_errors=True)
 
 
 @contextmanager
@@ -260,7 +263,7 @@ def _ask_model(spec: Spec, task: Task, trial: Trial) -> str:
     return str(answer.json()["choices"][0]["message"].get("content") or "")
 
 
-class Billing:
+class BillWriter:
     """A watcher of the loop that writes each request's bill before it goes out, so a killed trial loses none.
 
     The file's lines add up to the whole bill: an answer's line corrects its request's estimate.
