@@ -15,7 +15,7 @@ import numpy as np
 from clew.workshop.spec.schema import Spec, Task
 from clew.workshop.statistics import compare_results
 from clew.workshop.trials.forecast import forecast_trials
-from clew.workshop.trials.trial import Arm, Bill, Job, TrialResult
+from clew.workshop.trials.trial import Arm, Bill, TrialJob, TrialResult
 
 DESIGNS = {  # the tasks of each source
     "5 tasks": [1] * 5,
@@ -160,9 +160,9 @@ def any_of_five(dice, sizes, experiments):
 
 
 def planned_power(dice, sizes, pilot, experiments):
-    """The effects that --plan names, and how often they are then found. Each pilot is drawn anew, with a small gain."""
+    """The effects that --plan names, and how often they are then found. Each pilot is new, with a small gain."""
     tasks = [Task(f"{at}.{i}", "", source=str(at)) for at, size in enumerate(sizes) for i in range(size)]
-    jobs = [Job(Spec("s"), Arm(arm), task, 0, 0, f"{arm}/{task.id}") for task in tasks for arm in ("old", "new")]
+    jobs = [TrialJob(Spec("s"), Arm(arm), task, 0, 0, f"{arm}/{task.id}") for task in tasks for arm in ("old", "new")]
     varying = 0.2 * (max(sizes) > 1)
 
     def world(gain):

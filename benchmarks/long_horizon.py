@@ -17,11 +17,11 @@ from clew.workshop.compare import find_arm
 from clew.workshop.spec.schema import load_spec
 from clew.workshop.spec.tasks import load_tasks
 from clew.workshop.trials.experiment import Experiment
-from clew.workshop.trials.trial import HISTORY_RUN, Job
+from clew.workshop.trials.trial import HISTORY_RUN, TrialJob
 from clew.workshop.trials.worker import BillWriter, make_store, policy_of
 
 
-def has_evidence(job: Job, scratch: Path) -> bool:
+def has_evidence(job: TrialJob, scratch: Path) -> bool:
     agent, task, billing = job.spec.agent, job.task, BillWriter(scratch / "bill")
     with Memory(make_store(job, scratch / "store")) as memory, policy_of(job) as policy:
         memory.watch(billing)

@@ -15,7 +15,7 @@ from clew.workshop.promote import rule_on
 from clew.workshop.search.candidates import SCORES, Scores, candidates_folder, write_harness
 from clew.workshop.spec.schema import load_spec
 from clew.workshop.spec.tasks import load_tasks
-from clew.workshop.statistics import ArmSummary, Difference
+from clew.workshop.statistics import ArmDifference, ArmSummary
 from clew.workshop.trials.experiment import Experiment
 from clew.workshop.trials.held_out import ShownTasks
 from clew.workshop.trials.trial import RESULT, Arm, save_file
@@ -179,7 +179,7 @@ def test_real_held_out_trials_leave_nothing_on_the_search_side(bench, clew):
 
 def ground(success, cost, *, dollars=None, **fields):
     ends = {"success": success, "cost": cost} | ({"dollars": dollars} if dollars else {})
-    differences = {name: Difference(0, *pair, "no detectable difference", 50, 50) for name, pair in ends.items()}
+    differences = {name: ArmDifference(0, *pair, "no detectable difference", 50, 50) for name, pair in ends.items()}
     challenger = ArmSummary(name="new", tasks=50, trials=50, differences=differences, **fields)
     return rule_on(challenger, ArmSummary(name="old", tasks=50, trials=50, cost=1000, dollars=1), 0.02).ground
 

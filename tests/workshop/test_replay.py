@@ -29,7 +29,7 @@ def tasks_of(changes=()):
 
 def test_a_need_is_a_name_that_only_earlier_steps_held_and_a_bare_name_does_not_meet_it():
     last = exchange("cp conf/rates_v2.toml src/given.py new/file.py", id="last")
-    history = [user("Mend src/given.py."), *SEEN, *USED, *exchange("ls", "src/given.py"), *work(9), *last]
+    history = [user("Fix src/given.py."), *SEEN, *USED, *exchange("ls", "src/given.py"), *work(9), *last]
     [(at, [need])] = needs_past_window(history, None, 1500)
     assert (at, need.name) == (len(history) - 2, "conf/rates_v2.toml")
     assert need.is_met("> loaded from conf/rates_v2.toml at start-up.") and not need.is_met("a, conf/rates_v2.toml, b")
@@ -40,9 +40,9 @@ def test_runs_that_outgrow_the_window_are_tasks_and_related_ones_share_a_source(
     memory.add_run([*TASK, agent("Done.")], id="short")
     memory.add_run(long_run("Paste: " + "word " * 2000), id="crowded")
     for id, task in {
-        "a": "Mend it.",
+        "a": "Fix it.",
         "a.helper": "Look.",
-        "again": "Mend it.",
+        "again": "Fix it.",
         "b": "Speed it up.",
         "c.1": "Go.",
     }.items():
@@ -55,7 +55,7 @@ def test_runs_that_outgrow_the_window_are_tasks_and_related_ones_share_a_source(
     tasks = tasks_of()
     assert not {"short", "crowded"} & tasks.keys() and not any(task.history for task in tasks.values())
     groups = {frozenset(one.prompt for one in tasks.values() if one.source == task.source) for task in tasks.values()}
-    assert groups == set(map(frozenset, [{"Mend it.", "Look."}, {"Speed it up."}, {"Go."}, {"One.", "Two."}]))
+    assert groups == set(map(frozenset, [{"Fix it.", "Look."}, {"Speed it up."}, {"Go."}, {"One.", "Two."}]))
     assert tasks["again"].source == tasks["a"].source and fork != "b" and tasks[fork].source == tasks["b"].source
     assert len(tasks_of({"tasks.options.runs": 2})) == 2
 
@@ -69,7 +69,7 @@ def test_a_store_with_nothing_to_replay_and_a_mistyped_option_are_named(changes,
 
 
 def test_a_policy_that_remembers_meets_the_need_and_the_oracle_arm_is_refused(clew, tmp_path):
-    (file := tmp_path / "runs.jsonl").write_text(json.dumps({"id": "r", "messages": long_run("Mend it.")}))
+    (file := tmp_path / "runs.jsonl").write_text(json.dumps({"id": "r", "messages": long_run("Fix it.")}))
     options = "--set", f"tasks.search={file}", "--set", "agent.window=1500"
     status, out, _ = clew("compare", "replay", *options, "--parallel", 2, "--json")
     none, ranked = json.loads(out)["comparison"]["arms"]

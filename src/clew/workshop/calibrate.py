@@ -36,7 +36,7 @@ from clew.workshop.spec.tasks import sample_tasks
 from clew.workshop.statistics import COST, RISK, SUCCESS, Measure, estimate, paired, price_measure, trials_of
 from clew.workshop.trials.experiment import ComparisonReport, Experiment
 from clew.workshop.trials.forecast import Forecast
-from clew.workshop.trials.trial import Arm, Job, TrialResult, load_file, save_file, stored_reports
+from clew.workshop.trials.trial import Arm, TrialJob, TrialResult, load_file, save_file, stored_reports
 
 MARGIN = 0.05  # of success, unless the user sets another; half of it would take four times the trials
 EARLY_SHARE = 0.1  # of the risk, for all the rounds before the last, which so keeps nearly all its power
@@ -127,7 +127,7 @@ class DoseComparison:
         """Run rounds, and write the dose if they tell. One cut short is not read: the risk is shared by whole ones."""
         experiment, margin, cost = self._experiment, self._margin, price_measure(self._experiment.spec)
         experiment.count_use("calibrate", experiment.spec.agent.model, list(chain(*self.rounds)))
-        jobs: list[Job] = []
+        jobs: list[TrialJob] = []
         for number, more in enumerate(self.rounds, 1):
             experiment.run(more, f"Round {number}")
             jobs += more
@@ -212,11 +212,11 @@ def _is_delivered(results: Sequence[TrialResult]) -> bool:
 
 def schedule_rounds(
     experiment: Experiment, tasks: Sequence[Task], lessons: Sequence[Lesson], repeats: int
-) -> list[list[Job]]:
+) -> list[list[TrialJob]]:
     """Return each round's trials. Every arm has all the lessons in its store, where recall and the coach find them."""
     spec, names_file = experiment.spec, experiment.folder / "names.json"
 
-    def schedule(**changes: Any) -> list[Job]:
+    def schedule(**changes: Any) -> list[TrialJob]:
         files = {lesson.ref: _lesson_file(structs.replace(lesson, **changes)) for lesson in lessons}
         arms = [Arm(dose, spec.candidates.start, dose=dose, lessons=files) for dose in DOSES]
         return experiment.schedule(tasks, arms, repeats)

@@ -32,7 +32,7 @@ from clew.workshop.search.candidates import (
 )
 from clew.workshop.spec.check import require_valid
 from clew.workshop.spec.schema import Spec
-from clew.workshop.statistics import ArmSummary, Comparison, Difference, compare_results
+from clew.workshop.statistics import ArmDifference, ArmSummary, Comparison, compare_results
 from clew.workshop.trials.experiment import Experiment
 from clew.workshop.trials.held_out import HeldOutUses, ShownTasks
 from clew.workshop.trials.trial import Arm
@@ -86,7 +86,7 @@ class PromotionDecision(Struct, frozen=True):
         return rows
 
     @property
-    def gain(self) -> Difference | None:
+    def gain(self) -> ArmDifference | None:
         return self.held_out.arm(CHALLENGER).differences["success"] if self.held_out else None
 
     @property

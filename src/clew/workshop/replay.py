@@ -34,7 +34,7 @@ from clew.window.layout import cached_cost
 from clew.window.meter import DEFAULT_METER, room_for_input
 from clew.window.policy import Policy
 from clew.words import clip, lines, names, squeeze
-from clew.workshop.spec.schema import Count, Section, Spec, Task, fingerprint
+from clew.workshop.spec.schema import AtLeastOne, Section, Spec, Task, fingerprint
 from clew.workshop.trials.worker import Trial
 
 # Characters on each side of a name that must be shown with it. A bare list of names tells a model nothing.
@@ -164,14 +164,14 @@ def _text(message: object) -> str:
     return squeeze(read_message(message).step.full_text)
 
 
-class _Options(Section, frozen=True):
-    runs: Count = 60  # the latest that are tasks, in both splits together
-    steps: Count = 200  # from the start of each, which take a second or two to replay
+class _ReplayOptions(Section, frozen=True):
+    runs: AtLeastOne = 60  # the latest that are tasks, in both splits together
+    steps: AtLeastOne = 200  # from the start of each, which take a second or two to replay
 
 
 def read_runs(spec: Spec, path: Path | None, store: Store) -> list[Task]:
     """Read the store's runs, or a transcript's, as tasks. A `history` precedes the agent, so they are `data`."""
-    options, tasks = spec.options(_Options), list[Task]()
+    options, tasks = spec.options(_ReplayOptions), list[Task]()
     if (window := spec.agent.window) is None:
         raise ClewError("replaying runs needs a window; set agent.window")
     parents, recording_by = _in_file(path) if path else _in_store(store)

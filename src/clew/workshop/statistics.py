@@ -37,7 +37,7 @@ MEASURES = {
 }
 
 
-class Difference(Struct, frozen=True):
+class ArmDifference(Struct, frozen=True):
     """An arm less the baseline, for a task."""
 
     mean: float
@@ -64,7 +64,7 @@ class ArmSummary(Struct, frozen=True, kw_only=True):
     failures: dict[str, int] = {}  # trials that scored 0 by failing, by status
     unscored: int = 0  # trials without a score
     unpaired: int = 0  # trials left out because their partners have none
-    differences: dict[str, Difference] = {}  # by measure; the baseline has none
+    differences: dict[str, ArmDifference] = {}  # by measure; the baseline has none
 
 
 class Comparison(Struct, frozen=True):
@@ -133,7 +133,7 @@ def _mean(results: Sequence[TrialResult], read: Callable[[TrialResult], float | 
 
 def _differences(
     base: ArmTrials, others: Mapping[str, ArmTrials], measure: Measure, risk: float
-) -> dict[str, Difference]:
+) -> dict[str, ArmDifference]:
     samples = {arm: paired(own, base, measure) for arm, own in others.items()}
     estimates = {arm: estimate(*sample) for arm, sample in samples.items() if sample[0]}
     # Holm's method: the risk is shared among the arms that have not been told from the baseline yet.
@@ -149,7 +149,7 @@ def _differences(
         if ends and measure.is_share:
             ends = max(ends[0], -1), min(ends[1], 1)
         low, high = ends or (None, None)
-        differences[arm] = Difference(each.mean, low, high, verdict, sum(map(len, clusters)), len(clusters))
+        differences[arm] = ArmDifference(each.mean, low, high, verdict, sum(map(len, clusters)), len(clusters))
     return differences
 
 

@@ -40,7 +40,7 @@ print("Because I say so.")
 def recorded(word):
     path = f"conf/{word}_v2.toml"
     seen = exchange("cat notes", f"The rates are loaded from {path} at start-up.", f"I will use {path}.")
-    return {"id": word, "messages": [user(f"Mend {word}."), *seen, *work(9), *exchange(f"cat {path}", id="last")]}
+    return {"id": word, "messages": [user(f"Fix {word}."), *seen, *work(9), *exchange(f"cat {path}", id="last")]}
 
 
 @pytest.fixture

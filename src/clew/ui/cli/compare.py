@@ -14,7 +14,7 @@ from clew.words import clip, counted, squeeze
 from clew.workshop.calibrate import GROWTHS, MARGIN, CalibrationReport, DoseComparison
 from clew.workshop.compare import ArmComparison
 from clew.workshop.spec.schema import Split, load_spec
-from clew.workshop.statistics import MEASURES, ArmSummary, Comparison, Difference
+from clew.workshop.statistics import MEASURES, ArmDifference, ArmSummary, Comparison
 from clew.workshop.trials.experiment import INTERRUPTED, ComparisonReport, Experiment
 from clew.workshop.trials.forecast import POWER, Forecast
 
@@ -218,7 +218,7 @@ def _notes(comparison: Comparison) -> Report:
     yield from (_conclusion(_name(name), _name(comparison.baseline), gain) for name, gain in gains.items())
 
 
-def _conclusion(arm: str, baseline: str, gain: Difference) -> str:
+def _conclusion(arm: str, baseline: str, gain: ArmDifference) -> str:
     if gain.low is None or gain.high is None:
         return f"{arm} and {baseline}: one source gives no interval, and so no verdict."
     if gain.verdict == "no detectable difference":
@@ -293,7 +293,7 @@ def _trial_summary(report: ComparisonReport, experiment: Experiment) -> Report:
         yield f"{how} the same command again to continue. No scored trial is run twice."
 
 
-def _cells(label: str, difference: Difference | None) -> tuple[str, str, str]:
+def _cells(label: str, difference: ArmDifference | None) -> tuple[str, str, str]:
     """Return a difference's mean, interval and verdict."""
     if difference is None:
         return "", "", ""

@@ -39,7 +39,7 @@ from clew.workshop.spec.tasks import load_tasks
 from clew.workshop.trials.experiment import INTERRUPTED, Experiment
 from clew.workshop.trials.forecast import Forecast
 from clew.workshop.trials.held_out import ShownTasks
-from clew.workshop.trials.trial import LOG, RESULT, STORE, Arm, Job, TrialResult, link_or_copy, save_file
+from clew.workshop.trials.trial import LOG, RESULT, STORE, Arm, TrialJob, TrialResult, link_or_copy, save_file
 
 MOST_CANDIDATES = 10_000  # each proposer is given a copy of all the earlier ones
 PROPOSER_TRIES = 3  # in a row without a proposal, after which the proposer is taken to be broken
@@ -108,7 +108,7 @@ class HarnessSearch:
             except _Stop as stop:
                 self.stopped = str(stop)
 
-    def _jobs(self, harness: Harness, name: str = "start") -> list[Job]:
+    def _jobs(self, harness: Harness, name: str = "start") -> list[TrialJob]:
         return self._experiment.schedule(self.tasks, [Arm(name, harness)])
 
     def _next(self, propose: Proposer) -> Candidate:
@@ -162,7 +162,7 @@ class HarnessSearch:
                 raise ClewError(f"the starting point fails: {error}; fix the spec") from None
             return record_scores(candidate, Scores("failed", basis, problem=str(error)), jobs)
 
-    def _score(self, candidate: Candidate, harness: Harness, jobs: Sequence[Job]) -> Scores:
+    def _score(self, candidate: Candidate, harness: Harness, jobs: Sequence[TrialJob]) -> Scores:
         results = self._experiment.load(jobs)
         if len(results) < len(jobs) and not any(map(_fault, results)):
             if harness.code:
@@ -182,7 +182,7 @@ class HarnessSearch:
         return Scores("scored", self._basis, fmean(tasks.values()), cost, tasks=tasks)
 
 
-def record_scores(candidate: Candidate, scores: Scores, jobs: Sequence[Job] = ()) -> Candidate:
+def record_scores(candidate: Candidate, scores: Scores, jobs: Sequence[TrialJob] = ()) -> Candidate:
     """Keep its scores, and a copy of what each trial left. A trial's own folder names the store, so none is linked."""
     shutil.rmtree(candidate.folder / TRACES, ignore_errors=True)
     for job in (job for job in jobs if job.file(RESULT).exists()):

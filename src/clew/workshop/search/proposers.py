@@ -80,7 +80,7 @@ def choose_proposer(choice: str | None, store: Store, spec: Spec, seconds: float
 
 
 def _by_optuna(spec: Spec, candidates: Sequence[Candidate]) -> dict[str, str]:
-    """Draw settings. The study is made anew each time, so there is no state to lose, and others' candidates count."""
+    """Draw settings. The study is rebuilt each time, so there is no state to lose, and others' candidates count."""
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -205,21 +205,21 @@ def _read_proposal(workspace: Path) -> dict[str, str]:
     return sources
 
 
-class _List(Struct):
+class _ListFiles(Struct):
     path: str = "."
 
 
-class _Search(Struct):
+class _SearchFiles(Struct):
     text: str
     path: str = "."
 
 
-class _Read(Struct):
+class _ReadFile(Struct):
     path: str
     offset: int = 0
 
 
-class _Write(Struct):
+class _WriteFile(Struct):
     path: str
     text: str
 
@@ -231,21 +231,21 @@ class _FolderTools:
     def tools(self) -> Tools:
         return Tools(
             [
-                Tool("list", "List a folder, with each file's size.", _List, self._list),
-                Tool("search", "Find a text, in any case, in a file or under a folder.", _Search, self._search),
-                Tool("read", "Read a page of a file, from an offset in characters.", _Read, self._read),
-                Tool("write", f"Write the whole of one of {', '.join(WRITABLE)}.", _Write, self._write),
+                Tool("list", "List a folder, with each file's size.", _ListFiles, self._list),
+                Tool("search", "Find a text, in any case, in a file or under a folder.", _SearchFiles, self._search),
+                Tool("read", "Read a page of a file, from an offset in characters.", _ReadFile, self._read),
+                Tool("write", f"Write the whole of one of {', '.join(WRITABLE)}.", _WriteFile, self._write),
             ]
         )
 
-    def _list(self, asked: _List) -> str:
+    def _list(self, asked: _ListFiles) -> str:
         path = self._find(asked.path)
         found = sorted(path.iterdir()) if path.is_dir() else [path]
         listed = [f"{one.name}/" if one.is_dir() else f"{one.name} {one.stat().st_size}" for one in found]
         more = [f"and {len(found) - MOST_LISTED} more"] if len(found) > MOST_LISTED else []
         return "\n".join([*listed[:MOST_LISTED], *more]) or "It is empty."
 
-    def _search(self, asked: _Search) -> str:
+    def _search(self, asked: _SearchFiles) -> str:
         if not asked.text:
             raise ClewError("give a text to find")
         path, found = self._find(asked.path), list[str]()
@@ -258,14 +258,14 @@ class _FolderTools:
                 found.append(f"{file.relative_to(self._root).as_posix()} at {match.start()}: {squeeze(around)}")
         return "\n".join(found) or "Nothing was found."
 
-    def _read(self, asked: _Read) -> str:
+    def _read(self, asked: _ReadFile) -> str:
         if (path := self._find(asked.path)).is_dir():
-            return self._list(_List(asked.path))
+            return self._list(_ListFiles(asked.path))
         text, start = path.read_text(encoding="utf-8", errors="replace"), max(asked.offset, 0)
         more = f"\n[Of {len(text):,} characters. Read on from offset {start + PAGE}.]"
         return text[start : start + PAGE] + (more if start + PAGE < len(text) else "")
 
-    def _write(self, asked: _Write) -> str:
+    def _write(self, asked: _WriteFile) -> str:
         if (name := asked.path.removeprefix("./")) not in WRITABLE:
             raise ClewError(f"only {', '.join(WRITABLE)} can be written")
         (self._root / name).write_bytes(asked.text.encode(errors="replace"))

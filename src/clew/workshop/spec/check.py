@@ -25,7 +25,7 @@ from clew.store.store import Store
 from clew.words import counted, squeeze
 from clew.workshop.spec.commands import fill_command, load_function, source_of
 from clew.workshop.spec.oracles import matches, score_answer, wrong_answers
-from clew.workshop.spec.overlap import Level, like_histories, like_prompts
+from clew.workshop.spec.overlap import FindingLevel, like_histories, like_prompts
 from clew.workshop.spec.schema import Spec, Split, Task, fingerprint, per_history
 from clew.workshop.spec.tasks import load_splits
 from clew.workshop.trials.trial import load_file, save_file
@@ -51,7 +51,7 @@ _FOR_A_SEARCH = {
 
 
 class SpecFinding(Struct, frozen=True):
-    level: Level
+    level: FindingLevel
     key: str  # the part of the spec
     message: str  # the cause and the fix
     tasks: Sequence[str] = ()  # all that it concerns; of a pair, the held-out one
@@ -293,7 +293,9 @@ def _probe(store: Store, spec: Spec, tasks: Sequence[Task]) -> Iterator[SpecFind
             yield report("oracle", message.format(_some("task", names)))
 
 
-def _about(level: Level, key: str, message: str, tasks: Sequence[Task], noun: str = "task") -> Iterator[SpecFinding]:
+def _about(
+    level: FindingLevel, key: str, message: str, tasks: Sequence[Task], noun: str = "task"
+) -> Iterator[SpecFinding]:
     """Yield one finding about these tasks, if there are any."""
     if names := list(map(_label, tasks)):
         yield SpecFinding(level, key, message.format(_some(noun, names)), names)

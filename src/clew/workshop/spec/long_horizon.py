@@ -24,7 +24,7 @@ from clew.formats.transcripts.files import read_recordings
 from clew.store.overview import overviews
 from clew.store.store import Store
 from clew.store.trace import Trace
-from clew.workshop.spec.schema import Count, Section, Spec, Task, errors_at, read_small
+from clew.workshop.spec.schema import AtLeastOne, Section, Spec, Task, errors_at, read_small
 
 PER_HISTORY = 8  # cases. They share its embedding and a server's cached prefix, but then are not independent.
 BYSTANDERS = 40  # other histories' distractors, so that a planted line does not stand out by its style alone
@@ -34,14 +34,14 @@ RUNS_READ = 200  # the latest, or a file's first; far more than the histories ca
 LEAST_STEPS = 100  # of recorded traffic; with fewer, a history would be the same few steps over and over
 _EVIDENCE = re.compile("«([^«»\n]+)»")
 _SCRIPT = load_toml(Path(__file__).with_name("traffic.toml").read_bytes())
-_Line = Annotated[str, Meta(pattern=r"^(user: |agent: |\$ .+\n)")]  # the last is a command and its output
-_Block = list[Message]  # one message, with the results of its calls. Nothing may be put inside it.
+_CaseLine = Annotated[str, Meta(pattern=r"^(user: |agent: |\$ .+\n)")]  # the last is a command and its output
+_Messages = list[Message]  # one message, with the results of its calls. Nothing may be put inside it.
 
 
 class _Case(Section, frozen=True):
     asked: str
     right: Annotated[list[str], Meta(min_length=1)]
-    said: Annotated[list[_Line], Meta(max_length=12)]  # in order, with the evidence between « and »
+    said: Annotated[list[_CaseLine], Meta(max_length=12)]  # in order, with the evidence between « and »
     wrong: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -53,16 +53,16 @@ class _Case(Section, frozen=True):
         return Task(id, self.asked, history, {}, source, kind, self.right, evidence, {"wrong": self.wrong})
 
 
-class _Options(Section, frozen=True):
+class _HorizonOptions(Section, frozen=True):
     traffic: str = ""  # "runs" for the store's own, or a file of transcripts
     distance: Annotated[int, Meta(ge=1, le=5000)] = 200  # steps of traffic after the last statement, and before it
-    histories: Count | None = None  # the first few alone, for a slow or a costly model
+    histories: AtLeastOne | None = None  # the first few alone, for a slow or a costly model
 
 
 def read_cases(spec: Spec, path: Path | None, store: Store) -> Iterator[Task]:
     if path is None or not path.is_file():
         raise ClewError("long-horizon reads files of cases; set tasks.search and tasks.held_out")
-    options = spec.options(_Options)
+    options = spec.options(_HorizonOptions)
     with errors_at(path, "the manual's page on specs shows how a case is written"):
         by_kind = msgspec.convert(load_toml(read_small(path)), dict[str, list[_Case]])
     cases = [(kind, case) for kind, listed in by_kind.items() for case in listed]
@@ -81,7 +81,9 @@ def read_cases(spec: Spec, path: Path | None, store: Store) -> Iterator[Task]:
         yield case.task(f"{source}-control", source, "control", short)
 
 
-def _planted(threads: list[list[str]], traffic: Iterator[_Block], distance: int, dice: random.Random) -> list[Message]:
+def _planted(
+    threads: list[list[str]], traffic: Iterator[_Messages], distance: int, dice: random.Random
+) -> list[Message]:
     """Return a history. Its first half is divided evenly among a thread's lines, and each falls in its own part."""
     early = _take(traffic, distance)
     placed = [(float(at), block) for at, block in enumerate(early)]
@@ -92,7 +94,7 @@ def _planted(threads: list[list[str]], traffic: Iterator[_Block], distance: int,
     return _conversation([*(block for _, block in sorted(placed, key=itemgetter(0))), *_take(traffic, distance)])
 
 
-def _take(traffic: Iterator[_Block], steps: int) -> list[_Block]:
+def _take(traffic: Iterator[_Messages], steps: int) -> list[_Messages]:
     """Take so many steps. Words that join the agent's next message make one step with it."""
     taken, joins = [], False
     while steps > 0:
@@ -102,7 +104,7 @@ def _take(traffic: Iterator[_Block], steps: int) -> list[_Block]:
     return taken
 
 
-def _conversation(blocks: Iterable[_Block]) -> list[Message]:
+def _conversation(blocks: Iterable[_Messages]) -> list[Message]:
     """Return messages that any provider takes: speakers alternate, each call has its own id, and the agent is last."""
     messages = [{"role": "system", "content": _SCRIPT["system"]}, {"role": "user", "content": _SCRIPT["task"]}]
     numbers = count(1)
@@ -119,7 +121,7 @@ def _conversation(blocks: Iterable[_Block]) -> list[Message]:
     return messages if messages[-1]["role"] == "assistant" else [*messages, {"role": "assistant", "content": "Done."}]
 
 
-def _block(line: str) -> _Block:
+def _block(line: str) -> _Messages:
     """Read a line of a job or a case: `user: …`, `agent: …`, or `$ command` and its output."""
     if line.startswith("$ "):
         command, _, output = line.removeprefix("$ ").partition("\n")
@@ -130,7 +132,7 @@ def _block(line: str) -> _Block:
     return [{"role": "user" if speaker == "user" else "assistant", "content": text}]
 
 
-def _traffic(recorded: list[list[_Block]], dice: random.Random) -> Iterator[_Block]:
+def _traffic(recorded: list[list[_Messages]], dice: random.Random) -> Iterator[_Messages]:
     """Yield without end: whole recorded runs in a new order each time round, or else one made-up job after another."""
     while recorded:
         for run in dice.sample(recorded, len(recorded)):
@@ -146,7 +148,7 @@ def _traffic(recorded: list[list[_Block]], dice: random.Random) -> Iterator[_Blo
         yield from (_block(re.sub(r"\{(\w+)\}", word, line)) for line in job["steps"])
 
 
-def _recorded(name: str, spec: Spec, store: Store) -> list[list[_Block]]:
+def _recorded(name: str, spec: Spec, store: Store) -> list[list[_Messages]]:
     """Return the blocks of each run of the store, or of a file."""
     recordings: Iterable[Recording]
     if name == "runs":
@@ -159,7 +161,7 @@ def _recorded(name: str, spec: Spec, store: Store) -> list[list[_Block]]:
     return runs
 
 
-def _blocks(messages: list[Message]) -> Iterator[_Block]:
+def _blocks(messages: list[Message]) -> Iterator[_Messages]:
     """Yield a run as plain text, without its instructions and the calls that got no result."""
     for at, message in enumerate(messages):
         calls = message.get("tool_calls") or []

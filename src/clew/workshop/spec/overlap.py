@@ -14,9 +14,9 @@ LEAST_SHARED = 3  # pieces; two prompts share fewer by chance
 # A piece is a template's if over a tenth of the texts have it, within these bounds. The upper one bounds the work.
 TEMPLATE_SHARE, TEMPLATE_LEAST, TEMPLATE_MOST = 0.1, 3, 20
 _SKIP = "remove one of each, or put the ids that --json lists in tasks.skip"
-Level = Literal["error", "warning"]
-_Pair = tuple[Task, Task]  # held out, and searched
-_Overlap = tuple[Level, str, Collection[_Pair]]  # the message has a place for the pairs
+FindingLevel = Literal["error", "warning"]
+_TaskPair = tuple[Task, Task]  # held out, and searched
+_Overlap = tuple[FindingLevel, str, Collection[_TaskPair]]  # the message has a place for the pairs
 T = TypeVar("T")
 
 
@@ -49,7 +49,7 @@ def like_prompts(search: Sequence[Task], held_out: Sequence[Task]) -> Iterator[_
     """Find prompts that leak: like ones with the same answer. After another history, it is another question."""
     searched, held = _by_prompt(search), _by_prompt(held_out)
     near = _near(held, searched, lambda prompt: set(map(hash, pairwise(prompt.split()))), fmean)
-    found: dict[str, dict[str, _Pair]] = defaultdict(dict)
+    found: dict[str, dict[str, _TaskPair]] = defaultdict(dict)
     for own, other in sorted({(prompt, prompt) for prompt in held if prompt in searched}.union(near)):
         for key, task in held[own].items():
             twin = searched[other].get(key) or next(iter(searched[other].values()))

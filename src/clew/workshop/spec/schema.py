@@ -20,8 +20,8 @@ SHIPPED = Path(__file__).with_name("shipped")
 # Replay's module as users' specs may spell it, and as the digests of stored trials do; and its real name.
 _STORED_REPLAY, _REPLAY = "clew.workshop.replaying.playing:", "clew.workshop.replay:"
 Split = Literal["search", "held-out"]
-Count = Annotated[int, Meta(ge=1)]
-Amount = Annotated[float, Meta(gt=0)]
+AtLeastOne = Annotated[int, Meta(ge=1)]
+AboveZero = Annotated[float, Meta(gt=0)]
 T = TypeVar("T")
 
 
@@ -74,10 +74,10 @@ class AgentSpec(Section, frozen=True):
     upstream: str = ""
     model: str = ""
     key_variable: str = ""  # the environment's name for the upstream's key, for the built-in agent
-    window: Count | None = None
-    reply_tokens: Count | None = None
+    window: AtLeastOne | None = None
+    reply_tokens: AtLeastOne | None = None
     request: dict[str, Any] = {}  # further fields of its request, such as `temperature`
-    seconds: Amount = 600  # for one trial
+    seconds: AboveZero = 600  # for one trial
     coach: bool = True
     vectors: bool = True  # false keeps the encoder and the reranker out of trials
     library: str = ""  # a folder of entries that each trial starts with
@@ -100,15 +100,15 @@ class Oracle(Section, frozen=True):
     command: list[str] = []
     callable: str = ""
     judge: str = ""  # a language model, as $CLEW_LLM names one
-    seconds: Amount = 120
+    seconds: AboveZero = 120
     by_status: bool = False  # the command exits with 0 for right and 1 for wrong, and prints no score
 
 
 class Candidates(Section, frozen=True):
     mutable: list[Literal["settings", "prompts", "policy"]] = []
     start: Harness = Harness()
-    seconds: Amount = 10  # for a candidate's code to rank once
-    megabytes: Count = 1024
+    seconds: AboveZero = 10  # for a candidate's code to rank once
+    megabytes: AtLeastOne = 1024
     # The quality that a finalist must gain to justify twice the cost: a tenth more has to buy about three points.
     doubling_gain: Annotated[float, Meta(ge=0)] = 0.2
     # The success that a cheaper one may lose at worst and be promoted. Showing less takes hundreds of tasks.
@@ -118,12 +118,12 @@ class Candidates(Section, frozen=True):
 class Budget(Section, frozen=True):
     """Limits on one comparison or one search, however often it is resumed."""
 
-    trials: Count | None = None
-    tokens: Count | None = None
-    dollars: Amount | None = None
-    minutes: Amount | None = None  # the sum of the trials' own
-    candidates: Count = 20
-    held_out_uses: Count = 3  # of the spec, ever; each one teaches a little about those tasks
+    trials: AtLeastOne | None = None
+    tokens: AtLeastOne | None = None
+    dollars: AboveZero | None = None
+    minutes: AboveZero | None = None  # the sum of the trials' own
+    candidates: AtLeastOne = 20
+    held_out_uses: AtLeastOne = 3  # of the spec, ever; each one teaches a little about those tasks
 
 
 class Spec(Section, frozen=True):

@@ -32,7 +32,7 @@ from clew.workshop.spec.tasks import load_tasks
 from clew.workshop.statistics import Comparison, compare_results
 from clew.workshop.trials.forecast import Forecast, budget_units, forecast_trials, limits_passed
 from clew.workshop.trials.held_out import HeldOutUses, count_held_out_use
-from clew.workshop.trials.trial import LOG, ORACLE, RESULT, STARTED, Arm, Bill, Job, TrialResult
+from clew.workshop.trials.trial import LOG, ORACLE, RESULT, STARTED, Arm, Bill, TrialJob, TrialResult
 
 BLOCK = 8  # tasks of one source that an arm runs in a row, so that a server can reuse their common prefix
 MOST_TRIALS = 1_000_000  # each is a process and a folder; more is a slip of the hand
@@ -70,7 +70,7 @@ class ComparisonReport(Struct, frozen=True, kw_only=True):
 class _Worker:
     """A trial's worker. It has a session of its own, so that it finishes even if this process is killed."""
 
-    def __init__(self, job: Job, store: Store) -> None:
+    def __init__(self, job: TrialJob, store: Store) -> None:
         self.job = job
         Path(job.folder).mkdir(parents=True, exist_ok=True)
         if (earlier := job.stored_result()) is None or earlier.score is None:
@@ -139,7 +139,7 @@ class Experiment:
     def tasks(self) -> list[Task]:
         return load_tasks(self.store, self.spec, self.split)
 
-    def schedule(self, tasks: Sequence[Task], arms: Sequence[Arm], repeats: int = 1) -> list[Job]:
+    def schedule(self, tasks: Sequence[Task], arms: Sequence[Arm], repeats: int = 1) -> list[TrialJob]:
         """Return every arm on every task, in an order that favours no arm and leaves few pairs open if it stops."""
         spec, store, dice = self.spec, self.store, random.Random(self.spec.seed)
         if not tasks:
@@ -161,7 +161,7 @@ class Experiment:
                     past, seed = past_of(task), int(fingerprint(spec.seed, task.id, repeat), 16) % 2**31
                     name = fingerprint(shared, own, structs.replace(task, history=[]), past, seed)
                     places = trials / name, store.cache_folder(Cache.WORKSHOP) / past, store.home
-                    jobs.append(Job(spec, arm, task, repeat, seed, *map(str, places)))
+                    jobs.append(TrialJob(spec, arm, task, repeat, seed, *map(str, places)))
         return jobs
 
     def _shared_digest(self) -> str:
@@ -172,7 +172,7 @@ class Experiment:
         texts += [file.read_bytes() for file in library]
         return fingerprint(agent, oracle, self.store.settings.encoder, texts, version("clew-memory"))
 
-    def load(self, jobs: Sequence[Job]) -> list[TrialResult]:
+    def load(self, jobs: Sequence[TrialJob]) -> list[TrialResult]:
         """Take up what earlier commands left of these trials, and return the results. All that they spent counts."""
         for job in jobs:
             result, bill = job.stored_result(), job.stored_bill()
@@ -182,24 +182,24 @@ class Experiment:
                 self._spent[job.folder] = bill, result.seconds if result else 0
         return self.results(jobs)
 
-    def results(self, jobs: Sequence[Job]) -> list[TrialResult]:
+    def results(self, jobs: Sequence[TrialJob]) -> list[TrialResult]:
         """Return the results so far. Two arms that are the same share their trials, so each takes its job's arm."""
         done = (job for job in jobs if job.folder in self._results)
         return [structs.replace(self._results[job.folder], arm=job.arm.name) for job in done]
 
-    def forecast(self, jobs: Sequence[Job], arms: Sequence[str], known: Sequence[TrialResult]) -> Forecast:
+    def forecast(self, jobs: Sequence[TrialJob], arms: Sequence[str], known: Sequence[TrialResult]) -> Forecast:
         """Run nothing, and forecast these trials from `known` results of the same arms. The first is the baseline."""
         self.load(jobs)
         done = {job.folder: self._results[job.folder] for job in jobs if job.folder in self._results}
         return forecast_trials(jobs, done, known, arms, self.parallel)
 
-    def count_use(self, purpose: str, what: str, jobs: Sequence[Job]) -> None:
+    def count_use(self, purpose: str, what: str, jobs: Sequence[TrialJob]) -> None:
         """Count these trials as one use, if they are held out. Call it before the first, which it may refuse."""
         if self.split == "held-out":
             self.uses = count_held_out_use(self.store, purpose, what, jobs)
 
     def run(
-        self, jobs: Sequence[Job], label: str = "Trials", ends_all: Callable[[TrialResult], str] = lambda _: ""
+        self, jobs: Sequence[TrialJob], label: str = "Trials", ends_all: Callable[[TrialResult], str] = lambda _: ""
     ) -> list[TrialResult]:
         """Run those that have no score yet. At Ctrl-C those under way may end, and at a second they are killed."""
         self.load(jobs)
@@ -234,7 +234,7 @@ class Experiment:
                     process.kill()
         return self.results(jobs)
 
-    def _start(self, waiting: deque[Job], running: list[_Worker]) -> None:
+    def _start(self, waiting: deque[TrialJob], running: list[_Worker]) -> None:
         while waiting and len(running) < self.parallel and not self.stopped:
             if limit := self.limit_ahead(1, len(running), again=waiting[0].folder in self._spent):
                 self.stopped = "" if running else f"the budget of {limit} is spent"
@@ -243,7 +243,7 @@ class Experiment:
             self._spent[process.job.folder] = process.spent()
             self._started.add(process.job.folder)
 
-    def _collect(self, running: list[_Worker]) -> Iterator[tuple[Job, TrialResult]]:
+    def _collect(self, running: list[_Worker]) -> Iterator[tuple[TrialJob, TrialResult]]:
         for process in list(running):
             job = process.job
             self._spent[job.folder] = process.spent()
@@ -264,7 +264,7 @@ class Experiment:
         expected["trials"] = spent["trials"] + (0 if again else more)
         return next(iter(limits_passed(self.spec, expected)), "")
 
-    def report(self, jobs: Sequence[Job], arms: Sequence[str]) -> ComparisonReport:
+    def report(self, jobs: Sequence[TrialJob], arms: Sequence[str]) -> ComparisonReport:
         """Sum up these trials. The first of `arms` is the baseline."""
         trials: dict[str, dict[str, list[str]]] = {arm: {} for arm in arms}
         for job in jobs:

@@ -16,7 +16,7 @@ from clew.window.layout import cached_cost
 from clew.window.meter import Meter
 from clew.workshop.spec.schema import Spec, per_history
 from clew.workshop.statistics import RISK, SUCCESS, estimate, paired, trials_of
-from clew.workshop.trials.trial import Bill, Job, TrialResult
+from clew.workshop.trials.trial import Bill, TrialJob, TrialResult
 
 PILOT = 10  # tasks; fewer say too little of how the arms differ
 POWER = 0.8
@@ -30,7 +30,7 @@ READ_RATE, WRITE_RATE = 1000, 50  # tokens a second
 _Outlay = tuple[Bill, float]  # a trial's bill and seconds
 
 
-class _Spread(NamedTuple):
+class _Variation(NamedTuple):
     """How the differences between two arms vary. The defaults are assumed until there are trials."""
 
     variance: float = 0.25  # of a task's, with its repeats averaged
@@ -39,7 +39,7 @@ class _Spread(NamedTuple):
     discrete: bool = True  # whether a task can only be won, lost or drawn
 
 
-_USUAL = _Spread()
+_USUAL = _Variation()
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
@@ -71,7 +71,7 @@ def limits_passed(spec: Spec, amounts: Mapping[str, float]) -> list[str]:
 
 
 def forecast_trials(
-    jobs: Sequence[Job],
+    jobs: Sequence[TrialJob],
     done: Mapping[str, TrialResult],
     known: Sequence[TrialResult],
     arms: Sequence[str],
@@ -101,7 +101,7 @@ def forecast_trials(
     )
 
 
-def _measured(waiting: Sequence[Job], known: Sequence[TrialResult]) -> tuple[list[_Outlay], list[str]]:
+def _measured(waiting: Sequence[TrialJob], known: Sequence[TrialResult]) -> tuple[list[_Outlay], list[str]]:
     means = {}
     for arm in {job.arm.name for job in waiting}:
         results = [result for result in known if result.arm == arm] or known
@@ -115,7 +115,7 @@ def _measured(waiting: Sequence[Job], known: Sequence[TrialResult]) -> tuple[lis
     return [means[job.arm.name] for job in waiting], [said]
 
 
-def _guessed(waiting: Sequence[Job]) -> tuple[list[_Outlay], list[str]]:
+def _guessed(waiting: Sequence[TrialJob]) -> tuple[list[_Outlay], list[str]]:
     agent, meter = waiting[0].spec.agent, Meter()
     if not agent.upstream:
         said = "The spec has no upstream, so no model is taken to be called, and a trial to take about a second."
@@ -135,7 +135,7 @@ def _guessed(waiting: Sequence[Job]) -> tuple[list[_Outlay], list[str]]:
     ]
 
 
-def _spread(known: Sequence[TrialResult], arm: str, baseline: str) -> _Spread | None:
+def _spread(known: Sequence[TrialResult], arm: str, baseline: str) -> _Variation | None:
     """Measure the spread by a one-way analysis of variance, if there are enough trials."""
     clusters, unseen, _ = paired(trials_of(known, arm), trials_of(known, baseline), SUCCESS)
     if len(values := list(chain(*clusters))) < PILOT:
@@ -148,10 +148,10 @@ def _spread(known: Sequence[TrialResult], arm: str, baseline: str) -> _Spread | 
         among, within = between / (sources - 1), (squares - between) / (tasks - sources)
         size = (tasks - sum(len(cluster) ** 2 for cluster in clusters) / tasks) / (sources - 1)
         shared = min(max((among - within) / (among + (size - 1) * within), 0), 1)
-    return _Spread(variance, shared, unseen, unseen == 1 and set(values) <= {-1, 0, 1})
+    return _Variation(variance, shared, unseen, unseen == 1 and set(values) <= {-1, 0, 1})
 
 
-def _assumed_of(spreads: dict[str, _Spread | None], is_clustered: bool, is_repeated: bool) -> Iterator[str]:
+def _assumed_of(spreads: dict[str, _Variation | None], is_clustered: bool, is_repeated: bool) -> Iterator[str]:
     if guessed := ", ".join(arm for arm, spread in spreads.items() if spread is None):
         yield (
             f"For {guessed}: a task is won or lost, and the difference on a task has a standard deviation of "
@@ -165,7 +165,7 @@ def _assumed_of(spreads: dict[str, _Spread | None], is_clustered: bool, is_repea
         yield "Repeats that have not been run add no power. They do if your agent's results vary by chance."
 
 
-def _detectable(sizes: Sequence[int], spread: _Spread, risk: float) -> float | None:
+def _detectable(sizes: Sequence[int], spread: _Variation, risk: float) -> float | None:
     """Return the smallest effect that would be found with sources of these sizes, if any would."""
     low, high = SMALLEST, 1.0
     if _power(high, sizes, spread, risk) < POWER:
@@ -176,7 +176,7 @@ def _detectable(sizes: Sequence[int], spread: _Spread, risk: float) -> float | N
     return high
 
 
-def _power(effect: float, sizes: Sequence[int], spread: _Spread, risk: float) -> float:
+def _power(effect: float, sizes: Sequence[int], spread: _Variation, risk: float) -> float:
     """Return how often the real interval finds an effect in made-up results."""
     dice, edges = np.random.default_rng(0), np.cumsum([0, *sizes]).tolist()  # the same luck for every effect
     variance = min(spread.variance, 1 - effect**2)  # as much as differences from -1 to 1 can have

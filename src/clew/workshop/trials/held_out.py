@@ -14,10 +14,10 @@ from clew.store.store import Store
 from clew.store.trace import now
 from clew.words import squeeze
 from clew.workshop.spec.schema import Spec, Task, errors_at, fingerprint, per_history
-from clew.workshop.trials.trial import Job, load_file, save_file
+from clew.workshop.trials.trial import TrialJob, load_file, save_file
 
 
-class _Use(Struct, frozen=True):
+class _LoggedUse(Struct, frozen=True):
     """A stored format: add fields with defaults, and never rename one."""
 
     time: str
@@ -39,7 +39,7 @@ class HeldOutUses(Struct, frozen=True):
         return f"Uses of the held-out tasks: {self.used} of {self.allowed}.{again}"
 
 
-def count_held_out_use(store: Store, purpose: str, what: str, jobs: Sequence[Job]) -> HeldOutUses:
+def count_held_out_use(store: Store, purpose: str, what: str, jobs: Sequence[TrialJob]) -> HeldOutUses:
     """Count one use, or raise if the budget has none left."""
     spec, tasks = jobs[0].spec, [job.task for job in jobs]
     log = store.private_folder("workshop") / "held-out.json"  # one for the store, so a renamed spec meets its uses
@@ -50,12 +50,12 @@ def count_held_out_use(store: Store, purpose: str, what: str, jobs: Sequence[Job
     key = fingerprint(spec.name, spec.seed, *spec.conditions(), purpose, what, sorted(marks))
     with locked(log.with_suffix(".lock"), LOCK_SECONDS):
         with errors_at(f"{log} cannot be read", "fix it, or delete it to count from nothing"):
-            everyone = msgspec.json.decode(log.read_bytes(), type=list[_Use]) if log.exists() else []
+            everyone = msgspec.json.decode(log.read_bytes(), type=list[_LoggedUse]) if log.exists() else []
         uses = [one for one in everyone if one.spec == spec.name or not marks.isdisjoint(one.tasks)]
         if not (resumed := any(one.key == key for one in uses)):
             if len(uses) >= spec.budget.held_out_uses:
                 raise _used_up(spec, uses)
-            uses.append(_Use(now(), spec.name, purpose, mask(what), key, sorted(marks)))
+            uses.append(_LoggedUse(now(), spec.name, purpose, mask(what), key, sorted(marks)))
             save_file(log, [*everyone, uses[-1]])
     lines = [f"{one.time[:19]}  {one.purpose} {one.spec}: {one.what}" for one in uses]
     return HeldOutUses(len(uses), spec.budget.held_out_uses, resumed, lines)
@@ -87,7 +87,7 @@ def _marks(tasks: Sequence[Task]) -> set[str]:
     return {fingerprint(task.id, squeeze(task.prompt)) for task in tasks}
 
 
-def _used_up(spec: Spec, uses: Sequence[_Use]) -> ClewError:
+def _used_up(spec: Spec, uses: Sequence[_LoggedUse]) -> ClewError:
     others = ", ".join(sorted({one.spec for one in uses} - {spec.name}))
     times = "once" if len(uses) == 1 else f"{len(uses)} times"
     return ClewError(

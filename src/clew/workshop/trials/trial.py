@@ -82,7 +82,7 @@ class TrialResult(Struct, frozen=True, kw_only=True):
     seconds: float = 0  # the agent's
 
 
-class Job(Struct, frozen=True):
+class TrialJob(Struct, frozen=True):
     """All that a trial's process is told."""
 
     spec: Spec

@@ -1,4 +1,4 @@
-"""One trial, in a process of its own: `python -m clew.workshop.trials.worker`, with its Job on standard input."""
+"""One trial, in a process of its own: `python -m clew.workshop.trials.worker`, with its TrialJob on standard input."""
 
 import logging
 import math
@@ -54,7 +54,7 @@ from clew.workshop.trials.trial import (
     STORE,
     WORK,
     Bill,
-    Job,
+    TrialJob,
     TrialResult,
     TrialStatus,
     load_file,
@@ -78,7 +78,7 @@ class Trial:
     run: Callable[[], Run]  # begins a run under the trial's arm, for an agent that composes by itself
 
 
-def run_trial(job: Job) -> None:
+def run_trial(job: TrialJob) -> None:
     with locked(job.file(".lock"), math.inf):  # an interrupted command may have left this trial running
         if (done := job.stored_result()) and done.score is not None:
             return
@@ -96,7 +96,7 @@ def run_trial(job: Job) -> None:
         job.finish(result)
 
 
-def _attempt(job: Job) -> TrialResult:
+def _attempt(job: TrialJob) -> TrialResult:
     """Run the agent, and return its result without the oracle's score."""
     for name in (STORE, WORK):
         shutil.rmtree(job.file(name), ignore_errors=True)
@@ -132,7 +132,7 @@ def _logged(error: Exception) -> str:
 
 
 @contextmanager
-def policy_of(job: Job) -> Iterator[Policy]:
+def policy_of(job: TrialJob) -> Iterator[Policy]:
     """Yield the arm's policy. If its own code fails meanwhile, which the loop hides, raise that on leaving."""
     arm, name = job.arm, job.arm.policy or job.arm.harness.policy
     if arm.harness.code:
@@ -156,7 +156,7 @@ class _KnownEvidence:
         return [Choice(item, 1, "known evidence") for item in self._known]
 
 
-def make_store(job: Job, home: Path) -> Path:
+def make_store(job: TrialJob, home: Path) -> Path:
     """Make the store that a trial starts with. A history takes long to embed, so each trial copies one store."""
     if job.task.history:
         prepared = Path(job.prepared)
@@ -178,7 +178,7 @@ def make_store(job: Job, home: Path) -> Path:
 
 
 @contextmanager
-def _set_up(job: Job, policy: Policy, billing: "BillWriter") -> Iterator[Trial]:
+def _set_up(job: TrialJob, policy: Policy, billing: "BillWriter") -> Iterator[Trial]:
     """Open the trial's own store and proxy, with the task's history already behind it."""
     agent, home = job.spec.agent, make_store(job, job.file(STORE))
     os.environ.update(CLEW_HOME=str(home), CLEW_SEED=str(job.seed), CLEW_MODEL=agent.model, CLEW_DOSE=job.arm.dose)
@@ -210,7 +210,7 @@ def _set_up(job: Job, policy: Policy, billing: "BillWriter") -> Iterator[Trial]:
 
 
 @contextmanager
-def _timed(job: Job) -> Iterator[None]:
+def _timed(job: TrialJob) -> Iterator[None]:
     """Have the parent hold the agent to its time, from when STARTED is made until it is gone."""
     alarm = getattr(signal, "alarm", lambda _: 0)  # Windows has none
     job.file(STARTED).touch()
@@ -317,6 +317,6 @@ class BillWriter:
 
 if __name__ == "__main__":
     logging.basicConfig(format="clew: %(message)s")
-    run_trial(msgspec.json.decode(sys.stdin.buffer.read(), type=Job))
+    run_trial(msgspec.json.decode(sys.stdin.buffer.read(), type=TrialJob))
     sys.stdout.flush()
     os._exit(0)  # an agent's stray threads must not keep the trial open
