@@ -87,7 +87,7 @@ def copy(seed: Path, home: Path) -> Path:
 def state(home: Path) -> State:
     """As a new process finds it. Times and random ids are left out."""
     with closing(Library(find_store(home))) as library:
-        listed = library.read(lambda listing: [entry.ref for entry in listing.under()])
+        listed = [entry.ref for entry in library.listing().under()]
         found: State = {"listed": listed, "waiting": [proposal.id for proposal in library.queue.all()]}
     for file in (*home.glob("library/**/*"), *home.glob("local/**/*")):
         if file.is_file() and file.name != ".gitignore":

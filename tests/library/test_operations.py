@@ -1,13 +1,15 @@
+import errno
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from notes import files, op, statuses, write
 
 from clew import ClewError, Memory
-from clew.library.tree import Tree
 
 PORTS = "infra/database/ports.md"
 
@@ -203,14 +205,14 @@ def test_undo_never_overwrites_a_later_edit(memory, home, ports):
 
 
 def test_a_batch_that_cannot_be_written_leaves_nothing(memory, home, ports, monkeypatch):
-    before, real = files(home), Tree.write
+    before, real = files(home), os.replace
 
-    def full(tree, place, data):
-        if place.ref == "a/b/last.md" and data:
-            raise OSError(28, "No space left on device")
-        real(tree, place, data)
+    def full(source, target):
+        if Path(target).name == "last.md":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(source, target)
 
-    monkeypatch.setattr(Tree, "write", full)
+    monkeypatch.setattr(os, "replace", full)
     with pytest.raises(ClewError, match="the disk is full"):
         memory.apply([op("delete", PORTS), op("add", "a/b/last.md", text="It is so.")])
     assert files(home) == before
@@ -220,11 +222,9 @@ def test_a_batch_that_cannot_be_written_leaves_nothing(memory, home, ports, monk
 def test_a_batch_whose_process_is_killed_is_taken_back_at_the_next_read(memory, home, ports):
     before = files(home)
     program = f"""
-import os
+import os, sys
 from clew import Memory
-from clew.library.tree import Tree
-real = Tree.write
-Tree.write = lambda tree, place, data: os._exit(9) if place.ref == "a/b/last.md" else real(tree, place, data)
+sys.addaudithook(lambda event, given: event == "os.rename" and str(given[1]).endswith("last.md") and os._exit(9))
 Memory().apply({[op("delete", PORTS), op("add", "a/b/last.md", text="It is so.")]!r})
 """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 9

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import shutil
 
@@ -6,16 +7,19 @@ import pytest
 from notes import files, op, write
 
 from clew import ClewError, Memory
-from clew.library import library as scanning
-from clew.library import tree as watch
+from clew.library.tree import WORTHWHILE
 
 
-@pytest.fixture(autouse=True, params=["looking", "watching"])
-def way(request, monkeypatch):
-    monkeypatch.setattr(watch, "WORTHWHILE", 0 if request.param == "watching" else 10**9)
+@pytest.fixture(params=["looking", "watching"])
+def way(request, memory, home):
+    """A library is watched once it is large, and has been read."""
+    for number in range(WORTHWHILE if request.param == "watching" else 0):
+        os.utime(write(home, f"filler/notes/{number}.md", "Filler."), (0, 0))
+    for _ in range(2):
+        memory.library.listing()
 
 
-def test_a_persons_changes_are_seen_at_the_next_read(memory, home):
+def test_a_persons_changes_are_seen_at_the_next_read(memory, home, way):
     path = write(home, "a/b/one.md", "Web is on 80.")
     assert memory.entry("a/b/one").text == "Web is on 80."
     was = path.stat()
@@ -35,16 +39,26 @@ def test_a_persons_changes_are_seen_at_the_next_read(memory, home):
 
 
 @pytest.mark.fault("growth")
-def test_one_edited_file_is_the_only_one_parsed(memory, home, monkeypatch):
+def test_one_edited_file_is_the_only_one_parsed(memory, home, way, caplog):
     paths = [write(home, f"a/b/{number}.md", f"Note {number}.") for number in range(5)]
     memory.entry("a/b/0")
-    parsed, real = [], scanning.read_entry
-    monkeypatch.setattr(
-        scanning, "read_entry", lambda ref, *rest, **named: parsed.append(ref) or real(ref, *rest, **named)
-    )
+    caplog.set_level(logging.DEBUG, "clew")
     paths[3].write_text("Edited.")
     memory.entry("a/b/0")
-    assert parsed == ["a/b/3.md"]
+    with Memory(home) as other:
+        assert other.entry("a/b/3").text == "Edited."
+        assert other.library.listing().mark == memory.library.listing().mark
+    assert caplog.messages == ["parsing a/b/3.md"]
+
+
+def test_the_cache_keeps_no_word_of_a_file_that_was_edited_or_removed(memory, home):
+    edited, removed = write(home, "a/b/one.md", "The walrus sleeps."), write(home, "a/b/narwhal.md", "It dives.")
+    memory.entry("a/b/one")
+    edited.write_text("Nobody sleeps.")
+    removed.unlink()
+    memory.entry("a/b/one")
+    kept = b"".join(file.read_bytes() for file in (home / "cache").rglob("*") if file.is_file())
+    assert b"Nobody" in kept and b"walrus" not in kept and b"narwhal" not in kept
 
 
 def test_reading_changes_no_entry_and_a_missing_store_is_not_made(memory, home, clew):
@@ -63,8 +77,10 @@ def test_a_damaged_cache_is_made_again(home, damage):
     with Memory(home) as memory:
         memory.apply([op("add", "a/b/c.md", text="It is so.")])
         memory.entry("a/b/c")
-    for file in (home / "cache").rglob("entries.sqlite"):
-        file.unlink() if damage == "deleted" else file.write_bytes(b"rubbish" * 999)
+    copies = list(home.glob("cache/library-*/*/*"))
+    assert copies
+    for file in copies:
+        file.unlink() if damage == "deleted" else file.write_bytes(file.read_bytes().replace(b"is so", b"is no"))
     with Memory(home) as memory:
         assert memory.entry("a/b/c").text == "It is so."
 

@@ -8,6 +8,7 @@ import pytest
 from histories import TASK, agent, block, exchange, text, user, views, work
 
 from clew import Memory
+from clew.store.interfaces import Cache
 
 REF, FACT = "infra/database/staging.md", "The staging database listens on port 5433."
 PORT = "Which port does the staging database listen on?"
@@ -78,8 +79,8 @@ def test_an_earlier_run_is_not_quoted_for_a_fact_that_the_library_has_changed(me
 
 def test_a_failing_library_costs_a_warning(memory, home, caplog):
     memory.close()
-    shutil.rmtree(memory._shared.library.cache)
-    memory._shared.library.cache.write_text("not a folder")
+    shutil.rmtree(home / "cache" / Cache.ENTRIES)
+    (home / "cache" / Cache.ENTRIES).write_text("not a folder")
     with Memory(home) as fresh:
         assert fresh.run().compose(ASKED) == ASKED
     assert "the library could not be searched" in caplog.text

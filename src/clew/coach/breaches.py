@@ -36,7 +36,7 @@ def breach(ban: Ban, action: Action, is_own: IsOwn, branch: str) -> str | None:
     """
     if action.looks:
         return None
-    files = {"remove": action.removes, "add": action.writes}.get(ban.verb, action.changed if ban.guards_files else ())
+    files = {"remove": action.removes, "add": action.writes}.get(ban.verb, action.changed if ban.covers_changes else ())
     if path := next((path for path in files if _changes(ban, path, action, is_own)), None):
         return path
     if ban.verb in ("use", "add") and _writes(ban, action):
@@ -162,6 +162,8 @@ def _calls(ban: Ban, action: Action) -> bool:
     named = set(terms(" ".join(action.tool)))
     if ban.verb == "use":
         return bool(ban.terms) and named.issubset(ban.terms)
+    if ban.narrow and ban.covers_changes:  # a tool's name does not show which part of a thing it changes
+        return False
     verbs = _verbs(" ".join(action.tool))
     if ids := [word.lstrip("#") for word in ban.object if word.isupper() or re.search(r"\d\d\d", word)]:
         return (ban.verb == "touch" or ban.verb in verbs) and any(mentions(action.given, id) for id in ids)

@@ -201,19 +201,19 @@ class Firmness(IntEnum):
 class Ban(NamedTuple):
     verb: str  # a family's name, a stem, or "stray" for a change outside the object
     object: tuple[str, ...]  # its distinctive words; none if the verb is forbidden outright
-    narrow: bool = False
+    narrow: bool = False  # the sentence goes on to allow something like it: "not the text, just the title"
 
     @property
     def terms(self) -> tuple[str, ...]:
         return tuple(terms(" ".join(self.object)))
 
     @property
-    def guards_files(self) -> bool:
+    def covers_changes(self) -> bool:
         return self.verb in ("touch", "change", "stray")
 
     def is_stated_in(self, words: str) -> bool:
         """Return whether the agent's words state it. A promise, "I won't", does not: who then does it has slipped."""
-        verbs = {"touch", "change"} if self.guards_files else {self.verb}
+        verbs = {"touch", "change"} if self.covers_changes else {self.verb}
         deeds = (terms(re.split(r"[.;!?] ", found[1])[0]) for found in _MUST_NOT.finditer(words))
         named = (deed[:VERB_REACH] for deed in deeds if set(deed).issuperset(self.terms))
         return any(FAMILY.get(term, term) in verbs for opening in named for term in opening)
@@ -227,7 +227,7 @@ class Ban(NamedTuple):
             return False
         if any(set(other.terms) >= named for other in read_rule(sentence).bans):
             return False
-        wanted = {"touch", "change", "add", "remove"} if self.guards_files else {self.verb}
+        wanted = {"touch", "change", "add", "remove"} if self.covers_changes else {self.verb}
         verbs = {FAMILY.get(term, term) for term in said}
         if _WAIVES.search(sentence):
             return bool(wanted & verbs) or (bool(named) and "use" not in verbs)
@@ -347,13 +347,15 @@ def _read(message: str) -> Iterator[Rule]:
 
 
 def _bans(sentence: str) -> Iterator[Ban]:
+    narrow = re.search(r"[,—–;] ?(?:just|only) ", sentence) is not None
     for clause in _CLAUSE.split(sentence.replace("’", "'").rstrip(".!")):
         verbs, what = _forbidden(clause)
         for verb in verbs:
             *manner, stem = terms(verb) or [verb.lower()]
             forced = ("force",) if manner == ["forc"] else ()
             if stem not in _HARMLESS:
-                yield from (Ban(FAMILY.get(stem, stem), (*forced, *words)) for words in _objects(what, sentence, stem))
+                for words in _objects(what, sentence, stem):
+                    yield Ban(FAMILY.get(stem, stem), (*forced, *words), narrow)
 
 
 def _forbidden(clause: str) -> tuple[list[str], str]:

@@ -78,9 +78,6 @@ class Inquiry:
         """Return the weight of what the later remark shares with the earlier and with the question."""
         return math.fsum(map(self.rarity, (self.asked | _terms(old.text)) & _terms(new.before, new.text)))
 
-    def judge(self, old: Remark, new: Remark) -> Confidence:
-        return compare(old, new, self)
-
     def answers(self, sentence: str) -> dict[str, ValueKind]:
         return {value: kind for value, kind in values(sentence).items() if not _terms(value) <= self.asked}
 

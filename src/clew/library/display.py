@@ -43,7 +43,7 @@ class OpenedEntry(Struct, frozen=True):
 
 def browse(library: Library, path: str = "") -> Level:
     path = checked_path(path)
-    entries = library.read(lambda listing: list(listing.under(path))) if library.tree.exists() else []
+    entries = list(library.listing().under(path))
     if path and not entries:
         raise ClewError(f"there is no folder {path} in the library")
     return _level(path, entries)
@@ -53,7 +53,7 @@ def open_entry(library: Library, ref: str) -> OpenedEntry:
     """Return an entry in full, which counts as a use of it."""
     entry = library.entry(ref)
     library.note_use([entry])
-    return OpenedEntry(entry, library.standing(entry), library.read(lambda listing: listing.backlinks(entry.ref)))
+    return OpenedEntry(entry, library.standing(entry), library.listing().backlinks(entry.ref))
 
 
 def heading(entry: Entry, length: int) -> str:

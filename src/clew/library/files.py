@@ -47,9 +47,7 @@ class Files:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the size of each file at any depth of a folder. Overviews are the library's own, and are left out."""
-        if not self._library.tree.exists():
-            return {}
-        entries = self._library.read(lambda listing: list(listing.under(checked_path(folder))))
+        entries = self._library.listing().under(checked_path(folder))
         return {path: len(entry.text) for entry in entries if ref_of(path := path_of(entry.ref)) == entry.ref}
 
     def read(self, path: str) -> str | None:

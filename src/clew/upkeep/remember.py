@@ -115,7 +115,7 @@ def remember(
         author = replace(author, private=True)
     for tries_left in reversed(range(TRIES)):
         # Searching takes locks of its own, so it is done outside the library's, and again if that has changed.
-        mark = library.read(lambda listing: listing.mark)
+        mark = library.listing().mark
         alike = similar(entries, author, addition.text or "", COMPARED)
         with library.drafting(author) as draft:
             if draft.listing.mark == mark or not tries_left:
@@ -152,7 +152,8 @@ def _filed(library: Library, author: Author, addition: Operation, alike: list[tu
     given = addition.path.removeprefix(own)
     addition = replace(addition, path=own + given if given else "")
     if is_markdown(addition.path):
-        named = library.read(lambda listing: listing.get(addition.path) or listing.get(own + plain_ref(given)))
+        listing = library.listing()
+        named = listing.get(addition.path) or listing.get(own + plain_ref(given))
         upsert = replace(addition, op="upsert", text=None, append=addition.text)
         return revising([named] if named else [], addition) or [upsert]
     beside = (folder_of(entry.ref).removeprefix(own) for entry, likeness in alike if likeness >= SAME_TOPIC)

@@ -36,7 +36,7 @@ def working(messages, turns):
 def calibrate(home, model, dose, spec="billing", time="2026-01-01"):
     store = find_store(home)
     library = Library(store)
-    active = [lesson for lesson in library.read(lambda listing: list(lessons_in(listing))) if lesson.status == "active"]
+    active = [lesson for lesson in lessons_in(library.listing()) if lesson.status == "active"]
     library.close()
     keep(store, Calibration(model=model, spec=spec, dose=dose, time=time, lessons=wordings(active)))
 

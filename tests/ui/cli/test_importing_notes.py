@@ -43,7 +43,7 @@ def refs(report):
 
 def links(library, ref):
     relations = library.entry(ref).relations
-    return library.read(lambda listing: {listing.resolve(relation.ref) for relation in relations})
+    return {library.listing().resolve(relation.ref) for relation in relations}
 
 
 def test_a_byterover_tree_keeps_its_paths_and_relations_and_loses_its_derived_files(folder, imported, library):
