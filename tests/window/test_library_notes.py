@@ -79,7 +79,7 @@ def test_an_earlier_run_is_not_quoted_for_a_fact_that_the_library_has_changed(me
 
 def test_a_failing_library_costs_a_warning(memory, home, caplog):
     memory.close()
-    shutil.rmtree(home / "cache" / Cache.ENTRIES)
+    shutil.rmtree(home / "cache" / Cache.ENTRIES, ignore_errors=True)
     (home / "cache" / Cache.ENTRIES).write_text("not a folder")
     with Memory(home) as fresh:
         assert fresh.run().compose(ASKED) == ASKED

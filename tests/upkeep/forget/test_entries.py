@@ -143,5 +143,6 @@ def test_stopped_at_any_point_the_store_works_and_a_second_try_finishes(
 
 def test_a_file_browsers_litter_in_the_cache_does_not_stop_forgetting(memory, home):
     ref = memory.remember("Staging uses port 5433.", path="infra/database").ref
+    memory.entry(ref)
     (next(home.glob("cache/library-*")) / ".DS_Store").touch()
     assert memory.forget(ref).done

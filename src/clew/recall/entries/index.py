@@ -91,7 +91,8 @@ class EntryIndex:
             return True
         held, versions = held if known == state else self.index.versions(), listing.versions()
         due, gone = [ref for ref, version in versions.items() if held.get(ref) != version], held.keys() - versions
-        if not (due or gone) and state.is_committed:
+        # If the state has moved on, the versions may be those of a writer that has yet to commit.
+        if not (due or gone) and state.is_committed and self._state() == state:
             self._known = state, held, mark
             return True
         with suppress(TimeoutError), self.library.store.locks.hold(Lock.ENTRIES, 0 if self.quick else math.inf):
