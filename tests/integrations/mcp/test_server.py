@@ -100,8 +100,8 @@ def test_ask_calls_a_model_only_if_the_command_names_one_and_then_says_so(talk, 
     question = {"question": "Which port does the staging database listen on?"}
     with StandIn() as provider:
         provider.routes[CHAT] = lambda _: Answer({"error": {"message": "no such model"}}, 404)
-        settings = {"CLEW_LLM": "openai:m", "OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "dummy"}
-        listed, answer = talk(listing, ("ask", question), to=command(*["--llm", "openai:m"] * is_named, **settings))
+        spec = f"{provider.url}#m"
+        listed, answer = talk(listing, ("ask", question), to=command(*["--llm", spec] * is_named, CLEW_LLM=spec))
     assert [tool.name for tool in listed.tools if tool.annotations.open_world_hint] == ["ask"] * is_named
     assert bool(provider.requests) == is_named and "5433" in text(answer)
 
@@ -126,7 +126,7 @@ def test_a_private_server_keeps_entries_out_of_git(talk, memory):
 
 
 @pytest.mark.parametrize(
-    ("call", "mend"),
+    ("call", "fix"),
     [
         (("forget", {}), "use recall, ask, show"),
         (("recall", {"q": "port"}), "bad arguments for recall: Object missing required field `query`"),
@@ -136,9 +136,9 @@ def test_a_private_server_keeps_entries_out_of_git(talk, memory):
         (("curate", {"operations": [op("add", "a/b", text="Fine."), op("move", "a/b/c.md")]}), "operation 2 failed"),
     ],
 )
-def test_a_bad_call_is_a_tool_error_that_says_how_to_mend_it(talk, call, mend):
+def test_a_bad_call_is_a_tool_error_that_says_how_to_fix_it(talk, call, fix):
     (result,) = talk(call)
-    assert result.is_error and mend in text(result)
+    assert result.is_error and fix in text(result)
 
 
 def test_a_fault_of_clews_own_is_a_tool_error_and_the_server_goes_on(talk, home):

@@ -12,6 +12,7 @@ from backports import zstd
 from providers.agents import AnthropicAgent, OllamaAgent, ResponsesAgent
 from standin import MESSAGES, OLLAMA, RESPONSES, Answer, calling
 
+from clew.store.interfaces import Cache
 from clew.store.records import Cut, Note, Overflow, Rewrite, Short, Start, Usage
 from clew.store.step import Step
 
@@ -163,7 +164,7 @@ def test_a_task_over_the_window_is_an_error_in_the_routes_own_shape(serve, shape
 def test_a_history_on_the_server_is_recorded_as_one_run_and_never_cut(serve, provider):
     first = serve(1000)
     agent = agent_of("responses", first, held=True, stream=True).work(6)
-    (first.home / "cache/runs-2.sqlite").unlink()
+    (first.home / "cache" / Cache.CATALOGUE).unlink()
     agent.client = serve(1000).client
     agent.work(6)
 

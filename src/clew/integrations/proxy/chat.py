@@ -35,7 +35,7 @@ class ChatCall:
         exchange = self.exchange
         try:
             answer, error, stream = await self._send()
-            while error and await asyncio.to_thread(exchange.fix, error):
+            while error and bool(await asyncio.to_thread(exchange.fix, error)):
                 how = "cut further; check --window" if read_too_long(error) else "without its signed thinking"
                 logger.warning("the provider refused a request, so it was sent again, %s", how)
                 await answer.aclose()
