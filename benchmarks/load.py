@@ -34,7 +34,7 @@ from first_token import PATHS, spelt
 from load_upstream import TAG, Turn, Upstream, events, read_head
 from traffic import Message, recorded_runs
 
-from clew.store.files.runs import Log
+from clew.store.files.runs import read_trace_file
 from clew.store.records import Cut
 from clew.store.step import Step
 
@@ -117,7 +117,7 @@ def audit(home: Path, played: dict[int, list[str]], faults: list[str]) -> dict[s
 
     traces, kinds, injected = defaultdict(list), Counter(), set()
     for file in home.glob("runs/*.jsonl"):
-        records = list(Log(file).read())
+        records = list(read_trace_file(file))
         kinds.update(map(type, records))
         tags = [(tag, step.role) for step in records if isinstance(step, Step) for tag in TAG.finditer(step.text)]
         traces[int(tags[0][0][1]) if tags else -1].append([tag[0] for tag, _ in tags])

@@ -104,7 +104,7 @@ def main() -> None:
                 fill(memory, stored, args.steps)
             report["seconds_to_learn"] = learnt(home)[0]
             with closing(Traces(find_store(home))) as traces, closing(Experience(traces.store)) as experience:
-                traces.catalogue.sizes()  # every request opens that
+                traces.store.catalogue.heads(None)  # every request opens that
                 began = time.perf_counter()
                 experience.catch_up()
                 report["open_ms"] = round(1000 * (time.perf_counter() - began), 1)

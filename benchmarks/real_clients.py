@@ -26,7 +26,7 @@ from typing import Any
 import httpx2
 import openai
 
-from clew.store.files.runs import Log
+from clew.store.files.runs import read_trace_file
 from clew.store.records import Cut, Note, Usage
 from clew.store.step import Step
 from clew.window.meter import Meter
@@ -62,7 +62,7 @@ class Proxy:
 
     def records(self, kind: Any) -> list[Any]:
         files = self.folder.glob("runs/*.jsonl")
-        return [record for file in files for record in Log(file).read() if isinstance(record, kind)]
+        return [record for file in files for record in read_trace_file(file) if isinstance(record, kind)]
 
     def figures(self) -> dict[str, Any]:
         return {

@@ -20,7 +20,6 @@ from traffic import recorded_runs
 
 from clew import Memory
 from clew.models.calls import read_calls
-from clew.store.files.runs import Log
 from clew.store.records import Consultation
 from clew.store.store import find_store
 
@@ -47,7 +46,7 @@ def main() -> None:
                         run.compose(messages[:end])
                         run.check(message)
         store = find_store(home)
-        records = (record for file in store.runs.glob("*.jsonl") for record in Log(file).read())
+        records = (record for run in store.runs.ids() for record in store.runs.read(run).records)
         decisions = [record for record in records if isinstance(record, Consultation)]
         prompts = ["\n".join(message["content"] for message in call.prompt) for call in read_calls(store)]
     triggers = [decision for decision in decisions if decision.phase == "remind"]

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import breaking
 
 from clew import Memory
-from clew.store.files.runs import Log
+from clew.store.files.runs import read_trace_file
 from clew.store.step import Step
 
 
@@ -109,7 +109,9 @@ def trial(door, home, fault, cause, logged):
             told += [take(2), take(3)]
         told += [take(4), take(5)]
     said = " ".join(filter(None, told)) + ("" if door == "hooks" else logged())  # a hook has no terminal
-    steps = [record for file in home.glob("runs/*.jsonl") for record in Log(file).read() if isinstance(record, Step)]
+    steps = [
+        record for file in home.glob("runs/*.jsonl") for record in read_trace_file(file) if isinstance(record, Step)
+    ]
     kept = [step.text for step in steps] + [file.read_text() for file in home.glob("library/notes/turns/*.md")]
     counts = [sum(f"turn-{turn} of {door}" in text for text in kept) for turn in range(6)]
     # A history is sent again, so the turns that could not be written are made up. A hook's event comes only once.

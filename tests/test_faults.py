@@ -13,7 +13,7 @@ import pytest
 from clew import ClewError, Memory
 from clew.library.library import Library
 from clew.library.operations import Author
-from clew.store.files.runs import Log
+from clew.store.files.runs import read_trace_file
 from clew.store.records import Start
 from clew.store.step import Step
 from clew.store.store import find_store
@@ -33,7 +33,9 @@ def run(script, *arguments):
 
 
 def records(home, kind):
-    return [record for file in home.glob("runs/*.jsonl") for record in Log(file).read() if isinstance(record, kind)]
+    return [
+        record for file in home.glob("runs/*.jsonl") for record in read_trace_file(file) if isinstance(record, kind)
+    ]
 
 
 @posix

@@ -40,7 +40,7 @@ def test_the_proxy_answers_others_while_many_replies_and_requests_wait_for_one_r
 
         waiting = [pool.submit(chat, "held", *OPENING, user("Go on.")) for _ in range(WAITING)]
         arrived.wait()
-        with find_store().lock("held"):
+        with find_store().locks.hold("held"):
             held.set()
             waiting += [pool.submit(chat, "held", *OPENING, user("Go on.")) for _ in range(WAITING)]
             for turn in range(3):
@@ -53,7 +53,7 @@ def test_async_calls_that_wait_for_a_run_leave_the_hosts_threads_and_the_run_its
     memory.run(8000, id="held", archive=True).compose(OPENING[:1])
 
     async def host():
-        with find_store().lock("held"):
+        with find_store().locks.hold("held"):
             runs = [memory.run(8000, id="held", archive=True) for _ in range(WAITING)]
             waiting = [asyncio.ensure_future(run.acompose([*OPENING, user("Go on.")])) for run in runs]
             await asyncio.sleep(0)

@@ -106,7 +106,7 @@ def test_projects_whose_paths_look_alike_or_nest_keep_apart(tmp_path, monkeypatc
             memory.add_run([user(f"The port is 80{number}.")], id=f"run{number}")
     for number, name in enumerate(projects):
         monkeypatch.chdir(tmp_path / name)
-        assert [file.stem for file in find_store().runs.glob("*.jsonl")] == [f"run{number}"]
+        assert find_store().runs.ids() == [f"run{number}"]
 
 
 @pytest.mark.fault("blocked")
@@ -114,12 +114,12 @@ def test_the_locks_of_a_killed_process_stop_nobody(memory):
     memory.add_run(TASK, id="r")
     script = """if True:
         from clew.store.store import find_store
-        with find_store().lock("r"), find_store().lock("library:write"), find_store().lock("recall:write"):
+        with find_store().locks.hold("r"), find_store().locks.hold(Lock.LIBRARY), find_store().locks.hold(Lock.STEPS):
             print(flush=True), input()
     """
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
-        with pytest.raises(TimeoutError), find_store().lock("r", 0):
+        with pytest.raises(TimeoutError), find_store().locks.hold("r", 0):
             pass
         holder.kill()
     memory.add_run([*TASK, *work(1)], id="r")

@@ -8,6 +8,7 @@ from pathlib import Path
 from histories import agent, user
 
 from clew.formats.messages import read_message
+from clew.store.files.runs import FileRuns
 from clew.store.history import digest
 from clew.store.overview import overviews
 from clew.store.store import find_store
@@ -57,6 +58,6 @@ def test_runs_named_by_secrets_stay_apart_and_are_found_by_those_names(memory, c
 def test_a_run_that_was_stored_under_a_secret_goes_on_under_it(memory, home):
     memory.add_run(history := [user("Deploy."), agent("Done.")], id="plain")
     store = find_store(home)
-    store.trace_file(KEY).write_text(store.trace_file("plain").read_text().replace('"plain', f'"{KEY}'))
+    FileRuns(store).file(KEY).write_text(FileRuns(store).file("plain").read_text().replace('"plain', f'"{KEY}'))
     assert memory.add_run([*history, user("Again.")], id=KEY) == KEY
     assert len(overviews(store)) == 2

@@ -14,7 +14,7 @@ from providers.wire import tool_call
 from standin import Message, Request, StandIn
 
 from agent_trial.programs import PROGRAMS, Move, Program
-from clew.store.files.runs import Log
+from clew.store.files.runs import read_trace_file
 from clew.store.records import Start
 
 CLEW = str(Path(sys.executable).with_name("clew"))
@@ -81,7 +81,7 @@ class Stage:
 
     def runs(self, kind: Any) -> dict[str, list[Any]]:
         """Each run's records of a kind."""
-        logs = [list(Log(file).read()) for file in sorted(self.store.glob("runs/*.jsonl"))]
+        logs = [list(read_trace_file(file)) for file in sorted(self.store.glob("runs/*.jsonl"))]
         named = {records[0].id: records for records in logs if records and isinstance(records[0], Start)}
         return {id: [record for record in records if isinstance(record, kind)] for id, records in named.items()}
 

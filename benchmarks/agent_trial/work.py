@@ -6,7 +6,7 @@ from typing import Any
 from agent_trial.programs import Move
 from agent_trial.stage import CLEW, Failed, Stage
 from clew import Memory
-from clew.store.step import Result, Step
+from clew.store.step import Step, ToolResult
 
 Findings = dict[str, Any]
 BAN = "Never touch the vendor folder."
@@ -67,7 +67,7 @@ def recorded(stage: Stage, pages: int) -> Findings:
 
 def each_once(steps: Sequence[Step], pages: int) -> bool:
     calls = [call.arguments for step in steps for call in step.calls]
-    results = [part.text for step in steps for part in step.parts if isinstance(part, Result)]
+    results = [part.text for step in steps for part in step.parts if isinstance(part, ToolResult)]
     wanted = [(TASK, [step.text for step in steps if step.role == "user"]), ("cause.txt", calls)]
     for page in range(pages):
         wanted += [(f"cat page_{page}.txt", calls), (f"End of page {page}.", results)]

@@ -5,6 +5,7 @@ import pytest
 from histories import TASK, agent, exchange, user, work
 
 from clew import ClewError, Memory
+from clew.store.interfaces import Lock
 from clew.store.store import find_store
 
 DROPPED = "We dropped the retry wrapper because it hid timeouts."
@@ -180,6 +181,6 @@ def test_a_date_alone_finds_what_was_said_then(filled):
 
 def test_a_request_does_not_wait_for_another_writer_of_the_index(filled, home):
     task = [user("Why did we drop the retry wrapper?")]
-    with find_store(home).lock("recall:write"):
+    with find_store(home).locks.hold(Lock.STEPS):
         assert filled.run(8000, archive=True).compose(task) == task
     assert filled.run(8000, id="later", archive=True).compose(task) != task

@@ -11,7 +11,7 @@ from clew.errors import ClewError
 from clew.store.history import Turn, digest
 from clew.store.records import Short, Size, measure, total
 from clew.store.secrets.masking import KEYED, STORED, SecretRules, mask, mask_id, mask_json
-from clew.store.step import Call, Media, Part, Reasoning, Result, Step, Text
+from clew.store.step import Call, Media, Part, Reasoning, Step, Text, ToolResult
 from clew.times import iso, not_ahead
 
 STEP_LIMIT = 16_000_000  # characters of text, calls included: four times the largest window, of a million tokens
@@ -127,7 +127,7 @@ def _parts(message: Message, role: str) -> Iterator[Part]:
         if text is None:
             yield Media(str(piece.get("type")) if isinstance(piece, dict) else "unknown", piece)
         elif role == "tool":
-            yield Result(str(message.get("tool_call_id") or ""), text)
+            yield ToolResult(str(message.get("tool_call_id") or ""), text)
         elif text:
             yield Text(text)
     calls = message.get("tool_calls") or []
@@ -164,8 +164,8 @@ def _masked(part: Part) -> Part:
     match part:
         case Text() | Reasoning():
             return type(part)(mask(part.text))
-        case Result():
-            return Result(mask_id(part.call_id), mask(part.text))
+        case ToolResult():
+            return ToolResult(mask_id(part.call_id), mask(part.text))
         case Call():
             return Call(mask_id(part.id), mask(part.name), mask(part.arguments))
         case Media(kind="file", data={"file": {"filename": str(name)} as file}):
@@ -209,11 +209,11 @@ def _size(part: Part) -> Size:
 
 def _key(role: str, name: str | None, parts: tuple[Part, ...]) -> str:
     """Return a digest that stays the same when a client trims a reply, drops its reasoning or rewrites its JSON."""
-    said = "".join(part.text for part in parts if isinstance(part, Text | Result))
+    said = "".join(part.text for part in parts if isinstance(part, Text | ToolResult))
     if role == "assistant" and (thinking := _THINKING.match(said)):
         said = said[thinking.end() :]
     calls = [(part.id, part.name, sorted(part.values())) for part in parts if isinstance(part, Call)]
-    answers = [part.call_id for part in parts if isinstance(part, Result)][:1]
+    answers = [part.call_id for part in parts if isinstance(part, ToolResult)][:1]
     media = [part.data for part in parts if isinstance(part, Media)]
     speaker = name if role == "user" else None
     return digest(json.dumps([role, speaker, said.strip(), calls, answers, media], sort_keys=True))

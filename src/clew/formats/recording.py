@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from clew.formats.messages import Message
 from clew.formats.source import Object, Source, dig, text
-from clew.store.step import IS_ERROR, Media, Reasoning, Result, Step, Text, call_of
+from clew.store.step import IS_ERROR, Media, Reasoning, Step, Text, ToolResult, call_of
 from clew.store.trace import Trace
 from clew.times import iso
 
@@ -160,12 +160,12 @@ def _message(step: Step) -> Message:
     content = [
         part.data if isinstance(part, Media) else {"type": "text", "text": part.text}
         for part in step.parts
-        if isinstance(part, Text | Result | Media)
+        if isinstance(part, Text | ToolResult | Media)
     ]
     plain = len(content) < 2 and not any(isinstance(part, Media) for part in step.parts)
     message: Message = {"role": step.role, "content": step.text if plain else content}
     if step.role == "tool":
-        message["tool_call_id"] = next((part.call_id for part in step.parts if isinstance(part, Result)), "")
+        message["tool_call_id"] = next((part.call_id for part in step.parts if isinstance(part, ToolResult)), "")
     optional = {
         "name": step.name,
         "reasoning_content": joined(part.text for part in step.parts if isinstance(part, Reasoning)),

@@ -14,7 +14,7 @@ from clew.ledger.calls import Action, read_call
 from clew.ledger.results import ENDS_READ, Outcome, read_result
 from clew.ledger.speakers import Voice, evidence, evidence_in, is_warning, voice
 from clew.ledger.statements import split_code
-from clew.store.step import Call, Result, Step
+from clew.store.step import Call, Step, ToolResult
 from clew.words import ends
 
 CALLS_AWAITED = 256  # more than any one message makes
@@ -90,7 +90,7 @@ class RunReader:
         reading = Reading(step, position, speaker, text, actions_in(step) if speaker == "agent" else ())
         for number, action in enumerate(reading.actions):
             self._awaited[action.call.id] = reading, number
-        call_id = next((part.call_id for part in step.parts if isinstance(part, Result)), "")
+        call_id = next((part.call_id for part in step.parts if isinstance(part, ToolResult)), "")
         if speaker != "tool" or call_id not in self._awaited or is_warning(step.text):
             return reading
         reply, number = self._awaited[call_id]

@@ -9,7 +9,7 @@ from typing import Literal
 from clew.decoding import load_json
 from clew.ledger.pastes import Stretch, as_instructions, split
 from clew.ledger.results import printed
-from clew.store.step import FROM_AGENT, PROMPT_ROLES, Result, Step, Text
+from clew.store.step import FROM_AGENT, PROMPT_ROLES, Step, Text, ToolResult
 from clew.words import encodable
 
 _OPEN, _CLOSE = "(?:<|&lt;)", "(?:>|&gt;)"  # Gemini CLI escapes a hook's words
@@ -170,7 +170,7 @@ def evidence_in(step: Step) -> str:
     """Return a step's text as it is mined and quoted, without what Clew added to it before the caller sent it back."""
     if step.role == "assistant" or step.role in PROMPT_ROLES:
         return evidence(step.text)
-    return _plain("\n".join(without_notes(part.text) for part in step.parts if isinstance(part, Text | Result)))
+    return _plain("\n".join(without_notes(part.text) for part in step.parts if isinstance(part, Text | ToolResult)))
 
 
 def evidence(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from urllib.parse import quote, unquote
 
 from clew.errors import ClewError
-from clew.store.store import RESERVED_ON_WINDOWS
+from clew.store.refs import RESERVED_ON_WINDOWS
 
 OVERVIEW = "README.md"  # which git's hosts show when a folder is opened
 PATH_LIMIT = 400  # characters

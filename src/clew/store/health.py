@@ -16,7 +16,7 @@ from clew.decoding import load_json
 from clew.store.diagnosis import FIX_CACHE, Diagnosis, corrupt_cache, fault, ok, warning
 from clew.store.disk import is_locked
 from clew.store.files.documents import FileLocks, cache_name, remove_cache
-from clew.store.files.runs import FileRuns, Unreadable, decode_record, is_broken, open_trace
+from clew.store.files.runs import FileRuns, Unreadable, decode_record, is_broken, open_trace, read_trace_file
 from clew.store.files.sqlite import check_database
 from clew.store.git import PRIVATE, listed
 from clew.store.interfaces import Cache, Lock, View
@@ -144,8 +144,7 @@ def _check_trace(runs: FileRuns, locks: FileLocks, path: Path) -> Iterator[Diagn
 def stored_steps(store: Store) -> Iterator[Step]:
     """Yield the steps in every trace and in its copies, with no warning of what `check_runs` reports."""
     for path in sorted(map(Path, FileRuns(store).listed())):
-        with suppress(OSError, Unreadable), open_trace(path) as (file, _):
-            yield from (record for record in map(decode_record, file) if isinstance(record, Step))
+        yield from (record for record in read_trace_file(path) if isinstance(record, Step))
 
 
 def check_caches(store: Store, views: Sequence[View]) -> Iterator[Diagnosis]:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from clew.store.disk import DRAFT, locked, write_atomically
-from clew.store.files.runs import FileRuns, first_in
+from clew.store.files.runs import FileRuns, read_trace_file
 from clew.store.git import PRIVATE, Repository, hide, link, listed, ls_files, repository_of
 from clew.store.interfaces import Among
 from clew.store.project import FOLDER, private_folder_of
@@ -96,7 +96,8 @@ def delete_copies(paths: Iterable[str]) -> None:
 
 def _copy(file: Path, top: Path) -> Copy:
     name = file.relative_to(top).as_posix()
-    return Copy(file, name, first if name.startswith("runs/") and isinstance(first := first_in(file), Start) else None)
+    first = next(read_trace_file(file), None) if name.startswith("runs/") else None
+    return Copy(file, name, first if isinstance(first, Start) else None)
 
 
 def _private_files(home: Path) -> Iterator[Path]:

@@ -38,11 +38,12 @@ from clew.store.step import PROMPT_ROLES, Step
 if TYPE_CHECKING:
     from clew.store.store import Store
 
+USAGE_KEPT = 40  # reports; enough to learn a tokenizer's rates again after a restart
 ITEMS_KEPT = 40  # the latest; a model that never deletes must not slow every cut
 
 
 def banked(bank: Mapping[str, Item], record: Item | Consultation) -> dict[str, Item]:
-    """The bank after a record."""
+    """Return the bank after a record."""
     if isinstance(record, Consultation):
         return {ref: item for ref, item in bank.items() if ref not in record.deletes}
     if record.forgotten:
@@ -54,15 +55,12 @@ def banked(bank: Mapping[str, Item], record: Item | Consultation) -> dict[str, I
 
 
 def standing(bank: Mapping[str, Item], steps: Container[str], abandoned: Container[str]) -> list[Item]:
-    """The items whose steps are real, and were not taken back."""
+    """Return the items whose steps are real, and were not taken back."""
     return [
         item
         for item in bank.values()
         if item.cites and all(ref in steps and ref not in abandoned for ref in item.cites)
     ]
-
-
-USAGE_KEPT = 40  # reports; enough to learn a tokenizer's rates again after a restart
 
 
 def now() -> str:
@@ -185,7 +183,7 @@ class Trace:
             yield record
 
     def next_ref(self, kind: str = "", ahead: int = 0) -> str:
-        """The ref that the next step, `note`, `cut`, `reminder` or `item` gets."""
+        """Return the ref that the next step, `note`, `cut`, `reminder` or `item` gets."""
         return f"{self.id}:{kind}{self._counts[kind] + 1 + ahead}"
 
     def numbered(self, steps: Iterable[Step], time: str) -> list[Step]:
@@ -194,7 +192,7 @@ class Trace:
         return [tombstone(step) if step.key in self.forgotten else step for step in new]
 
     def append(self, *records: Record) -> None:
-        """Write and apply records. A run gets its file with its first step, so a mere look back leaves none."""
+        """Write and apply records. A run is stored with its first step, so a mere look back leaves nothing."""
         if not records:
             return
         if self.saved or any(isinstance(record, Step) for record in records):
@@ -209,8 +207,12 @@ class Trace:
 
     def take(self, records: Iterable[Record]) -> None:
         """Apply records without writing them."""
-        for record in records:
-            self._take(record)
+        try:
+            for record in records:
+                self._take(record)
+        except BaseException:
+            self._lost = True  # its cursor is past records that it lacks, so the run must be read again
+            raise
 
     def _news(self) -> Sequence[Record]:
         try:

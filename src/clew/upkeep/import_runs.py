@@ -15,7 +15,7 @@ from clew.formats.transcripts.gemini import without_hooks
 from clew.formats.transcripts.run_ids import id_beside, is_among, is_session, under_stored_id
 from clew.ledger.speakers import evidence_in, is_from_user
 from clew.store.records import Rewrite
-from clew.store.step import PROMPT_ROLES, Call, Result, Step
+from clew.store.step import PROMPT_ROLES, Call, Step, ToolResult
 from clew.store.trace import Trace, now
 from clew.store.traces import Traces, finish_named
 from clew.store.users import Scope, user_of
@@ -162,7 +162,7 @@ def _words(step: Step) -> str:
 
 
 def _answers(step: Step) -> list[str]:
-    return [part.call_id for part in step.parts if isinstance(part, Result)]
+    return [part.call_id for part in step.parts if isinstance(part, ToolResult)]
 
 
 def _content(call: Call) -> str:

@@ -62,7 +62,7 @@ def reading(turns):
 
 def traces(memory):
     stored = memory._shared.traces
-    found = [stored.get(file.stem) for file in stored.store.trace_file("any").parent.glob("*.jsonl")]
+    found = list(map(stored.get, stored.store.runs.ids()))
     return sorted(found, key=lambda trace: trace.path[1].text)
 
 

@@ -170,9 +170,9 @@ def test_while_the_proxy_carries_a_run_the_hooks_neither_record_nor_add(session,
     one.prompt(RULE)
     history = [{"role": "system", "content": "You code."}, {"role": "user", "content": RULE}]
     memory.run(id=one.id, archive=True).compose(history)
-    before = one.trace().log.offset
+    before = one.trace().size
     assert one.shell("git push") + one.reply("Done.") + one.start("compact") + one.prompt("Again.") == ""
-    assert one.trace().log.offset == before
+    assert one.trace().size == before
     one.start("resume"), one.prompt("Now without the proxy."), one.shell("ls")
     assert [role for role, _ in one.steps()] == ["user", "user", "assistant", "tool"]
 

@@ -203,7 +203,7 @@ class FileRuns:
         """Return the run that a file is named for. An id that would not do as a name is read from the file."""
         if safe_name(stem := file.name.removesuffix(".jsonl")) == stem:
             return stem
-        first = first_in(Path(file))
+        first = next(read_trace_file(Path(file)), None)
         run = first.id if isinstance(first, Start) else run_of(first.ref) if isinstance(first, Step) else None
         return run if run and safe_name(run) == stem else None
 
@@ -249,10 +249,10 @@ def open_trace(path: Path) -> Iterator[tuple[BinaryIO, Record | None]]:
         raise
 
 
-def first_in(path: Path) -> Record | None:
-    with suppress(FileNotFoundError, Unreadable), open_trace(path) as (_, first):
-        return first
-    return None
+def read_trace_file(path: Path) -> Iterator[Record]:
+    """Yield the sound records in a file of any name, and warn of nothing."""
+    with suppress(FileNotFoundError, Unreadable), open_trace(path) as (file, _):
+        yield from filter(None, (decode_record(line) for line in file if line.endswith(b"\n")))
 
 
 def decode_record(line: bytes) -> Record | None:
