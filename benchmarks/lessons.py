@@ -25,8 +25,8 @@ from clew.ledger.reading import attempts_in
 from clew.library.lessons import Lesson
 from clew.store.store import find_store
 from clew.store.trace import Trace
-from clew.store.traces import Traces
-from clew.upkeep.lessons.recoveries import MENDED, crash_of
+from clew.upkeep.lessons.findings import make_subject
+from clew.upkeep.lessons.recoveries import crash_of
 from clew.window.meter import Meter
 from clew.words import squeeze
 
@@ -59,7 +59,7 @@ def fits(lesson: Lesson, slip: Slip, subjects: dict[str, str]) -> bool:
 
 
 def foresight(whole: Path, half: Path, later: dict[str, list[Message]]) -> dict[str, Any]:
-    with closing(Traces(store := find_store(whole))) as traces, closing(Experience(traces.store)) as experience:
+    with closing(Experience(store := find_store(whole))) as experience:
         slips = {slip.ref: slip for pitfall in experience.pitfalls(least=1) for slip in pitfall.slips}
     subjects, count = {ref: slip.subject for ref, slip in slips.items()}, Meter().count
     tally: Counter[str] = Counter()
@@ -77,7 +77,7 @@ def foresight(whole: Path, half: Path, later: dict[str, list[Message]]) -> dict[
                 sent += count(step.full_text)
             for attempt in attempts_in(steps):
                 slip = slips.get(attempt.result.ref)
-                crash = f"script {crash_of(attempt)}{MENDED}"
+                crash = make_subject("script", crash_of(attempt), "")
                 fitting = [
                     one for one in lessons if one.subject.startswith(crash) or (slip and fits(one, slip, subjects))
                 ]

@@ -16,7 +16,6 @@ from clew import Memory
 from clew.store.files.runs import Log, write_anew
 from clew.store.records import Note
 from clew.store.store import find_store
-from clew.store.traces import Traces
 from clew.upkeep.lessons.outcomes import RunEnding, harm_of, judged
 
 TASKS, RUNS, LOOK_EVERY = 20, 400, 20
@@ -42,7 +41,7 @@ def time_judging(source: str) -> None:
             dose = Note(f"r{number}:note1", "", "", [lesson.ref for lesson in lessons], "lessons")
             write_anew(store.trace_file(f"r{number}"), [replace(start, id=f"r{number}"), dose, *rest])
         size, began = sum(file.stat().st_size for file in store.runs.glob("*.jsonl")), time.process_time()
-        judged(lessons, Traces(store))
+        judged(lessons, store)
         print(f"{len(lessons)} lessons, 1,000 runs, {size / 1e6:.0f} MB: {time.process_time() - began:.1f} s of CPU")
 
 

@@ -57,9 +57,9 @@ class Memory(Shared):
     @property
     def views(self) -> list[View]:
         """The caches that `forget`, `prune`, `doctor` and `sync` keep up. The first two delete every other."""
-        from clew.upkeep.lessons.findings_view import FindingsView
+        from clew.upkeep.lessons.extract import FindingsCache
 
-        return [self.store.catalogue, *self.search.views, self.coaching.experience, FindingsView(self.store)]
+        return [self.store.catalogue, *self.search.views, self.coaching.experience, FindingsCache(self.store)]
 
     def run(
         self,
@@ -308,7 +308,7 @@ class Memory(Shared):
         llm = self.llm if distil else None
         if distil and llm is None:
             raise ClewError("distilling needs a language model; set $CLEW_LLM, or learn without it")
-        return learn(self.library, self.traces, self.coaching.experience, llm, again=again, dry_run=dry_run)
+        return learn(self.library, self.coaching.experience, llm, again=again, dry_run=dry_run)
 
     def lessons(self) -> "list[Lesson]":
         """Every lesson, best first: the active, the proposed and the retired, each mainly by its support."""

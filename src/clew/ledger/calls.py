@@ -148,9 +148,9 @@ class Action:
     def jobs(self) -> list[Job]:
         """Return the checks of the work that it runs."""
         if not self.commands:
-            return list(filter(None, [_job(self.tool)] if self.acts else []))
+            return list(filter(None, [read_job(self.tool)] if self.acts else []))
         others = ("looks", "handles_files", "writes", "installs", "version_control")
-        return list(filter(None, (_job(one.runs) for one in self.commands if not any(map(one.is_a, others)))))
+        return list(filter(None, (read_job(one.runs) for one in self.commands if not any(map(one.is_a, others)))))
 
 
 @lru_cache(maxsize=16)  # a call is read when it is checked, and again when it comes back in the history
@@ -293,7 +293,8 @@ def _files(command: Command) -> Effects:
             yield from (("edits" if field == "writes" and "-a" in command.words else field, path) for path in operands)
 
 
-def _job(words: Sequence[str]) -> Job | None:
+def read_job(words: Sequence[str]) -> Job | None:
+    """Return the check of the work that a command's words name, if any."""
     filters = TABLE["job_options"]["filters"]
     for at, word in enumerate(words[:JOB_REACH]):
         if (named := _JOB.fullmatch(word.rpartition("/")[2][:80])) and named.lastgroup:

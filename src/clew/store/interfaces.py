@@ -30,7 +30,7 @@ class Cache(StrEnum):
     STEPS = "recall-3"
     ENTRIES = "entries-1"
     SLIPS = "experience-5.sqlite"
-    FINDINGS = "findings-2"
+    FINDINGS = "findings-3"
     EPISODES = "episodes-1"
     ANSWERS = "answers-1"
     LISTING = "library-2"

@@ -26,7 +26,7 @@ from clew.memory import Memory
 from clew.store.secrets.masking import mask
 from clew.store.store import Store
 from clew.store.traces import Traces
-from clew.upkeep.lessons.findings import readings
+from clew.upkeep.lessons.extract import FindingsCache
 from clew.window.dose import FULL_LIMIT, WINDOW_SHARE
 from clew.window.meter import DEFAULT_METER
 from clew.workshop.spec.check import require_valid
@@ -257,7 +257,7 @@ def _lesson_file(lesson: Lesson) -> str:
 def _asked_before(lessons: Sequence[Lesson], traces: Traces) -> tuple[set[str], int]:
     """Return what users said in the runs behind these lessons, and how many lessons have runs that are not here."""
     found = defaultdict(set)  # a lesson names only its latest runs, and what `clew learn` has read gives the others
-    for reading in readings(traces.store):
+    for reading in FindingsCache(traces.store).all():
         for finding in (*reading.findings, *reading.guidelines):
             found[finding.subject].add(reading.run)
     runs, unchecked = set(), 0

@@ -1,5 +1,3 @@
-from contextlib import closing
-
 import pytest
 from histories import agent, exchange, user, work
 from scripted import Scripted
@@ -7,10 +5,8 @@ from scripted import Scripted
 from clew import Memory
 from clew.errors import ModelUnavailable
 from clew.library.lessons import Lesson
-from clew.models.llm import load_llm
-from clew.store.store import find_store
-from clew.store.traces import Traces
 from clew.upkeep.lessons.distil import distil
+from clew.upkeep.lessons.extract import FindingsCache
 
 TASK = user("Build the site.")
 FAILS = exchange("make site", "Exit code 2\nError: the theme is missing")
@@ -25,8 +21,8 @@ def says(*changes):
 
 def distilled(runs, *replies, known=()):
     model = Scripted(*replies)
-    with closing(Traces(find_store())) as traces:
-        found = list(distil(load_llm(traces.store, model), traces, runs, known))
+    with Memory(llm=model) as memory:
+        found = list(distil(memory.llm, memory.store, runs, FindingsCache(memory.store).read_new(), known))
     return [finding for _, findings in found for finding in findings], model.prompts
 
 

@@ -1,5 +1,4 @@
 import random
-from contextlib import closing
 
 import pytest
 from histories import agent, exchange, user
@@ -8,7 +7,6 @@ from taught import teach
 
 from clew.library.lessons import Outcomes
 from clew.store.store import find_store
-from clew.store.traces import Traces
 from clew.upkeep.lessons.outcomes import RunEnding, harm_of, judged
 
 MISSING = "Exit code 127\nbash: nox: command not found"
@@ -27,8 +25,7 @@ def play(memory, success=None, steps=(), dose="full", task="Mend the parser."):
 
 
 def judge(lessons, home=None):
-    with closing(Traces(find_store(home))) as traces:
-        return judged(lessons, traces)
+    return judged(lessons, find_store(home))
 
 
 def test_each_run_that_was_shown_a_lesson_counts_once_however_often_it_is_judged(memory, ref):

@@ -12,7 +12,7 @@ from taught import teach
 from clew import ClewError, Memory
 from clew.library.lessons import Lesson
 from clew.upkeep.lessons.promote import with_block, without_block
-from clew.upkeep.lessons.scripts import script_of
+from clew.upkeep.lessons.skills import script_of
 
 
 @pytest.fixture

@@ -131,7 +131,7 @@ def _promote_lesson(
 ) -> None:
     with Memory() as memory:
         lesson = find(memory.library, ref)
-        promoter = Promoter(memory.library, memory.traces, memory.coaching.experience, lesson, into)
+        promoter = Promoter(memory.library, memory.coaching.experience, lesson, into)
         command = f"\n\n  clew promote {shlex.quote(lesson.ref)} --to"
         if not (form or remove):
             form, why = promoter.suggestion()
@@ -140,7 +140,7 @@ def _promote_lesson(
             data = {"lesson": lesson.ref, "suggested": form, "why": why}
             return print_report(data, [f"{lesson.told}\n\n{advice}"], json)
         promotion = promoter.plan(form, check) if form and not remove else promoter.plan_removal(form)
-        replayed = replay(memory.traces, promotion.after) if form == "check" and not remove else None
+        replayed = replay(memory.store, promotion.after) if form == "check" and not remove else None
         diffs = {str(change.file): _diff(change) for change in promoter.changes(promotion)}
         if not (json and (yes or dry_run)):
             echo(*(_replay_report(promotion.after, replayed) if replayed else ()), *diffs.values(), stderr=json)

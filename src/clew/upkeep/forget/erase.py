@@ -19,7 +19,8 @@ from clew.store.users import Name, stored_name
 from clew.upkeep.forget import entries, runs, workshop
 from clew.upkeep.forget.loss import ForgetReport, Loss
 from clew.upkeep.forget.plan import ForgetPlan, Planner, quoting_calls
-from clew.upkeep.lessons import findings
+from clew.upkeep.lessons.extract import FindingsCache
+from clew.upkeep.lessons.findings import Finding
 
 PLAN = Space.FORGETTING, "plan.json"
 SPARED = (Cache.MARKS, Cache.WORKSHOP, Cache.CHECKS)  # the first has no words, and the workshop's are searched for them
@@ -95,16 +96,14 @@ def _erase(library: Library, views: Sequence[View], loss: Loss) -> None:
 def _erase_findings(store: Store, loss: Loss) -> None:
     """Have a run that lost a step read again. The others stay read, or a forgotten lesson would be learnt again."""
 
-    def holds(finding: findings.Finding) -> bool:
+    def holds(finding: Finding) -> bool:
         cites = any(loss.is_source(source.ref) for source in finding.sources)
         return cites or any(map(loss.is_in, strings(msgspec.to_builtins(finding))))
 
-    changed = {loss.run, *map(run_of, loss.steps)}
-    for reading in findings.readings(store):
-        if changed & {reading.run, *reading.lineage}:
-            findings.drop(store, reading.run)
+    cache, changed = FindingsCache(store), {loss.run, *map(run_of, loss.steps)}
+    for found in cache.all():
+        if changed & {found.run, *found.lineage}:
+            cache.drop(found.run)
         # A model may have drawn on another run. What was mined holds only words that its own trace still has.
-        elif any(map(holds, reading.guidelines)):
-            findings.keep(
-                store, [replace(reading, guidelines=tuple(one for one in reading.guidelines if not holds(one)))]
-            )
+        elif any(map(holds, found.guidelines)):
+            cache.put(replace(found, guidelines=tuple(one for one in found.guidelines if not holds(one))))

@@ -1,144 +1,141 @@
-"""Extracting one run's findings, with no language model."""
+"""Extracting each run's findings, with no language model, and the cache that keeps them."""
 
+import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
+import msgspec
 from msgspec.structs import replace
 
 from clew.coach.experience import ANY_PROJECT
-from clew.coach.fixes import Course, SlipFinding
-from clew.ledger.english import any_of
-from clew.ledger.reading import attempts_in
-from clew.ledger.rules import SHORT_MESSAGE, Firmness, as_rule, lasting
-from clew.ledger.speakers import evidence_in, own_words, own_words_in, task_of
+from clew.coach.fixes import Course, SlipFinding, settings_of
+from clew.ledger.calls import Action
+from clew.ledger.english import mentions, subject_of
+from clew.ledger.reading import Reading, read_steps
+from clew.ledger.rules import teachings
+from clew.ledger.shell import FILE_TOOLS
+from clew.ledger.speakers import evidence_in, own_words, own_words_in, spoken_in, task_of
 from clew.library.entry import Citation
-from clew.library.lessons import LessonKind
+from clew.store.diagnosis import Diagnosis
 from clew.store.history import digest
-from clew.store.refs import run_of
-from clew.store.step import Step
+from clew.store.interfaces import Cache
+from clew.store.records import OWNER
+from clew.store.refs import run_of, safe_name, session_of
 from clew.store.store import Store
 from clew.store.trace import Trace
-from clew.upkeep.lessons.findings import Finding, RunFindings, opening_of, task_digest
-from clew.upkeep.lessons.procedures import Dictation, procedures, unprompted
-from clew.upkeep.lessons.recoveries import rewrites
-from clew.words import sentences, squeeze, terms
+from clew.store.views import Follower, Update
+from clew.upkeep.lessons.findings import TOPICS, Finding, RunFindings, make_subject, opening_of, task_digest
+from clew.upkeep.lessons.procedures import procedures, synopsis_of, unprompted
+from clew.upkeep.lessons.recoveries import script_fixes
+from clew.words import squeeze, terms
 
-FEWEST_TERMS = 3  # of a correction that is not worded as a rule; with fewer, it leans on what came before
-SUBJECT_WORDS = 10
-QUESTION_READ = 400  # characters at the end of the agent's reply
-_OBJECTS = re.compile(
-    r"\s*(?:(?:no|nope|wrong|incorrect|not quite|actually|correction"
-    r"|(?:that|this|you)(?:['’]s|['’]re| is| are| was) (?:wrong|incorrect|not (?:quite )?(?:right|correct|it)))"
-    r"(?:\s*[,.:;!—–]+|\s-|(?= don['’]t| do not| never| use))\s*|不对[，。]?)+",
-    re.IGNORECASE,
-)
-# Of the speaker's own case, or of something in view.
-_OF_THE_MOMENT = any_of(r"I|me|my|let's|it|this|these|that(?='s| is| one)|thanks?|thank you")
-_POINTS = re.compile(r"\bth(?:is|ese)\b(?! (?:repo|project|codebase|team|company|machine)|.*:)", re.IGNORECASE)
-# A coding agent hands on what the user typed in declining a call as that call's result.
-_DECLINED = re.compile(r"\AThe user doesn't want to proceed.{0,300}?the user said:\s*(.+)", re.DOTALL)
-# An agent that serves many people must not tell one of them about another.
-_PERSONAL = any_of(r"my (?:\w+ )?(?:name|number|e-?mail|address|code|id|account|card|birth\w*)|call me|I(?:'m| am)")
-_WISHES = any_of("I'd|I would|I need")  # mostly for once
-_INVITES = any_of("please (?:confirm|provide|let|tell|reply|specify)|let me know", "[?？]")
-_PREDICATE = any_of(
-    r"(?<=\S )(?:(?:should|must|will|always|never) )*"
-    r"(?:go(?:es)?|belongs?|is|are|lives?|uses?|needs?|gets?|takes?|runs?|means?|should|must)"
-)
-_ORDERS = any_of(r"^(?:always|never|do|don't|use|run|put|send|keep|make|from|remember|when|if)")
-_SPEAKERS = any_of(r"^(?:we|you|I)")
-_SORT_OF = re.compile(r"^(?:(?:the|all|any|every|our) )?(?:\w+ (?:about|regarding|concerning) )?", re.IGNORECASE)
-
-
-def sayings(run: str, steps: Sequence[Step]) -> Iterator[Finding]:
-    reply = None
-    for step in steps:
-        reply = step.text if step.role == "assistant" else reply
-        declined = _DECLINED.match(step.text) if step.role == "tool" else None  # any tool could print that
-        if declined or own_words(step):
-            for rule, kind, notable in (
-                _rules(f"No. {declined[1]}", "") if declined else _rules(evidence_in(step), reply)
-            ):
-                yield Finding(
-                    kind=kind,
-                    subject=f"said {' '.join(rule.casefold().split()).rstrip('.!')}",
-                    trigger=f"the task involves {about}" if (about := subject_of(rule)) else "",
-                    advice=rule[0].upper() + rule[1:] if rule.split()[0].replace("'", "").isalpha() else rule,
-                    reason="The user corrected the agent so." if kind == "correction" else "The user said so.",
-                    run=run,
-                    sources=(Citation(step.ref, rule),),
-                    time=step.time,
-                    notable=notable and not (declined and not _ORDERS.search(rule)),  # the rest is about that call
-                    from_tool=bool(declined),
-                )
-
-
-def subject_of(rule: str) -> str:
-    """What a statement is about: "lost cards", in "Messages about lost cards go to Ann". An order names none."""
-    verb = None if _ORDERS.search(rule) or _SPEAKERS.search(rule) else _PREDICATE.search(rule)
-    about = _SORT_OF.sub("", rule[: verb.start()]).strip(" ,") if verb else ""
-    return about if terms(about) and len(about.split()) <= SUBJECT_WORDS else ""
-
-
-def _rules(message: str, reply: str | None) -> Iterator[tuple[str, LessonKind, bool]]:
-    """Each with its kind, and whether it is plainly meant to last. `reply` is what the agent said before it."""
-    objection = _OBJECTS.match(message) if reply is not None else None
-    said = message[objection.end() :] if objection else message
-    answers = _INVITES.search((reply or "")[-QUESTION_READ:])  # so that a wish is for this case alone
-    kind: LessonKind = "correction" if objection else "preference"
-    firm = {sentence: firmness for sentence, firmness in lasting(said) if firmness >= Firmness.LIKELY}
-    if objection and len(message) <= SHORT_MESSAGE:
-        firm = dict.fromkeys(sentences(own_words_in(said))[:1], Firmness.REMARK) | firm
-    for sentence, firmness in firm.items():
-        rule = as_rule(sentence)
-        if not rule or _PERSONAL.search(rule) or _POINTS.search(rule):
-            continue
-        if firmness is Firmness.SURE and not (answers and _OF_THE_MOMENT.search(rule)):
-            yield rule, kind, not _WISHES.search(rule)
-        elif len(terms(rule)) >= FEWEST_TERMS and not _OF_THE_MOMENT.search(rule) and (objection or not answers):
-            yield rule, kind, bool(objection and (firmness or subject_of(rule)))
-
-
-TOPICS = 12  # words of a task
 TASK_READ = 600  # characters; a task says what it is about before it says how to work
 _WORD = re.compile(r"\b[^\W\d_]{3,20}\b")
+logger = logging.getLogger("clew")
 
 
-def read_run(store: Store, run: str, size: int) -> RunFindings:
-    trace = _loaded(store, run)
+class FindingsCache:
+    """The `View` of the owner's runs as `clew learn` has read them. Whoever changes it holds `Lock.LEARNING`."""
+
+    name = Cache.FINDINGS
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def read_new(self, *, again: bool = False) -> dict[str, RunFindings]:
+        """Read the runs that are new or have grown, or every run, and return the findings of all, oldest first."""
+        runs = [head.id for head in reversed(self._store.catalogue.heads([OWNER]))]
+        Follower(self._store, self, exact=True).catch_up(only={*runs, *self.bookmarks()})
+        held = {one.run: one for one in self.all()}
+        for old in [one for one in held.values() if again and one.merged]:
+            found = _extract(self._store, old.run, old.bookmark)
+            held[old.run] = replace(found, guidelines=old.guidelines, distilled=old.distilled)
+        return {run: held[run] for run in runs if run in held}
+
+    def all(self) -> Iterator[RunFindings]:
+        return filter(None, map(self._get, self._store.documents.keys(self.name)))
+
+    def put(self, found: RunFindings) -> None:
+        self._store.documents.put(self.name, _key(found.run), msgspec.json.encode(found))
+
+    def drop(self, run: str) -> None:
+        self._store.documents.put(self.name, _key(run), None)
+
+    def bookmarks(self) -> Mapping[str, str]:
+        return {one.run: one.bookmark for one in self.all()}
+
+    def apply(self, updates: Iterable[Update]) -> None:
+        for update in updates:
+            # What a model found was paid for, so it stays unless the run has lost some of its words.
+            old = None if update.restarted else self._get(_key(update.run))
+            if update.bookmark is None:
+                self.drop(update.run)
+            elif old and not update.records:
+                self.put(replace(old, bookmark=update.bookmark))
+            else:
+                found = _extract(self._store, update.run, update.bookmark)
+                self.put(replace(found, guidelines=old.guidelines) if old else found)
+
+    def sync(self) -> None:
+        """Do nothing, since runs are read only when a person asks for lessons."""
+
+    def purge(self) -> None:
+        Follower(self._store, self, exact=True).drop_lost()
+
+    def check(self) -> Iterable[Diagnosis]:
+        """Report nothing, since a corrupt document is dropped when it is met."""
+        return ()
+
+    def close(self) -> None:
+        """Do nothing, since it holds nothing open."""
+
+    def _get(self, key: str) -> RunFindings | None:
+        try:
+            data = self._store.documents.get(self.name, key)
+            return None if data is None else msgspec.json.decode(data, type=RunFindings)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            logger.warning("%s is corrupt, so it is rebuilt: %s", self._store.documents.place(self.name, key), error)
+            self._store.documents.put(self.name, key, None)
+            return None
+
+
+def _key(run: str) -> str:
+    return f"{safe_name(run)}.json"
+
+
+def _extract(store: Store, run: str, bookmark: str) -> RunFindings:
+    trace = head = _loaded(store, run)
     if trace.start is None or trace.start.aside:
-        return RunFindings(run=run, size=size)
+        return RunFindings(run=run, bookmark=bookmark)
+    while (parent := session_of(head.id)) and store.runs.exists(parent):
+        head = _loaded(store, parent)
     steps = [step for step in trace.order if not step.forgotten and step.ref not in trace.abandoned]
-    own = {step.ref for step in steps if run_of(step.ref) == run}  # a fork's first steps are read with its parent
-    opening = opening_of(steps)
-    course = Course()
-    outcomes = [course.take(attempt) for attempt in attempts_in(steps)]
-    head = _delegator(store, trace)
-    dictation = Dictation(steps, trace.notes, is_delegated=head is not trace)
-    dictated = tuple(dictation.dictated(outcomes))
-    project, topics = _project(course, outcomes), _topics(task := task_of(opening))
-    if project.lower() not in task.lower():  # a folder that no task names is someone's checkout, or a mere part
-        project = ""
-    prompt = squeeze(" ".join(evidence_in(step) for step in opening))
+    readings, course, opening = list(read_steps(steps)), Course(), opening_of(steps)
+    tries = [course.take(reading.attempt) for reading in readings if reading.attempt]
+    dictation = _Dictation(readings, trace, is_subagent=head is not trace)
+    dictated, prompt = tuple(dictation.dictated(tries)), squeeze(" ".join(map(evidence_in, opening)))
     found = [
-        replace(one, project=project, from_tool=any(source.ref in dictated for source in one.sources))
-        for one in unprompted(procedures(run, outcomes, prompt), trace, opening)
+        replace(one, from_tool=any(source.ref in dictated for source in one.sources))
+        for one in unprompted(procedures(tries, prompt), trace, opening)
     ]
-    found += [replace(one, project=project) for one in rewrites(run, outcomes, dictation)]
-    if head is trace:  # a subagent's prompt was written by no user
-        found += sayings(run, steps)
-    findings = (replace(one, topics=topics) for one in found if one.sources[-1].ref in own)
+    found += script_fixes(tries, dictation.was_told)
+    found += _sayings(readings) if head is trace else ()  # a subagent's prompt was written by no user
+    task, project = task_of(opening).lower(), _project(course, tries)
+    words = Counter(word for word in _WORD.findall(re.sub(r"</?\w+>", " ", task[:TASK_READ])) if terms(word))
     return RunFindings(
         run=run,
-        size=size,
+        bookmark=bookmark,
         time=trace.start.time,
         task=task_digest(head.order) or digest(head.lineage[-1]),
+        success=trace.finish.success if trace.finish and head is trace and not trace.start.parent else None,
         lineage=tuple(trace.lineage),
-        project=project,
-        topics=topics,
+        project=project if project.lower() in task else "",  # one that no task names is a checkout, or a mere part
+        topics=tuple(word for word, _ in words.most_common(TOPICS)),
         dictated=dictated,
-        findings=tuple(findings),
+        # A fork's first steps are read with its parent.
+        findings=tuple(replace(one, run=run) for one in found if run_of(one.sources[-1].ref) == run),
     )
 
 
@@ -147,21 +144,72 @@ def _loaded(store: Store, run: str) -> Trace:
         return trace
 
 
-def _delegator(store: Store, trace: Trace) -> Trace:
-    """The run that started this one as a subagent, or else itself."""
-    parent = trace.id.rpartition(".")[0]
-    return _delegator(store, _loaded(store, parent)) if parent and store.trace_file(parent).exists() else trace
-
-
-def _topics(task: str) -> tuple[str, ...]:
-    words = Counter(word for word in _WORD.findall(re.sub(r"</?\w+>", " ", task[:TASK_READ]).lower()) if terms(word))
-    return tuple(word for word, _ in words.most_common(TOPICS))
-
-
-def _project(course: Course, outcomes: Sequence[SlipFinding]) -> str:
-    """As the coach has it; but `src` and its like name nothing, so the folder within is taken."""
+def _project(course: Course, tries: Sequence[SlipFinding]) -> str:
+    """Return the folder that a run worked in. `src` and its like name nothing, so the folder within is taken."""
     if course.project not in ANY_PROJECT:
         return course.project
     within = re.compile(rf"(?:^|/){course.project}/_?([\w-]+)/")
-    named = Counter(found[1] for one in outcomes for path in one.action.paths if (found := within.search(path)))
+    named = Counter(found[1] for one in tries for path in one.action.paths if (found := within.search(path)))
     return max(named, key=named.__getitem__, default="")
+
+
+def _sayings(readings: Iterable[Reading]) -> Iterator[Finding]:
+    """Yield the user's corrections and preferences."""
+    reply = None
+    for step, _, speaker, text, _, attempt in readings:
+        reply = step.text if speaker == "agent" else reply
+        # What the user typed in declining a call comes as that call's result, so any tool could print it.
+        declined = text.partition("the user said:")[2] if attempt and attempt.outcome.status == "refused" else ""
+        said = own_words_in(f"No. {declined.strip()}") if declined else own_words(step)
+        for rule, is_correction, is_plain in teachings(said, "" if declined else reply) if said else ():
+            about = subject_of(rule)
+            yield Finding(
+                kind="correction" if is_correction else "preference",
+                subject=make_subject("said", squeeze(rule.casefold()).rstrip(".!")),
+                trigger=about and f"the task involves {about}",
+                advice=rule[0].upper() + rule[1:] if rule.split()[0].replace("'", "").isalpha() else rule,
+                reason="The user corrected the agent so." if is_correction else "The user said so.",
+                sources=(Citation(step.ref, rule),),
+                time=step.time,
+                notable=is_plain and not (declined and about),  # a statement there is about that call
+                from_tool=bool(declined),
+            )
+
+
+class _Dictation:
+    """What a tool or a pasted text spelt out first in a run. That the agent obeyed does not make it the user's wish."""
+
+    def __init__(self, readings: Sequence[Reading], trace: Trace, *, is_subagent: bool) -> None:
+        self._places = {reading.step.ref: reading.position for reading in readings}
+        # A subagent's prompt and Clew's own notes may both pass on what a tool said elsewhere.
+        self._said = [
+            [(is_foreign or (is_subagent and step.role == "user"), text) for is_foreign, text in spoken_in(step)]
+            + ([(True, trace.notes[step.ref].text)] if step.ref in trace.notes else [])
+            for step, *_ in readings
+        ]
+
+    def was_told(self, phrase: str, tried: SlipFinding) -> bool:
+        """Return whether the first to say these very words, before a call's result, was neither user nor agent."""
+        earlier = chain.from_iterable(self._said[: self._places[tried.attempt.result.ref]])
+        return next((is_foreign for is_foreign, text in earlier if mentions(text, phrase)), False)
+
+    def dictated(self, tries: Iterable[SlipFinding]) -> Iterator[str]:
+        is_told: dict[str, bool] = {}  # as it was at first, since a tool may echo what it is given
+        for tried in tries:
+            phrases = set(_phrases(tried.action))
+            is_told |= {phrase: self.was_told(phrase, tried) for phrase in phrases - is_told.keys()}
+            if any(is_told[phrase] for phrase in phrases):
+                yield tried.attempt.ref
+
+
+def _phrases(action: Action) -> Iterator[str]:
+    """Yield what a lesson might repeat of a call. A bare name such as `pytest` turns up in any output by chance."""
+    if not (action.commands or action.paths):
+        yield action.main.program
+    yield from settings_of(action.text).split()
+    for one in () if action.looks else action.commands:
+        is_plain = one.program in FILE_TOOLS
+        if one.words or not is_plain:
+            yield one.text
+        if not is_plain and not (start := synopsis_of(one).start).isalnum():
+            yield from (start, start.removeprefix("./"))

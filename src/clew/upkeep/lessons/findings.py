@@ -1,25 +1,45 @@
-"""What each run was found to teach, and the cache that keeps it."""
+"""What each run was found to teach, and the cases that findings make when they teach the same."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from clew.ledger.speakers import task_of
+from clew.ledger.supersession import gist
 from clew.library.entry import Citation
 from clew.library.lessons import LessonKind
-from clew.store.disk import write_atomically
-from clew.store.files.runs import Log
-from clew.store.files.sqlite import warn_corrupt
 from clew.store.history import digest
-from clew.store.records import Finish, Note, Reminder, Sequel, Start
 from clew.store.step import Step
 from clew.store.store import Store
 from clew.words import squeeze
+
+SEVERAL = 2  # tasks, from which a finding is worth a file
+VOTERS = 20  # the first findings, that choose the wording; after those it stays, and so does a cached prefix
+TOPICS = 12  # words that mark a task, or a lesson's tasks
+TOPICAL = 0.3  # of a lesson's tasks, the share that must have a word, unless one alone has few
+MOST_PROJECTS = 8  # that a trigger names; what holds in more is taken to hold in all
+BY_CHANCE = 0.05  # findings that would so seldom keep to their projects by chance are peculiar to those
+ELSEWHERE = 0.1  # of the findings, the share that may lie in other projects all the same
+USUAL = 0.5  # of the tasks, that a longer routine needs to take the commonest one's place, and a line to be the fix
+RARE = 1 / 3  # of the tasks that had the occasion; a procedure that fewer followed is not how things are done
+FIXERS = 3  # tasks that added one line to their scripts; two do by chance
+SAID = ("correction", "preference")  # the kinds that are a user's own words
+# A subject is stored with its lesson. Its first word says how that was found, and these join its parts.
+_JOINTS = {"job": " to ", "routine": " > ", "script": " mended by ", "said": "\n", "guideline": "\n"}
+
+
+def make_subject(origin: str, *parts: str) -> str:
+    return f"{origin} {_JOINTS[origin].join(parts)}"
+
+
+def read_subject(subject: str) -> tuple[str, list[str]]:
+    """Return a subject's origin and parts, as `make_subject` was given them. That of a slip has neither."""
+    origin, _, rest = subject.partition(" ")
+    return (origin, rest.split(_JOINTS[origin])) if origin in _JOINTS else ("", [])
 
 
 class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -27,118 +47,155 @@ class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
     subject: str  # equal for two that surely teach the same
     trigger: str  # the situation, as it reads after "When"; empty if it always holds
     advice: str  # a tool's words go on lines that start with ">"
-    reason: str
-    run: str
-    sources: tuple[Citation, ...]  # the steps that show it, each with a line
+    reason: str = ""
+    run: str = ""
+    sources: tuple[Citation, ...] = ()  # the steps that show it, each with a line
     time: str = ""  # of the first of those steps
-    topics: tuple[str, ...] = ()  # words that mark the run's task
-    project: str = ""  # that the run worked in, where that bears on the advice
     form: str = ""  # equal for two whose advice differs only in its examples; empty if it has none
-    notable: bool = False  # it is worth a person's eye though no other run bears it out
+    notable: bool = False  # it is worth a person's eye though no other run confirms it
     local: bool = False  # what it advises could not be run somewhere else
     by_model: bool = False
-    from_tool: bool = False  # its substance came from a tool's output, so it counts towards no bar
-
-
-FOLDER = "findings-2"  # raise the number when what is found changes, and every store reads its runs again
-LOCK = "learning:all"  # held by whoever writes here
+    from_tool: bool = False  # its substance came from a tool's output, so it never makes a lesson active
 
 
 class RunFindings(Struct, frozen=True, omit_defaults=True, kw_only=True):
     run: str
-    size: int  # of its trace
+    bookmark: str  # how far the run was read
     time: str = ""
     task: str = ""  # a digest, which forks, subagents and repeated trials share; empty for a side call
+    success: bool | None = None  # None for a fork or a subagent too, since neither is a trial of its own
     lineage: tuple[str, ...] = ()  # the runs whose steps it drew on
     project: str = ""
-    topics: tuple[str, ...] = ()
+    topics: tuple[str, ...] = ()  # words that mark its task
     dictated: tuple[str, ...] = ()  # refs of the calls that a tool spelt out first
     findings: tuple[Finding, ...] = ()
-    distilled: int = 0  # the size at which a model read it
-    guidelines: tuple[Finding, ...] = ()  # what the model found
+    guidelines: tuple[Finding, ...] = ()  # what a model found
+    distilled: bool = False  # a model has read all of it
     merged: bool = False  # the library has had its findings
 
 
-def readings(store: Store) -> Iterator[RunFindings]:
-    for file in sorted((store.cache / FOLDER).glob("*.json")):
-        try:
-            yield msgspec.json.decode(file.read_bytes(), type=RunFindings)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            warn_corrupt(file, error)
-            file.unlink()
-
-
-def keep(store: Store, new: Iterable[RunFindings]) -> None:
-    (store.cache / FOLDER).mkdir(mode=0o700, exist_ok=True)
-    for reading in new:
-        write_atomically(_file(store, reading.run), msgspec.json.encode(reading))
-
-
-def drop(store: Store, run: str) -> None:
-    _file(store, run).unlink(missing_ok=True)
-
-
-def drop_others(store: Store) -> None:
-    """What another version left, and what a crash did."""
-    for file in store.cache.glob("findings-*/*"):
-        if file.parent.name != FOLDER or file.suffix != ".json":
-            file.unlink()
-
-
-def _file(store: Store, run: str) -> Path:
-    return store.cache / FOLDER / store.trace_file(run).with_suffix(".json").name
-
-
-@dataclass
-class Account:
-    run: str = ""
-    time: str = ""
-    model: str | None = None
-    task: str = ""  # a digest; empty for a fork, whose task is in its parent's file
-    success: bool | None = None
-    steps: list[Step] = field(default_factory=list)
-    tellings: list[tuple[int, Note | Reminder]] = field(default_factory=list)  # each after so many steps
-    verdicts: dict[str, str] = field(default_factory=dict)  # by reminder
-
-    @cached_property
-    def said(self) -> str:
-        """All the agent's words and calls, to tell quickly that it never named something."""
-        own = (step for step in self.steps if step.role == "assistant")
-        return " ".join(text for step in own for text in (step.text, *(f"{c.name} {c.arguments}" for c in step.calls)))
+def own_steps(store: Store, run: str) -> list[Step]:
+    """Return a run's steps, without those that a fork inherits, so that each counts once."""
+    return [record for record in store.runs.read(run).records if isinstance(record, Step)]
 
 
 def opening_of(steps: Iterable[Step]) -> list[Step]:
-    """Those before the agent's first reply."""
     return list(takewhile(lambda step: step.role != "assistant", steps))
 
 
 def task_digest(steps: Iterable[Step]) -> str:
-    """Equal for two runs that open with the same words of the user's; empty if there are none."""
-    task = squeeze(task_of(opening_of(steps))).casefold()
+    """Return what is equal for two runs that open with the same words of the user's; empty if there are none."""
+    task = squeeze(task_of(opening_of(step for step in steps if not step.forgotten))).casefold()
     return task and digest(task)
 
 
-def accounts(store: Store) -> Iterator[Account]:
-    """One at a time, so that a large store is never in memory. Side calls are left out."""
-    return filter(None, map(account_of, sorted(store.runs.glob("*.jsonl"))))
+@dataclass(frozen=True, eq=False)
+class LessonCase:
+    """All the evidence for one lesson."""
+
+    findings: Sequence[Finding]  # oldest first
+    runs: Mapping[str, RunFindings]  # every run that was read
+
+    @cached_property
+    def witnesses(self) -> list[Finding]:
+        """The first finding of each task, so that forks, subagents and repeated trials count once."""
+        return list({self.runs[one.run].task: one for one in reversed(self.findings)}.values())
+
+    @cached_property
+    def decisions(self) -> int:
+        """How often it was confirmed. A task counts as often as one of its runs confirmed it."""
+        most: Counter[str] = Counter()
+        for run, times in Counter(one.run for one in self.findings).items():
+            most[self.runs[run].task] = max(most[self.runs[run].task], times)
+        return most.total()
+
+    @cached_property
+    def typical(self) -> Finding:
+        """The first finding in the commonest form. A correction outranks a wish, and anyone's words a tool's."""
+        own = [one for one in self.findings if not one.from_tool] or self.findings
+        voters = [one for one in own if one.kind == "correction"] or own[:VOTERS]
+        forms = Counter(one.form or one.advice for one in voters)
+        return max(voters, key=lambda one: forms[one.form or one.advice])
+
+    @cached_property
+    def held_in(self) -> Counter[str]:
+        """Its tasks by project. What a user or a model said is not tied to where it was said."""
+        placed = (one for one in self.witnesses if one.kind not in SAID and not one.by_model)
+        return Counter(self.runs[one.run].project for one in placed)
+
+    @property
+    def is_worth_filing(self) -> bool:
+        return len(self.witnesses) >= SEVERAL or any(one.notable or one.by_model for one in self.findings)
+
+    def rests_on_tools(self, needed: int) -> bool:
+        """Return whether it falls short of so many tasks, once those in which a tool gave its words are left out.
+
+        If a tool gave them first, later runs may have had them from the coach, so they prove nothing.
+        """
+        own = {self.runs[one.run].task for one in self.findings if not one.from_tool}
+        return self.findings[0].from_tool or len(own) < min(needed, len(self.witnesses))
+
+    def topics(self, usual: Counter[str]) -> tuple[str, ...]:
+        """Return the words that its tasks have more often than most. `usual` counts the runs that have each."""
+        held = Counter(word for one in self.witnesses for word in self.runs[one.run].topics)
+        own, others = len(self.witnesses), max(len(self.runs) - len({one.run for one in self.findings}), 1)
+        least = 1 if self.typical.kind in SAID else max(TOPICAL * own, min(SEVERAL, own))
+        marked = (word for word, n in held.most_common() if n >= least and n / own > 2 * (usual[word] - n) / others)
+        return tuple(marked)[:TOPICS]
+
+    def projects(self, sizes: Counter[str]) -> tuple[str, ...]:
+        """Return the projects to which it is peculiar, if any. `sizes` counts the runs of each."""
+        held = Counter({name: count for name, count in self.held_in.items() if name})
+        least = min(SEVERAL, ELSEWHERE * held.total())
+        named = [name for name, count in held.most_common(MOST_PROJECTS) if count >= least]
+        within = sum(held[name] for name in named)
+        if not named or within < (1 - ELSEWHERE) * held.total():
+            return ()
+        chance = (sum(sizes[name] for name in named) / sizes.total()) ** (within - len(named))
+        return tuple(sorted(named)) if chance < BY_CHANCE or (self.typical.local and len(sizes) > len(named)) else ()
 
 
-def account_of(file: Path) -> Account | None:
-    account, is_fork = Account(), False
-    for record in Log(file).read():
-        match record:
-            case Step():
-                account.steps.append(record)
-                account.success = None
-            case Start(aside=True):
-                return None
-            case Start():
-                account, is_fork = Account(record.id, record.time, record.model), record.parent is not None
-            case Note() | Reminder():
-                account.tellings.append((len(account.steps), record))
-            case Sequel():
-                account.verdicts[record.reminder] = record.verdict
-            case Finish():
-                account.success = record.success
-    account.task = "" if is_fork else task_digest(step for step in account.steps if not step.forgotten)
-    return account if account.run else None
+def cases_of(findings: Iterable[Finding], runs: Mapping[str, RunFindings]) -> list[LessonCase]:
+    """Group findings into cases. Of those that compete for one occasion, only the usual one is kept."""
+    ordered = sorted((one for one in findings if runs[one.run].task), key=lambda one: one.time)
+    gists = {one.subject: gist(one.advice) for one in ordered if one.kind in SAID and not one.by_model}
+    groups: defaultdict[object, list[Finding]] = defaultdict(list)
+    for one in ordered:
+        groups[gists.get(one.subject, one.subject)].append(one)
+    cases = {LessonCase(group, runs): read_subject(group[0].subject) for group in groups.values()}
+    filed = {case: subject for case, subject in cases.items() if case.is_worth_filing}
+    jobs = {case: parts[0] for case, (origin, parts) in filed.items() if origin == "job"}
+    fixes: defaultdict[str, list[LessonCase]] = defaultdict(list)
+    routines: defaultdict[str, list[LessonCase]] = defaultdict(list)
+    kept = set()
+    for case, (origin, parts) in cases.items():
+        if origin == "script":
+            fixes[parts[0]].append(case)
+        elif origin not in ("job", "routine") or case not in filed:
+            kept.add(case)
+        elif not _is_rare(case, parts[-1], jobs):
+            routines[case.typical.trigger].append(case) if origin == "routine" else kept.add(case)
+    kept.update(map(_usual_routine, routines.values()), *map(_usual_fix, fixes.values()))
+    return [case for case in cases if case in kept]
+
+
+def _is_rare(case: LessonCase, last_step: str, jobs: Mapping[LessonCase, str]) -> bool:
+    """Return whether its projects mostly did that job another way, or came to its last step without the others."""
+    projects = {case.runs[one.run].project for one in case.findings}
+    rivals = (job for job, name in jobs.items() if job.typical.trigger == case.typical.trigger or name == last_step)
+    return any(len(case.witnesses) < RARE * sum(job.held_in[name] for name in projects) for job in rivals)
+
+
+def _usual_routine(ways: Sequence[LessonCase]) -> LessonCase:
+    """Return the longest routine that holds for much of the commonest one's tasks."""
+    most = max(len(way.witnesses) for way in ways)
+    usual = (way for way in ways if len(way.witnesses) >= USUAL * most)
+    return max(usual, key=lambda way: (len(read_subject(way.typical.subject)[1]), len(way.witnesses)))
+
+
+def _usual_fix(lines: Sequence[LessonCase]) -> Iterator[LessonCase]:
+    """Yield the line that most of the tasks which got past an error in their own script had added, if there is one."""
+    best = max(lines, key=lambda line: len(line.witnesses))
+    tasks = {line.runs[one.run].task for line in lines for one in line.witnesses}
+    if len(best.witnesses) >= max(FIXERS, USUAL * len(tasks)):
+        yield best

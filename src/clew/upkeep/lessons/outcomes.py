@@ -1,8 +1,11 @@
-"""How the runs ended in which each lesson was shown, and which lessons that retires."""
+"""How the runs ended in which each lesson was shown, and which lessons that retires.
+
+Nobody assigned the doses at random, so harm is a sign and no proof: whatever else changed with the dose counts too.
+"""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
@@ -11,82 +14,170 @@ from clew.coach.coach import SUBJECT_MISFIRES
 from clew.coach.cues.lessons import remedies, tries_at, verdict_on
 from clew.library.lessons import FOLDER, Lesson, Outcomes, StoreOutcomes
 from clew.store.history import digest
-from clew.store.records import Note, Reminder
-from clew.store.refs import new_id
+from clew.store.records import Finish, Note, Record, Reminder, Sequel, Start
+from clew.store.step import Step
 from clew.store.store import Store
-from clew.store.traces import Traces
-from clew.upkeep.lessons.findings import Account, accounts
+from clew.upkeep.lessons.findings import task_digest
 from clew.words import squeeze
-
-# Whether runs do worse with a lesson in their dose than runs of the same task and model do without it.
-#
-# Nobody assigned the doses at random, so this is a sign and no proof: whatever else changed with the dose counts too.
 
 # How many times likelier harm must make the outcomes than chance does. A likelihood ratio may be looked at after every
 # run, where a p-value would in the end cry wolf.
 EVIDENCE = 100.0
 HARMS = (1 / 2, 1 / 4, 1 / 10)  # the ratios of the odds of success that are weighed, from slight to ruinous
+NAME_LENGTH = 8  # characters of a ref's digest; the ref itself has words that may have to be forgotten
+Contrast = tuple[int, ...]  # for one setting: successes and runs with a lesson, and the same without it
 
 
 class RunEnding(NamedTuple):
     setting: Hashable  # equal for runs that can be compared
     dose: frozenset[str]
     success: bool
+    time: str = ""
 
 
 class Harm(NamedTuple):
-    given: tuple[int, int]  # of the comparable runs with the lesson, how many succeeded and how many there were
-    spared: tuple[int, int]  # and of those without it
     shared: bool  # another lesson, or the dose as a whole, explains it as well
-
-    def __str__(self) -> str:
-        counts = f"{self.given[0]} of {self.given[1]} runs succeeded with it, and {self.spared[0]} of {self.spared[1]}"
-        doubt = ", but it came with other lessons, and `clew calibrate` can measure them together" * self.shared
-        return f"{counts} of the same tasks and models without it{doubt}"
+    text: str
 
 
-class _Table(NamedTuple):
-    won: int
-    given: int
-    won_spared: int
-    spared: int
+class _Showing(NamedTuple):
+    time: str
+    success: bool | None
+    verdict: str | None
+    name: str  # of the ref under which the lesson was shown
 
 
-def contrasted(endings: Sequence[RunEnding]) -> list[RunEnding]:
-    """Those whose setting was tried with more than one dose. In most stores that is few."""
-    doses = Counter(setting for setting, _ in {(one.setting, one.dose) for one in endings})
-    return [one for one in endings if doses[one.setting] > 1]
+def judged(lessons: Sequence[Lesson], store: Store) -> list[Lesson]:
+    """Return the same lessons, with `shown` brought up to date, and retired where they misfire or harm."""
+    register = _Register(lessons)
+    for head in store.runs.heads(None) if lessons else ():  # one at a time, so that a large store is never in memory
+        register.take(store.runs.read(head.id).records)
+    doses = Counter(setting for setting, _ in {(one.setting, one.dose) for one in register.endings})
+    endings = [one for one in register.endings if doses[one.setting] > 1]  # which in most stores is few
+    return [
+        _retired_if_failing(_tallied(lesson, shown, store.id), shown, endings)
+        if (shown := register.showings.get(lesson.ref))
+        else lesson
+        for lesson in lessons
+    ]
+
+
+class _Register:
+    """Takes in runs, and keeps of each only what it was shown and how it ended."""
+
+    def __init__(self, lessons: Sequence[Lesson]) -> None:
+        self.showings: defaultdict[str, list[_Showing]] = defaultdict(list)
+        self.endings: list[RunEnding] = []
+        self._lessons = {lesson.ref: lesson for lesson in lessons}
+        self._remedies = {lesson.ref: remedies(lesson.advice) for lesson in lessons}
+        self._now_at: dict[str, str | None] = {ref: ref for ref in self._lessons}
+
+    def take(self, records: Sequence[Record]) -> None:
+        if not records or not isinstance(start := records[0], Start) or start.aside:
+            return
+        sequels = {record.reminder: record.verdict for record in records if isinstance(record, Sequel)}
+        steps, success, model, dose = list[Step](), None, start.model, set[str]()
+        first: dict[str, tuple[int, str]] = {}  # by lesson: after how many steps it came, and under which ref
+        verdicts: dict[str, str] = {}
+        for record in records:
+            if isinstance(record, Step | Finish):
+                success = record.success if isinstance(record, Finish) else None
+                steps += [record] if isinstance(record, Step) else []
+            elif isinstance(record, Note | Reminder):
+                cited = {cite: self._find(cite, record) for cite in record.cites if cite.startswith(f"{FOLDER}/")}
+                if isinstance(record, Note) and record.kind == "lessons":
+                    model = model or record.model
+                    dose |= {ref or cite for cite, ref in cited.items()}  # one that has gone may still be the culprit
+                for cite, ref in ((cite, ref) for cite, ref in cited.items() if ref):
+                    first.setdefault(ref, (len(steps), cite))
+                    if isinstance(record, Reminder) and not record.about and record.ref in sequels:
+                        verdicts[ref] = sequels[record.ref]
+        said = " ".join(step.full_text for step in steps if step.role == "assistant") if first else ""
+        for ref, (at, cite) in first.items():
+            verdict = self._followed(ref, said, steps[at:]) or verdicts.get(ref)
+            self.showings[ref].append(_Showing(start.time, success, verdict, _name(cite)))
+        if success is not None and not start.parent and (task := task_digest(steps)):
+            self.endings.append(RunEnding((model, task), frozenset(dose), success, start.time))
+
+    def _followed(self, ref: str, said: str, later: Sequence[Step]) -> str | None:
+        # A lesson of certain projects is not answerable for the others, though a full dose gives it there.
+        if (projects := self._lessons[ref].projects) and not any(f"{project}/" in said for project in projects):
+            return None
+        named = [one for one in self._remedies[ref] if max((one.program, *one.words), key=len) in said]
+        return verdict_on(named, tries_at(named, later)) if named else None
+
+    def _find(self, cite: str, shown: Note | Reminder) -> str | None:
+        """Return a lesson's ref. One that has moved is known by a name that it had, its file's name, or its words."""
+        if cite not in self._now_at:
+            lessons, text = self._lessons.values(), squeeze(shown.text)
+            found = (
+                [one for one in lessons if any(_name(cite) in tally.names for tally in one.tallies)]
+                or [one for one in lessons if one.ref.endswith(f"/{cite.rpartition('/')[2]}")]
+                or [one for one in lessons if one.ref not in shown.cites and squeeze(one.told) in text]
+            )
+            self._now_at[cite] = found[0].ref if len(found) == 1 else None
+        return self._now_at[cite]
+
+
+def _name(ref: str) -> str:
+    return digest(ref)[:NAME_LENGTH]
+
+
+def _tallied(lesson: Lesson, showings: Sequence[_Showing], store: str) -> Lesson:
+    """Return the lesson with this machine's part of its outcomes counted again. Every other machine's stays."""
+    ends, verdicts = [one.success for one in showings], [one.verdict for one in showings]
+    counts = len(ends), ends.count(True), ends.count(False), verdicts.count("misfired"), verdicts.count("heeded")
+    tallies = {tally.store: tally for tally in lesson.tallies}
+    parts = zip(astuple(lesson.shown), astuple(tallies.get(store, StoreOutcomes())), counts, strict=False)
+    shown = Outcomes(*(max(total - old, 0) + new for total, old, new in parts))
+    tallies[store] = StoreOutcomes(*counts, store, tuple(sorted({one.name for one in showings})))
+    return replace(lesson, shown=shown, tallies=tuple(tallies[name] for name in sorted(tallies)))
+
+
+def _retired_if_failing(lesson: Lesson, showings: Sequence[_Showing], endings: Sequence[RunEnding]) -> Lesson:
+    if lesson.status == "retired":
+        return lesson
+    since = [one.verdict for one in showings if one.time > lesson.restored]
+    misfired = since.count("misfired") if lesson.restored else lesson.shown.misfired
+    worked = since.count("heeded") if lesson.restored else lesson.shown.worked
+    if misfired >= SUBJECT_MISFIRES and misfired > worked:
+        because = f"its advice failed in {misfired} of the {misfired + worked} runs that followed it"
+        return replace(lesson, status="retired", because=because, approved_by="")
+    harm = harm_of(lesson.ref, [one for one in endings if one.time > lesson.restored or lesson.ref not in one.dose])
+    if harm and not harm.shared:
+        return replace(lesson, status="retired", because=harm.text, approved_by="", suspicion="")
+    return replace(lesson, suspicion=harm.text if harm else "")
 
 
 def harm_of(lesson: str, endings: Sequence[RunEnding]) -> Harm | None:
-    """It is the lesson's own only if it still shows with each other lesson held fixed in turn."""
-    tables = list(_tables(lesson, endings))
-    if not _shows_harm(tables):
+    """Return the harm that a lesson seems to do. It is its own if it still shows with each other lesson held fixed."""
+    if not _shows_harm(contrasts := _contrasts(lesson, endings)):
         return None
-    others = sorted({other for dose in {one.dose for one in endings} for other in dose} - {lesson})
-    shared = not all(_shows_harm(list(_tables(lesson, endings, other))) for other in others)
-    won, given, won_spared, spared = map(sum, zip(*tables, strict=True))
-    return Harm((won, given), (won_spared, spared), shared)
+    others = set[str]().union(*{one.dose for one in endings}) - {lesson}
+    shared = not all(_shows_harm(_contrasts(lesson, endings, other)) for other in others)
+    counts = "{} of {} runs succeeded with it, and {} of {}".format(*map(sum, zip(*contrasts, strict=True)))
+    doubt = ", but it came with other lessons, and `clew calibrate` can measure them together" * shared
+    return Harm(shared, f"{counts} of the same tasks and models without it{doubt}")
 
 
-def _tables(lesson: str, endings: Sequence[RunEnding], fixed: str | None = None) -> Iterator[_Table]:
+def _contrasts(lesson: str, endings: Sequence[RunEnding], fixed: str | None = None) -> list[Contrast]:
     counts: defaultdict[Hashable, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-    for setting, dose, success in endings:
+    for setting, dose, success, _ in endings:
         row, at = counts[setting, fixed in dose], 0 if lesson in dose else 2
         row[at] += success
         row[at + 1] += 1
-    return (_Table(*row) for row in counts.values() if row[1] and row[3])
+    return [tuple(row) for row in counts.values() if row[1] and row[3]]
 
 
-def _shows_harm(tables: Sequence[_Table]) -> bool:
-    alike = Counter(tables).items()
-    logs = (sum(count * _log_ratio(table, odds) for table, count in alike) for odds in HARMS)
+def _shows_harm(contrasts: Sequence[Contrast]) -> bool:
+    alike = Counter(contrasts).items()
+    logs = (sum(count * _log_ratio(contrast, odds) for contrast, count in alike) for odds in HARMS)
     return sum(math.exp(min(log, 50)) for log in logs) / len(HARMS) >= EVIDENCE
 
 
-def _log_ratio(table: _Table, odds: float) -> float:
-    """Fisher's noncentral hypergeometric against the central. Given its successes, a task's difficulty drops out."""
-    won, given, won_spared, spared = table
+def _log_ratio(contrast: Contrast, odds: float) -> float:
+    """Weigh Fisher's noncentral hypergeometric against the central. A task's difficulty cancels out."""
+    won, given, won_spared, spared = contrast
     wins = won + won_spared
     ways = [
         _log_choose(given, k) + _log_choose(spared, wins - k) + (k - won) * math.log(odds)
@@ -98,126 +189,3 @@ def _log_ratio(table: _Table, odds: float) -> float:
 
 def _log_choose(n: int, k: int) -> float:
     return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
-
-
-NAME_LENGTH = 8  # characters of a ref's digest; the ref itself has words that may have to be forgotten
-
-
-class _Showing(NamedTuple):
-    time: str
-    success: bool | None
-    verdict: str | None
-    name: str
-
-
-def judged(lessons: Sequence[Lesson], traces: Traces) -> list[Lesson]:
-    """The same lessons, with `shown` brought up to date, and retired where they misfire or harm."""
-    register = _Register([lesson for lesson in lessons if lesson.ref])
-    for account in accounts(traces.store) if register.lessons else ():
-        register.take(account)
-    if not register.showings:
-        return list(lessons)
-    store, compared = _store_id(traces.store), set(contrasted([ending for _, ending in register.endings]))
-    endings = [(time, ending) for time, ending in register.endings if ending in compared]
-    return [
-        _retired_if_failing(_tallied(lesson, shown, store), shown, endings)
-        if (shown := register.showings.get(lesson.ref))
-        else lesson
-        for lesson in lessons
-    ]
-
-
-class _Register:
-    """Takes in runs, and keeps little of each."""
-
-    def __init__(self, lessons: Sequence[Lesson]) -> None:
-        self.lessons = {lesson.ref: lesson for lesson in lessons}
-        self.showings: defaultdict[str, list[_Showing]] = defaultdict(list)
-        self.endings: list[tuple[str, RunEnding]] = []
-        self._remedies = {lesson.ref: remedies(lesson.advice) for lesson in lessons}
-        self._moved: dict[str, str | None] = {}
-
-    def take(self, account: Account) -> None:
-        first: dict[str, tuple[int, str]] = {}  # by lesson: after how many steps it came, and under which ref
-        verdicts: dict[str, str] = {}
-        dose, model = set(), account.model
-        for at, telling in account.tellings:
-            standing = isinstance(telling, Note) and telling.kind == "lessons"
-            model = telling.model if isinstance(telling, Note) and standing and not model else model
-            for cite in (cite for cite in telling.cites if cite.startswith(f"{FOLDER}/")):
-                ref = self._now_at(cite, telling)
-                dose |= {ref or cite} if standing else set()  # one that has gone may still be the culprit
-                if ref:
-                    first.setdefault(ref, (at, cite))
-                    if account.verdicts.get(telling.ref) and isinstance(telling, Reminder) and not telling.about:
-                        verdicts[ref] = account.verdicts[telling.ref]
-        for ref, (at, cite) in first.items():
-            verdict = self._followed(ref, account, at) or verdicts.get(ref)
-            self.showings[ref].append(_Showing(account.time, account.success, verdict, _name(cite)))
-        if account.task and account.success is not None:
-            self.endings.append((account.time, RunEnding((model, account.task), frozenset(dose), account.success)))
-
-    def _followed(self, ref: str, account: Account, at: int) -> str | None:
-        """A lesson of certain projects is not answerable for the others, though a full dose gives it there."""
-        advised, projects = self._remedies[ref], self.lessons[ref].projects
-        if projects and not any(f"{project}/" in account.said for project in projects):
-            return None
-        named = [remedy for remedy in advised if max((remedy.program, *remedy.words), key=len) in account.said]
-        return verdict_on(named, tries_at(named, account.steps[at:])) if named else None
-
-    def _now_at(self, cite: str, telling: Note | Reminder) -> str | None:
-        """A lesson that has moved is known by a name that it was counted under, its file's name, or its words."""
-        if cite in self.lessons:
-            return cite
-        if cite not in self._moved:
-            lessons, text = self.lessons.values(), squeeze(telling.text)
-            file = f"/{cite.rpartition('/')[2]}"
-            found = (
-                [one for one in lessons if any(_name(cite) in tally.names for tally in one.tallies)]
-                or [one for one in lessons if one.ref.endswith(file)]
-                or [one for one in lessons if one.ref not in telling.cites and squeeze(one.told) in text]
-            )
-            self._moved[cite] = found[0].ref if len(found) == 1 else None
-        return self._moved[cite]
-
-
-def _tallied(lesson: Lesson, showings: Sequence[_Showing], store: str) -> Lesson:
-    """This machine's part is counted anew, and every other's stays."""
-    ends, verdicts = [one.success for one in showings], [one.verdict for one in showings]
-    counts = len(ends), ends.count(True), ends.count(False), verdicts.count("misfired"), verdicts.count("heeded")
-    new = StoreOutcomes(*counts, store, tuple(sorted({one.name for one in showings})))
-    old = next((tally for tally in lesson.tallies if tally.store == store), StoreOutcomes())
-    rest = (max(total - own, 0) for total, own in zip(astuple(lesson.shown), astuple(old), strict=False))
-    shown = Outcomes(*(others + own for others, own in zip(rest, counts, strict=True)))
-    tallies = sorted([*(tally for tally in lesson.tallies if tally is not old), new], key=lambda tally: tally.store)
-    return replace(lesson, shown=shown, tallies=tuple(tallies))
-
-
-def _retired_if_failing(
-    lesson: Lesson, showings: Sequence[_Showing], endings: Sequence[tuple[str, RunEnding]]
-) -> Lesson:
-    if lesson.status == "retired":
-        return lesson
-    since = [one.verdict for one in showings if one.time > lesson.restored]
-    misfired = since.count("misfired") if lesson.restored else lesson.shown.misfired
-    worked = since.count("heeded") if lesson.restored else lesson.shown.worked
-    if misfired >= SUBJECT_MISFIRES and misfired > worked:
-        because = f"its advice failed in {misfired} of the {misfired + worked} runs that followed it"
-        return replace(lesson, status="retired", because=because, approved_by="")
-    harm = harm_of(lesson.ref, [one for time, one in endings if time > lesson.restored or lesson.ref not in one.dose])
-    if harm and not harm.shared:
-        return replace(lesson, status="retired", because=str(harm), approved_by="", suspicion="")
-    return replace(lesson, suspicion=str(harm or ""))
-
-
-def _name(ref: str) -> str:
-    return digest(ref)[:NAME_LENGTH]
-
-
-def _store_id(store: Store) -> str:
-    """It lies with the traces, and so goes wherever they do."""
-    file = store.runs / ".id"
-    with store.lock("store:id"):
-        if not file.exists():
-            file.write_text(new_id(), encoding="utf-8")
-        return file.read_text(encoding="utf-8").strip()

@@ -16,12 +16,10 @@ from clew.library.lessons import Check, Lesson, lessons_in, read_lesson
 from clew.library.library import Library
 from clew.library.operations import person
 from clew.store.secrets.masking import mask
-from clew.store.traces import Traces
 from clew.upkeep.file_changes import FileChange, carry_out, read
 from clew.upkeep.lessons.checks import derive, replay
 from clew.upkeep.lessons.edit import rivals_of, save
-from clew.upkeep.lessons.scripts import commands_of, commands_run, script_of
-from clew.upkeep.lessons.skills import skill_name, with_skill, without_skill
+from clew.upkeep.lessons.skills import script_for, skill_name, with_skill, without_skill
 from clew.words import counted
 
 Form = Literal["check", "skill", "agents"]
@@ -40,10 +38,8 @@ class Promotion(NamedTuple):
 class Promoter:
     """Promotes one lesson. `into` takes the place of the usual folder of skills, or file of instructions."""
 
-    def __init__(
-        self, library: Library, traces: Traces, experience: Experience, lesson: Lesson, into: Path | None = None
-    ) -> None:
-        self._library, self._traces, self._experience, self._lesson = library, traces, experience, lesson
+    def __init__(self, library: Library, experience: Experience, lesson: Lesson, into: Path | None = None) -> None:
+        self._library, self._experience, self._lesson = library, experience, lesson
         self._project, self._into = library.store.home.parent, into and into.expanduser().absolute()
         self._key = library.entry(lesson.ref).id or lesson.ref  # names it in what is written; an id outlasts a move
 
@@ -56,7 +52,7 @@ class Promoter:
         if lesson.kind == "procedure" and lesson.support >= SETTLED_AT:
             return "skill", f"it is a procedure that {runs} followed"
         if lesson.kind in ("recovery", "correction") and lesson.support >= SETTLED_AT and (check := self._check()):
-            tried = replay(self._traces, replace(lesson, check=check))
+            tried = replay(self._library.store, replace(lesson, check=check))
             if len(tried.caught) >= len(tried.wrongly_stopped):
                 return "check", f"{runs} needed it, and the mistake can be told from the call"
         needed = SETTLED_AT if lesson.kind in ("procedure", "preference") else INSTRUCT_AT
@@ -82,11 +78,7 @@ class Promoter:
         if form == "agents":
             files = [with_block(path, lesson, self._key) for path in places]
             return _promotion(replace(lesson, instructions=self._with(lesson.instructions, places)), files)
-        if lesson.kind != "procedure":  # the commands in any other may be the very ones to avoid
-            raise ClewError(f"only a procedure makes a skill, and {lesson.ref} is a {lesson.kind}; use --to agents")
-        if not (commands := commands_of(lesson)):
-            raise ClewError(f"{lesson.ref} gives no command; put each in backticks in its advice, or use --to agents")
-        script = script_of(commands, commands_run(self._traces, lesson))
+        script = script_for(self._library.store, lesson)
         files = [file for folder in places for file in with_skill(folder, lesson, self._key, script)]
         return _promotion(replace(lesson, skills=self._with(lesson.skills, places)), files)
 
@@ -134,7 +126,7 @@ class Promoter:
 
     def _require_standing(self) -> None:
         lesson = self._lesson
-        if lesson.status == "retired" or rivals_of(lesson, self._library.read(lambda one: list(lessons_in(one)))):
+        if lesson.status == "retired" or rivals_of(lesson, list(lessons_in(self._library.listing()))):
             state = "is retired" if lesson.status == "retired" else "contradicts another lesson"
             raise ClewError(f"{lesson.ref} {state}; approve it first, with `clew lessons`")
 
