@@ -21,8 +21,8 @@ class Scripted(FunctionModel):
     """A reply is text, a dict (said as JSON), a `call`, a list of these, an exception to raise, or a function from
     the messages to any of them. Once the replies run out, the model is unavailable."""
 
-    def __init__(self, *replies):
-        super().__init__(self._reply, model_name="scripted")
+    def __init__(self, *replies, name="scripted"):
+        super().__init__(self._reply, model_name=name)
         self.replies = list(replies)  # those not yet given
         self.sent = []  # each request's messages, in the Chat Completions form
         self.tools = []  # the names of the tools that each request offered

@@ -83,7 +83,7 @@ def download(name: str, folder: Path) -> Path:
 
 
 def read_card(checkpoint: Path, name: str) -> Card:
-    """Raises ValueError for a model that the graph would compute wrongly."""
+    """Read how a checkpoint is used. Raises ValueError for a model that the graph would compute wrongly."""
     config = settings(checkpoint, CONFIG)
     for key, supported in SUPPORTED.items():
         if config.get(key, supported) != supported:

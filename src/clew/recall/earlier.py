@@ -67,7 +67,7 @@ class Earlier:
     """It only adds to a window, so a failure costs a warning and no more. `own` are the runs that a caller has."""
 
     def __init__(self, search: Search) -> None:
-        """`search` is a quick one, which is not shared with whoever may wait."""
+        """Take a quick search, which is not shared with whoever may wait."""
         self._search, self.store, self._steps = search.within(OWNERS), search.store, search.step_index
         self._indexing, self._warned = threading.Lock(), threading.Event()
 

@@ -64,7 +64,7 @@ class Indexer:
     """A thread that starts with the first request and ends with the Memory."""
 
     def __init__(self, search: Search, slips: SlipTable) -> None:
-        """Both are for this thread alone, and `search` is a quick one."""
+        """Take a quick search and a table of slips, both for this thread alone."""
         self._search, self._slips = search, slips
         self._last_request = 0.0
         self._thread: threading.Thread | None = None

@@ -9,8 +9,7 @@ from datetime import date, datetime
 
 from clew.errors import ClewError
 from clew.recall.passages import KINDS
-from clew.store.index import Filter as Filter
-from clew.store.index import Statistics
+from clew.store.index import Filter, Statistics
 from clew.store.users import Scope
 from clew.times import Period, local, period_in, read_time
 from clew.words import rarity, terms

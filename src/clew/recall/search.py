@@ -113,11 +113,6 @@ class Search:
         opened = {hit.ref: hit for hit in named}
         return [*opened.values(), *(hit for hit in hits if hit.ref not in opened)][:count]
 
-    def steps(self, text: str, count: int, within: Filter, *, deep: bool) -> list[Hit]:
-        """Recall, for the viewer until it has moved."""
-        run, kind = (next(iter(one), None) for one in (within.sources, within.kinds))
-        return self.recall(text, count, deep=deep, run=run, kind=kind)
-
     def close(self) -> None:
         for index in self._indexes:
             index.close()

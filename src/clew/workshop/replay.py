@@ -25,7 +25,7 @@ from clew.formats.transcripts.run_ids import is_session
 from clew.memory import Memory
 from clew.store.overview import overviews
 from clew.store.records import Cut, Note, Short
-from clew.store.refs import new_id
+from clew.store.refs import new_id, session_of
 from clew.store.secrets.masking import mask_json
 from clew.store.store import Store
 from clew.store.trace import Trace
@@ -215,7 +215,7 @@ def _first_ancestor(id: str, parents: Mapping[str, str | None]) -> str:
     passed = set()
     while id not in passed:
         passed.add(id)
-        session = id.rpartition(".")[0]  # a subagent's id is its session's, a dot, and its own
+        session = session_of(id)
         id = parents.get(id) or (session if session in parents or is_session(session) else id)
     return id
 

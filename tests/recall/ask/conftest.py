@@ -2,7 +2,6 @@ import pytest
 from scripted import Scripted
 
 from clew import Memory
-from clew.recall.entries.search import EntrySearch
 
 NOTES = {
     "infra/database/staging.md": "The staging database listens on port 5433.",
@@ -30,15 +29,9 @@ def notes(write):
 
 
 @pytest.fixture
-def doubting(notes, monkeypatch):
-    """The search is never sure, so that these tests do not hang on where its fitted bar lies."""
-    search = EntrySearch.search
-
-    def doubt(*arguments, **options):
-        findings = search(*arguments, **options)
-        return findings._replace(verdict="unsure") if findings.verdict == "sure" else findings
-
-    monkeypatch.setattr(EntrySearch, "search", doubt)
+def doubting(notes, write):
+    """Another entry says otherwise, so the search is never sure, wherever its fitted bar lies."""
+    write("infra/database/unchecked.md", "The staging database listens on port 5999.")
 
 
 @pytest.fixture

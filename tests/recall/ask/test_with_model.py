@@ -58,8 +58,7 @@ def test_mere_evidence_is_not_served_once_there_is_a_model(memory, advised, mode
 
 
 def test_another_model_is_asked_afresh(advised, model, home):
-    model.replies, stronger = [RIGHT], Scripted(RIGHT)
-    stronger._model_name = "stronger"
+    model.replies, stronger = [RIGHT], Scripted(RIGHT, name="stronger")
     advised.ask(PORT)
     with Memory(home, llm=stronger) as memory:
         assert memory.ask(PORT).tier == 3

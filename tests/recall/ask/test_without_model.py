@@ -133,7 +133,8 @@ def test_a_secret_in_a_question_never_reaches_the_disk(notes, memory, home):
 def test_clearing_leaves_no_trace_and_other_processes_go_on(notes, memory, home):
     with Memory(home) as other:
         other.ask(PORT)
-        memory.store.documents.purge(keep=[])
+        memory.add_run([user("Tidy up.")], id="r")
+        memory.forget("r")
         assert not list(home.glob(f"cache/{Cache.ANSWERS}"))
         assert other.ask(PORT).tier == 2
 

@@ -54,7 +54,7 @@ class Question:
 
     @property
     def is_english(self) -> bool:
-        """As far as its letters tell."""
+        """Whether it is, as far as its letters tell."""
         return 2 * sum(map(str.isascii, self.order)) > len(self.order)
 
     def share(self, held: Collection[str]) -> float:

@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import Any, Literal, NamedTuple
 
 from clew.ledger.english import NEGATES, SIBLINGS
+from clew.ledger.supersession import are_siblings
 from clew.models.encoders import Reranker
 from clew.recall.entries.question import Question, light_terms
 from clew.recall.entries.ranking import Candidate, restated, statement
@@ -31,7 +32,7 @@ LENGTH = 900  # characters; at 500, one answer in fifteen more was just outside 
 BEHIND = 6.0  # log odds under the best, beyond which a passage adds only noise
 _ASKS_WHO_DOES = re.compile(r"\s*(?:who|what|which \w+) (?!is |was |does |has )(\w+s) (.+)", re.IGNORECASE)
 _ASKS_TO_WHOM = re.compile(r"\s*(?:whom?|what|which \w+) do(?:es)? (.+) (\w+)\W*$", re.IGNORECASE)
-_PASSIVE = re.compile(r"\w+(?:ed|en) by\b|\w+s with\b")  # "the door opens with the key" says that the key opens it
+_PASSIVE = re.compile(r"\w+(?:ed|en) by\b|\w+s with\b")  # "the safe opens with the key" says that the key opens it
 _ONCE = re.compile(r"(?<!\bis )(?<!\bare )(?<!\bbe )\bused to \w|~~")
 _CONDITION = re.compile(r"\W*(?:if|when|unless) ([^,]+), (.+)", re.IGNORECASE | re.DOTALL)
 _ASKS_CONDITION = re.compile(r"\b(?:if|when|unless|happens?)\b", re.IGNORECASE)
@@ -163,10 +164,12 @@ def is_sibling(question: Question, candidate: Candidate) -> bool:
     """
     best = statement(question, candidate)
     own, labels = set(best.order), best.match.labels
-    absent = {term for term in question.firm if not _synonyms(term) & own}
-    missing = {term for term in absent if not _synonyms(term) & labels}
-    rivals = {rival for term in absent for rival in _rivals(term)} - question.firm
-    if rivals & own or (rivals & labels and any(map(_rivals, missing))) or question.names - best.match.in_entry:
+    missing = {term for term in question.firm if not _spellings(term) & (own | labels)}
+    if (
+        are_siblings(question.firm, own)
+        or are_siblings(question.firm, own | labels)
+        or question.names - best.match.in_entry
+    ):
         return True
     missing -= question.kind
     if not missing or len(missing) > min(len(best.held | question.kind), MOST_MISSING):
@@ -187,18 +190,10 @@ def _is_replaced(missing: set[str], asked: tuple[str, ...], stated: list[str]) -
     return False
 
 
-def _synonyms(term: str) -> set[str]:
-    return _listed().get(term, ({term}, set()))[0]
-
-
-def _rivals(term: str) -> set[str]:
-    return _listed().get(term, ({term}, set()))[1]
-
-
-@cache
-def _listed() -> dict[str, tuple[set[str], set[str]]]:
-    things = ((set(own), set[str]().union(*group)) for group in SIBLINGS for own in group)
-    return {term: (own, group - own) for own, group in things for term in own}
+@lru_cache(maxsize=1024)
+def _spellings(term: str) -> frozenset[str]:
+    """Return the terms that name the same thing, as "prod" and "production" do."""
+    return next((thing for group in SIBLINGS for thing in group if term in thing), frozenset([term]))
 
 
 def is_slanted(question: Question, statement: str) -> bool:

@@ -1,6 +1,6 @@
 """The search engine, with one instance for steps and one for entries: passages, found by words and by vectors.
 
-This file is the interface. `local.py` implements it on SQLite, tantivy (`words.py`) and flat files (`vectors.py`).
+This file is the interface. `local.py` implements it, on SQLite (`table.py`), tantivy (`words.py`) and `vectors.py`.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -77,7 +77,7 @@ Additions = Sequence[tuple[IndexedSource, Sequence[Passage]]]
 class Filter(NamedTuple):
     """The passages that a query may see."""
 
-    users: Collection[str] | None = ()  # None for everyone's
+    users: Collection[str] | None  # None for everyone's
     sources: Collection[str] = ()  # any, if empty
     but_sources: Collection[str] = ()
     kinds: Collection[str] = ()
