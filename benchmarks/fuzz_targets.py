@@ -28,8 +28,7 @@ from clew.formats.recording import recording_of
 from clew.formats.transcripts.files import read_recordings
 from clew.integrations.agents import AGENTS
 from clew.integrations.hooks.responder import Responder
-from clew.integrations.install.agents import targets
-from clew.integrations.install.plan import installing, uninstalling
+from clew.integrations.install.installation import Installation
 from clew.integrations.proxy.bodies import tapped
 from clew.ledger.shell import commands
 from clew.library.document import More, decode
@@ -142,11 +141,11 @@ def masking(data: bytes, _: Path) -> None:
 
 
 def settings_of(agent: Any, place: int, data: bytes, folder: Path) -> None:
-    (file := targets(agent, folder)[place].file).parent.mkdir(exist_ok=True)
+    installation = Installation(AGENTS[agent], folder)
+    (file := installation.files[place].path).parent.mkdir(exist_ok=True)
     file.write_bytes(data)
-    changes = installing(agent, folder, ("/bin/clew",), AGENTS[agent].events)
-    carry_out([change for change in changes if change.file == file])
-    uninstalling(agent, folder)
+    carry_out([change for change in installation.install() if change.file == file])
+    installation.uninstall()
 
 
 def hook(agent: str, data: bytes, folder: Path) -> None:

@@ -1,17 +1,14 @@
 """Changing a person's files, all of them or none."""
 
 import os
-import stat
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from clew.decoding import ANSI, decoded, encoding_of
 from clew.errors import ClewError
-from clew.store.disk import replace_file
+from clew.store.disk import write_atomically
 
 SIZE_LIMIT = 64 * 2**20  # bytes; Claude Code's state file, the largest, grows to a few million
 
@@ -37,18 +34,6 @@ def read(file: Path) -> bytes | None:
     return file.read_bytes()
 
 
-def text_in(data: bytes | None) -> str:
-    found = decoded(data or b"")
-    if found.lossy or found.encoding == ANSI:  # the agent could not read it either
-        raise ValueError("some of it is not Unicode")
-    return found.text
-
-
-def encoded_like(data: bytes | None, text: str) -> bytes:
-    encoding, mark = encoding_of(data or b"")
-    return mark + text.encode(encoding)
-
-
 def carry_out(changes: Sequence[FileChange]) -> None:
     done: list[FileChange] = []
     try:
@@ -64,7 +49,7 @@ def carry_out(changes: Sequence[FileChange]) -> None:
 
 
 def _write(change: FileChange, data: bytes | None) -> None:
-    """The agent may be running, and must see the old file or the new. A link stays a link."""
+    """Write or delete a file atomically, since its agent may be running. A link stays a link."""
     file, real = change.file, change.file.resolve()
     if data is None:
         real.unlink()
@@ -74,20 +59,9 @@ def _write(change: FileChange, data: bytes | None) -> None:
                     folder.rmdir()
         return
     real.parent.mkdir(parents=True, exist_ok=True)
-    if real.exists():
+    if was := real.stat() if real.exists() else None:
         real.open("ab").close()  # a file that was made read-only is not replaced behind its back
-    handle, name = tempfile.mkstemp(dir=real.parent, prefix=".clew-")
-    draft = Path(name)
-    try:
-        with os.fdopen(handle, "wb") as opened:
-            opened.write(data)
-        draft.chmod(change.mode)
-        if real.exists():
-            was = real.stat()
-            if sys.platform != "win32":
-                with suppress(OSError):
-                    os.chown(draft, was.st_uid, was.st_gid)
-            draft.chmod(stat.S_IMODE(was.st_mode))
-        replace_file(draft, real)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically(real, data, change.mode, draft_name=f".clew-{os.getpid()}")
+    if was and sys.platform != "win32":  # under sudo, the person must not lose their own file
+        with suppress(OSError):
+            os.chown(real, was.st_uid, was.st_gid)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clew.integrations.install import json_text
-from clew.integrations.install import settings as toml_text
+from clew.integrations.install.settings import TomlMcpEntry
 
 words = st.text('ab/*"\\{}[],: é', max_size=5)
 values = st.recursive(
@@ -31,8 +31,9 @@ def test_json_gains_one_value_and_loses_it_again_to_the_byte(settings, value, da
     st.sampled_from(["\n", "\r\n"]),
     words,
 )
-def test_toml_gains_one_table_and_loses_it_again_to_the_byte(rows, ending, command):
+def test_toml_gains_one_table_and_loses_it_again_to_the_byte(rows, ending, note):
     text = "\n".join(rows).replace("\n", ending)
-    longer = toml_text.put(text, "mcp_servers", "clew", {"command": command})
-    assert tomllib.loads(longer)["mcp_servers"]["clew"] == {"command": command}
-    assert toml_text.remove(longer, "mcp_servers", "clew") == text
+    entry = TomlMcpEntry(("mcp_servers",), {"note": note})
+    longer = entry.put(text)
+    assert tomllib.loads(longer)["mcp_servers"]["clew"]["note"] == note
+    assert entry.remove(longer, ()) == text

@@ -5,23 +5,28 @@ An agent's transcript may lag, be missing or change its shape, so it only ever a
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from clew.errors import ClewError
 from clew.formats.messages import Message
 from clew.formats.recording import output
-from clew.formats.source import Object, dig, from_json, mapping, text
+from clew.formats.source import Object, Source, dig, from_json, mapping, text
+from clew.formats.transcripts.files import RECORDS_TRIED, files_under, may_be_transcript
 from clew.integrations.hooks.client import SESSION_END
+from clew.integrations.install.settings import SettingsFile
 from clew.ledger.speakers import without_notes
 from clew.store.history import digest
+from clew.store.project import project_of
 from clew.store.refs import ID_LIMIT
 from clew.store.secrets.masking import KEYED, mask
 from clew.store.step import call_of
 
+TRUST_FOLDER = "Trust the folder if it asks, or it will not run Clew there."
 EventKind = Literal["start", "compacted", "prompt", "call", "result", "reply", "last reply", "end"]
 
 HOOK_SECONDS = 30  # the first event of a session loads Clew, and may meet a cold disk
@@ -163,6 +168,18 @@ class Agent:
         """Return what says who is there, if a request's field for the user is this agent's own."""
         return None
 
+    def settings_files(self, project: Path | None) -> list[SettingsFile]:
+        """Return the files that `clew install` edits for a project, or with None for the user. The first has hooks."""
+        raise NotImplementedError
+
+    def approvals(self, project: Path | None) -> list[str]:
+        """List what the person must allow in the agent after an install."""
+        return [TRUST_FOLDER] if project else []
+
+    def transcripts(self, project: Path) -> Iterator[Path]:
+        """Find the transcripts of the sessions that began in a project."""
+        raise NotImplementedError
+
 
 def first_id(*ids: Any) -> str | None:
     """Return the first of these that can be a run's id."""
@@ -185,3 +202,28 @@ def other_calls(event: HookEvent, messages: list[Message]) -> Iterator[list[Mess
 
 def call_ids(message: Message) -> list[str]:
     return [call["id"] for call in message.get("tool_calls", [])]
+
+
+def folder_from(variable: str, otherwise: Path) -> Path:
+    return Path(os.environ.get(variable) or otherwise).expanduser().absolute()
+
+
+def transcripts_in(folders: Iterable[Path]) -> Iterator[Path]:
+    for folder in filter(Path.is_dir, sorted(folders)):
+        yield from filter(may_be_transcript, files_under(folder))
+
+
+def began_in(transcript: Path, project: Path) -> bool:
+    with suppress(ClewError):
+        for record in islice(Source(transcript, lambda _: None), RECORDS_TRIED):
+            if folder := text(record.get("cwd") or dig(record, "payload", "cwd")):
+                return belongs_to(folder, project)
+    return False
+
+
+def belongs_to(folder: str, project: Path) -> bool:
+    """Return whether a folder lies in a project. A repository or a store further down is another project."""
+    with suppress(OSError, ValueError, RuntimeError):
+        if Path(folder).is_absolute() and (real := Path(folder).resolve()).is_relative_to(project):
+            return project not in Path(project_of(str(real)) or project).parents
+    return False

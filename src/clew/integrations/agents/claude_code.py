@@ -1,8 +1,9 @@
 """The adapter for Claude Code."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from clew.formats.recording import parts, said
@@ -14,10 +15,15 @@ from clew.integrations.agents.agent import (
     CallContext,
     HookEvent,
     ProxiedSession,
+    began_in,
     call_ids,
     first_id,
+    folder_from,
     other_calls,
+    transcripts_in,
 )
+from clew.integrations.install.settings import Hooks, McpEntry, SettingsFile, hook_handler
+from clew.store.git import repository_of
 
 _FAILURE = "PostToolUseFailure"
 _SIDE_OPENINGS = (
@@ -75,6 +81,24 @@ class ClaudeCode(Agent):
             return text(described["device_id"]) + text(described.get("account_uuid"))
         return found[1] + found[2] if (found := _USER_FIELD.fullmatch(user_field)) else None
 
+    def settings_files(self, project: Path | None) -> list[SettingsFile]:
+        """Return files that are not shared with teammates, as a project's `settings.json` and `.mcp.json` are."""
+        hooks = Hooks(self.name, {event: hook_handler(self.name, seconds) for event, seconds in self.events.items()})
+        settings = project / ".claude" / "settings.local.json" if project else _home() / "settings.json"
+        if project and (repository := repository_of(project)):  # it has one list of servers for all the worktrees
+            project = repository.root if repository.main == repository.git else repository.main
+        server = McpEntry(
+            ("projects", project.as_posix(), "mcpServers") if project else ("mcpServers",), {"type": "stdio"}
+        )
+        state = folder_from("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+        return [SettingsFile(settings, [hooks], strict=True), SettingsFile(state, [server], strict=True)]
+
+    def transcripts(self, project: Path) -> Iterator[Path]:
+        # The folder's name only narrows the search: /a/b-c and /a/b/c share one, and a long one ends in a hash.
+        name = re.sub(r"[^A-Za-z0-9]+", "-", str(project)[:200]).rstrip("-")
+        folders = (one for one in _home().glob("projects/*") if re.sub("-+", "-", one.name).startswith(name))
+        return (file for file in transcripts_in(folders) if began_in(file, project))
+
 
 def _looks_aside(fields: Object) -> bool:
     """Return whether a request opens like a side call, or gives the model no tool that the agent would run."""
@@ -82,3 +106,7 @@ def _looks_aside(fields: Object) -> bool:
     if any(text(part.get("text")).startswith(_SIDE_OPENINGS) for part in parts(asked.get("content"))):
         return True
     return not (fields.get("thread") or any("input_schema" in tool for tool in objects(fields.get("tools"))))
+
+
+def _home() -> Path:
+    return folder_from("CLAUDE_CONFIG_DIR", Path.home() / ".claude")

@@ -1,7 +1,8 @@
 """The adapter for Codex."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from clew.formats.recording import said
 from clew.formats.source import Object, from_json, mapping
@@ -12,10 +13,15 @@ from clew.integrations.agents.agent import (
     CallContext,
     HookEvent,
     ProxiedSession,
+    began_in,
     first_id,
+    folder_from,
     other_calls,
+    transcripts_in,
 )
+from clew.integrations.install.settings import Hooks, SettingsFile, TomlMcpEntry, hook_handler
 
+STARTUP_SECONDS = 60  # the MCP SDK loads in a second or two, and far more slowly on a busy machine
 _REFUSED = re.compile(r"apply_patch verification failed|patch rejected|(exec command )?rejected by user")
 
 
@@ -42,3 +48,24 @@ class Codex(Agent):
         turn = mapping(from_json(headers.get("x-codex-turn-metadata")))
         aside = turn.get("request_kind") in SIDE_CALLS or turn.get("thread_source") in SIDE_CALLS
         return ProxiedSession(first_id(headers.get("session-id"), headers.get("session_id")) or thread, thread, aside)
+
+    def settings_files(self, project: Path | None) -> list[SettingsFile]:
+        folder = project / ".codex" if project else _home()
+        handlers = {event: hook_handler(self.name, seconds, powershell=True) for event, seconds in self.events.items()}
+        # Its hooks get the whole environment and its MCP servers nearly none, and both must find the same store.
+        variables = ["CLEW_HOME", "CLEW_MODELS", "CLEW_ENCODER", "CLEW_RERANKER", "XDG_CACHE_HOME"]
+        server = TomlMcpEntry(("mcp_servers",), {"env_vars": variables, "startup_timeout_sec": STARTUP_SECONDS})
+        hooks = SettingsFile(folder / "hooks.json", [Hooks(self.name, handlers)], strict=True)
+        return [hooks, SettingsFile(folder / "config.toml", [server])]
+
+    def approvals(self, project: Path | None) -> list[str]:
+        hooks = "Open `/hooks` and trust Clew's. Codex skips a new or changed hook until you do."
+        return [*super().approvals(project), hooks]
+
+    def transcripts(self, project: Path) -> Iterator[Path]:
+        files = transcripts_in([_home() / "sessions", _home() / "archived_sessions"])
+        return (file for file in files if began_in(file, project))
+
+
+def _home() -> Path:
+    return folder_from("CODEX_HOME", Path.home() / ".codex")

@@ -1,14 +1,27 @@
 """The adapter for Gemini CLI."""
 
+import hashlib
+import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from clew.formats.recording import said
 from clew.formats.source import Object, dig, from_json, mapping, text
 from clew.formats.transcripts import gemini
-from clew.integrations.agents.agent import Agent, CallContext, HookEvent
+from clew.integrations.agents.agent import (
+    TRUST_FOLDER,
+    Agent,
+    CallContext,
+    HookEvent,
+    belongs_to,
+    folder_from,
+    transcripts_in,
+)
+from clew.integrations.install.settings import NAME, Hooks, McpEntry, SettingsFile, hook_handler
 from clew.ledger.speakers import without_notes
 from clew.times import iso
 from clew.words import squeeze
@@ -81,7 +94,31 @@ class Gemini(Agent):
     def denial(self, event: HookEvent, reason: str) -> Object:
         return {"decision": "deny", "reason": reason}
 
+    def settings_files(self, project: Path | None) -> list[SettingsFile]:
+        handlers = {
+            event: hook_handler(self.name, 1000 * seconds, powershell=True) | {"name": NAME}
+            for event, seconds in self.events.items()
+        }
+        file = (project / ".gemini" if project else _home()) / "settings.json"
+        return [SettingsFile(file, [Hooks(self.name, handlers), McpEntry(("mcpServers",), {})])]
+
+    def approvals(self, project: Path | None) -> list[str]:
+        return [TRUST_FOLDER]
+
+    def transcripts(self, project: Path) -> Iterator[Path]:
+        return transcripts_in(folder / "chats" for folder in _home().glob("tmp/*") if _is_for(folder, project))
+
 
 def _last_reply(event: HookEvent) -> str:
     replies = (record for record in reversed(event.latest_records()) if record.get("type") == "gemini")
     return said(next(replies, {}).get("content"))
+
+
+def _home() -> Path:
+    return folder_from("GEMINI_CLI_HOME", Path.home()) / ".gemini"
+
+
+def _is_for(folder: Path, project: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return belongs_to((folder / ".project_root").read_text(encoding="utf-8").strip(), project)
+    return folder.name == hashlib.sha256(os.fsencode(project)).hexdigest()  # as its earlier versions named it

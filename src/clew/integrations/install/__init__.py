@@ -1,5 +1,4 @@
-"""Adding Clew to a coding agent's settings, and removing it.
+"""Adding Clew to a coding agent's settings, and removing it. Start at `installation.py`.
 
-`agents.py` knows each agent's files, `parts.py` edits their text, and `files.py` writes all of them or none.
-`promotions.py` writes a promoted lesson's files in the same way.
+Each agent's adapter in `agents/` names its files, and the `settings.py` that go into each.
 """

@@ -14,7 +14,7 @@ GROUPS = {
         "recall": ("recall", "Search past runs and the library."),
         "remember": ("library", "Save a fact or a note in the library."),
         "ui": ("serve", "Browse runs and the library in a web browser."),
-        "doctor": ("doctor", "Check the store, the models and the installs, and say how to fix problems."),
+        "doctor": ("maintenance", "Check the store, the models and the installs, and say how to fix problems."),
     },
     "Connect an agent": {
         "wrap": ("serve", "Run one command with its model requests sent through Clew."),
@@ -55,7 +55,7 @@ GROUPS = {
     "Maintain the store": {
         "sync": ("recall", "Update the indexes, and enable search by meaning."),
         "forget": ("maintenance", "Erase an entry, a step, a run or a user for good."),
-        "prune": ("prune", "Delete old runs, by age or by total size."),
+        "prune": ("maintenance", "Delete old runs, by age or by total size."),
         "costs": ("maintenance", "Show what Clew's own model calls have cost."),
     },
 }

@@ -1,33 +1,31 @@
 """`clew install`, `uninstall` and `hook`."""
 
-import io
 from collections.abc import Callable
-from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-import msgspec
 from cyclopts import Parameter
+from rich.text import Text
 
 from clew.errors import ClewError
 from clew.integrations.agents import AGENTS
 from clew.integrations.hooks.client import serve
-from clew.integrations.install.agents import TITLES, Agent, is_root, left_to_do, project_at
-from clew.integrations.install.plan import installing, is_installed, uninstalling
-from clew.integrations.install.settings import this_program
-from clew.integrations.install.transcripts import has_messages, transcripts_of
-from clew.ui.cli.arguments import Flag, Json
-from clew.ui.cli.output import agrees, console, has_terminal, print_json, printable
+from clew.integrations.install.installation import Installation, current_project, has_messages, is_root
+from clew.ui.cli.arguments import DryRun, Flag, Json, Yes
+from clew.ui.cli.output import Report, agrees, echo, has_terminal, print_report, printable
+from clew.ui.cli.runs import import_paths, import_summary
 from clew.upkeep.file_changes import FileChange, carry_out
 from clew.words import counted
 
-Yes = Annotated[bool, Parameter(name=["--yes", "-y"], negative="", help="Make the changes without asking.")]
-DryRun = Annotated[bool, Parameter(negative="", help="Show the changes, and make none.")]
+if TYPE_CHECKING:
+    AgentName = str
+else:
+    AgentName = Literal[tuple(AGENTS)]
+_DONE = ("changed", "unchanged")
 
 
 def install(
-    agent: Agent,
+    agent: AgentName,
     /,
     *,
     user: Flag = False,
@@ -36,117 +34,102 @@ def install(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> int:
-    """Set up hooks and MCP in Claude Code, Codex or Gemini CLI. It shows the changes and asks first.
+    """Add Clew's hooks and MCP server to Claude Code, Codex or Gemini CLI. It shows the changes and asks first.
 
     Args:
         agent: The agent to set up.
-        user: For all your projects, and not this one alone. Each still has a store of its own.
+        user: Set it up for all your projects, and not just this one. Each still has its own store.
         import_: Whether to import the agent's earlier transcripts of this project. By default you are asked.
     """
-    project, here = _scope(user), project_at(Path.cwd())
-    plan = partial(installing, agent, project, this_program(), AGENTS[agent].events)
-    report = _settle(plan, yes=yes, dry_run=dry_run, json=json)
-    offered = import_ is not False and (here if here and is_root(here) else project)
-    earlier = transcripts_of(agent, offered) if offered else []
-    steps = left_to_do(agent, project) if report["changes"] else []
-    if here and is_installed(agent, here if user else None):
+    own, has_other = _installation(agent, user=user)
+    outcome, changes = _apply(own.install, yes=yes, dry_run=dry_run, json=json)
+    here, imported = current_project(), None
+    project = here if here and is_root(here) else own.project
+    earlier = list(own.agent.transcripts(project)) if project and import_ is not False else []
+    steps = own.next_steps() if changes else []
+    if has_other:
         other = f"clew uninstall {agent}{'' if user else ' --user'}"
         steps.append(f"Clew is set up both for you and for this project, and one is enough: `{other}` drops the other.")
-    report |= {"transcripts": len(earlier), "imported": None, "left_to_do": steps}
-    if report["outcome"] in ("changed", "unchanged"):
+    if outcome in _DONE:
         if not json:
-            verb = "is now" if report["changes"] else "was already"
-            print(printable(f"Clew {verb} set up in {TITLES[agent]}, for {project or 'all your projects'}."))
+            echo(f"Clew {'is now' if changes else 'was already'} set up in {_place(own)}.")
         about = f"{counted(len(earlier), 'earlier transcript')} of this project"
         if earlier and (import_ or (not yes and not json and agrees(f"Import {about}?"))):
-            report["imported"] = _import(earlier, json)
+            imported = import_paths(files) if (files := list(filter(has_messages, earlier))) else None
         elif earlier:
-            steps.append(f"`clew install {agent}{' --user' * user} --import` brings in {about}.")
-        if steps and not json:
-            print(printable("\n".join(["", "Next:", *(f"- {step}" for step in steps)])))
-    return _finish(report, json)
+            steps.append(f"`clew install {agent}{' --user' * user} --import` imports {about}.")
+    lines = [*(import_summary(imported) if imported else ()), *(["\n- ".join(["\nNext:", *steps])] if steps else ())]
+    status = _finish(outcome, changes, lines, json, transcripts=len(earlier), imported=imported, left_to_do=steps)
+    return status or int(bool(imported and imported.failed))
 
 
 def uninstall(
-    agent: Agent, /, *, user: Flag = False, yes: Yes = False, dry_run: DryRun = False, json: Json = False
+    agent: AgentName, /, *, user: Flag = False, yes: Yes = False, dry_run: DryRun = False, json: Json = False
 ) -> int:
-    """Take Clew's hooks and MCP server out of an agent's settings. The store stays.
+    """Remove Clew's hooks and MCP server from an agent's settings. The store is kept.
 
     Args:
-        agent: The agent to take it out of.
+        agent: The agent to remove it from.
         user: Undo an install that was made with --user.
     """
-    project, here = _scope(user), project_at(Path.cwd())
-    report = _settle(partial(uninstalling, agent, project), yes=yes, dry_run=dry_run, json=json)
-    if report["outcome"] in ("changed", "unchanged") and not json:
-        verb = "is no longer" if report["changes"] else "was not"
-        print(printable(f"Clew {verb} set up in {TITLES[agent]} for {project or 'all your projects'}. Stores stay."))
-        if here and is_installed(agent, here if user else None):
-            print(f"It is still set up for {'this project: leave out' if user else 'all your projects: add'} --user.")
-    return _finish(report, json)
+    own, has_other = _installation(agent, user=user)
+    outcome, changes = _apply(own.uninstall, yes=yes, dry_run=dry_run, json=json)
+    lines = [f"Clew {'is no longer' if changes else 'was not'} set up in {_place(own)}. Stores are kept."]
+    if has_other:
+        lines.append(
+            f"It is still set up for {'this project: leave out' if user else 'all your projects: add'} --user."
+        )
+    return _finish(outcome, changes, lines, json)
 
 
-def _scope(user: bool) -> Path | None:
-    project = None if user else project_at(Path.cwd())
-    if not user and project is None:
-        raise ClewError(f"{Path.cwd()} is not a project; go to one, or add --user for all of them")
-    return project
-
-
-def _settle(plan: Callable[[], list[FileChange]], *, yes: bool, dry_run: bool, json: bool) -> dict[str, Any]:
-    changes = plan()
-    if not json:
-        _show(changes)
-    if dry_run or not changes:
-        outcome = "dry run" if dry_run else "unchanged"
-    elif yes or (not json and agrees("Make these changes?")):
-        carry_out(changes if yes else plan())  # an agent that is running may have written its file meanwhile
-        outcome = "changed"
-    else:
-        outcome = "declined" if has_terminal() and not json else "unconfirmed"
-    described = [{"file": str(one.file), "action": _action(one), "diff": one.diff} for one in changes]
-    return {"outcome": outcome, "changes": described}
-
-
-def _finish(report: dict[str, Any], json: bool) -> int:
-    if json:
-        print_json(report)
-    elif report["outcome"] in ("dry run", "declined"):
-        print("Nothing was changed." if report["changes"] else "There is nothing to change.")
-    if report["outcome"] == "unconfirmed":
-        raise ClewError("nothing was changed, since there is nobody to ask; add --yes to make these changes")
-    return int(report["outcome"] == "declined" or bool((report.get("imported") or {}).get("failed")))
-
-
-def _show(changes: list[FileChange]) -> None:
-    out = console()
-    for change in changes:
-        out.print(printable(f"{_action(change).capitalize()} {change.file}"), style="bold", soft_wrap=True)
-        for line in change.diff:
-            out.print(printable(f"{line[0]} {line[1:]}"), style="green" if line[0] == "+" else "red", soft_wrap=True)
-        out.print()
-
-
-def _action(change: FileChange) -> str:
-    return "create" if change.before is None else "delete" if change.after is None else "edit"
-
-
-def _import(transcripts: list[Path], json: bool) -> Any:
-    from clew.ui.cli.runs import import_
-
-    if not (files := list(filter(has_messages, transcripts))):
-        return None
-    if not json:
-        return {"failed": import_(*files)}
-    with redirect_stdout(io.StringIO()) as printed:
-        import_(*files, json=True)
-    return msgspec.json.decode(printed.getvalue())
-
-
-def hook(agent: Literal["claude-code", "codex", "gemini"], /) -> None:
-    """Answer one hook event of an agent: JSON in on standard input, JSON out. It always exits with 0.
+def hook(agent: AgentName, /) -> None:
+    """Handle one hook event from a coding agent: JSON on standard input and output. It always exits with 0.
 
     Args:
         agent: The program that sends the event.
     """
-    serve([agent])
+    serve([agent])  # `main` calls this itself, without loading the parser; the function is here for its help
+
+
+def _installation(agent: str, *, user: bool) -> tuple[Installation, bool]:
+    """Return the installation that is meant, and whether the agent also has Clew in the other scope."""
+    if (project := current_project()) is None and not user:
+        raise ClewError(f"{Path.cwd()} is not a project; go to one, or add --user for all of them")
+    own, other = (None, project) if user else (project, None)
+    return Installation(AGENTS[agent], own), project is not None and Installation(AGENTS[agent], other).exists()
+
+
+def _place(installation: Installation) -> str:
+    return f"{installation.agent.title}, for {installation.project or 'all your projects'}"
+
+
+def _apply(
+    plan: Callable[[], list[FileChange]], *, yes: bool, dry_run: bool, json: bool
+) -> tuple[str, list[FileChange]]:
+    """Show the planned changes, and make them if that is confirmed. Return the outcome and the changes."""
+    changes = plan()
+    for change in () if json else changes:
+        diff = (Text(printable(f"{one[0]} {one[1:]}"), "green" if one[0] == "+" else "red") for one in change.diff)
+        echo(Text(printable(f"{_action(change).capitalize()} {change.file}"), "bold"), *diff, "")
+    if dry_run or not changes:
+        return "dry run" if dry_run else "unchanged", changes
+    if yes or (not json and agrees("Make these changes?")):
+        carry_out(changes if yes else plan())  # an agent that is running may have written its file meanwhile
+        return "changed", changes
+    return "declined" if has_terminal() and not json else "unconfirmed", changes
+
+
+def _finish(outcome: str, changes: list[FileChange], lines: Report, json: bool, **more: object) -> int:
+    if outcome not in _DONE:
+        lines = (
+            [] if outcome == "unconfirmed" else ["Nothing was changed." if changes else "There is nothing to change."]
+        )
+    listed = [{"file": str(one.file), "action": _action(one), "diff": one.diff} for one in changes]
+    print_report({"outcome": outcome, "changes": listed, **more}, lines, json)
+    if outcome == "unconfirmed":
+        raise ClewError("nothing was changed, since there is nobody to ask; add --yes to make these changes")
+    return int(outcome == "declined")
+
+
+def _action(change: FileChange) -> str:
+    return "create" if change.before is None else "delete" if change.after is None else "edit"

@@ -1,71 +1,154 @@
-"""`clew forget`, `prune`, `doctor` and `costs`."""
+"""`clew doctor`, `forget`, `prune` and `costs`."""
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from clew.errors import ClewError
+from clew.integrations.install.installation import check_installs
 from clew.memory import Memory
-from clew.models import calls as budget
-from clew.models.calls import Spending, spending
-from clew.store.store import find_store
+from clew.models.calls import DailyCap, Spending, spending
+from clew.store.health import beside_traces, readable_size
+from clew.store.store import locate_store
 from clew.store.views import sync_all
-from clew.ui.cli.arguments import Flag, Json, UserId
-from clew.ui.cli.output import agrees, console, declined, has_terminal, print_json, printable, table
-from clew.upkeep.forget.erase import carry_out, plan, plan_for_user
+from clew.ui.cli.arguments import DryRun, Flag, Json, UserId, Yes
+from clew.ui.cli.output import LISTED, Report, Table, agrees, declined, echo, first_few, has_terminal, print_report
+from clew.upkeep import prune as pruning
+from clew.upkeep.doctor.examine import DoctorReport, examine
+from clew.upkeep.forget import erase
 from clew.upkeep.forget.loss import Excerpt, ForgetReport
+from clew.words import counted
 
-SHOWN = 10  # of each list that only informs; --json has them all
+FINDINGS_LISTED = 5  # of one kind; --json has them all
+_WHY_KEPT = {
+    "in use": "still being written",
+    "inherited": "a fork that stays inherits from it",
+    "forgotten": "it marks steps as forgotten, which keeps a second import from bringing them back",
+    "unreadable": "its trace cannot be read; `clew doctor` says why",
+}
+Days = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=36_500), help="How many days to show.")]
+
+
+def doctor(*, fix: Flag = False, json: Json = False) -> int:
+    """Check the store, the models and the installs, and say how to fix problems. It exits with 1 if there is a fault.
+
+    Args:
+        fix: Rebuild corrupt caches and remove outdated ones. Nothing else is ever changed.
+    """
+    with Memory(locate_store()) as memory:
+        report = examine(memory.store, memory.views, check_installs, fix=fix)
+    print_report(report, _doctor_report(report, fix=fix), json)
+    return int(not report.healthy)
 
 
 def forget(
-    ref: str | None = None, /, *, user_id: UserId = None, yes: Flag = False, dry_run: Flag = False, json: Json = False
+    ref: str | None = None, /, *, user_id: UserId = None, yes: Yes = False, dry_run: DryRun = False, json: Json = False
 ) -> None:
-    """Remove an entry, a step, a run or a user from everywhere, after showing what will go. It cannot be undone.
+    """Erase an entry, a step, a run or a user from the whole store, after showing what will go. It cannot be undone.
 
     Args:
         ref: An entry's path, a step such as `RUN:7`, or a run's id.
-        user_id: In place of a ref: all of this user's runs and entries.
-        yes: Do not ask.
-        dry_run: Only show what would go.
+        user_id: Instead of a ref: erase all of this user's runs and entries.
     """
     if (ref is None) == (user_id is None):
         raise ClewError("nothing was forgotten; give either a ref or --user-id")
     with Memory() as memory:
-        planned = plan(memory.library, ref or "") if user_id is None else plan_for_user(memory.library, user_id)
-        report, asks = planned.report, not (yes or dry_run or planned.report.is_empty)
-        if not json or (asks and has_terminal()):
-            print(printable("\n".join(_lines(report))), file=sys.stderr if json else sys.stdout, flush=True)
-        refused = asks and not agrees("Forget it?")
-        if (yes and not dry_run) or (asks and not refused):
-            report = carry_out(memory.library, memory.views, planned)
-        if json:
-            print_json(report)
-        elif not (refused or report.is_empty):
-            print("Nothing was changed." if dry_run else "Forgotten. Indexing the rest again.", flush=True)
-        if refused:
-            raise declined("nothing was forgotten")
+        library = memory.library
+        plan = erase.plan(library, ref or "") if user_id is None else erase.plan_for_user(library, user_id)
+        report, asks = plan.report, not (yes or dry_run or plan.report.is_empty)
+        _confirm("Forget it?", "nothing was forgotten", report, _forget_report(report), asks=asks, json=json)
+        if asks or (yes and not dry_run):  # even an empty plan finishes one that was interrupted
+            report = erase.carry_out(library, memory.views, plan)
+        outcome = "Nothing was changed." if dry_run else "Forgotten. Indexing the rest again."
+        print_report(report, [] if report.is_empty else [outcome], json)
         if report.done:
             sync_all(memory.store, memory.views)
 
 
-def _lines(report: ForgetReport) -> Iterator[str]:
+def prune(
+    *,
+    older_than: str | None = None,
+    max_size: str | None = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Delete old runs, oldest first, after showing which. Entries and lessons stay. It cannot be undone.
+
+    Args:
+        older_than: The time since a run's last step, such as `90d`, `12w` or `36h`. Imported runs keep their dates.
+        max_size: The most that the remaining traces may take, such as `2GB`.
+    """
+    with Memory() as memory:
+        plan = pruning.plan(memory.store, older_than, max_size)
+        planned, asks = plan.report, bool(plan.report.runs) and not (yes or dry_run)
+        _confirm("Delete them?", "nothing was pruned", planned, _prune_plan(planned), asks=asks, json=json)
+        report = planned if dry_run else pruning.carry_out(memory.store, memory.views, plan)
+        lines = ["Nothing was changed." if dry_run else _prune_outcome(report, planned)] if planned.runs else []
+        others = not json and beside_traces(memory.store)
+        print_report(report, [*lines, f"Beside the traces, the store has {others}."] if others else lines, json)
+
+
+def costs(*, days: Days = 30, json: Json = False) -> None:
+    """Show what Clew's own calls to language models have cost, and the daily cap."""
+    with Memory() as memory:
+        rows, (tokens, dollars) = spending(memory.store, days), DailyCap(memory.store).spent()
+        most_tokens, most_dollars = memory.store.settings.llm_tokens_a_day, memory.store.settings.llm_dollars_a_day
+    headers = "Day", "Purpose", "Model", "Requests", "Failed", "In", "Cached", "Out", "Cost"
+    money = "" if most_dollars is None else f", and ${dollars:.2f} of ${most_dollars:.2f}"
+    none = f"No language model was called in the last {days} days. Set $CLEW_LLM to use one."
+    lines = ["" if rows else none, f"Today (UTC): {tokens:,} of {most_tokens:,} tokens{money}."]
+    if any(row.estimated for row in rows):
+        lines.append("~ includes an estimate, where a server reported no usage.")
+    if most_dollars is not None and any(row.dollars is None and row.tokens_in for row in rows):
+        lines.append("A model with no known price counts only against the cap on tokens.")
+    today, cap = {"tokens": tokens, "dollars": dollars}, {"tokens": most_tokens, "dollars": most_dollars}
+    table = Table(headers, list(map(_cost_row, rows)), wide=("Model",))
+    print_report({"today": today, "cap": cap, "spending": rows}, [table, *lines], json)
+
+
+def _confirm(question: str, refusal: str, plan: object, preview: Report, *, asks: bool, json: bool) -> None:
+    """Show what will be deleted, and ask. If the answer is no, print the plan for --json, and raise."""
+    if not json or (asks and has_terminal()):
+        echo(*preview, stderr=json)
+    if asks and not agrees(question):
+        print_report(plan, (), json)
+        raise declined(refusal)
+
+
+def _doctor_report(report: DoctorReport, *, fix: bool) -> Report:
+    faults, warnings, fine = ([one for one in report.findings if one.level == at] for at in ("fault", "warning", "ok"))
+    yield report.store
+    yield from (f"  {one.kind:<9} {one.text}" for one in fine)
+    if report.fixed:
+        yield f"\nCleared, to be rebuilt: {counted(len(report.fixed), 'cache')}."
+    problems = sorted(faults + warnings, key=lambda one: (one.level, one.kind, one.mend))
+    for (level, _, remedy), alike in groupby(problems, lambda one: (one.level, one.kind, one.mend)):
+        lines = [f"{level}: {one.path + ': ' if one.path else ''}{one.text}" for one in alike]
+        yield from ("", *first_few(lines, FINDINGS_LISTED), f"  fix: {remedy}")
+    counts = [counted(len(found), name) for found, name in ((faults, "fault"), (warnings, "warning")) if found]
+    yield f"\n{', '.join(counts if faults else ['No faults', *counts])}."
+    if fix and not report.may_fix:
+        yield "No cache is rebuilt while the store cannot be opened or written, or a lock stays held."
+
+
+def _forget_report(report: ForgetReport) -> Report:
     if report.is_empty and report.kind == "user":
         yield f"The store holds nothing of user {report.ref}; `clew runs` lists each run's user."
     elif report.is_empty:
         yield f"Nothing more of {report.ref} can go." if report.inherited else f"{report.ref} is forgotten already."
     else:
-        yield f"Forgetting {report.kind} {report.ref} takes:"
-        yield from _going(report)
+        yield from _erased(report)
     if report.inherited:
         first, last, forks = report.inherited[0], report.inherited[-1], _listed(report.forks)
         yield f"\nSteps that stay, because forks inherit them: {first}{'' if first == last else f' to {last}'}."
-        yield f"To lose them too, forget them one by one, or forget the forks ({forks}) and then this run again."
+        yield f"To erase them too, forget them one by one, or forget the forks ({forks}) and then this run again."
     if report.echoes:
-        yield "\nSome of its words also stand here, and stay unless you forget these too:"
-        yield from _excerpts(report.echoes, SHOWN, report.more_echoes)
+        yield "\nSome of its words also appear here, and stay unless you forget these too:"
+        yield from _excerpts(report.echoes, LISTED, report.more_echoes)
     if report.copies:
         yield f"\nCopies of lessons stay in {_listed(report.copies)}."
         yield "`clew promote LESSON --remove` takes them out, if you run it first. Afterwards, delete them by hand."
@@ -73,15 +156,16 @@ def _lines(report: ForgetReport) -> Iterator[str]:
         yield f"\nCopies in the store's runs/, or in a worktree, stay until you delete them: {_listed(report.strays)}."
     if report.unreadable:
         yield f"\nThese traces cannot be read, so whatever they hold of it stays: {_listed(report.unreadable)}."
-        yield "Mend or delete them first; `clew doctor` says how."
+        yield "Fix or delete them first; `clew doctor` says how."
     if in_git := report.in_git + report.committed:
         yield f"\nGit's history keeps whatever was committed of {_listed(in_git)}."
     if not report.is_empty:
         yield "\nThis cannot be undone."
 
 
-def _going(report: ForgetReport) -> Iterator[str]:
-    yield from _excerpts(report.steps, SHOWN)
+def _erased(report: ForgetReport) -> Report:
+    yield f"Forgetting {report.kind} {report.ref} erases:"
+    yield from _excerpts(report.steps, LISTED)
     if report.steps and report.entries:
         yield "and the entries:" if report.kind == "user" else "and the entries that a model drew from it alone:"
     yield from _excerpts(report.entries, len(report.entries))
@@ -106,53 +190,36 @@ def _going(report: ForgetReport) -> Iterator[str]:
     yield "  all that indexes, episodes and cached answers hold of it"
 
 
-def _excerpts(items: Sequence[Excerpt], shown: int, more: int = 0) -> Iterator[str]:
-    yield from (f"  {item.ref}  {item.text}" for item in items[:shown])
-    if rest := len(items[shown:]) + more:
-        yield f"  and {rest:,} more"
+def _excerpts(items: Sequence[Excerpt], limit: int, more: int = 0) -> list[str]:
+    return first_few([f"  {item.ref}  {item.text}" for item in items], limit, more)
 
 
 def _listed(refs: Sequence[str]) -> str:
-    return ", ".join(refs[:SHOWN]) + (f" and {len(refs) - SHOWN:,} more" if len(refs) > SHOWN else "")
+    return ", ".join(refs[:LISTED]) + (f" and {len(refs) - LISTED:,} more" if len(refs) > LISTED else "")
 
 
-Days = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=36_500), help="How many days to show.")]
-
-
-def costs(*, days: Days = 30, json: Json = False) -> None:
-    """Show what language models have used, against the daily cap."""
-    store = find_store()
-    rows = spending(store, days)
-    tokens, dollars = budget.DailyCap(store).spent()
-    most_tokens, most_dollars = store.settings.llm_tokens_a_day, store.settings.llm_dollars_a_day
-    if json:
-        today, cap = {"tokens": tokens, "dollars": dollars}, {"tokens": most_tokens, "dollars": most_dollars}
-        print_json({"today": today, "cap": cap, "spending": rows})
-        return
-    if rows:
-        figures = "Requests", "Failed", "In", "Cached", "Out", "Cost"
-        shown = table(list(map(_cells, rows)), "Day", "Purpose", "Model", *figures, right=figures, wide=("Model",))
-        console().print(shown, "")
+def _prune_plan(report: pruning.PruneReport) -> Report:
+    if lines := [f"  {run.last[:10]}  {run.id}" for run in report.runs]:
+        yield f"Pruning deletes {counted(len(lines), 'run')} ({readable_size(report.freed)}), by date of last step:"
+        yield from (*first_few(lines[:-1], LISTED - 1), lines[-1])  # the last shows how far it reaches
     else:
-        print(f"No language model was called in the last {days} days. $CLEW_LLM chooses one.")
-    money = "" if most_dollars is None else f", and ${dollars:.2f} of ${most_dollars:.2f}"
-    print(f"Today (UTC): {tokens:,} of {most_tokens:,} tokens{money}.")
-    if any(row.estimated for row in rows):
-        print("~ includes an estimate, where a server reported no usage.")
-    if most_dollars is not None and any(row.dollars is None and row.tokens_in for row in rows):
-        print("A model with no known price counts against the tokens alone.")
+        yield f"Nothing to prune. The traces take {readable_size(report.left)}."
+    for why, count in Counter(report.kept.values()).items():
+        yield f"Kept all the same: {counted(count, 'run')} ({_WHY_KEPT[why]})."
+    if lines:
+        yield "Entries and lessons keep their quotes. This cannot be undone."
 
 
-def _cells(row: Spending) -> list[str]:
+def _prune_outcome(report: pruning.PruneReport, planned: pruning.PruneReport) -> str:
+    indexes = f" and {readable_size(report.freed_in_cache)} of indexes" if report.freed_in_cache else ""
+    said = f"Pruned {counted(len(report.runs), 'run')}, which freed {readable_size(report.freed)} of traces{indexes}."
+    if spared := len(planned.runs) - len(report.runs):
+        said += f" Left alone, since another process was using them: {counted(spared, 'run')}."
+    return f"{said} The traces now take {readable_size(report.left)}."
+
+
+def _cost_row(row: Spending) -> list[object]:
     about = "~" if row.estimated else ""
-    return [
-        row.day,
-        row.purpose,
-        row.model.rpartition("#")[2],
-        f"{row.requests:,}",
-        f"{row.failed:,}",
-        f"{about}{row.tokens_in:,}",
-        f"{row.tokens_cached:,}",
-        f"{about}{row.tokens_out:,}",
-        "unknown" if row.dollars is None else f"{about}${row.dollars:.4f}",
-    ]
+    tokens = f"{about}{row.tokens_in:,}", row.tokens_cached, f"{about}{row.tokens_out:,}"
+    dollars = "unknown" if row.dollars is None else f"{about}${row.dollars:.4f}"
+    return [row.day, row.purpose, row.model.rpartition("#")[2], row.requests, row.failed, *tokens, dollars]

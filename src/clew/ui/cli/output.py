@@ -151,7 +151,3 @@ def _drawn(table: Table) -> "RichTable":
     for row in rows:
         drawn.add_row(*row)
     return drawn
-
-
-def table(rows: list[list[str]], *headers: str, right: tuple[str, ...] = (), wide: tuple[str, ...] = ()) -> "RichTable":
-    return _drawn(Table(headers, rows, wide))
