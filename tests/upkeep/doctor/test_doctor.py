@@ -69,7 +69,7 @@ def test_a_full_and_a_read_only_disk_are_told_apart(tmp_path, furnished):
 
 
 def test_a_file_that_another_user_owns_is_named(store, doctor, monkeypatch):
-    monkeypatch.setattr(os, "access", lambda path, _: path.name != "mail.jsonl")  # modes do not bind root
+    monkeypatch.setattr(os, "access", lambda path, _: "mail.jsonl" not in str(path))  # modes do not bind root
     assert "mail.jsonl: you may not write" in doctor()["read-only"]
 
 
