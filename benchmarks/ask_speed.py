@@ -27,7 +27,7 @@ def timed(work: Callable[[str], object], question: str) -> float:
 
 
 def added(memory: Memory, question: str, search_first: bool) -> float:
-    pair = [memory._shared.entries.search, memory.ask][:: 1 if search_first else -1]
+    pair = [memory.entries.search, memory.ask][:: 1 if search_first else -1]
     first, second = (timed(work, question) for work in pair)
     return second - first if search_first else first - second
 

@@ -1,19 +1,27 @@
 """An open store: the public API, and the one place that assembles its parts."""
 
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from clew.coach.coaches import chosen_mode
+from clew.coach.coaches import Coaches, chosen_mode
+from clew.coach.cues.checks import Enforcer
+from clew.coach.experience import Experience
 from clew.errors import ClewError
 from clew.formats.dialects.prompt import Prompt
+from clew.formats.history_reader import HistoryReader
 from clew.library.doses import chosen_dose
+from clew.library.lesson_search import LessonCache
+from clew.library.trust import is_trusted
+from clew.models.encoders import Models
+from clew.recall.earlier import Earlier
 from clew.recall.hits import Hit
-from clew.recall.indexer import complete
-from clew.run import Run
-from clew.shared import Shared
+from clew.recall.indexer import Indexer, complete
+from clew.recall.search import Search
+from clew.run import Run, RunParts
 from clew.store.index import Coverage
 from clew.store.interfaces import View
 from clew.store.marks import warn_once
@@ -22,37 +30,77 @@ from clew.store.records import NOBODY
 from clew.store.refs import checked_id
 from clew.store.secrets.masking import mask
 from clew.store.store import Store, find_store
+from clew.store.traces import Traces
 from clew.store.users import EVERYTHING, OWNERS, Name, User, as_stored, scope_of, scope_of_tools, scope_or, user_of
 from clew.store.views import sync_all
 from clew.window.dose import Dosing
 from clew.window.policy import Policy, load_policy
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the library and what rests on it load at first use, so a program that only composes starts quickly
     from clew.library.entry import Entry
     from clew.library.lessons import Lesson
+    from clew.library.library import Library
     from clew.library.operations import Batch, Result
+    from clew.models.llm import Llm
     from clew.models.toolbox import Tools
+    from clew.recall.ask import Asker
+    from clew.recall.entries.search import EntrySearch
     from clew.recall.hits import Answer
-    from clew.upkeep.forget.loss import ForgetReport as Forgetting
+    from clew.upkeep.forget.loss import ForgetReport
     from clew.upkeep.forget.plan import ForgetPlan
-    from clew.upkeep.lessons.learn import LearnReport as Learning
-    from clew.upkeep.prune import PruneReport as Pruning
-    from clew.upkeep.tidy import TidyReport as Tidying
+    from clew.upkeep.lessons.learn import LearnReport
+    from clew.upkeep.prune import PruneReport
+    from clew.upkeep.tidy import TidyReport
     from clew.window.layout import Watcher
 
+T = TypeVar("T")
 
-class Memory(Shared):
-    """Safe to share between threads, and beside other processes that use the same store."""
+
+class Memory:
+    """An open store. It is safe to share between threads, and beside other processes that use the same store.
+
+    Its attributes are the parts that Clew's own commands and entry points use. Its methods are the public API.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | Store | None = None, *, llm: object = None) -> None:
         """Open the store at `path`, else at $CLEW_HOME, else the nearest `.clew`. It is made at the first write.
 
         `llm` is the language model for Clew's own calls, as a spec or a pydantic-ai model; by default, $CLEW_LLM.
         """
-        self.store = path if isinstance(path, Store) else find_store(path)
-        super().__init__(self.store, llm)
-        self.indexer = self.filler
-        self._shared = self
+        self.store = store = path if isinstance(path, Store) else find_store(path)
+        self.traces = Traces(store)
+        # Each has the indexes open for itself, so that a request never waits behind a search or the background.
+        search = partial(Search, self.traces, lambda: self.library, Models(store.settings))
+        self.search, self.earlier = search(), Earlier(search(quick=True))
+        self.indexer = Indexer(search(quick=True), Experience(store))
+        self.stock = LessonCache(lambda: self.library if store.has_library() else None)
+        self.coaching = Coaches(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted), self.stock)
+        self._parts = RunParts(self.traces, HistoryReader(store.limits), self.earlier, self.coaching, self.indexer)
+        self._llm_choice = llm
+        self._made: dict[str, Any] = {}
+        self._making = threading.RLock()
+
+    @property
+    def library(self) -> "Library":
+        from clew.library.library import Library
+
+        return self._once("library", lambda: Library(self.store))
+
+    @property
+    def entries(self) -> "EntrySearch":
+        return self.search.entries
+
+    @property
+    def llm(self) -> "Llm | None":
+        from clew.models.llm import load_llm
+
+        return self._once("llm", lambda: load_llm(self.store, self._llm_choice))
+
+    @property
+    def asker(self) -> "Asker":
+        from clew.recall.ask import Asker
+
+        return self._once("asker", lambda: Asker(self.search, lambda: self.llm))
 
     @property
     def views(self) -> list[View]:
@@ -95,7 +143,7 @@ class Memory(Shared):
         archive = settings.archive if archive is None else archive
         mode = chosen_mode(coach, settings.coach)
         dosing = Dosing(store, self.stock, caller.model, chosen_dose(dose, archive), scope)
-        return Run(self, caller, scope, window, load_policy(policy, store), archive, mode, dosing)
+        return Run(self._parts, caller, scope, window, load_policy(policy, store), archive, mode, dosing)
 
     def add_run(
         self,
@@ -129,7 +177,7 @@ class Memory(Shared):
         since: date | str | None = None,
         until: date | str | None = None,
     ) -> list[Hit]:
-        """The `k` entries and steps of any run that best answer a query, best first.
+        """Return the `k` entries and steps of any run that best answer a query, best first.
 
         Args:
             user: Search only that user's runs and entries, and the shared library.
@@ -147,7 +195,7 @@ class Memory(Shared):
         return search.recall(query, k, deep=deep, run=run, kind=kind, since=since, until=until)
 
     def ask(self, question: str, *, user: User = None) -> "Answer":
-        """An answer from the library and the runs, or from what one user may see, by the cheapest tier that has one."""
+        """Answer from the library and the runs, or from what one user may see, by the cheapest tier that can."""
         return self.asker.within(scope_or(user, EVERYTHING)).ask(question)
 
     def remember(
@@ -206,7 +254,7 @@ class Memory(Shared):
         private: bool = False,
         ask: bool = False,
     ) -> "Tools":
-        """Function tools with which your agent searches, reads and curates memory.
+        """Return function tools with which your agent searches, reads and curates memory.
 
         Args:
             run: They see what this run sees. With none of `run`, `user` and `archive`, they see the library alone.
@@ -250,37 +298,27 @@ class Memory(Shared):
         entries = self.entries.within(as_stored(whose) if whose and whose != NOBODY else scope_of(None, archive=True))
         return Curator(entries.library, entries, self.llm, private=private or run is not None).curate(pieces)
 
-    def tidy(self, *, dry_run: bool = False) -> "Tidying":
+    def tidy(self, *, dry_run: bool = False) -> "TidyReport":
         """Merge duplicates, flag what needs a person, write maturity, and archive what has decayed."""
         from clew.upkeep.tidy import tidy
 
         return tidy(self.library, dry_run=dry_run)
 
-    def forget(self, ref: str, *, dry_run: bool = False) -> "Forgetting":
+    def forget(self, ref: str, *, dry_run: bool = False) -> "ForgetReport":
         """Remove an entry, a step or a run from everywhere in the store. It cannot be undone."""
         from clew.upkeep.forget.erase import plan
 
         return self._forget(plan(self.library, ref), dry_run=dry_run)
 
-    def forget_user(self, name: Name, *, dry_run: bool = False) -> "Forgetting":
+    def forget_user(self, name: Name, *, dry_run: bool = False) -> "ForgetReport":
         """Remove a user's runs and entries, and all that was made of them, from the store. It cannot be undone."""
         from clew.upkeep.forget.erase import plan_for_user
 
         return self._forget(plan_for_user(self.library, name), dry_run=dry_run)
 
-    def _forget(self, planned: "ForgetPlan", *, dry_run: bool) -> "Forgetting":
-        from clew.upkeep.forget.erase import carry_out
-
-        if dry_run:
-            return planned.report
-        self.indexer.stop()
-        report = carry_out(self.library, self.views, planned)
-        sync_all(self.store, self.views)
-        return report
-
     def prune(
         self, *, older_than: timedelta | str | None = None, max_size: int | str | None = None, dry_run: bool = False
-    ) -> "Pruning":
+    ) -> "PruneReport":
         """Delete old runs, oldest first. Entries and lessons keep their quotes. It cannot be undone.
 
         Args:
@@ -295,12 +333,12 @@ class Memory(Shared):
         self.indexer.stop()
         return carry_out(self.store, self.views, planned)
 
-    def learn(self, *, distil: bool = False, again: bool = False, dry_run: bool = False) -> "Learning":
+    def learn(self, *, distil: bool = False, again: bool = False, dry_run: bool = False) -> "LearnReport":
         """Draw lessons from the runs that have not been read yet.
 
         Args:
             distil: Have the language model read the runs too.
-            again: Read every run anew. None counts twice.
+            again: Read every run again. None counts twice.
             dry_run: Report, and neither write a lesson nor call a model.
         """
         from clew.upkeep.lessons.learn import learn
@@ -311,15 +349,15 @@ class Memory(Shared):
         return learn(self.library, self.coaching.experience, llm, again=again, dry_run=dry_run)
 
     def lessons(self) -> "list[Lesson]":
-        """Every lesson, best first: the active, the proposed and the retired, each mainly by its support."""
+        """List every lesson, best first: the active, the proposed and the retired, each mainly by its support."""
         return list(self.stock.all())
 
     def guidance(self, task: str = "", *, user: User = None, model: str | None = None, dose: str | None = None) -> str:
-        """The dose of lessons that a run would get, for a prompt that you build yourself. It may be empty."""
+        """Return the dose of lessons that a run would get, for a prompt that you build yourself. It may be empty."""
         dosing = Dosing(self.store, self.stock, model, chosen_dose(dose, archive=True), scope_or(user, OWNERS))
-        served = dosing.for_task(task)
-        warn_once(self.store, served.notice)
-        return served.text
+        note, notice = dosing.for_task(task)
+        warn_once(self.store, notice)
+        return note.text
 
     def sync(self, *, vectors: bool = True, progress: Callable[[Coverage], object] | None = None) -> Coverage:
         """Return once the indexes are complete, as far as the models can be had. Only this call downloads them."""
@@ -335,8 +373,17 @@ class Memory(Shared):
         return exists
 
     def watch(self, watcher: "Watcher") -> None:
-        """Have it told of each request that any run composes, and of each answer."""
-        self.watcher = watcher
+        """Have a function told of each request that any run composes, and of each answer."""
+        self._parts.watchers.append(watcher)
+
+    def close(self) -> None:
+        self.indexer.stop()
+        self.coaching.close()
+        if "library" in self._made:
+            self.library.close()
+        self.search.close()
+        self.earlier.close()
+        self.traces.close()
 
     def __enter__(self) -> Self:
         return self
@@ -349,3 +396,20 @@ class Memory(Shared):
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+
+    def _forget(self, planned: "ForgetPlan", *, dry_run: bool) -> "ForgetReport":
+        from clew.upkeep.forget.erase import carry_out
+
+        if dry_run:
+            return planned.report
+        self.indexer.stop()
+        report = carry_out(self.library, self.views, planned)
+        sync_all(self.store, self.views)
+        return report
+
+    def _once(self, name: str, make: Callable[[], T]) -> T:
+        with self._making:
+            if name not in self._made:
+                self._made[name] = make()
+            made: T = self._made[name]
+            return made

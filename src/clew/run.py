@@ -5,21 +5,24 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
 from clew.coach.coach import Coach
-from clew.coach.coaches import CoachMode, Reminder, read_intent
+from clew.coach.coaches import Coaches, CoachMode, Reminder, read_intent
 from clew.coach.cue import Situation
 from clew.errors import ClewError
 from clew.formats.dialects.dialect import Dialect
 from clew.formats.dialects.errors import Completion, is_signature_broken, read_too_long
 from clew.formats.dialects.prompt import Prompt, dialect_of_response
+from clew.formats.history_reader import HistoryReader
 from clew.formats.messages import Message, read_message, tools_size
 from clew.ledger.speakers import block, voice
-from clew.shared import Shared
+from clew.recall.earlier import Earlier
+from clew.recall.indexer import Indexer
 from clew.store import records
 from clew.store.history import History, Turn
 from clew.store.interfaces import LOCK_SECONDS
@@ -28,19 +31,32 @@ from clew.store.records import Overflow, Size, Usage, total
 from clew.store.secrets.masking import mask, mask_id
 from clew.store.step import Step
 from clew.store.trace import Trace
-from clew.store.traces import Caller, Ending, ending_of, finish_history, finish_named
+from clew.store.traces import Caller, Ending, Traces, ending_of, finish_history, finish_named
 from clew.store.users import Scope
 from clew.threads import in_own_thread
 from clew.window.dose import Dosing
 from clew.window.hook_window import DOSED_WINDOW, HookWindow, is_proxied
-from clew.window.layout import SentRequest, drop_stale_signatures, request_record
+from clew.window.layout import SentRequest, Watcher, drop_stale_signatures, request_record
 from clew.window.meter import NEARING, Meter, limit_after, limit_of, room_for_input
 from clew.window.notes import opened_entries
 from clew.window.policy import Harnessed, Policy
-from clew.window.run_state import Sources
+from clew.window.run_state import RunState, Sources
 from clew.window.window import Window
 
 logger = logging.getLogger("clew")
+
+
+@dataclass(frozen=True)
+class RunParts:
+    """What `Memory` hands to each of its runs."""
+
+    traces: Traces
+    reader: HistoryReader
+    earlier: Earlier
+    coaching: Coaches
+    indexer: Indexer
+    watchers: list[Watcher] = field(default_factory=list)
+    states: WeakKeyDictionary[Trace, RunState] = field(default_factory=WeakKeyDictionary)
 
 
 @dataclass(frozen=True)
@@ -64,7 +80,7 @@ class Run:
 
     def __init__(
         self,
-        shared: Shared,
+        parts: RunParts,
         caller: Caller,
         scope: Scope,
         window: int | None,
@@ -73,18 +89,18 @@ class Run:
         coach: CoachMode | None,
         dosing: Dosing,
     ) -> None:
-        self._shared, self._traces = shared, shared.traces
+        self._parts, self._traces = parts, parts.traces
         self._caller = caller
         self._own: dict[str, float] = {}  # its run, and how much it inherits of others; its tools follow this
         self.scope = replace(scope, runs=self._own) if scope.users == () else scope
-        self._earlier = shared.earlier.within(scope)
+        self._earlier = parts.earlier.within(scope)
         self._window, self._archive, self._coach, self._dosing = window, archive, coach, dosing
         self._policy = policy if isinstance(policy, Harnessed) else Harnessed(policy)
         self._last: _Request | None = None
         self._ending: Ending | None = None
         self._lock = threading.RLock()
         if coach:
-            shared.coaching.prepare(coach)
+            parts.coaching.prepare(coach)
 
     @property
     def id(self) -> str:
@@ -110,7 +126,7 @@ class Run:
         if reply_tokens is not None and (not isinstance(reply_tokens, int) or reply_tokens < 0):
             raise ClewError(f"reply_tokens must be a whole number, not {reply_tokens!r}")
         prompt, overhead = Prompt.of(messages, system, format, tools), total([Size(requests=1), tools_size(tools)])
-        return self._compose(_Request(prompt, self._shared.reader.read(prompt, live=True), overhead, reply_tokens))
+        return self._compose(_Request(prompt, self._parts.reader.read(prompt, live=True), overhead, reply_tokens))
 
     async def acompose(
         self,
@@ -121,7 +137,7 @@ class Run:
         reply_tokens: int | None = None,
         format: str | Dialect | None = None,
     ) -> list[Any]:
-        """`compose` on a worker thread, so that the event loop goes on."""
+        """Run `compose` on a worker thread, so that the event loop goes on."""
         return await in_own_thread(
             self.compose, messages, system=system, tools=tools, reply_tokens=reply_tokens, format=format
         )
@@ -130,12 +146,12 @@ class Run:
         """Record messages that go to a provider which holds the history. `after` is the id that they go on from."""
         with self._lock:
             held = History() if after is None else self._traces.held(after, self._caller)
-            history = held.extended(self._shared.reader.read(prompt).turns[len(prompt.system) if held else 0 :])
+            history = held.extended(self._parts.reader.read(prompt).turns[len(prompt.system) if held else 0 :])
             with self._recording(history, None):
                 self._last = _Request(prompt, history)
 
     def check(self, call: Any) -> Reminder | None:
-        """The coach's warning of a tool call that is about to be made, or of a whole reply; mostly None."""
+        """Return the coach's warning of a tool call that is about to be made, or of a whole reply; mostly None."""
         with self._lock:
             current = self._caller.current
             trace = current if current and not current.deleted else self._traces.get(self.id)
@@ -159,10 +175,12 @@ class Run:
             with self._recording(last.history.extended(_reply(completion))) as trace:
                 if completion.prompt_tokens and last.sent:
                     self._learn(trace, last.sent, completion.prompt_tokens, completion.cached_tokens)
-            self._tell_watcher(last.watched, completion)
+            if last.watched:
+                for watcher in self._parts.watchers:
+                    watcher(last.watched, completion)
 
     def shrink(self, error: object) -> list[Any] | None:
-        """If the provider's error says that the last view was too long, a shorter one to retry with; else None.
+        """Return a shorter view to retry with, if the provider's error says that the last was too long; else None.
 
         Likewise if it says that signed reasoning no longer holds: then the view goes without it.
         """
@@ -178,9 +196,8 @@ class Run:
             with self._recording(last.history) as trace:
                 if complaint.tokens:
                     self._learn(trace, last.sent, complaint.tokens, 0)
-                limit = limit_after(
-                    complaint, self._meter(trace).tokens(last.sent), self._limit(trace), last.reply_tokens
-                )
+                tokens = self._meter(trace).tokens(last.sent)
+                limit = limit_after(complaint, tokens, self._limit(trace), last.reply_tokens)
             return self._compose(last, Overflow(self._window, limit, self._caller.model))
 
     def aside(self) -> Self:
@@ -199,7 +216,7 @@ class Run:
         if trace and last:
             with trace.reading():
                 if self._meter(trace).tokens(last.history.size) > NEARING * self._limit(trace):
-                    self._shared.past(trace).catch_up(trace)
+                    self._state(trace).catch_up(trace)
 
     def finish(self, success: bool | None = None) -> None:
         """Record that the run has ended, and how. If it shared an id with another trial so far, it gets its own."""
@@ -228,7 +245,7 @@ class Run:
 
     def objection(self, call: Message) -> str:
         """Return why an adopted check stops this call, if one does. It needs no trace, so it works when that fails."""
-        advice = self._coach and self._shared.coaching.enforcer.objection(read_intent(call))
+        advice = self._coach and self._parts.coaching.enforcer.objection(read_intent(call))
         return block("warning", mask(advice.text)) if advice else ""
 
     def warm_up(self) -> None:
@@ -287,7 +304,7 @@ class Run:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Nothing is pending, and leaving is not finishing: the run may go on in another process."""
+        """Do nothing, since leaving is not finishing: the run may go on in another process."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -312,7 +329,7 @@ class Run:
 
     def _compose(self, request: _Request, refusal: Overflow | None = None, *, unsign: bool = False) -> list[Any]:
         prompt, history, overhead = request.prompt, request.history, request.overhead
-        self._shared.filler.note_request()
+        self._parts.indexer.note_request()
         with self._lock, self._recording(history) as trace:
             meter, limit = self._meter(trace), refusal.limit if refusal else self._limit(trace)
             room = room_for_input(limit, request.reply_tokens) - meter.tokens(overhead)
@@ -321,15 +338,14 @@ class Run:
             lessons = self._dose(trace, [turn.step for turn in opening], limit, room, task)
             reminders = self._reminders(trace)
             layout, decided = Window(self._sources(trace), prompt, history, meter, room, reminders, lessons).compose()
-            layout, edits = (
-                drop_stale_signatures(layout, trace, refused=unsign) if prompt.dialect.SIGNS else (layout, [])
-            )
+            layout, edits = drop_stale_signatures(layout, trace, refused=unsign)
             # A refusal is kept only once a request fits under it, or a wrong guess would end the run for good.
             self._write(trace, [*filter(None, [refusal]), *decided, *edits])
             self._write(trace, request_record(layout, trace, overhead, meter, limit))
-            watched = SentRequest(trace.id, layout, overhead, meter) if self._shared.watcher else None
+            watched = SentRequest(trace.id, layout, overhead, meter)
             self._last = replace(request, sent=total([layout.sent_size, overhead]), watched=watched)
-            self._tell_watcher(watched, None)
+            for watcher in self._parts.watchers:
+                watcher(watched, None)
             return layout.view()
 
     def _write(self, trace: Trace, decided: Sequence[records.Record]) -> None:
@@ -338,9 +354,9 @@ class Run:
 
     def _dose(self, trace: Trace, opening: Sequence[Step], window: float, room: float, task: float) -> str:
         """Return the run's lessons, and record them when they are first given."""
-        note, notice = (
-            self._dosing.for_run(trace, opening, window, room, task) if self._policy.remembers else (None, "")
-        )
+        if not self._policy.remembers:
+            return ""
+        note, notice = self._dosing.for_run(trace, opening, window, room, task)
         warn_once(self._traces.store, notice)
         if note and note is not trace.doses.get(note.model):
             trace.doses[note.model] = note  # an empty dose holds for the run too, but is not worth a line of each trace
@@ -358,9 +374,9 @@ class Run:
         return [] if newest.role == "assistant" or newest.ref in trace.notes else coach.remind(situation)
 
     def _coached(self, trace: Trace, mode: CoachMode) -> tuple[Coach, Situation]:
-        past = self._shared.past(trace)
-        past.keep_up(trace)
-        return self._shared.coaching.of(trace, mode), Situation(trace, past.ledger, self._archive, self.scope)
+        state = self._state(trace)
+        state.keep_up(trace)
+        return self._parts.coaching.of(trace, mode), Situation(trace, state.ledger, self._archive, self.scope)
 
     def _learn(self, trace: Trace, sent: Size, tokens: int, cached: int) -> None:
         """Record how many tokens the provider counted for a request, and tune the estimates."""
@@ -376,17 +392,16 @@ class Run:
         meter.learn(usage)
 
     def _sources(self, trace: Trace) -> Sources:
-        return Sources(trace, self._shared.past(trace), self._earlier, self._policy, self._archive)
+        return Sources(trace, self._state(trace), self._earlier, self._policy, self._archive)
 
     def _meter(self, trace: Trace) -> Meter:
-        return self._shared.past(trace).meter(trace, self._caller.model)
+        return self._state(trace).meter(trace, self._caller.model)
 
     def _limit(self, trace: Trace) -> float:
         return limit_of(trace.overflow, self._window, self._caller.model)
 
-    def _tell_watcher(self, request: SentRequest | None, completion: Completion | None) -> None:
-        if request and self._shared.watcher:
-            self._shared.watcher(request, completion)
+    def _state(self, trace: Trace) -> RunState:
+        return self._parts.states.get(trace) or self._parts.states.setdefault(trace, RunState())
 
     def _last_request(self) -> _Request:
         if self._last is None:

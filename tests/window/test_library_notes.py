@@ -86,10 +86,13 @@ def test_a_failing_library_costs_a_warning(memory, home, caplog):
     assert "the library could not be searched" in caplog.text
 
 
-def test_a_store_with_no_library_loads_none_of_its_code(tmp_path):
+def test_a_store_with_no_library_loads_none_of_the_code_for_entries(tmp_path):
     code = f"""
 import sys, clew
 with clew.Memory({str(tmp_path / "bare")!r}) as memory:
     memory.run().compose({[user(f"{PORT} See {REF}")]!r})
-print([name for name in sys.modules if name.startswith(("clew.library", "clew.answers", "clew.llm"))])"""
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+print(*[name for name in sys.modules if name.startswith(("yaml", "clew.library.", "clew.recall.ask", "clew.upkeep"))])
+print("clew.models.llm" in sys.modules)"""
+    *loaded, has_llm = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
+    of_every_run = {"lessons", "lesson_search", "doses", "trust", "harness"}
+    assert {name.removeprefix("clew.library.") for name in loaded} <= of_every_run and has_llm == "False"

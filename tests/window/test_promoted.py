@@ -129,7 +129,7 @@ def test_an_edit_is_used_and_voids_the_evidence_with_one_warning(shelve, caplog)
         ("clew_harness", "other", "no harness"),
     ],
 )
-def test_a_spoilt_entry_is_refused_and_names_nothing_to_import(shelve, old, new, said):
+def test_a_corrupt_entry_is_refused_and_names_nothing_to_import(shelve, old, new, said):
     file = shelve(PLAIN)
     file.write_text(file.read_text().replace(old, new, 1))
     with pytest.raises(ClewError, match=said):

@@ -208,7 +208,7 @@ class _Tool:
         scope = scope_of_tools(user, None, private=private)
         writer = on_behalf(Author(mask(checked_id(author)), is_model=True, private=private), scope.user)
         root = "/".join(filter(None, [writer.folder, checked_path(folder)]))
-        self._commands = Commands(Files(memory._shared.library.within(scope), writer), root)
+        self._commands = Commands(Files(memory.library.within(scope), writer), root)
 
     def to_dict(self) -> BetaMemoryTool20250818Param:
         return {"type": "memory_20250818", "name": "memory"}

@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
@@ -22,15 +21,47 @@ from clew.library.refs import checked_ref
 from clew.library.tree import Place, Tree
 from clew.store.store import Store
 
+FOLDER = "harnesses/promoted"
+REMEMBERED = 32  # entries, and pieces of code, that a process keeps ready; more than any program switches between
+logger = logging.getLogger("clew")
 _SETTINGS, _CODE = "Settings and prompts", "Code"
 _HEADING_OR_BLOCK = re.compile(
     r"^## (?P<heading>[^\n]*)$|^(?P<fence>`{3,})(?P<info>[^`\n]*)\n(?P<text>.*?)^(?P=fence)`*[ \t]*$", re.M | re.S
 )
 
 
-class StoredHarness(NamedTuple):
+class PromotedHarness(NamedTuple):
+    place: Place
     harness: Harness
     edited: bool  # since it was promoted, so that its evidence is of something else
+
+
+def find_promoted(store: Store, name: str) -> PromotedHarness | None:
+    """Return a harness by its ref, or by its file's name wherever that has moved."""
+    tree, ref = Tree(store), checked_ref(name)
+    try:
+        for place in _places(tree, ref):
+            if (data := tree.read(place)) is not None and (kept := _read(place.ref, data)):
+                return PromotedHarness(place, *kept)
+    except OSError as error:
+        raise ClewError(f"cannot read the harness {name!r:.80}: {error.strerror}; check its name and file") from error
+    return None
+
+
+def require_trusted(promoted: PromotedHarness) -> Harness:
+    if not trust.is_trusted(promoted.harness.code):
+        ref = promoted.place.ref
+        raise ClewError(f"{ref} has code that you have not trusted here; read it with `clew trust {shlex.quote(ref)}`")
+    return promoted.harness
+
+
+@lru_cache(REMEMBERED)
+def load_code(code: str) -> ModuleType:
+    """Run a harness's code as a module. The caller has made sure that it is trusted."""
+    module = ModuleType(f"clew_harness_{trust.digest(code)[:12]}")
+    sys.modules[module.__name__] = module  # dataclasses look for it there
+    exec(compile(code, f"<{module.__name__}>", "exec", dont_inherit=True), vars(module))
+    return module
 
 
 def write_entry(harness: Harness, account: str) -> Document:
@@ -42,8 +73,8 @@ def write_entry(harness: Harness, account: str) -> Document:
     return Document(f"---\n{HARNESS}: '{_seal(body)}'\n---\n{body}")
 
 
-def read_entry(document: Document) -> StoredHarness:
-    """Return the harness in an entry, to the last character. Raises ValueError if the text no longer holds one."""
+def read_entry(document: Document) -> tuple[Harness, bool]:
+    """Return the harness in an entry, and whether it was edited. Raises ValueError if the text no longer holds one."""
     if document.lossy:
         raise ValueError(document.obstacle)
     blocks: dict[str, tuple[str, str]] = {}
@@ -64,9 +95,7 @@ def read_entry(document: Document) -> StoredHarness:
         raise ValueError(str(error).replace("$.", "")) from None
     if harness.code:
         raise ValueError(f"code belongs under `## {_CODE}`, where it can be read")
-    return StoredHarness(
-        msgspec.structs.replace(harness, code=code), document.fields()[0].get(HARNESS) != _seal(document.body)
-    )
+    return msgspec.structs.replace(harness, code=code), document.fields()[0].get(HARNESS) != _seal(document.body)
 
 
 def _seal(body: str) -> str:
@@ -79,7 +108,7 @@ def _fenced(info: str, text: str) -> str:
 
 
 def _write_code(code: str) -> tuple[str, str]:
-    """Git and editors change the ends of lines, so the fence says what they were. Stranger code is escaped."""
+    """Return a fence's label and text. Editors change line ends, so the label has them; stranger code is escaped."""
     info = "python" + " crlf" * ("\r\n" in code) + " no-final-newline" * (not code.endswith("\n"))
     text = code.replace("\r\n", "\n").removesuffix("\n") + "\n"
     if _read_code(info, text) == code and re.sub("[\n\t]", "", text).isprintable():
@@ -95,66 +124,23 @@ def _read_code(info: str, text: str) -> str:
     return text.replace("\n", "\r\n") if "crlf" in words else text
 
 
-FOLDER = "harnesses/promoted"
-REMEMBERED = 32  # entries, and pieces of code, that a process keeps ready; more than any program switches between
-logger = logging.getLogger("clew")
-_last_seen: dict[tuple[Path, str], Place] = {}  # so that one which was moved is looked for once
-
-
-class PromotedHarness(NamedTuple):
-    place: Place
-    harness: Harness
-    edited: bool
-
-
-def find_promoted(store: Store, name: str) -> PromotedHarness | None:
-    """Return a harness by its ref, or by its file's name wherever that has moved."""
-    tree, ref = Tree(store), checked_ref(name)
-    try:
-        for place in _places(tree, ref):
-            if (data := tree.read(place)) is not None and (kept := _read(place.ref, data)):
-                _last_seen[store.home, ref] = place
-                return PromotedHarness(place, *kept)
-    except OSError as error:
-        raise ClewError(f"cannot read the harness {name!r:.80}: {error.strerror}; check its name and file") from error
-    return None
-
-
-def require_trusted(promoted: PromotedHarness) -> Harness:
-    if not trust.is_trusted(promoted.harness.code):
-        ref = promoted.place.ref
-        raise ClewError(f"{ref} has code that you have not trusted here; read it with `clew trust {shlex.quote(ref)}`")
-    return promoted.harness
-
-
 def _places(tree: Tree, ref: str) -> Iterator[Place]:
     yield from (Place(ref if "/" in ref else f"{FOLDER}/{ref}", private) for private in (False, True))
     if "/" not in ref:
-        if seen := _last_seen.get((tree.store.home, ref)):
-            yield seen
         yield from sorted(place for place, _ in tree.walk() if place.ref.rpartition("/")[2] == ref)
 
 
 @lru_cache(REMEMBERED)
-def _read(ref: str, data: bytes) -> StoredHarness | None:
-    """Each version of a file comes here once, and so is warned of once."""
+def _read(ref: str, data: bytes) -> tuple[Harness, bool] | None:
+    """Read an entry if it is a harness. Each version of a file comes here once, and so is warned of once."""
     if HARNESS not in (document := decode(data)).fields()[0]:
         return None
     try:
         if len(data) > SIZE_LIMIT:
             raise ValueError(f"it is over {SIZE_LIMIT:,} bytes")
-        kept = read_entry(document)
+        harness, edited = read_entry(document)
     except ValueError as error:
         raise ClewError(f"{ref} cannot be read as a harness: {error}; fix the file") from None
-    if kept.edited:
+    if edited:
         logger.warning("%s has been edited since it was promoted, so its evidence no longer applies", ref)
-    return kept
-
-
-@lru_cache(REMEMBERED)
-def load_code(code: str) -> ModuleType:
-    """Run a harness's code as a module. The caller has made sure that it is trusted."""
-    module = ModuleType(f"clew_harness_{trust.digest(code)[:12]}")
-    sys.modules[module.__name__] = module  # dataclasses look for it there
-    exec(compile(code, f"<{module.__name__}>", "exec", dont_inherit=True), vars(module))
-    return module
+    return harness, edited

@@ -39,7 +39,7 @@ def revoke(code: str) -> None:
 
 
 def _mark(code: str, standing: TrustLevel) -> Path:
-    """An empty file for each piece of code, so that asking is one look and granting needs no lock."""
+    """Return the empty file that marks a piece of code, so that asking is one look and granting needs no lock."""
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
     if not state.is_absolute():  # a relative one would lie in whatever was cloned
         state = Path.home() / ".local" / "state"

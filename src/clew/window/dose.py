@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from clew.errors import ClewError
 from clew.ledger.speakers import LESSONS, task_of
-from clew.library.doses import DOSES, prescribe, read_calibrations
-from clew.recall.lessons import LessonCache, seen, serve
+from clew.library.doses import DOSES, prescribe, read_calibrations, serve
+from clew.library.lesson_search import LessonCache
 from clew.store.records import Note
 from clew.store.step import Step
 from clew.store.store import Store
@@ -22,13 +23,6 @@ WITH_TASK = 0.7  # of the room, the most for the lessons and the task together; 
 STILL_FITS = 0.85  # of the room, up to which a dose that was given stays, though the estimates have moved
 FULL_LIMIT = 50_000  # tokens, where the window is not known
 logger = logging.getLogger("clew")
-
-
-class Served(NamedTuple):
-    dose: str = "none"
-    text: str = ""
-    cites: Sequence[str] = ()
-    notice: str = ""  # for the user, who should hear it only once
 
 
 @dataclass(frozen=True)
@@ -49,21 +43,22 @@ class Dosing:
         if given and (not given.text or DEFAULT_METER.count(given.text) + task <= STILL_FITS * room):
             return given, ""
         limit = 0 if trace.start and trace.start.aside else min(WINDOW_SHARE * window, WITH_TASK * room - task)
-        dose, text, cites, notice = self.for_task(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit, opening)
-        ref, step = trace.next_ref("note"), trace.path[0].ref
-        return Note(ref, step, text, list(cites), "lessons", dose=dose, model=self.model), notice
+        note, notice = self.for_task(task_of([*opening, *trace.path[len(opening) :][-1:]]), limit, opening)
+        return replace(note, ref=trace.next_ref("note"), step=trace.path[0].ref), notice
 
-    def for_task(self, task: str, limit: float = FULL_LIMIT, opening: Sequence[Step] = ()) -> Served:
-        """Return the lessons for a task, in `limit` tokens. They only add to a request, so a fault costs a warning."""
+    def for_task(self, task: str, limit: float = FULL_LIMIT, opening: Sequence[Step] = ()) -> tuple[Note, str]:
+        """Return a dose of `limit` tokens at most, as a note with no place yet, and any notice for the user."""
+        note = Note("", "", "", [], "lessons", dose="none", model=self.model)
         try:
-            if self.choice == "none" or limit <= 0 or not (lessons := seen(self.stock.active(), self.scope)):
-                return Served()
+            active = self.stock.active() if self.choice != "none" and limit > 0 else []
+            if not (lessons := [lesson for lesson in active if lesson.is_seen_in(self.scope)]):
+                return note, ""
             known = [] if self.choice in DOSES else read_calibrations(self.store)
-            dose, notice = prescribe(self.model, self.choice, self.store.settings.dose, known, lessons)
-            prompt = squeeze(" ".join(step.text for step in opening))  # it may hold AGENTS.md
-            lessons = [one for one in lessons if not (one.instructions and squeeze(one.told) in prompt)]
-            text, served = serve(dose, lessons, task, min(limit, FULL_LIMIT), DEFAULT_METER.count)
-        except ClewError as error:
+        except ClewError as error:  # lessons only add to a request
             logger.warning("this run gets no dose of lessons: %s", error)
-            return Served()
-        return Served(dose, text, [lesson.ref for lesson in served], notice)
+            return note, ""
+        dose, notice = prescribe(self.model, self.choice, self.store.settings.dose, known, lessons)
+        prompt = squeeze(" ".join(step.text for step in opening))  # it may hold AGENTS.md
+        lessons = [one for one in lessons if not (one.instructions and squeeze(one.told) in prompt)]
+        text, served = serve(dose, lessons, task, min(limit, FULL_LIMIT), DEFAULT_METER.count)
+        return replace(note, text=text, cites=[lesson.ref for lesson in served], dose=dose), notice

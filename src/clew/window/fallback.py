@@ -25,7 +25,7 @@ def task_and_recent(prompt: Prompt, window: int | None, tools: Any, reply_tokens
 
 
 def after_refusal(prompt: Prompt, view: Prompt, complaint: TooLong, reply_tokens: int | None) -> list[Any] | None:
-    """A view that is shorter than the refused one, if there is any."""
+    """Return a view that is shorter than the refused one, if there is any."""
     share = RETREAT
     if complaint.limit and complaint.tokens:
         share *= min(room_for_input(complaint.limit, reply_tokens) / complaint.tokens, 1)
@@ -37,7 +37,7 @@ def after_refusal(prompt: Prompt, view: Prompt, complaint: TooLong, reply_tokens
 
 
 def unsigned(prompt: Prompt) -> list[Any]:
-    """The history without any signed reasoning."""
+    """Return the history without any signed reasoning."""
     return prompt.view([Slot(i, unsigned=True) for i in range(len(prompt.contents))])
 
 
@@ -66,7 +66,7 @@ def _within(prompt: Prompt, room: float) -> list[Any]:
 
 
 def _head(roles: list[Any], sizes: list[float], room: float) -> int:
-    """How many messages are the task. Some agents send their rules and surroundings ahead of it, as the user's."""
+    """Return how many messages are the task. Some agents send their rules and surroundings ahead of it."""
     head = roles.index("user") + 1
     for _ in range(MORE_OPENING_MESSAGES):
         head += roles[head : head + 1] == ["user"] and sizes[head] < (room - sum(sizes[:head])) / 2
@@ -74,7 +74,7 @@ def _head(roles: list[Any], sizes: list[float], room: float) -> int:
 
 
 def _short(message: dict[str, Any], room: float) -> Short | None:
-    """The message with the middle of its text left out, as far as is needed."""
+    """Return the message with the middle of its text left out, as far as is needed."""
     text = said(message.get("content"))
     if message.get("tool_calls") or _tokens(message) <= room or len(text) <= SHORTEST:
         return None

@@ -54,7 +54,7 @@ class InView:
 
     @cached_property
     def plain_text(self) -> str:
-        """All that is sent, without quotation marks or line breaks."""
+        """The text of all that is sent, without quotation marks or line breaks."""
         texts = [self.lessons, self.task_text(), self.ledger, self.recent_text()]
         return squeeze("\n".join([*texts, *(note.text for note in self.shown_notes)]).replace("\n> ", "\n"))
 
@@ -84,7 +84,7 @@ class Layout(InView):
 
     @property
     def sent_size(self) -> Size:
-        """`size`, less the reasoning that is left out."""
+        """The size without the reasoning that is left out."""
         shown = () if self.signed is None else map(self._slot, self._recent)
         parts = (part for slot in shown if slot.unsigned and not slot.short for part in self.steps[slot.step].parts)
         return Size(*map(sub, self.size, total(measure(part.text) for part in parts if isinstance(part, Reasoning))))
@@ -116,7 +116,7 @@ class Layout(InView):
         return carrier(self.steps, len(self.prompt.system), self.head) if self.lessons else None
 
     def _preface(self) -> list[Said]:
-        """With no system message to join, the lessons are an exchange of their own ahead of the task."""
+        """Return the lessons as an exchange of their own, if there is no system message for them to join."""
         stands_alone = self.lessons and self._carrier is None
         return [Said("user", self.lessons), Said("assistant", AFTER_LESSONS)] if stands_alone else []
 
@@ -157,8 +157,9 @@ def drop_stale_signatures(layout: Layout, trace: Trace, *, refused: bool) -> tup
     A provider refuses signed reasoning under any other prefix. So once an edit reaches back past a reply, every reply
     so far loses its reasoning for good. `refused` says that the provider has found a signature broken in any case.
     """
-    last = trace.edits or Edits()
-    steps = layout.steps
+    if not layout.prompt.dialect.SIGNS:
+        return layout, []
+    last, steps = trace.edits or Edits(), layout.steps
     reply = next((i for i in reversed(range(len(steps))) if steps[i].role == "assistant"), -1)
     now = _digest(layout, len(steps))
     holds = not refused and last.digest in (now, _digest(layout, reply + 1))

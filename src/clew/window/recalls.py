@@ -133,7 +133,7 @@ def leads(query: Query, ranked: Sequence[Passage], matches: Matches, index: RunI
 
 
 def _is_statement(passage: Passage) -> bool:
-    """What is most like a question is often another question, which answers nothing."""
+    """Return whether a passage states anything. What is most like a question is often another question."""
     return not all(map(_is_question, sentences(passage.text)))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from clew.decoding import load_json
 from clew.ledger.results import ALARM
 from clew.ledger.speakers import evidence_in
 from clew.store.records import Outline, Short
@@ -56,7 +57,7 @@ def unmasked(short: Short, given: Step) -> Short:
 
 
 def fair_shares(sizes: list[float], room: float) -> list[float]:
-    """Small things whole, and the same room for each large one."""
+    """Share out room: small things whole, and the same room for each large one."""
     left, cap = room, math.inf
     for taken, size in enumerate(sorted(sizes)):
         if size > left / (len(sizes) - taken):
@@ -97,7 +98,7 @@ def _chosen(rows: list[str], focus: set[str], meter: Meter, room: float) -> list
 
 
 def _outline(chosen: list[int], places: Sequence[int], footer: str) -> Outline:
-    """The chosen rows and the gaps between them. A gap is numbered by the stored text, which is what a ref opens."""
+    """Return the chosen rows and the gaps between them. A gap is numbered by the stored text, which a ref opens."""
     outline: Outline = []
     after = 0
     for i in [*chosen, len(places)]:
@@ -113,7 +114,7 @@ def _written(outline: Outline, rows: list[str]) -> str:
 
 
 def _places(rows: list[str], stored: list[str]) -> Sequence[int]:
-    """Where each row lies among the stored ones, which masking has changed, joined or folded anew."""
+    """Return where each row lies among the stored ones, which masking has changed, joined or wrapped differently."""
     if len(rows) == len(stored):
         return range(len(rows))
     where: defaultdict[str, deque[int]] = defaultdict(deque)
@@ -132,7 +133,7 @@ def _places(rows: list[str], stored: list[str]) -> Sequence[int]:
 
 
 def _scores(rows: list[str], focus: set[str]) -> list[float]:
-    """The two ends, and lines that report trouble or hold the focus's words, unless most lines do."""
+    """Score each row: the two ends, and rows that report trouble or hold the focus's words, unless most rows do."""
     marks = [focus.intersection(terms(row)) | ({"!"} if ALARM.search(row) else set()) for row in rows]
     counts = Counter(mark for found in marks for mark in found)
     worth = {mark: (3 if mark == "!" else 1) / math.sqrt(count) for mark, count in counts.items()}
@@ -146,7 +147,7 @@ def _scores(rows: list[str], focus: set[str]) -> list[float]:
 
 
 def _texts(step: Step) -> dict[str, str]:
-    """What may be shortened, by name: the text, and each call's fields, or else its arguments as one text."""
+    """Return what may be shortened, by name: the text, and each call's fields, or else its arguments as one text."""
     texts = {TEXT: evidence_in(step)}
     for number, call in enumerate(step.calls):
         fields = _fields(call)
@@ -156,7 +157,7 @@ def _texts(step: Step) -> dict[str, str]:
 
 
 def _rooms(step: Step, meter: Meter, room: float) -> dict[str, float]:
-    """The tokens for each of the step's texts that cannot stay whole."""
+    """Return the tokens for each of the step's texts that cannot stay whole."""
     texts = _texts(step)
     sizes = [meter.count(text) for text in (step.text, *(call.arguments for call in step.calls))]
     own, *shares = fair_shares(sizes, room)
@@ -171,7 +172,7 @@ def _rooms(step: Step, meter: Meter, room: float) -> dict[str, float]:
 
 
 def _with_texts(step: Step, texts: dict[str, str]) -> Short:
-    """The step with these of its texts replaced. Arguments that are JSON stay JSON, as providers parse them."""
+    """Return the step with these of its texts replaced. Arguments that are JSON stay JSON, as providers parse them."""
     arguments = []
     for number, call in enumerate(step.calls):
         if (fields := _fields(call)) is None:
@@ -185,7 +186,7 @@ def _with_texts(step: Step, texts: dict[str, str]) -> Short:
 
 def _fields(call: Call) -> dict[str, Any] | None:
     try:
-        arguments = json.loads(call.arguments)
-    except (ValueError, RecursionError):
+        arguments = load_json(call.arguments)
+    except ValueError:
         return None
     return arguments if isinstance(arguments, dict) else {"arguments": arguments}

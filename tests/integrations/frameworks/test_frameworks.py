@@ -61,7 +61,7 @@ def reading(turns):
 
 
 def traces(memory):
-    stored = memory._shared.traces
+    stored = memory.traces
     found = list(map(stored.get, stored.store.runs.ids()))
     return sorted(found, key=lambda trace: trace.path[1].text)
 
