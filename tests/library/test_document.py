@@ -1,10 +1,12 @@
+import random
+
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from notes import write
 
-from clew.library.document import decode
+from clew.library.document import blocks, decode
 from clew.library.entry import read_entry
 
 NOTE = "---\ntitle: Café\n# why\ntags: [a,   b]\ncreated: 2025-03-01\n---\nThe café opens at 9.\n\nIt shuts at 5.\n"
@@ -82,3 +84,32 @@ def test_setting_a_field_keeps_the_body_and_reads_back(body, value):
 def test_what_clew_writes_is_yaml_to_other_tools():
     text = decode(b"text").with_fields({"title": "no: really", "tags": ["yes", "1"]}).text
     assert yaml.safe_load(text.split("---")[1]) == {"title": "no: really", "tags": ["yes", "1"]}
+
+
+def test_a_heading_in_a_block_of_code_is_code():
+    found = blocks("Title\n===\n\n- one\n  two\n\n~~~sh\n# a comment\n~~~\n## Next")
+    assert [(block.kind, block.start) for block in found] == [("heading", 0), ("prose", 3), ("code", 6), ("heading", 9)]
+
+
+def test_no_word_of_any_markdown_is_left_out_of_its_blocks():
+    chance = random.Random(0)
+    bits = [
+        "\n",
+        "\n",
+        "\n\n",
+        "> " * 30,
+        "- ",
+        "1. ",
+        "    ",
+        "# ",
+        "```\n",
+        "---\n",
+        "[a]: ",
+        "<div>",
+        "\r",
+        "| ",
+        "word ",
+    ]
+    for _ in range(500):
+        text = "".join(chance.choices(bits, k=chance.randrange(14)))
+        assert sum(line.count("word") for block in blocks(text) for line in block.lines) == text.count("word")

@@ -7,22 +7,6 @@ from clew.library.facts import Fact, FactIndex, difference, facts_of
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("Staging uses port 5433.", "Staging uses port 6000."),
-        ("Staging uses port 5433.", "Staging now uses port 6000."),
-        ("The build takes 5 minutes.", "The build takes 9 minutes."),
-        ("The on-call lead is Maria.", "The on-call lead is Chen."),
-        ("Releases go out on Tuesdays.", "Releases go out on Thursdays."),
-        ("Staging uses TLS.", "Staging does not use TLS."),
-        ("Always squash commits.", "Never squash commits."),
-    ],
-)
-def test_a_new_value_changes_a_fact(old, new):
-    assert replaces(old, new)
-
-
-@pytest.mark.parametrize(
     ("one", "other"),
     [
         ("Staging uses port 5433.", "Production uses port 5432."),

@@ -30,7 +30,7 @@ SHARED = 0.5  # of the shorter's terms, that two rules must share to contradict 
 
 _WORD = re.compile(r"\w+(?:['’]s)?")
 _ASSIGNS = any_of(r"is|are|uses?|runs on|listens on|lives in|will be|equals", "=|: ")
-_VERB = any_of(r"(?<=\S )(?:are|must|should|go|[a-z]+s)")
+_VERB = any_of(r"(?<=\S )(?<!\bthe )(?<!\b(?:of|my|at|to|in|on) )(?<!\b(?:all|our|for) )(?:must|should|go|[a-z]+s)")
 _LABEL = re.compile(r"^(?:correction|update|change of plans?): ", re.IGNORECASE)
 _OF_SEVERAL = any_of(r"allows?|supports?|includes?|accepts?|contains?|speaks?|exposes?|offers?|can")
 _WHOSE = any_of(r"^(?:my|our|your|his|her|their|its)")
@@ -82,21 +82,24 @@ class Inquiry:
         return {value: kind for value, kind in values(sentence).items() if not _terms(value) <= self.asked}
 
 
-def compare(old: Remark | str, new: Remark | str, inquiry: Inquiry | None = None) -> Confidence:
+def compare(
+    old: Remark | str, new: Remark | str, inquiry: Inquiry | None = None, *, only_sure: bool = False
+) -> Confidence:
     """Return how sure it is that `new` replaces `old`. A bare text is taken as the user's.
 
     With no inquiry, the subject is all of `old` but its values, and the two must be worded more alike.
+    With `only_sure`, any lesser confidence may come back as UNRELATED, which is quicker.
     """
     old, new = (Remark("", 0, True, one[:LONGEST]) if isinstance(one, str) else one for one in (old, new))
     closeness = _overlap(old, new) if inquiry is None else _closeness(old, new, inquiry)
-    if closeness is None:
+    if closeness is None or (only_sure and closeness < SAME):
         return Confidence.UNRELATED
     return _Pair(old, new, inquiry, closeness).confidence()
 
 
 def replaces(old: Remark | str, new: Remark | str) -> bool:
     """Return whether it is sure, with no question to go by, that `new` replaces `old`."""
-    return compare(old, new) is Confidence.SURE
+    return compare(old, new, only_sure=True) is Confidence.SURE
 
 
 def contradicts(one: str, other: str) -> bool:
@@ -139,45 +142,47 @@ class _Claim(NamedTuple):
     values: Mapping[str, ValueKind]
     named: tuple[str, ...]  # values before the verb, which say what it is about: the 2 of "Server 2 is slow"
     has_verb: bool
+    owner: str  # the "my" of "My sister lives in Paris"
+    supposes: bool
+    opening: list[str]  # the first terms of its topic
 
 
 @lru_cache(maxsize=4096)  # each is compared with many
 def _claim(sentence: str) -> _Claim:
     text = _LABEL.sub("", sentence)
-    verb = _ASSIGNS.search(text) or _VERB.search(text)
+    verb = _ASSIGNS.search(text)
+    if not verb and not english.ORDERS.search(text) and (found := _VERB.search(text)):
+        verb = found if values(text[: found.end()]) != values(text) else None  # or else it is more likely a plural
     named = values(text[: verb.end()]) if verb else {}
-    if verb and not _ASSIGNS.match(text, verb.start()) and named == values(text):
-        verb, named = None, {}  # no value follows it, so it is more likely a plural
     given = {value: kind for value, kind in values(text).items() if value not in named}
 
     def unless_topic(word: re.Match[str]) -> str:
         return "" if word[0].casefold() in given or FRAMING.issuperset(terms(word[0])) else word[0]
 
     topic = english.TOKEN.sub(unless_topic, NEGATES.sub("", text))
-    return _Claim(Inquiry(topic), given, tuple(named), verb is not None)
+    owner, supposes = "".join(_WHOSE.findall(text[:6])).casefold(), bool(english.SUPPOSES.search(text))
+    return _Claim(Inquiry(topic), given, tuple(named), verb is not None, owner, supposes, terms(topic)[:OPENING])
 
 
 def _overlap(old: Remark, new: Remark) -> float | None:
     """Return how much two statements' topics overlap, or None if they are about different things."""
     was, now = _claim(old.text), _claim(new.text)
     one, other = was.inquiry.asked, now.inquiry.asked
-    retracts = RETRACTS.search(f"{new.before} {new.text}")
+    retracts = _retracts(new)
     if retracts and any(_are_numberings(a, b) for a in was.values for b in now.values):
         return 1.0
-    if (
-        (len(one & other) < 2 and not (one and one == other))
-        or len(one) > LONGEST_TOPIC
-        or english.SUPPOSES.search(new.text)
-    ):
+    if not (shared := one & other) or len(one) > LONGEST_TOPIC or now.supposes:
         return None
-    owners = {found[0].casefold() for remark in (old, new) if (found := _WHOSE.match(remark.text))}
-    if len(owners) > 1 or not all(mentions(new.text.casefold(), name) for name in was.named):
+    if (was.owner and now.owner and was.owner != now.owner) or not all(_has(new, name) for name in was.named):
         return None
+    if len(shared) == 1 and one != other:
+        return NEAR if was.opening[0] in shared else None
     if not (new.by_user or retracts):  # the agent mostly tells of changes to the code, so all must be on the subject
-        return len(one & other) / max(len(one), len(other))
-    opening = terms(was.inquiry.question)[:OPENING]
+        return len(shared) / max(len(one), len(other))
     return (
-        1.0 if len(opening) == OPENING and other.issuperset(opening) else len(one & other) / min(len(one), len(other))
+        1.0
+        if len(was.opening) == OPENING and other.issuperset(was.opening)
+        else len(shared) / min(len(one), len(other))
     )
 
 
@@ -194,7 +199,7 @@ def _closeness(old: Remark, new: Remark, inquiry: Inquiry) -> float | None:
     # Common words meet by chance, so they must be several: the whole question, or much of both sentences.
     rest = _terms(new.text) - _terms(*values(new.text))
     alike = min(inquiry.share(said - named, held), inquiry.share(rest, said | inquiry.asked))
-    several = len(said & held) > 1 or RETRACTS.search(f"{new.before} {new.text}")
+    several = len(said & held) > 1 or _retracts(new)
     return closeness if several and (alike >= NEAR or inquiry.asked <= said & held) else None
 
 
@@ -210,7 +215,7 @@ class _Pair:
         self.repeated = [word for word in self.was or plain if _terms(word) and _has(new, word)]
         self.lost = [kind for value, kind in self.was.items() if value not in self.repeated]
         self.gained = [kind for value, kind in self.now.items() if value not in self.was]
-        self.retracts = bool(RETRACTS.search(f"{new.before} {new.text}"))
+        self.retracts = _retracts(new)
         corrects = new.by_user and english.CORRECTS.search(new.text)
         self.announced = bool(self.retracts or corrects or CHANGES.search(new.text))
 
@@ -363,6 +368,11 @@ def _turns_down(sentence: str, word: str) -> bool:
 def _are_numberings(old: str, new: str) -> bool:
     """Return whether they number one name, as release-2.4 and release-2.5 do, and so need no other subject."""
     return old != new and old[0].isalpha() and re.sub(r"\d+", "0", old) == re.sub(r"\d+", "0", new)
+
+
+@lru_cache(maxsize=16)  # the latest is compared with many
+def _retracts(remark: Remark) -> bool:
+    return RETRACTS.search(f"{remark.before} {remark.text}") is not None
 
 
 def _has(remark: Remark, value: str) -> bool:
