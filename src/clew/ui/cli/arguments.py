@@ -34,26 +34,17 @@ def _check_writable(_: object, path: Path | None) -> None:
         raise ValueError(f"cannot write {path}: {error.strerror}") from error
 
 
-Flag = Annotated[bool, Parameter(negative="")]
+Switch = Annotated[bool, Parameter(negative="")]
 Positive = Parameter(validator=validators.Number(gt=0))
-Json = Annotated[Flag, Parameter(help="Print JSON.")]
-Yes = Annotated[Flag, Parameter(name=["--yes", "-y"], help="Do not ask for confirmation.")]
-DryRun = Annotated[Flag, Parameter(help="Show what would change, and change nothing.")]
+Json = Annotated[Switch, Parameter(help="Print JSON.")]
+Yes = Annotated[Switch, Parameter(name=["--yes", "-y"], help="Do not ask for confirmation.")]
+DryRun = Annotated[Switch, Parameter(help="Show what would change, and change nothing.")]
 Html = Annotated[Path | None, Parameter(validator=_check_writable, help="Also write the report as one HTML file.")]
 UserId = Annotated[str | None, Parameter(help="The user to act for, in a store that serves several.")]
 PolicyName = Annotated[
     str, Parameter(help="`ranked`, `gated`, `ledger`, `rag`, `none`, a promoted harness, or your own by dotted path.")
 ]
-
-# For the commands that run trials.
 SpecName = Annotated[str, Parameter(help="A spec's file, or the name of a built-in one: `replay`, `long-horizon`.")]
-Model = Annotated[str | None, Parameter(help="The agent's model, instead of the spec's.")]
-Upstream = Annotated[str | None, Parameter(help="The base URL where that model is served, instead of the spec's.")]
-Changes = Annotated[
-    list[str] | None,
-    Parameter(name="--set", negative="", json_list=False, help="Override a key of the spec, as `agent.window=4000`."),
-]
-Parallel = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=256), help="How many trials run at once.")]
 
 
 def policy_named(name: str) -> Policy:

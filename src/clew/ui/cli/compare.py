@@ -1,14 +1,17 @@
 """`clew compare` and `calibrate`, and the report of what trials would cost, which `optimize` prints too."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
+
+from cyclopts import Parameter, validators
 
 from clew.decoding import load_toml
 from clew.errors import ClewError
 from clew.library.doses import DOSES, path_of
 from clew.store.store import find_store
-from clew.ui.cli.arguments import Changes, Flag, Html, Json, Model, Parallel, Positive, SpecName, Upstream
+from clew.ui.cli.arguments import Html, Json, Positive, SpecName, Switch
 from clew.ui.cli.output import Report, Table, echo, print_report, trial_progress
 from clew.words import clip, counted, squeeze
 from clew.workshop.calibrate import GROWTHS, MARGIN, CalibrationReport, DoseComparison
@@ -23,6 +26,32 @@ FEW_SOURCES = 10  # under which a reader is told why the intervals are wide
 _HEADINGS = {"cost": "cached cost", "added": "Clew added"}
 
 
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class TrialOptions:
+    """The options of every command that runs trials.
+
+    Args:
+        model: The agent's model, instead of the spec's.
+        upstream: The base URL where that model is served, instead of the spec's.
+        set: Override a key of the spec, as `agent.window=4000`.
+        parallel: How many trials run at once.
+    """
+
+    model: str | None = None
+    upstream: str | None = None
+    set: Annotated[list[str] | None, Parameter(negative="", json_list=False)] = None
+    parallel: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=256))] = 1  # each trial is a process
+
+    def experiment(self, spec: str, split: Split = "search") -> Experiment:
+        named = {"agent.model": self.model, "agent.upstream": self.upstream}
+        changes = dict(map(_change, self.set or ())) | {key: value for key, value in named.items() if value}
+        return Experiment(find_store(), load_spec(spec, changes), split, self.parallel, trial_progress)
+
+
+DEFAULT_OPTIONS = TrialOptions()
+
+
 def compare(
     spec: SpecName,
     /,
@@ -33,11 +62,8 @@ def compare(
     kinds: str = "",
     repeats: Annotated[int, Positive] = 1,
     limit: Annotated[int | None, Positive] = None,
-    parallel: Parallel = 1,
-    plan: Flag = False,
-    model: Model = None,
-    upstream: Upstream = None,
-    changes: Changes = None,
+    options: TrialOptions = DEFAULT_OPTIONS,
+    plan: Switch = False,
     html: Html = None,
     json: Json = False,
 ) -> int:
@@ -53,10 +79,10 @@ def compare(
         limit: Use only this many tasks, drawn at random. A larger limit later reuses their trials.
         plan: Run nothing; estimate the cost, and the smallest difference that would be detected.
     """
-    experiment = experiment_from(spec, model, upstream, changes, parallel, split)
+    experiment = options.experiment(spec, split)
     comparison = ArmComparison(experiment, _listed(arms), baseline, _listed(kinds), limit, repeats)
     if plan:
-        print_report(forecast := comparison.forecast(), _arms_plan(forecast, comparison.names, parallel), json)
+        print_report(forecast := comparison.forecast(), _arms_plan(forecast, comparison.names, options.parallel), json)
         return 0
     report = comparison.run()
     print_report(report, _comparison_report(report, experiment), json)
@@ -68,15 +94,12 @@ def calibrate(
     spec: SpecName,
     /,
     *,
-    model: Model = None,
     margin: float = MARGIN,
     repeats: Annotated[int, Positive] = 4,
     limit: Annotated[int | None, Positive] = None,
     split: Split = "search",
-    parallel: Parallel = 1,
-    plan: Flag = False,
-    upstream: Upstream = None,
-    changes: Changes = None,
+    options: TrialOptions = DEFAULT_OPTIONS,
+    plan: Switch = False,
     html: Html = None,
     json: Json = False,
 ) -> int:
@@ -89,24 +112,16 @@ def calibrate(
         split: The tasks to use. Each use of the held-out ones is counted.
         plan: Run nothing; estimate the highest cost, and the smallest difference that would be detected.
     """
-    experiment = experiment_from(spec, model, upstream, changes, parallel, split)
+    experiment = options.experiment(spec, split)
     comparison = DoseComparison(experiment, margin, repeats, limit)
     if plan:
         note = f"\nThat is for every round, and it may stop sooner. {_left_out(comparison.left_out)}"
-        print_report(forecast := comparison.forecast(), [*_arms_plan(forecast, DOSES, parallel), note], json)
+        print_report(forecast := comparison.forecast(), [*_arms_plan(forecast, DOSES, options.parallel), note], json)
         return 0
     report = comparison.run()
     print_report(report, _calibration_report(report, experiment), json)
     _write_html(html, "calibration_file", report)
     return 130 if report.trials.stopped == INTERRUPTED else 0
-
-
-def experiment_from(
-    name: str, model: Model, upstream: Upstream, changes: Changes, parallel: int, split: Split = "search"
-) -> Experiment:
-    named = {key: value for key, value in {"agent.model": model, "agent.upstream": upstream}.items() if value}
-    spec = load_spec(name, dict(map(_change, changes or ())) | named)
-    return Experiment(find_store(), spec, split, parallel, trial_progress)
 
 
 def plan_report(plan: Forecast, parallel: int, baseline: str, *assumptions: str) -> Report:

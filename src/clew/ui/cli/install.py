@@ -11,7 +11,7 @@ from clew.errors import ClewError
 from clew.integrations.agents import AGENTS
 from clew.integrations.hooks.client import serve
 from clew.integrations.install.installation import Installation, current_project, has_messages, is_root
-from clew.ui.cli.arguments import DryRun, Flag, Json, Yes
+from clew.ui.cli.arguments import DryRun, Json, Switch, Yes
 from clew.ui.cli.output import Report, agrees, echo, has_terminal, print_report, printable
 from clew.ui.cli.runs import import_paths, import_summary
 from clew.upkeep.file_changes import FileChange, carry_out
@@ -28,7 +28,7 @@ def install(
     agent: AgentName,
     /,
     *,
-    user: Flag = False,
+    user: Switch = False,
     import_: Annotated[bool | None, Parameter(name="--import")] = None,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -64,7 +64,7 @@ def install(
 
 
 def uninstall(
-    agent: AgentName, /, *, user: Flag = False, yes: Yes = False, dry_run: DryRun = False, json: Json = False
+    agent: AgentName, /, *, user: Switch = False, yes: Yes = False, dry_run: DryRun = False, json: Json = False
 ) -> int:
     """Remove Clew's hooks and MCP server from an agent's settings. The store is kept.
 

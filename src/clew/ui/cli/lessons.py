@@ -13,7 +13,7 @@ from clew.library.lessons import Lesson, LessonKind, LessonStatus
 from clew.library.operations import person
 from clew.memory import Memory
 from clew.store.store import Store
-from clew.ui.cli.arguments import Flag, Json
+from clew.ui.cli.arguments import Json, Switch
 from clew.ui.cli.output import Report, Table, echo, print_batch, print_json, print_report
 from clew.upkeep.lessons import edit
 from clew.upkeep.lessons.evidence import still_needs
@@ -36,7 +36,7 @@ _OPTIONS = {  # that each action of `clew lessons` takes
 }
 
 
-def learn(*, distil: Flag = False, again: Flag = False, dry_run: Flag = False, json: Json = False) -> None:
+def learn(*, distil: Switch = False, again: Switch = False, dry_run: Switch = False, json: Json = False) -> None:
     """Draw lessons from the runs that have not been read yet.
 
     Args:
@@ -56,7 +56,7 @@ def lessons(
     status: LessonStatus | None = None,
     kind: LessonKind | None = None,
     for_: Annotated[str | None, Parameter(name="--for")] = None,
-    all_: Annotated[Flag, Parameter(name="--all")] = False,
+    all_: Annotated[Switch, Parameter(name="--all")] = False,
     when: str | None = None,
     why: str | None = None,
     seen: str | None = None,

@@ -19,7 +19,7 @@ from clew.library.library import Library
 from clew.library.operations import Batch, person
 from clew.memory import Memory
 from clew.store.users import EVERYTHING, scope_or
-from clew.ui.cli.arguments import DryRun, Flag, Json, Positive, UserId
+from clew.ui.cli.arguments import DryRun, Json, Positive, Switch, UserId
 from clew.ui.cli.lessons import lesson_json
 from clew.ui.cli.output import Report, Table, console, print_batch, print_report, to_the_minute
 from clew.upkeep import tidy as tidying
@@ -47,7 +47,7 @@ def remember(
     title: str | None = None,
     tag: Repeated = (),
     source: Repeated = (),
-    private: Flag = False,
+    private: Switch = False,
     user_id: UserId = None,
     json: Json = False,
 ) -> None:
@@ -71,7 +71,7 @@ def curate(
     *text: str,
     file: Path | None = None,
     run: str | None = None,
-    private: Flag = False,
+    private: Switch = False,
     llm: str | None = None,
     json: Json = False,
 ) -> int:
@@ -89,7 +89,7 @@ def curate(
         return print_batch(memory.curate(said, file=file, run=run, private=private), json)
 
 
-def apply(file: Path | None = None, /, *, private: Flag = False, json: Json = False) -> int:
+def apply(file: Path | None = None, /, *, private: Switch = False, json: Json = False) -> int:
     """Apply a batch of operations to the library: all of them, or none.
 
     Args:
@@ -151,7 +151,7 @@ def review(action: Literal["list", "approve", "reject", "share"] = "list", /, *w
 
 
 def undo(
-    batch: str | None = None, /, *, list_: Annotated[Flag, Parameter(name="--list")] = False, json: Json = False
+    batch: str | None = None, /, *, list_: Annotated[Switch, Parameter(name="--list")] = False, json: Json = False
 ) -> int:
     """Undo a change to the library. An undo can itself be undone, by its id.
 
@@ -171,7 +171,7 @@ def undo(
     return 0
 
 
-def tidy(*, dry_run: DryRun = False, archive_shared: Flag = False, json: Json = False) -> None:
+def tidy(*, dry_run: DryRun = False, archive_shared: Switch = False, json: Json = False) -> None:
     """Merge duplicates, flag problems for you to fix, and archive unused entries. Nothing is deleted.
 
     Args:

@@ -14,7 +14,7 @@ from clew.models.calls import DailyCap, Spending, spending
 from clew.store.health import beside_traces, readable_size
 from clew.store.store import locate_store
 from clew.store.views import sync_all
-from clew.ui.cli.arguments import DryRun, Flag, Json, UserId, Yes
+from clew.ui.cli.arguments import DryRun, Json, Switch, UserId, Yes
 from clew.ui.cli.output import LISTED, Report, Table, agrees, declined, echo, first_few, has_terminal, print_report
 from clew.upkeep import prune as pruning
 from clew.upkeep.doctor.examine import DoctorReport, examine
@@ -32,7 +32,7 @@ _WHY_KEPT = {
 Days = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=36_500), help="How many days to show.")]
 
 
-def doctor(*, fix: Flag = False, json: Json = False) -> int:
+def doctor(*, fix: Switch = False, json: Json = False) -> int:
     """Check the store, the models and the installs, and say how to fix problems. It exits with 1 if there is a fault.
 
     Args:

@@ -18,8 +18,8 @@ from clew.library.promoted_harnesses import find_promoted
 from clew.memory import Memory
 from clew.store.refs import run_of
 from clew.store.secrets.masking import mask
-from clew.ui.cli.arguments import Changes, DryRun, Flag, Json, Model, Parallel, Upstream, Yes
-from clew.ui.cli.compare import experiment_from
+from clew.ui.cli.arguments import DryRun, Json, Switch, Yes
+from clew.ui.cli.compare import DEFAULT_OPTIONS, TrialOptions
 from clew.ui.cli.output import Report, Table, agrees, declined, echo, escaped, print_report
 from clew.upkeep.file_changes import FileChange
 from clew.upkeep.lessons.checks import CheckReplay, Stop, replay
@@ -43,17 +43,14 @@ def promote(
     /,
     *,
     candidate: Annotated[str | None, _SPEC] = None,
-    model: Annotated[Model, _SPEC] = None,
-    upstream: Annotated[Upstream, _SPEC] = None,
-    changes: Annotated[Changes, _SPEC] = None,
-    parallel: Annotated[Parallel, _SPEC] = 1,
+    options: Annotated[TrialOptions, _SPEC] = DEFAULT_OPTIONS,
     to: Annotated[Form | None, _LESSON] = None,
     into: Annotated[Path | None, _LESSON] = None,
     command: Several = None,
     tool: Annotated[str, _LESSON, Parameter(show_default=False)] = "",
     word: Several = None,
     path: Several = None,
-    remove: Annotated[Flag, _LESSON] = False,
+    remove: Annotated[Switch, _LESSON] = False,
     yes: Annotated[Yes, _LESSON, Parameter(name="--yes")] = False,
     dry_run: Annotated[DryRun, _LESSON] = False,
     json: Json = False,
@@ -75,8 +72,8 @@ def promote(
         remove: Undo the promotion that --to names, or all of them.
     """
     if not (any([to, into, command, tool, word, path, remove, yes, dry_run]) or _names_a_lesson(what)):
-        return _promote_finalist(experiment_from(what, model, upstream, changes, parallel), candidate, json)
-    if any([candidate, model, upstream, changes, parallel != 1]):
+        return _promote_finalist(options.experiment(what), candidate, json)
+    if candidate or options != DEFAULT_OPTIONS:
         raise ClewError("these options are partly for a spec and partly for a lesson; see --help")
     check = Check("".join(_typed([tool] if tool else [])), _typed(command), _typed(word), _typed(path))
     if check and (to != "check" or remove):
@@ -87,7 +84,7 @@ def promote(
     return 0
 
 
-def trust(ref: str, /, *, yes: Yes = False, revoke: Flag = False) -> None:
+def trust(ref: str, /, *, yes: Yes = False, revoke: Switch = False) -> None:
     """Show a harness's code, and allow that exact code to run on this machine.
 
     Args:

@@ -9,7 +9,7 @@ from clew.memory import Memory
 from clew.recall.hits import TIERS, Answer, Hit
 from clew.store.disk import Unwritable
 from clew.store.store import find_store, searchable_copy
-from clew.ui.cli.arguments import Flag, Json, UserId
+from clew.ui.cli.arguments import Json, Switch, UserId
 from clew.ui.cli.output import Report, print_report, progress_bars, to_the_minute, warn
 
 LINES_SHOWN = 8  # of a passage; an episode, or a step or entry that was asked for by ref, is shown whole
@@ -19,7 +19,7 @@ def recall(
     *query: str,
     k: Annotated[int, Parameter(name=["-k"])] = 10,
     user_id: UserId = None,
-    deep: Flag = False,
+    deep: Switch = False,
     run: str | None = None,
     kind: str | None = None,
     since: str | None = None,

@@ -11,7 +11,7 @@ from clew.errors import ClewError
 from clew.formats.transcripts.files import read_recordings
 from clew.store.records import Kept
 from clew.store.store import find_store
-from clew.ui.cli.arguments import Flag, Html, Json, PolicyName, Positive, policy_named
+from clew.ui.cli.arguments import Html, Json, PolicyName, Positive, Switch, policy_named
 from clew.ui.cli.output import Report, Table, console, echo, print_report, printable, progress_bars, warn
 from clew.ui.viewer.timeline import Timeline
 from clew.window.layout import CACHED_PRICE, FRESH_PRICE
@@ -43,8 +43,8 @@ def replay(
     window: Annotated[int, Positive] = 8000,
     policy: PolicyName = "ranked",
     run: str | None = None,
-    ledger: Flag = False,
-    keep: Flag = False,
+    ledger: Switch = False,
+    keep: Switch = False,
     html: Html = None,
     json: Json = False,
 ) -> int:

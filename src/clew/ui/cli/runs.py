@@ -24,7 +24,7 @@ from clew.store.records import NOBODY, OWNER, Cut, Note, Record, Reminder
 from clew.store.step import Media, Reasoning, Step
 from clew.store.trace import Trace
 from clew.store.users import OWNERS, as_stored, scope_or, user_of
-from clew.ui.cli.arguments import Flag, Json, UserId
+from clew.ui.cli.arguments import Json, Switch, UserId
 from clew.ui.cli.output import Report, Table, echo, first_few, print_report, progress_bars, to_the_minute, warn
 from clew.upkeep.import_files import Importer, ImportReport, NotesReport
 from clew.words import counted, lines, squeeze
@@ -91,7 +91,7 @@ def import_(
     /,
     *more: Path,
     into: str | None = None,
-    private: Flag = False,
+    private: Switch = False,
     user_id: UserId = None,
     json: Json = False,
 ) -> int:

@@ -13,11 +13,12 @@ import threading
 import time
 import webbrowser
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import cache
 from html import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlencode
 
 from cyclopts import Parameter
@@ -32,7 +33,7 @@ from clew.store.project import holds_home
 from clew.store.settings import OFF
 from clew.store.store import Store, find_store
 from clew.store.users import OWNERS, scope_of, scope_of_tools, scope_or
-from clew.ui.cli.arguments import Flag, PolicyName, Positive, UserId, policy_named
+from clew.ui.cli.arguments import PolicyName, Positive, Switch, UserId, policy_named
 from clew.ui.cli.output import echo, has_terminal, warn
 
 PROXY_PORT, MCP_PORT, VIEWER_PORT = 2539, 2540, 2541  # the first spells CLEW on a telephone's keys
@@ -41,26 +42,41 @@ COLLECT_AFTER = 150_000  # new objects; at Python's 700, long-lived ledgers are 
 SWITCH_SECONDS = 0.0002  # between threads; at Python's 0.005, background work delays a request again and again
 POLL_SECONDS = 0.05  # between checks on a wrapped command
 
-Window = Annotated[
-    int | None, Positive, Parameter(help="The model's context size, in tokens. Ollama and llama.cpp report their own.")
-]
-Archive = Annotated[
-    bool | None,
-    Parameter(help="Treat runs with no user as yours, so they recall each other. --no-archive adds nothing at all."),
-]
-Coach = Annotated[str | None, Parameter(help="`cues` (the default, which needs no model), `model` or `off`.")]
-Dose = Annotated[str | None, Parameter(help="Lessons to give: `none`, `curated` or `full`. By default, as calibrated.")]
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The options of each run that goes through a proxy.
+
+    Args:
+        window: The model's context size, in tokens. Ollama and llama.cpp report their own.
+        archive: Treat runs with no user as yours, so they recall each other. With --no-archive, nothing is added to a
+            run from outside it.
+        coach: `cues` (the default, which needs no model), `model` or `off`.
+        dose: The lessons to give: `none`, `curated` or `full`. By default, as calibrated.
+    """
+
+    window: Annotated[int | None, Positive] = None
+    policy: PolicyName = "ranked"
+    archive: bool | None = None
+    coach: str | None = None
+    dose: str | None = None
+
+    def server(self, memory: Memory, upstream: str, port: int, **more: Any) -> ProxyServer:
+        gc.set_threshold(COLLECT_AFTER)
+        sys.setswitchinterval(SWITCH_SECONDS)
+        choices = self.window, policy_named(self.policy), self.archive, self.coach, self.dose
+        return ProxyServer(Proxy(memory, upstream, *choices, **more), port)
+
+
+DEFAULT_OPTIONS = RunOptions()
 
 
 def serve(
     *,
     upstream: str,
     port: int = PROXY_PORT,
-    window: Window = None,
-    policy: PolicyName = "ranked",
-    archive: Archive = None,
-    coach: Coach = None,
-    dose: Dose = None,
+    options: RunOptions = DEFAULT_OPTIONS,
     ui: bool = True,
     ui_port: int = 0,
     allow_origin: Annotated[list[str] | None, Parameter(negative="")] = None,
@@ -76,25 +92,16 @@ def serve(
     """
     with Memory() as memory, ExitStack() as cleanup:
         viewer, query = _start_viewer(memory.store, ui_port, cleanup) if ui else (None, "")
-        choices = window, policy_named(policy), archive, coach, dose
-        server = ProxyServer(Proxy(memory, upstream, *choices, viewer=viewer, origins=allow_origin or ()), port)
+        server = options.server(memory, upstream, port, viewer=viewer, origins=allow_origin or ())
         echo(f"Set your client's base URL to {server.url}\nFor Anthropic's and Ollama's clients, leave out the /v1.")
         echo(f"Runs are recorded in {memory.store.home}" + (f", and shown at {viewer}/{query}" if ui else ""))
-        if archive is None:
+        if options.archive is None:
             echo("A run recalls no other run, unless it has a user or you add --archive to say that all are yours.")
-        _tune_python()
         server.serve()
 
 
 def wrap(
-    *command: str,
-    upstream: str | None = None,
-    window: Window = None,
-    policy: PolicyName = "ranked",
-    archive: Archive = None,
-    coach: Coach = None,
-    dose: Dose = None,
-    user_id: UserId = None,
+    *command: str, upstream: str | None = None, options: RunOptions = DEFAULT_OPTIONS, user_id: UserId = None
 ) -> int:
     """Run one command with its model requests sent through Clew.
 
@@ -107,24 +114,21 @@ def wrap(
     with Memory() as memory, ExitStack() as servers:
 
         def proxy_for(url: str) -> str:
-            user = scope_or(user_id, scope_of(None, archive) if archive else OWNERS)
-            server = ProxyServer(Proxy(memory, url, window, policy_named(policy), archive, coach, dose, user=user), 0)
-            servers.enter_context(server.in_background())
+            user = scope_or(user_id, scope_of(None, archive=True) if options.archive else OWNERS)
+            servers.enter_context((server := options.server(memory, url, 0, user=user)).in_background())
             return server.url
 
-        arguments, environment = redirected(command, os.environ, upstream, proxy_for)
-        _tune_python()
-        return _run_child(arguments, environment)
+        return _run_child(*redirected(command, os.environ, upstream, proxy_for))
 
 
 def mcp(
     *,
-    http: Flag = False,
+    http: Switch = False,
     host: str | None = None,
     port: int | None = None,
-    private: Flag = False,
+    private: Switch = False,
     user_id: UserId = None,
-    archive: Flag = False,
+    archive: Switch = False,
     llm: str = OFF,
     model: str | None = None,
     dose: str | None = None,
@@ -206,11 +210,6 @@ def _start_viewer(store: Store, port: int, cleanup: ExitStack) -> tuple[str, str
     server = HttpServer(load_and_answer, LOOPBACK, port, "--ui-port")
     cleanup.enter_context(server.in_background())
     return server.root, query
-
-
-def _tune_python() -> None:
-    gc.set_threshold(COLLECT_AFTER)
-    sys.setswitchinterval(SWITCH_SECONDS)
 
 
 def _run_child(command: list[str], environment: dict[str, str]) -> int:

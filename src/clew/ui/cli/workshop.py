@@ -15,8 +15,8 @@ from rich.progress import track
 from clew.errors import ClewError
 from clew.store.store import find_store
 from clew.ui.cli import COMMANDS
-from clew.ui.cli.arguments import Changes, Flag, Json, Model, Parallel, Positive, SpecName, Upstream
-from clew.ui.cli.compare import experiment_from, plan_report
+from clew.ui.cli.arguments import Json, Positive, SpecName, Switch
+from clew.ui.cli.compare import DEFAULT_OPTIONS, TrialOptions, plan_report
 from clew.ui.cli.output import Report, Table, echo, print_report
 from clew.words import counted
 from clew.workshop.search.candidates import finalist, frontier, standings, worth
@@ -75,11 +75,8 @@ def optimize(
     proposer: str | None = None,
     candidates: Annotated[int | None, NotNegative] = None,
     seconds: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=86_400))] = 1200,
-    parallel: Parallel = 1,
-    plan: Flag = False,
-    model: Model = None,
-    upstream: Upstream = None,
-    changes: Changes = None,
+    options: TrialOptions = DEFAULT_OPTIONS,
+    plan: Switch = False,
     json: Json = False,
 ) -> int:
     """Search for a harness that scores better on a spec's search split. Run it again to continue.
@@ -93,14 +90,14 @@ def optimize(
         seconds: How long a model or a command may take to propose one.
         plan: Run nothing; estimate the cost.
     """
-    experiment = experiment_from(spec, model, upstream, changes, parallel)
+    experiment = options.experiment(spec)
     search, loaded = HarnessSearch(experiment, candidates), experiment.spec
     name, propose = choose_proposer(proposer, experiment.store, loaded, seconds)
     if plan:
         forecast, free = search.forecast(), f"The proposer, {name}, takes no time and costs nothing."
         lines = [f"{counted(forecast.tasks, 'task')} for each candidate. At most:"]
         hint = "\nFor a measured plan, first score the start alone with --candidates 0. Its trials are reused."
-        figures = plan_report(forecast, parallel, "the start", free)
+        figures = plan_report(forecast, options.parallel, "the start", free)
         print_report(forecast, [*lines, *figures, *([] if forecast.reused else [hint])], json)
         return 0
     echo(f"Searching on {counted(len(search.tasks), 'task')}, with {name} as proposer.", stderr=True)
@@ -110,7 +107,7 @@ def optimize(
     done, chosen = search.done, finalist(search.done, loaded)
     rows = [row | {"folder": str(one.folder)} for row, one in zip(standings(done, loaded), done, strict=True)]
     data = {"spec": loaded.name, "tasks": len(search.tasks), "candidates": rows, "finalist": chosen and chosen.name}
-    given = [("--model", model), ("--upstream", upstream), *(("--set", change) for change in changes or ())]
+    given = [("--model", options.model), ("--upstream", options.upstream), *(("--set", s) for s in options.set or ())]
     promote = shlex.join(["clew", "promote", spec, *(word for key, value in given if value for word in (key, value))])
     ending = {"spent": experiment.spent(), "stopped": search.stopped}
     print_report(data | ending, _search_report(search, loaded, promote), json)
@@ -169,7 +166,7 @@ def evaluate(
     *names: Annotated[str, Parameter(name="COACH")],
     limit: Annotated[int | None, Positive] = None,
     edits: Annotated[int, NotNegative] = 20,
-    every_run: Annotated[Flag, Parameter(name="--all")] = False,
+    every_run: Annotated[Switch, Parameter(name="--all")] = False,
     json: Json = False,
 ) -> None:
     """Score coaches on recorded runs, against what happened next.

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from clew.formats.dialects.dialect import Said
-from clew.ledger.results import read_result
-from clew.ledger.speakers import AFTER_LESSONS, evidence_in, untagged, voice
+from clew.ledger.reading import CALLS_AWAITED, RunReader
+from clew.ledger.speakers import AFTER_LESSONS, untagged
 from clew.store.history import History, Turn
 from clew.store.overview import RunOverview, overview
-from clew.store.records import Cut, Item, Note, Record, Reminder, Request, Rewrite, Short, Size, Usage
+from clew.store.records import Cut, Item, Note, Record, Reminder, Request, Rewrite, Short, Size, Start, Usage
 from clew.store.step import Call, Step, Text
 from clew.store.store import Store
 from clew.store.trace import Trace
@@ -107,7 +107,7 @@ class RequestBlocks(NamedTuple):
     recent: list[SentStep]
 
 
-class Moment:
+class RequestState:
     """A trace as it stood at a request. Without the request's record, it is only known to have preceded a reply."""
 
     def __init__(self, trace: Trace, at: int, length: int, history: int, request: Request | None) -> None:
@@ -155,12 +155,13 @@ class Timeline:
         self.trace, self.run, self.billing = Trace(store, run), RunOverview(""), Billing()
         self.steps: list[Step] = []  # its own; a fork's earlier ones are its parent's
         self.places: dict[str, int] = {}  # by ref; for what Clew added, that of the step which it came with
-        self.moments: list[Moment] = []
+        self.moments: list[RequestState] = []
         self.added: defaultdict[int, list[Added]] = defaultdict(list)
         self.failures: dict[int, str] = {}  # the reason, by place
         self.marks: dict[str, list[int]] = {"cut": [], "recall": [], "reminder": [], "failure": []}
         self._measured: tuple[list[Step], int, float] = [], 0, 0  # a path, so many of its steps, and their tokens
         self._tokens: dict[str, float] = {}  # by ref
+        self._reader = RunReader()
         self._is_intact = True  # a request names its steps by their places, which a broken line shifts
 
     def catch_up(self) -> None:
@@ -169,7 +170,7 @@ class Timeline:
             self.billing.take(record)
             self._take(record)
 
-    def moment_of(self, at: int) -> Moment | None:
+    def moment_of(self, at: int) -> RequestState | None:
         """Return the request that a reply answers, or the first that held any other step."""
         place = attrgetter("at")
         end = bisect_left(self.moments, at, key=place)
@@ -180,10 +181,13 @@ class Timeline:
     def _take(self, record: Record) -> None:
         at, path = len(self.steps) - 1, self.trace.path
         match record:
+            case Start():  # a fork's first results may answer calls that it inherited
+                for step in path[-CALLS_AWAITED:]:
+                    self._reader.read(step, at)
             case Step():
                 self._take_step(record, at + 1)
             case Request() if self._is_intact and path and path[-1].ref == record.step:
-                self.moments.append(Moment(self.trace, at, len(path), record.history, record))
+                self.moments.append(RequestState(self.trace, at, len(path), record.history, record))
             case Usage() if self.moments:
                 self.moments[-1].usage = record
             case Cut() | Note() | Reminder() | Item():
@@ -196,12 +200,12 @@ class Timeline:
         path, last = self.trace.path, self.moments[-1] if self.moments else None
         answers = step.role == "assistant" and len(path) > 1 and path[-2].role != "assistant"
         if answers and (last is None or last.path[last.length - 1] is not path[-2]):
-            self.moments.append(Moment(self.trace, at - 1, len(path) - 1, self._history(len(path) - 1), None))
+            self.moments.append(RequestState(self.trace, at - 1, len(path) - 1, self._history(len(path) - 1), None))
         self.places[step.ref] = at
         self.steps.append(step)
         self._is_intact &= step.ref.endswith(f":{at + 1}")
-        if voice(step) == "tool" and (reason := read_result(evidence_in(step), step.failed).reason):
-            self.failures[at] = reason
+        if (attempt := self._reader.read(step, at).attempt) and attempt.outcome.reason:
+            self.failures[at] = attempt.outcome.reason
             self.marks["failure"].append(at)
 
     def _history(self, length: int) -> int:
