@@ -5,7 +5,8 @@ import random
 import pytest
 from histories import TASK, agent, call, ledger_of, user
 
-from clew.ledger.rules import Ban, Firmness, Teaching, is_rule, read_rule, rules_in, teachings
+from clew.ledger.bans import Ban
+from clew.ledger.rules import Firmness, Teaching, is_rule, read_rule, rules_in, teachings
 
 PASSING, REMARK, LIKELY, SURE = Firmness
 # A sentence, how firmly it holds in other runs, whether it stands in this one, and what it forbids.

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from clew.ledger.bans import FAMILY, Ban
 from clew.ledger.calls import Action
 from clew.ledger.english import NEGATES, any_of, mentions
-from clew.ledger.rules import FAMILY, Ban
 from clew.ledger.shell import Command
 from clew.words import sentences, terms
 

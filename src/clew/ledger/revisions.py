@@ -17,7 +17,7 @@ COMPARED = 12  # earlier sentences that a new one is compared with
 ANNOUNCEMENT = 60  # characters; a sentence this short may do nothing but announce the next
 
 _TOKEN = re.compile(r"(?<![\w/.~#-])[\w/.~#](?:[\w/.:@~-]{0,160}\w)?")
-_EXACT = re.compile(r"\w[_./:@-]\w|^/\w|[a-z][A-Z]|\d\d\d|[A-Za-z]\d|\d[A-Z]|^[A-Z]{6}$")
+_EXACT = re.compile(r"\w[_./:@-]\w|^/\w|[a-z][A-Z]|\d\d\d|[A-Za-z]\d|\d[A-Z]")
 _PLAIN = re.compile(r"e\.g|i\.e|[a-z]+-(?:up|in|out|on|off|only|based|run)|(?:re|non|pre|one)-[a-z]+")
 _NAMED = re.compile(
     r"`(\w+)`|\brenamed (?:(?:\w+ ){0,3}from )?(\w+) to (\w+)|(\w+) (?:was|is|has been) renamed to (\w+)"

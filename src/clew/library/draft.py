@@ -11,8 +11,7 @@ from clew.library.entry import SIZE_LIMIT, Entry, read_entry
 from clew.library.listing import Listing
 from clew.library.operations import Author
 from clew.library.refs import folder_of, is_overview, levels, overview_of
-from clew.library.tree import Place, Tree, showing
-from clew.library.tree import blank_overview as blank_overview
+from clew.library.tree import Place, Tree, blank_overview, showing
 from clew.store.users import Scope
 
 

@@ -18,6 +18,7 @@ from clew.library.refs import is_overview
 from clew.library.tree import Place, Tree, blank_overview
 from clew.store.history import digest
 from clew.store.interfaces import Lock, Space
+from clew.store.store import Store
 from clew.times import utc_iso
 
 _OPEN = "open.json"
@@ -177,8 +178,8 @@ class Proposal(msgspec.Struct, frozen=True):
 class ReviewQueue:
     """Whoever changes it holds the library's lock."""
 
-    def __init__(self, tree: Tree) -> None:
-        self._documents, self._space = tree.store.documents, f"{Space.REVIEW}/{tree.store.checkout}"
+    def __init__(self, store: Store) -> None:
+        self._documents, self._space = store.documents, f"{Space.REVIEW}/{store.checkout}"
 
     def add(self, author: Author, operations: list[Operation], doubts: list[str], time: str) -> str:
         """Return a new proposal's id. A batch that is proposed again takes its own place, so it waits only once."""

@@ -1,13 +1,12 @@
 """A store's library: reading it as it is now, and changing it a batch at a time."""
 
-import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
@@ -23,7 +22,6 @@ from clew.library.operations import Author, Batch, Operation, Result, noting_mas
 from clew.library.refs import checked_ref, is_overview
 from clew.library.tree import Tree
 from clew.store.disk import unusable
-from clew.store.interfaces import Cache
 from clew.store.records import NOBODY
 from clew.store.secrets.masking import mask
 from clew.store.store import Store
@@ -34,8 +32,6 @@ from clew.words import clip, encodable
 WAIT_SECONDS = 600  # for another writer, which may be importing a whole vault
 THREAD_SECONDS = 0.05  # the least wait for another thread, which is enough for a read
 DOUBTS_SHOWN = 600  # characters, in a result
-FOLDER = Cache.LISTING
-T = TypeVar("T")
 _DO = {"add": add, "update": update, "upsert": upsert, "merge": merge, "move": move, "delete": delete}
 
 
@@ -51,8 +47,7 @@ class Library:
     def __init__(self, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
         self.store, self.clock = store, clock
         self.tree = Tree(store)
-        self.journal, self.queue, self.usage = Journal(self.tree), ReviewQueue(self.tree), UsageLog(store)
-        self.cache = store.cache / FOLDER / store.checkout
+        self.journal, self.queue, self.usage = Journal(self.tree), ReviewQueue(store), UsageLog(store)
         self._scanner = Scanner(self.tree)
         self._threads = threading.RLock()
         self.scope = EVERYTHING
@@ -62,9 +57,6 @@ class Library:
         view = copy(self)
         view.scope = scope
         return view
-
-    def read(self, work: Callable[[Listing], T], *, wait: float = WAIT_SECONDS) -> T:
-        return work(self.listing(wait=wait))
 
     def listing(self, *, wait: float = WAIT_SECONDS) -> Listing:
         """Return the entries as they are now. If files have changed, it waits so many seconds for a writer."""
@@ -151,10 +143,6 @@ class Library:
             record = self.journal.to_undo(id)
             results = revert(draft, record, is_latest=id is None)
             return Batch(results, self.journal.commit(draft, [f"undo batch {record.id}"], results, record.id))
-
-    def discard_listing(self) -> None:
-        shutil.rmtree(self.cache, ignore_errors=True)
-        self.cache.mkdir(parents=True)
 
     def close(self) -> None:
         with self._threads:

@@ -17,7 +17,6 @@ from clew.store.diagnosis import FIX_CACHE, Diagnosis, corrupt_cache, fault, ok,
 from clew.store.disk import is_locked
 from clew.store.files.documents import FileLocks, cache_name, remove_cache
 from clew.store.files.runs import FileRuns, Unreadable, decode_record, is_broken, open_trace, read_trace_file
-from clew.store.files.sqlite import check_database
 from clew.store.git import PRIVATE, listed
 from clew.store.interfaces import Cache, Lock, View
 from clew.store.project import FOLDER, SUBFOLDERS
@@ -160,9 +159,7 @@ def _check_cached(store: Store) -> Iterator[Diagnosis]:
             yield warning(
                 "outdated-cache", path, "another version of Clew made it, and this one does not use it", FIX_CACHE
             )
-    for database in store.cache.glob(f"{Cache.LISTING}/*/*.sqlite"):  # TRANSITIONAL
-        yield from check_database(database)
-    for space in (Cache.FINDINGS, Cache.EPISODES, Cache.ANSWERS, Cache.LISTING, Cache.CHECKS):
+    for space in (Cache.FINDINGS, Cache.EPISODES, Cache.ANSWERS, Cache.CHECKS):
         for key in sorted(key for key in store.documents.keys(space) if key.endswith(".json")):
             try:
                 load_json(b"0" if (data := store.documents.get(space, key)) is None else data)

@@ -33,7 +33,7 @@ class Cache(StrEnum):
     FINDINGS = "findings-3"
     EPISODES = "episodes-1"
     ANSWERS = "answers-1"
-    LISTING = "library-2"
+    LISTING = "library-3"
     MARKS = "said"  # digests and times, without words
     WORKSHOP = "workshop"
     CHECKS = "checks"

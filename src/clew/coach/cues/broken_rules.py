@@ -9,10 +9,11 @@ from clew.bounded import BoundedMap
 from clew.coach.breaches import announces, branch_after, breach, plans_in
 from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict, quoted
 from clew.coach.requests import UserRequest
+from clew.ledger.bans import Ban
 from clew.ledger.calls import Action
 from clew.ledger.english import AGREES, any_of
 from clew.ledger.reading import Attempt, spoken
-from clew.ledger.rules import Ban, read_rule
+from clew.ledger.rules import read_rule
 from clew.ledger.statements import ask_kind, plain_sentences, question_put
 from clew.store.history import digest
 from clew.store.records import Reminder

@@ -5,8 +5,8 @@ from itertools import zip_longest
 from pathlib import Path
 
 from clew.errors import ClewError
+from clew.ledger.chats import is_chat_log
 from clew.library import promoted_harnesses
-from clew.library.chat_logs import is_chat_log
 from clew.library.document import decode
 from clew.library.doses import path_of, read_calibrations
 from clew.library.entry import SIZE_LIMIT, read_entry
@@ -50,7 +50,7 @@ def check_entries(store: Store) -> Iterator[Diagnosis]:
     among = f" (lessons: {len(lessons):,})" if lessons else ""
     yield ok("entries", f"{count:,}{among}" if count else "none")
     try:
-        ReviewQueue(tree).all()
+        ReviewQueue(store).all()
     except ClewError as error:
         yield relayed("warning", "review", "", error)
     yield from _check_doses(store, [lesson for lesson in lessons if lesson.status == "active"])

@@ -149,7 +149,6 @@ def erase(library: Library, loss: Loss) -> None:
                 library.store.documents.put(space, key, None)
         for entry in loss.entries:
             library.usage.forget(entry)
-        library.discard_listing()  # it keeps the refs of entries that have gone
 
 
 def quoting(store: Store, space: Space, loss: Loss) -> dict[str, str]:

@@ -85,10 +85,9 @@ def _erase(library: Library, views: Sequence[View], loss: Loss) -> None:
     for view in views:
         view.purge()
     runs.sweep(store, loss)  # a request that was under way may have quoted the old index
-    listing = f"{Cache.LISTING}/{store.checkout}"  # TRANSITIONAL
     with store.locks.hold(Lock.LIBRARY, math.inf):  # or a draft might be a batch that is being written
         store.documents.drop_drafts()
-        store.documents.drop_caches(keep=[*SPARED, listing, *(view.name for view in views)])
+        store.documents.drop_caches(keep=[*SPARED, *(view.name for view in views)])
     workshop.erase(store, loss)
     quoting_calls(store, loss, blank=True)
 

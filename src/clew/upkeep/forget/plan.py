@@ -10,11 +10,11 @@ from typing import NamedTuple
 from msgspec import structs
 
 from clew.errors import ClewError
-from clew.library.draft import blank_overview
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.operations import person
 from clew.library.refs import checked_ref
+from clew.library.tree import blank_overview
 from clew.models.calls import blank_calls, read_calls, strings
 from clew.store.interfaces import Space
 from clew.store.overview import all_runs, look_up

@@ -9,8 +9,9 @@ from msgspec import Struct
 from clew.coach.cues.checks import meets
 from clew.coach.experience import Experience
 from clew.coach.slips import Slip, read_slip
+from clew.ledger.bans import Ban
 from clew.ledger.reading import Attempt, attempts_in
-from clew.ledger.rules import Ban, read_rule
+from clew.ledger.rules import read_rule
 from clew.ledger.speakers import own_words, voice
 from clew.ledger.statements import ask_kind
 from clew.library.lessons import ANY_PROGRAM, Check, Lesson
