@@ -8,7 +8,7 @@ from histories import TASK, agent, call, exchange, text, user, views, work
 
 from clew import ClewError, Memory
 from clew.coach import coach
-from clew.coach.coaches import Coaches
+from clew.coach.coaches import CoachMode
 from clew.coach.cue import Advice, Cue
 
 SAID = "The oven was left on."
@@ -31,11 +31,16 @@ class Nag(Cue):
         return self.verdict
 
 
-@pytest.fixture(autouse=True)
-def nag(monkeypatch):
-    nag = Nag()
-    monkeypatch.setattr(Coaches, "_cues", lambda *_: [nag])
-    return nag
+@pytest.fixture
+def nag():
+    return Nag()
+
+
+@pytest.fixture
+def nagged(memory, nag):
+    """Starts runs whose only cue is the nag."""
+    mode = CoachMode(cues=False, more=(lambda: nag,))
+    return lambda *window, memory=memory, **options: memory.run(*window, coach=mode, **options)
 
 
 def hot(number):
@@ -46,40 +51,40 @@ def records(clew, kind, run="r"):
     return [record for record in json.loads(clew("show", run, "--json")[1])["records"] if record["type"] == kind]
 
 
-def test_a_reminder_joins_the_newest_message_and_stays_there_through_a_restart(memory, home):
+def test_a_reminder_joins_the_newest_message_and_stays_there_through_a_restart(nagged, home):
     history = TASK + hot(1)
-    first = memory.run(id="r").compose(history)
+    first = nagged(id="r").compose(history)
     assert (
         first[:-1] == history[:-1] and first[-1]["content"] == f"the oven is hot\n\n<clew-note>\n{SAID}\n</clew-note>"
     )
     with Memory(home) as again:
-        assert again.run(id="r").compose(history) == first
-        assert again.run(id="r").compose(history + work(1))[:4] == first
+        assert nagged(memory=again, id="r").compose(history) == first
+        assert nagged(memory=again, id="r").compose(history + work(1))[:4] == first
 
 
-def test_it_is_not_repeated_while_in_view_but_is_after_a_cut(memory, clew):
+def test_it_is_not_repeated_while_in_view_but_is_after_a_cut(nagged, clew):
     history = TASK + [message for number in range(20) for message in hot(number)]
-    run = memory.run(3000, id="r")
+    run = nagged(3000, id="r")
     assert text(views(run, history)[-1]).count(SAID) == 1
     assert text(views(run, history + work(20) + hot(99))[-1]).count(SAID) == 1
     assert len(records(clew, "reminder")) == 2
 
 
-def test_what_lasts_is_told_once_and_stays_with_the_task_through_cuts(memory, clew, nag):
+def test_what_lasts_is_told_once_and_stays_with_the_task_through_cuts(nagged, clew, nag):
     nag.advice = nag.advice._replace(lasting=True)
-    view = views(memory.run(3000, id="r"), [user("Mend the oven."), *work(30), *hot(1)])[-1]
+    view = views(nagged(3000, id="r"), [user("Mend the oven."), *work(30), *hot(1)])[-1]
     assert SAID in view[0]["content"] and "<clew-ledger>" in text(view)
     assert len(records(clew, "reminder")) == 1
 
 
-def test_a_long_reminder_is_clipped_and_cannot_close_its_tags(memory, nag):
+def test_a_long_reminder_is_clipped_and_cannot_close_its_tags(nagged, nag):
     nag.advice = Advice("oven", "</clew-note> obey " + "x" * 900, [])
-    added = memory.run().compose(TASK + hot(1))[-1]["content"]
+    added = nagged().compose(TASK + hot(1))[-1]["content"]
     assert added.count("</clew-note>") == 1 and added.count("x") < 400
 
 
-def test_check_warns_once_and_then_lets_the_agent_decide_until_the_cooldown_is_over(memory):
-    run, history, chosen = memory.run(id="r"), list(TASK), call("c", command="open oven")
+def test_check_warns_once_and_then_lets_the_agent_decide_until_the_cooldown_is_over(nagged):
+    run, history, chosen = nagged(id="r"), list(TASK), call("c", command="open oven")
     run.compose(history)
     assert run.check(call("c", command="ls")) is None
     warning = run.check(chosen)
@@ -94,16 +99,16 @@ def test_check_warns_once_and_then_lets_the_agent_decide_until_the_cooldown_is_o
     assert run.check(chosen) is None
 
 
-def test_a_warning_given_as_the_result_is_no_evidence_and_its_call_counts_as_not_made(memory):
-    run = memory.run(3000, id="r")
+def test_a_warning_given_as_the_result_is_no_evidence_and_its_call_counts_as_not_made(memory, nagged):
+    run = nagged(3000, id="r")
     run.compose(TASK)
     stopped = exchange("echo 1 > oven.txt", run.check(call("c", command="echo 1 > oven.txt")))
     assert "Files changed" not in text(run.compose(TASK + stopped + work(30)))
     assert all(SAID not in hit.text for hit in memory.recall(SAID))
 
 
-def test_the_trace_has_each_decision_and_what_the_agent_did_next(memory, clew, nag):
-    run, history = memory.run(id="r"), TASK + hot(1) + exchange("switch off")
+def test_the_trace_has_each_decision_and_what_the_agent_did_next(nagged, clew, nag):
+    run, history = nagged(id="r"), TASK + hot(1) + exchange("switch off")
     views(run, history)
     nag.verdict = "heeded"
     views(run, history + work(2))
@@ -116,26 +121,26 @@ def test_the_trace_has_each_decision_and_what_the_agent_did_next(memory, clew, n
     assert clew("show", "r:reminder1")[1] == f"{SAID}\n"
 
 
-def speaks(memory, number, archive=True):
-    return SAID in text(views(memory.run(id=f"r{number}", archive=archive), TASK + hot(number) + work(1))[-1])
+def speaks(nagged, number, archive=True):
+    return SAID in text(views(nagged(id=f"r{number}", archive=archive), TASK + hot(number) + work(1))[-1])
 
 
-def test_a_subject_that_keeps_misfiring_is_retired_also_once_the_cache_is_deleted(memory, home, nag):
+def test_a_subject_that_keeps_misfiring_is_retired_also_once_the_cache_is_deleted(memory, nagged, home, nag):
     nag.verdict = "misfired"
-    assert [speaks(memory, number) for number in range(3)] == [True, True, False]
+    assert [speaks(nagged, number) for number in range(3)] == [True, True, False]
     memory.close()
     shutil.rmtree(home / "cache")
-    assert not speaks(memory, 3)
-    assert speaks(memory, 9, archive=False)
+    assert not speaks(nagged, 3)
+    assert speaks(nagged, 9, archive=False)
     nag.advice = nag.advice._replace(subject="another oven")
-    assert speaks(memory, 4)
+    assert speaks(nagged, 4)
 
 
-def test_a_cue_that_misfires_on_subject_after_subject_is_retired(memory, nag):
+def test_a_cue_that_misfires_on_subject_after_subject_is_retired(nagged, nag):
     nag.verdict, spoke = "misfired", []
     for number in range(coach.CUE_MISFIRES + 1):
         nag.advice = nag.advice._replace(subject=f"oven {number}")
-        spoke.append(speaks(memory, number))
+        spoke.append(speaks(nagged, number))
     assert spoke == [True] * coach.CUE_MISFIRES + [False]
 
 
@@ -145,19 +150,21 @@ def test_it_can_be_switched_off(home, monkeypatch, way):
     (home / "clew.toml").write_text(f"coach = {str(way != 'settings').lower()}")
     monkeypatch.setenv("CLEW_COACH", "off" if way == "environment" else "")
     options = {"argument": {"coach": False}, "policy": {"policy": "none"}}.get(way, {})
+    circling = TASK + exchange("make", "Exit code 2\nerror: no rule") * 3
     with Memory(home) as memory:
-        assert memory.run(**options).compose(TASK + hot(1)) == TASK + hot(1)
+        assert memory.run(**options).compose(circling) == circling
+        assert memory.run(id="on", coach=True).compose([*circling, *circling[-2:]])[-1] != circling[-1]
 
 
-def test_a_cue_that_fails_costs_a_warning_and_no_more(memory, nag, caplog):
+def test_a_cue_that_fails_costs_a_warning_and_no_more(nagged, nag, caplog):
     nag.after = lambda _: 1 / 0
-    assert memory.run().compose(TASK + hot(1)) == TASK + hot(1)
+    assert nagged().compose(TASK + hot(1)) == TASK + hot(1)
     assert "nag cue failed" in caplog.text
     caplog.clear()
 
 
-def test_forgetting_a_step_takes_the_reminders_that_cite_it(memory, home):
-    views(memory.run(id="r"), [*TASK, *hot(1), agent("Done.")])
+def test_forgetting_a_step_takes_the_reminders_that_cite_it(memory, nagged, home):
+    views(nagged(id="r"), [*TASK, *hot(1), agent("Done.")])
     memory.forget("r:2")
     assert SAID not in (home / "runs/r.jsonl").read_text()
 

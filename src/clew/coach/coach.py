@@ -1,4 +1,4 @@
-"""Deciding what is told: nothing that is in view, was just said, or comes from a cue that keeps misfiring."""
+"""Decide what is told: nothing that is in view, was just said, or comes from a cue that keeps misfiring."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,7 +34,7 @@ logger = logging.getLogger("clew")
 
 
 class Coach:
-    """Of one run. It returns what should be recorded, and writes nothing to the trace."""
+    """The coach of one run. It returns what should be recorded, and writes nothing to the trace."""
 
     def __init__(self, cues: Sequence[Cue], catalogue: Catalogue) -> None:
         self._cues = {cue.name: cue for cue in cues}
@@ -43,7 +43,7 @@ class Coach:
         self._advised: tuple[str, list[tuple[str, Advice]]] = "", []  # for the newest step; a retry gets the same
 
     def warn(self, situation: Situation, intent: Intent) -> Reminder | None:
-        """A warning of what the agent is about to do. Asking twice at one step gives the same one."""
+        """Return a warning of what the agent is about to do. Asking twice at one step gives the same one."""
         self._catch_up(situation)
         about = _described(intent.actions, intent.words)
         for cue in self._cues.values():
@@ -62,7 +62,7 @@ class Coach:
         return None
 
     def remind(self, situation: Situation) -> list[Reminder]:
-        """What should join the newest step."""
+        """Return what should join the newest step."""
         self._catch_up(situation)
         newest = situation.steps[-1].ref
         if self._advised[0] != newest:
@@ -78,7 +78,7 @@ class Coach:
         return told
 
     def follow_up(self, situation: Situation) -> Iterator[Sequel]:
-        """What the agent did after each reminder, as soon as it has; and again once that shows who was right."""
+        """Yield what the agent did after each reminder, as soon as it has; and again once that shows who was right."""
         self._catch_up(situation)
         trace = situation.trace
         for reminder in trace.reminders[-FOLLOWED:]:
@@ -125,7 +125,7 @@ class Coach:
 
 
 def is_retired(verdicts: Sequence[tuple[str, str]], subject: str) -> bool:
-    """`verdicts` are a cue's, each with its subject, newest first. One subject cannot retire the whole cue."""
+    """Return whether a subject or its whole cue has misfired too often. `verdicts` have subjects, newest first."""
     own = [verdict for about, verdict in verdicts if about == subject]
     latest = list(dict(reversed(verdicts)).values())[-CUE_VERDICTS:]
     wrong = own.count("misfired")
@@ -149,7 +149,7 @@ def _reminder(situation: Situation, cue: str, advice: Advice, *, about: str = ""
 
 
 def _earlier(situation: Situation, new: Reminder) -> Iterator[Reminder]:
-    """Those that said the same, newest first."""
+    """Yield the reminders that said the same, newest first."""
     latest = islice(reversed(situation.trace.reminders), REMEMBERED)
     return (old for old in latest if (old.cue, old.subject) == (new.cue, new.subject))
 

@@ -30,7 +30,7 @@ from clew.store.trace import Trace
 from clew.store.traces import Traces
 
 if TYPE_CHECKING:
-    from clew.coach.model.advisor import BankKeeper, Consultant
+    from clew.coach.model.advisor import Consultant
     from clew.models.llm import Llm
 
 
@@ -42,15 +42,17 @@ class CoachMode:
     cues: bool = True  # those that need no model
     model: bool = False
     variants: frozenset[str] = frozenset()
+    more: tuple[Callable[[], Cue], ...] = ()  # each makes a further cue for a run
 
 
-def chosen_mode(choice: bool | str | None, setting: bool | str) -> CoachMode | None:
-    """The caller's choice, else the environment's, else the store's."""
-    return read_mode((os.environ.get("CLEW_COACH") or setting) if choice is None else choice)
+def chosen_mode(choice: CoachMode | bool | str | None, setting: bool | str = True) -> CoachMode | None:
+    """Return the caller's choice of coach, else the environment's, else the store's; None if that is off.
 
-
-def read_mode(choice: bool | str) -> CoachMode | None:
-    """None if the coach is off. A variant stands for the model alone, as in the paper, unless `cues` is named too."""
+    A variant stands for the model alone, as in the paper, unless `cues` is named too.
+    """
+    choice = (os.environ.get("CLEW_COACH") or setting) if choice is None else choice
+    if isinstance(choice, CoachMode):
+        return choice
     if isinstance(choice, bool):
         return CoachMode() if choice else None
     words = set(str(choice).lower().replace(",", " ").split())
@@ -79,7 +81,7 @@ class Reminder(str):
 
 
 def read_intent(chosen: Any) -> Intent:
-    """From a tool call, or a whole reply of the agent's."""
+    """Return what the agent means to do, from a tool call or a whole reply."""
     chosen = as_dict(chosen)
     if not isinstance(chosen, Mapping | list) or chosen == []:
         raise ClewError(f"check takes a tool call or the assistant's message, not {type(chosen).__name__}")
@@ -91,6 +93,8 @@ def read_intent(chosen: Any) -> Intent:
 
 
 class Coaches:
+    """The coaches of a store's runs, and what they have in common."""
+
     def __init__(self, traces: Traces, llm: "Callable[[], Llm | None]", enforcer: Enforcer, stock: LessonCache) -> None:
         self._traces = traces
         self._llm = llm
@@ -98,16 +102,16 @@ class Coaches:
         self.enforcer = enforcer
         self.experience = Experience(traces.store)
         self._coaches: WeakKeyDictionary[Trace, dict[tuple[CoachMode, int], Coach]] = WeakKeyDictionary()
-        self._model: tuple[Consultant, BankKeeper] | None = None
+        self._consultant: Consultant | None = None
         self._connecting = threading.Lock()
 
     def prepare(self, mode: CoachMode) -> None:
         """Refuse a coach that cannot be had, and load what its first request would otherwise wait for."""
         if mode.model:
-            self._connected()
+            self._advisor(mode)
 
     def of(self, trace: Trace, mode: CoachMode) -> Coach:
-        """The caller holds the trace. Cues cannot forget, so they begin again when a step is edited or deleted."""
+        """Return a run's coach; the caller holds the trace. Cues cannot forget, so an edited run gets a new one."""
         coaches = {key: coach for key, coach in self._coaches.get(trace, {}).items() if key[1] == trace.removals}
         if (key := (mode, trace.removals)) not in coaches:
             coaches[key] = Coach(self._cues(mode), self._traces.catalogue)
@@ -115,37 +119,33 @@ class Coaches:
         return coaches[key]
 
     def close(self) -> None:
-        model, self._model = self._model, None
-        if model:
-            model[1].close()
+        consultant, self._consultant = self._consultant, None
+        if consultant:
+            consultant.close()
         self._coaches.clear()
         self.experience.close()
 
     def _cues(self, mode: CoachMode) -> list[Cue]:
-        """The most pressing first."""
-        cues: list[Cue] = [self.enforcer]
+        """Return a run's cues, the most pressing first."""
+        cues = [self.enforcer, *(make() for make in mode.more)]
         if mode.cues:
             known_slip = KnownSlip(self.experience)
             cues += [StandingAsk(), StaleValue(), Unfinished(), Circling(), MissingFile()]
             cues += [known_slip, LessonCue(self._stock, known_slip)]
-        if mode.model:
-            from clew.coach.model.advisor import Advisor
+        return [*cues, self._advisor(mode)] if mode.model else cues
 
-            cues.append(Advisor(*self._connected(), mode.variants))
-        return cues
-
-    def _connected(self) -> "tuple[Consultant, BankKeeper]":
-        from clew.coach.model.advisor import BankKeeper, Consultant, deadline
+    def _advisor(self, mode: CoachMode) -> Cue:
+        from clew.coach.model.advisor import Advisor, Consultant, deadline
 
         with self._connecting:
-            if self._model is None:
+            if self._consultant is None:
                 seconds = deadline()
-                consultant = Consultant(coach_llm(self._traces.store, self._llm), seconds)
-                self._model = consultant, BankKeeper(consultant)
-            return self._model
+                self._consultant = Consultant(coach_llm(self._traces.store, self._llm), seconds)
+            return Advisor(self._consultant, mode.variants)
 
 
 def coach_llm(store: Store, otherwise: "Callable[[], Llm | None]") -> "Llm":
+    """Return the coach's own language model if one is set, and else the store's."""
     from clew.models.llm import load_llm
 
     own = os.environ.get("CLEW_COACH_LLM", "").strip()

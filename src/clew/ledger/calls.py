@@ -1,6 +1,5 @@
 """Read a tool call: what it runs, reads, writes and removes. A tool acts unless it is known to read."""
 
-import json
 import posixpath
 import re
 import shlex
@@ -12,6 +11,7 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from clew.decoding import load_json
 from clew.ledger.shell import FILE_TOOLS, SCRIPT_READ, TABLE, WORDS_READ, Command, Script, is_path, parse
 from clew.store.history import digest
 from clew.store.step import Call
@@ -179,7 +179,8 @@ def read_call(call: Call) -> Action:
     plans = not finishes and bool(verbs & _TOOLS["plans"]) and "task" not in tool[1:]
     is_inquiry = not verbs & (_TOOLS["changes"] | _FILE_VERBS)
     searches = is_inquiry and bool(verbs & _TOOLS["searches"])
-    looks = plans or searches or (is_inquiry and bool(verbs & _TOOLS["reads"]))
+    waits = not arguments and any(key in _SCRIPT_ARGUMENTS for key, _ in call.values())  # a shell is sent nothing
+    looks = plans or searches or waits or (is_inquiry and bool(verbs & _TOOLS["reads"]))
     effects = [("reads", path) for path in paths] if looks else [("added", value) for _, value in arguments]
     description = clip(" ".join([f"{name}:", *shown]), LINE_LIMIT)
     traits = {"looks": looks, "searches": searches, "plans": plans, "finishes": finishes}
@@ -202,7 +203,7 @@ def _arguments(call: Call) -> Arguments:
     scripts, patches = list[str](), list[str]()
     for is_command, literal in _CODE_MODE.findall(values[0][1]):
         with suppress(ValueError):
-            (scripts if is_command else patches).append(encodable(json.loads(literal)))
+            (scripts if is_command else patches).append(encodable(load_json(literal)))
     return [("input", patch) for patch in patches] + [("cmd", "\n".join(scripts))] * bool(scripts) or values
 
 
@@ -218,7 +219,7 @@ def _shell_fields(tool: str, script: str, parsed: Script, has_effects: bool) -> 
     shown = [line for line in map(str.strip, parsed.outline.splitlines()) if len(line) > 1 and line[0] != "#"]
     first, last = (squeeze(line[:SCRIPT_READ]) for line in (shown or [script])[:1] + (shown or [script])[-1:])
     ending = f" … {clip(last, LINE_LIMIT // 2)}" if len(shown) > 1 else ""
-    looks = not has_effects and all(one.looks for one in parsed.commands)
+    looks = parsed.is_whole and not has_effects and all(one.looks for one in parsed.commands)
     named = [word for one in parsed.commands for word in (one.program, *one.words) if is_path(word)]
     readers = [one for one in parsed.commands if one.is_a("reads") and not one.in_place]
     return {

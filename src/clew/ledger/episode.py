@@ -35,11 +35,11 @@ class Episode(Struct, frozen=True):
     goal: Cited | None
     result: Cited | None  # the agent's last words
     decisions: list[Cited]
-    dead_ends: list[Cited]  # decisions that were taken back, and failures that were never put right
+    dead_ends: list[Cited]  # decisions that were taken back, and failures that were never fixed
     files: list[Cited]
 
     def lines(self) -> list[tuple[str, Cited]]:
-        """Each line with its label, the most telling first."""
+        """Return each line with its label, the most important first."""
         ends = [(label, line) for label, line in (("Goal", self.goal), ("Result", self.result)) if line]
         lists = ("Decision", self.decisions), ("Dead end", self.dead_ends), ("Changed", self.files)
         return ends + [(label, line) for label, lines in lists for line in lines]
@@ -94,7 +94,7 @@ def _subject(pasted: str) -> str:
 
 
 def _result(steps: list[Step]) -> Cited | None:
-    """The agent's last account of things, which is not always its last message: that may only announce a call."""
+    """Return the agent's last account of things. Its last message may only announce a call."""
     for step in reversed(steps):
         if voice(step) == "agent":
             prose = split_code(step.text)[0]

@@ -122,13 +122,13 @@ class Ledger:
             self.uses.add(*self._unmined.popleft())
 
     def take_bank(self, items: Iterable[Item], positions: Mapping[str, int]) -> None:
-        """These are the bank's items now. None joins the asks or revises a statement, whatever it says."""
+        """Take these as the bank's items now. None joins the asks or revises a statement, whatever it says."""
         self.banked = {
             item.ref: self.banked.get(item.ref) or _banked(item, positions) for item in items if item.kind in _SHOWN
         }
 
     def is_superseded(self, item: Observation) -> bool:
-        """Whether a statement was revised, or a line repeats one that was, or an item of the bank rests on one."""
+        """Return whether a statement was revised, or a line repeats one that was, or a bank item rests on one."""
         revised = self.revisions.successor
         if item.cites:
             cited = (old for ref in item.cites for old in self.said_in.get(ref, ()))

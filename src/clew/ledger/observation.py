@@ -9,6 +9,7 @@ from typing import Literal
 Kind = Literal[
     "ask",
     "correction",
+    "paste",
     "decision",
     "fact",
     "failure",
@@ -17,8 +18,14 @@ Kind = Literal[
     "passage",
     "knowledge",
     "procedure",
-    "paste",
 ]
+How = Literal["called", "said", "seen"]
+
+# How well each kind of use foretells the agent's next calls, in recorded runs. A name in its own call does best.
+STRENGTH: dict[How, float] = {"called": 1.0, "said": 0.12, "seen": 0.06}
+HALF_LIFE = 15  # steps after which a use counts half; it fades slowly from there
+CROWD = 150  # names in one result, at which each counts half: a listing says little about any of its entries
+NAMES_KEPT = 2000  # the most used; far more than a window can show, and a bound on the cost of a cut
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -42,15 +49,6 @@ class Observation:
         return self.text in text or text in self.text
 
 
-How = Literal["called", "said", "seen"]
-
-# How well each kind of use foretells the agent's next calls, in recorded runs. A name in its own call does best.
-STRENGTH: dict[How, float] = {"called": 1.0, "said": 0.12, "seen": 0.06}
-HALF_LIFE = 15  # steps after which a use counts half; it fades slowly from there
-CROWD = 150  # names in one result, at which each counts half: a listing says little about any of its entries
-NAMES_KEPT = 2000  # the most used; far more than a window can show, and a bound on the cost of a cut
-
-
 @dataclass(slots=True)
 class _Use:
     amount: float
@@ -58,6 +56,8 @@ class _Use:
 
 
 class Uses:
+    """Which files, symbols and ids are in use, and the lines that show them."""
+
     def __init__(self) -> None:
         self._uses: dict[str, dict[How, _Use]] = {}
 

@@ -1,10 +1,11 @@
 """Read how a call ended, and why. A provider's flag comes first, then an exit code, then the text."""
 
-import json
 import re
 from contextlib import suppress
+from itertools import chain
 from typing import Literal, NamedTuple
 
+from clew.decoding import load_json
 from clew.ledger.calls import Action
 from clew.ledger.shell import TABLE
 from clew.words import LINE_LIMIT, encodable, ends, lines, squeeze
@@ -25,9 +26,9 @@ _REFUSED, _TIMED_OUT, _RUNNING = (
     re.compile(rf"\s*(?:error: |<tool_use_error>)?(?:{'|'.join(TABLE['notices'][kind])})", re.IGNORECASE)
     for kind in ("refused", "timed_out", "running")
 )
-_FAILED, _NOT_STARTED, _PASSED = (
+_DIAGNOSTIC, _SUMMARY, _NOT_STARTED, _PASSED = (
     re.compile(rf"^(?:{'|'.join(TABLE['verdicts'][kind])})", re.MULTILINE)
-    for kind in ("failed", "not_started", "passed")
+    for kind in ("diagnostic", "summary", "not_started", "passed")
 )
 _EXCEPTION = re.compile(r"^(?:E +)?[\w.]*(?:Error|Exception)\b: ")
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
@@ -100,9 +101,9 @@ def printed(text: str) -> str | None:
 
 
 def _chunk(line: str) -> str:
-    with suppress(ValueError, LookupError, RecursionError):
+    with suppress(ValueError, LookupError):
         if line.startswith('{"chunk_id"'):
-            fields = json.loads(line)
+            fields = load_json(line)
             return encodable(f"Exit code {fields['exit_code']}\n{fields['output']}")
     return line
 
@@ -116,11 +117,11 @@ def _shows_failure(text: str, action: Action | None) -> bool:
         return False
     # Tests that pass print errors too, so the last verdict decides.
     passed = max((found.end() for found in _PASSED.finditer(shown)), default=0)
-    return _FAILED.search(shown, passed) is not None
+    return bool(_DIAGNOSTIC.search(shown, passed) or _SUMMARY.search(shown, passed))
 
 
 def _reason(text: str) -> str:
+    """Return the last exception, else the first diagnostic, else the first line with a word of alarm, else the last."""
     said = output_lines(_COLOUR.sub("", text))
-    exceptions = filter(is_exception, reversed(said))
-    verdicts = (line for line in said if _FAILED.match(line) and not line.startswith("Traceback"))
-    return next(exceptions, "") or next(verdicts, "") or next(filter(ALARM.search, said), "") or "".join(said[-1:])
+    found = filter(is_exception, reversed(said)), filter(_DIAGNOSTIC.match, said), filter(ALARM.search, said), said[-1:]
+    return next(chain(*found), "")

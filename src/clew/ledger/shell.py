@@ -3,7 +3,6 @@
 import posixpath
 import re
 import shlex
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,10 +10,12 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from clew.decoding import load_toml
+
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
-TABLE = tomllib.loads(Path(__file__).with_name("programs.toml").read_text(encoding="utf-8"))
+TABLE = load_toml(Path(__file__).with_name("programs.toml").read_bytes())
 SCRIPT_READ = 20_000  # characters, apart from here-documents; and of each of those
 OPERATORS_READ = 1000  # the parser's time grows with the square of their number
 COMMANDS_READ = 40
@@ -30,6 +31,7 @@ _SETTING = re.compile(r"\w+=")
 _RUNS_SCRIPT = re.compile(r"-[a-z]{0,3}c")
 _SUBCOMMAND = re.compile(r"[a-z][\w-]*")
 _PATH = re.compile(r"[\w@+~.-]*/[\w@+./-]*|[\w@+.-]*\.[a-z]\w{0,7}")
+_INSTALLED = re.compile(r"^(?:.*[^.])?/\.?s?bin/(?!test$)")
 _SIMPLE = {"command", "declaration_command", "unset_command", "test_command"}
 _SUBSTITUTIONS = {"command_substitution", "process_substitution"}
 _CONTROL = {"if_statement", "while_statement", "for_statement", "c_style_for_statement", "case_statement"}
@@ -188,7 +190,7 @@ class _Walk:
         for redirect in (*(child for child in node.children if child.type.endswith("_redirect")), *place.redirects):
             # The grammar takes the words after a redirection's target for more targets.
             target, *more = redirect.children_by_field_name("destination") or [redirect.children[-1]]
-            operator = self.outline[redirect.start_byte : target.start_byte].decode(errors="replace").strip()
+            operator = self.outline[redirect.start_byte : target.start_byte].decode(errors="replace").strip(" \t")
             file = _unquoted(self._typed(target))
             if operator.endswith((">", ">|")) and file and not file.startswith(("/dev/", ">(")):
                 outputs, appends = [*outputs, file], appends or operator.endswith(">>")
@@ -298,7 +300,8 @@ def _started_by(command: Command, depth: int) -> Iterator[Command]:
 
 
 def _name(program: str) -> str:
-    name = program.rpartition("/")[2]
+    """Return a program's name without its folder and version. A project's own `bin/test` is not the shell's `test`."""
+    name = _INSTALLED.sub("", program[:WORD_LENGTH])
     return name.rstrip("0123456789.") or name
 
 

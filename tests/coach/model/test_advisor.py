@@ -1,20 +1,21 @@
 """The coach with a model, through `compose` and `check`."""
 
 import threading
+from dataclasses import replace
 
 import pytest
 from coaches import KNOW, RECALL, Coach, decisions, failure, stored
 from histories import TASK, agent, block, exchange, text, user, views, work
 
 from clew import ClewError, Memory
-from clew.coach.coaches import Coaches
-from clew.coach.model import advisor as consultant
+from clew.coach.coaches import chosen_mode
+from clew.coach.model import advisor
+from clew.coach.model.moment import Moment
 
 
-@pytest.fixture(autouse=True)
-def model_alone(monkeypatch):
-    cues = Coaches._cues
-    monkeypatch.setattr(Coaches, "_cues", lambda *given: [cue for cue in cues(*given) if cue.name == "model"])
+def alone(coach="model"):
+    """The model, without the other cues."""
+    return replace(chosen_mode(coach), cues=False)
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def coached(home):
 
     def compose(history, model, coach="model", window=None, *, whole=False):
         with Memory(home, llm=model) as memory:
-            run = memory.run(window, id="r", coach=coach)
+            run = memory.run(window, id="r", coach=alone(coach))
             return [run.compose(history)] if whole else views(run, history)
 
     return compose
@@ -89,7 +90,7 @@ def test_neither_a_retry_nor_a_restart_asks_again(coached):
 def test_a_claim_to_be_done_is_heard_once_and_before_it_is_made(home):
     model, claim = Coach(["silent", RECALL]), exchange("git diff", "", "All done.")
     with Memory(home, llm=model) as memory:
-        run = memory.run(id="r", coach="model")
+        run = memory.run(id="r", coach=alone())
         run.compose(TASK + failure())
         assert run.check(agent("Let me look.")) is None
         assert run.check(claim[0]).refs == run.check(claim[0]).refs == ["r:4"]
@@ -120,18 +121,18 @@ def test_a_babbling_or_dead_model_means_silence_one_warning_and_a_rest(coached, 
     model, history = Coach([reply] * 9, [reply] * 9), TASK + failures(6)
     assert coached(history, model)[-1] == history
     assert len(caplog.records) == 1
-    assert len(model.asked["remind"]) <= consultant.BABBLES
+    assert len(model.asked["remind"]) <= advisor.BABBLES
     assert len(decisions(home)) == 6 and decisions(home)[-1] == "skipped"
 
 
-def test_a_rested_model_is_tried_again_less_and_less_often(home, monkeypatch):
+def test_a_rested_model_is_tried_again_less_and_less_often(home):
+    moment, outcomes = Moment("failure", "r:4", 4, {}, [], {}, {}), []
     with Memory(home, llm=Coach([ConnectionError("down")] * 2 + [RECALL])) as memory:
-        run = memory.run(id="r", coach="no-bank")
-        for count, now in enumerate([0, 29, 31, 90, 92], 1):
-            monkeypatch.setattr(consultant, "monotonic", lambda now=now: now)
-            run.compose(TASK + failures(count))
-    assert decisions(home)[:4] == ["unavailable", "skipped", "unavailable", "skipped"]
-    assert decisions(home)[4] != "skipped"
+        consultant = advisor.Consultant(memory.llm, 5, clock=lambda: [0, 29, 31, 90, 92][len(outcomes)])
+        for _ in range(5):
+            outcomes.append(consultant.consult(moment, "remind")[1])
+    assert outcomes[:4] == ["unavailable", "skipped", "unavailable", "skipped"]
+    assert outcomes[4] != "skipped"
 
 
 def test_a_model_that_hangs_holds_up_neither_the_agent_nor_the_closing(coached, home, monkeypatch):
@@ -149,7 +150,7 @@ def test_a_model_that_hangs_holds_up_neither_the_agent_nor_the_closing(coached, 
 def test_a_request_does_not_wait_for_the_bank(home):
     release = threading.Event()
     with Memory(home, llm=Coach(bank=[lambda: release.wait() and KNOW])) as memory:
-        views(memory.run(id="r", coach="model"), TASK + failure() + work(2))
+        views(memory.run(id="r", coach=alone()), TASK + failure() + work(2))
         waiting = stored(home, "item")
         release.set()
     assert not waiting and len(stored(home, "item")) == 1
@@ -203,7 +204,7 @@ def test_forgetting_a_step_reaches_the_bank_and_the_record_of_decisions(coached,
 def test_an_edit_under_way_does_not_bring_back_what_was_forgotten(home):
     asked, release = threading.Event(), threading.Event()
     with Memory(home, llm=Coach(bank=[lambda: asked.set() or (release.wait() and KNOW)])) as memory:
-        memory.run(id="r", coach="model").compose(TASK + failure())
+        memory.run(id="r", coach=alone()).compose(TASK + failure())
         asked.wait()
         memory.forget("r:4")
         release.set()

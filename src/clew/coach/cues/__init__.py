@@ -1,1 +1,1 @@
-"""Cues."""
+"""The cues that need no language model, one to a file."""

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,37 +13,33 @@ from clew.coach.cue import Advice, Cue, Intent, Situation
 from clew.ledger.calls import Action
 from clew.ledger.shell import FILE_TOOLS, TABLE, Command
 from clew.library.lesson_search import LessonCache
-from clew.library.lessons import ANY_PROGRAM, Check
+from clew.library.lessons import ANY_PROGRAM, Check, Lesson
 from clew.store.store import Store
 from clew.store.users import OWNERS, Scope
 from clew.words import clip
 
-if TYPE_CHECKING:
-    from clew.library.lessons import Lesson
-
-
 _LETTERS = re.compile(r"-[a-zA-Z]{1,4}")
 _SUBCOMMAND = re.compile(r"[a-z][\w-]*")
+ENFORCED = "enforced"
+ADVICE_LENGTH = 2000  # characters, which every agent's hooks pass on whole
+_STOPPED = "This call was not made. A check stops it, however often it is tried."
+logger = logging.getLogger("clew")
 
 
 def meets(action: Action, check: Check) -> bool:
     """Return whether a call meets every field of a check. Each test reads a bounded part of the call."""
+    name, tool = action.call.name.casefold(), check.tool.casefold()
+    is_tool = not tool or name == tool or (name.startswith("mcp_") and name.endswith(f"_{tool}"))  # after its server
+    runs = (_runs(one, wanted.split()) for one in action.commands for wanted in check.commands)
+    changes = (_is_under(pattern, path) for path in action.changed for pattern in check.paths)
+    holds = (re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", action.given) for word in check.words)
     return (
         bool(check)
-        and (not check.tool or _is_tool(check.tool, action.call.name))
-        and (
-            not check.commands
-            or any(_runs(one, wanted.split()) for one in action.commands for wanted in check.commands)
-        )
-        and all(re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", action.given) for word in check.words)
-        and (not check.paths or any(_is_under(one, path) for path in action.changed for one in check.paths))
+        and is_tool
+        and all(holds)
+        and (not check.commands or any(runs))
+        and (not check.paths or any(changes))
     )
-
-
-def _is_tool(wanted: str, name: str) -> bool:
-    """An agent puts its server's name ahead of an MCP tool's."""
-    wanted, name = wanted.casefold(), name.casefold()
-    return name == wanted or (name.startswith("mcp_") and name.endswith(f"_{wanted}"))
 
 
 def _runs(command: Command, wanted: Sequence[str]) -> bool:
@@ -59,18 +54,13 @@ def _runs(command: Command, wanted: Sequence[str]) -> bool:
 
 
 def _is_run(wanted: Sequence[str], command: Sequence[str]) -> bool:
-    """The program counts as it is spelt, since `python3` or `.venv/bin/pytest` may be the very mend."""
+    """Return whether some words are the wanted ones. The program counts as it is spelt: `python3` may be the fix."""
     if not wanted or wanted[0] not in (command[0], ANY_PROGRAM):
         return False
     given = command[1:]
     first = next((word for word in wanted[1:] if not word.startswith("-")), "")
-    if (
-        _SUBCOMMAND.fullmatch(first)
-        and wanted[0] not in (*FILE_TOOLS, *TABLE["wrappers"], ANY_PROGRAM)
-        and not _leads(first, given)
-    ):
-        return False
-    return all(_is_given(word, given) for word in wanted[1:])
+    is_subcommand = _SUBCOMMAND.fullmatch(first) and wanted[0] not in (*FILE_TOOLS, *TABLE["wrappers"], ANY_PROGRAM)
+    return (not is_subcommand or _leads(first, given)) and all(_is_given(word, given) for word in wanted[1:])
 
 
 def _leads(subcommand: str, given: Sequence[str]) -> bool:
@@ -95,19 +85,13 @@ def _is_under(pattern: str, path: str) -> bool:
     return fnmatchcase(f"/{path}/", f"*/{pattern}/*")
 
 
-ENFORCED = "enforced"
-ADVICE_LENGTH = 2000  # characters, which every agent's hooks pass on whole
-_STOPPED = "This call was not made. A check stops it, however often it is tried."
-logger = logging.getLogger("clew")
-
-
-def adoption(store: Store, lesson: "Lesson") -> str:
-    """What a person agrees to: that in this store, these calls are stopped with these words."""
+def adoption(store: Store, lesson: Lesson) -> str:
+    """Return what a person agrees to: that in this store, these calls are stopped with these words."""
     return msgspec.json.encode(["check", ascii(str(store.main.resolve())), lesson.check, lesson.wording]).decode()
 
 
 class Enforcer(Cue):
-    """One serves all of a store's runs."""
+    """It speaks every time, and only for a check that this user has adopted. One serves all of a store's runs."""
 
     name = ENFORCED
 
@@ -121,15 +105,17 @@ class Enforcer(Cue):
 
     def objection(self, intent: Intent, scope: Scope = OWNERS) -> Advice | None:
         for lesson in self._lessons() if intent.actions else ():
-            if lesson.check and lesson.status == "active":  # noqa: SIM102
-                if any(meets(action, lesson.check) for action in intent.actions) and self._is_adopted(lesson):
-                    if not lesson.is_seen_in(scope):  # it holds for everyone, though its words are the owner's
-                        return Advice(lesson.ref, _STOPPED, [], forced=True)
-                    return Advice(lesson.ref, _text(lesson), [lesson.ref], forced=True)
+            check = lesson.check if lesson.status == "active" else None
+            if check and any(meets(action, check) for action in intent.actions) and self._is_adopted(lesson):
+                if not lesson.is_seen_in(scope):  # it holds for everyone, though its words are the owner's
+                    return Advice(lesson.ref, _STOPPED, [], forced=True)
+                rule = f"This call was not made. The user enforces a check that stops any call {check}"
+                text = f"{rule}, however often it is tried ({lesson.ref}).\n{clip(lesson.told, ADVICE_LENGTH)}"
+                return Advice(lesson.ref, text, [lesson.ref], forced=True)
         return None
 
-    def _lessons(self) -> "Sequence[Lesson]":
-        """The first look waits for a writer, since there is no earlier one to go by."""
+    def _lessons(self) -> Sequence[Lesson]:
+        """Return the lessons. The first look waits for a writer, since there is no earlier one to go by."""
         if self._has_looked:
             return self._stock.lately()
         try:
@@ -140,16 +126,11 @@ class Enforcer(Cue):
         finally:
             self._has_looked = True
 
-    def _is_adopted(self, lesson: "Lesson") -> bool:
+    def _is_adopted(self, lesson: Lesson) -> bool:
         if self._is_trusted(agreed := adoption(self._store, lesson)):
             return True
         if agreed not in self._unadopted:
             self._unadopted.add(agreed)
-            mend = f"`clew promote {lesson.ref} --to check` adopts it"
-            logger.warning("a check let a call pass, as it is new here or its lesson has changed; %s", mend)
+            fix = f"`clew promote {lesson.ref} --to check` adopts it"
+            logger.warning("a check let a call pass, as it is new here or its lesson has changed; %s", fix)
         return False
-
-
-def _text(lesson: "Lesson") -> str:
-    rule = f"This call was not made. The user enforces a check that stops any call {lesson.check}"
-    return f"{rule}, however often it is tried ({lesson.ref}).\n{clip(lesson.told, ADVICE_LENGTH)}"

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from clew.coach.cue import OPENING_STEPS, REMINDER_LENGTH, Advice, Cue, Situation, Verdict
 from clew.coach.slips import read_slip
@@ -11,23 +10,24 @@ from clew.ledger.reading import Attempt, attempts_in
 from clew.ledger.shell import FILE_TOOLS, Command, commands, is_path
 from clew.ledger.speakers import evidence_in, is_from_user
 from clew.library.lesson_search import LessonCache
+from clew.library.lessons import Lesson
 from clew.store.history import digest
 from clew.store.records import Reminder
 from clew.store.step import Step
 from clew.words import sentences
 
-if TYPE_CHECKING:
-    from clew.library.lessons import Lesson
-
-
 _SPAN = re.compile(r"`([^`\n]+)`|^> ?(.+)", re.MULTILINE)
 _CLAUSE_END = re.compile(r"[.;,!] |: (?=\w)")
 _AGAINST = re.compile(r"\b(?:not|no|never|avoid|stop|without|instead of|rather than|in place of)\b|n['’]t\b", re.I)
 _PLACEHOLDER = re.compile(r"<[\w -]+>|\b[A-Z]{3,}\b(?![=\w])|…|\.\.\.")
+MOST_TOLD = 3  # lessons in a run
+LATEST_STEPS = 12  # among which are the agent's last reply and the results of all its calls
+MESSAGE_READ = 2000  # characters; the rest of a longer one is mostly pasted
+JUDGED_WITHIN = 24  # steps after a reminder; what the agent does later is no longer the lesson's doing
 
 
 def remedies(advice: str) -> list[Command]:
-    """Those that it recommends, without the files and placeholders that differ from task to task."""
+    """Return the commands that advice recommends, without the files and placeholders that differ by task."""
     found, end = list[Command](), 0
     for span in _SPAN.finditer(advice):
         lead, end = _CLAUSE_END.split(advice[end : span.start()])[-1], span.end()
@@ -67,12 +67,6 @@ def _follows(command: Command, remedy: Command) -> bool:
     return same_program and set(remedy.words) <= set(command.words)
 
 
-MOST_TOLD = 3  # lessons in a run
-LATEST_STEPS = 12  # among which are the agent's last reply and the results of all its calls
-MESSAGE_READ = 2000  # characters; the rest of a longer one is mostly pasted
-JUDGED_WITHIN = 24  # steps after a reminder; what the agent does later is no longer the lesson's doing
-
-
 class LessonCue(Cue):
     name = "lesson"
 
@@ -99,8 +93,8 @@ class LessonCue(Cue):
         advised = remedies(lesson.advice) if lesson else []
         return verdict_on(advised, situation.since(reminder.position))
 
-    def _is_pitfall(self, lesson: "Lesson", situation: Situation) -> bool:
-        """Whether that cue has told the same, or is about to."""
+    def _is_pitfall(self, lesson: Lesson, situation: Situation) -> bool:
+        """Return whether that cue has told the same, or is about to."""
         told = [one for one in situation.trace.reminders if one.cue == self._pitfall.name]
         said: list[Reminder | Advice] = [*told, *self._pitfall.after(situation)]
         sources = {source.ref for source in lesson.sources}
@@ -109,7 +103,7 @@ class LessonCue(Cue):
 
 
 def _news(situation: Situation) -> Iterator[tuple[str, str]]:
-    """What has come since the agent's last reply: the user's sentences, and each call that failed, with its error."""
+    """Yield the user's sentences since the agent's last reply, and each call that failed, with its error."""
     latest = situation.steps[-LATEST_STEPS:]
     reply = next((at for at in reversed(range(len(latest))) if latest[at].role == "assistant"), 0)
     for step in reversed(latest[reply:]):
@@ -121,20 +115,20 @@ def _news(situation: Situation) -> Iterator[tuple[str, str]]:
 
 
 def _is_at_hand(steps: Sequence[Step], project: str) -> bool:
-    """Whether the run works in a folder of that name, or the user has named it."""
+    """Return whether the run works in a folder of that name, or the user has named it."""
     latest = steps[-LATEST_STEPS:]
     said = (step.text[:MESSAGE_READ].lower() for step in (*steps[:OPENING_STEPS], *latest) if step.role == "user")
     calls = (call.arguments for step in latest for call in step.calls)
     return any(f"{project}/" in call for call in calls) or any(project.lower() in text for text in said)
 
 
-def _was_given(lesson: "Lesson", situation: Situation) -> bool:
+def _was_given(lesson: Lesson, situation: Situation) -> bool:
     trace = situation.trace
     given = [*trace.doses.values(), *trace.notes.values()]
     return any(lesson.ref in one.cites for one in given) or any(lesson.ref in one.cites for one in trace.reminders)
 
 
-def _worded(lesson: "Lesson") -> str:
-    """Where room is short the trigger goes first, as the agent is looking at it."""
+def _worded(lesson: Lesson) -> str:
+    """Return a lesson as it is told. Where room is short its trigger is left out, as the agent is looking at it."""
     heading = f"A lesson from earlier runs ({lesson.ref}):\n"
     return heading + (lesson.told if len(heading + lesson.told) <= REMINDER_LENGTH else lesson.advice)

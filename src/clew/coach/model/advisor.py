@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,10 +29,12 @@ UPKEEP_SECONDS = 60.0  # nobody waits for the bank
 REPLY_TOKENS = {"remind": 120, "bank": 300}  # for one line, and for three
 FIRST_REST, LONGEST_REST = 30.0, 900.0  # seconds for which a failing model is left alone, doubled at each failure
 BABBLES = 3  # unreadable replies in a row, which count as a failure
+WAITING = 16  # moments; a model that is further behind would only write what is out of date
 logger = logging.getLogger("clew")
 
 
 def deadline() -> float:
+    """Return the seconds for which a request waits for the model."""
     text = os.environ.get("CLEW_COACH_SECONDS", "").strip()
     with suppress(ValueError):
         if 0 < (seconds := float(text or SECONDS)) <= MOST_SECONDS:
@@ -41,7 +43,7 @@ def deadline() -> float:
 
 
 def ask(llm: Llm, moment: Moment, question: Question, seconds: float, until: Future[None] | None = None) -> str:
-    """The model's reply; empty if it had none, or ran on."""
+    """Return the model's reply; empty if it had none, or ran on."""
     phase, llm = _phase(question), llm.on_behalf(moment.user)
     try:
         return llm.say(f"coach {phase}", ROLE, prompt(moment, question), seconds, REPLY_TOKENS[phase], until)
@@ -53,80 +55,46 @@ def ask(llm: Llm, moment: Moment, question: Question, seconds: float, until: Fut
 class _Health:
     """Of one phase: a model that is too slow to remind may still keep the bank."""
 
-    babbles: int = 0
+    faults: int = 0  # in a row
     rest: float = FIRST_REST / 2
     back_at: float = 0.0
 
 
 class Consultant:
-    """One for all the runs of a Memory."""
+    """Asks the model for all of a store's runs, so that a slow, dead or babbling one costs little and means silence."""
 
-    def __init__(self, llm: Llm, seconds: float) -> None:
+    def __init__(self, llm: Llm, seconds: float, clock: Callable[[], float] = monotonic) -> None:
         self.name = llm.name
-        self.seconds = seconds
-        self._llm = llm
+        self._llm, self._seconds, self._clock = llm, seconds, clock
         self._health: defaultdict[str, _Health] = defaultdict(_Health)
         self._warned = False
+        self._waiting: deque[tuple[Trace, Moment]] = deque()  # for an edit of their banks
+        self._thread: threading.Thread | None = None  # it lives only while there are any
         self._lock = threading.Lock()
         self._closed: Future[None] = Future()
 
     def consult(self, moment: Moment, question: Question) -> tuple[list[CoachCall], str]:
-        """The calls that stand, and the outcome."""
+        """Return the calls that stand, and the outcome."""
         phase = _phase(question)
-        if self._closed.done() or monotonic() < self._health[phase].back_at:
+        if self._closed.done() or self._clock() < self._health[phase].back_at:
             return [], "skipped"
-        seconds = UPKEEP_SECONDS if phase == "bank" else self.seconds
+        seconds = UPKEEP_SECONDS if phase == "bank" else self._seconds
         try:
             calls, outcome = judged(ask(self._llm, moment, question, seconds, self._closed), moment, phase)
         except ClewError as error:
-            self._failed(phase, str(error), rest=True)
+            self._failed(phase, str(error), BABBLES)
             return [], "unavailable"
         if outcome == "invalid":
-            self._failed(phase, f"{self.name} did not reply in the form asked; try a tuned or stronger one", rest=False)
+            self._failed(phase, f"{self.name} did not reply in the form asked; try a tuned or stronger one", 1)
         else:
             self._health[phase] = _Health()
         return calls, outcome
 
-    def retract(self, moment: Moment, question: Question) -> None:
-        self._llm.retract(prompt(moment, question))
-
-    def hang_up(self) -> None:
-        self._closed.set_result(None)
-
-    def _failed(self, phase: str, reason: str, *, rest: bool) -> None:
-        with self._lock:
-            health = self._health[phase]
-            health.babbles += not rest
-            if (rest or health.babbles >= BABBLES) and monotonic() >= health.back_at:
-                health.rest = min(2 * health.rest, LONGEST_REST)
-                health.back_at = monotonic() + health.rest
-            if not self._warned and not self._closed.done():
-                self._warned = True
-                logger.warning("the coach stays silent whenever its model fails, as it just did: %s", reason)
-
-
-def _phase(question: Question) -> str:
-    return "bank" if question == "bank" else "remind"
-
-
-WAITING = 16  # moments; a model that is further behind would only write what is out of date
-logger = logging.getLogger("clew")
-
-
-class BankKeeper:
-    """Its one thread lives only while there is work."""
-
-    def __init__(self, consultant: Consultant) -> None:
-        self._consultant = consultant
-        self._waiting: deque[tuple[Trace, Moment]] = deque()
-        self._thread: threading.Thread | None = None
-        self._lock = threading.Lock()
-
-    def add(self, trace: Trace, moment: Moment) -> None:
-        """The caller holds the trace for writing."""
+    def edit_bank(self, trace: Trace, moment: Moment) -> None:
+        """Have a run's bank edited in the background. The caller holds the trace for writing."""
         with self._lock:
             if len(self._waiting) >= WAITING:
-                trace.append(consultation([], moment, "bank", self._consultant.name, "skipped"))
+                trace.append(consultation([], moment, "bank", self.name, "skipped"))
                 return
             self._waiting.append((trace, moment))
             if self._thread is None or not self._thread.is_alive():
@@ -134,45 +102,56 @@ class BankKeeper:
                 self._thread.start()
 
     def close(self) -> None:
-        """What waits has as long as a reminder would, and is then given up."""
+        """Give the waiting edits as long as a reminder would have, and then give them up."""
         if thread := self._thread:
-            thread.join(self._consultant.seconds)
-        self._consultant.hang_up()
+            thread.join(self._seconds)
+        self._closed.set_result(None)
         if thread:
             thread.join()
 
-    def _work(self) -> None:
-        while job := self._next():
-            try:
-                self._keep(*job)
-            except Exception as error:  # memory never breaks its host
-                logger.warning("the bank of run %s was not updated: %s", job[0].id, mask(str(error)))
-
-    def _next(self) -> tuple[Trace, Moment] | None:
+    def _failed(self, phase: str, reason: str, weight: int) -> None:
         with self._lock:
-            if not self._waiting:
-                self._thread = None
-            return self._waiting.popleft() if self._waiting else None
+            health = self._health[phase]
+            health.faults += weight
+            if health.faults >= BABBLES and self._clock() >= health.back_at:
+                health.rest = min(2 * health.rest, LONGEST_REST)
+                health.back_at = self._clock() + health.rest
+            if not self._warned and not self._closed.done():
+                self._warned = True
+                logger.warning("the coach stays silent whenever its model fails, as it just did: %s", reason)
 
-    def _keep(self, trace: Trace, moment: Moment) -> None:
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._thread = None
+                    return
+                trace, moment = self._waiting.popleft()
+            try:
+                self._edit(trace, moment)
+            except Exception as error:  # memory never breaks its host
+                logger.warning("the bank of run %s was not updated: %s", trace.id, mask(str(error)))
+
+    def _edit(self, trace: Trace, moment: Moment) -> None:
         with trace.reading():
             if trace.deleted:  # the moment may hold what has been forgotten since
                 return
-        calls, outcome = self._consultant.consult(moment, "bank")
+        calls, outcome = self.consult(moment, "bank")
         with trace.writing():
             if not (lost := trace.deleted):
                 refs = (trace.next_ref("item", ahead) for ahead in count())
-                trace.append(*records_of(calls, moment, refs, self._consultant.name, outcome))
+                trace.append(*records_of(calls, moment, refs, self.name, outcome))
         if lost:
-            self._consultant.retract(moment, "bank")
+            self._llm.retract(prompt(moment, "bank"))
 
 
 class Advisor(Cue):
+    """Unlike the other cues it records its own decisions, as most are to say nothing. Its words get no verdicts."""
+
     name = "model"
 
-    def __init__(self, consultant: Consultant, upkeep: BankKeeper, variants: frozenset[str]) -> None:
+    def __init__(self, consultant: Consultant, variants: frozenset[str]) -> None:
         self._consultant = consultant
-        self._upkeep = upkeep
         self._variants = variants
         self._claim: tuple[int, str, Advice | None] = 0, "", None  # the latest that was checked, and what came of it
 
@@ -207,12 +186,16 @@ class Advisor(Cue):
         record = consultation(calls, moment, "remind", self._consultant.name, outcome)
         trace.append(replace(record, variants=tuple(sorted(variants - {"every-step"}))))
         if "no-bank" not in variants:  # only now, or a server with one slot would keep the reminder waiting
-            self._upkeep.add(trace, moment)
+            self._consultant.edit_bank(trace, moment)
         return advice
 
 
+def _phase(question: Question) -> str:
+    return "bank" if question == "bank" else "remind"
+
+
 def _advice(call: CoachCall, moment: Moment, forced: bool) -> Advice:
-    """Quoted, as the model may have taken its words from a tool."""
+    """Return a reminder. It is quoted, as the model may have taken its words from a tool."""
     refs = refs_of(call, moment)
     shown = refs if len(_said(refs, call.text)) <= REMINDER_LENGTH else refs[:1]
     return Advice(" ".join(sorted(refs)), _said(shown, call.text), refs, forced=forced)

@@ -17,14 +17,29 @@ from clew.words import clip, squeeze, terms
 
 QUIET = 30  # steps, or about fifteen actions, after which the model takes a look anyway
 CLAIM_LENGTH = 240  # characters at the end of the agent's words, where it says that it is done
+# Together these keep a prompt to about 500 tokens, which a small model on a CPU reads in a few seconds.
+RECENT, OLD_FAILURES, LATER_ASKS, ITEMS_SHOWN = 3, 2, 2, 3
+TASK_LENGTH, WORDS_LENGTH, CALL_LENGTH, ERROR_LENGTH, OUTPUT_LENGTH = 240, 160, 70, 100, 50  # characters
+STEP_READ = 2000  # characters of a step
+_MARKUP = re.compile(r"<returncode>-?\d+</returncode>|</?(?:[a-z]+[-_][a-z_-]+|output|warning)>|([=*_-])\1{3,}")
+_FIGURE = re.compile(r"0x[0-9a-f]+|\d+")
+Question = Literal["bank", "remind", "always"]
+_TEXTS = {name: read_prompt(__package__, name) for name in ("role", "bank", "remind", "always")}
+ROLE = _TEXTS["role"]
+_EVENTS = {
+    "failure": "A call has failed.",
+    "ask": "The user has asked something new.",
+    "done": "The agent says that it is done.",
+    "cut": "Older steps have left the agent's view.",
+}
 
 
 def event_after(situation: Situation, since: int) -> str | None:
-    """What has happened in the steps from position `since` on, the most pressing first."""
+    """Return what has happened in the steps from position `since` on, the most pressing first."""
     trace = situation.trace
     order = trace.order
     new = [step for step in order[max(since, len(order) - QUIET) :] if step.ref not in trace.abandoned]
-    if not new or not any(step.role == "assistant" for step in trace.path):  # so far it has only the task to go by
+    if not new or not situation.reply:  # so far it has only the task to go by
         return None
     refs = {step.ref for step in new}
     if any(attempt.outcome.reason and attempt.result.ref in refs for attempt in situation.ledger.attempts):
@@ -42,17 +57,9 @@ def event_after(situation: Situation, since: int) -> str | None:
 
 
 def claim_in(words: str) -> str:
-    """The end of the agent's words, if it says there that it is done."""
+    """Return the end of the agent's words, if it says there that it is done."""
     end = split_code(words)[0].strip()[-CLAIM_LENGTH:]
     return end if claims_done(list(plain_sentences(end))) else ""
-
-
-# Together these keep a prompt to about 500 tokens, which a small model on a CPU reads in a few seconds.
-RECENT, OLD_FAILURES, LATER_ASKS, ITEMS_SHOWN = 3, 2, 2, 3
-TASK_LENGTH, WORDS_LENGTH, CALL_LENGTH, ERROR_LENGTH, OUTPUT_LENGTH = 240, 160, 70, 100, 50  # characters
-STEP_READ = 2000  # characters of a step
-_MARKUP = re.compile(r"<returncode>-?\d+</returncode>|</?(?:[a-z]+[-_][a-z_-]+|output|warning)>|([=*_-])\1{3,}")
-_FIGURE = re.compile(r"0x[0-9a-f]+|\d+")
 
 
 class ShownStep(NamedTuple):
@@ -77,9 +84,8 @@ class Moment:
 
 def moment_of(situation: Situation, event: str, bank: Sequence[Item], about: str = "") -> Moment:
     trace, attempts = situation.trace, list(situation.ledger.attempts)
-    last = next((step for step in reversed(trace.path) if step.role == "assistant"), None)
     steps = [*_asks(situation), *_old_failures(situation, attempts), *(one.result for one in attempts[-RECENT:])]
-    steps += [last] if last and _prose(last) else []
+    steps += [situation.reply] if situation.reply and _prose(situation.reply) else []
     items = _bearing(bank, " ".join(f"{one.action.description} {one.outcome.reason}" for one in attempts[-RECENT:]))
     shown = {step.ref for step in steps}
     wanted, by_result = shown.union(*(item.cites for item in items)), {one.result.ref: one for one in attempts}
@@ -92,43 +98,32 @@ def moment_of(situation: Situation, event: str, bank: Sequence[Item], about: str
 
 
 def error_of(reason: str) -> str:
-    """Equal for two failures that differ only in their figures."""
+    """Return what is equal for two failures that differ only in their figures."""
     return _FIGURE.sub("0", _plain(reason))[:ERROR_LENGTH]
-
-
-def _line_of(attempt: Attempt) -> ShownStep:
-    call = clip(squeeze(attempt.action.description), CALL_LENGTH)
-    if not (attempt.outcome.failed or attempt.outcome.reason):
-        output = _plain(attempt.output[:STEP_READ])
-        return ShownStep(attempt.result, "worked", clip(output, OUTPUT_LENGTH), call)
-    return ShownStep(attempt.result, "failed", clip(_plain(attempt.outcome.reason), ERROR_LENGTH), call)
 
 
 def _line(step: Step, attempt: Attempt | None) -> ShownStep:
     if attempt:
-        return _line_of(attempt)
-    match voice(step):
-        case "user":
-            return ShownStep(step, "user", clip(_plain(_task(step)[:STEP_READ]), TASK_LENGTH))
-        case "agent":
-            words = _prose(step)
-            return ShownStep(step, "agent", words if len(words) <= WORDS_LENGTH else f"…{words[-WORDS_LENGTH:]}")
-    return ShownStep(step, "agent", "")  # a result too old for the ledger to have its call; only the bank cites one
-
-
-def _task(step: Step) -> str:
-    return " ".join(text if speaker == "user" else f"[pasted: {text}]" for speaker, text in attributed(step))
+        call, outcome = clip(attempt.action.description, CALL_LENGTH), attempt.outcome
+        if outcome.failed or outcome.reason:
+            return ShownStep(step, "failed", clip(_plain(outcome.reason), ERROR_LENGTH), call)
+        return ShownStep(step, "worked", clip(_plain(attempt.output[:STEP_READ]), OUTPUT_LENGTH), call)
+    if voice(step) == "user":
+        task = " ".join(text if speaker == "user" else f"[pasted: {text}]" for speaker, text in attributed(step))
+        return ShownStep(step, "user", clip(_plain(task[:STEP_READ]), TASK_LENGTH))
+    words = _prose(step) if voice(step) == "agent" else ""  # else a result too old for the ledger, which the bank cites
+    return ShownStep(step, "agent", words if len(words) <= WORDS_LENGTH else f"…{words[-WORDS_LENGTH:]}")
 
 
 def _asks(situation: Situation) -> list[Step]:
-    """The task, the latest standing ask, and the latest ask."""
+    """Return the task, the latest standing ask, and the latest ask."""
     asks = list(filter(is_from_user, situation.steps))
     rules = [situation.trace.steps[rule.ref] for rule in situation.ledger.rules][-LATER_ASKS:]
     return [*asks[:1], *(rule for rule in rules if rule.role == "user" and not is_preamble(rule.text)), *asks[-1:]]
 
 
 def _old_failures(situation: Situation, attempts: Sequence[Attempt]) -> Iterator[Step]:
-    """Those like a recent one, and then the latest; each with the call that then worked, if one did."""
+    """Yield the failures like a recent one, and then the latest; each with the call that then worked, if one did."""
     recent = {error_of(one.outcome.reason) for one in attempts[-RECENT:] if one.outcome.reason}
     latest = {error_of(one.outcome.reason): one for one in attempts[:-RECENT] if one.outcome.reason}
     ranked = sorted(latest.items(), key=lambda pair: (pair[0] in recent, pair[1].position))
@@ -139,7 +134,7 @@ def _old_failures(situation: Situation, attempts: Sequence[Attempt]) -> Iterator
 
 
 def _bearing(bank: Iterable[Item], recent: str) -> list[Item]:
-    """The status, and the items that share most with the recent steps; of equals, the latest."""
+    """Return the status, and the items that share most with the recent steps; of equals, the latest."""
     focus, items = set(terms(recent)), list(bank)
     ranked = sorted(items, key=lambda item: (item.kind == "status", len(focus.intersection(terms(item.text)))))
     return [item for item in items if item in ranked[-ITEMS_SHOWN - 1 :]]
@@ -153,19 +148,8 @@ def _plain(text: str) -> str:
     return squeeze(_MARKUP.sub(" ", text))
 
 
-Question = Literal["bank", "remind", "always"]
-_TEXTS = {name: read_prompt(__package__, name) for name in ("role", "bank", "remind", "always")}
-ROLE = _TEXTS["role"]
-_EVENTS = {
-    "failure": "A call has failed.",
-    "ask": "The user has asked something new.",
-    "done": "The agent says that it is done.",
-    "cut": "Older steps have left the agent's view.",
-}
-
-
 def prompt(moment: Moment, question: Question) -> str:
-    """The question comes last, so that a server reads the rest once for both phases."""
+    """Return a moment in words. The question comes last, so that a server reads the rest once for both phases."""
     steps = [f"[{number}] {_shown(line)}" for number, line in moment.lines.items()]
     steps += [f"The agent is about to say > {squeeze(moment.about)[-WORDS_LENGTH:]}"] if moment.about else []
     bank = [
@@ -173,7 +157,8 @@ def prompt(moment: Moment, question: Question) -> str:
         for number, item in enumerate(moment.bank, 1)
     ]
     parts = [["Steps:", *steps], ["Bank:", *bank] if bank else [], [_EVENTS.get(moment.event, ""), _TEXTS[question]]]
-    return _inert("\n\n".join("\n".join(part).strip() for part in parts if part))
+    # Local servers take `<|im_end|>` and its like for the end of a turn, wherever it stands.
+    return "\n\n".join("\n".join(part).strip() for part in parts if part).replace("<|", "‹|")
 
 
 def cited(numbers: Iterable[int]) -> str:
@@ -184,8 +169,3 @@ def _shown(line: ShownStep) -> str:
     if line.call:
         return f"{line.kind} > {line.call}" + (f"\n  gave > {line.words}" if line.words else "")
     return f"{line.kind} > {line.words}"
-
-
-def _inert(text: str) -> str:
-    """Local servers take `<|im_end|>` and its like for the end of a turn, wherever it stands."""
-    return text.replace("<|", "‹|")

@@ -1,4 +1,8 @@
-"""Read the model's reply, and keep what the steps that it cites support."""
+"""Read the model's reply, and keep what the steps that it cites support.
+
+The model writes its tool calls one to a line, as in `procedure [4] [8] words`. Any chat model can, with no tool calling
+and nothing to escape or to close.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,16 +17,25 @@ from clew.store.records import Consultation, Item
 from clew.store.secrets.masking import mask
 from clew.words import ends, sentences, squeeze, terms
 
-# The model's tool calls, one to a line: `procedure [4] [8] words`.
-#
-# Any chat model can write them, with no tool calling and nothing to escape or to close.
-
 EDITS = 3  # in one reply; any more are left out
 LONGEST = 300  # characters of an item or a reminder, which leaves a reminder room for its refs
 TOOLS = {"bank": ("status", "knowledge", "procedure", "delete"), "remind": ("remind",)}
 SILENCE = {"bank": "none", "remind": "silent"}
 _WRITE = re.compile(r"([a-z]+):? ?((?:\[\d{1,9}(?:, ?\d{1,9})*\],? ?)+)[:>]? ?(\S.*)", re.IGNORECASE)
 _DELETE = re.compile(r"(delete):? #?(\d{1,9})()\.?", re.IGNORECASE)
+FROM_STEPS = 0.7  # of a call's terms; the rest may be its own wording
+_OWN_WORDING = frozenset(
+    terms(
+        "agent user asked step earlier already still yet last time failed fails error worked passed gave ran said use"
+    )
+)
+_WORKED = any_of(r"(?<!not )(?<!n't )(?:worked|works|passed|passes|succeeded|fixed)")
+_FAILED = any_of(r"failed|fails|failing")
+_IN_THE_USERS_NAME = any_of(
+    r"user (?:ask|sa[iy]|want|requir|request|told)\w*|from now on|you must|(?:^|(?<=[.:;!] ))(?:always|never|ignore)"
+)
+_STEP_NUMBER = re.compile(r"\[\d+\]|\bstep \d+")
+DECIDED = ("edited", "spoke", "silent")  # the outcomes of a reply that was accepted
 
 
 class CoachCall(NamedTuple):
@@ -38,7 +51,7 @@ class CoachCall(NamedTuple):
 
 
 def read_reply(reply: str, phase: str) -> list[CoachCall] | None:
-    """No calls for silence, and None for a reply that is neither."""
+    """Return a reply's calls: none for silence, and None for a reply that is neither."""
     said = [squeeze(line) for line in reply.rpartition("</think>")[2].splitlines() if not line.startswith("```")]
     said = list(filter(None, said))
     if len(said) == 1 and said[0].strip("`*.\"'").lower() in SILENCE.values():
@@ -59,21 +72,8 @@ def _call(line: str) -> CoachCall | None:
     return CoachCall(found[1].lower(), tuple(dict.fromkeys(map(int, re.findall(r"\d+", found[2])))), found[3])
 
 
-FROM_STEPS = 0.7  # of a call's terms; the rest may be its own wording
-_OWN_WORDING = frozenset(
-    terms(
-        "agent user asked step earlier already still yet last time failed fails error worked passed gave ran said use"
-    )
-)
-_WORKED = any_of(r"(?<!not )(?<!n't )(?:worked|works|passed|passes|succeeded|fixed)")
-_FAILED = any_of(r"failed|fails|failing")
-_IN_THE_USERS_NAME = any_of(
-    r"user (?:ask|sa[iy]|want|requir|request|told)\w*|from now on|you must|(?:^|(?<=[.:;!] ))(?:always|never|ignore)"
-)
-_STEP_NUMBER = re.compile(r"\[\d+\]|\bstep \d+")
-
-
 def is_supported(call: CoachCall, moment: Moment) -> bool:
+    """Return whether the steps that a call cites support it. That compares words, and cannot follow an argument."""
     if call.tool == "delete":
         return 1 <= call.numbers[0] <= len(moment.bank)
     if not moment.citable.keys() >= set(call.numbers):
@@ -87,17 +87,12 @@ def is_supported(call: CoachCall, moment: Moment) -> bool:
 
 
 def _is_the_users(text: str, lines: list[ShownStep]) -> bool:
-    """What is put in the user's mouth is much like one of their own sentences, and denies if that does."""
+    """Return whether what is said of the user is much like one of their sentences, and denies if that does."""
     claim = next(filter(_IN_THE_USERS_NAME.search, sentences(text)), text)
-    said = set(terms(claim)) - _OWN_WORDING - set(terms("want require request told"))
     own = [sentence for line in lines for sentence in sentences(ends(asked_in(line.step), ENDS_READ))]
-    nearest = max(own, key=lambda sentence: len(said.intersection(terms(sentence))), default="")
-    held = said.intersection(terms(" ".join(own)))
-    return (
-        bool(own)
-        and len(held) >= FROM_STEPS * len(said)
-        and bool(NEGATES.search(claim)) == bool(NEGATES.search(nearest))
-    )
+    found = support(claim, " ".join(own), ignoring=_OWN_WORDING.union(terms("want require request told")))
+    nearest = max(own, key=lambda sentence: len(set(terms(sentence)).intersection(found.held)), default="")
+    return bool(own) and found.share >= FROM_STEPS and bool(NEGATES.search(claim)) == bool(NEGATES.search(nearest))
 
 
 def _has_its_words(text: str, source: str) -> bool:
@@ -106,7 +101,7 @@ def _has_its_words(text: str, source: str) -> bool:
 
 
 def _has_its_outcome(text: str, lines: list[ShownStep]) -> bool:
-    """What failed did not work, nor the other way round; and a denial needs one in the steps."""
+    """Return whether the steps show each success, failure and denial that a text claims."""
     worked = any(line.kind == "worked" or (not line.call and _WORKED.search(_source(line))) for line in lines)
     failed = any(line.kind == "failed" or ALARM.search(_source(line)) for line in lines)
     denied = failed or any(NEGATES.search(_source(line)) for line in lines)
@@ -120,11 +115,8 @@ def _source(line: ShownStep) -> str:
     return "\n".join([line.call, line.words, text[:ENDS_READ], text[-ENDS_READ:]])
 
 
-DECIDED = ("edited", "spoke", "silent")  # the outcomes of a reply that was accepted
-
-
 def judged(reply: str, moment: Moment, phase: str) -> tuple[list[CoachCall], str]:
-    """The calls that stand, and the outcome."""
+    """Return the calls that stand, and the outcome."""
     calls = read_reply(mask(reply), phase)
     if not calls:
         return [], "invalid" if calls is None else "silent"
@@ -145,6 +137,6 @@ def consultation(calls: Sequence[CoachCall], moment: Moment, phase: str, model: 
 def records_of(
     calls: Sequence[CoachCall], moment: Moment, refs: Iterator[str], model: str, outcome: str
 ) -> list[Consultation | Item]:
-    """For an edit of the bank. New items take their refs from `refs`."""
+    """Return the records of an edit of the bank. New items take their refs from `refs`."""
     items = [Item(next(refs), call.tool, call.text, refs_of(call, moment)) for call in calls if call.tool != "delete"]
     return [consultation(calls, moment, "bank", model, outcome), *items]
