@@ -23,9 +23,7 @@ JOB_REACH = 5  # words at the start of a command, among which its job is named
 _TOOLS = {trait: frozenset(words) for trait, words in TABLE["tools"].items()}
 _FILE_VERBS = _TOOLS["edits"] | _TOOLS["writes"] | _TOOLS["removes"]
 _SCRIPT_ARGUMENTS, _COMMENTARY = TABLE["arguments"]["script"], TABLE["arguments"]["commentary"]
-_PATH_ARGUMENT = re.compile(TABLE["patterns"]["path_argument"])
-_OLD_TEXT_ARGUMENT = re.compile(TABLE["patterns"]["old_text_argument"])
-_FINISHING_SCRIPT = re.compile(TABLE["patterns"]["finishing_script"])
+_PATTERNS = {name: re.compile(pattern) for name, pattern in TABLE["patterns"].items()}
 _JOB = re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in TABLE["jobs"].items()))
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PATCHED = re.compile(r"^(?:\*\*\* (Update|Add|Delete) File: |\+\+\+ b/)(.+)", re.MULTILINE)
@@ -157,9 +155,8 @@ class Action:
 def read_call(call: Call) -> Action:
     arguments, name = _arguments(call), squeeze(call.name[-LINE_LIMIT:])
     tool = tuple(part.lower() for part in _NAME_PART.findall(name.rpartition("__")[2]))
-    paths = [clip(squeeze(value[:SCRIPT_READ]), LINE_LIMIT) for name, value in arguments if _PATH_ARGUMENT.search(name)]
-    script = _script([value for name, value in arguments if name in _SCRIPT_ARGUMENTS])
-    verbs = set(tool)
+    paths = tuple(_line(value) for key, value in arguments if _PATTERNS["path_argument"].search(key))
+    verbs, script = set(tool), _script([value for key, value in arguments if key in _SCRIPT_ARGUMENTS])
     if paths and script.isidentifier():  # an editor's own command, such as "view"
         verbs, script = set(script.split("_")), ""
     patches = [value for _, value in arguments if value.startswith("*** Begin Patch") or "patch" in verbs]
@@ -167,33 +164,25 @@ def read_call(call: Call) -> Action:
     if script:
         parsed = parse(script)
         effects += [effect for command in parsed.commands for effect in _command_effects(command)]
-        return _action(call, tool, arguments, effects, **_shell_fields(name, script, parsed, bool(effects)))
-    if paths and verbs & _FILE_VERBS and not effects:
-        effects = list(_editor_effects(verbs, paths, arguments))
-    if files := [path for field, path in effects if field in ("edits", "writes", "removes")]:
-        description = clip(" ".join([f"{name}:", *files]), LINE_LIMIT)
-        return _action(call, tool, arguments, effects, description=description, paths=tuple(files))
-    starts = [(key, squeeze(next(lines(value[:SCRIPT_READ]), ""))) for key, value in arguments[:ARGUMENTS_SHOWN]]
-    shown = [f"{key}={start}" if number else start for number, (key, start) in enumerate(starts)]
-    finishes = " ".join(tool) in _TOOLS["finishes"]
-    plans = not finishes and bool(verbs & _TOOLS["plans"]) and "task" not in tool[1:]
-    is_inquiry = not verbs & (_TOOLS["changes"] | _FILE_VERBS)
-    searches = is_inquiry and bool(verbs & _TOOLS["searches"])
-    waits = not arguments and any(key in _SCRIPT_ARGUMENTS for key, _ in call.values())  # a shell is sent nothing
-    looks = plans or searches or waits or (is_inquiry and bool(verbs & _TOOLS["reads"]))
-    effects = [("reads", path) for path in paths] if looks else [("added", value) for _, value in arguments]
-    description = clip(" ".join([f"{name}:", *shown]), LINE_LIMIT)
-    traits = {"looks": looks, "searches": searches, "plans": plans, "finishes": finishes}
-    return _action(call, tool, arguments, effects, description=description, paths=tuple(paths), **traits)
-
-
-def _action(call: Call, tool: tuple[str, ...], arguments: Arguments, effects: Arguments, **fields: Any) -> Action:
+        fields = _shell_fields(name, script, parsed, has_effects=bool(effects))
+    elif effects or (paths and verbs & _FILE_VERBS):
+        effects = effects or list(_editor_effects(verbs, paths, arguments))
+        files = tuple(path for field, path in effects if field in ("edits", "writes", "removes"))
+        fields = {"description": _line(" ".join([f"{name}:", *files])), "paths": files}
+    else:
+        fields = _tool_fields(name, " ".join(tool), verbs, arguments) | {"paths": paths}
+        fields["looks"] |= not arguments and any(key in _SCRIPT_ARGUMENTS for key, _ in call.values())  # it only waits
+        effects = [("reads", path) for path in paths] if fields["looks"] else [("added", text) for _, text in arguments]
     gathered = defaultdict(list)
     for field, value in effects:
         gathered[field].append(value[:SCRIPT_READ])
     for field, values in gathered.items():
         fields[field] = "\n".join(values) if field in ("added", "dropped") else tuple(dict.fromkeys(values))
     return Action(call, tool, arguments, **fields)
+
+
+def _line(text: str) -> str:
+    return clip(squeeze(text[:SCRIPT_READ]), LINE_LIMIT)
 
 
 def _arguments(call: Call) -> Arguments:
@@ -214,40 +203,58 @@ def _script(values: list[str]) -> str:
     return values[0] if len(values) == 1 else shlex.join(values)
 
 
-def _shell_fields(tool: str, script: str, parsed: Script, has_effects: bool) -> dict[str, Any]:
-    """Describe a script by its first and last lines."""
+def _shell_fields(tool: str, script: str, parsed: Script, *, has_effects: bool) -> dict[str, Any]:
+    """Return what is said of a script as a whole. It is described by its first and last lines."""
     shown = [line for line in map(str.strip, parsed.outline.splitlines()) if len(line) > 1 and line[0] != "#"]
-    first, last = (squeeze(line[:SCRIPT_READ]) for line in (shown or [script])[:1] + (shown or [script])[-1:])
-    ending = f" … {clip(last, LINE_LIMIT // 2)}" if len(shown) > 1 else ""
+    ending = f" … {clip(_line(shown[-1]), LINE_LIMIT // 2)}" if len(shown) > 1 else ""
     looks = parsed.is_whole and not has_effects and all(one.looks for one in parsed.commands)
-    named = [word for one in parsed.commands for word in (one.program, *one.words) if is_path(word)]
-    readers = [one for one in parsed.commands if one.is_a("reads") and not one.in_place]
+    read = (
+        (one, word)
+        for one in parsed.commands
+        if one.is_a("reads")
+        for word in one.operands[one.is_a("pattern_first") :]
+    )
     return {
-        "description": f"{tool}: {clip(first, LINE_LIMIT)}{ending}",
+        "description": f"{tool}: {_line(shown[0] if shown else script)}{ending}",
         "script": script,
         "commands": parsed.commands,
-        "paths": tuple(named),
-        "reads": tuple(
-            one.resolve(word) for one in readers for word in one.operands[one.is_a("pattern_first") :] if is_path(word)
-        ),
+        "paths": tuple(word for one in parsed.commands for word in (one.program, *one.words) if is_path(word)),
+        "reads": tuple(one.resolve(word) for one, word in read if is_path(word) and not one.in_place),
         "looks": looks,
         "searches": looks and any(one.is_a("searches") for one in parsed.commands),
-        "finishes": _FINISHING_SCRIPT.match(script) is not None,
+        "finishes": bool(_PATTERNS["finishing_script"].match(script)),
     }
 
 
-def _editor_effects(verbs: set[str], paths: list[str], arguments: Arguments) -> Effects:
+def _tool_fields(tool: str, words: str, verbs: set[str], arguments: Arguments) -> dict[str, Any]:
+    """Return what is said of a tool that neither runs a script nor changes files. That goes by its name."""
+    starts = [(key, next(lines(value[:SCRIPT_READ]), "")) for key, value in arguments[:ARGUMENTS_SHOWN]]
+    shown = [f"{key}={start}" if number else start for number, (key, start) in enumerate(starts)]
+    finishes = bool(_PATTERNS["finishing_tool"].fullmatch(words))
+    plans = not finishes and bool(_PATTERNS["planning_tool"].fullmatch(words))
+    is_inquiry = not verbs & (_TOOLS["changes"] | _FILE_VERBS)
+    searches = is_inquiry and bool(verbs & _TOOLS["searches"])
+    return {
+        "description": _line(" ".join([f"{tool}:", *shown])),
+        "looks": plans or searches or (is_inquiry and bool(verbs & _TOOLS["reads"])),
+        "searches": searches,
+        "plans": plans,
+        "finishes": finishes,
+    }
+
+
+def _editor_effects(verbs: set[str], paths: Sequence[str], arguments: Arguments) -> Effects:
     field = next((field for field in ("removes", "writes") if verbs & _TOOLS[field]), "edits")
     yield from ((field, path) for path in paths)
     for name, value in arguments if field != "removes" else ():
-        if not (_PATH_ARGUMENT.search(name) or name in _SCRIPT_ARGUMENTS or value in ("true", "false")):
-            yield "dropped" if _OLD_TEXT_ARGUMENT.match(name) else "added", value
+        if not (_PATTERNS["path_argument"].search(name) or name in _SCRIPT_ARGUMENTS or value in ("true", "false")):
+            yield "dropped" if _PATTERNS["old_text_argument"].match(name) else "added", value
 
 
 def _patch_effects(patch: str) -> Effects:
     files = _PATCHED.findall(patch)
     for how, path in files:
-        yield {"Add": "writes", "Delete": "removes"}.get(how, "edits"), clip(squeeze(path), LINE_LIMIT)
+        yield {"Add": "writes", "Delete": "removes"}.get(how, "edits"), _line(path)
     for line in patch[:SCRIPT_READ].splitlines() if files else ():
         if line[:1] in ("+", "-") and line[1:2] != line[0]:
             yield "added" if line[0] == "+" else "dropped", line[1:]

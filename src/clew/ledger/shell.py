@@ -25,7 +25,7 @@ NESTING = 2  # scripts within scripts that are looked into
 FILE_TOOLS = frozenset(TABLE["programs"]["reads"] + TABLE["programs"]["handles_files"])
 
 _TRAITS = {trait: frozenset(programs) for trait, programs in TABLE["programs"].items()}
-_HEREDOC = re.compile(rb"""(?<!<)(<<-?)[ \t]*(["'\\]?)([\w.-]{1,80})""")
+_HEREDOC = re.compile(rb"""(?<!<)<<-?[ \t]*(["'\\]?)([\w.-]{1,80})""")
 _OPERATOR = re.compile(rb"[|()<>]")
 _SETTING = re.compile(r"\w+=")
 _RUNS_SCRIPT = re.compile(r"-[a-z]{0,3}c")
@@ -100,12 +100,13 @@ def parse(script: str, depth: int = NESTING) -> Script:
     """Return a script's commands, with those in its loops, substitutions and inner shells."""
     from tree_sitter import Parser  # a run with no shell never loads it
 
-    outline, source, bodies = _lift_heredocs(script.encode(errors="replace"))
-    last = next(islice(_OPERATOR.finditer(source, 0, SCRIPT_READ), OPERATORS_READ, None), None)
+    outline, bodies = _lift_heredocs(script.encode(errors="replace").replace(b"\0", b"?"))
+    last = next(islice(_OPERATOR.finditer(outline, 0, SCRIPT_READ), OPERATORS_READ, None), None)
     end = last.start() if last else SCRIPT_READ
-    root = Parser(_bash()).parse(source[:end]).root_node
+    source = re.sub(rb"<<[<-]?", lambda found: b"<".ljust(len(found[0])), outline[:end])  # as if read from a file
+    root = Parser(_bash()).parse(source).root_node
     found = tuple(islice(_Walk(outline, bodies, depth).commands(root), COMMANDS_READ))
-    is_whole = len(source) <= end and len(found) < COMMANDS_READ and not root.has_error
+    is_whole = len(outline) <= end and len(found) < COMMANDS_READ and not root.has_error
     return Script(found, outline.decode(errors="replace"), is_whole)
 
 
@@ -130,25 +131,23 @@ class _Heredoc(NamedTuple):
     expands: bool  # its delimiter is not quoted, so the shell runs the substitutions in it
 
 
-def _lift_heredocs(script: bytes) -> tuple[bytes, bytes, dict[int, _Heredoc]]:
-    """Return a script without its here-documents' bodies; the same with `<` for each `<<`; and the bodies by offset.
+def _lift_heredocs(script: bytes) -> tuple[bytes, dict[int, _Heredoc]]:
+    """Return a script without its here-documents' bodies, and the bodies by the offsets of their operators.
 
     The grammar ends a body at any line that starts like its delimiter, and a long body would hide what follows it.
     """
-    bodies, at, source = {}, 0, b""
+    bodies, at = {}, 0
     for _ in range(COMMANDS_READ):
         if not (opening := _HEREDOC.search(script, at)):
             break
-        start = script.find(b"\n", opening.end()) + 1 or len(script)
-        closing = re.compile(rb"^[ \t]*%b[ \t\r]*$\n?" % re.escape(opening[3]), re.MULTILINE).search(script, start)
-        source += script[at : opening.start()]
-        is_heredoc = closing or opening[2] or opening[3].isupper()  # else it is a shift, in some other language
-        source, at = source + (b"<".ljust(len(opening[1])) if is_heredoc else opening[1]), opening.end(1)
-        if is_heredoc:
+        quote, delimiter, at = opening[1], opening[2], opening.end()
+        start = script.find(b"\n", at) + 1 or len(script)
+        closing = re.compile(rb"^[ \t]*%b[ \t\r]*$\n?" % re.escape(delimiter), re.MULTILINE).search(script, start)
+        if closing or quote or delimiter.isupper():  # else it is a shift, in some other language
             body = script[start : closing.start() if closing else None][:SCRIPT_READ]
-            bodies[opening.start()] = _Heredoc(body.decode(errors="replace"), expands=not opening[2])
+            bodies[opening.start()] = _Heredoc(body.decode(errors="replace"), expands=not quote)
             script = script[:start] + (script[closing.end() :] if closing else b"")
-    return script, source + script[at:], bodies
+    return script, bodies
 
 
 class _Place(NamedTuple):

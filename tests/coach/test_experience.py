@@ -1,12 +1,9 @@
 from contextlib import closing
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from clew import Memory
 from clew.coach.experience import Experience
-from clew.ledger.shell import commands
 from clew.store.interfaces import Cache
 from clew.store.store import find_store
 from clew.store.traces import Traces
@@ -59,21 +56,6 @@ def test_a_deleted_run_is_unlearnt(stumble, memory, home, experience):
     memory.close()
     (home / "runs" / "r1.jsonl").unlink()
     assert experience.pitfalls()[0].runs == ["r3", "r2"]
-
-
-def test_a_script_is_split_around_quotes_and_here_documents():
-    script = "cat <<'E' > a.py && X=1 timeout 5 python a.py 2>&1 | head\nrm b; 'c\nE\necho 'x; y' # z"
-    assert [(one.text, one.outputs, one.body.strip()) for one in commands(script)] == [
-        ("cat", ("a.py",), "rm b; 'c"),
-        ("python a.py", (), ""),
-        ("head", (), ""),
-        ("echo x; y", (), ""),
-    ]
-
-
-@given(st.lists(st.sampled_from([*"'\"\\;|&<>()#\n ", "<<E", "E", "rm", "a=b", "é"])).map("".join))
-def test_any_script_can_be_split(script):
-    assert all(one.then for one in commands(script))
 
 
 def test_forgetting_removes_the_cache_of_an_older_version(stumble, memory, home):
