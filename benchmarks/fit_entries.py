@@ -43,7 +43,7 @@ class Asked(NamedTuple):
     source: str
     label: dict[str, Any]
     question: Question
-    matches: dict[str, list[ranking.Match]]
+    matches: dict[str, list[ranking.EntryMatch]]
 
 
 class Case(NamedTuple):
@@ -70,7 +70,7 @@ def ask(files: dict[str, str], sources: list[str], encoder: Encoder, home: Path)
 
 
 def fit_ranking(questions: list[Asked], model: str) -> dict[str, float]:
-    def example(label: dict[str, Any], candidate: ranking.Candidate) -> tuple[Features, bool]:
+    def example(label: dict[str, Any], candidate: ranking.RankedPassage) -> tuple[Features, bool]:
         features = {name: value for name, value in candidate.features.items() if model != "words" or "near" not in name}
         return features, candidate.passage.ref in label["files"] and holds_answer(label, candidate.passage.text)
 

@@ -8,17 +8,16 @@ import pytest
 
 from clew.store.index import COPIES, Filter, IndexedSource, Passage
 from clew.store.interfaces import Cache
-from clew.store.store import find_store
 
 ANYONE = Filter(None)
 FRUITS = ["apple", "pear", "plum", "fig", "lime", "kiwi"]
 
 
 @pytest.fixture
-def open_index(home):
+def open_index(open_store):
     """Each is opened apart, as by another process."""
     opened = []
-    yield lambda: opened.append(find_store(home).index(Cache.STEPS)) or opened[-1]
+    yield lambda: opened.append(open_store().index(Cache.STEPS)) or opened[-1]
     for one in opened:
         one.close()
 
@@ -197,7 +196,7 @@ def test_purging_leaves_no_word_and_keeps_the_other_vectors(home, index):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_any_history_of_writes_gives_the_results_of_a_fresh_index(index, tmp_path, seed):
+def test_any_history_of_writes_gives_the_results_of_a_fresh_index(index, open_store, seed):
     chance, held = random.Random(seed), {}
     for _ in range(12):
         name = chance.choice("abcd")
@@ -208,7 +207,7 @@ def test_any_history_of_writes_gives_the_results_of_a_fresh_index(index, tmp_pat
             held[name] = source(name, *(" ".join(chance.sample(FRUITS, 2)) for _ in range(chance.randrange(5))))
             replace(index, held[name])
         chance.choice([lambda: embed(index), index.purge, index.close])()
-    with closing(find_store(tmp_path / "fresh").index(Cache.STEPS)) as fresh:
+    with closing(open_store().index(Cache.ENTRIES)) as fresh:
         extend(fresh, *held.values())
         for one in (index, fresh):
             one.commit(), embed(one)

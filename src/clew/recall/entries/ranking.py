@@ -27,7 +27,7 @@ _CLAUSE = re.compile(r"[;；] ?")
 _GOES_ON = re.compile(r"(?:It|Its|They|This|That|These|He|She)\b")
 
 
-class Match(NamedTuple):
+class EntryMatch(NamedTuple):
     """What the indexes know of a passage."""
 
     passage: Passage
@@ -36,8 +36,8 @@ class Match(NamedTuple):
     cosine: float | None
 
 
-class Candidate(NamedTuple):
-    match: Match
+class RankedPassage(NamedTuple):
+    match: EntryMatch
     order: list[str]  # the terms of its heading and text
     held: frozenset[str]  # the question's terms that are among those, or in its labels
     features: Features
@@ -49,12 +49,12 @@ class Candidate(NamedTuple):
         return self.match.passage
 
 
-def rank(question: Question, matches: list[Match]) -> list[Candidate]:
+def rank(question: Question, matches: list[EntryMatch]) -> list[RankedPassage]:
     """Return the best first, in an order that does not depend on that of the matches."""
     weights = fitted(__package__)["rank"]["meaning" if any(match.cosine is not None for match in matches) else "words"]
     tense = FORMER if question.asks_past else -FORMER
 
-    def odds(candidate: Candidate) -> float:
+    def odds(candidate: RankedPassage) -> float:
         beyond = restated(question, candidate)
         plainness = PLAIN / len(beyond) if beyond else 0
         return round(weigh(candidate.features, weights) + plainness + tense * candidate.passage.is_former, 3)
@@ -63,7 +63,7 @@ def rank(question: Question, matches: list[Match]) -> list[Candidate]:
     return sorted(ranked, key=lambda candidate: (-candidate.odds, candidate.passage))
 
 
-def candidates(question: Question, matches: list[Match]) -> list[Candidate]:
+def candidates(question: Question, matches: list[EntryMatch]) -> list[RankedPassage]:
     found = [_by_words(question, match) for match in matches]
     nearest = max((match.cosine for match in matches if match.cosine is not None), default=0)
     fullest = max((candidate.features["held"] for candidate in found), default=0) or 1
@@ -79,7 +79,7 @@ def candidates(question: Question, matches: list[Match]) -> list[Candidate]:
     return found
 
 
-def statement(question: Question, candidate: Candidate) -> Candidate:
+def statement(question: Question, candidate: RankedPassage) -> RankedPassage:
     """Return a passage's best sentence, as if it stood alone. The next one may be about something else."""
     parts: list[str] = []
     for part in (clause for sentence in sentences(candidate.passage.text) for clause in _CLAUSE.split(sentence)):
@@ -91,7 +91,7 @@ def statement(question: Question, candidate: Candidate) -> Candidate:
     return max(found, key=lambda part: (part.features["held"], not part.features["wrong_form"]))
 
 
-def restated(question: Question, candidate: Candidate) -> frozenset[str]:
+def restated(question: Question, candidate: RankedPassage) -> frozenset[str]:
     """Return the terms that a short statement adds, if it holds all that is asked about: they are the answer."""
     if not question.firm <= candidate.held or len(question.order) < 2:
         return frozenset()
@@ -102,7 +102,7 @@ def restated(question: Question, candidate: Candidate) -> frozenset[str]:
     return beyond if whole and len(beyond) <= 2 * len(said - beyond) else frozenset()
 
 
-def _by_words(question: Question, match: Match) -> Candidate:
+def _by_words(question: Question, match: EntryMatch) -> RankedPassage:
     passage = match.passage
     order, labels = passage.terms, match.labels
     own = question.weights.keys() & order
@@ -115,12 +115,12 @@ def _by_words(question: Question, match: Match) -> Candidate:
         "news": math.log(1 + len(set(order).difference(labels, question.weights))),
         "wrong_form": question.form is not None and not question.form.search(f"{passage.heading} {passage.text}"),
     }
-    return Candidate(match, order, held, features)
+    return RankedPassage(match, order, held, features)
 
 
 class Contender(NamedTuple):
     entry: Entry
-    ranked: list[Candidate]  # its passages, best first
+    ranked: list[RankedPassage]  # its passages, best first
     links: Collection[str]  # the refs that it names
     superseded_by: str | None
     odds: float
@@ -178,12 +178,12 @@ def _compared(question: Question, contenders: list[Contender]) -> list[Contender
     return marked
 
 
-def _fact(question: Question, candidate: Candidate) -> Fact | None:
+def _fact(question: Question, candidate: RankedPassage) -> Fact | None:
     facts = [] if candidate.passage.is_former else facts_of(statement(question, candidate).passage.text)
     return facts[0] if facts else None
 
 
-def _share_a_subject(question: Question, one: Candidate, other: Candidate, fact: Fact) -> bool:
+def _share_a_subject(question: Question, one: RankedPassage, other: RankedPassage, fact: Fact) -> bool:
     """Return whether they do. "The timeout is 30 s" under one title and "is 10 s" under another are two facts."""
     if one.held & question.firm != other.held & question.firm or one.features["held"] < 0.5:
         return False

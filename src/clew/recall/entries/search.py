@@ -16,7 +16,7 @@ from clew.models.encoders import Encoded, Models
 from clew.recall.entries import verdict
 from clew.recall.entries.index import EntryIndex, passages
 from clew.recall.entries.question import Question, read_question
-from clew.recall.entries.ranking import CONTESTED, Candidate, Contender, Match, candidates, order_entries, rank
+from clew.recall.entries.ranking import CONTESTED, Contender, EntryMatch, RankedPassage, candidates, order_entries, rank
 from clew.recall.entries.verdict import Judgement, Verdict, quoted, shown
 from clew.recall.hits import ENTRY, Hit
 from clew.recall.query import QUERY_LENGTH
@@ -115,7 +115,7 @@ class EntrySearch:
         self.library.note_use(entries)
         return [Found(entry, entry.text, 1.0, None, NAMED).as_hit() for entry in entries]
 
-    def match(self, text: str, encoded: Encoded | None, count: int) -> tuple[Question, list[Match]]:
+    def match(self, text: str, encoded: Encoded | None, count: int) -> tuple[Question, list[EntryMatch]]:
         """Read a question, and return it with what the index now has on it."""
         index, within = self._index, Filter(self.library.scope.folders)
         question = read_question(text, partial(index.statistics, users=within.users))
@@ -125,7 +125,7 @@ class EntrySearch:
         about = index.about({passage.source for passage in found})
         held = {ref: frozenset(question.weights.keys() & terms.split()) for ref, terms in about.items()}
         return question, [
-            Match(one, frozenset(all_terms(one.labels)), held.get(one.source, frozenset()), cosines.get(one))
+            EntryMatch(one, frozenset(all_terms(one.labels)), held.get(one.source, frozenset()), cosines.get(one))
             for one in found
         ]
 
@@ -168,8 +168,8 @@ def outdates(entry: Entry, text: str) -> bool:
     return any(not any(old.is_extended_by(Fact(now)) for now in sentences(entry.text)) for old in stale)
 
 
-def _contenders(ranked: list[Candidate], count: int, is_whole: bool, listing: Listing) -> list[Contender]:
-    by_ref: defaultdict[str, list[Candidate]] = defaultdict(list)
+def _contenders(ranked: list[RankedPassage], count: int, is_whole: bool, listing: Listing) -> list[Contender]:
+    by_ref: defaultdict[str, list[RankedPassage]] = defaultdict(list)
     for candidate in ranked:
         by_ref[candidate.passage.ref].append(candidate)
     contenders = []

@@ -11,7 +11,7 @@ from clew.ledger.english import NEGATES, SIBLINGS
 from clew.ledger.supersession import are_siblings
 from clew.models.encoders import Reranker
 from clew.recall.entries.question import Question, light_terms
-from clew.recall.entries.ranking import Candidate, restated, statement
+from clew.recall.entries.ranking import RankedPassage, restated, statement
 from clew.recall.ranking import Features, chance_of, fitted, weigh
 from clew.store.index import Passage
 from clew.words import terms
@@ -43,7 +43,7 @@ class Judgement(NamedTuple):
     chance: float  # that what is quoted answers
 
 
-def judge(question: Question, ranked: list[Candidate], chosen: list[Candidate], signals: Features) -> Judgement:
+def judge(question: Question, ranked: list[RankedPassage], chosen: list[RankedPassage], signals: Features) -> Judgement:
     """Judge the `chosen` passages, which are those that are quoted. `signals` are what the models make of them."""
     model = fitted(__package__)["verdict"]["+".join(["words", *sorted(signals)])]
     covered, chance = chances(evidence(question, ranked, chosen) | signals, model)
@@ -65,12 +65,12 @@ def chances(features: Features, model: Mapping[str, Any]) -> tuple[float, float]
     return covered, covered * found
 
 
-def is_plain(question: Question, best: Candidate) -> bool:
+def is_plain(question: Question, best: RankedPassage) -> bool:
     """Return whether it is the question itself, with the blank filled in. That needs no model."""
     return 0 < len(restated(question, best)) <= BLANK * (1 if question.is_english else UNSPACED_TERMS)
 
 
-def is_doubted(question: Question, ranked: list[Candidate], chosen: list[Candidate]) -> bool:
+def is_doubted(question: Question, ranked: list[RankedPassage], chosen: list[RankedPassage]) -> bool:
     """Return whether it is of another time, thing or form, or the question fits a different statement as well."""
     best = chosen[0]
     wrong_form = all(candidate.features["wrong_form"] for candidate in chosen)
@@ -88,7 +88,7 @@ def is_doubted(question: Question, ranked: list[Candidate], chosen: list[Candida
     return False
 
 
-def evidence(question: Question, ranked: list[Candidate], chosen: list[Candidate]) -> Features:
+def evidence(question: Question, ranked: list[RankedPassage], chosen: list[RankedPassage]) -> Features:
     best = chosen[0]
     held = frozenset().union(*(candidate.held for candidate in chosen))
     missing = question.firm - held
@@ -118,19 +118,19 @@ def evidence(question: Question, ranked: list[Candidate], chosen: list[Candidate
     }
 
 
-def closeness(chosen: list[Candidate]) -> Features:
+def closeness(chosen: list[RankedPassage]) -> Features:
     """Return the best cosine, on a scale that suits the encoder which the weights were fitted for."""
     cosines = [candidate.match.cosine or 0 for candidate in chosen]
     return {} if chosen[0].match.cosine is None else {"cosine": 20 * (max(cosines) - 0.85)}
 
 
-def relevance(question: Question, chosen: list[Candidate], reranker: Reranker) -> Features:
+def relevance(question: Question, chosen: list[RankedPassage], reranker: Reranker) -> Features:
     """Rerank, for when there is no cosine to go by. Beside one, it adds a third to the time and little else."""
     asked = question.text[: READ // 2]
     return {"logit": reranker.score(asked, chosen[0].passage.spoken[: READ - len(asked)]) / 5}
 
 
-def quoted(question: Question, ranked: list[Candidate]) -> list[Candidate]:
+def quoted(question: Question, ranked: list[RankedPassage]) -> list[RankedPassage]:
     """Return an entry's best passage, and the next best up to a short answer. None mixes former with current facts."""
     best = ranked[0]
     chosen, said = [best], set(best.order)
@@ -145,7 +145,7 @@ def quoted(question: Question, ranked: list[Candidate]) -> list[Candidate]:
     return chosen
 
 
-def shown(chosen: list[Candidate]) -> str:
+def shown(chosen: list[RankedPassage]) -> str:
     sections = groupby((candidate.passage for candidate in chosen), lambda passage: passage.heading)
     return "\n".join(_section(heading, list(passages)) for heading, passages in sections)
 
@@ -157,7 +157,7 @@ def _section(heading: str, passages: list[Passage]) -> str:
     return f"{heading}: {text}" if heading else text
 
 
-def is_sibling(question: Question, candidate: Candidate) -> bool:
+def is_sibling(question: Question, candidate: RankedPassage) -> bool:
     """Return whether it is about another thing than was asked: production's port, and not staging's.
 
     It errs towards yes, since words cannot tell "billing" for "search" from "deadline" for "timeout".

@@ -44,7 +44,8 @@ class LocalIndex(PassageTable):
                 if self._db.execute("update state set batch = batch + 1 where words = ?", [self._words_name]).rowcount:
                     self._db.execute("delete from pending where row <= ?", [last])
                     self._db.execute("delete from stale")
-            self._remove_old_folders()
+            with suppress(OSError):  # Windows removes nothing that another process has open
+                self._remove_old_folders()
         return self.state().is_committed
 
     def purge(self) -> None:
@@ -147,6 +148,7 @@ class LocalIndex(PassageTable):
             self._close_gaps()
             self._db.executescript("vacuum; update state set has_deleted = 0;")
         self._db.execute("pragma wal_checkpoint(truncate)")
+        self._open_words = None
         self._remove_old_folders()
 
     def _close_gaps(self) -> None:
