@@ -48,7 +48,7 @@ def caches(folder: Path, disk: Path, sample: int | None) -> Iterator[Found]:
         with Memory(home) as memory:
             memory.run(id="new").compose(breaking.errand("billing")[:1])
             memory.learn(dry_run=True)
-            memory.recall("billing")  # spoilt vectors are met by a search, and made again by the next `sync`
+            memory.recall("billing")  # corrupt vectors are met by a search, and made again by the next `sync`
             found = [*work.answers(memory), len(memory.apply([{"op": "delete", **entry}]).written)]
             return json.loads(work.VARYING.sub("", json.dumps(found)))
 
@@ -63,7 +63,7 @@ def caches(folder: Path, disk: Path, sample: int | None) -> Iterator[Found]:
                 wrong = [] if use(disk / "store") == expected else ["the answers differ"]
             except Exception as error:
                 wrong = [repr(error)]
-        yield "told" if "is spoilt" in heard.getvalue() else "silent", [f"{file} {damage}: {one}" for one in wrong]
+        yield "told" if "is corrupt" in heard.getvalue() else "silent", [f"{file} {damage}: {one}" for one in wrong]
 
 
 def jobs(folder: Path, disk: Path, sample: int | None) -> Iterator[Found]:
@@ -85,7 +85,7 @@ def jobs(folder: Path, disk: Path, sample: int | None) -> Iterator[Found]:
                 if not isinstance(error, ClewError) or cause not in f"{error}{heard.getvalue()}":
                     wrong.append(f"unclear: {error!r}")
             wrong += work.faults(memory, home, job, states[name], step + (outcome == "done"))
-            wrong += ["a sound cache was called spoilt"] * ("is spoilt" in heard.getvalue())
+            wrong += ["a sound cache was called corrupt"] * ("is corrupt" in heard.getvalue())
         yield outcome, [f"{name}, step {step}, {pages} pages: {one}" for one in wrong]
 
 
@@ -106,7 +106,7 @@ def _fault(disk: Path, pages: int | None) -> tuple[AbstractContextManager[None],
 
 def _door_fault(disk: Path, home: Path, fault: str) -> tuple[AbstractContextManager[None], str]:
     if fault in ("torn", "corrupt"):
-        return (doors.torn(home), "half a record") if fault == "torn" else (doors.corrupt(home), "is spoilt")
+        return (doors.torn(home), "half a record") if fault == "torn" else (doors.corrupt(home), "is corrupt")
     return _fault(disk, 0 if fault == "full" else None)
 
 

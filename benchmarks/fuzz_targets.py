@@ -36,6 +36,7 @@ from clew.library.entry import read_entry
 from clew.library.lessons import read_lesson
 from clew.library.refs import body_links, checked_ref, plain_ref, relinked
 from clew.recall.query import checked_filter, period_in
+from clew.store.files.runs import FileRuns
 from clew.store.overview import look_up, overviews
 from clew.store.refs import mentions, short
 from clew.store.secrets.masking import mask
@@ -157,7 +158,7 @@ def hook(agent: str, data: bytes, folder: Path) -> None:
 
 def trace(data: bytes, folder: Path) -> None:
     (store := find_store(folder / "store")).create()
-    store.trace_file("run").write_bytes(data)
+    FileRuns(store).file("run").write_bytes(data)
     overviews(store)
     recording_of(Trace(store, "run"))
     with Memory(store.home) as memory:

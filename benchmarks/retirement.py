@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clew import Memory
-from clew.store.files.runs import Log, write_anew
+from clew.store.files.runs import read_trace_file
 from clew.store.records import Note
 from clew.store.store import find_store
 from clew.upkeep.lessons.outcomes import RunEnding, harm_of, judged
@@ -37,10 +37,10 @@ def time_judging(source: str) -> None:
         lessons, store = memory.lessons(), find_store(folder)
         store.create()
         for number, file in enumerate(islice(cycle(sorted(Path(source, "runs").glob("*.jsonl"))), 1000)):
-            start, *rest = Log(file).read()
+            start, *rest = read_trace_file(file)
             dose = Note(f"r{number}:note1", "", "", [lesson.ref for lesson in lessons], "lessons")
-            write_anew(store.trace_file(f"r{number}"), [replace(start, id=f"r{number}"), dose, *rest])
-        size, began = sum(file.stat().st_size for file in store.runs.glob("*.jsonl")), time.process_time()
+            store.runs.rewrite(f"r{number}", [replace(start, id=f"r{number}"), dose, *rest])
+        size, began = sum(head.size for head in store.runs.heads(None)), time.process_time()
         judged(lessons, store)
         print(f"{len(lessons)} lessons, 1,000 runs, {size / 1e6:.0f} MB: {time.process_time() - began:.1f} s of CPU")
 

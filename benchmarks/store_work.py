@@ -20,7 +20,7 @@ from breaking import errand, furnish
 from clew import ClewError, Memory
 from clew.library.library import Library
 from clew.library.operations import Author
-from clew.store.files.runs import Log
+from clew.store.files.runs import read_trace_file
 from clew.store.records import Finish
 from clew.store.step import Step
 from clew.store.store import find_store
@@ -93,7 +93,7 @@ def state(home: Path) -> State:
         if file.is_file() and file.name != ".gitignore":
             found[str(file.relative_to(home))] = VARYING.sub("", file.read_text())
     for file in home.glob("runs/*.jsonl"):
-        records = (record for record in Log(file).read() if isinstance(record, Step | Finish))
+        records = (record for record in read_trace_file(file) if isinstance(record, Step | Finish))
         if steps := [(one.ref, one.full_text) if isinstance(one, Step) else one.success for one in records]:
             found[file.name] = steps
     return found

@@ -1,4 +1,4 @@
-"""Kills, full disks, spoilt caches and crowds. The scripts that these sample are under benchmarks/."""
+"""Kills, full disks, corrupt caches and crowds. The scripts that these sample are under benchmarks/."""
 
 import json
 import subprocess
@@ -60,7 +60,7 @@ def test_an_agent_goes_on_across_a_torn_line_and_is_told(home, door, caplog):
 
 @pytest.mark.parametrize("door", ["adapter", "mcp"])
 def test_an_agent_goes_on_across_a_corrupt_cache_and_is_told(home, door, caplog):
-    assert doors.trial(door, home, doors.corrupt(home), "is spoilt", lambda: caplog.text) == []
+    assert doors.trial(door, home, doors.corrupt(home), "is corrupt", lambda: caplog.text) == []
 
 
 @pytest.mark.parametrize("begun", [False, True], ids=["a new run", "a run under way"])
@@ -107,13 +107,13 @@ def test_a_process_follows_a_catalogue_that_another_has_made_anew(memory, home):
 @pytest.mark.parametrize(
     ("pattern", "damage"), [("*.codes", "truncated"), ("*.codes", "garbage"), ("*.scales", "garbage")]
 )
-def test_spoilt_vectors_are_made_again(home, monkeypatch, caplog, pattern, damage):
+def test_corrupt_vectors_are_made_again(home, monkeypatch, caplog, pattern, damage):
     monkeypatch.setenv("CLEW_ENCODER", "toy_models:Encoder")
     with Memory(home) as memory:
         memory.add_run([{"role": "user", "content": "I sold my car."}, *breaking.errand("mail")[1:]], id="sale")
         memory.sync()
     breaking.spoil(next(home.rglob(pattern)), damage)
     with Memory(home) as memory:
-        assert memory.recall("sold")[0].ref == "sale:1" and "is spoilt" in caplog.text
+        assert memory.recall("sold")[0].ref == "sale:1" and "is corrupt" in caplog.text
         memory.sync()
         assert memory.recall("automobile")[0].ref == "sale:1"

@@ -114,7 +114,8 @@ def test_the_locks_of_a_killed_process_stop_nobody(memory):
     memory.add_run(TASK, id="r")
     script = """if True:
         from clew.store.store import find_store
-        with find_store().locks.hold("r"), find_store().locks.hold(Lock.LIBRARY), find_store().locks.hold(Lock.STEPS):
+        from clew.store.interfaces import Lock
+        with (locks := find_store().locks).hold("r"), locks.hold(Lock.LIBRARY), locks.hold(Lock.STEPS):
             print(flush=True), input()
     """
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:

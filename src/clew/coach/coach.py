@@ -11,8 +11,8 @@ from clew.coach.requests import read_request
 from clew.ledger.calls import Action
 from clew.ledger.reading import actions_in
 from clew.ledger.speakers import asked_in, voice
-from clew.store.files.catalogue import Catalogue
 from clew.store.history import digest
+from clew.store.interfaces import Catalogue
 from clew.store.records import Reminder, Sequel
 from clew.store.refs import run_of, with_aliases
 from clew.store.secrets.masking import mask

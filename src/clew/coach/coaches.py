@@ -114,7 +114,7 @@ class Coaches:
         """Return a run's coach; the caller holds the trace. Cues cannot forget, so an edited run gets a new one."""
         coaches = {key: coach for key, coach in self._coaches.get(trace, {}).items() if key[1] == trace.removals}
         if (key := (mode, trace.removals)) not in coaches:
-            coaches[key] = Coach(self._cues(mode), self._traces.catalogue)
+            coaches[key] = Coach(self._cues(mode), self._traces.store.catalogue)
             self._coaches[trace] = coaches
         return coaches[key]
 

@@ -43,6 +43,15 @@ def write_atomically(
         raise
 
 
+def remove_cache(path: Path) -> None:
+    """Remove a folder or a file; a database after its logs, which a new one of that name would take for its own."""
+    if path.is_dir() and not path.is_symlink():
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path)
+    for suffix in ("-wal", "-shm", ""):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
 def replace_file(draft: Path, path: Path) -> None:
     """Rename a draft over a file. Windows refuses while anyone has either open, so there it is tried again."""
     for _ in range(TRIES if sys.platform == "win32" else 0):

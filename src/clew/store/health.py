@@ -14,8 +14,8 @@ import psutil
 
 from clew.decoding import load_json
 from clew.store.diagnosis import FIX_CACHE, Diagnosis, corrupt_cache, fault, ok, warning
-from clew.store.disk import is_locked
-from clew.store.files.documents import FileLocks, cache_name, remove_cache
+from clew.store.disk import is_locked, remove_cache
+from clew.store.files.documents import FileLocks, cache_name
 from clew.store.files.runs import FileRuns, Unreadable, decode_record, is_broken, open_trace, read_trace_file
 from clew.store.git import PRIVATE, listed
 from clew.store.interfaces import Cache, Lock, View

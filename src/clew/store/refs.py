@@ -13,6 +13,7 @@ ID_LIMIT = 200  # characters; an id is repeated in every ref
 LONG_ID = 24  # characters; a longer id, such as a UUID at some 20 tokens, would take much of a ledger
 ALIAS_SYLLABLES = 5  # two billion aliases, and none like an id that Clew makes
 RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+_SAFE_NAME = re.compile(rf"(?!{RESERVED_ON_WINDOWS.pattern})[a-z0-9][a-z0-9._-]{{0,99}}")
 _SYLLABLES = [consonant + vowel for consonant in "bdfghjkmnprstvz" for vowel in "aeiou"]
 _NUMBERED = re.compile(r":\d")
 _IN_A_RUN = re.compile(r"[a-z]*[0-9]{1,18}")
@@ -63,7 +64,7 @@ def checked_id(id: str) -> str:
 
 def safe_name(id: str) -> str:
     """Return the id if every file system takes it and keeps it apart from others, else a likeness and a digest."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,99}", id) and not RESERVED_ON_WINDOWS.match(id):
+    if _SAFE_NAME.fullmatch(id):
         return id
     digest = blake2b(id.encode(errors="replace"), digest_size=6).hexdigest()
     return re.sub(r"[^a-z0-9_-]", "_", id.lower())[:60] + "~" + digest

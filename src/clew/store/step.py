@@ -56,9 +56,6 @@ class ToolResult(Tagged, frozen=True, tag="result"):
     text: str
 
 
-Result = ToolResult  # TRANSITIONAL
-
-
 class Media(Tagged, frozen=True, tag="media"):
     """An image, a sound, a file, or a part of a kind that Clew does not know, as it was sent."""
 

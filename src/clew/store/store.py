@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,11 +17,9 @@ from clew.store.git import IGNORED, Repository, hide, keep_in_git, link, reposit
 from clew.store.history import digest
 from clew.store.index import Index
 from clew.store.index.local import LocalIndex
-from clew.store.interfaces import LOCK_SECONDS as LOCK_SECONDS  # TRANSITIONAL
-from clew.store.interfaces import Cache, Documents, Locks
+from clew.store.interfaces import Cache, Catalogue, Documents, Locks, Runs
 from clew.store.migrations import clear_leftovers, drop_broken_links, gather
 from clew.store.project import FOLDER, project_of
-from clew.store.refs import RESERVED_ON_WINDOWS as RESERVED_ON_WINDOWS  # TRANSITIONAL
 from clew.store.refs import new_id
 from clew.store.settings import MemoryLimits, Settings, read_settings
 
@@ -37,8 +35,8 @@ class Store:
         self.main = self.repository.twin(home) if self.repository else home  # `home` in the main worktree
         self.private = _private(self.repository, home) if self.repository else home
         self.cache = self.private / "cache"
-        self.runs = FileRuns(self)  # TRANSITIONAL: Runs
-        self.catalogue = SqliteCatalogue(self)  # TRANSITIONAL: Catalogue
+        self.runs: Runs = FileRuns(self)
+        self.catalogue: Catalogue = SqliteCatalogue(self)
         self.documents: Documents = FileDocuments(self)
         self.locks: Locks = FileLocks(self)
         self._runs = self.private / "runs"
@@ -132,21 +130,6 @@ class Store:
         _hide(self)
         if self.repository and self.private != self.main and self.repository.main != self.repository.git:
             link(self.main, self.private, names)
-
-    # TRANSITIONAL
-    def trace_file(self, run: str) -> Path:
-        return FileRuns(self).file(run)
-
-    def trace_files(self) -> list[Path]:
-        return sorted(map(Path, FileRuns(self).listed()))
-
-    def lock(self, name: str, seconds: float = LOCK_SECONDS) -> "AbstractContextManager[None]":
-        return self.locks.hold(name, seconds)
-
-    def lock_file(self, name: str) -> Path:
-        return self._runs / ".locks" / self.trace_file(name).stem
-
-    # END
 
 
 def find_store(path: str | os.PathLike[str] | None = None) -> Store:

@@ -126,15 +126,6 @@ class Trace:
             self._lost = not self._store.runs.holds(*held)
         return self._lost
 
-    # TRANSITIONAL
-    @property
-    def log(self):  # type: ignore[no-untyped-def]
-        from types import SimpleNamespace
-
-        return SimpleNamespace(offset=self.size, path=self._store.trace_file(self.id), problem=self.problem)
-
-    # END
-
     @property
     def briefs(self) -> dict[str, Note]:
         return {ref: note for ref, note in self.notes.items() if note.kind == "brief"}

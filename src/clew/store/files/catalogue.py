@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from clew.store.diagnosis import Diagnosis
 from clew.store.files.sqlite import Database, shrink
-from clew.store.interfaces import Among as Among  # TRANSITIONAL
-from clew.store.interfaces import Cache, RunHead, Users
+from clew.store.interfaces import Among, Cache, RunHead, Users
 from clew.store.matching import ends_of, marks_of
 from clew.store.records import NOBODY
 from clew.store.trace import Trace
@@ -106,12 +105,6 @@ class SqliteCatalogue:
     def _rows(self, query: str, *values: str) -> list[Any]:
         return self._database.use(lambda tables: tables.db.execute(query, values).fetchall())
 
-    # TRANSITIONAL
-    def sizes(self, users: Users = None) -> dict[str, int]:
-        return {head.id: head.size for head in self.heads(users)}
-
-    # END
-
 
 class _Tables:
     """The open database, as a view. Its bookmarks have no cursor, since a run's marks rest on all of its records."""
@@ -163,7 +156,3 @@ def _where(among: Among) -> tuple[str, list[str]]:
     conditions = ["1" if among.users is None else f"user in ({', '.join('?' * len(among.users))})"]
     conditions += ["conversation = ?"] if among.conversation else []
     return " and ".join(conditions), [*(among.users or ()), *filter(None, [among.conversation])]
-
-
-Catalogue = SqliteCatalogue  # TRANSITIONAL
-FILE = Cache.CATALOGUE

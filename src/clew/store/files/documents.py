@@ -1,14 +1,13 @@
 """Documents and locks, as files in a store's private folder."""
 
 import os
-import shutil
 from collections.abc import Collection
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from secrets import token_hex
 from typing import TYPE_CHECKING
 
-from clew.store.disk import DRAFT, is_locked, locked, private, write_atomically
+from clew.store.disk import DRAFT, is_locked, locked, private, remove_cache, write_atomically
 from clew.store.interfaces import LOCK_SECONDS, Cache, Cursor, Lines, Space
 from clew.store.refs import safe_name
 
@@ -113,15 +112,6 @@ def _clear(folder: Path, prefix: str, keep: Collection[str]) -> None:
 def cache_name(path: Path) -> str:
     """Return the name of the cache that a path belongs to. A database's logs go with it."""
     return path.name.removesuffix("-wal").removesuffix("-shm")
-
-
-def remove_cache(path: Path) -> None:
-    """Remove a folder or a file; a database after its logs, which a new one of that name would take for its own."""
-    if path.is_dir() and not path.is_symlink():
-        with suppress(FileNotFoundError):
-            shutil.rmtree(path)
-    for suffix in ("-wal", "-shm", ""):
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
 class FileLocks:

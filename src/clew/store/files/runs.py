@@ -11,20 +11,15 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 from zlib import crc32
 
 import msgspec
 
 from clew.errors import ClewError
 from clew.store.disk import NO_ROOM, private, write_atomically
-from clew.store.files.log import Log as Log  # TRANSITIONAL
-from clew.store.files.log import _warn_once as _warn_once  # TRANSITIONAL
-from clew.store.files.log import first_record as first_record  # TRANSITIONAL
-from clew.store.files.log import problem_with as problem_with  # TRANSITIONAL
-from clew.store.files.log import step_in as step_in  # TRANSITIONAL
-from clew.store.files.log import write_anew as write_anew  # TRANSITIONAL
 from clew.store.interfaces import Conflict, Cursor, Page, PrunedRun, RunHead, UnreadableRun, Users
 from clew.store.records import FORMAT, Record, Start
 from clew.store.refs import is_numbered, run_of, safe_name
@@ -60,25 +55,10 @@ class FileRuns:
     def __init__(self, store: "Store") -> None:
         self._store = store
         self.folder = store.private / "runs"
-        self._ends: dict[str, tuple[Path, int, int, Cursor]] = {}  # each with its file's inode and size
-
-    # TRANSITIONAL
-    def __fspath__(self) -> str:
-        return str(self.folder)
-
-    def __truediv__(self, name: str) -> Path:
-        return self.folder / name
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.folder, name)
-
-    def glob(self, pattern: str) -> Iterator[Path]:
-        return self.folder.glob(pattern)
-
-    # END
+        self._ends: dict[str, tuple[int, int, Cursor]] = {}  # each with its file's inode and size
 
     def file(self, run: str) -> Path:
-        return self.folder / f"{safe_name(run)}.jsonl"
+        return _file(self.folder, run)
 
     def files(self) -> list[Path]:
         """Return whatever in the folder may be a trace, under any name and at any depth."""
@@ -100,8 +80,8 @@ class FileRuns:
     def head(self, run: str) -> RunHead | None:
         return _head(run, self.file(run))
 
-    def exists(self, run: str | None = None) -> bool:
-        return (self.folder if run is None else self.file(run)).exists()
+    def exists(self, run: str) -> bool:
+        return self.file(run).exists()
 
     def start(self, run: str) -> Start | None:
         return next((record for record in self.read(run, limit=1).records if isinstance(record, Start)), None)
@@ -115,7 +95,7 @@ class FileRuns:
                 if isinstance(first, Start) and first.id != run:
                     page = Page((), None, problem=f"{path} is a copy of run {first.id}; move it out of runs/")
                 elif read := _read_page(file, after, limit):
-                    self._note_end(run, path, file, read.cursor)
+                    self._note_end(run, file, read.cursor)
                     return read
         except FileNotFoundError:
             pass
@@ -142,14 +122,14 @@ class FileRuns:
         try:
             with open(path, "a+b", opener=private) as file:
                 if file.tell() > offset:
-                    # A writer died mid-line. Its stub is spoiled as well as ended, since it may lack only its newline.
+                    # A writer died mid-line. Its stub is marked as well as ended, since it may lack only its newline.
                     data = TORN + data
                     logger.warning("%s ended in half a record, which is skipped; the rest is whole", path)
                 file.write(data)
                 file.flush()
                 end = file.tell()
                 cursor = Cursor(f"{mark or _mark(file)}:{end}")
-                self._note_end(run, path, file, cursor)
+                self._note_end(run, file, cursor)
                 return Page(records, cursor, end - offset)
         except OSError:
             if not at:  # the run has not begun. Any later lines that a full disk took are read back as usual.
@@ -217,18 +197,18 @@ class FileRuns:
         write_atomically(path, _encoder.encode(PrunedRun(run, kept.user, steps)), draft_name=f".{path.name}")
 
     def _is_end(self, run: str, cursor: Cursor) -> bool:
-        with suppress(KeyError, OSError):
-            path, *known = self._ends[run]
-            status = path.stat()
-            return known == [status.st_ino, status.st_size, cursor]
-        return False
+        try:
+            status = self.file(run).stat()
+        except OSError:
+            return False
+        return self._ends.get(run) == (status.st_ino, status.st_size, cursor)
 
-    def _note_end(self, run: str, path: Path, file: BinaryIO, cursor: Cursor | None) -> None:
+    def _note_end(self, run: str, file: BinaryIO, cursor: Cursor | None) -> None:
         status = os.fstat(file.fileno())
         if cursor and status.st_size == _parts(cursor)[1]:
             if len(self._ends) >= ENDS_KEPT:
                 self._ends.clear()
-            self._ends[run] = path, status.st_ino, status.st_size, cursor
+            self._ends[run] = status.st_ino, status.st_size, cursor
 
 
 @contextmanager
@@ -310,10 +290,16 @@ def _parts(cursor: Cursor | None) -> tuple[str, int]:
     return mark, int(offset)
 
 
+@lru_cache(maxsize=ENDS_KEPT)  # every request needs it several times
+def _file(folder: Path, run: str) -> Path:
+    return folder / f"{safe_name(run)}.jsonl"
+
+
 def _head(run: str, file: Path | os.DirEntry[str]) -> RunHead | None:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        status = os.stat(file) if os.path.exists(file) else os.lstat(file)  # noqa: PTH110, PTH116 - a link may be broken
-        return RunHead(run, f"{status.st_size}:{status.st_mtime_ns}", status.st_size, status.st_mtime)
+    for follow_symlinks in (True, False):  # a broken link is listed, so that it is reported
+        with suppress(OSError):
+            status = file.stat(follow_symlinks=follow_symlinks)
+            return RunHead(run, f"{status.st_size}:{status.st_mtime_ns}", status.st_size, status.st_mtime)
     return None
 
 
@@ -322,3 +308,8 @@ def _read_pruned(path: Path) -> PrunedRun | None:
         return msgspec.json.decode(path.read_bytes(), type=PrunedRun)
     except (OSError, msgspec.DecodeError):
         return None
+
+
+@lru_cache(maxsize=10_000)
+def _warn_once(problem: str) -> None:
+    logger.warning("%s", problem)

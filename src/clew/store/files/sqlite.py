@@ -3,28 +3,28 @@
 import errno
 import logging
 import os
-import shutil
 import sqlite3
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
 from clew.store.diagnosis import Diagnosis, corrupt_cache
-from clew.store.disk import error_number
+from clew.store.disk import error_number, remove_cache
 
 if TYPE_CHECKING:
     from clew.store.store import Store
 
-# A connection to SQLite that outlives the cutting short of its `-shm` file.
-#
-# SQLite maps that file, and to touch a mapped page that its file has lost ends the process, even in closing. So its
-# length is looked at around each statement, and given back if it has shrunk. SQLite makes the zeros good from its log.
+WAIT_SECONDS = 30  # for another process's transaction, which takes milliseconds
+_HEADER = 100  # bytes, with which every database begins
+_DAMAGE = ("no such", "Could not decode", "unsupported file format")  # SQLite files these with a busy or full disk
+T = TypeVar("T")
+Opened = TypeVar("Opened")
+logger = logging.getLogger("clew")
 
 
 class _Mapped:
@@ -72,6 +72,12 @@ def _guarded(method: Callable[..., Any]) -> Any:
 
 
 class Connection(sqlite3.Connection):
+    """A connection that survives the truncation of its `-shm` file.
+
+    SQLite maps that file, and to touch a page that the file has lost ends the process, even in closing. So its length
+    is checked around each statement, and restored if it has shrunk. SQLite refills it from its log.
+    """
+
     mapped: _Mapped | None = None
     execute = _guarded(sqlite3.Connection.execute)
     executemany = _guarded(sqlite3.Connection.executemany)
@@ -117,23 +123,15 @@ class Connection(sqlite3.Connection):
         self.mapped = mapped
 
 
-WAIT_SECONDS = 30  # for another process's transaction, which takes milliseconds
-_HEADER = 100  # bytes, with which every database begins
-_DAMAGE = ("no such", "Could not decode", "unsupported file format")  # SQLite files these with a busy or full disk
-T = TypeVar("T")
-Opened = TypeVar("Opened")
-logger = logging.getLogger("clew")
-
-
 class Corrupt(ValueError):
     """A cache's files do not hold what was written to them."""
 
 
-def connect(path: Path, schema: str, seconds: float = WAIT_SECONDS) -> sqlite3.Connection:
-    """The caller holds a lock, since two processes that switch a new file to WAL at once fail without waiting."""
+def _connect(path: Path, schema: str, seconds: float) -> sqlite3.Connection:
+    """Open a database. The caller holds a lock, as two processes that switch a new file to WAL at once both fail."""
     if path.exists() and path.stat().st_size < _HEADER:  # SQLite would wait for all who still have it open
         warn_corrupt(path, "it is empty")
-        remove(path)
+        remove_cache(path)
     db = sqlite3.connect(path, timeout=seconds, check_same_thread=False, factory=Connection)
     try:
         db.use_log(path)
@@ -154,49 +152,17 @@ def peek(path: Path, statement: str) -> list[Any]:
         return db.execute(statement).fetchall()
 
 
-def check_database(path: Path) -> Iterator[Diagnosis]:
-    """Report damage to a database. One that changes while it is read may only seem corrupt."""
-    with suppress(FileNotFoundError):
-        before = path.stat()
-        try:
-            verdict = str(peek(path, "pragma quick_check(1)")[0][0]) if before.st_size else "it is empty"
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            verdict = str(error) if is_corrupt(error) else "ok"
-        if verdict != "ok" and path.stat().st_mtime_ns == before.st_mtime_ns:
-            yield corrupt_cache(path, verdict.splitlines()[-1])
-
-
 def shrink(db: sqlite3.Connection) -> None:
     """Leave nothing of deleted rows in the file or in its log."""
     db.executescript("vacuum; pragma wal_checkpoint(truncate);")
 
 
-def generation_of(db: sqlite3.Connection) -> str:
-    """A random name that the database gets when it is made, by which others see that it was made anew."""
-    with db:
-        db.execute("create table if not exists generation (name text)")
-        db.execute("insert into generation select ? where not exists (select * from generation)", (token_hex(4),))
-    return str(db.execute("select name from generation").fetchone()[0])
-
-
-def remove(path: Path) -> None:
-    """A database, after its logs, which a new one of that name would take for its own."""
-    for suffix in ("-wal", "-shm", ""):
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
-
-
-def remove_part(folder: Path, part: str, error: Exception) -> None:
-    """The folders in a cache that match a pattern; all of it for ".", or if it is the table that is spoilt."""
-    for spoilt in [folder] if part == "." or isinstance(error, sqlite3.Error) else folder.glob(part):
-        shutil.rmtree(spoilt, ignore_errors=True)
-
-
 def warn_corrupt(place: Path, reason: object) -> None:
-    logger.warning("%s is spoilt (%.200s); it is only a cache, and is made anew", place, reason)
+    logger.warning("%s is corrupt (%.200s); it is only a cache, and is rebuilt", place, reason)
 
 
 def with_repair(work: Callable[[], T], *remedies: Callable[[Exception], object], also: type[Exception] = Corrupt) -> T:
-    """Do the work; while it finds its cache spoilt, try the next remedy and do it again. `also` is a further sign."""
+    """Do the work; while it finds its cache corrupt, try the next remedy and do it again. `also` is a further sign."""
     for remedy in remedies:
         try:
             return _without_panic(work)
@@ -208,7 +174,7 @@ def with_repair(work: Callable[[], T], *remedies: Callable[[Exception], object],
 
 
 def is_corrupt(error: Exception, also: type[Exception] = Corrupt) -> bool:
-    """Whether the files are at fault, and not their surroundings or what was asked of them."""
+    """Return whether the files are at fault, and not their surroundings or what was asked of them."""
     if isinstance(error, sqlite3.OperationalError):
         is_cut_short = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_SHORT_READ
         return is_cut_short or any(sign in str(error) for sign in _DAMAGE)
@@ -219,7 +185,7 @@ def is_corrupt(error: Exception, also: type[Exception] = Corrupt) -> bool:
 
 
 def _without_panic(work: Callable[[], T]) -> T:
-    """tantivy panics at some garbage. That is no `Exception`, so it would pass every guard and reach the agent."""
+    """Turn tantivy's panic at garbage into Corrupt. It is no `Exception`, so it would reach the agent."""
     try:
         return work()
     except BaseException as error:
@@ -259,15 +225,23 @@ class Database(Generic[Opened]):
             self._open = None
 
     def check(self) -> Iterator[Diagnosis]:
-        return check_database(self.path)
+        """Report damage, and write nothing. A file that changes while it is read may only seem corrupt."""
+        with suppress(FileNotFoundError):
+            before = self.path.stat()
+            try:
+                verdict = str(peek(self.path, "pragma quick_check(1)")[0][0]) if before.st_size else "it is empty"
+            except (sqlite3.Error, UnicodeDecodeError) as error:
+                verdict = str(error) if is_corrupt(error) else "ok"
+            if verdict != "ok" and self.path.stat().st_mtime_ns == before.st_mtime_ns:
+                yield corrupt_cache(self.path, verdict.splitlines()[-1])
 
     def _opened(self) -> Opened:
-        if self._open is None or self._open[1] != self._inode():  # someone has cleared the cache, or made it anew
+        if self._open is None or self._open[1] != self._inode():  # someone has cleared the cache, or rebuilt it
             self.close()
             self._store.create()
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self._store.locks.hold(f"{self.path.name}:open", self._seconds):
-                db, inode = connect(self.path, self._schema, self._seconds), self._inode()
+                db, inode = _connect(self.path, self._schema, self._seconds), self._inode()
             try:
                 self._open = db, inode, self._prepare(db)
             except BaseException:
@@ -279,7 +253,7 @@ class Database(Generic[Opened]):
         warn_corrupt(self.path, error)
         self.close()
         with self._store.locks.hold(f"{self.path.name}:open", self._seconds):
-            remove(self.path)
+            remove_cache(self.path)
 
     def _inode(self) -> int:
         try:

@@ -13,7 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -206,7 +206,8 @@ def _set_up(job: TrialJob, policy: Policy, billing: "BillWriter") -> Iterator[Tr
             if is_this_machine(host := urlsplit(agent.upstream).hostname or ""):  # the agent may call it directly
                 os.environ.update(bypassing(os.environ, host))
         yield Trial(url, agent.model, job.seed, Path.cwd(), memory, run)
-    shutil.rmtree(memory.store.cache, ignore_errors=True)
+    with suppress(OSError):
+        memory.store.documents.drop_caches(keep=())
 
 
 @contextmanager
