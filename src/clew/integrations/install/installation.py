@@ -102,7 +102,7 @@ class Installation:
     def next_steps(self) -> list[str]:
         """List what the person must do after installing."""
         project = self.project
-        steps = [f"Restart {self.agent.title}{f' in {project}' if project else ''}; `/mcp` should list {NAME}."]
+        steps = [f"Start {self.agent.title} again{f' in {project}' if project else ''}; `/mcp` should list {NAME}."]
         steps += self.agent.approvals(project)
         if not project:
             steps.append(f"Hooks record in any git repository. In another folder, run `mkdir {FOLDER}` first.")

@@ -57,7 +57,7 @@ def install(
         if earlier and (import_ or (not yes and not json and agrees(f"Import {about}?"))):
             imported = import_paths(files) if (files := list(filter(has_messages, earlier))) else None
         elif earlier:
-            steps.append(f"`clew install {agent}{' --user' * user} --import` imports {about}.")
+            steps.append(f"`clew install {agent}{' --user' * user} --import` brings in {about}.")
     lines = [*(import_summary(imported) if imported else ()), *(["\n- ".join(["\nNext:", *steps])] if steps else ())]
     status = _finish(outcome, changes, lines, json, transcripts=len(earlier), imported=imported, left_to_do=steps)
     return status or int(bool(imported and imported.failed))
