@@ -179,8 +179,7 @@ def tidy(*, dry_run: DryRun = False, archive_shared: Switch = False, json: Json 
     """
     with Memory() as memory:
         report = tidying.tidy(memory.library, dry_run=dry_run, archive_shared=archive_shared)
-    flags = [asdict(flag) | {"mend": flag.mend} for flag in report.flags]
-    print_report(asdict(report) | {"flags": flags}, ["\n".join(_tidy_lines(report)).lstrip()], json)
+    print_report(report, ["\n".join(_tidy_lines(report)).lstrip()], json)
 
 
 def _text_from(words: tuple[str, ...]) -> str:
