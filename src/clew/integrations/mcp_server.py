@@ -2,12 +2,14 @@
 
 import json
 import logging
+import os
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import lru_cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
@@ -25,6 +27,7 @@ from clew.memory import Memory
 from clew.models.llm import read_prompt
 from clew.models.toolbox import ToolReply, Tools
 from clew.recall.indexer import POLL_SECONDS
+from clew.store.project import holds_home
 from clew.store.secrets.masking import mask
 from clew.store.users import OWNERS, Scope, named_user
 from clew.words import clip
@@ -181,3 +184,10 @@ def _author(context: ServerRequestContext[None]) -> str:
     client = context.session.client_params
     name = "".join(filter(str.isprintable, client.client_info.name)) if client else ""
     return clip(mask(name.strip()), AUTHOR_LENGTH) or "agent"
+
+
+def why_not_write(home: Path) -> str:
+    """Return why no store may be made here, if so. One in the home folder would serve every folder below it."""
+    if os.environ.get("CLEW_HOME") or home.exists() or not holds_home(str(home.parent)):
+        return ""
+    return f"{home.parent} is not a project, so nothing is kept; the user can start you in one, or set $CLEW_HOME"

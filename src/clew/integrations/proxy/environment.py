@@ -1,6 +1,11 @@
 """Point a command's clients at proxies. Each provider gets its own, so no key goes anywhere new."""
 
 import logging
+import shutil
+import signal
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 
@@ -9,6 +14,7 @@ from clew.integrations.agents import AGENTS
 from clew.integrations.agents.agent import Agent
 from clew.integrations.http_server import LOOPBACK
 
+POLL_SECONDS = 0.05  # between checks on a wrapped command
 OLLAMA_PORT = 11434
 _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")  # the OpenAI SDKs', and LiteLLM's and LangChain's
 logger = logging.getLogger("clew")
@@ -51,3 +57,22 @@ def _ollama_url(host: str) -> str:
     address, slash, path = host.strip().partition("/")
     name, _, port = address.rpartition(":") if address.rpartition(":")[2].isdigit() else (address, "", "")
     return f"http://{'127.0.0.1' if name in ('', '0.0.0.0') else name}:{port or OLLAMA_PORT}{slash}{path}"
+
+
+def run_wrapped(command: list[str], environment: dict[str, str]) -> int:
+    """Run a command to its end, and return its exit status as a shell would."""
+    if sys.platform == "win32":  # where npm's programs, such as `claude`, are .cmd files that Popen does not look for
+        command = [shutil.which(command[0]) or command[0], *command[1:]]
+    signal.signal(signal.SIGINT, lambda *_: None)  # the child gets Ctrl-C too, and may want to carry on
+    stops: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
+    try:
+        child = subprocess.Popen(command, env=environment)
+    except OSError as error:
+        logger.error("cannot run %s: %s", command[0], error.strerror)
+        return 127
+    while (status := child.poll()) is None:  # a plain wait would sleep through a signal that another thread took
+        if stops and stops.pop():
+            child.terminate()
+        time.sleep(POLL_SECONDS)
+    return status if status >= 0 else 128 - status

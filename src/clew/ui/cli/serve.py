@@ -5,12 +5,8 @@ The MCP SDK and the viewer's templates are slow to load, so each is imported onl
 
 import gc
 import os
-import shutil
-import signal
-import subprocess
 import sys
 import threading
-import time
 import webbrowser
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -27,20 +23,18 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from clew.errors import ClewError
 from clew.integrations.http_server import LOOPBACK, HttpServer, token_for
 from clew.integrations.proxy.app import Proxy, ProxyServer
-from clew.integrations.proxy.environment import redirected
+from clew.integrations.proxy.environment import redirected, run_wrapped
 from clew.memory import Memory
-from clew.store.project import holds_home
 from clew.store.settings import OFF
 from clew.store.store import Store, find_store
 from clew.store.users import OWNERS, scope_of, scope_of_tools, scope_or
 from clew.ui.cli.arguments import PolicyName, Positive, Switch, UserId, policy_named
-from clew.ui.cli.output import echo, has_terminal, warn
+from clew.ui.cli.output import echo, has_terminal
 
 PROXY_PORT, MCP_PORT, VIEWER_PORT = 2539, 2540, 2541  # the first spells CLEW on a telephone's keys
 VIEWER_TOKEN = "CLEW_UI_TOKEN"
 COLLECT_AFTER = 150_000  # new objects; at Python's 700, long-lived ledgers are swept so often that requests stall
 SWITCH_SECONDS = 0.0002  # between threads; at Python's 0.005, background work delays a request again and again
-POLL_SECONDS = 0.05  # between checks on a wrapped command
 
 
 @Parameter(name="*")
@@ -118,7 +112,7 @@ def wrap(
             servers.enter_context((server := options.server(memory, url, 0, user=user)).in_background())
             return server.url
 
-        return _run_child(*redirected(command, os.environ, upstream, proxy_for))
+        return run_wrapped(*redirected(command, os.environ, upstream, proxy_for))
 
 
 def mcp(
@@ -145,7 +139,7 @@ def mcp(
         model: The client's model. Its calibrated dose of lessons is added to the server's instructions.
         dose: Add this dose of lessons instead: `curated` or `full`.
     """
-    from clew.integrations.mcp_server import McpListener, mcp_server, serve_stdio
+    from clew.integrations.mcp_server import McpListener, mcp_server, serve_stdio, why_not_write
 
     if not http and (host, port) != (None, None):
         raise ClewError("--host and --port are for HTTP; add --http")
@@ -156,7 +150,7 @@ def mcp(
     with Memory(llm=llm) as memory:
         scope = scope_of_tools(user_id, archive, private=private) if http or user_id is not None or archive else OWNERS
         lessons = memory.guidance(user=scope, model=model, dose=dose) if model or dose else ""  # hooks give them too
-        refusal = _why_not_write(memory.store.home)
+        refusal = why_not_write(memory.store.home)
         server = mcp_server(memory, scope=scope, private=private, has_llm=has_llm, no_writing=refusal, lessons=lessons)
         if http:
             listener = McpListener(server, host or LOOPBACK, MCP_PORT if port is None else port)
@@ -210,28 +204,3 @@ def _start_viewer(store: Store, port: int, cleanup: ExitStack) -> tuple[str, str
     server = HttpServer(load_and_answer, LOOPBACK, port, "--ui-port")
     cleanup.enter_context(server.in_background())
     return server.root, query
-
-
-def _run_child(command: list[str], environment: dict[str, str]) -> int:
-    if sys.platform == "win32":  # where npm's programs, such as `claude`, are .cmd files that Popen does not look for
-        command = [shutil.which(command[0]) or command[0], *command[1:]]
-    signal.signal(signal.SIGINT, lambda *_: None)  # the child gets Ctrl-C too, and may want to carry on
-    stops: list[int] = []
-    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
-    try:
-        child = subprocess.Popen(command, env=environment)
-    except OSError as error:
-        warn(f"cannot run {command[0]}: {error.strerror}")
-        return 127
-    while (status := child.poll()) is None:  # a plain wait would sleep through a signal that another thread took
-        if stops and stops.pop():
-            child.terminate()
-        time.sleep(POLL_SECONDS)
-    return status if status >= 0 else 128 - status
-
-
-def _why_not_write(home: Path) -> str:
-    """Return why no store may be made here, if so. One in the home folder would serve every folder below it."""
-    if os.environ.get("CLEW_HOME") or home.exists() or not holds_home(str(home.parent)):
-        return ""
-    return f"{home.parent} is not a project, so nothing is kept; the user can start you in one, or set $CLEW_HOME"
