@@ -1,7 +1,12 @@
-"""A run's observations, drawn from its steps with no model. Start at `ledger.py`.
+"""What a run's steps say and do, read with no model. Start at `reading.py`, then `ledger.py`.
 
-`voices` tells whose words a step holds, with `pastes` and `lead_ins` for what the user only handed over.
-`prose` reads what was said, and `actions` and `results` what was done.
-`revisions` notices a changed statement as it comes; `rivals` looks again, once a question names the subject.
-An `episode` is a whole run in a few lines.
+Each question has one judge:
+
+- Whose words are these? `speakers`, with `pastes`, `lead_ins` and `chats` for what the user only handed over.
+- What does this call do, and how did it end? `calls`, on `shell` and `programs.toml`; and `results`.
+- Does this replace that? `supersession`. `revisions` puts the question to a run's statements.
+- Is this a standing rule? `rules`, with `bans` for what one forbids.
+- Does the source support this? `grounding`.
+
+The classes of words that they share are in `english`.
 """

@@ -68,7 +68,7 @@ ORDERS = any_of(rf"^(?:please |also |now |then |and )*(?:{WORK_VERBS})")
 FRAMING = frozenset(
     terms(
         "actually instead longer change switch move rename update revised revision correction plan scratch scrap wrong "
-        "turns use go decided decision rather second thought make sure sorry meant new always never must avoid only "
+        "turns use decided decision rather second thought make sure sorry meant new always never must avoid only "
         "remember prefer future forward"
     )
 )

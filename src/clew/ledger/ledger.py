@@ -14,7 +14,7 @@ from clew.ledger.observation import How, Kind, Observation, Uses
 from clew.ledger.reading import Attempt, Reading, RunReader
 from clew.ledger.results import ENDS_READ
 from clew.ledger.revisions import Revisions
-from clew.ledger.rules import is_rule
+from clew.ledger.rules import LONG_MESSAGE, is_rule
 from clew.ledger.speakers import asked_in, is_preamble, stretches
 from clew.ledger.statements import Remarks
 from clew.store.records import Item
@@ -31,7 +31,6 @@ STATEMENTS_KEPT = 120
 DEEDS_KEPT = 40  # the latest; more than a status has room for
 FILES_REMOVABLE = 200  # the latest changed, which a removal is compared with; scratch files are short-lived
 SHORT_ASK = 24  # characters; "yes" and "the second one" mean nothing without their question
-PASTED_LENGTH = 1200  # characters; a longer ask is mostly a document, whose sentences are not the user's own word
 GAP = "[…]"  # in an ask, where the user pasted something
 BANKED_WEIGHT = 2.0  # about that of a firm finding: a model chose to keep it
 _SHOWN: dict[str, Kind] = {"knowledge": "knowledge", "procedure": "procedure"}  # a status is the coach's alone
@@ -154,7 +153,7 @@ class Ledger:
         if any(one.source == "pasted" for one in stretches(step)) and not is_preamble(text):
             self.pastes.append(Observation("paste", whole, step.ref, position, frozenset()))
         self._last_words = ""
-        self._later(_excerpts(text, step, position), "said" if len(whole) > PASTED_LENGTH else "called")
+        self._later(_excerpts(text, step, position), "said" if len(whole) > LONG_MESSAGE else "called")
 
     def _add_ask(self, step: Step, position: int, said: str, text: str) -> None:
         ask = _prose(prose.Statement(prose.ask_kind(said), said, 1.0), step, position)
@@ -164,7 +163,7 @@ class Ledger:
             self.rules.append(ask)
         if len(said) <= SHORT_ASK and (question := prose.question_put(self._last_words)):
             self.answered[ask] = question
-        if len(said) <= PASTED_LENGTH:
+        if len(said) <= LONG_MESSAGE:
             self.remarks.add(text, step.ref, position, by_user=True)
             for before, sentence in pairwise(["", *prose.plain_sentences(text)]):
                 self.revisions.add(ask, sentence, before)

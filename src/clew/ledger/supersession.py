@@ -128,6 +128,11 @@ def gist(rule: str) -> tuple[str, ...]:
     return tuple(" ".join(term for term in terms(part) if term not in _EMPHASIS) for part in NEGATES.split(said))
 
 
+def topic_of(sentence: str) -> frozenset[str]:
+    """Return the terms that say what a sentence is about, which two have in common if only a value differs."""
+    return frozenset(terms(_claim(sentence[:LONGEST]).inquiry.question))
+
+
 def are_siblings(one: Set[str], other: Set[str], *, are_labels: bool = False) -> bool:
     """Return whether two texts' terms name different things of one kind, such as staging and production."""
     groups = english.LABEL_SIBLINGS if are_labels else english.SIBLINGS
@@ -333,7 +338,7 @@ class _Pair:
         """Return whether each has a word of its own beside a shared one: "with tabs" and "with spaces"."""
 
         def slots(one: Remark, other: Remark) -> set[tuple[str, int]]:
-            known = self.inquiry.asked | _terms(other.text)
+            known = _terms(other.text).union(self.inquiry.asked if self.is_asked else ())
             pairs = list(pairwise(_WORD.findall(one.text.casefold())))
             after = {(a, 1) for a, b in pairs if _terms(b) - known and a not in ("the", "a")}
             return after | {(b, -1) for a, b in pairs if _terms(a) - known and _terms(b)}

@@ -1,5 +1,5 @@
-"""The Markdown tree: its entries, the operations that change them, and their lifecycle.
+"""What is kept as Markdown: entries, the operations that change them, lessons and promoted harnesses.
 
-Read `entry.py` and `operations.py`, then `library.py`. A batch of operations edits a draft (`batches.py`, `draft.py`),
-which `journal.py` writes or `review.py` holds for a person. Reads go to `listing.py`, a cache of the files.
+Read `entry.py` and `operations.py`, then `library.py`. A batch of operations (`edits.py`, `moves.py`) changes a
+`draft.py`, which `journal.py` writes or holds for review. Reads go to `listing.py`. Only `tree.py` touches the files.
 """

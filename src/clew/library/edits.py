@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from clew.errors import ClewError
+from clew.ledger.grounding import support
 from clew.ledger.speakers import readable
 from clew.library.document import Document, More, blocks, decode
 from clew.library.draft import Draft
@@ -36,64 +37,14 @@ from clew.store.users import Scope
 from clew.times import utc_iso
 from clew.words import clip, lines, names, squeeze, terms
 
+TITLE_LENGTH = 70  # characters of the first fact, where no title is given
+FACT_SHOWN = 120  # characters, in a result
 QUOTE_LENGTH = 200  # characters
 REPEATED = 0.6  # of a clause's terms
 FILES_CITED = 20  # of those that a text names
 LARGEST_CITED = 5_000_000  # bytes; a larger file is data, which changes without making a note stale
 _IN_A_TRACE = re.compile(r"[^/]+:(note|cut|reminder|item)?\d+")
 _FILE_LINE = re.compile(r"\.\w+:\d+$")
-
-
-def source(store: Store, scope: Scope, ref: str, text: str) -> Citation:
-    """Cite a step, with its line that is nearest to the text. A file or an address is taken as given."""
-    run, shaped = run_of(ref), _IN_A_TRACE.fullmatch(ref)
-    if not store.runs.exists(run) and (not shaped or _FILE_LINE.search(ref)):
-        return Citation(ref)
-    if shaped and shaped[1]:
-        raise ClewError(f"{ref} is Clew's own {shaped[1]}, which is no evidence; cite the step that it quotes")
-    records = store.runs.read(run).records if scope.sees(store, ref) else ()
-    if (step := next((one for one in records if isinstance(one, Step) and one.ref == ref), None)) is None:
-        raise ClewError(f"there is no step {ref} to cite")
-    wanted = set(terms(text))
-    # An old trace may be masked less, and the quotation may be shared.
-    best = max(lines(mask(readable(step))), key=lambda line: len(wanted.intersection(terms(line))), default="")
-    return Citation(ref, clip(squeeze(best), QUOTE_LENGTH))
-
-
-def discreet(cited: Citation, text: str) -> Citation:
-    """Keep only the part of a quotation that the text repeats, for a shared entry that no person has read."""
-    said = set(terms(text))
-    clauses = (clause.strip() for clause in re.split(r"(?<=[.,;!?]) | (?=and |but )", cited.quote))
-    repeated = (one for one in clauses if (own := set(terms(one))) and len(own & said) >= REPEATED * len(own))
-    return Citation(cited.ref, " … ".join(repeated))
-
-
-def cited_files(store: Store, given: Iterable[str], text: str) -> dict[str, str]:
-    """Return the digest of each file that is given, or that the text names and the project has."""
-    named = {path: digest for path in sorted(names(text)) if "." in path and (digest := file_digest(store, path))}
-    cited = dict(list(named.items())[:FILES_CITED])
-    for path in given:
-        if not (digest := file_digest(store, path)):
-            raise ClewError(f"{path!r} is not a file of the project in {store.home.parent}")
-        cited[path] = digest
-    return cited
-
-
-def file_digest(store: Store, path: str) -> str | None:
-    """Return the digest of a file inside the project, whatever its line endings; None for anything else."""
-    project = store.home.parent
-    try:
-        file = (project / path).resolve()
-        if Path(path).is_absolute() or not file.is_relative_to(project) or file.is_relative_to(store.home):
-            return None
-        small = file.is_file() and file.stat().st_size <= LARGEST_CITED
-        return version_of(file.read_bytes().replace(b"\r\n", b"\n")) if small else None
-    except (OSError, ValueError, RuntimeError):
-        return None
-
-
-TITLE_LENGTH = 70  # characters of the first fact, where no title is given
-FACT_SHOWN = 120  # characters, in a result
 
 
 def add(draft: Draft, operation: Operation) -> Result:
@@ -138,9 +89,7 @@ def update(draft: Draft, operation: Operation, *, also: Sequence[Superseded] = (
     entry, document = draft.entry(ref), draft.document(ref)
     refuse_harness(entry)
     given = Document(operation.text or "")
-    body = _body(
-        entry, operation if operation.replaces or operation.text is None else _with_text(operation, given.body)
-    )
+    body = _body(entry, operation, given.body)
     changed, dropped = difference("" if f"{entry.text}\n".encode() == blank_overview(ref) else entry.text, body)
     fields = _fields(draft, operation, entry, body if body != entry.text else "")
     if operation.text and not operation.replaces:
@@ -205,12 +154,9 @@ def _is_free(draft: Draft, ref: str) -> bool:
     return place is None or (place.private == draft.author.private and draft.read(place) == blank_overview(ref))
 
 
-def _with_text(operation: Operation, text: str) -> Operation:
-    return msgspec.structs.replace(operation, text=text)
-
-
-def _body(entry: Entry, operation: Operation) -> str:
-    body = entry.text if operation.text is None or operation.replaces else operation.text
+def _body(entry: Entry, operation: Operation, rewrite: str) -> str:
+    """Return the text as an update leaves it. `rewrite` is the operation's text, without any front matter."""
+    body = entry.text if operation.text is None or operation.replaces else rewrite
     if operation.replaces:
         found = list(re.finditer(r"\s+".join(map(re.escape, operation.replaces.split())), body))
         if len(found) != 1:
@@ -260,8 +206,8 @@ def _fields(draft: Draft, operation: Operation, entry: Entry, text: str) -> dict
     cited = {item.ref for item in entry.sources}
     said = operation.append or operation.text or entry.text
     refs = dict.fromkeys(in_full(store, ref) for ref in operation.sources or ())
-    if new := [source(store, draft.scope, ref, said) for ref in refs if ref not in cited]:
-        fields["sources"] = More(msgspec.to_builtins([discreet(one, said) if wary else one for one in new]))
+    if new := [_citation(store, draft.scope, ref, said) for ref in refs if ref not in cited]:
+        fields["sources"] = More(msgspec.to_builtins([_discreet(one, said) if wary else one for one in new]))
     files = cited_files(store, operation.files or (), said if text else "")
     if files or operation.files is not None:
         fields["files"] = (files if operation.files is not None else entry.files | files) or None
@@ -278,3 +224,50 @@ def _restated(line: str, changed: list[tuple[Fact, Fact]]) -> str:
         if stated.is_extended_by(old) and not stated.is_extended_by(new):
             return clip(new.text.rstrip("."), max(len(line), TITLE_LENGTH))
     return line
+
+
+def _citation(store: Store, scope: Scope, ref: str, text: str) -> Citation:
+    """Cite a step, with its line that is nearest to the text. A file or an address is taken as given."""
+    run, shaped = run_of(ref), _IN_A_TRACE.fullmatch(ref)
+    if not store.runs.exists(run) and (not shaped or _FILE_LINE.search(ref)):
+        return Citation(ref)
+    if shaped and shaped[1]:
+        raise ClewError(f"{ref} is Clew's own {shaped[1]}, which is no evidence; cite the step that it quotes")
+    records = store.runs.read(run).records if scope.sees(store, ref) else ()
+    if (step := next((one for one in records if isinstance(one, Step) and one.ref == ref), None)) is None:
+        raise ClewError(f"there is no step {ref} to cite")
+    wanted = set(terms(text))
+    # An old trace may be masked less, and the quotation may be shared.
+    best = max(lines(mask(readable(step))), key=lambda line: len(wanted.intersection(terms(line))), default="")
+    return Citation(ref, clip(squeeze(best), QUOTE_LENGTH))
+
+
+def _discreet(cited: Citation, text: str) -> Citation:
+    """Keep only the part of a quotation that the text repeats, for a shared entry that no person has read."""
+    clauses = (clause.strip() for clause in re.split(r"(?<=[.,;!?]) | (?=and |but )", cited.quote))
+    repeated = (one for one in clauses if terms(one) and support(one, text).share >= REPEATED)
+    return Citation(cited.ref, " … ".join(repeated))
+
+
+def cited_files(store: Store, given: Iterable[str], text: str) -> dict[str, str]:
+    """Return the digest of each file that is given, or that the text names and the project has."""
+    named = {path: digest for path in sorted(names(text)) if "." in path and (digest := file_digest(store, path))}
+    cited = dict(list(named.items())[:FILES_CITED])
+    for path in given:
+        if not (digest := file_digest(store, path)):
+            raise ClewError(f"{path!r} is not a file of the project in {store.home.parent}")
+        cited[path] = digest
+    return cited
+
+
+def file_digest(store: Store, path: str) -> str | None:
+    """Return the digest of a file inside the project, whatever its line endings; None for anything else."""
+    project = store.home.parent
+    try:
+        file = (project / path).resolve()
+        if Path(path).is_absolute() or not file.is_relative_to(project) or file.is_relative_to(store.home):
+            return None
+        small = file.is_file() and file.stat().st_size <= LARGEST_CITED
+        return version_of(file.read_bytes().replace(b"\r\n", b"\n")) if small else None
+    except (OSError, ValueError, RuntimeError):
+        return None

@@ -2,24 +2,23 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from clew.ledger.english import NEGATES, ValueKind, values
-from clew.ledger.supersession import LONGEST, replaces
+from clew.ledger.english import NEGATES
+from clew.ledger.supersession import Confidence, compare
 from clew.library.document import blocks
 from clew.words import sentences, squeeze, terms
 
 COMPARED = 8  # facts that one is compared with in full: those that share most of its terms
 PER_TERM = 200  # the latest facts that hold a term; the cap keeps a long text's cost in step with its length
-SAME_SUBJECT = 0.6  # of a removed fact's terms, that an added one must hold to be its new form
 FOLDED = 40  # characters; a shorter line was not broken by an editor
 _MARKUP = re.compile(r"^(?:[-*+>] |\d+[.)] |\[[ x]\] |\s)+|\*\*")
 _COMMENT = re.compile(r"\s*<!--.*-->\s*")
 _ASIDE = re.compile(r"^\s*(?:<!--.*-->|\d+)\s*$", re.MULTILINE)  # comments and bare numbers
-_WORD = re.compile(r"\w+(?:[-./:@,']\w+)*")
+_WORD = re.compile(r"\w")
 _IDLE = {"", "a", "an", "the", "is", "are", "does", "do", "please", "-", "|"}  # no fact turns on one of these
 
 
@@ -35,16 +34,8 @@ class Fact:
         return tuple(plain for word in words if (plain := _plain(word)) not in _IDLE)
 
     @cached_property
-    def words(self) -> list[str]:
-        return _WORD.findall(self.text.casefold())
-
-    @cached_property
     def terms(self) -> frozenset[str]:
         return frozenset(terms(self.text))
-
-    @cached_property
-    def values(self) -> Mapping[str, ValueKind]:
-        return values(self.text[:LONGEST])
 
     @cached_property
     def denies(self) -> bool:
@@ -133,8 +124,12 @@ def difference(old: str, new: str) -> FactChanges:
     def keeps(fact: Fact, other: Fact) -> bool:
         return may_stand_for(fact, other) and fact.is_extended_by(other)
 
+    def is_new_form(fact: Fact, other: Fact) -> bool:
+        """Accept a probable replacement, since the writer has taken the one out and put the other in."""
+        return compare(fact.text, other.text) >= Confidence.PROBABLE
+
     def succeeds(fact: Fact, other: Fact) -> bool:
-        return other not in taken and may_stand_for(fact, other) and _is_new_form(fact, other)
+        return other not in taken and may_stand_for(fact, other) and is_new_form(fact, other)
 
     result = FactChanges([], [])
     for fact in before:
@@ -150,13 +145,3 @@ def difference(old: str, new: str) -> FactChanges:
     asides = (line for line in [*headings, *_ASIDE.findall(old)] if not held.issuperset(terms(line)))
     result.dropped.extend(Fact(squeeze(line)) for line in asides)
     return result
-
-
-def _is_new_form(old: Fact, new: Fact) -> bool:
-    """Judge more boldly than `replaces`, since the writer has taken the one out and put the other in."""
-    if replaces(old.text, new.text):
-        return True
-    lost, gained = set(old.wording) - set(new.wording), set(new.wording) - set(old.wording)
-    swapped = bool(gained) and len(gained) >= len(lost) - 1 and old.wording[:1] == new.wording[:1]
-    subject = old.terms - set(terms(" ".join(old.values))) or old.terms
-    return swapped and len(subject & new.terms) >= min(SAME_SUBJECT * len(subject), max(len(subject) - 1, 1))

@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import combinations, product
 from typing import NamedTuple
 
-from clew.ledger.english import FRAMING, LABEL_SIBLINGS, NEGATES
-from clew.ledger.supersession import are_siblings, replaces
+from clew.ledger.english import FRAMING, LABEL_SIBLINGS
+from clew.ledger.supersession import are_siblings, replaces, topic_of
 from clew.library.entry import Entry
 from clew.library.facts import Fact, facts_of
 from clew.library.refs import ANY_TOPIC
@@ -21,10 +21,8 @@ MOST_VALUES = 3  # that a frame takes across the library; with more it is a temp
 HOLDERS = 5  # entries that are compared for each value
 SELF_CONTAINED = 2  # terms of a frame that can name its own subject; a shorter one leans on its entry's title
 ONE_TEMPLATE = 0.5  # of the shorter entry's frames, that the other has too
-SUBJECT_WORDS = 2  # at the start of a fact, where a name is what it is about and not a value
 FACT_SHOWN = 200  # characters
 _VARIANTS = frozenset(term for group in LABEL_SIBLINGS for thing in group for term in thing)
-_FRAMING = FRAMING - {"go"}  # which in a note is mostly the verb of the fact itself
 _COPY = re.compile(r"(?:[-_ ]copy)?(?:[-_ ]\(?\d{1,3}\)?)?")
 _LEANS = re.compile(r"(?:it|its|this|these|that|they|here|he|she)\b|[\w ]{1,30}[:=|]|\|", re.IGNORECASE)
 
@@ -118,7 +116,7 @@ def contradictions(subjects: Sequence[Subject]) -> Iterator[tuple[Claim, Claim]]
     frames: defaultdict[Subject, set[frozenset[str]]] = defaultdict(set)
     for subject in subjects:
         for wording, fact in subject.facts.items():
-            frames[subject].add(frame := _frame(fact))
+            frames[subject].add(frame := topic_of(fact.text))
             claims[frame].setdefault(wording, []).append(Claim(subject, fact))
     for frame, stated in claims.items():
         for ones, others in combinations(stated.values(), 2) if frame and len(stated) <= MOST_VALUES else ():
@@ -138,15 +136,10 @@ def _say_the_same(one: Subject, other: Subject) -> bool:
     return not any(len(a & b) >= COUNTERPART * min(len(a), len(b)) for a, b in product(own, others))
 
 
-def _frame(fact: Fact) -> frozenset[str]:
-    values = {word for word, kind in fact.values.items() if kind != "name" or word not in fact.words[:SUBJECT_WORDS]}
-    return frozenset(terms(NEGATES.sub("", fact.text).casefold())).difference(terms(" ".join(values)), _FRAMING)
-
-
 def _disagree(old: Claim, new: Claim) -> bool:
     if old.fact.wording in new.subject.facts or new.fact.wording in old.subject.facts:  # that entry knows of both
         return False
-    fewer, more = sorted((old.fact.terms - _FRAMING, new.fact.terms - _FRAMING), key=len)
+    fewer, more = sorted((old.fact.terms - FRAMING, new.fact.terms - FRAMING), key=len)
     if old.fact.denies == new.fact.denies and fewer <= more:  # one only says more, as a longer path does
         return False
     settled = old.subject.is_related_to(new.subject, ("supersedes", "contradicts"))
