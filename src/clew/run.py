@@ -20,7 +20,7 @@ from clew.formats.dialects.errors import Completion, is_signature_broken, read_t
 from clew.formats.dialects.prompt import Prompt, dialect_of_response
 from clew.formats.history_reader import HistoryReader
 from clew.formats.messages import Message, read_message, tools_size
-from clew.ledger.speakers import block, voice
+from clew.ledger.speakers import voice
 from clew.recall.earlier import Earlier
 from clew.recall.indexer import Indexer
 from clew.store import records
@@ -28,7 +28,7 @@ from clew.store.history import History, Turn
 from clew.store.interfaces import LOCK_SECONDS
 from clew.store.marks import warn_once
 from clew.store.records import Overflow, Size, Usage, total
-from clew.store.secrets.masking import mask, mask_id
+from clew.store.secrets.masking import mask_id
 from clew.store.step import Step
 from clew.store.trace import Trace
 from clew.store.traces import Caller, Ending, Traces, ending_of, finish_history, finish_named
@@ -89,7 +89,7 @@ class Run:
         coach: CoachMode | None,
         dosing: Dosing,
     ) -> None:
-        self._parts, self._traces = parts, parts.traces
+        self._parts, self._traces, self._store = parts, parts.traces, parts.traces.store
         self._caller = caller
         self._own: dict[str, float] = {}  # its run, and how much it inherits of others; its tools follow this
         self.scope = replace(scope, runs=self._own) if scope.users == () else scope
@@ -244,9 +244,8 @@ class Run:
             return "".join(note.text for note in HookWindow(self._sources(trace)).brief())
 
     def objection(self, call: Message) -> str:
-        """Return why an adopted check stops this call, if one does. It needs no trace, so it works when that fails."""
-        advice = self._coach and self._parts.coaching.enforcer.objection(read_intent(call))
-        return block("warning", mask(advice.text)) if advice else ""
+        """Return why an adopted check stops this call, if one does."""
+        return self._parts.coaching.objection(call) if self._coach else ""
 
     def warm_up(self) -> None:
         """Have the coach read a resumed run, so that its next step need not wait for that."""
@@ -323,7 +322,7 @@ class Run:
 
     @contextmanager
     def _holding(self) -> Iterator[tuple[Trace, HookWindow]]:
-        self._traces.store.create()
+        self._store.create()
         with (trace := self._traces.get(self._caller.id)).writing(self.lock_seconds):
             yield trace, HookWindow(self._sources(trace))
 
@@ -357,7 +356,7 @@ class Run:
         if not self._policy.remembers:
             return ""
         note, notice = self._dosing.for_run(trace, opening, window, room, task)
-        warn_once(self._traces.store, notice)
+        warn_once(self._store, notice)
         if note and note is not trace.doses.get(note.model):
             trace.doses[note.model] = note  # an empty dose holds for the run too, but is not worth a line of each trace
             self._write(trace, [note] if note.text else [])
@@ -369,7 +368,7 @@ class Run:
         coach, situation = self._coached(trace, self._coach)
         if sequels := list(coach.follow_up(situation)):
             trace.append(*sequels)
-            self._traces.store.catalogue.judged(trace)
+            self._store.catalogue.judged(trace)
         newest = trace.path[-1]
         return [] if newest.role == "assistant" or newest.ref in trace.notes else coach.remind(situation)
 

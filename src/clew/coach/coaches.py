@@ -25,6 +25,7 @@ from clew.ledger.reading import actions_in
 from clew.ledger.speakers import block, evidence
 from clew.library.lesson_search import LessonCache
 from clew.store import records
+from clew.store.secrets.masking import mask
 from clew.store.store import Store
 from clew.store.trace import Trace
 from clew.store.traces import Traces
@@ -99,7 +100,7 @@ class Coaches:
         self._traces = traces
         self._llm = llm
         self._stock = stock
-        self.enforcer = enforcer
+        self._enforcer = enforcer
         self.experience = Experience(traces.store)
         self._coaches: WeakKeyDictionary[Trace, dict[tuple[CoachMode, int], Coach]] = WeakKeyDictionary()
         self._consultant: Consultant | None = None
@@ -118,6 +119,11 @@ class Coaches:
             self._coaches[trace] = coaches
         return coaches[key]
 
+    def objection(self, call: Any) -> str:
+        """Return why an adopted check stops a call, if one does. It needs no trace, so it works when that fails."""
+        advice = self._enforcer.objection(read_intent(call))
+        return block("warning", mask(advice.text)) if advice else ""
+
     def close(self) -> None:
         consultant, self._consultant = self._consultant, None
         if consultant:
@@ -127,7 +133,7 @@ class Coaches:
 
     def _cues(self, mode: CoachMode) -> list[Cue]:
         """Return a run's cues, the most pressing first."""
-        cues = [self.enforcer, *(make() for make in mode.more)]
+        cues = [self._enforcer, *(make() for make in mode.more)]
         if mode.cues:
             known_slip = KnownSlip(self.experience)
             cues += [StandingAsk(), StaleValue(), Unfinished(), Circling(), MissingFile()]

@@ -57,6 +57,10 @@ class Store:
                 write_atomically(file, new_id().encode())
             return file.read_text(encoding="utf-8").strip()
 
+    def reload_settings(self) -> None:
+        """Read the settings again, for a process that outlives an edit of them."""
+        self.settings = read_settings(self.home / "clew.toml")
+
     def exists(self) -> bool:
         """Return whether anything was ever written to it."""
         return self._runs.exists()

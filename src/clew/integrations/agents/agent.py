@@ -87,9 +87,7 @@ class Agent:
     title: ClassVar[str]
     program: ClassVar[str]
     protocol: ClassVar[str] = ""  # of its requests to a model, if the proxy speaks it
-    wrap_variables: ClassVar[
-        Mapping[str, str]
-    ] = {}  # for `clew wrap`; any command gets them, as it may start the agent
+    wrap_variables: ClassVar[Mapping[str, str]] = {}  # `clew wrap` sets them for any command, which may start it
     warns_before_call: ClassVar[bool] = True  # whether it shows the model what a hook says before a call
     kinds: ClassVar[Mapping[str, EventKind]] = {
         "SessionStart": "start",
@@ -164,8 +162,8 @@ class Agent:
         """Return the session that a request in its protocol names, by the ids that its hooks give."""
         return None
 
-    def installation(self, user_field: Any) -> str | None:
-        """Return what says who is there, if a request's field for the user is this agent's own."""
+    def device(self, user_field: Any) -> str | None:
+        """Return the device and the account, if a request's field for the user is this agent's own."""
         return None
 
     def settings_files(self, project: Path | None) -> list[SettingsFile]:
@@ -194,10 +192,8 @@ def other_calls(event: HookEvent, messages: list[Message]) -> Iterator[list[Mess
     for reply in messages:
         for number, call in enumerate(reply.get("tool_calls", [])):
             if call["id"] != own and (result := results.get(call["id"])):
-                yield [
-                    {"role": "assistant", "content": "" if number else reply["content"], "tool_calls": [call]},
-                    result,
-                ]
+                words = "" if number else reply["content"]
+                yield [{"role": "assistant", "content": words, "tool_calls": [call]}, result]
 
 
 def call_ids(message: Message) -> list[str]:

@@ -73,7 +73,7 @@ class ClaudeCode(Agent):
         aside = label in SIDE_CALLS if label else _looks_aside(fields)
         return ProxiedSession(session, headers.get("x-claude-code-agent-id"), aside)
 
-    def installation(self, user_field: Any) -> str | None:
+    def device(self, user_field: Any) -> str | None:
         if not isinstance(user_field, str):
             return None
         described = mapping(from_json(user_field)) if user_field.startswith("{") else {}

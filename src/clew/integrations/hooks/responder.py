@@ -22,7 +22,6 @@ from clew.memory import Memory
 from clew.store.history import digest
 from clew.store.marks import DAY, delete_expired_marks, is_news, read_mark, set_mark
 from clew.store.secrets.masking import mask
-from clew.store.settings import read_settings
 from clew.store.step import PROMPT_ROLES
 from clew.store.users import OWNERS
 from clew.window.hook_window import REPORTED_AGAIN, is_proxied, latest_calls
@@ -53,7 +52,7 @@ class Responder:
     def answer(self, agent: str, payload: Object) -> str:
         answer: Object = {}
         try:
-            self.store.settings = read_settings(self.store.home / "clew.toml")
+            self.store.reload_settings()
             if event := AGENTS[agent].read_event(payload):
                 if self._stays:
                     self._memory.indexer.note_request()

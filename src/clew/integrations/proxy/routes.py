@@ -127,7 +127,7 @@ def _name(given: Any) -> str:
 
 
 def _device(given: Any) -> str | None:
-    found = (agent.installation(given) for agent in AGENTS.values())
+    found = (agent.device(given) for agent in AGENTS.values())
     return next((stand_in(one) for one in found if one is not None), None)
 
 
