@@ -6,8 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
 from typing import TypeVar
 
-from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation
-from clew.coach.requests import read_request
+from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation, read_request
 from clew.ledger.calls import Action
 from clew.ledger.reading import actions_in
 from clew.ledger.speakers import asked_in, voice

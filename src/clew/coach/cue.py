@@ -7,21 +7,28 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from clew.coach.requests import UserRequest
 from clew.ledger.calls import Action
 from clew.ledger.ledger import Ledger
 from clew.ledger.reading import Attempt, spoken
+from clew.ledger.rules import LONG_MESSAGE
+from clew.ledger.speakers import asked_in, is_preamble
+from clew.ledger.statements import SENTENCE_LIMIT
 from clew.store.records import Reminder
 from clew.store.secrets.masking import mask
 from clew.store.step import Step
 from clew.store.trace import Trace
 from clew.store.users import OWNERS, Scope
-from clew.words import clip, squeeze
+from clew.words import clip, ends, sentences, squeeze
 
 REMINDER_LENGTH = 400  # characters; a longer reminder is skimmed like the rest of the window
 OPENING_STEPS = 6  # among which the task is
+MESSAGE_READ = 60_000  # characters at each end of a message; what lies between is a document
+SENTENCES_READ = 600
 # The agent changed course; it went on, and what it was told came true; or it went on, and that was right.
 Verdict = Literal["heeded", "borne out", "misfired"]
+_TAG = re.compile(r"</?[\w-]{1,40}>")
+_MARKUP = re.compile(r"^(?:[-*•#]+ |\d{1,2}[.)] |\[[ x]\] )+|\*\*")
+_LIST_ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]) (.+)")
 _DECORATION = re.compile(r"\x1b\[[\d;]{0,20}m|_{4,}")
 
 
@@ -31,6 +38,17 @@ class Advice(NamedTuple):
     cites: Sequence[str]
     lasting: bool = False  # it is told once in a run; and if with the task, it stays through cuts
     forced: bool = False  # it is told whole, however lately it was; for checks, and the coach's variants
+
+
+class UserRequest(NamedTuple):
+    """A message of the user's, without what was pasted into it."""
+
+    step: Step
+    position: int
+    said: list[str]  # its own sentences
+    items: list[str]  # of its lists
+    before: Sequence[Step]  # the steps that it may answer or point at
+    is_document: bool  # a brief, a plan or a ticket, which is less surely the user's own word
 
 
 class Intent(NamedTuple):
@@ -105,6 +123,15 @@ class Cue:
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
         """Return what came of one of its reminders; None while that cannot be told."""
         return None
+
+
+def read_request(step: Step, position: int, before: Sequence[Step]) -> UserRequest:
+    text = ends(asked_in(step), MESSAGE_READ)
+    own = list(filter(None, map(str.strip, _TAG.sub("\n", text).splitlines())))[:SENTENCES_READ]
+    said = [part for line in own for part in sentences(_MARKUP.sub("", line)) if len(part) <= SENTENCE_LIMIT]
+    items = [item[1] for line in own if (item := _LIST_ITEM.match(line)) and len(line) <= SENTENCE_LIMIT]
+    is_document = sum(map(len, own)) > LONG_MESSAGE and not is_preamble(step.text[:200])
+    return UserRequest(step, position, said[:SENTENCES_READ], items, before, is_document)
 
 
 def quoted(text: str, limit: int) -> str:

@@ -7,8 +7,7 @@ from itertools import islice, product
 
 from clew.bounded import BoundedMap
 from clew.coach.breaches import announces, branch_after, breach, plans_in
-from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict, quoted
-from clew.coach.requests import UserRequest
+from clew.coach.cue import Advice, Cue, Intent, Situation, UserRequest, Verdict, quoted
 from clew.ledger.bans import Ban
 from clew.ledger.calls import Action
 from clew.ledger.english import AGREES, any_of

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise, takewhile
 
-from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict, quoted
+from clew.coach.cue import Advice, Cue, Intent, Situation, UserRequest, Verdict, quoted
 from clew.coach.cues.unfinished import MEANT_TO_FAIL
-from clew.coach.requests import UserRequest
 from clew.ledger.english import any_of
 from clew.ledger.reading import Attempt
 from clew.store.records import Reminder

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from clew.bounded import BoundedMap
-from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict
+from clew.coach.cue import Advice, Cue, Intent, Situation, UserRequest, Verdict
 from clew.coach.cues.pitfalls import fitted, is_absence, until_change, verdict_on_warning
 from clew.coach.fixes import written
-from clew.coach.requests import UserRequest
 from clew.coach.slips import Slip, mentions, read_slip
 from clew.ledger.calls import Action
 from clew.ledger.reading import Attempt

@@ -6,10 +6,9 @@ from itertools import count, takewhile
 from typing import TypeVar
 
 from clew.bounded import BoundedMap
-from clew.coach.cue import OPENING_STEPS, REMINDER_LENGTH, Advice, Cue, Intent, Situation, Verdict
+from clew.coach.cue import OPENING_STEPS, REMINDER_LENGTH, Advice, Cue, Intent, Situation, UserRequest, Verdict
 from clew.coach.experience import Experience, alike, foreseen, project_named, prospects
 from clew.coach.fixes import Course, SlipFinding, bears_on
-from clew.coach.requests import UserRequest
 from clew.coach.slips import Fix, Pitfall, Slip, keys_of
 from clew.ledger.calls import Action
 from clew.ledger.reading import Attempt

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from clew.bounded import BoundedMap
-from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict, quoted
-from clew.coach.requests import UserRequest
+from clew.coach.cue import Advice, Cue, Intent, Situation, UserRequest, Verdict, quoted
 from clew.ledger.calls import Action
 from clew.ledger.english import any_of, mentions
 from clew.ledger.reading import Attempt, spoken

@@ -1,13 +1,15 @@
 """The cue for an agent that says it is done while a check fails or a requirement is untouched."""
 
 import posixpath
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from clew.coach.cue import Advice, Cue, Intent, Situation, Verdict, quoted
-from clew.coach.requests import Requirement, UserRequest, requirements, untouched
+from clew.coach.cue import Advice, Cue, Intent, Situation, UserRequest, Verdict, quoted
 from clew.coach.slips import read_slip
 from clew.ledger.calls import Action, Job
-from clew.ledger.english import any_of
+from clew.ledger.english import ORDERS, WORK_VERBS, any_of
 from clew.ledger.reading import Attempt, spoken
 from clew.ledger.results import ran_no_tests
 from clew.ledger.statements import plain_sentences
@@ -15,6 +17,7 @@ from clew.store.records import Reminder
 from clew.words import terms
 
 FAILURES_KEPT = 12  # the latest
+MOST_ITEMS = 12  # a longer list is a document's
 JUDGED_AFTER = 4  # attempts
 
 _DONE = any_of(
@@ -53,6 +56,19 @@ _EXCUSES = any_of(
     r"|compatib\w+|deprecat\w+|fail\w* (?:\w+ ){0,3}(?:before|without) (?:my|the|our)|outdated|old behaviou?r"
 )
 _WANTS_FAILURE = any_of(r"(?:write|add) (?:a |the )?failing|tests? (?:that |which )?(?:should|must) fail|red phase")
+_NEXT_ORDER = re.compile(
+    rf"(?:[,;]| and| then|:) (?:and |then |also )*(?=(?:{WORK_VERBS})\b)|\(?\b\d\) ", re.IGNORECASE
+)
+_OPTIONAL = any_of(r"if|unless|optional\w*|maybe|later|could|might|either|or|sure|don't|not|never")
+# Two orders in prose are often one job in loose words, unless one is added to the other or names its file.
+_STANDS_APART = any_of(r"also|\w\.[a-z]{1,4}|readme|changelog")
+_SAYS_LITTLE = frozenset(terms(f"{WORK_VERBS} new file code entry note section line case one thing everything finally"))
+
+
+class Requirement(NamedTuple):
+    ref: str
+    text: str
+    marks: frozenset[str]  # the terms that set it apart from the rest of its list
 
 
 class Unfinished(Cue):
@@ -69,16 +85,16 @@ class Unfinished(Cue):
 
     def hear(self, situation: Situation, request: UserRequest) -> None:
         """A new message may change the task in any way, so only what came after it is held against a claim."""
-        self._asked_before = self._asked[0], untouched(self._asked[1], "\n".join(request.said))
+        self._asked_before = self._asked[0], _untouched(self._asked[1], "\n".join(request.said))
         self._wants_failure = not request.is_document and any(map(_WANTS_FAILURE.search, request.said))
         attempts = situation.ledger.attempts  # after a restart, the calls that met a requirement may be out of reach
         out_of_reach = len(attempts) == attempts.maxlen and attempts[0].position > request.position
-        self._asked = request.position, [] if out_of_reach else requirements(request)
+        self._asked = request.position, [] if out_of_reach else _requirements(request)
 
     def see(self, situation: Situation, attempt: Attempt) -> None:
         action, (position, wanted) = attempt.action, self._asked
         if wanted and not action.plans:
-            self._asked = position, untouched(wanted, f"{' '.join(action.tool)} {action.given}")
+            self._asked = position, _untouched(wanted, f"{' '.join(action.tool)} {action.given}")
         if self._failing and _EXCUSES.search(attempt.words):
             self._failing = []
         if not (self._wants_failure or action.looks):
@@ -142,7 +158,7 @@ class Unfinished(Cue):
             since = "been run since your last edit" if self._changed_at > last.position else "passed since"
             failure = f"{quoted(last.action.purpose, 110)} failed at [{ref}] with {quoted(last.outcome.reason, 130)}"
             return Advice(f"fails {ref}", f"{opening} {failure}, and has not {since}.", [ref])
-        if (not actions or closing) and (left := untouched(wanted, "\n".join(said))):
+        if (not actions or closing) and (left := _untouched(wanted, "\n".join(said))):
             ref, listed = left[0].ref, " and ".join(quoted(one.text, 110) for one in left[:2])
             text = f"{opening} at [{ref}] the user also asked {listed}. No call since shows it."
             return Advice(f"lacks {ref} {left[0].text}", text, [ref])
@@ -175,3 +191,31 @@ def _wraps_up(action: Action) -> bool:
     """Return whether a call only tidies up. Beside any other, "that is fixed" tells of a part of the work."""
     tidies = bool(action.working) and all(one.is_a("version_control") or one.is_a("removes") for one in action.working)
     return tidies or action.plans or action.finishes
+
+
+def _requirements(request: UserRequest) -> list[Requirement]:
+    """Return the separate jobs that a message lists, if it lists several."""
+    if request.is_document:
+        return []
+    clauses = request.items or [part for sentence in request.said for part in _NEXT_ORDER.split(sentence)]
+    items = [clause.strip(" ,;.") for clause in clauses if ORDERS.match(clause)]
+    if not 2 <= len(items) <= MOST_ITEMS:
+        return []
+    is_list = bool(request.items) or len(items) > 2
+    held = Counter(term for item in items for term in set(terms(item)))
+    marked = (
+        Requirement(request.step.ref, item, frozenset(term for term in terms(item) if held[term] == 1) - _SAYS_LITTLE)
+        for item in items
+        if not _OPTIONAL.search(item) and (is_list or _STANDS_APART.search(item))
+    )
+    return [requirement for requirement in marked if requirement.marks]
+
+
+def _untouched(wanted: list[Requirement], text: str) -> list[Requirement]:
+    """Return those of which the text has no word, nor the start of one: "docs" will do for "documentation"."""
+    starts = set(map(_start, terms(text))) if wanted else set()
+    return [one for one in wanted if starts.isdisjoint(map(_start, one.marks))]
+
+
+def _start(term: str) -> str:
+    return term[: 3 if term.startswith("doc") else 6]
