@@ -222,7 +222,7 @@ class Memory:
 
         scope = scope_of(user, archive=True)
         entries, author = self.entries.within(scope), on_behalf(person(private=private), scope.user)
-        return remember(entries.library, entries, author, text, path, title=title, tags=tags, sources=sources)
+        return remember(entries, author, text, path, title=title, tags=tags, sources=sources)
 
     def entry(self, ref: str) -> "Entry":
         """Open an entry, which counts as a use of it."""
@@ -276,9 +276,9 @@ class Memory:
             raise ClewError("a run with no user has no private entries; give the run `user` or `archive=True`")
         entries = self.entries.within(scope)
         writer = on_behalf(Author(mask(checked_id(author)), is_model=True, private=private), scope.user)
-        reading = reading_tools(entries.library, partial(self.recall, user=scope), self.traces, terse=False)
+        reading = reading_tools(entries.library, partial(self.recall, user=scope), terse=False)
         asking = [asking_tool(partial(self.ask, user=scope))] if ask else []
-        return Tools([*reading, *asking, *writing_tools(entries.library, entries, writer)])
+        return Tools([*reading, *asking, *writing_tools(entries, writer)])
 
     def curate(
         self,
@@ -296,7 +296,7 @@ class Memory:
             raise ClewError("curating needs a language model; set $CLEW_LLM, or use `remember`, which needs none")
         whose = run and user_of(self.store, in_full(self.store, run))
         entries = self.entries.within(as_stored(whose) if whose and whose != NOBODY else scope_of(None, archive=True))
-        return Curator(entries.library, entries, self.llm, private=private or run is not None).curate(pieces)
+        return Curator(entries, self.llm, private=private or run is not None).curate(pieces)
 
     def tidy(self, *, dry_run: bool = False) -> "TidyReport":
         """Merge duplicates, flag what needs a person, write maturity, and archive what has decayed."""

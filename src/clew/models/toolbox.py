@@ -1,12 +1,12 @@
 """Functions offered to a model: their schemas, and a dispatcher that never raises at a model's mistake."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
 
+from clew.decoding import load_json
 from clew.errors import ClewError
 from clew.words import encodable
 
@@ -53,11 +53,11 @@ class Tools:
         return iter(self._tools.values())
 
     def dispatch(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> str:
-        """The text to send back. A bad call gets an error that says how to mend it."""
+        """Return the text to send back. A bad call gets an error that says how to fix it."""
         return self.call(name, arguments).text
 
     def call(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> ToolReply:
-        """As `dispatch`, for a protocol that marks errors."""
+        """Return what `dispatch` does, for a protocol that marks errors."""
         try:
             return ToolReply(_bounded(self._result(name, arguments)), is_error=False)
         except ClewError as error:
@@ -68,9 +68,9 @@ class Tools:
             raise ClewError(f"there is no tool {name!r:.80}; use {', '.join(self._tools)}")
         tool = self._tools[name]
         try:
-            given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {}
+            given = load_json(arguments or "{}") if isinstance(arguments, str) else arguments or {}
             read = msgspec.convert(given, tool.arguments, strict=False)
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        except (ValueError, msgspec.ValidationError) as error:
             fields = ", ".join(tool.arguments.__struct_fields__)
             raise ClewError(f"bad arguments for {name}: {str(error).replace('$.', '')}; it takes {fields}") from None
         return tool.function(read)
@@ -83,7 +83,7 @@ def _bounded(result: str) -> str:
 
 
 def _plain(schema: Any, definitions: Mapping[str, Any]) -> Any:
-    """Without references, unions with null, or limits, each of which some server rejects or mangles."""
+    """Return a schema without references, unions with null, or limits, which some servers reject or mangle."""
     if "$ref" in schema:
         found = definitions[schema["$ref"].rpartition("/")[2]]
         return _plain({key: value for key, value in found.items() if key != "description"}, definitions)

@@ -85,8 +85,7 @@ class ModelInquiry:
         return Answer(mask(reply.answer.strip()), tier, reply.cited)
 
     def _investigate(self) -> Reply:
-        library, traces = self._search.entries.library, self._search.traces
-        tools = Tools(reading_tools(library, self._find, traces, self._opened))
+        tools = Tools(reading_tools(self._search.entries.library, self._find, self._opened))
         instructions = read_prompt(__package__, "investigating")
         # The hits are named and not quoted again: a small model that sees them answers from them, and calls no tool.
         task = read_prompt(__package__, "search").format(refs=", ".join(self._shown), question=self._question)

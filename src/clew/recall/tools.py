@@ -23,10 +23,14 @@ from clew.store.overview import in_full, record_in, records_of, removals
 from clew.store.records import Cut, Item, Note, Reminder
 from clew.store.refs import run_of
 from clew.store.step import Step
-from clew.store.store import Store
-from clew.store.traces import Traces
 from clew.words import clip, lines, quote, squeeze
 
+PAGE = 6000  # characters of one result, which leaves room under the toolbox's limit for what stands around them
+HITS = 6
+DEEPEST = 60  # hits; past that, other words find more than paging does
+HIT_LENGTH = 600
+ITEMS = 40  # of one level, at a time
+ITEM_LENGTH = 140
 STEP_LENGTH = 110  # characters of each step in a run's list, to know it by
 _LINES = re.compile(r"(.+)#L(\d{1,9})(?:-L?(\d{1,9}))?")
 
@@ -38,13 +42,13 @@ class OpenedRef(NamedTuple):
     appendix: str = ""  # what follows the text, and has no line numbers
 
 
-def open_ref(library: Library, store: Store, given: str) -> OpenedRef:
-    """An entry, a run, a step or what Clew added to a run; after `#L10-20`, those lines of it."""
-    if not (ref := in_full(store, given.strip(" []`\n"))):
+def open_ref(library: Library, given: str) -> OpenedRef:
+    """Return an entry, a run, a step or what Clew added to a run; after `#L10-20`, those lines of it."""
+    if not (ref := in_full(library.store, given.strip(" []`\n"))):
         raise ClewError("the ref is empty; give one as it was printed, such as RUN:7 or domain/topic/name.md")
     if not (span := _LINES.fullmatch(ref)):
-        return _whole(library, store, ref)
-    whole, first, last = _whole(library, store, span[1]), max(int(span[2]), 1), int(span[3] or span[2])
+        return _whole(library, ref)
+    whole, first, last = _whole(library, span[1]), max(int(span[2]), 1), int(span[3] or span[2])
     rows = list(lines(whole.text))
     if not (wanted := rows[first - 1 : last]):
         raise ClewError(f"{whole.ref} has lines 1-{len(rows)}; ask for some of those, the lower number first")
@@ -52,7 +56,8 @@ def open_ref(library: Library, store: Store, given: str) -> OpenedRef:
     return OpenedRef(whole.ref, heading, "\n".join(wanted))
 
 
-def _whole(library: Library, store: Store, ref: str) -> OpenedRef:
+def _whole(library: Library, ref: str) -> OpenedRef:
+    store = library.store
     if library.scope.sees_run(store, ref):
         removed = removals(records := records_of(store, ref))
         steps = (record for record in records if isinstance(record, Step) and not removed.get(record.ref))
@@ -74,12 +79,6 @@ def _whole(library: Library, store: Store, ref: str) -> OpenedRef:
             return OpenedRef(ref, f"Clew's {type(record).__name__.lower()}", record.text)
 
 
-PAGE = 6000  # characters of one result, which leaves room under the toolbox's limit for what stands around them
-HITS = 6
-DEEPEST = 60  # hits; past that, other words find more than paging does
-HIT_LENGTH = 600
-ITEMS = 40  # of one level, at a time
-ITEM_LENGTH = 140
 Offset = Annotated[int, Meta(ge=0, description="Where to go on from, if an earlier result said that there is more.")]
 _KIND = Meta(  # the search checks it, and names the choices when it refuses one
     description="Only library entries, whole runs (episode), or steps of one kind. Leave it out for all.",
@@ -112,12 +111,11 @@ class _Browse(Struct):
 def reading_tools(
     library: Library,
     search: Callable[..., list[Hit]],
-    traces: Traces,
     opened: Callable[[str], object] = id,
     *,
     terse: bool = True,
 ) -> list[Tool]:
-    """`opened` is told of each ref whose text is shown.
+    """Return the tools that search, read and browse. `opened` is told of each ref whose text is shown.
 
     Terse tools are for a small model: a line describes each, and `search` gets only a query and a count.
     """
@@ -140,7 +138,7 @@ def reading_tools(
         return "\n".join([shown(hits[start:end]), *more])
 
     def read(arguments: _Read) -> str:
-        ref, head, text, appendix = open_ref(library, traces.store, arguments.ref)
+        ref, head, text, appendix = open_ref(library, arguments.ref)
         opened(ref)
         text, start, size = f"{text}\n---\n{appendix}" if appendix else text, arguments.offset, PAGE
         if start and start >= len(text):
@@ -183,5 +181,5 @@ def _hit(hit: Hit, *, scored: bool) -> str:
 
 
 def _fitting(rows: list[str]) -> int:
-    """How many of these go on a page."""
+    """Return how many of these go on a page."""
     return max(bisect(list(accumulate(map(len, rows))), PAGE), 1)

@@ -89,7 +89,7 @@ class _Match:
         self._ends: dict[str, float] = {}
 
     def missing(self, steps: Sequence[Step]) -> Iterator[tuple[int, Step]]:
-        """The steps that the run lacks, each with the place in its path before which it goes."""
+        """Yield the steps that the run lacks, each with the place in its path before which it goes."""
         ids = {call.id for step in steps for call in step.calls}
         for place, step in enumerate(self._path):
             for call in step.calls:
@@ -127,7 +127,7 @@ class _Match:
         return place is not None
 
     def _under_another_id(self, call: Call, began: float) -> int | None:
-        """The place of the same call, or else of the last that a hook reported while this one ran."""
+        """Return the place of the same call, or else of the last that a hook reported while this one ran."""
         if alike := self._by_content[_content(call)]:
             return alike.popleft()
         last = bisect(self._by_time, (self._ends.get(call.id, math.inf), len(self._path))) - 1
@@ -152,12 +152,12 @@ class _Match:
 
 
 def _was_typed(step: Step) -> bool:
-    """Whether a prompt raises a hook, as an agent's notices, its surroundings and a slash command's tags do not."""
+    """Return whether a prompt raises a hook, which an agent's notices and a slash command's tags do not."""
     return is_from_user(step) and not _UNHOOKED.match(evidence_in(step))
 
 
 def _words(step: Step) -> str:
-    """With a space at each end, so that one text is found in another by whole words."""
+    """Return a step's words with a space at each end, so that it is found in a text by whole words."""
     return "" if step.role == "tool" else f" {squeeze(without_hooks(evidence_in(step)))} "
 
 

@@ -14,7 +14,7 @@ from clew.coach.fixes import Course, SlipFinding, settings_of
 from clew.ledger.calls import Action
 from clew.ledger.english import mentions, subject_of
 from clew.ledger.reading import Reading, read_steps
-from clew.ledger.rules import teachings
+from clew.ledger.rules import read_rule, teachings
 from clew.ledger.shell import FILE_TOOLS
 from clew.ledger.speakers import evidence_in, own_words, own_words_in, spoken_in, task_of
 from clew.library.entry import Citation
@@ -171,7 +171,7 @@ def _sayings(readings: Iterable[Reading]) -> Iterator[Finding]:
                 reason="The user corrected the agent so." if is_correction else "The user said so.",
                 sources=(Citation(step.ref, rule),),
                 time=step.time,
-                notable=is_plain and not (declined and about),  # a statement there is about that call
+                notable=is_plain and (not declined or read_rule(rule).binds),  # the rest is about that call
                 from_tool=bool(declined),
             )
 

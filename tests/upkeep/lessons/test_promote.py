@@ -139,6 +139,7 @@ def test_a_folder_that_is_not_its_own_is_never_touched(clew, procedure, tmp_path
         ("A=1 make --to=x 2>&1 | tail", "A=2 make --to=y 2>&1 | tail", 'A="${1}" make --to="${2}" 2>&1 | tail'),
         ("git add a.py", "git rm b.py", "git add a.py"),
         ("mise run lint", "mise run fmt", "mise run lint"),
+        ("sh -c 'a; b' < <file>", "", "sh -c 'a; b' < \"${1}\""),
         ("cp <path> <path>", "", 'cp "${1}" "${2}"'),
         ("bin/test <file> # one", "bin/test a.py", 'bin/test "${1}"'),
         ("tag \"v$(cat v)\" $HOME '$x' *.py", "", 'tag "${1}" "${2}" \'$x\' *.py'),
@@ -148,7 +149,10 @@ def test_what_varied_or_would_be_expanded_becomes_an_argument(command, seen, lin
     assert script_of([command], [[seen]]).lines == [line]
 
 
-@pytest.mark.parametrize("command", ["cat <<EOF", "for a in b; do c; done", "a 'b", "a &", "a &&", "$X a", "(a)"])
+@pytest.mark.parametrize(
+    "command",
+    ["cat <<EOF", "for a in b; do c; done", "a 'b", "a &", "a &&", "$X a", "(a)", "a & b", "a <(b)", "a <<<b"],
+)
 def test_more_than_a_plain_command_is_refused(command):
     with pytest.raises(ClewError, match="plain command"):
         script_of([command], [])

@@ -100,3 +100,9 @@ def test_three_runs_make_a_guideline_active_unless_a_tool_dictated_it(home, outp
             memory.add_run([user(f"Build the {site}."), *exchange("ls", output), *MENDS[:2]])
         memory.learn(distil=True)
         assert [(one.status, one.support) for one in memory.lessons() if "theme" in one.trigger] == [(status, 3)]
+
+
+def test_another_users_run_of_the_same_task_is_never_shown_to_the_model(memory):
+    memory.add_run([TASK, *MENDS], user="ana", success=True)
+    _, [prompt] = distilled([memory.add_run([TASK, *FAILS, agent("I give up.")], success=False)], NOTHING)
+    assert "submodule" not in prompt

@@ -1,6 +1,7 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from histories import agent, exchange, user
@@ -9,7 +10,8 @@ from taught import teach
 
 from clew import Memory
 from clew.errors import ClewError
-from clew.library.journal import Journal
+from clew.library.library import Library
+from clew.upkeep.lessons.learn import learn
 
 LOST = "No, messages about lost cards go to the queue kestrel."
 TASKS = ["I lost my card", "My card has vanished", "Where is the card that I dropped", "No card here", "Card gone"]
@@ -104,14 +106,14 @@ def test_a_procedure_is_remembered_then_proposed_then_active(memory):
     assert seen == [[], [("proposed", advice)], [("active", advice)]]
 
 
-@pytest.mark.parametrize("door", ["dose", "guidance"])
-def test_a_run_that_follows_a_procedure_which_it_was_given_does_not_bear_it_out(memory, door):
+@pytest.mark.parametrize("given_by", ["dose", "guidance"])
+def test_a_run_that_follows_a_procedure_which_it_was_given_does_not_confirm_it(memory, given_by):
     for task in TASKS[:3]:
         worked(memory, task, "pytest tests/a.py")
     assert [lesson.support for lesson in learnt(memory)] == [3]
     for task in TASKS[3:]:
-        run = memory.run(dose="full" if door == "dose" else "none", coach=False, archive=True)
-        pasted = memory.guidance(task, dose="full") if door == "guidance" else ""
+        run = memory.run(dose="full" if given_by == "dose" else "none", coach=False, archive=True)
+        pasted = memory.guidance(task, dose="full") if given_by == "guidance" else ""
         opening = [{"role": "system", "content": f"Be brief.\n\n{pasted}"}, user(task)]
         assert "pytest" in json.dumps(run.compose(opening))
         run.compose([*opening, *exchange("pytest -x tests/b.py", "done"), *exchange("ruff check", "done", id="c2")])
@@ -169,15 +171,14 @@ def test_a_retired_lesson_is_not_proposed_again(memory, home):
     assert [lesson.status for lesson in learnt(memory)] == ["retired"]
 
 
-def test_an_interrupted_round_loses_nothing(memory, monkeypatch):
+def test_an_interrupted_round_loses_nothing(memory):
     corrected(memory, TASKS[0])
 
-    def interrupt(*_):
+    def interrupt():
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Journal, "commit", interrupt)
-        memory.learn()
+    with closing(Library(memory.store, clock=interrupt)) as library, pytest.raises(KeyboardInterrupt):
+        learn(library, memory.coaching.experience, None, again=False, dry_run=False)
     assert len(learnt(memory)) == 1
 
 
@@ -234,3 +235,33 @@ def test_what_every_agent_knows_of_git_is_no_lesson(memory):
 def test_a_wish_about_the_work_in_view_is_no_lesson(memory):
     corrected(memory, TASKS[0], "A colleague will run this every month from now on, so make sure that it is safe.")
     assert learnt(memory) == []
+
+
+def test_a_dry_run_that_reads_again_does_not_bring_back_a_deleted_lesson(memory, home):
+    corrected(memory, TASKS[0])
+    file_of(home, learnt(memory)[0]).unlink()
+    assert memory.learn(again=True, dry_run=True).lessons and learnt(memory) == []
+
+
+def test_a_corrupt_record_of_a_run_is_read_again_and_counts_once(memory, home):
+    corrected(memory, TASKS[0])
+    memory.learn()
+    next(home.glob("cache/findings-*/*.json")).write_text("{")
+    assert memory.learn().read == 1 and [lesson.support for lesson in memory.lessons()] == [1]
+
+
+@pytest.mark.parametrize(
+    ("command", "trigger"),
+    [
+        ("bin/test a/b.py", "you run tests"),
+        ("sudo -u app uv run pytest -k parser", "you run only some tests"),
+        ("timeout 60 cargo clippy | tail", "you lint the code"),
+        ("npm run test:e2e", "you run the integration tests"),
+        ("make", "you build"),
+        ("cd web && npm test", None),
+        ("for part in a b; do pytest $part; done", None),
+    ],
+)
+def test_a_command_is_learnt_for_its_job_if_it_works_from_where_a_run_starts(memory, command, trigger):
+    worked(memory, TASKS[0], command), worked(memory, TASKS[1], command)
+    assert [lesson.trigger for lesson in learnt(memory)] == [trigger] * bool(trigger)

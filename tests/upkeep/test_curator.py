@@ -22,7 +22,7 @@ def curate(home, *replies, **material):
         return memory.curate(**material or {"text": TEXT}), model
 
 
-def test_the_model_sees_each_result_and_mends_its_mistake_and_all_is_one_batch(home, memory):
+def test_the_model_sees_each_result_and_fixes_its_mistake_and_all_is_one_batch(home, memory):
     write(home, "infra/database/ports.md", "Staging uses port 5433.")
     before = files(home)
     fix = {"op": "update", "replaces": "Staging uses port 5433.", "text": "Staging uses port 6000."}
@@ -87,12 +87,11 @@ def test_a_delete_waits_without_holding_up_the_rest(home, clew):
     assert len(json.loads(clew("review", "--json")[1])["waiting"]) == 1
 
 
-def test_a_model_that_never_stops_is_stopped_and_what_was_not_read_is_counted(home, monkeypatch):
-    monkeypatch.setattr(curator, "MOST_PARTS", 2)
-    endless = [proposes({"text": f"Nothing real number {number}."}) for number in range(99)]
-    batch, model = curate(home, *endless, text=f"{TEXT}\n\n" * 200)
-    assert len(model.sent) == 2 * curator.ROUNDS
-    assert batch.results[-1].detail == "2 of 4 parts were not read"
+def test_a_model_that_never_stops_is_stopped_and_what_was_not_read_is_counted(home):
+    endless = [proposes({"text": f"Nothing real number {number}."}) for number in range(200)]
+    batch, model = curate(home, *endless, text=f"{TEXT * 40}\n\n" * (curator.MOST_PARTS + 2))
+    assert len(model.sent) == curator.MOST_PARTS * curator.ROUNDS
+    assert batch.results[-1].detail == "2 of 62 parts were not read"
 
 
 def test_with_no_model_the_error_names_the_way_without_one(memory):
