@@ -5,13 +5,14 @@ import json
 import os
 import shutil
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from clew.store import disk as replacing
+from clew.store.disk import replace_file
 from clew.ui.cli import main
 from clew.ui.cli import runs as importing
 
@@ -65,9 +66,8 @@ def test_a_file_is_replaced_once_its_reader_lets_go(tmp_path, monkeypatch, open_
     (path := tmp_path / "entry.md").write_text("old")
     (draft := tmp_path / "draft").write_text("new")
     with path.open() as reader:
-        monkeypatch.setattr(replacing, "sys", WINDOWS)
-        monkeypatch.setattr(replacing, "time", SimpleNamespace(sleep=lambda _: reader.close()))
-        replacing.replace_file(draft, path)
+        monkeypatch.setattr(time, "sleep", lambda _: reader.close())
+        replace_file(draft, path, retries=3)
     assert path.read_text() == "new"
 
 

@@ -5,7 +5,7 @@ from histories import TASK, agent, block, call, completion, exchange, text, user
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clew.store.differences import difference
+from clew.store.changes import difference
 from clew.store.history import History, Turn
 from clew.store.records import Size
 from clew.store.step import Step

@@ -15,7 +15,12 @@ from clew.errors import ClewError
 
 PRIVATE_MODE = 0o600
 DRAFT = ".clew-draft"  # a file that is being written
-TRIES, PAUSE_SECONDS = 40, 0.05  # a reader or a virus scanner lets go well within these two seconds
+RETRIES = 40 if sys.platform == "win32" else 0  # of a rename; a reader or a virus scanner lets go well within them
+RETRY_SECONDS = 0.05
+POLL_SECONDS = 0.005  # between tries at a lock
+LEAST_ROOM = 64 * 1024  # bytes; SQLite needs about as much to open a file, and a failed write gives a little back
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_RUST_ERRNO = re.compile(r"(?:os error|Os \{ code:) (\d+)")
 
 
 def private(path: str, flags: int) -> int:
@@ -52,19 +57,14 @@ def remove_cache(path: Path) -> None:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
-def replace_file(draft: Path, path: Path) -> None:
+def replace_file(draft: Path, path: Path, retries: int = RETRIES) -> None:
     """Rename a draft over a file. Windows refuses while anyone has either open, so there it is tried again."""
-    for _ in range(TRIES if sys.platform == "win32" else 0):
+    for _ in range(retries):
         with suppress(PermissionError):
             draft.replace(path)
             return
-        time.sleep(PAUSE_SECONDS)
+        time.sleep(RETRY_SECONDS)
     draft.replace(path)
-
-
-LEAST_ROOM = 64 * 1024  # bytes; SQLite needs about as much to open a file, and a failed write gives a little back
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_RUST_ERRNO = re.compile(r"(?:os error|Os \{ code:) (\d+)")
 
 
 class Unwritable(ClewError):
@@ -89,8 +89,6 @@ def error_number(error: BaseException) -> int | None:
         return error.errno
     return int(found[1]) if (found := _RUST_ERRNO.search(str(error))) else None
 
-
-POLL_SECONDS = 0.005
 
 if sys.platform == "win32":
     from filelock import FileLock

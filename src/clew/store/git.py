@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from clew.store.project import FOLDER, git_folders, private_folder_of
 
+PRIVATE = ("runs", "local", "cache", "journal", "review", "forgetting", "calls", "workshop", "usage.jsonl")
+# It names itself, since git overwrites an ignored file where any other would stop a checkout.
+IGNORED = "# Private to this machine.\n/.gitignore\n" + "".join(f"/{name}{'/' * name.isalpha()}\n" for name in PRIVATE)
 EMPTY = "clew-empty"  # a repository with nothing in it, which `_fence` makes
 GIT_SECONDS = 20
 # Git's variables, but for those that say where it and its settings are: `safe.directory` may come by them.
@@ -33,10 +36,6 @@ class Repository(NamedTuple):
             with suppress(OSError):
                 roots.append((pointer.parent / os.fsdecode(pointer.read_bytes().strip())).resolve().parent)
         return list(dict.fromkeys(roots))
-
-    def twins(self, path: Path) -> list[Path]:
-        """Return the same path in every worktree."""
-        return [root / path.relative_to(self.root) for root in self.worktrees()]
 
     def private_folder(self, home: Path) -> Path:
         return Path(private_folder_of(str(self.git), str(home.parent.relative_to(self.root))))
@@ -85,11 +84,6 @@ def listed(folder: Path, *which: str) -> list[str] | None:
         return ls_files(folder, *which)
     except OSError:
         return None
-
-
-PRIVATE = ("runs", "local", "cache", "journal", "review", "forgetting", "calls", "workshop", "usage.jsonl")
-# It names itself, since git overwrites an ignored file where any other would stop a checkout.
-IGNORED = "# Private to this machine.\n/.gitignore\n" + "".join(f"/{name}{'/' * name.isalpha()}\n" for name in PRIVATE)
 
 
 def hide(home: Path, *, fence: bool) -> bool:

@@ -1,7 +1,6 @@
 """Checks of a store's own files: the disk, the traces, the caches, the locks, and who can see them. They only read."""
 
 import os
-import re
 import shutil
 import sys
 import time
@@ -15,7 +14,7 @@ import psutil
 from clew.decoding import load_json
 from clew.store.diagnosis import FIX_CACHE, Diagnosis, corrupt_cache, fault, ok, warning
 from clew.store.disk import is_locked, remove_cache
-from clew.store.files.documents import FileLocks, cache_name
+from clew.store.files.documents import FileLocks, cache_name, caches_in
 from clew.store.files.runs import FileRuns, Unreadable, decode_record, is_broken, open_trace, read_trace_file
 from clew.store.git import PRIVATE, listed
 from clew.store.interfaces import Cache, Lock, View
@@ -153,9 +152,8 @@ def check_caches(store: Store, views: Sequence[View]) -> Iterator[Diagnosis]:
 
 def _check_cached(store: Store) -> Iterator[Diagnosis]:
     """Report other versions' caches, and cached documents that are corrupt."""
-    kinds = {_kind(name) for name in Cache}
-    for path in sorted(store.cache.glob("*")):
-        if path.name == cache_name(path) and path.name not in set(Cache) and _kind(path.name) in kinds:
+    for path in caches_in(store.cache):
+        if path.name == cache_name(path) and path.name not in set(Cache):
             yield warning(
                 "outdated-cache", path, "another version of Clew made it, and this one does not use it", FIX_CACHE
             )
@@ -165,10 +163,6 @@ def _check_cached(store: Store) -> Iterator[Diagnosis]:
                 load_json(b"0" if (data := store.documents.get(space, key)) is None else data)
             except ValueError:
                 yield corrupt_cache(store.documents.place(space, key), "it is no JSON")
-
-
-def _kind(cache: str) -> str:
-    return re.split(r"[-.]", cache)[0]
 
 
 def remove_reported(diagnosis: Diagnosis) -> None:

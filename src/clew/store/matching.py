@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from clew.store.differences import (
+from clew.store.changes import (
     Difference,
     Gap,
     Shortening,

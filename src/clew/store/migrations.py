@@ -82,7 +82,9 @@ def find_copies(store: "Store") -> Iterator[Copy]:
             yield copy
     for name in ("journal", "review"):
         yield from (_copy(file, store.private) for file in sorted((store.private / name).rglob("*.json.[0-9]*")))
-    for home in store.repository.twins(store.home) if store.repository else ():
+    if not (repository := store.repository):
+        return
+    for home in (root / store.home.relative_to(repository.root) for root in repository.worktrees()):
         if home != store.private and (files := list(_private_files(home))):
             tracked, changed = (listed(home, which, "--", *PRIVATE) for which in ("--cached", "--modified"))
             safe = set() if tracked is None or changed is None else {home / name for name in {*tracked} - {*changed}}

@@ -20,9 +20,6 @@ _ROLES = {
     **dict.fromkeys(("human", "prompter"), "user"),
     **dict.fromkeys(("ai", "gpt", "chatgpt", "claude", "model", "llm", "bot", "chatbot", "agent"), "assistant"),
 }
-# What agents' tools call an argument that a shell runs, and one that only says why the call is made.
-SCRIPT_ARGUMENTS = frozenset({"command", "cmd", "script"})
-COMMENTARY_ARGUMENTS = frozenset({"description", "explanation", "reason", "thought"})
 
 
 class Tagged(Struct, frozen=True, omit_defaults=True):

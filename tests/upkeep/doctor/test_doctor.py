@@ -12,7 +12,7 @@ from clew import Memory
 from clew.library.doses import Calibration, keep, wordings
 from clew.store.interfaces import Lock
 from clew.store.store import find_store
-from clew.upkeep.doctor.examine import examine
+from clew.upkeep.doctor import examine
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="modes and scripts are POSIX's")
 KEY = "ghp_" + "a1B2c3D4e5F6" * 3
@@ -44,7 +44,7 @@ def test_a_full_and_a_read_only_disk_are_told_apart(tmp_path, furnished):
     script = """if True:
         import shutil, sys, breaking
         from clew import Memory
-        from clew.upkeep.doctor.examine import examine
+        from clew.upkeep.doctor import examine
         from clew.store.store import locate_store
 
         def show():

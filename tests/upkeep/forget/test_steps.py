@@ -7,6 +7,7 @@ import toy_models
 from histories import TASK, agent, block, call, exchange, steps, text, traces, user, views, work
 
 from clew import ClewError, Memory
+from clew.store.interfaces import Cache
 
 ASKED = [*TASK, agent("At your service."), user("Which word opens the vault on weekdays?")]
 
@@ -182,3 +183,14 @@ def test_vectors_outlast_forgetting_after_a_crash_that_left_codes_with_no_scales
         memory.forget("r7")
         memory.sync()
         assert [memory.recall(word)[0].ref for word in ("doctor", "car")] == ["r5:1", "r6:1"]
+
+
+def test_every_cache_loses_the_words_whatever_its_version_and_other_files_stay(memory, home, history, secret, holders):
+    memory.add_run(history, id="r")
+    for cache in {*Cache} - {Cache.MARKS} - {view.name for view in memory.views}:
+        memory.store.documents.put(f"{cache}/other", "new.json", json.dumps(secret).encode())
+    for name in ("recall-1", "answers.sqlite", "experience-4.sqlite-wal"):
+        (home / "cache" / name).write_text(secret)
+    (mine := home / "cache/holiday.jpg").touch()  # as where a person has linked the folder to one of their own
+    memory.forget("r:4")
+    assert holders() == [] and mine.exists()

@@ -1,6 +1,7 @@
 """Documents and locks, as files in a store's private folder."""
 
 import os
+import re
 from collections.abc import Collection
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -79,7 +80,8 @@ class FileDocuments:
         return str(self._path(space, key))
 
     def drop_caches(self, keep: Collection[str]) -> None:
-        _clear(self._store.cache, "", keep)
+        for path in caches_in(self._store.cache):
+            _drop(path, cache_name(path), keep)
 
     def drop_drafts(self) -> None:
         for space in (*Space, *Cache):
@@ -99,14 +101,21 @@ class FileDocuments:
         return path
 
 
-def _clear(folder: Path, prefix: str, keep: Collection[str]) -> None:
-    for path in list(folder.glob("*")):
-        if (name := prefix + cache_name(path)) in keep:
-            continue
-        if any(kept.startswith(f"{name}/") for kept in keep):
-            _clear(path, f"{name}/", keep)
-        else:
+def _drop(path: Path, name: str, keep: Collection[str]) -> None:
+    if any(kept.startswith(f"{name}/") for kept in keep):
+        for inner in list(path.glob("*")):
+            _drop(inner, f"{name}/{cache_name(inner)}", keep)
+    elif name not in keep:
+        with suppress(FileNotFoundError):
+            if path.is_dir():  # under another name, since a writer may yet add to it
+                path = path.rename(f"{path}.{token_hex(4)}")
             remove_cache(path)
+
+
+def caches_in(folder: Path) -> list[Path]:
+    """List the caches of every version. Nothing else is Clew's to delete, as the folder may be a link to any other."""
+    kinds = "|".join(re.split(r"[-.]", name)[0] for name in Cache)
+    return [path for path in sorted(folder.glob("*")) if re.match(rf"({kinds})($|-\d|\.)", path.name)]
 
 
 def cache_name(path: Path) -> str:

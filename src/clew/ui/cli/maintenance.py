@@ -17,7 +17,7 @@ from clew.store.views import sync_all
 from clew.ui.cli.arguments import DryRun, Json, Switch, UserId, Yes
 from clew.ui.cli.output import LISTED, Report, Table, agrees, declined, echo, first_few, has_terminal, print_report
 from clew.upkeep import prune as pruning
-from clew.upkeep.doctor.examine import DoctorReport, examine
+from clew.upkeep.doctor import DoctorReport, examine
 from clew.upkeep.forget import erase
 from clew.upkeep.forget.loss import Excerpt, ForgetReport
 from clew.words import counted
