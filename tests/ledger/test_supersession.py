@@ -62,6 +62,8 @@ def test_compose_recall_and_remember_agree(memory, old, new, expected):
     [
         (*REPLACED[0], "git push origin release-2.4", True),
         (*REPLACED[2], "psql -p 5433", True),
+        ("Redis listens on 6379.", "Redis has moved to 6380.", "redis-cli -p 6379 ping", True),
+        ("Look at src/a.py for the parser.", "Look at src/b.py for the parser.", "python src/a.py", False),
         (*BOTH_HOLD[0], "psql -p 5433", False),
         (*BOTH_HOLD[5], "psql -p 5433", False),
     ],

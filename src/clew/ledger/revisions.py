@@ -9,7 +9,7 @@ from clew.bounded import LatestByTerm
 from clew.ledger.english import FRAMING, SUPPOSES, any_of
 from clew.ledger.observation import Observation
 from clew.ledger.statements import Remark
-from clew.ledger.supersession import Confidence, compare, replaces
+from clew.ledger.supersession import Confidence, announces_change, compare, replaces
 from clew.words import terms
 
 PER_TERM = 24  # the latest sentences; a common term says little, and the cap keeps the cost of a step flat
@@ -107,10 +107,11 @@ def swap_in(sentence: str) -> Swap | None:
 
 
 def swap_between(earlier: Remark, later: Remark) -> Swap | None:
-    """Return the swap that a later remark makes, if it probably replaces the earlier and only one pair can be meant."""
+    """Return the swap that a later remark makes, if it replaces the earlier and only one pair can be meant."""
     was, now = exact_values(earlier.text), exact_values(later.text)
     pairs = [(old, new) for old in was for new in now if old not in now and new not in was and _form(old) == _form(new)]
-    if len(pairs) != 1 or _UNSETTLED.search(later.text) or compare(earlier, later) < Confidence.PROBABLE:
+    needed = Confidence.PROBABLE if announces_change(later) else Confidence.SURE
+    if len(pairs) != 1 or _UNSETTLED.search(later.text) or compare(earlier, later) < needed:
         return None
     return _swap(*pairs[0], f"{earlier.text} {later.text}")
 

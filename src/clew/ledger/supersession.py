@@ -102,6 +102,12 @@ def replaces(old: Remark | str, new: Remark | str) -> bool:
     return compare(old, new, only_sure=True) is Confidence.SURE
 
 
+def announces_change(remark: Remark) -> bool:
+    """Return whether a remark is worded as a change, whatever it changes."""
+    corrects = remark.by_user and english.CORRECTS.search(remark.text)
+    return bool(_retracts(remark) or corrects or CHANGES.search(remark.text))
+
+
 def contradicts(one: str, other: str) -> bool:
     """Return whether two rules cannot both hold, whichever came first."""
     fewer, more = sorted((frozenset(terms(one)), frozenset(terms(other))), key=len)
@@ -174,7 +180,7 @@ def _overlap(old: Remark, new: Remark) -> float | None:
     was, now = _claim(old.text), _claim(new.text)
     one, other = was.inquiry.asked, now.inquiry.asked
     retracts = _retracts(new)
-    if retracts and any(_are_numberings(a, b) for a in was.values for b in now.values):
+    if retracts and new.by_user and any(_are_numberings(a, b) for a in was.values for b in now.values):
         return 1.0
     if not (shared := one & other) or len(one) > LONGEST_TOPIC or now.supposes:
         return None
@@ -184,11 +190,8 @@ def _overlap(old: Remark, new: Remark) -> float | None:
         return NEAR if was.opening[0] in shared else None
     if not (new.by_user or retracts):  # the agent mostly tells of changes to the code, so all must be on the subject
         return len(shared) / max(len(one), len(other))
-    return (
-        1.0
-        if len(was.opening) == OPENING and other.issuperset(was.opening)
-        else len(shared) / min(len(one), len(other))
-    )
+    holds_opening = len(was.opening) == OPENING and other.issuperset(was.opening)
+    return 1.0 if holds_opening else len(shared) / min(len(one), len(other))
 
 
 def _closeness(old: Remark, new: Remark, inquiry: Inquiry) -> float | None:
@@ -220,9 +223,7 @@ class _Pair:
         self.repeated = [word for word in self.was or plain if _terms(word) and _has(new, word)]
         self.lost = [kind for value, kind in self.was.items() if value not in self.repeated]
         self.gained = [kind for value, kind in self.now.items() if value not in self.was]
-        self.retracts = _retracts(new)
-        corrects = new.by_user and english.CORRECTS.search(new.text)
-        self.announced = bool(self.retracts or corrects or CHANGES.search(new.text))
+        self.retracts, self.announced = _retracts(new), announces_change(new)
 
     def confidence(self) -> Confidence:
         if self._are_siblings():

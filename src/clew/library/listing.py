@@ -64,7 +64,7 @@ class _Rows:
 
     @cached_property
     def linking(self) -> Mapping[str, list[tuple[str, str, str]]]:
-        """Each link's source, kind and target, by the target's name."""
+        """The source, kind and target of each link, by the target's name."""
         found = defaultdict(list)
         for ref, row in self.by_ref.items():
             for kind, target, name in row.links:

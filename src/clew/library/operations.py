@@ -37,7 +37,7 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     title: _Line | None = None
     summary: _Line | None = None
     tags: _Lines | None = None
-    relations: dict[_Line, _Lines] | None = None  # refs, by kind; each kind given is set anew
+    relations: dict[_Line, _Lines] | None = None  # refs, by kind; each kind given is replaced
     sources: _Lines | None = None
     files: _Lines | None = None
     version: _Line | None = None  # of the entry as it was read; if it has changed since, the operation fails
