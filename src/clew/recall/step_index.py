@@ -10,9 +10,8 @@ from clew.models.encoders import Encoded
 from clew.recall.passages import passages
 from clew.recall.query import Query, read_query
 from clew.recall.ranking import SHORTLIST, TOLD_WITHIN, Matches
-from clew.store.diagnosis import Diagnosis
 from clew.store.index import Filter, Index, IndexedSource, Passage, in_one_generation
-from clew.store.interfaces import Cache, Lock
+from clew.store.interfaces import Cache, Diagnosis, Lock
 from clew.store.overview import removals
 from clew.store.refs import number_of, run_of
 from clew.store.step import Step

@@ -12,12 +12,11 @@ from pathlib import Path
 import psutil
 
 from clew.decoding import load_json
-from clew.store.diagnosis import FIX_CACHE, Diagnosis, corrupt_cache, fault, ok, warning
 from clew.store.disk import is_locked, remove_cache
 from clew.store.files.documents import FileLocks, cache_name, caches_in
 from clew.store.files.runs import FileRuns, Unreadable, decode_record, is_broken, open_trace, read_trace_file
 from clew.store.git import PRIVATE, listed
-from clew.store.interfaces import Cache, Lock, View
+from clew.store.interfaces import FIX_CACHE, Cache, Diagnosis, Lock, View, corrupt_cache, fault, ok, warning
 from clew.store.project import FOLDER, SUBFOLDERS
 from clew.store.records import Start
 from clew.store.refs import run_of, safe_name

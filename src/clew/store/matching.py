@@ -67,19 +67,23 @@ def marks_of(trace: Trace, newest: int) -> list[str]:
 
 def ends_of(trace: Trace) -> list[str]:
     """Return the digests by which a run's end is looked up: of all its messages, and of its last few."""
-    return [*trace.chain[-1:], *_tails(trace.path)]
+    return [*trace.chain[-1:], *_tails(_likenesses(trace.path[-2 * max(TAILS) :]))]
 
 
 def ends_in(history: History) -> list[Sequence[str]]:
     """Return, for each of `ends_of`, its values for a run that ends at the history's latest reply or later."""
     first = max(history.replied, 1)
-    steps = [turn.step for turn in history.turns[max(first - 2 * max(TAILS), 0) :]]
-    tails = [_tails(steps[: len(steps) - behind]) for behind in range(len(history) - first + 1)]
+    keys = _likenesses([turn.step for turn in history.turns[max(first - 2 * max(TAILS), 0) :]])
+    tails = [_tails(keys[: len(keys) - behind]) for behind in range(len(history) - first + 1)]
     return [history.chain[first - 1 :], *zip(*tails, strict=True)]
 
 
-def _tails(steps: Sequence[Step]) -> list[str]:
-    keys = [likeness(step) for step in spoken(steps[-2 * max(TAILS) :])]
+def _likenesses(steps: Sequence[Step]) -> list[str]:
+    return ["" if step.role in PROMPT_ROLES else likeness(step) for step in steps]
+
+
+def _tails(likenesses: Sequence[str]) -> list[str]:
+    keys = list(filter(None, likenesses[-2 * max(TAILS) :]))
     return [digest(f"{length} {keys[-length:]}") for length in TAILS]
 
 

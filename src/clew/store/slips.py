@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from clew.bounded import BoundedMap
-from clew.store.diagnosis import Diagnosis
 from clew.store.files.sqlite import Database, shrink
-from clew.store.interfaces import Cache, Lock
+from clew.store.interfaces import Cache, Diagnosis, Lock
 from clew.store.records import Record
 from clew.store.store import Store
 from clew.store.views import Follower, Update

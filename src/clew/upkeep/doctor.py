@@ -25,10 +25,9 @@ from clew.library.tree import INSTEAD, UNFOLLOWED, Tree
 from clew.models.bert import places
 from clew.models.encoders import DOTTED_PATH, URL, load_encoder, load_reranker
 from clew.store import health
-from clew.store.diagnosis import Diagnosis, fault, ok, relayed, warning
 from clew.store.disk import Unwritable
 from clew.store.git import PRIVATE, listed
-from clew.store.interfaces import Cache, Lock, Space, View
+from clew.store.interfaces import Cache, Diagnosis, Lock, Space, View, fault, ok, relayed, warning
 from clew.store.secrets.masking import mask
 from clew.store.settings import OFF, Settings, read_settings
 from clew.store.step import Call, Media, Step

@@ -17,8 +17,8 @@ from clew.integrations.agents import AGENTS
 from clew.integrations.agents.agent import Agent
 from clew.integrations.install.json_text import Keys
 from clew.integrations.install.settings import NAME, GitExclusion, SettingsFile
-from clew.store.diagnosis import Diagnosis, fault, ok, warning
 from clew.store.git import listed, repository_of
+from clew.store.interfaces import Diagnosis, fault, ok, warning
 from clew.store.project import FOLDER, holds_home, project_of
 from clew.store.records import FORMAT
 from clew.store.secrets.masking import mask

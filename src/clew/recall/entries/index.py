@@ -15,9 +15,8 @@ from clew.library.library import Library
 from clew.library.listing import Listing
 from clew.library.refs import MERGED_INTO, folder_of, is_overview
 from clew.recall.hits import ENTRY
-from clew.store.diagnosis import Diagnosis
 from clew.store.index import FORMER, Additions, Index, IndexedSource, IndexState, Passage, in_one_generation
-from clew.store.interfaces import Lock
+from clew.store.interfaces import Diagnosis, Lock
 from clew.store.users import folder_holding
 from clew.words import all_terms, clip, lines, sentences, squeeze
 

@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from clew.store.diagnosis import Diagnosis
 from clew.store.files.sqlite import Database, shrink
-from clew.store.interfaces import Among, Cache, RunHead, Users
+from clew.store.interfaces import Among, Cache, Diagnosis, RunHead, Users
 from clew.store.matching import ends_of, marks_of
 from clew.store.records import NOBODY
 from clew.store.trace import Trace

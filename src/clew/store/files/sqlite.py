@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
-from clew.store.diagnosis import Diagnosis, corrupt_cache
 from clew.store.disk import error_number, remove_cache
+from clew.store.interfaces import Diagnosis, corrupt_cache
 
 if TYPE_CHECKING:
     from clew.store.store import Store

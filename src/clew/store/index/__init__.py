@@ -6,7 +6,7 @@ This file is the interface. `local.py` implements it, on SQLite (`table.py`), ta
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from clew.store.diagnosis import Diagnosis
+from clew.store.interfaces import Diagnosis
 from clew.words import all_terms
 
 if TYPE_CHECKING:

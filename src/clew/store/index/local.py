@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from clew.store.diagnosis import Diagnosis, corrupt_cache
 from clew.store.files.sqlite import Corrupt, peek, warn_corrupt, with_repair
 from clew.store.index import Coverage, Filter, Floats, Passage, Scored, Statistics
 from clew.store.index.table import AMONG, COLUMNS, DEEPEST, RANDOM, ROWS, PassageTable, as_json, guarded, sql_for
+from clew.store.interfaces import Diagnosis, corrupt_cache
 
 if TYPE_CHECKING:
     from clew.store.index.vectors import Vectors

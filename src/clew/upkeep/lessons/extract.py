@@ -18,9 +18,8 @@ from clew.ledger.rules import read_rule, teachings
 from clew.ledger.shell import FILE_TOOLS
 from clew.ledger.speakers import evidence_in, own_words, own_words_in, spoken_in, task_of
 from clew.library.entry import Citation
-from clew.store.diagnosis import Diagnosis
 from clew.store.history import digest
-from clew.store.interfaces import Cache
+from clew.store.interfaces import Cache, Diagnosis
 from clew.store.records import OWNER
 from clew.store.refs import run_of, safe_name, session_of
 from clew.store.store import Store
