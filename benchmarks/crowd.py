@@ -192,7 +192,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=30)
     rounds = parser.parse_args().rounds
-    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "errors").open("a+") as errors:
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # a resident that is leaving remakes its lock
+    with folder as scratch, Path(scratch, "errors").open("a+") as errors:
         home = work.prepare(Path(scratch))
         os.environ |= {"XDG_RUNTIME_DIR": scratch, "PYTHONPATH": os.pathsep.join(sys.path[1:])}
         faults = crowd(rounds, errors) or losses(home, rounds)
