@@ -86,6 +86,14 @@ def test_duplicates_are_merged_with_every_fact_link_and_file_kept_and_it_can_be_
     assert markdown(project.home) == before
 
 
+def test_a_lesson_that_links_to_a_merged_entry_follows_it(project):
+    project.add("a/b/release.md", RUNBOOK)
+    project.add("a/b/release-2.md", RUNBOOK)
+    project.write("lessons/procedure/x.md", "---\nclew_lesson:\n  kind: procedure\n---\nFollow [[a/b/release-2]].")
+    assert project.done() == [("merged", "a/b/release-2.md")]
+    assert project.entry("lessons/procedure/x.md").text == "Follow [[a/b/release]]."
+
+
 def test_many_copies_become_one_and_that_is_no_update(project):
     for name in ["release", *(f"release-{number}" for number in range(2, 21))]:
         project.add(f"ops/deploy/{name}.md", RUNBOOK, title="Release")
@@ -100,6 +108,7 @@ def test_many_copies_become_one_and_that_is_no_update(project):
     [
         (("infra/db/staging.md", RUNBOOK), ("infra/db/production.md", RUNBOOK)),
         (("infra/staging/db.md", RUNBOOK), ("ops/production/db.md", RUNBOOK)),
+        (("infra/test/db.md", RUNBOOK), ("ops/production/db.md", RUNBOOK)),
         (("apps/billing/deploy.md", RUNBOOK), ("apps/search/deploy.md", RUNBOOK)),
         (("log/days/2024-01-01.md", RUNBOOK), ("log/days/2024-01-02.md", RUNBOOK)),
         (("ops/deploy/plan-a.md", RUNBOOK), ("ops/deploy/plan-b.md", RUNBOOK)),

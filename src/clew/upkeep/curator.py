@@ -48,7 +48,7 @@ _PLEASANTRIES = frozenset(
 )
 
 
-class Excerpt(NamedTuple):
+class Snippet(NamedTuple):
     source: str  # a step's ref or a file's path; empty for a text
     speaker: str
     text: str
@@ -75,7 +75,7 @@ class Operations:
 
 def read_material(
     store: Store, text: str | None, file: str | os.PathLike[str] | None, run: str | None
-) -> list[Excerpt]:
+) -> list[Snippet]:
     source = ""
     match text, file, run:
         case None, None, str():
@@ -90,7 +90,7 @@ def read_material(
             raise ClewError("give one thing to curate: a text, a file or a run")
     if len(text) > SIZE_LIMIT:
         raise ClewError(f"{source or 'the text'} is over {SIZE_LIMIT:,} characters; curate it in parts")
-    return [Excerpt(source, "", piece) for piece in _split(mask(evidence(text)))]
+    return [Snippet(source, "", piece) for piece in _split(mask(evidence(text)))]
 
 
 def _read(path: Path) -> str:
@@ -104,7 +104,7 @@ def _read(path: Path) -> str:
     return text.replace("\r\n", "\n")
 
 
-def _of_run(store: Store, run: str) -> Iterator[Excerpt]:
+def _of_run(store: Store, run: str) -> Iterator[Snippet]:
     (trace := Trace(store, run)).take(records_of(store, run))
     steps = (step for step in trace.order if step.ref not in trace.abandoned and step.role not in PROMPT_ROLES)
     for step, *_, actions, attempt in read_steps(steps):
@@ -114,7 +114,7 @@ def _of_run(store: Store, run: str) -> Iterator[Excerpt]:
             elif is_preamble(step.text):
                 continue
             said = "\n".join([said, *(action.description for action in actions if step.calls)])
-            yield from (Excerpt(step.ref, _SPEAKERS[speaker], text) for text in _split(said))
+            yield from (Snippet(step.ref, _SPEAKERS[speaker], text) for text in _split(said))
 
 
 def _split(text: str) -> Iterator[str]:
@@ -136,17 +136,17 @@ class Curator:
         self._doubtful: list[Operation] = []
         self._idle: list[Result] = []  # what failed, or would change nothing
 
-    def curate(self, material: Sequence[Excerpt]) -> Batch:
+    def curate(self, material: Sequence[Snippet]) -> Batch:
         """Write what is safe as one batch. Each operation that needs a person waits on its own."""
         if not material:
             raise ClewError("there is nothing to curate: the material is empty")
-        if is_chat_log("\n\n".join(excerpt.text for excerpt in material), material[0].source):
+        if is_chat_log("\n\n".join(snippet.text for snippet in material), material[0].source):
             self._author = replace(self._author, private=True)
         parts, read = [[material[0]]], 0
-        for excerpt in material[1:]:
-            if sum(len(one.shown) for one in (*parts[-1], excerpt)) > PART_LENGTH:
+        for snippet in material[1:]:
+            if sum(len(one.shown) for one in (*parts[-1], snippet)) > PART_LENGTH:
                 parts.append([])
-            parts[-1].append(excerpt)
+            parts[-1].append(snippet)
         for read, part in enumerate(parts[:MOST_PARTS], 1):
             before = self._safe[:], self._doubtful[:]
             try:
@@ -163,8 +163,8 @@ class Curator:
         waiting = [self._library.apply([operation], self._author).results[0] for operation in self._doubtful]
         return Batch([*written.results, *waiting, *dict.fromkeys(self._idle)], written.id)
 
-    def _read(self, part: list[Excerpt]) -> None:
-        text = " ".join(excerpt.text for excerpt in part)
+    def _read(self, part: list[Snippet]) -> None:
+        text = " ".join(snippet.text for snippet in part)
         related = [entry for entry, _ in similar(self._entries, self._author, text, ENTRIES_SHOWN)]
         seen: dict[Proposed, Result] = {}
         for _ in range(ROUNDS):
@@ -180,7 +180,7 @@ class Curator:
                     seen[proposed] = result = Result(proposed.op, clip(proposed.path, 100), "failed", str(error))
                 self._idle += [result] * (result.status in ("failed", "skipped", "unchanged"))
 
-    def _try(self, operation: Operation, part: list[Excerpt], related: list[Entry]) -> Result:
+    def _try(self, operation: Operation, part: list[Snippet], related: list[Entry]) -> Result:
         if said := operation.append or operation.text:
             operation = replace(operation, sources=_sources_of(said, part, related) or None)
         if said and not operation.replaces:  # a fact that it adds may be known, or the new value of one that is
@@ -197,7 +197,7 @@ class Curator:
         (self._doubtful if doubts else self._safe).append(operation)
         return replace(result, status="waiting", detail="a person will review it") if doubts else result
 
-    def _question(self, part: list[Excerpt], related: list[Entry], seen: dict[Proposed, Result]) -> str:
+    def _question(self, part: list[Snippet], related: list[Entry], seen: dict[Proposed, Result]) -> str:
         topics = [topic for domain in browse(self._library).levels for topic in domain.levels]
         topics = [one for one in topics if self._author.private or not all(entry.private for entry in one.all())]
         folders = [topic.path for topic in sorted(topics, key=lambda topic: -topic.count)]
@@ -205,7 +205,7 @@ class Curator:
         sections = {
             "Folders": list(dict.fromkeys(folders))[:FOLDERS_SHOWN],
             "Entries": [f"{entry.ref}\n{quote(clip(entry.text, ENTRY_LENGTH))}" for entry in related],
-            "Material": [excerpt.shown for excerpt in part],
+            "Material": [snippet.shown for snippet in part],
             "Your operations so far, with their results. Mend those that failed, and repeat none": [
                 f"- {one.op} {one.path} {clip(one.text, 200)!r}: {result}" for one, result in seen.items()
             ],
@@ -228,11 +228,11 @@ def _operation(proposed: Proposed) -> Operation:
     return bare
 
 
-def _sources_of(text: str, material: Sequence[Excerpt], related: Sequence[Entry]) -> list[str]:
+def _sources_of(text: str, material: Sequence[Snippet], related: Sequence[Entry]) -> list[str]:
     """Return the source of each fact in a text, and refuse a fact that has none."""
     if len(set(terms(text)) - _PLEASANTRIES) < FEWEST_TERMS:
         raise ClewError(f"{clip(text, 80)!r} states nothing; write a whole sentence")
-    said, sources = [(excerpt.source, f"{excerpt.speaker} {excerpt.text}") for excerpt in material], []
+    said, sources = [(snippet.source, f"{snippet.speaker} {snippet.text}") for snippet in material], []
     for fact in facts_of(text):
         found = support(fact.text, "\n".join([*(entry.text for entry in related), *(words for _, words in said)]))
         if found.invented:

@@ -13,7 +13,7 @@ from clew.store.disk import write_atomically
 SIZE_LIMIT = 64 * 2**20  # bytes; Claude Code's state file, the largest, grows to a few million
 
 
-class Unreadable(ClewError, ValueError):
+class NotEditable(ClewError, ValueError):
     """A path that is no file, or is too large to be one that Clew edits."""
 
 
@@ -30,7 +30,7 @@ def read(file: Path) -> bytes | None:
     if not file.exists():
         return None
     if not file.is_file() or file.stat().st_size > SIZE_LIMIT:
-        raise Unreadable(f"{file} is not a file of at most {SIZE_LIMIT >> 20} MiB")
+        raise NotEditable(f"{file} is not a file of at most {SIZE_LIMIT >> 20} MiB")
     return file.read_bytes()
 
 

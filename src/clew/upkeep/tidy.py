@@ -212,10 +212,10 @@ class _Tidy:
             if trial.entry(kept_ref).text == kept.text:  # which is no update: it is as fresh as the fresher of the two
                 own = ours.fields()[0]
                 fields = {name: own.get(name) for name in ("updated", "updated_by", "importance")}
-                fields |= {"importance": kept.importance} if isinstance(own.get("importance"), str) else {}
-                fields |= (
-                    {"created": kept.created or None, "updated": old.updated} if old.updated > kept.updated else {}
-                )
+                if isinstance(fields["importance"], str):
+                    fields["importance"] = kept.importance
+                if old.updated > kept.updated:
+                    fields |= {"created": kept.created or None, "updated": old.updated}
                 trial.edit(kept_ref, fields)
         except ClewError:
             return []

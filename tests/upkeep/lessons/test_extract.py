@@ -97,5 +97,5 @@ def test_a_pasted_rule_is_no_lesson(memory):
 
 def test_a_remark_on_a_declined_call_is_no_lesson_by_itself(memory):
     declined = "The user doesn't want to proceed with this tool use. To tell you how to proceed, the user said:\n"
-    worked(memory, "Mend the parser.", ("make slow", declined + "we don't need the slow parser test"))
+    worked(memory, "Mend the parser.", ("make slow", declined + "we don't need the auto lookup test"))
     assert learnt(memory) == []

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from clew.coach.experience import ANY_PROJECT
 from clew.coach.fixes import Course, SlipFinding, settings_of
 from clew.ledger.calls import Action
-from clew.ledger.english import mentions, subject_of
+from clew.ledger.english import ORDERS, mentions, subject_of
 from clew.ledger.reading import Reading, read_steps
 from clew.ledger.rules import read_rule, teachings
 from clew.ledger.shell import FILE_TOOLS
@@ -162,6 +162,7 @@ def _sayings(readings: Iterable[Reading]) -> Iterator[Finding]:
         said = own_words_in(f"No. {declined.strip()}") if declined else own_words(step)
         for rule, is_correction, is_plain in teachings(said, "" if declined else reply) if said else ():
             about = subject_of(rule)
+            is_order = read_rule(rule).bans or ORDERS.search(rule.casefold().removeprefix("always "))
             yield Finding(
                 kind="correction" if is_correction else "preference",
                 subject=make_subject("said", squeeze(rule.casefold()).rstrip(".!")),
@@ -170,7 +171,7 @@ def _sayings(readings: Iterable[Reading]) -> Iterator[Finding]:
                 reason="The user corrected the agent so." if is_correction else "The user said so.",
                 sources=(Citation(step.ref, rule),),
                 time=step.time,
-                notable=is_plain and (not declined or read_rule(rule).binds),  # the rest is about that call
+                notable=is_plain and (not declined or bool(is_order)),  # any other remark is about that call
                 from_tool=bool(declined),
             )
 
