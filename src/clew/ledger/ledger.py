@@ -55,15 +55,15 @@ class Failures:
     def open(self) -> list[Observation]:
         return [failure for failure, _, _ in self._open.values()]
 
-    def failed(self, call: Observation, attempt: Attempt, position: int) -> None:
-        reason, ref = attempt.outcome.reason, attempt.result.ref
+    def failed(self, attempt: Attempt, position: int) -> None:
+        call, reason, ref = attempt.call, attempt.outcome.reason, attempt.result.ref
         named, about = frozenset(names(reason)) | call.names, frozenset(terms(f"{call.text} {reason}"))
         failure = Observation("failure", reason, ref, position, named, about, action=call)
         files = _file_names(named | names(attempt.output[-ENDS_READ:]))
         self._open[attempt.action.purpose] = failure, attempt.action, files
 
-    def succeeded(self, call: Observation, attempt: Attempt) -> None:
-        action = attempt.action
+    def succeeded(self, attempt: Attempt) -> None:
+        call, action = attempt.call, attempt.action
         for failure, tried, files in list(self._open.values()):
             distance = call.position - failure.position
             if distance > 0 and (_covers(action, tried) or (distance <= RETRY_DISTANCE and _alike(tried, action))):
@@ -180,22 +180,21 @@ class Ledger:
             self.said_in[step.ref].append(item)
             self.revisions.add(item, item.text, said[number - 1] if number else "")
         self._later(chain(made, _excerpts(text, step, position)), "said")
-        for number, action in enumerate(reading.actions):
-            call, arguments = _call(action, step.ref, position, number), (value for _, value in action.call.values())
-            self._later(chain([call], _excerpts("\n".join(arguments), step, position, call)), "called")
+        for action, call in reading.calls:
+            arguments = "\n".join(value for _, value in action.call.values())
+            self._later(chain([call], _excerpts(arguments, step, position, call)), "called")
 
     def _add_result(self, reading: Reading) -> None:
         attempt = reading.attempt
-        call = _call(attempt.action, attempt.ref, attempt.position, attempt.number) if attempt else None
-        self._later(_excerpts(reading.text, reading.step, reading.position, call), "seen")
-        if attempt is None or call is None:
+        self._later(_excerpts(reading.text, reading.step, reading.position, attempt.call if attempt else None), "seen")
+        if attempt is None or attempt.outcome.status == "refused":  # which is not a failure to be fixed
             return
         if attempt.outcome.reason:  # with none, a failure is a search that found nothing
-            self.failures.failed(call, attempt, reading.position)
+            self.failures.failed(attempt, reading.position)
         elif attempt.outcome.worked:
-            self.failures.succeeded(call, attempt)
+            self.failures.succeeded(attempt)
         if not attempt.outcome.failed:
-            self._add_effects(call, attempt.action)
+            self._add_effects(attempt.call, attempt.action)
 
     def _add_effects(self, call: Observation, action: Action) -> None:
         for file in (*action.writes, *action.edits):
@@ -228,10 +227,6 @@ def _excerpts(text: str, step: Step, position: int, action: Observation | None =
     for number, line in enumerate(lines(text)):
         if found := frozenset(names(_LINE_NUMBER.sub("", line))):
             yield Observation("excerpt", squeeze(line), step.ref, position, found, action=action, line=number)
-
-
-def _call(action: Action, ref: str, position: int, number: int) -> Observation:
-    return Observation("action", action.description, ref, position, frozenset(names(action.description)), line=number)
 
 
 def _file_names(found: Iterable[str]) -> set[str]:

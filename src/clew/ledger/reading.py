@@ -4,18 +4,19 @@ import json
 import posixpath
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from clew.bounded import BoundedMap
 from clew.ledger.calls import Action, read_call
+from clew.ledger.observation import Observation
 from clew.ledger.results import ENDS_READ, Outcome, read_result
 from clew.ledger.speakers import Voice, evidence, evidence_in, is_warning, voice
 from clew.ledger.statements import split_code
 from clew.store.step import Call, Step, ToolResult
-from clew.words import ends
+from clew.words import ends, names
 
 CALLS_AWAITED = 256  # more than any one message makes
 ATTEMPTS_KEPT = 200
@@ -29,9 +30,8 @@ class Attempt:
     """A call, with what came of it."""
 
     action: Action
+    call: Observation  # as a ledger shows it
     reply: Step  # in which the agent made the call
-    position: int  # of that reply in the run
-    number: int  # of the call in that reply
     result: Step
     output: str  # the result's text, without Clew's notes
     outcome: Outcome
@@ -40,6 +40,10 @@ class Attempt:
     def ref(self) -> str:
         """Return the ref of the call."""
         return self.reply.ref
+
+    @property
+    def position(self) -> int:
+        return self.call.position
 
     @cached_property
     def words(self) -> str:
@@ -57,7 +61,7 @@ class Reading(NamedTuple):
     position: int  # in the run
     speaker: Voice
     text: str  # without Clew's own words
-    actions: tuple[Action, ...] = ()  # for a reply
+    calls: Sequence[tuple[Action, Observation]] = ()  # of a reply, each as a ledger shows it
     attempt: Attempt | None = None  # for a result, unless no call awaits it or the coach's warning stands in for it
 
 
@@ -66,7 +70,7 @@ class RunReader:
 
     def __init__(self) -> None:
         self.attempts: deque[Attempt] = deque(maxlen=ATTEMPTS_KEPT)
-        self._awaited = BoundedMap[str, tuple[Reading, int]](CALLS_AWAITED)  # by call id
+        self._awaited = BoundedMap[str, tuple[Action, Observation, Step]](CALLS_AWAITED)  # by call id
         self._own = BoundedMap[str, bool](FILES_KEPT)  # by a file's or a folder's name, whether the agent made it
         self._last: Reading | None = None
 
@@ -86,23 +90,23 @@ class RunReader:
         return self._own.get(posixpath.basename(path), path in action.writes)
 
     def _read(self, step: Step, position: int) -> Reading:
-        speaker, text = voice(step), evidence_in(step)
-        reading = Reading(step, position, speaker, text, actions_in(step) if speaker == "agent" else ())
-        for number, action in enumerate(reading.actions):
-            self._awaited[action.call.id] = reading, number
+        speaker, text, calls = voice(step), evidence_in(step), []
+        for number, action in enumerate(actions_in(step) if speaker == "agent" else ()):
+            shown = action.description
+            call = Observation("action", shown, step.ref, position, frozenset(names(shown)), line=number)
+            calls.append((action, call))
+            self._awaited[action.call.id] = action, call, step
         call_id = next((part.call_id for part in step.parts if isinstance(part, ToolResult)), "")
         if speaker != "tool" or call_id not in self._awaited or is_warning(step.text):
-            return reading
-        reply, number = self._awaited[call_id]
-        action = reply.actions[number]
-        outcome = read_result(text, step.failed, action)
-        self.attempts.append(Attempt(action, reply.step, reply.position, number, step, text, outcome))
+            return Reading(step, position, speaker, text, calls)
+        action, call, reply = self._awaited[call_id]
+        self.attempts.append(Attempt(action, call, reply, step, text, read_result(text, step.failed, action)))
         # One call gives a file's whole path and the next only its end, so files go by their names.
         met = map(posixpath.basename, (*action.edits, *action.reads))
         made = (*action.folders, *map(posixpath.basename, action.writes))
         for name, is_made in (dict.fromkeys(made, True) | dict.fromkeys(met, False)).items():
             self._own[name] = self._own.get(name, is_made)
-        return reading._replace(attempt=self.attempts[-1])
+        return Reading(step, position, speaker, text, attempt=self.attempts[-1])
 
 
 def read_steps(steps: Iterable[Step]) -> Iterator[Reading]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 TABLE = load_toml(Path(__file__).with_name("programs.toml").read_bytes())
 SCRIPT_READ = 20_000  # characters, apart from here-documents; and of each of those
-OPERATORS_READ = 1000  # the parser's time grows with the square of their number
+OPERATORS_READ = 1500  # the parser's time grows with the square of their number
 COMMANDS_READ = 40
 WORDS_READ = 60  # of one command
 WORD_LENGTH = 160  # characters; a longer argument is content, and not a name
@@ -26,7 +26,7 @@ FILE_TOOLS = frozenset(TABLE["programs"]["reads"] + TABLE["programs"]["handles_f
 
 _TRAITS = {trait: frozenset(programs) for trait, programs in TABLE["programs"].items()}
 _HEREDOC = re.compile(rb"""(?<!<)<<-?[ \t]*(["'\\]?)([\w.-]{1,80})""")
-_OPERATOR = re.compile(rb"[|()<>]")
+_OPERATOR = re.compile(rb"[|;&(){<>]")
 _SETTING = re.compile(r"\w+=")
 _RUNS_SCRIPT = re.compile(r"-[a-z]{0,3}c")
 _SUBCOMMAND = re.compile(r"[a-z][\w-]*")
