@@ -107,13 +107,13 @@ def _read(path: Path) -> str:
 def _of_run(store: Store, run: str) -> Iterator[Snippet]:
     (trace := Trace(store, run)).take(records_of(store, run))
     steps = (step for step in trace.order if step.ref not in trace.abandoned and step.role not in PROMPT_ROLES)
-    for step, *_, actions, attempt in read_steps(steps):
+    for step, *_, calls, attempt in read_steps(steps):
         for speaker, said in attributed(step):
             if speaker == "tool":
                 said = clip((attempt and attempt.outcome.reason) or said.strip(), RESULT_LENGTH)
             elif is_preamble(step.text):
                 continue
-            said = "\n".join([said, *(action.description for action in actions if step.calls)])
+            said = "\n".join([said, *(action.description for action, _ in calls if step.calls)])
             yield from (Snippet(step.ref, _SPEAKERS[speaker], text) for text in _split(said))
 
 

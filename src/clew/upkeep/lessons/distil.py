@@ -198,13 +198,13 @@ def _as_lesson(finding: Finding) -> Lesson:
 
 def _lines(readings: Sequence[Reading], first: int) -> list[_StepLine]:
     lines = []
-    for step, position, _, _, actions, attempt in readings:
+    for step, position, _, _, made, attempt in readings:
         error = attempt.outcome.reason if attempt else ""
         for speaker, text in attributed(step) if step.role not in PROMPT_ROLES and not step.forgotten else ():
             if speaker == "tool":
                 text = clip(error or squeeze(text[: 10 * RESULT_LENGTH]), RESULT_LENGTH) or "(no output)"
-            elif actions:
-                calls = (f"`{action.description}`" for action in actions)
+            elif made:
+                calls = (f"`{action.description}`" for action, _ in made)
                 text = " ".join([clip(split_code(text)[0], SAID_LENGTH // 2), *calls])
             elif is_preamble(step.text):
                 continue
