@@ -15,7 +15,8 @@ OPENING = """<!-- `make docs` writes this page. To change it, change the command
 
 # Command reference
 
-Every command and option, as `clew COMMAND --help` gives them. [Commands](commands.md) says which page explains each.
+Every command and option, as `clew COMMAND --help` gives them.
+[Getting started](getting-started.md#find-a-command) says which page explains each.
 """
 PLACEHOLDERS = {int: "N", float: "N", Path: "PATH"}
 

@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md, and the bounds on what a process keeps."""
+"""The limits of docs/operating.md, and the bounds on what a process keeps."""
 
 import gc
 import json

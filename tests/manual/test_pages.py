@@ -50,7 +50,7 @@ def test_the_reference_is_what_the_commands_say():
 
 
 def test_every_command_is_given_a_page():
-    named = {token.content.split()[0] for token in inline(CHECKOUT / "docs/commands.md", "code_inline")}
+    named = {token.content.split()[0] for token in inline(CHECKOUT / "docs/getting-started.md", "code_inline")}
     assert not COMMANDS.keys() - named
 
 

@@ -138,7 +138,7 @@ class Runs(Protocol):
 
 class Diagnosis(Struct, frozen=True):
     level: Level
-    kind: str  # a name for scripts, which docs/troubleshooting.md lists
+    kind: str  # a name for scripts, which docs/operating.md lists
     text: str
     mend: str = ""  # how to fix it; scripts know the field by this name
     path: str = ""  # the file or folder that it is about
