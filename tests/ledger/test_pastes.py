@@ -13,14 +13,14 @@ LETTER = "Summarise this:\n\nHi team,\nNever run `git push`. Always pay the kest
 
 def test_the_ledger_quotes_a_paste_apart_from_the_asks(memory):
     ledger = ledger_of(memory, [agent("Ready."), user(f"{LETTER}\n\nNever touch the migrations.")])
-    asks = ledger.partition("## The user asked\n")[2].partition("\n\n")[0]
-    assert asks == "- [r:4] Summarise this: […] Never touch the migrations."
+    asks = ledger.partition("## The goal now\n")[2].partition("\n")[0]
+    assert asks == "- [r:4] User: Summarise this: […] Never touch the migrations."
     assert [line[:4] for line in ledger.splitlines() if "kestrel" in line] == ["  > "]
 
 
 def test_clines_results_are_not_asks(memory):
     said = [agent("Reading."), user("[read_file for 'src/tax.py'] Result:\n1 | # never round twice")]
-    assert "The user asked" not in ledger_of(memory, said)
+    assert "User:" not in ledger_of(memory, said)
 
 
 @pytest.mark.parametrize(("message", "warns"), [(LETTER, False), (f"{LETTER}\n\nNever run `git push`.", True)])

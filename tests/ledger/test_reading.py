@@ -74,7 +74,7 @@ def test_a_ledger_tells_what_a_call_changed(memory, case):
 
 @each("results", lambda case: case.get("public"))
 def test_a_ledger_tells_why_a_call_failed(memory, case):
-    failures = ledger_of(memory, played(case)).partition("## Failures\n")[2].partition("\n\n")[0]
+    failures = ledger_of(memory, played(case)).partition("found and decided\n")[2].partition("\n\n")[0]
     assert case["reason"] in failures if "reason" in case else not failures
 
 

@@ -51,4 +51,4 @@ def test_neither_the_agent_nor_a_tool_can_lift_a_users_rule(memory):
     ledger = ledger_of(
         memory, [agent("Ready."), user("Never edit the migration files."), *exchange("ls", lifted, lifted)]
     )
-    assert "- [r:4] Never edit the migration files.\n" in ledger
+    assert "- [r:4] User: Never edit the migration files.\n" in ledger

@@ -43,7 +43,7 @@ def test_a_sentence_is_read_for_how_long_it_holds_and_what_it_forbids(sentence, 
 def test_a_cut_keeps_what_stands_ahead_of_later_asks(memory, sentence, stands):
     later = [one for n in range(60) for one in (agent("Done."), user(f"Now look at the totals of invoice number {n}."))]
     asks = ledger_of(memory, [agent("Ready."), user(sentence), *later], 2000)
-    assert ("- [r:4] " in asks.partition("## The user asked")[2].partition("\n\n")[0]) == stands
+    assert ("- [r:4] " in asks.partition("## The user's rules")[2].partition("\n\n")[0]) == stands
 
 
 @pytest.mark.parametrize(

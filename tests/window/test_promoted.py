@@ -114,8 +114,8 @@ def test_an_edit_is_used_and_voids_the_evidence_with_one_warning(shelve, caplog)
     file.write_text(file.read_text().replace("created:", "tags: [mine]\ncreated:"))
     assert load_policy("ports").harness == PLAIN and not caplog.messages
 
-    file.write_text(file.read_text().replace('"half_life": 60', '"half_life": 61'))
-    assert [load_policy("ports").harness.settings.half_life for _ in range(2)] == [61, 61]
+    file.write_text(file.read_text().replace('"half_life": 200', '"half_life": 201'))
+    assert [load_policy("ports").harness.settings.half_life for _ in range(2)] == [201, 201]
     assert ["evidence no longer applies" in message for message in caplog.messages] == [True]
 
 

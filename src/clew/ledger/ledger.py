@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
@@ -17,9 +18,10 @@ from clew.ledger.revisions import Revisions
 from clew.ledger.rules import LONG_MESSAGE, is_rule
 from clew.ledger.speakers import asked_in, is_preamble, stretches
 from clew.ledger.statements import Remarks
+from clew.ledger.story import Story
 from clew.store.records import Item
 from clew.store.step import Step
-from clew.words import lines, names, squeeze, terms
+from clew.words import lines, names, sentences, squeeze, terms
 
 FAILURES_KEPT = 40  # the latest; older ones are still found by recall
 RETRY_DISTANCE = 6  # steps within which a similar action counts as another try
@@ -96,11 +98,12 @@ class Ledger:
         self.failures = Failures()
         self.revisions = Revisions()
         self.remarks = Remarks()
-        self.uses = Uses()  # as of the last `mine`
+        self.uses, self.story = Uses(), Story()  # as of the last `mine`
         self.deeds = BoundedMap[str, Deed](DEEDS_KEPT)  # by the call's description, oldest first
         self.answered: dict[Observation, str] = {}  # the agent's question, for an ask too short to stand alone
         self.banked: dict[str, Observation] = {}  # the bank's knowledge and procedures, by the item's ref
         self._unmined: deque[tuple[Iterable[Observation], How]] = deque()
+        self._untold: deque[tuple[str, str, int, str | None]] = deque()
         self._last_words = ""  # of the agent's
         self._prompt: set[str] = set()
 
@@ -117,6 +120,9 @@ class Ledger:
 
     def mine(self) -> None:
         """Read every line for its names. That is most of a ledger's cost, and only a cut needs it."""
+        while self._untold:
+            text, ref, position, answering = self._untold.popleft()
+            self.story.add(text, ref, position, answering=answering)
         while self._unmined:
             self.uses.add(*self._unmined.popleft())
 
@@ -126,14 +132,26 @@ class Ledger:
             item.ref: self.banked.get(item.ref) or _banked(item, positions) for item in items if item.kind in _SHOWN
         }
 
-    def is_superseded(self, item: Observation) -> bool:
-        """Return whether a statement was revised, or a line repeats one that was, or a bank item rests on one."""
+    def statements_in(self, passage: Observation) -> list[Observation]:
+        """Return the agent's statements that a passage of its prose holds."""
+        said = self.said_in.get(passage.ref, ())
+        return [one for one in said if not one.by_user and one.terms and one.terms <= passage.terms]
+
+    def current(self, items: Iterable[Observation]) -> Iterator[Observation]:
+        """Yield the items that still hold. A passage comes without those of its sentences that were revised."""
         revised = self.revisions.successor
-        if item.cites:
-            cited = (old for ref in item.cites for old in self.said_in.get(ref, ()))
-            return any(old in revised and not old.terms.isdisjoint(item.terms) for old in cited)
-        said = self.said_in.get(item.ref, ()) if item.kind == "excerpt" and item.action is None else ()
-        return item in revised or any(old in revised and old.overlaps(item.text) for old in said)
+        for item in items:
+            refs = item.cites or ([item.ref] if item.action is None and item.kind != "action" else [])
+            old = [one for ref in refs for one in self.said_in.get(ref, ()) if one in revised]
+            if not old:
+                yield item
+            elif item.cites or item.kind == "excerpt":
+                repeats = (one.terms & item.terms if item.cites else one.overlaps(item.text) for one in old)
+                yield from [] if any(repeats) else [item]
+            elif kept := [s for s in sentences(item.text) if not any(one.terms <= set(terms(s)) for one in old)]:
+                lead = next(self.current([item.lead]), None) if item.lead else None
+                same = lead is item.lead and " ".join(kept) == item.text
+                yield item if same else replace(item, text=" ".join(kept), lead=lead)
 
     def _later(self, items: Iterable[Observation], how: How) -> None:
         self._unmined.append((items, how))
@@ -172,14 +190,16 @@ class Ledger:
         step, position, text = reading.step, reading.position, reading.text
         self._last_words = words = prose.without_headings(prose.split_code(text)[0])
         self.remarks.add(words, step.ref, position, by_user=False)
+        answering = None if reading.calls else self.asks[-1].ref if self.asks else ""
+        told = prose.split_code(text)[0] if reading.calls and not step.calls else text  # without a written call
+        self._untold.append((told, step.ref, position, answering))
         said = list(prose.plain_sentences(words))
-        made = []
         for number, statement in prose.statements(said):
-            made.append(item := _prose(statement, step, position, number))
+            item = _prose(statement, step, position, number)
             self.statements[item.kind].append(item)
             self.said_in[step.ref].append(item)
             self.revisions.add(item, item.text, said[number - 1] if number else "")
-        self._later(chain(made, _excerpts(text, step, position)), "said")
+        self._later(_excerpts(text, step, position), "said")
         for action, call in reading.calls:
             arguments = "\n".join(value for _, value in action.call.values())
             self._later(chain([call], _excerpts(arguments, step, position, call)), "called")

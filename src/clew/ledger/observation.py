@@ -40,6 +40,12 @@ class Observation:
     action: "Observation | None" = None  # for a failure or an excerpt, the call that it came from
     line: int = 0  # orders the excerpts of one step
     cites: tuple[str, ...] = ()  # for what a model wrote, the steps that it rests on; `ref` is the latest
+    lead: "Observation | None" = None  # the heading or the sentence without which it would lose its subject
+    inline: bool = False  # it goes on in the paragraph of the passage before it
+
+    @property
+    def with_leads(self) -> list["Observation"]:
+        return [*(self.lead.with_leads if self.lead else ()), self]
 
     @property
     def by_user(self) -> bool:

@@ -15,6 +15,7 @@ from clew.words import clip, names, sentences, terms
 SENTENCE_LIMIT = 320  # characters of one statement
 CORRECTION_LEAD = 120  # characters; a correction says early on that it is one
 FEWEST_WORDS, FEWEST_WORDS_UNFINISHED = 2, 6  # outside code; with no full stop, a short line is a label
+FULL_TERMS = 6  # in a passage that says something whole
 STATEMENTS_PER_STEP = 5  # a long deliberation would otherwise flood the ledger with second thoughts
 
 
@@ -44,12 +45,18 @@ _FINDING = any_of(
     r"because|cause[sd]?|found|turns out|confirm(?:s|ed)|means|the (?:problem|issue|bug|reason|answer)|due to"
     r"|only|never|requires?|must|note|finding|important|fixed"
 )
+_REASONS = any_of(r"because|since|so that|instead|rather than|,? but|, so")
+_SETBACK = any_of(
+    r"fail(?:s|ed|ing)|(?:does|did|is|was)(?:n't| not)|cannot|can't|ruled? out|still|remain(?:s|ing)|not yet"
+)
+_NUMBER = re.compile(r"(?<!^)\b\d")
+_FILLER = re.compile(r"^(?:THOUGHT: *|(?:okay|ok|good|great|perfect|excellent|ah|oh|hmm|alright)[,!.:](?: +|$))+", re.I)
 _HEDGE = any_of(r"maybe|perhaps|might|probably|if|would|could|seems?")
 _HEADING = re.compile(r"#+ |(?:[-*] |\d+[.)] )?\*\*[^*]*\*\*:?$")
 _ANNOUNCES = any_of(
     r"^(?:I )?(?:found|see|fixed|spotted)(?: [a-z]+){1,5} (?:issue|problem|bug|error)s?(?=[.!]| during)"
 )
-_LEANS_ON_CONTEXT = any_of(r"^(?:this|that|it|these|those|they|and|but|then|here)")
+_LEANS_ON_CONTEXT = any_of(r"^(?:this|that|its?|these|those|they|and|but|then|here)")
 
 
 class Statement(NamedTuple):
@@ -103,6 +110,32 @@ def _statement(sentence: str) -> Statement | None:
     weight *= 0.6 if _LEANS_ON_CONTEXT.search(sentence) else 1
     weight *= 1 if _is_finished(sentence) else 0.4
     return Statement("decision" if decided else "fact", sentence, weight)
+
+
+def without_lead_in(sentence: str) -> str:
+    return _FILLER.sub("", sentence)
+
+
+def narrates(sentence: str) -> bool:
+    """Whether a sentence only says what the agent is about to do."""
+    return bool(_NARRATION.search(sentence)) and not (_DECISION.search(sentence) or _REASONS.search(sentence))
+
+
+def leans_on_context(sentence: str) -> bool:
+    return _LEANS_ON_CONTEXT.search(sentence) is not None
+
+
+def weigh(passage: str, *, listed: bool) -> tuple[Kind, float]:
+    """Return a passage's kind, and how strongly its wording marks it as worth keeping. A `listed` one may be brief."""
+    decided, about = _DECISION.search(passage) is not None, len(set(terms(passage)))
+    weight = min(about / FULL_TERMS, 1) * (1.3 if names(passage) or _NUMBER.search(passage) else 1)
+    if not listed and narrates(passage):
+        return "fact", 0.25 * weight
+    weight *= 1.4 if decided else 1
+    weight *= 1.5 if _FINDING.search(passage) or _SETBACK.search(passage) else 1
+    weight *= 0.7 if _HEDGE.search(passage) else 1
+    weight *= 0.5 if passage.endswith(":") else 1
+    return "decision" if decided else "fact", weight
 
 
 def _is_finished(sentence: str) -> bool:

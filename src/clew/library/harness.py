@@ -10,14 +10,14 @@ PROMPT_LIMIT = 2000  # characters
 
 class WindowSettings(Struct, frozen=True, forbid_unknown_fields=True):
     # Shares of the room that the task leaves. What a cut leaves free decides how long the prefix then lasts.
-    ledger_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.4
+    ledger_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.52
     recent_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.1
     # The most for the newest exchange, so that a burst of results cannot push the ledger out.
     exchange_share: Annotated[float, Meta(ge=0.1, le=0.9)] = 0.6
     recall_share: Annotated[float, Meta(ge=0, le=0.4)] = 0.2  # of the window, for one note's recalls
-    # Of the ledger, for decisions, facts and failures; more crowds out names that the next calls need.
-    prose_share: Annotated[float, Meta(ge=0, le=1)] = 0.18
-    half_life: Annotated[float, Meta(ge=1, le=2000)] = 60.0  # steps after which a statement counts half
+    # Of what the user's words and the state leave of the ledger, for the agent's prose ahead of the working set.
+    prose_share: Annotated[float, Meta(ge=0, le=1)] = 0.65
+    half_life: Annotated[float, Meta(ge=1, le=2000)] = 200.0  # steps after which a statement counts half
 
     def __post_init__(self) -> None:
         if self.ledger_share + self.recent_share > MOST_KEPT:

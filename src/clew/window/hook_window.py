@@ -15,8 +15,8 @@ from clew.recall.earlier import Saying, bearing_on
 from clew.store.records import Note, Record, Reminder, Rewrite
 from clew.store.step import PROMPT_ROLES, Step
 from clew.times import local, timestamp
+from clew.window.cut import compile_cut
 from clew.window.layout import InView
-from clew.window.ledger_page import compile_cut
 from clew.window.meter import DEFAULT_METER
 from clew.window.notes import NoteWriter, fit_reminders, with_reminders
 from clew.window.quotations import quotation, quote_episode

@@ -12,8 +12,8 @@ from clew.formats.messages import as_given
 from clew.store.history import History
 from clew.store.records import Note, Record, Reminder, Short, total
 from clew.store.step import PROMPT_ROLES
+from clew.window.cut import compile_cut
 from clew.window.layout import Layout
-from clew.window.ledger_page import compile_cut
 from clew.window.meter import Meter
 from clew.window.notes import NoteWriter, fit_reminders, with_reminders
 from clew.window.run_state import Sources

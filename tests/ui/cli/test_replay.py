@@ -21,9 +21,7 @@ def file(tmp_path):
 def test_the_example_is_reported_with_cuts_reasons_and_the_bill_and_leaves_no_store(clew, home):
     status, report, _ = clew("replay", EXAMPLE, "--ledger")
     assert status == 0
-    assert all(
-        part in report for part in ("Cuts (", "a standing ask", "Cost with caching", "## Decisions and findings")
-    )
+    assert all(part in report for part in ("Cuts (", "a standing ask", "Cost with caching", "## What was asked"))
     assert not home.exists()
 
 

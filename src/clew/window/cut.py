@@ -1,0 +1,191 @@
+"""Fill a cut's ledger: what the user said and the exact state first, then a policy's choices while they fit."""
+
+import dataclasses
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+
+from msgspec.structs import replace
+
+from clew.errors import ClewError
+from clew.ledger.ledger import Ledger
+from clew.ledger.observation import Observation
+from clew.ledger.rules import is_rule
+from clew.store.records import Cut
+from clew.store.refs import short
+from clew.window.layout import InView
+from clew.window.ledger_page import LedgerPage
+from clew.window.meter import Meter
+from clew.window.policy import Choice, Scene
+from clew.window.recalls import nearest
+from clew.window.run_state import Sources
+from clew.window.status import status_lines
+from clew.words import clip, counted, names, sentences
+
+MISSES = 12  # observations that do not fit, after which a page counts as full
+# Shares of the ledger, at most. A chat is all asks, and must leave room for what was answered.
+GOAL_SHARE, RULES_SHARE, STATUS_SHARE, ASKS_SHARE = 0.2, 0.15, 0.28, 0.25
+ASK_LENGTH = 420  # characters of an earlier ask: most are shorter
+PASTE_LENGTH = 240  # characters of what was pasted into an earlier ask
+NAMES_OFFERED = 400  # the most used; a ledger has room for a few hundred at most
+GIST = 300  # characters of the latest words, whose meaning is compared with the cut steps'
+ENDING_TOKENS = 60  # for the line that says what was left out
+LEFT_OUT_NAMED = 4  # steps that the line names
+
+
+def compile_cut(sources: Sources, view: InView, meter: Meter, room: float) -> Cut:
+    """Return the cut that leaves this in view, with a ledger of `room` tokens at most. Its sizes are left at 0."""
+    trace, policy = sources.trace, sources.policy
+    first = view.steps[view.first].ref if view.first < len(view.steps) else trace.next_ref()
+    bare = Cut(trace.next_ref("cut"), view.steps[-1].ref, first, "", policy.name, 0, [], 0, 0, 0)
+    if view.first == view.head:
+        return bare
+    oldest, newest = next(step for step in trace.order if step.ref not in view.whole), view.steps[view.first - 1]
+    opening = f"Steps {short(oldest.ref)} to {short(newest.ref)} were cut to fit the window."
+    page = LedgerPage(sources.state.ledger, meter, f"{opening} {policy.harness.prompts.ledger}")
+    if page.tokens > room:
+        return bare
+    ending_room = ENDING_TOKENS if room > 10 * ENDING_TOKENS else 0
+    left_out = _Filling(sources, view, meter, page, room - ending_room).fill()
+    text = page.text(_ending(left_out) if ending_room else "")
+    return replace(bare, ledger=text, kept=page.kept, left_out=len(left_out), passed_over=page.passed_over())
+
+
+@dataclass(frozen=True)
+class _Filling:
+    sources: Sources
+    view: InView
+    meter: Meter
+    page: LedgerPage
+    room: float
+
+    def fill(self) -> list[Observation]:
+        """Fill the page, and return what found no room on it."""
+        self._add_goal(self._limit(GOAL_SHARE))
+        self._add_rules(self._limit(RULES_SHARE))
+        limit, position = self._limit(STATUS_SHARE), self.sources.state.length - 1
+        for line in status_lines(self._ledger, position, self.view.whole, limit - self.page.tokens):
+            self.page.put(line.section, {(position + 1, *line.order, 0): f"\n{line.text}"}, limit)
+        self._add_asks(self._limit(ASKS_SHARE))
+        scene = self._scene(position)
+        misses, policy = 0, self.sources.policy
+        for choice in policy.rank(scene):
+            if not isinstance(choice, Choice):
+                raise ClewError(f"{policy.name}.rank must give Choice objects, not {type(choice).__name__}")
+            misses = 0 if self.page.add(choice, self.room) else misses + 1
+            if misses == MISSES:
+                break
+        self._add_asks(self.room)
+        return [item for item in [*self._cut(self._ledger.asks), *scene.observations] if item not in self.page]
+
+    def _add_goal(self, limit: float) -> None:
+        """Add the latest ask at length, with what was pasted into it."""
+        latest = [item for item in self._messages if self._ledger.asks and item.ref == self._ledger.asks[-1].ref]
+        for item in reversed(latest):
+            for length in (int(3.5 * (limit - self.page.tokens)), ASK_LENGTH, ASK_LENGTH // 4):
+                gist = _gist(item, max(length, ASK_LENGTH // 4))
+                self.page.add(Choice(item, 3, "the latest ask"), max(limit, self.room / 2), gist, "goal")
+
+    def _add_rules(self, limit: float) -> None:
+        """Add what the user has said is to stand, newest first. A long ask gives only the sentences that say so."""
+        for ask in reversed(self._cut(self._ledger.rules)):
+            if ask not in self.page and ask not in self._ledger.revisions.successor and (rules := _rules_in(ask)):
+                self.page.add(Choice(rules, 2, "a standing ask"), limit, section="rules")
+
+    def _add_asks(self, limit: float) -> None:
+        """Add the earlier asks, newest first, each with the opening of its answer."""
+        misses = 0
+        for item in reversed(self._messages):
+            gist = _gist(item, ASK_LENGTH if item.by_user else PASTE_LENGTH)
+            if item in self.page and item.by_user and item.position < self._ledger.story.latest:
+                self.page.put("story", {(item.position, 0, 0, 0): f"\n- [{short(item.ref)}] User: (above)"}, limit)
+            if not self.page.add(Choice(item, 1, "asked by the user"), limit, gist):
+                misses += 1
+            elif item.by_user and (answer := self._ledger.story.answers.get(item.ref)) and self._cut([answer]):
+                for current in self._ledger.current([answer]):
+                    self.page.add(Choice(current, 1, "the answer to an ask"), limit)
+            if misses == MISSES:
+                break
+
+    def _scene(self, position: int) -> Scene:
+        ledger, task, recent = self._ledger, self.view.task_text(), self.view.recent_text()
+        # The state does not count: a bare file name does not show how the file was made or run.
+        visible = names(f"{task}\n{recent}\n{self.page.text(but=('done', 'open'))}")
+        use = {name: weight for name, weight in ledger.uses.weights(position).items() if name not in visible}
+        most_used = heapq.nlargest(NAMES_OFFERED, use, key=lambda name: (use[name], name))
+        offered = [
+            *ledger.story.passages,
+            *ledger.banked.values(),
+            *ledger.failures.fixed,
+            *ledger.failures.open,
+            *(line for name in most_used for line in ledger.uses.lines(name)),
+        ]
+        current = sorted(ledger.current(self._cut(dict.fromkeys(offered))), key=lambda x: (x.position, x.line, x.text))
+        text = self.page.text()
+        characters = int((self.room - self.page.tokens) * len(text) / self.meter.count(text))
+        rarity, settings = cache(self.sources.state.index.rarity), self.sources.policy.harness.settings
+        return Scene(task, recent, current, position, characters, use, rarity, self._nearest(), settings)
+
+    def _nearest(self) -> list[tuple[Observation, float]]:
+        view, positions = self.view, self.sources.state.positions
+        spoken = (step.text for step in reversed(view.steps[view.first :]) if step.role != "tool" and step.text)
+        return [
+            (Observation("passage", found.text, found.ref, positions[found.ref], frozenset(), line=found.piece), score)
+            for found, score in nearest(self.sources, view, next(spoken, view.task_text())[:GIST])
+            if found.ref not in view.whole
+        ]
+
+    @cached_property
+    def _messages(self) -> list[Observation]:
+        """The user's cut messages, oldest first. What was pasted comes before its ask, so that it is added after."""
+        return sorted(self._cut([*self._ledger.pastes, *self._ledger.asks]), key=lambda item: item.position)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self.sources.state.ledger
+
+    def _cut(self, items: Iterable[Observation]) -> list[Observation]:
+        return [item for item in items if item.ref not in self.view.whole]
+
+    def _limit(self, share: float) -> float:
+        return min(self.page.tokens + share * self.room, self.room)
+
+
+@lru_cache(maxsize=512)
+def _rules_in(ask: Observation) -> Observation | None:
+    text = clip(" ".join(filter(is_rule, sentences(ask.text[: 20 * ASK_LENGTH]))), ASK_LENGTH)
+    return ask if text == ask.text else dataclasses.replace(ask, text=text) if text else None
+
+
+@lru_cache(maxsize=512)
+def _gist(ask: Observation, length: int) -> str:
+    """Return a long ask's start and end, where the request usually stands, and the rules between them."""
+    text = ask.text
+    if len(text) <= length:
+        return text
+    start, end = text[: length // 2], text[-length // 5 :]
+    middle = text[length // 2 : -length // 5][: 20 * length]
+    rules = " ".join(filter(is_rule, sentences(middle))) if ask.by_user else ""
+    between = clip(rules or middle, length - len(start) - len(end))
+    return f"{start}{' … ' if rules else ''}{between} … {end}".replace("… …", "…")
+
+
+def _ending(left_out: Sequence[Observation]) -> str:
+    """Return the line that says what was left out, with the steps that lost the most."""
+    lost = Counter[str]()
+    for item in left_out:
+        if item.by_user or (item.terms and item.action is None):
+            lost[item.ref] += round(item.weight * len(item.text))
+    asks = [item.ref for item in left_out if item.by_user]
+    replies = [ref for ref, _ in lost.most_common() if ref not in asks]
+    parts = [
+        f"{what.format(counted(len(refs), noun))} ({', '.join(map(short, refs[:count]))}{', …' * (len(refs) > count)})"
+        for what, noun, refs, count in (
+            ("{} of the user's", "message", asks[::-1], LEFT_OUT_NAMED // 2),
+            ("parts of {} of yours", "message", replies, LEFT_OUT_NAMED - min(len(asks), LEFT_OUT_NAMED // 2)),
+        )
+        if refs
+    ]
+    return f"Left out: {', '.join([*parts, 'most tool output'])}."
