@@ -15,7 +15,11 @@ def test_the_latest_ask_is_the_goal_a_rule_stands_apart_and_the_story_keeps_thei
     ledger = ledger_of(memory, said)
     assert section(ledger, GOAL) == "- [r:6] User: No, use spaces."
     assert section(ledger, RULES) == "- [r:4] User: Never touch the migrations."
-    assert section(ledger, STORY).splitlines() == ["- [r:3] Ready.", "- [r:4] User: (above)", "- [r:5] Using tabs."]
+    assert section(ledger, STORY).splitlines() == [
+        "- [r:3] Ready.",
+        "- [r:4] User: (quoted above)",
+        "- [r:5] Using tabs.",
+    ]
 
 
 def test_a_standing_ask_outlasts_hundreds_of_passing_ones(memory):

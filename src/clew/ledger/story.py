@@ -104,7 +104,8 @@ def _pieces(text: str) -> Iterator[_Piece]:
         elif line.startswith("|"):
             yield _Piece("row", _plain(line), _ROW if in_table else _HEADER)
         elif _ITEM.match(line):
-            yield _Piece("item", _plain(line), _LIST + min(len(block[0]) - len(block[0].lstrip()), 40))
+            indent = min(len(block[0]) - len(block[0].lstrip()), 40)
+            yield _Piece("item", "  " * bool(indent) + _plain(line), _LIST + indent)
         else:
             groups = enumerate(_groups(line[: 20 * LONGEST]))
             yield from (_Piece("prose", _plain(said), _PROSE, inline=i > 0) for i, said in groups)

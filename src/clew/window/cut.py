@@ -28,6 +28,8 @@ MISSES = 12  # observations that do not fit, after which a page counts as full
 # Shares of the ledger, at most. A chat is all asks, and must leave room for what was answered.
 GOAL_SHARE, RULES_SHARE, STATUS_SHARE, ASKS_SHARE = 0.2, 0.15, 0.28, 0.25
 ASK_LENGTH = 420  # characters of an earlier ask: most are shorter
+POINTER = 24  # characters of an ask that is shorter to repeat than to point to
+CHARACTERS = 3.5  # for a token, roughly
 PASTE_LENGTH = 240  # characters of what was pasted into an earlier ask
 NAMES_OFFERED = 400  # the most used; a ledger has room for a few hundred at most
 GIST = 300  # characters of the latest words, whose meaning is compared with the cut steps'
@@ -84,7 +86,7 @@ class _Filling:
         """Add the latest ask at length, with what was pasted into it."""
         latest = [item for item in self._messages if self._ledger.asks and item.ref == self._ledger.asks[-1].ref]
         for item in reversed(latest):
-            for length in (int(3.5 * (limit - self.page.tokens)), ASK_LENGTH, ASK_LENGTH // 4):
+            for length in (int(CHARACTERS * (limit - self.page.tokens)), ASK_LENGTH, ASK_LENGTH // 4):
                 gist = _gist(item, max(length, ASK_LENGTH // 4))
                 self.page.add(Choice(item, 3, "the latest ask"), max(limit, self.room / 2), gist, "goal")
 
@@ -96,11 +98,12 @@ class _Filling:
 
     def _add_asks(self, limit: float) -> None:
         """Add the earlier asks, newest first, each with the opening of its answer."""
-        misses = 0
+        misses, fair = 0, int(CHARACTERS * (limit - self.page.tokens) / (2 * len(self._messages) + 1))
         for item in reversed(self._messages):
-            gist = _gist(item, ASK_LENGTH if item.by_user else PASTE_LENGTH)
+            gist = _gist(item, max(fair, ASK_LENGTH if item.by_user else PASTE_LENGTH))
             if item in self.page and item.by_user and item.position < self._ledger.story.latest:
-                self.page.put("story", {(item.position, 0, 0, 0): f"\n- [{short(item.ref)}] User: (above)"}, limit)
+                pointer = f"\n- [{short(item.ref)}] User: {item.text if len(item.text) < POINTER else '(quoted above)'}"
+                self.page.put("story", {(item.position, 0, 0, 0): pointer}, limit)
             if not self.page.add(Choice(item, 1, "asked by the user"), limit, gist):
                 misses += 1
             elif item.by_user and (answer := self._ledger.story.answers.get(item.ref)) and self._cut([answer]):
@@ -165,8 +168,8 @@ def _gist(ask: Observation, length: int) -> str:
     text = ask.text
     if len(text) <= length:
         return text
-    start, end = text[: length // 2], text[-length // 5 :]
-    middle = text[length // 2 : -length // 5][: 20 * length]
+    start, end = text[: length // 2].rsplit(" ", 1)[0], text[-length // 5 :].split(" ", 1)[-1]
+    middle = text[len(start) : -len(end)][: 20 * length]
     rules = " ".join(filter(is_rule, sentences(middle))) if ask.by_user else ""
     between = clip(rules or middle, length - len(start) - len(end))
     return f"{start}{' … ' if rules else ''}{between} … {end}".replace("… …", "…")
