@@ -103,7 +103,7 @@ def test_a_warning_given_as_the_result_is_no_evidence_and_its_call_counts_as_not
     run = nagged(3000, id="r")
     run.compose(TASK)
     stopped = exchange("echo 1 > oven.txt", run.check(call("c", command="echo 1 > oven.txt")))
-    assert "Files changed" not in text(run.compose(TASK + stopped + work(30)))
+    assert "- Files" not in text(run.compose(TASK + stopped + work(30)))
     assert all(SAID not in hit.text for hit in memory.recall(SAID))
 
 

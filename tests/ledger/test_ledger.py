@@ -92,8 +92,11 @@ def test_files_that_were_written_are_in_the_status_and_in_use(memory):
         {"role": "tool", "tool_call_id": "e", "content": ""},
     ]
     ledger = ledger_of(memory, said)
-    assert section(ledger, "Done") == "- Files changed: src/tax.py, notes/plan.md"
-    assert "- [r:5] Edit: src/tax.py\n  > x = vat_rate" in ledger
+    assert (
+        section(ledger, "Done")
+        == "- Files: edited src/tax.py; written notes/plan.md\n- You made no commit up to [r:46]."
+    )
+    assert "- [r:5] Edit: src/tax.py (done)\n  > x = vat_rate" in ledger
 
 
 def test_a_tools_words_are_quoted_and_cannot_end_the_ledger_or_become_an_ask(memory):
@@ -152,13 +155,13 @@ def test_a_call_that_acts_on_the_world_is_in_the_status_with_how_often_it_worked
         return [made, {"role": "tool", "tool_call_id": "c", "content": result}]
 
     said = [*calling("refund_order", "{}") * 3, *calling("get_order", "{}"), *calling("cancel_order", "Error: no")]
-    assert section(ledger_of(memory, said), "Done") == "- Done 3 times, last at [r:7] refund_order: W1042"
+    assert section(ledger_of(memory, said), "Done") == "- [r:7] refund_order: W1042 (done, 3 times in all)\n  > {}"
 
 
 def test_removed_files_leave_the_status(memory):
     written = [m for file in ("tax.py", "try_a.py", "try_b.py", "tmp/c.py") for m in exchange(f"echo x > {file}")]
     ledger = ledger_of(memory, [*written, *exchange("rm try_*.py && rm -r tmp/")])
-    assert section(ledger, "Done") == "- Files changed: tax.py"
+    assert section(ledger, "Done") == "- Files: written tax.py"
 
 
 def test_a_file_read_piece_by_piece_does_not_fill_the_ledger(memory):

@@ -68,8 +68,8 @@ def test_a_result_is_read_for_how_the_call_ended(case):
 @each("calls", lambda case: case.get("public"))
 def test_a_ledger_tells_what_a_call_changed(memory, case):
     ledger, files = ledger_of(memory, played(case)), case.get("edits", []) + case.get("writes", [])
-    assert (f"- Files changed: {', '.join(files)}" in ledger) == bool(files)
-    assert ("- Done at" in ledger) == ("acts" in case.get("traits", []))
+    assert (f"- Files: {'edited' if 'edits' in case else 'written'} {', '.join(files)}" in ledger) == bool(files)
+    assert ("## Done\n- [r:3] " in ledger) == ("acts" in case.get("traits", []))
 
 
 @each("results", lambda case: case.get("public"))
@@ -87,7 +87,7 @@ def test_an_episode_lists_the_files_that_were_written_and_no_others(memory, clew
 
 def test_an_edit_that_the_user_refused_changed_nothing_and_is_no_slip(memory):
     refused = played({"script": "echo 1 > a.py", "output": "The user doesn't want to proceed with this tool use."})
-    assert "Files changed" not in ledger_of(memory, refused)
+    assert "- Files" not in ledger_of(memory, refused)
     run = memory.run(id="again")
     assert not block(run.compose([*TASK, *refused]), "note")
     assert run.check(refused[0]) is None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from clew.decoding import load_json
@@ -27,7 +27,16 @@ _PATTERNS = {name: re.compile(pattern) for name, pattern in TABLE["patterns"].it
 _JOB = re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in TABLE["jobs"].items()))
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PATCHED = re.compile(r"^(?:\*\*\* (Update|Add|Delete) File: |\+\+\+ b/)(.+)", re.MULTILINE)
-_OPENED = re.compile(r"""\bopen\(["']([^"'\n]{1,200})["'], ?["'][wa]|Path\(["']([^"'\n]{1,200})["']\)\.write_""")
+# A script's write to a file that it names, by a literal or by a variable.
+_FILE = r"""(["'][^"'\n]{1,200}["']|\w{1,60})"""
+_OPENED = re.compile(
+    rf"""\bopen\({_FILE}, ?(?:mode=)?["'](?:[wa]|r\+)"""
+    rf"|\b(?:writeFileSync|to_csv|to_json|to_parquet|savefig)\({_FILE}[,)]"
+    rf"|(?:\bPath\({_FILE}\)|(?<![\w.])(\w{{1,60}}))\.write_(?:text|bytes)\("
+)
+_ASSIGNED = re.compile(
+    r"""\b(\w{1,60}) ?= ?(?:(?:pathlib\.)?Path\()?["']([^"'\n]{1,200})["']\)?;?[ \t]*(?:$|(?<=;))""", re.MULTILINE
+)
 _SUBSTITUTION = re.compile(r"s([/|#@])(.{1,400}?)\1(.{0,400}?)\1g?")
 # In Codex's code mode, the one tool runs JavaScript that calls the others.
 _CODE_MODE = re.compile(
@@ -36,6 +45,12 @@ _CODE_MODE = re.compile(
 
 Arguments = Sequence[tuple[str, str]]
 Effects = Iterator[tuple[str, str]]  # each is a field of `Action`, with one of its paths or a piece of its text
+
+
+class Effect(NamedTuple):
+    field: str
+    path: str
+    command: Command | None = None  # that has it, in a script
 
 
 class Job(NamedTuple):
@@ -64,6 +79,7 @@ class Action:
     removes: tuple[str, ...] = ()  # files and folders, perhaps as patterns
     restores: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()  # that it makes
+    effects: tuple[Effect, ...] = ()  # all of those but reads, in order
     added: str = ""  # the text that it writes or sends
     dropped: str = ""  # the text that it replaces
     looks: bool = False  # it only reads, searches or plans
@@ -103,7 +119,33 @@ class Action:
     @property
     def acts(self) -> bool:
         """Return whether it acts on something other than files, so that doing it twice may do harm."""
-        return not (self.script or self.looks or self.changed or self.finishes)
+        return not (self.script or self.looks or self.changed or self.finishes or self.asks or self.delegates)
+
+    @property
+    def asks(self) -> bool:
+        """Return whether it puts a question to the user."""
+        return self.call.name in _TOOLS["asks"]
+
+    @property
+    def delegates(self) -> bool:
+        return self.call.name in _TOOLS["delegates"]
+
+    @property
+    def skill(self) -> str:
+        """Return the name of the skill that it loads, by a tool for that or by reading its file."""
+        if self.call.name in _TOOLS["loads_skill"] and self.arguments:
+            given = dict(self.arguments)
+            return _line(given.get("skill") or given.get("name") or self.arguments[0][1])
+        return next(
+            (path.split("/")[-2] for path in self.reads if path.endswith("/SKILL.md") and not self.searches), ""
+        )
+
+    @property
+    def shows_result(self) -> bool:
+        """Return whether a failure in it would be seen: no filter stands between its work and its output."""
+        return not any(
+            one.then == "|" and (after.is_a("searches") or after.name == "wc") for one, after in pairwise(self.commands)
+        )
 
     @cached_property
     def installs(self) -> bool:
@@ -161,10 +203,11 @@ def read_call(call: Call) -> Action:
         verbs, script = set(script.split("_")), ""
     patches = [value for _, value in arguments if value.startswith("*** Begin Patch") or "patch" in verbs]
     effects = [effect for patch in patches for effect in _patch_effects(patch)]
+    by_commands = list[Effect]()
     if script:
         parsed = parse(script)
-        effects += [effect for command in parsed.commands for effect in _command_effects(command)]
-        fields = _shell_fields(name, script, parsed, has_effects=bool(effects))
+        by_commands = [Effect(*effect, command) for command in parsed.commands for effect in _command_effects(command)]
+        fields = _shell_fields(name, script, parsed, has_effects=bool(effects or by_commands))
     elif effects or (paths and verbs & _FILE_VERBS):
         effects = effects or list(_editor_effects(verbs, paths, arguments))
         files = tuple(path for field, path in effects if field in ("edits", "writes", "removes"))
@@ -173,8 +216,9 @@ def read_call(call: Call) -> Action:
         fields = _tool_fields(name, " ".join(tool), verbs, arguments) | {"paths": paths}
         fields["looks"] |= not arguments and any(key in _SCRIPT_ARGUMENTS for key, _ in call.values())  # it only waits
         effects = [("reads", path) for path in paths] if fields["looks"] else [("added", text) for _, text in arguments]
-    gathered = defaultdict(list)
-    for field, value in effects:
+    gathered, in_order = defaultdict(list), [*(Effect(*effect) for effect in effects), *by_commands]
+    fields["effects"] = tuple(one for one in in_order if one.field not in ("added", "dropped", "reads"))
+    for field, value, _ in in_order:
         gathered[field].append(value[:SCRIPT_READ])
     for field, values in gathered.items():
         fields[field] = "\n".join(values) if field in ("added", "dropped") else tuple(dict.fromkeys(values))
@@ -293,12 +337,21 @@ def _files(command: Command) -> Effects:
         yield from (("removes", one) for one in sources if command.is_a("moves"))
     elif command.is_a("restores"):
         yield from (("restores", path) for path in operands or ["."])
-    elif command.is_a("interprets") and command.runs[1:2] in ((), ("-",), ("-c",)):
-        code = "\n".join([command.body, *command.words])
-        yield from (("edits", opened or written) for opened, written in _OPENED.findall(code))
+    elif command.is_a("interprets") and command.runs[1:2] in ((), ("-",), ("-c",), ("-e",)):
+        yield from (("edits", path) for path in written_by("\n".join([command.body, *command.words])))
     for trait, field in (("removes", "removes"), ("makes_folders", "folders"), ("writes", "writes")):
         if command.is_a(trait):
             yield from (("edits" if field == "writes" and "-a" in command.words else field, path) for path in operands)
+
+
+def written_by(code: str) -> list[str]:
+    """Return the files that a script in Python or JavaScript writes, as far as it spells them out."""
+    assigned, paths = list(_ASSIGNED.finditer(code)) if "rite" in code else [], []
+    for found in islice(_OPENED.finditer(code), ARGUMENTS_SHOWN):
+        name = found[found.lastindex or 0]
+        values = (one[2] for one in reversed(assigned) if one[1] == name and one.start() < found.start())
+        paths.append(name[1:-1] if name[0] in "'\"" else next(values, ""))
+    return [path for path in paths if path and (path[0] == "/" or "chdir" not in code)]
 
 
 def read_job(words: Sequence[str]) -> Job | None:

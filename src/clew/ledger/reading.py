@@ -5,14 +5,17 @@ import posixpath
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from clew.bounded import BoundedMap
+from clew.decoding import load_json
 from clew.ledger.calls import Action, read_call
 from clew.ledger.observation import Observation
-from clew.ledger.results import ENDS_READ, Outcome, read_result
+from clew.ledger.results import ENDS_READ, Outcome, objection_in, read_result, verdict
+from clew.ledger.shell import TABLE
 from clew.ledger.speakers import Voice, evidence, evidence_in, is_warning, voice
 from clew.ledger.statements import split_code
 from clew.store.step import Call, Step, ToolResult
@@ -54,6 +57,28 @@ class Attempt:
     def answer(self) -> int:
         """Return what is equal for two results that are the same."""
         return hash(_NOISE.sub("", ends(self.output, ENDS_READ)))
+
+    @property
+    def ending(self) -> str:
+        return verdict(self.output, self.action, self.outcome)
+
+    @property
+    def objection(self) -> str:
+        """Return the reason that a refusal gives. Only if it is also in `said` is it surely the user's."""
+        return objection_in(self.output) if self.outcome.status == "refused" else ""
+
+    @cached_property
+    def said(self) -> list[tuple[str, str]]:
+        """Return what the user said through this call, each with its question if it is an answer.
+
+        Any file, page or server can print the words of a refusal. They count only where none of those can speak.
+        """
+        action, name = self.action, self.action.call.name
+        if action.asks and self.outcome.worked:
+            return _answers([text for key, text in action.arguments if key in ("question", "prompt")], self.output)
+        is_quiet = action.asks or (action.plans and not action.delegates) or (action.changed and not action.script)
+        is_harness = (is_quiet and "__" not in name) or (self.result.failed and name in TABLE["tools"]["own_errors"])
+        return [("", self.objection)] if is_harness and self.objection else []
 
 
 class Reading(NamedTuple):
@@ -125,6 +150,22 @@ def actions_in(reply: Step) -> tuple[Action, ...]:
     language, _, command = split_code(evidence_in(reply))[1].strip("`").partition("\n")
     is_shell = language.endswith(("sh", "shell", "command"))
     return (read_call(Call("", "shell", json.dumps({"command": command}))),) if is_shell else ()
+
+
+def _answers(questions: list[str], result: str) -> list[tuple[str, str]]:
+    """Return each question with its answer. A harness gives them as "question"="answer", as JSON, or bare."""
+    result = result[:ENDS_READ].partition(". You can now continue with")[0].partition("<system-reminder>")[0]
+    found = sorted((at, question) for question in questions if (at := result.find(f'"{question}"="')) >= 0)
+    if found:
+        stops = [at for at, _ in found[1:]] + [len(result)]
+        given = ((one, result[at + len(one) + 4 : stop]) for (at, one), stop in zip(found, stops, strict=True))
+        return [(question, answer.rstrip(", ").removesuffix('"')) for question, answer in given]
+    answers = [result]
+    with suppress(ValueError, AttributeError, LookupError, TypeError):
+        values = load_json(result)["answers"].values()
+        answers = [", ".join(text for _, text in Call("", "", json.dumps(one)).values()) for one in values]
+    asked = questions if len(questions) == len(answers) else [" ".join(questions)] * len(answers)
+    return [pair for pair in zip(asked, answers, strict=True) if pair[1].strip()]
 
 
 def spoken(reply: str) -> str:

@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple
 
 from clew.decoding import load_json
 from clew.ledger.calls import Action
-from clew.ledger.shell import TABLE
-from clew.words import LINE_LIMIT, encodable, ends, lines, squeeze
+from clew.ledger.shell import FILE_TOOLS, TABLE, Command
+from clew.words import LINE_LIMIT, clip, encodable, ends, lines, squeeze, terms
 
 Status = Literal["worked", "failed", "refused", "timed out", "unknown"]
 ENDS_READ = 4000  # characters at each end of a result, where tools put their verdicts
+LINES_COMPARED = 40  # at the start of what a search found
 
 ALARM = re.compile(
     r"error\b|exception\b"
@@ -26,10 +27,21 @@ _REFUSED, _TIMED_OUT, _RUNNING = (
     re.compile(rf"\s*(?:error: |<tool_use_error>)?(?:{'|'.join(TABLE['notices'][kind])})", re.IGNORECASE)
     for kind in ("refused", "timed_out", "running")
 )
-_DIAGNOSTIC, _SUMMARY, _NOT_STARTED, _PASSED = (
+_DIAGNOSTIC, _SUMMARY, _NOT_STARTED, _PASSED, _TALLY, _ACHIEVED = (
     re.compile(rf"^(?:{'|'.join(TABLE['verdicts'][kind])})", re.MULTILINE)
-    for kind in ("diagnostic", "summary", "not_started", "passed")
+    for kind in ("diagnostic", "summary", "not_started", "passed", "tally", "achieved")
 )
+_OBJECTION = re.compile("|".join(TABLE["notices"]["objection"]))
+_TELLING_FIELD = re.compile(TABLE["patterns"]["telling_field"])
+_COMMIT = re.compile(r"^\[[^\]\n]{1,200} [\da-f]{7,40}\] .*", re.MULTILINE)
+_PROMPT = re.compile(r"\S{0,60}@\S{1,200}[#$](?: |$)|Shell cwd was reset")
+_NO_MATCH = re.compile(
+    r"(?i)not found|(?:could|did) ?n.?t (?:find|match|locate)|no match|failed to|\"<(?:stdin|string)>\""
+)
+_CLEAN = re.compile(
+    r"^(?:ok\s|PASS$|All checks passed|Success: )|\b(?:0 (?:issues|errors|problems)|\d+ passed)\b", re.MULTILINE
+)
+_UNCLEAN = re.compile(r"\b[1-9]\d* (?:fail|error|issue|problem)")
 _EXCEPTION = re.compile(r"^(?:E +)?[\w.]*(?:Error|Exception)\b: ")
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 _WRAPPING = re.compile(r"</?(?:output\w*|returncode|tool_use_error|error|warning)>")
@@ -76,6 +88,103 @@ def read_result(text: str, flag: bool | None = None, action: Action | None = Non
 def ran_no_tests(text: str) -> bool:
     """Return whether a test runner found nothing to run, which some call a success."""
     return bool(_NONE_RAN.search(text[-ENDS_READ:])) and not _SOME_RAN.search(text[-ENDS_READ:])
+
+
+def verdict(text: str, action: Action, outcome: Outcome) -> str:
+    """Return a word or two on how a call ended, which claim no more than its result shows. A plain read has none."""
+    if outcome.status != "worked":
+        is_empty = outcome.status == "failed" and action.searches and not outcome.reason
+        return "nothing found" if is_empty else "still running then" if outcome.status == "unknown" else outcome.status
+    if outcome.reason:
+        return "failed"
+    if action.looks or not action.script:
+        return "" if action.looks else "done"
+    if not any(job.kind != "script" for job in action.jobs) or ran_no_tests(text) or not action.shows_result:
+        return "ran"
+    shown = _COLOUR.sub("", text[-ENDS_READ:])
+    is_coded = _EXIT_CODE.search(text[:200]) and all(one.then == "&&" for one in action.commands[:-1])
+    is_counted = _CLEAN.search(shown) and not _UNCLEAN.search(shown)
+    return (
+        "passed"
+        if is_coded or is_counted or _PASSED.search(shown)
+        else "ran"
+        if _UNCLEAN.search(shown)
+        else "no failure shown"
+    )
+
+
+def gist(text: str, action: Action, outcome: Outcome, command: Command | None = None) -> str:
+    """Return the line of a result that matters most, for a call or for one command in it. A file's text has none."""
+    said = [line for line in output_lines(_COLOUR.sub("", ends(text, ENDS_READ))) if not _PROMPT.match(line)]
+    achieved = next(filter(_ACHIEVED.match, reversed(said)), "")
+    if command and action.working != [command]:
+        return achieved if command is [one for one in action.commands if one.acts][-1] else ""
+    tally = list(dict.fromkeys(filter(_TALLY.match, said)))[-3:] if action.jobs else []
+    if outcome.reason or tally:
+        reason = clip(outcome.reason, LINE_LIMIT // 2) if tally else outcome.reason
+        return " ⏎ ".join(dict.fromkeys(filter(None, [reason, *tally])))
+    if not said or (not action.searches and (action.reads if action.looks else action.changed and not action.script)):
+        return ""
+    if action.script and not action.searches:
+        return achieved or said[-1]
+    if not action.looks:
+        return _fields(text) or said[0]
+    # Of what was looked up, the line that bears most on the query, and does more than repeat it.
+    query = set(terms(action.given[:LINE_LIMIT]))
+    found = ((line, set(terms(line))) for line in said[:LINES_COMPARED])
+    return max(found, key=lambda pair: min(len(pair[1] & query), len(pair[1] - query) // 3))[0]
+
+
+def _fields(text: str) -> str:
+    """Return those fields of a result in JSON that say what came of the call."""
+    with suppress(ValueError):
+        if text[:1] == "{" and isinstance(given := load_json(text[: 20 * ENDS_READ]), dict):
+            telling = ((name, value) for name, value in given.items() if isinstance(value, str | int | float))
+            return encodable(", ".join(f"{name}: {value}" for name, value in telling if _TELLING_FIELD.search(name)))
+    return ""
+
+
+def took_effect(command: Command | None, path: str, action: Action, outcome: Outcome, text: str) -> bool:
+    """Return whether one command of a script did its work, on `path` if it has one, however the script ended."""
+    if command is None or outcome.status == "refused":
+        return not outcome.failed
+    shown, before = ends(text, ENDS_READ), action.commands[: action.commands.index(command)]
+    complaints = [
+        line for line in shown.splitlines() if line.startswith((f"{command.name}: ", "bash: ", "/bin/", "sh: "))
+    ]
+    about = path.rpartition("/")[2] or f"{command.name}: "
+    if any(about in line or "syntax error" in line or line.startswith("sed: -e") for line in complaints):
+        return False
+    is_last = all(one.looks for one in action.commands[len(before) + 1 :])
+    if command.is_a("interprets") and path and not command.outputs:  # it reports that the text to replace was not there
+        return not _NO_MATCH.search(shown[: None if is_last else LINE_LIMIT]) and not (is_last and outcome.reason)
+    if outcome.status == "unknown":  # it got no further than its first slow command
+        return all(one.name in FILE_TOOLS for one in before)
+    if not (outcome.failed or outcome.reason):
+        return True
+    # Something in it failed. A command that handles files would have complained, if it was reached.
+    is_gated = any(one.then == "&&" and one.name not in FILE_TOOLS for one in before)
+    if command.name in FILE_TOOLS or command.outputs:
+        return not (is_gated and before[-1].then == "&&") and not (
+            is_last and outcome.failed and command.name in FILE_TOOLS
+        )
+    return not is_last and bool(action.jobs) and bool(_TALLY.search(shown)) and not is_gated
+
+
+def made_file(action: Action, text: str) -> bool:
+    """Return whether a call's result, or its patch, says that a file is new."""
+    return not action.script and ("created" in text[:LINE_LIMIT].lower().split() or "*** Add File: " in action.given)
+
+
+def commit_in(text: str) -> str:
+    """Return the line in which git reports the last commit of a result, if it does."""
+    return next(reversed(_COMMIT.findall(ends(text, ENDS_READ))), "")
+
+
+def objection_in(refusal: str) -> str:
+    """Return the reason that a refusal gives in the user's name."""
+    found = _OBJECTION.search(refusal, 0, ENDS_READ)
+    return refusal[found.end() :].partition("<system-reminder>")[0].strip() if found else ""
 
 
 def output_lines(text: str) -> list[str]:

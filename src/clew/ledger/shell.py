@@ -27,6 +27,7 @@ FILE_TOOLS = frozenset(TABLE["programs"]["reads"] + TABLE["programs"]["handles_f
 _TRAITS = {trait: frozenset(programs) for trait, programs in TABLE["programs"].items()}
 _HEREDOC = re.compile(rb"""(?<!<)<<-?[ \t]*(["'\\]?)([\w.-]{1,80})""")
 _OPERATOR = re.compile(rb"[|;&(){<>]")
+_ACTING = re.compile(TABLE["patterns"]["acting_command"])
 _SETTING = re.compile(r"\w+=")
 _RUNS_SCRIPT = re.compile(r"-[a-z]{0,3}c")
 _SUBCOMMAND = re.compile(r"[a-z][\w-]*")
@@ -80,6 +81,12 @@ class Command(NamedTuple):
     @property
     def looks(self) -> bool:
         return self.is_a("looks") and not self.outputs and not self.in_place
+
+    @property
+    def acts(self) -> bool:
+        """Return whether it is known to act beyond the working files, as a commit, a push or an install does."""
+        is_acting = self.is_a("installs") or _ACTING.match(" ".join([self.name, *self.runs[1:]]))
+        return bool(is_acting) and not {"--dry-run", "--help", "--abort", "list", "show"} & set(self.words)
 
     def is_a(self, trait: str) -> bool:
         """Return whether `programs.toml` gives it a trait."""

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from clew.bounded import LatestByTerm
-from clew.ledger.english import INVITES, any_of
+from clew.ledger.english import AGREES, FRAMING, INVITES, any_of
 from clew.ledger.observation import Kind
 from clew.words import clip, names, sentences, terms
 
@@ -40,6 +40,13 @@ _DECISION = any_of(
 _NARRATION = any_of(
     r"let me|let's|let us|I'll|I will|I need|I should|I want|I'm going|I am going|we need|now I|next,? I|I can now"
     r"|^(?:now )?(?:running|checking|reading|looking)"
+)
+_INTENDS = any_of(r"let me(?! know)|let's|(?:I|we)(?:'ll| will| need to| should| am going to|'m going to)")
+_OFFERS = any_of(r"(?:want|like) me to|(?:shall|should) I")
+_OFFERING = frozenset(terms("want like shall"))
+_COURTESY = any_of(r"anything else")
+_ANSWERS = any_of(
+    r"^no|nope|nah|yes|yeah|don't|let's|option|both|first|second|go (?:ahead|with|for)|do (?:it|that|this)"
 )
 _FINDING = any_of(
     r"because|cause[sd]?|found|turns out|confirm(?:s|ed)|means|the (?:problem|issue|bug|reason|answer)|due to"
@@ -84,6 +91,28 @@ def question_put(prose: str) -> str:
         said for said in reversed(sentences(prose)) if said.rstrip("*").endswith(("?", "？")) or INVITES.search(said)
     )
     return next(asking, "").replace("**", "")
+
+
+def offer_in(said: list[str]) -> str:
+    """Return the question with which a reply ends, if it offers a piece of work. "This" comes with what it means."""
+    if not said or not _OFFERS.search(said[-1]) or not said[-1].rstrip("*").endswith("?") or _COURTESY.search(said[-1]):
+        return ""
+    return " ".join(said[-1 - (len(terms(said[-1])) < FULL_TERMS) :]).replace("**", "")
+
+
+def is_reply(ask: str) -> bool:
+    """Return whether the user's words may answer any question: a yes, a no, a choice, or "that"."""
+    return bool(AGREES.search(ask) or _ANSWERS.search(ask[:CORRECTION_LEAD])) or len(terms(ask)) < FEWEST_WORDS + 2
+
+
+def takes_up(ask: str, question: frozenset[str]) -> bool:
+    """Return whether the user's words bear on the terms of a question."""
+    return len((question - FRAMING - _OFFERING) & set(terms(ask[: 4 * SENTENCE_LIMIT]))) >= min(2, len(question) // 4)
+
+
+def intent_in(said: list[str]) -> str:
+    """Return the last sentence in which the agent says what it will do."""
+    return next((sentence for sentence in reversed(said) if _INTENDS.search(sentence)), "")
 
 
 def plain_sentences(prose: str) -> Iterator[str]:

@@ -51,30 +51,47 @@ class Story:
         """The position of the latest reply that said anything."""
         return self._previous.position if self._previous else 0
 
-    def add(self, text: str, ref: str, position: int, *, answering: str | None) -> None:
-        """Take in a reply. `answering` is the ref of the latest ask, if the reply makes no call and so ends a turn."""
+    def add(
+        self, text: str, ref: str, position: int, *, answering: str | None, report_of: Observation | None = None
+    ) -> None:
+        """Take in a reply. `answering` is the ref of the latest ask, if the reply makes no call and so ends a turn.
+
+        A subagent's report comes with its call, and is then quoted as a tool's output is.
+        """
         weight = 1 / math.sqrt(1 + len(text) / DILUTION) if answering is None else ANSWER_WEIGHT
+        previous = None if report_of else self._previous
         above: list[tuple[int, Observation]] = []
         opened = answering is None
         for line, piece in zip(range(PASSAGES_READ), _pieces(text), strict=False):
             above = [(depth, lead) for depth, lead in above if depth < piece.depth]
             lead = above[-1][1] if above else None
             if piece.form == "prose" and leans_on_context(piece.text):
-                lead = self._previous
+                lead = previous
             kind, own = weigh(piece.text, listed=piece.form != "prose")
             own *= {"heading": 0.6, "code": 0.3}.get(piece.form, 1)
             opens = not opened and piece.form != "heading" and not narrates(piece.text)
             own *= weight * (OPENING_WEIGHT if opens else 1)
             named, about = frozenset(names(piece.text)), frozenset(terms(piece.text))
             passage = Observation(
-                kind, piece.text, ref, position, named, about, own, line=line, lead=_near(lead), inline=piece.inline
+                kind,
+                piece.text,
+                ref,
+                position,
+                named,
+                about,
+                own,
+                report_of,
+                line,
+                lead=_near(lead),
+                inline=piece.inline,
             )
             if opens and answering is not None:
                 self.answers[answering], opened = passage, True
             if piece.introduces or (piece.form == "row" and piece.depth < _ROW):
                 above.append((piece.depth, passage))
             self.passages.append(passage)
-            self._previous = passage
+            previous = passage
+        self._previous = self._previous if report_of else previous
         if len(self.passages) > 1.5 * PASSAGES_KEPT:
             kept = heapq.nlargest(PASSAGES_KEPT, self.passages, key=lambda one: _fading(one, position))
             self.passages = sorted(kept, key=lambda one: (one.position, one.line))

@@ -143,7 +143,10 @@ class _Filling:
     @cached_property
     def _messages(self) -> list[Observation]:
         """The user's cut messages, oldest first. What was pasted comes before its ask, so that it is added after."""
-        return sorted(self._cut([*self._ledger.pastes, *self._ledger.asks]), key=lambda item: item.position)
+        return sorted(
+            self._cut([*self._ledger.pastes, *self._ledger.asks, *self._ledger.through_tools]),
+            key=lambda item: item.position,
+        )
 
     @property
     def _ledger(self) -> Ledger:

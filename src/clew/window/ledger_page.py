@@ -100,7 +100,10 @@ class LedgerPage:
         if item.kind == "failure" and action:
             yield (at, 0, 0, 0), f"\n- {ref} {action.text}\n{quote(text, '  ')}{self._outcome(item)}"
         elif action:
-            yield (action.position, 1 + action.line, 0, 0), f"\n- [{short(action.ref)}] {action.text}"
+            yield (
+                (action.position, 1 + action.line, 0, 0),
+                f"\n- [{short(action.ref)}] {action.text}{self._ending(action)}",
+            )
             if at != action.position:
                 yield (action.position, 1 + action.line, at, _HEAD), f"\n  gave {ref}:"
             if item is not action:
@@ -116,10 +119,15 @@ class LedgerPage:
         elif item.by_user:
             question = self._ledger.answered.get(item)
             answering = f' (answering "{clip(question, QUESTION_LENGTH)}")' if question else ""
-            yield (at, 0, 0, 0), f"\n- {ref} User: {text}{self._revision(item)}{answering}"
+            if call := self._ledger.declined.get(item):
+                answering = f" (declining {clip(call.text, ACTION_IN_PASSING)})"
+            yield (at, 0, 0, item.line), f"\n- {ref} User: {text}{self._revision(item)}{answering}"
         else:
             yield (at, _HEAD), f"\n- {ref}"
             yield (at, item.line), (" " if item.inline else "\n  ") + text + self._revision(item)
+
+    def _ending(self, call: Observation) -> str:
+        return f" ({ending})" if (ending := self._ledger.outcomes.get(call)) else ""
 
     def _revision(self, item: Observation) -> str:
         revisions = self._ledger.revisions

@@ -1,0 +1,138 @@
+"""The files that a run has changed, followed through removals, restores and stashes."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from clew.bounded import BoundedMap
+from clew.ledger.calls import Action, Effect, written_by
+from clew.ledger.observation import Observation
+from clew.ledger.reading import FILES_KEPT, Attempt, RunReader
+from clew.ledger.results import made_file, took_effect
+from clew.ledger.shell import Command
+
+COMPARED = 200  # the latest changed files, which a path is compared with
+SCRIPTS_KEPT = 20  # the latest that the agent wrote; it runs one soon or never
+How = Literal["edited", "created", "written", "removed", "restored", "stashed"]  # "written" is whole, and may be new
+_PRESENT = ("edited", "created", "written")
+_UNRESOLVED = re.compile(r"[$`{]")
+
+
+class Change(NamedTuple):
+    how: How  # over the whole run: a file that was created and then edited is "created"
+    call: Observation  # the latest that changed it
+    since: int  # the position of the first
+    is_new: bool = False  # as far as is known, the agent made the file
+
+
+class ChangedFiles:
+    def __init__(self, reader: RunReader) -> None:
+        self.changes = BoundedMap[str, Change](FILES_KEPT)  # by path, the latest last
+        self.committed = -1  # the position of the latest commit; a restore goes back no further
+        self._reader = reader
+        self._scripts = BoundedMap[str, list[str]](SCRIPTS_KEPT)  # by name, the files that each one writes
+
+    @property
+    def present(self) -> dict[str, Change]:
+        return {path: change for path, change in self.changes.items() if change.how in _PRESENT}
+
+    def since(self, position: int) -> list[str]:
+        """Return the files that were changed, in any way, after a step. The latest come first."""
+        return [path for path, change in reversed(self.changes.items()) if change.call.position > position]
+
+    def add(self, attempt: Attempt) -> None:
+        call, action = attempt.call, attempt.action
+        for field, path, command in self._effects(action):
+            if _UNRESOLVED.search(path) or not took_effect(command, path, action, attempt.outcome, attempt.output):
+                continue
+            if field in ("edits", "writes"):
+                self._write(path, field, attempt)
+            elif field == "removes":
+                self._remove(path, attempt)
+            elif field == "restores":
+                self._restore(path, command, call)
+            elif field == "folders" and (known := self.changes.get(self._known(path))) and known.how == "removed":
+                del self.changes[self._known(path)]
+
+    def _effects(self, action: Action) -> Iterator[Effect]:
+        """Yield a call's effects in order, with those of any script of the agent's that it runs."""
+        for command in action.commands or [None]:
+            for effect in (effect for effect in action.effects if effect.command is command):
+                if effect.field == "writes" and effect.path.endswith((".py", "js", ".ts")):
+                    self._scripts[posixpath.basename(effect.path)] = written_by(
+                        command.body if command else action.added
+                    )
+                yield effect
+            if command and command.is_a("interprets") and command.operands:
+                written = self._scripts.get(posixpath.basename(command.operands[0]), ())
+                yield from (Effect("edits", command.resolve(path), command) for path in written)
+
+    def _write(self, path: str, field: str, attempt: Attempt) -> None:
+        known = self._known(path)
+        old = self.changes.pop(known, None)
+        if old and old.how in _PRESENT:
+            change = old._replace(call=attempt.call)
+        elif field == "edits":
+            change = Change("edited", attempt.call, attempt.position)
+        else:
+            is_made = not old and made_file(attempt.action, attempt.output)
+            is_new = is_made or (not old and self._reader.is_own(path, attempt.action))
+            change = Change("created" if is_made else "written", attempt.call, attempt.position, is_new)
+        self.changes[max(known, path, key=len)] = change
+
+    def _remove(self, pattern: str, attempt: Attempt) -> None:
+        """Forget the agent's own files, which were scratch. Of any other, the removal is a change."""
+        found, call = self._matching(pattern), attempt.call
+        for path in found:
+            old = self.changes.pop(path)
+            if not old.is_new or old.since <= self.committed:
+                self.changes[path] = Change("removed", call, old.since)
+        if not found and "*" not in pattern and not self._reader.is_own(pattern, attempt.action):
+            self.changes[pattern] = Change("removed", call, call.position)
+
+    def _restore(self, pattern: str, command: Command | None, call: Observation) -> None:
+        words = set(command.words if command else ())
+        is_stash = bool(command and command.subcommand == "stash")
+        if is_stash and words & {"pop", "apply"}:
+            stashed = [(path, old) for path, old in self.changes.items() if old.how == "stashed"]
+            self.changes.update({path: old._replace(how="edited") for path, old in stashed})
+            return
+        if command and command.name == "git":
+            only_unstages = "--hard" not in words if command.subcommand == "reset" else "--staged" in words
+            if only_unstages or words & {"list", "show", "drop", "-b", "revert"}:
+                return
+            pattern = "." if "--hard" in words or (is_stash and "--" not in words) else pattern
+        for path in self._matching(pattern):
+            old = self.changes[path]
+            is_tracked = not old.is_new and old.how != "stashed" and not path.startswith("/tmp/")
+            if is_tracked and is_stash and old.call.position > self.committed:
+                self.changes.update({path: old._replace(how="stashed")})
+            elif is_tracked and not is_stash and old.since > self.committed:
+                self.changes[path] = old._replace(how="restored", call=call)
+
+    def _known(self, path: str) -> str:
+        """Return the spelling under which a file is already listed, or else this one."""
+        return path if path in self.changes else next((one for one in self._latest() if is_same(one, path)), path)
+
+    def _matching(self, pattern: str) -> list[str]:
+        """Return the listed files that a path, a folder or a pattern covers."""
+        if pattern == ".":
+            return self._latest()
+        inside = f"{pattern}/*", f"/*/{pattern}/*"
+        return [
+            path
+            for path in self._latest()
+            if is_same(path, pattern) or any(fnmatchcase(f"{path}/", one) for one in inside)
+        ]
+
+    def _latest(self) -> list[str]:
+        return list(islice(reversed(self.changes), COMPARED))
+
+
+def is_same(one: str, other: str) -> bool:
+    """Return whether two paths name one file. One call gives the whole path, and the next only its end."""
+    short, long = sorted((one, other), key=len)
+    return short == long or (long.startswith("/") and long.endswith(f"/{short}"))
