@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from clew.models.toolbox import Tools
     from clew.recall.hits import Answer, Hit
     from clew.run import Run
+    from clew.store.records import StoryLine
     from clew.window.policy import Choice, Policy, Scene
+    from clew.writer.material import Material, Writer
 
 __all__ = [
     "Answer",
@@ -22,6 +24,7 @@ __all__ = [
     "ClewError",
     "Entry",
     "Hit",
+    "Material",
     "Memory",
     "Observation",
     "Policy",
@@ -29,8 +32,10 @@ __all__ = [
     "Result",
     "Run",
     "Scene",
+    "StoryLine",
     "Tools",
     "WindowTooSmall",
+    "Writer",
 ]
 
 # Loaded at first use, so that a command which needs none of them starts quickly.
@@ -41,6 +46,7 @@ _HOMES = {
     "ClewError": "errors",
     "Entry": "library.entry",
     "Hit": "recall.hits",
+    "Material": "writer.material",
     "Memory": "memory",
     "Observation": "ledger.observation",
     "Policy": "window.policy",
@@ -48,8 +54,10 @@ _HOMES = {
     "Result": "library.operations",
     "Run": "run",
     "Scene": "window.policy",
+    "StoryLine": "store.records",
     "Tools": "models.toolbox",
     "WindowTooSmall": "errors",
+    "Writer": "writer.material",
 }
 
 

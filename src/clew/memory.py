@@ -35,6 +35,8 @@ from clew.store.users import EVERYTHING, OWNERS, Name, User, as_stored, scope_of
 from clew.store.views import sync_all
 from clew.window.dose import Dosing
 from clew.window.policy import Policy, load_policy
+from clew.writer.material import Writer
+from clew.writer.writers import Writers
 
 if TYPE_CHECKING:  # the library and what rests on it load at first use, so a program that only composes starts quickly
     from clew.library.entry import Entry
@@ -75,7 +77,8 @@ class Memory:
         self.indexer = Indexer(search(quick=True), Experience(store))
         self.stock = LessonCache(lambda: self.library if store.has_library() else None)
         self.coaching = Coaches(self.traces, lambda: self.llm, Enforcer(store, self.stock, is_trusted), self.stock)
-        self._parts = RunParts(self.traces, HistoryReader(store.limits), self.earlier, self.coaching, self.indexer)
+        self.writers, reader = Writers(store, lambda: self.llm), HistoryReader(store.limits)
+        self._parts = RunParts(self.traces, reader, self.earlier, self.coaching, self.writers, self.indexer)
         self._llm_choice = llm
         self._made: dict[str, Any] = {}
         self._making = threading.RLock()
@@ -121,6 +124,7 @@ class Memory:
         archive: bool | None = None,
         coach: bool | str | None = None,
         dose: str | None = None,
+        writer: Writer | str | bool | None = None,
     ) -> Run:
         """Begin or resume a run.
 
@@ -135,6 +139,7 @@ class Memory:
                 Otherwise it sees itself and the shared library. False adds nothing from outside the run.
             coach: `off`, `cues`, `model`, or a variant. By default $CLEW_COACH, or as the store's settings say.
             dose: Of lessons: `none`, `curated` or `full`. By default $CLEW_DOSE, or what was measured for the model.
+            writer: Of the ledger's story: `off`, `model`, or your own. By default $CLEW_WRITER, or as the settings say.
         """
         if window is not None and (not isinstance(window, int) or window < 1):
             raise ClewError(f"the window must be a positive whole number of tokens, not {window!r}")
@@ -143,7 +148,9 @@ class Memory:
         archive = settings.archive if archive is None else archive
         mode = chosen_mode(coach, settings.coach)
         dosing = Dosing(store, self.stock, caller.model, chosen_dose(dose, archive), scope)
-        return Run(self._parts, caller, scope, window, load_policy(policy, store), archive, mode, dosing)
+        # With no window, as in a hook, nothing says when a cut is near; so only the caller can ask for a writer.
+        teller = self.writers.chosen(writer) if window or writer else None
+        return Run(self._parts, caller, scope, window, load_policy(policy, store), archive, mode, dosing, teller)
 
     def add_run(
         self,
@@ -379,6 +386,7 @@ class Memory:
     def close(self) -> None:
         self.indexer.stop()
         self.coaching.close()
+        self.writers.close()
         if "library" in self._made:
             self.library.close()
         self.search.close()

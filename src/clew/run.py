@@ -42,6 +42,8 @@ from clew.window.notes import opened_entries
 from clew.window.policy import Harnessed, Policy
 from clew.window.run_state import RunState, Sources
 from clew.window.window import Window
+from clew.writer.material import Writer
+from clew.writer.writers import Writers, is_story_due, order_for
 
 logger = logging.getLogger("clew")
 
@@ -54,6 +56,7 @@ class RunParts:
     reader: HistoryReader
     earlier: Earlier
     coaching: Coaches
+    writers: Writers
     indexer: Indexer
     watchers: list[Watcher] = field(default_factory=list)
     states: WeakKeyDictionary[Trace, RunState] = field(default_factory=WeakKeyDictionary)
@@ -88,6 +91,7 @@ class Run:
         archive: bool,
         coach: CoachMode | None,
         dosing: Dosing,
+        writer: Writer | None,
     ) -> None:
         self._parts, self._traces, self._store = parts, parts.traces, parts.traces.store
         self._caller = caller
@@ -96,6 +100,7 @@ class Run:
         self._earlier = parts.earlier.within(scope)
         self._window, self._archive, self._coach, self._dosing = window, archive, coach, dosing
         self._policy = policy if isinstance(policy, Harnessed) else Harnessed(policy)
+        self._writer = writer
         self._last: _Request | None = None
         self._ending: Ending | None = None
         self._lock = threading.RLock()
@@ -200,6 +205,16 @@ class Run:
                 limit = limit_after(complaint, tokens, self._limit(trace), last.reply_tokens)
             return self._compose(last, Overflow(self._window, limit, self._caller.model))
 
+    def write_story(self, messages: Sequence[Any], *, system: Any = None, format: str | Dialect | None = None) -> None:
+        """Record a history, and wait until the writer has told all of it, as before you resume a long one."""
+        if self._writer is None or self._window is None:
+            raise ClewError("this run has no writer or no window; give both to `memory.run`")
+        history = self._parts.reader.read(Prompt.of(messages, system, format), live=True)
+        with self._lock, self._recording(history) as trace:
+            limit, meter = self._limit(trace), self._meter(trace)
+            order = order_for(trace, history, self._policy, meter, limit, room_for_input(limit, None), self.scope.user)
+        self._parts.writers.write(order, self._writer)
+
     def aside(self) -> Self:
         """Mark this as a side call: it may go on from a run's steps and notes, but as a run of its own."""
         self._caller, self._coach = replace(self._caller, aside=True), None
@@ -210,11 +225,15 @@ class Run:
         if (trace := self._caller.current) and self._last and trace.chain[-1:] == self._last.history.chain[-1:]:
             trace.is_failed = True
 
-    def look_ahead(self) -> None:
-        """Bring the ledger up to date if a cut is coming, so that the request which brings it need not wait."""
+    def look_ahead(self, writer: Writer | None = None) -> None:
+        """Bring the ledger up to date if a cut is coming, so that the request which brings it need not wait.
+
+        `writer` is one that can only begin now that the last request has been answered.
+        """
         trace, last = self._caller.current, self._last
         if trace and last:
             with trace.reading():
+                self._order_story(trace, last, writer)
                 if self._meter(trace).tokens(last.history.size) > NEARING * self._limit(trace):
                     self._state(trace).catch_up(trace)
 
@@ -345,7 +364,20 @@ class Run:
             self._last = replace(request, sent=total([layout.sent_size, overhead]), watched=watched)
             for watcher in self._parts.watchers:
                 watcher(watched, None)
+            self._order_story(trace, self._last, self._writer)
             return layout.view()
+
+    def _order_story(self, trace: Trace, request: _Request, writer: Writer | None) -> None:
+        """Have the story written in the background, if a cut is near."""
+        if not (writer and request.watched and request.sent and self._policy.remembers) or self._caller.aside:
+            return
+        layout, meter, limit = request.watched.layout, self._meter(trace), self._limit(trace)
+        room = room_for_input(limit, request.reply_tokens) - meter.tokens(request.overhead)
+        if is_story_due(trace, layout, meter, room):
+            order = order_for(trace, request.history, self._policy, meter, limit, room, self.scope.user)
+            shown = [*layout.steps[: layout.head], *layout.steps[layout.first : len(request.history)]]
+            in_view = {step.ref for step in shown} - layout.shorts.keys()
+            self._parts.writers.start(order._replace(in_view=in_view, sent=round(meter.tokens(request.sent))), writer)
 
     def _write(self, trace: Trace, decided: Sequence[records.Record]) -> None:
         trace.append(*decided)

@@ -132,6 +132,7 @@ class Llm:
 
     def __init__(self, store: Store, target: "Endpoint | Model", clock: Clock) -> None:
         self.name: str = target.name if isinstance(target, Endpoint) else target.model_name
+        self.is_hosted = isinstance(target, Endpoint) and target.official
         self._route = ModelRoute(self.name, target, store, clock, DailyCap(store, clock))
         self._limit = amount("CLEW_LLM_SECONDS", None)  # the coach, which an agent waits for, keeps its own
         self._user = ""

@@ -1,7 +1,7 @@
 """The records of a trace. Their fields are the stored format: add to them, and never rename one."""
 
 import string
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -168,6 +168,29 @@ class Consultation(Tagged, frozen=True, tag="consultation"):
     forgotten: bool = False
 
 
+TOPICS = ("goal", "found", "decided", "ruled out", "done", "open", "next")  # of a written story, in its order
+
+
+class StoryLine(Struct, frozen=True):
+    topic: str  # one of TOPICS
+    text: str
+    cites: tuple[str, ...]  # the refs of the steps that show it
+
+
+class WrittenStory(Tagged, frozen=True, tag="story"):
+    """A writer's account of the run so far, for the next cuts. It takes the place of the one before."""
+
+    step: str  # the newest that the writer read
+    position: int  # how many steps there were
+    lines: tuple[StoryLine, ...]
+    dropped: int = 0  # lines that their steps did not support
+    forgotten: bool = False
+
+    def standing(self, abandoned: Container[str]) -> list[StoryLine]:
+        """Return the lines whose steps were not taken back."""
+        return [line for line in self.lines if not any(ref in abandoned for ref in line.cites)]
+
+
 Outline = list[int | str]  # the numbers of lines to take from the caller's own text, and lines of Clew's
 
 
@@ -237,6 +260,7 @@ Record = (
     | Sequel
     | Item
     | Consultation
+    | WrittenStory
     | Short
     | Edits
     | Request
@@ -246,7 +270,7 @@ Record = (
 )
 
 FORGOTTEN = "[forgotten]"
-Derived = Cut | Note | Reminder | Item | Consultation
+Derived = Cut | Note | Reminder | Item | Consultation | WrittenStory
 
 
 def tombstone(step: Step) -> Step:
@@ -261,6 +285,8 @@ def blanked(record: Derived) -> Derived:
     """Return a record without its words. It keeps its number, and is never sent again."""
     if isinstance(record, Cut):
         return replace(record, ledger=FORGOTTEN, kept=[], passed_over=(), forgotten=True)
+    if isinstance(record, WrittenStory):
+        return replace(record, lines=(), forgotten=True)
     if isinstance(record, Consultation):
         return replace(record, reply="", about="", forgotten=True)
     if isinstance(record, Reminder):

@@ -30,6 +30,7 @@ from clew.store.records import (
     Short,
     Start,
     Usage,
+    WrittenStory,
     tombstone,
 )
 from clew.store.refs import mentions, number_of, run_of, short
@@ -90,6 +91,7 @@ class Trace:
         self.sequels: dict[str, Sequel] = {}  # the latest of each reminder
         self.bank: dict[str, Item] = {}  # by ref, oldest first
         self.consulted: Consultation | None = None  # the latest on whether to remind
+        self.story: WrittenStory | None = None  # the latest
         self.shorts: dict[str, Short] = {}
         self.edits: Edits | None = None
         self.request: Request | None = None  # the latest, until another record follows it
@@ -260,6 +262,8 @@ class Trace:
                 self.bank = banked(self.bank, record)
                 if isinstance(record, Consultation) and record.phase == "remind":
                     self.consulted = record
+            case WrittenStory(forgotten=False):
+                self.story = record
             case Short():
                 self.shorts[record.step] = record
             case Request():
@@ -302,7 +306,7 @@ class Trace:
                     self._follow(step)
 
     def _remove(self, refs: set[str]) -> None:
-        """Take steps out of play, with the ledger and the notes that quote them."""
+        """Take steps out of play, with the story that read them, and the ledger and the notes that quote them."""
 
         def quotes(text: str) -> bool:
             return any(short(mention.ref) in shown for mention in mentions(text, self.id))
@@ -310,7 +314,10 @@ class Trace:
         shown = set(map(short, refs))
         self.removed |= refs
         self.abandoned |= refs
-        self.removals += any(self.steps[ref].role not in PROMPT_ROLES for ref in refs & self.steps.keys())
+        if any(self.steps[ref].role not in PROMPT_ROLES for ref in refs & self.steps.keys()):
+            self.removals += 1
+            if self.story and any(step.ref in refs for step in self.order[: self.story.position]):
+                self.story = None
         if self.cut and quotes(self.cut.ledger):
             self.cut, self.notes, self.shorts = None, self.briefs, {}
         self.notes = {ref: note for ref, note in self.notes.items() if refs.isdisjoint(note.cites)}

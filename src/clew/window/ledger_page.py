@@ -20,11 +20,12 @@ PASSED_OVER = 10  # observations that did not fit and that the trace keeps, so t
 ACTION_IN_PASSING = 100  # characters of an action that is only referred to
 QUESTION_LENGTH = 200  # characters of the question that a short ask answers
 
-Section = Literal["goal", "rules", "story", "banked", "done", "open", "passages", "working set"]
+Section = Literal["goal", "rules", "written", "story", "banked", "done", "open", "passages", "working set"]
 Place = tuple[int, ...]
 TITLES: dict[Section, str] = {
     "goal": "The goal now",
     "rules": "The user's rules and refusals",
+    "written": "The story so far",
     "story": "What was asked, found and decided",
     "banked": "Noted by the coach",
     "done": "Done",

@@ -16,6 +16,7 @@ from clew.window.cut import compile_cut
 from clew.window.layout import Layout
 from clew.window.meter import Meter
 from clew.window.notes import NoteWriter, fit_reminders, with_reminders
+from clew.window.policy import Harnessed
 from clew.window.run_state import Sources
 from clew.window.short_forms import fair_shares, shorten
 from clew.words import terms
@@ -28,6 +29,11 @@ REMINDER_SHARE = 0.2  # of the window, the most; a small one has room for a sing
 STUB_TOKENS = 40  # the least of a shortened step: its ref and little else
 UNANSWERED = 3  # messages in a row that still count as one exchange with the reply before them
 Decision = tuple[Layout, list[Record]]
+
+
+def room_for_ledger(policy: Harnessed, room: float) -> float:
+    """Return the ledger's part of the tokens that the task leaves."""
+    return min(policy.harness.settings.ledger_share * room, LEDGER_LIMIT) if policy.remembers else 0
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,7 @@ class Window:
         if not self._exchange or room < 0:
             raise self._too_small(bare)
         shares = policy.harness.settings
-        ledger_room = min(shares.ledger_share * room, LEDGER_LIMIT) if policy.remembers else 0
+        ledger_room = room_for_ledger(policy, room)
         layout = self._with_recent(bare, room, (shares.ledger_share + shares.recent_share) * room - ledger_room)
         cut = compile_cut(self.sources, layout, self.meter, min(ledger_room, self._free(layout) - BRIDGE_TOKENS))
         layout = replace(layout, ledger=cut.ledger)

@@ -88,7 +88,9 @@ def replay(recording: Recording, store: Store, window: int, policy: Policy, adva
     sent, full, roles = ReplayCost(overhead), ReplayCost(overhead), [turn.step.role for turn in turns]
     # A name of its own and no archive, so that what the store holds already cannot change the figures.
     with Memory(store.home) as memory:
-        run = memory.run(window, id=new_id(), user=OWNERS, model=recording.model, policy=policy, archive=False)
+        run = memory.run(
+            window, id=new_id(), user=OWNERS, model=recording.model, policy=policy, archive=False, writer=False
+        )
         for end, role in enumerate([*roles[1:], None], 1):
             if role == "assistant" or (role is None and (roles[-1] != "assistant" or end == 1)):
                 sent.add(run.compose(messages[:end], tools=recording.tools), tokens_of)

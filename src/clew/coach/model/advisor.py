@@ -3,11 +3,11 @@
 import logging
 import os
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from time import monotonic
 
@@ -17,6 +17,7 @@ from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation
 from clew.coach.model.moment import ROLE, Moment, Question, claim_in, event_after, moment_of, prompt
 from clew.coach.model.replies import CoachCall, consultation, judged, records_of, refs_of
 from clew.errors import BadOutput, ClewError
+from clew.models.background import Backlog, Health
 from clew.models.llm import Llm
 from clew.store.records import Item
 from clew.store.secrets.masking import mask
@@ -27,7 +28,6 @@ SECONDS = 5.0  # that a request may wait for a reminder; a hosted model needs on
 MOST_SECONDS = 25.0  # the run is held meanwhile, and another process gives up on it after 30
 UPKEEP_SECONDS = 60.0  # nobody waits for the bank
 REPLY_TOKENS = {"remind": 120, "bank": 300}  # for one line, and for three
-FIRST_REST, LONGEST_REST = 30.0, 900.0  # seconds for which a failing model is left alone, doubled at each failure
 BABBLES = 3  # unreadable replies in a row, which count as a failure
 WAITING = 16  # moments; a model that is further behind would only write what is out of date
 logger = logging.getLogger("clew")
@@ -51,32 +51,23 @@ def ask(llm: Llm, moment: Moment, question: Question, seconds: float, until: Fut
         return ""
 
 
-@dataclass
-class _Health:
-    """Of one phase: a model that is too slow to remind may still keep the bank."""
-
-    faults: int = 0  # in a row
-    rest: float = FIRST_REST / 2
-    back_at: float = 0.0
-
-
 class Consultant:
     """Asks the model for all of a store's runs, so that a slow, dead or babbling one costs little and means silence."""
 
     def __init__(self, llm: Llm, seconds: float, clock: Callable[[], float] = monotonic) -> None:
         self.name = llm.name
         self._llm, self._seconds, self._clock = llm, seconds, clock
-        self._health: defaultdict[str, _Health] = defaultdict(_Health)
+        # By phase: a model that is too slow to remind may still keep the bank.
+        self._health: defaultdict[str, Health] = defaultdict(Health)
         self._warned = False
-        self._waiting: deque[tuple[Trace, Moment]] = deque()  # for an edit of their banks
-        self._thread: threading.Thread | None = None  # it lives only while there are any
+        self._backlog = Backlog("clew-bank", WAITING)
         self._lock = threading.Lock()
-        self._closed: Future[None] = Future()
+        self._closed = self._backlog.closed
 
     def consult(self, moment: Moment, question: Question) -> tuple[list[CoachCall], str]:
         """Return the calls that stand, and the outcome."""
         phase = _phase(question)
-        if self._closed.done() or self._clock() < self._health[phase].back_at:
+        if self._closed.done() or not self._health[phase].is_up(self._clock()):
             return [], "skipped"
         seconds = UPKEEP_SECONDS if phase == "bank" else self._seconds
         try:
@@ -87,50 +78,30 @@ class Consultant:
         if outcome == "invalid":
             self._failed(phase, f"{self.name} did not reply in the form asked; try a tuned or stronger one", 1)
         else:
-            self._health[phase] = _Health()
+            self._health[phase] = Health()
         return calls, outcome
 
     def edit_bank(self, trace: Trace, moment: Moment) -> None:
         """Have a run's bank edited in the background. The caller holds the trace for writing."""
-        with self._lock:
-            if len(self._waiting) >= WAITING:
-                trace.append(consultation([], moment, "bank", self.name, "skipped"))
-                return
-            self._waiting.append((trace, moment))
-            if self._thread is None or not self._thread.is_alive():
-                self._thread = threading.Thread(target=self._work, name="clew-bank", daemon=True)
-                self._thread.start()
+        if not self._backlog.add(partial(self._work, trace, moment)):
+            trace.append(consultation([], moment, "bank", self.name, "skipped"))
 
     def close(self) -> None:
         """Give the waiting edits as long as a reminder would have, and then give them up."""
-        if thread := self._thread:
-            thread.join(self._seconds)
-        self._closed.set_result(None)
-        if thread:
-            thread.join()
+        self._backlog.close(self._seconds)
 
     def _failed(self, phase: str, reason: str, weight: int) -> None:
         with self._lock:
-            health = self._health[phase]
-            health.faults += weight
-            if health.faults >= BABBLES and self._clock() >= health.back_at:
-                health.rest = min(2 * health.rest, LONGEST_REST)
-                health.back_at = self._clock() + health.rest
+            self._health[phase].fail(self._clock(), weight, BABBLES)
             if not self._warned and not self._closed.done():
                 self._warned = True
                 logger.warning("the coach stays silent whenever its model fails, as it just did: %s", reason)
 
-    def _work(self) -> None:
-        while True:
-            with self._lock:
-                if not self._waiting:
-                    self._thread = None
-                    return
-                trace, moment = self._waiting.popleft()
-            try:
-                self._edit(trace, moment)
-            except Exception as error:  # memory never breaks its host
-                logger.warning("the bank of run %s was not updated: %s", trace.id, mask(str(error)))
+    def _work(self, trace: Trace, moment: Moment) -> None:
+        try:
+            self._edit(trace, moment)
+        except Exception as error:  # memory never breaks its host
+            logger.warning("the bank of run %s was not updated: %s", trace.id, mask(str(error)))
 
     def _edit(self, trace: Trace, moment: Moment) -> None:
         with trace.reading():

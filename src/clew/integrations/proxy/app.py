@@ -19,11 +19,13 @@ from clew.integrations.http_server import LOOPBACK, HttpServer, is_other_site, n
 from clew.integrations.proxy.bodies import TooLarge, read_body
 from clew.integrations.proxy.chat import ChatCall
 from clew.integrations.proxy.routes import CHAT, OLLAMA, ChatRoute, Identity, identify, positive, route_of
+from clew.integrations.proxy.story import UpstreamStories
 from clew.integrations.proxy.upstream import LoadedWindows, Relay, Upstream
 from clew.memory import Memory
 from clew.run import Run
 from clew.store.users import OWNERS, User
 from clew.window.policy import Policy
+from clew.writer.writers import UPSTREAM, writer_named
 
 VIEWER = "/clew/"
 WORKERS = 10_000  # threads for the loop, made at need: requests that wait for a held run must leave one for the rest
@@ -57,6 +59,7 @@ class Proxy:
         coach: str | None = None,
         dose: str | None = None,
         *,
+        writer: str | None = None,
         viewer: str | None = None,
         origins: Collection[str] = (),
         user: User = None,
@@ -66,7 +69,10 @@ class Proxy:
         self._viewer, self._origins = viewer, {origin.rstrip("/").lower() for origin in origins}
         self._traces, self._window, self._user, self._archive = memory.traces, window, user, archive
         self._limits, self._loaded = limits, LoadedWindows(self.upstream, limits.fresh_seconds)
-        self._run = partial(memory.run, policy=policy, archive=archive, coach=coach, dose=dose)
+        named = writer_named(writer)
+        self._stories = UpstreamStories.of(memory, self.upstream) if named == UPSTREAM else None
+        own = None if self._stories else memory.writers.chosen(named)
+        self._run = partial(memory.run, policy=policy, archive=archive, coach=coach, dose=dose, writer=own or False)
         self._run(user=user)  # a bad choice is refused now, and not at every request
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -126,7 +132,8 @@ class Proxy:
         begin = partial(self._begin, who, asked.model, window)
         # The window was meant for the agent's own work, so a side call that cannot fit still goes out.
         exchange = await asyncio.to_thread(Exchange, begin, asked, window, strict=not who.aside)
-        return await ChatCall(self.upstream, route, request, body, fields, exchange, self._limits.peek_seconds).answer()
+        call = ChatCall(self.upstream, route, request, body, fields, exchange, self._limits.peek_seconds, self._stories)
+        return await call.answer()
 
     async def _window_for(self, route: ChatRoute, request: Request, fields: Object) -> int | None:
         model = str(fields.get("model"))

@@ -16,6 +16,7 @@ from clew.formats.dialects.errors import read_too_long
 from clew.formats.source import Object, mapping
 from clew.integrations.proxy.bodies import decoded, encoded, peek, tapped
 from clew.integrations.proxy.routes import CHAT, OLLAMA, RESPONSES, ChatRoute
+from clew.integrations.proxy.story import UpstreamStories
 from clew.integrations.proxy.upstream import Relay, Upstream, whole
 
 logger = logging.getLogger("clew")
@@ -30,6 +31,7 @@ class ChatCall:
     fields: Object
     exchange: Exchange
     peek_seconds: float
+    stories: UpstreamStories | None = None  # if the upstream is to write them
 
     async def answer(self) -> Response:
         exchange = self.exchange
@@ -49,7 +51,10 @@ class ChatCall:
             exchange.hang_up()
         response = Relay(answer, stream, exchange.hang_up) if stream else whole(answer)
         if run := exchange.run:
-            response.background = BackgroundTask(asyncio.to_thread, safely, run.look_ahead)
+            # Only now has the provider cached the request, on which the story's own is built.
+            stories = self.stories if answer.is_success else None
+            writer = stories.writer(self.route, self.request, self.fields, exchange.view) if stories else None
+            response.background = BackgroundTask(asyncio.to_thread, safely, run.look_ahead, writer)
             response.raw_headers += [(b"x-clew-run", run.id.encode())] if run.id.isascii() else []
         return response
 

@@ -48,6 +48,8 @@ class RunOptions:
             run from outside it.
         coach: `cues` (the default, which needs no model), `model` or `off`.
         dose: The lessons to give: `none`, `curated` or `full`. By default, as calibrated.
+        writer: Who writes the ledger's story: `off` (the default: no model), `model` ($CLEW_LLM), or `upstream` (each
+            request's own model and key).
     """
 
     window: Annotated[int | None, Positive] = None
@@ -55,12 +57,13 @@ class RunOptions:
     archive: bool | None = None
     coach: str | None = None
     dose: str | None = None
+    writer: str | None = None
 
     def server(self, memory: Memory, upstream: str, port: int, **more: Any) -> ProxyServer:
         gc.set_threshold(COLLECT_AFTER)
         sys.setswitchinterval(SWITCH_SECONDS)
         choices = self.window, policy_named(self.policy), self.archive, self.coach, self.dose
-        return ProxyServer(Proxy(memory, upstream, *choices, **more), port)
+        return ProxyServer(Proxy(memory, upstream, *choices, writer=self.writer, **more), port)
 
 
 DEFAULT_OPTIONS = RunOptions()

@@ -8,7 +8,21 @@ from msgspec.structs import replace
 
 from clew.store.migrations import Copy, find_copies
 from clew.store.overview import Ancestry, all_runs
-from clew.store.records import Consultation, Cut, Item, Note, Record, Reminder, Sequel, Short, Start, blanked, tombstone
+from clew.store.records import (
+    Consultation,
+    Cut,
+    Derived,
+    Item,
+    Note,
+    Record,
+    Reminder,
+    Sequel,
+    Short,
+    Start,
+    WrittenStory,
+    blanked,
+    tombstone,
+)
 from clew.store.refs import run_of
 from clew.store.step import Step
 from clew.store.store import Store
@@ -73,16 +87,16 @@ def _outcomes(store: Store, run: Ancestry, loss: Loss) -> Iterator[tuple[Record,
             yield record, record if record.forgotten else tombstone(record)
         elif isinstance(record, Short | Sequel) and record.step in loss.steps:
             yield record, None
-        elif isinstance(record, Cut | Note | Reminder | Item | Consultation) and not record.forgotten:
+        elif isinstance(record, Derived) and not record.forgotten:
             yield record, blanked(record) if _draws_on(record, loss, is_after=is_after) else record
         else:
             yield record, record
 
 
-def _draws_on(record: Cut | Note | Reminder | Item | Consultation, loss: Loss, *, is_after: bool) -> bool:
-    """Return whether a record may hold the loss. A ledger or a bank draws on every step before it."""
+def _draws_on(record: Derived, loss: Loss, *, is_after: bool) -> bool:
+    """Return whether a record may hold the loss. A ledger, a story or a bank draws on every step before it."""
     match record:
-        case Cut():
+        case Cut() | WrittenStory():
             return is_after
         case Item():
             return is_after or loss.is_in(record.text)

@@ -187,7 +187,13 @@ def _set_up(job: TrialJob, policy: Policy, billing: "BillWriter") -> Iterator[Tr
     with Memory(home) as memory, ExitStack() as serving:
         memory.watch(billing)
         run = partial(
-            memory.run, agent.window, model=agent.model or None, policy=policy, archive=True, coach=agent.coach
+            memory.run,
+            agent.window,
+            model=agent.model or None,
+            policy=policy,
+            archive=True,
+            coach=agent.coach,
+            writer=False,
         )
         if job.task.history:  # the cut is made before the prompt is known, as it would have been
             billing.is_free = True
@@ -198,7 +204,9 @@ def _set_up(job: TrialJob, policy: Policy, billing: "BillWriter") -> Iterator[Tr
             from clew.integrations.proxy.app import Proxy, ProxyServer
             from clew.integrations.proxy.environment import bypassing, redirected
 
-            proxy = Proxy(memory, agent.upstream, agent.window, policy, True, "cues" if agent.coach else "off")
+            proxy = Proxy(
+                memory, agent.upstream, agent.window, policy, True, "cues" if agent.coach else "off", writer="off"
+            )
             server = ProxyServer(proxy, 0)
             serving.enter_context(server.in_background())
             url = server.url

@@ -1,0 +1,139 @@
+"""Ask a request's own upstream and model for the run's story. Its key stays in the request, in memory."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import httpx2
+from msgspec.structs import replace
+from starlette.requests import Request
+
+from clew.errors import ModelUnavailable
+from clew.formats.dialects.errors import Completion
+from clew.formats.dialects.prompt import DIALECTS
+from clew.formats.messages import read_message
+from clew.formats.source import Object, mapping
+from clew.integrations.proxy.bodies import decoded, encoded, tapped
+from clew.integrations.proxy.routes import ANTHROPIC, OLLAMA, ChatRoute, positive
+from clew.integrations.proxy.upstream import Upstream
+from clew.memory import Memory
+from clew.models.calls import DailyCap, ModelCall, record
+from clew.store.trace import now
+from clew.window.meter import DEFAULT_METER
+from clew.writer.model import PURPOSE, ModelWriter
+from clew.writer.writers import SECONDS, writer_window
+
+_PAUSE = "I will pause here."  # so that roles alternate
+_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+# What would shape the reply, or make it one of the agent's own. All else stays, as a cache may depend on it.
+_OF_THE_REPLY = ("n", "stop", "stop_sequences", "response_format", "format", "prediction", "background")
+_OF_THE_TOOLS = ("tools", "functions", "tool_choice", "function_call", "parallel_tool_calls", "mcp_servers")
+
+
+@dataclass(frozen=True)
+class UpstreamStories:
+    """What the story calls of one proxy share."""
+
+    memory: Memory
+    upstream: Upstream
+    cap: DailyCap
+    window: int | None
+
+    @classmethod
+    def of(cls, memory: Memory, upstream: Upstream) -> "UpstreamStories":
+        return cls(memory, upstream, DailyCap(memory.store), writer_window())
+
+    def writer(self, route: ChatRoute, request: Request, fields: Object, view: Sequence[Any]) -> ModelWriter:
+        """Return a writer that speaks as this request did. The caller is on the proxy's event loop."""
+        say = partial(self._say, asyncio.get_running_loop(), route, request, fields)
+        return ModelWriter(partial(say, ()), self.window, partial(say, view))
+
+    def _say(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        route: ChatRoute,
+        request: Request,
+        fields: Object,
+        prefix: Sequence[Any],
+        prompt: str,
+        tokens: int,
+        user: str,
+    ) -> str:
+        body, started = story_request(route, fields, prefix, prompt, tokens), time.monotonic()
+        estimate = round(DEFAULT_METER.count(encoded(body).decode()))
+        self.cap.allow(estimate)
+        name = f"{self.upstream.root}#{fields.get('model')}"
+        call = ModelCall(
+            time=now(), id=uuid.uuid4().hex[:12], purpose=PURPOSE, model=name, outcome="timeout", seconds=0, user=user
+        )
+        # Until the provider says otherwise, it has most likely read the prompt, and will charge for it.
+        call = replace(call, tokens_in=estimate, estimated=True)
+        sending = asyncio.run_coroutine_threadsafe(self._send(route, request, body), loop)
+        try:
+            wait([sending, self.memory.writers.closed], SECONDS, FIRST_COMPLETED)  # type: ignore[arg-type]
+            answer = sending.result(0)
+            text = read_message(answer.reply).step.text if answer.reply else ""
+            call = replace(
+                call,
+                outcome="ok" if text.strip() else "invalid",
+                tokens_in=answer.prompt_tokens or estimate,
+                tokens_out=answer.reply_tokens or round(DEFAULT_METER.count(text)),
+                tokens_cached=answer.cached_tokens,
+                estimated=not (answer.prompt_tokens and answer.reply_tokens),
+                prompt=[{"role": "user", "content": prompt}],  # the prefix is in the trace
+                reply={"role": "assistant", "content": text},
+            )
+            return text
+        except TimeoutError:
+            raise ModelUnavailable(f"{name} did not finish in {SECONDS:g} s") from None
+        except httpx2.HTTPError as error:  # its own words might quote the key, or the address's query
+            fault = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else type(error).__name__
+            call = replace(call, outcome="error", tokens_in=0, estimated=False, reason=f"{name} failed with {fault}")
+            raise ModelUnavailable(call.reason) from None
+        finally:
+            sending.cancel()
+            record(self.memory.store, replace(call, seconds=round(time.monotonic() - started, 3)))
+
+    async def _send(self, route: ChatRoute, request: Request, body: Object) -> Completion:
+        headers = [(name, value) for name, value in request.headers.raw if b"idempotency" not in name.lower()]
+        answer = await self.upstream.send(Request({**request.scope, "headers": headers}), encoded(body), new=True)
+        responses: list[Any] = []
+
+        async def keep(response: Any) -> None:
+            responses.append(response)
+
+        try:
+            answer.raise_for_status()
+            if body.get("stream", route is OLLAMA):  # as the agent asked, since some upstreams only stream
+                async for _ in tapped(answer.aiter_bytes(), route.assembly(), keep, lines=route is OLLAMA):
+                    pass
+            else:
+                await keep(decoded(await answer.aread()))
+        finally:
+            await answer.aclose()
+        return DIALECTS[route.format].completion(responses[0]) if any(responses) else Completion(None, 0, 0)
+
+
+def story_request(route: ChatRoute, fields: Object, prefix: Sequence[Any], prompt: str, tokens: int) -> Object:
+    """Return the agent's request with the prompt after `prefix`. With no prefix, it has no tools or system prompt."""
+    body = {
+        name: value for name, value in fields.items() if name not in _OF_THE_REPLY + (() if prefix else _OF_THE_TOOLS)
+    }
+    if not prefix and route.system in body:
+        body[route.system] = "You write briefings."  # some upstreams insist on one
+    if body.get("tool_choice") not in ("auto", "none", {"type": "auto"}):
+        body.pop("tool_choice", None)
+    for name in body.keys() & {"text", "output_config"}:
+        body[name] = {key: value for key, value in mapping(body[name]).items() if key != "format"}
+    thinking = positive(mapping(body.get("thinking")).get("budget_tokens")) or 0
+    body |= {name: tokens + thinking for name in _LIMITS if name in body}
+    if route is OLLAMA:
+        body["options"] = {**mapping(body.get("options")), "num_predict": tokens}
+    needs_pause = prefix and route is not ANTHROPIC and mapping(prefix[-1]).get("role") != "assistant"
+    pause = [{"role": "assistant", "content": _PAUSE}] if needs_pause else []
+    return body | {route.history: [*prefix, *pause, {"role": "user", "content": prompt}]}
