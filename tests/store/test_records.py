@@ -3,8 +3,8 @@ from typing import get_args
 from clew.store.records import Record
 from clew.store.step import Part
 
-STORED = """start step rewrite cut note reminder sequel item consultation short edits request usage overflow finish
-text reasoning call result media"""
+STORED = """start step rewrite cut note reminder sequel item consultation story short edits request usage overflow
+finish text reasoning call result media"""
 
 
 def test_the_stored_tags_never_change():
