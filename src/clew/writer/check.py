@@ -13,6 +13,7 @@ from clew.writer.material import StepText
 
 LINES_READ, LINE_LENGTH, CITES = 120, 700, 4  # a ledger has room for no more
 LEAST_SHARE = 0.3  # of a line's terms that its steps must hold; a briefing is largely in its writer's own words
+LEAST_SHARE_UNDONE = 0.15  # for what is open or next, which no step has words for yet
 CANDIDATES = 12  # the latest steps that hold a value, which are tried as a missing citation
 CONTEXT = 3  # terms that such a step must share with the sentence, since a figure alone is found anywhere
 _JOINS = re.compile(r"[-/:,]")
@@ -32,7 +33,8 @@ def checked(lines: Iterable[StoryLine], steps: Sequence[StepText]) -> Iterator[S
                 cites += more
             elif not kept:  # what follows would have lost its subject
                 break
-        if kept and support(text := " ".join(kept), evidence.of(cites)).share >= LEAST_SHARE:
+        least = LEAST_SHARE_UNDONE if line.topic in ("open", "next") else LEAST_SHARE
+        if kept and support(text := " ".join(kept), evidence.of(cites)).share >= least:
             yield StoryLine(line.topic, text, tuple(cites))
 
 

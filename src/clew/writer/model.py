@@ -18,12 +18,14 @@ REPLY_SHARE = 0.3  # of the model's window, at most
 REREAD = 8  # times the story's room, for steps that an earlier story has read; so a long run costs no more for a cut
 LEAST_BESIDE_PREFIX = 3000  # tokens for steps; with less, the prompt goes without the request's prefix
 # How long each text may be, beside the others. A result matters less than what the agent made of it.
-WEIGHTS = {"user": 16, "agent": 10, "pasted": 3, "call": 1.5, "tool": 1}
+WEIGHTS = {"user": 16, "agent": 10, "pasted": 3, "call": 2, "tool": 1}
 WANTED_WEIGHT = 3  # for a step that is new, or that the earlier story cites
+LATEST, LATEST_WEIGHT = 12, 4  # texts of the work in hand, whose results the agent has yet to sum up
 HALF_LIFE = 150  # texts, after which one gets half the room
 SHORTEST, LONGEST = 60, 12_000  # characters of a text
 _INSTRUCTIONS = read_prompt(__package__, "story")
 _HEADING = re.compile(rf"[#*\s]*({'|'.join(TOPICS)})[*\s]*(?::[*\s]*|$)", re.IGNORECASE)
+_FIRST_WORD, _LAST_WORD = re.compile(r"\A\S{0,30}\s"), re.compile(r"\s\S{0,30}\Z")  # half a name would be copied
 _BULLET = re.compile(r"\s*(?:[-*•]|\d{1,2}[.)])\s+")
 _BRACKETS = re.compile(r"\s*\[([^\[\]]{1,200})\]")
 
@@ -68,6 +70,7 @@ def _fitted(material: Material, room: float, *, follows_request: bool) -> str:
     weights = [
         WEIGHTS[step.speaker]
         * (WANTED_WEIGHT if step.is_new or step.ref in cited else 1)
+        * (LATEST_WEIGHT if age < LATEST else 1)
         / (1 if step.ref in cited or step.speaker == "user" else 1 + age / HALF_LIFE)
         for age, step in zip(reversed(range(len(steps))), steps, strict=True)
     ]
@@ -87,7 +90,7 @@ def _fitted(material: Material, room: float, *, follows_request: bool) -> str:
 def _shown(step: StepText, length: int) -> str:
     text, tail = step.text, length // 3
     if len(text) > length:
-        text = f"{text[: length - tail]} […] {text[-tail:]}"
+        text = f"{_LAST_WORD.sub('', text[: length - tail])} […] {_FIRST_WORD.sub('', text[-tail:])}"
     rows = "\n".join(filter(None, map(squeeze, text.splitlines())))
     return f"[{short(step.ref)}] {step.speaker}:\n{quote(rows)}"
 
