@@ -142,10 +142,9 @@ class Action:
 
     @property
     def shows_result(self) -> bool:
-        """Return whether a failure in it would be seen: no filter stands between its work and its output."""
-        return not any(
-            one.then == "|" and (after.is_a("searches") or after.name == "wc") for one, after in pairwise(self.commands)
-        )
+        """Return whether a failure in it would be seen: no filter drops the end of what its work prints."""
+        filters = (after for one, after in pairwise(self.commands) if one.then == "|")
+        return self.looks or not any(one.is_a("searches") or one.name in ("wc", "head") for one in filters)
 
     @cached_property
     def installs(self) -> bool:
@@ -215,6 +214,8 @@ def read_call(call: Call) -> Action:
     else:
         fields = _tool_fields(name, " ".join(tool), verbs, arguments) | {"paths": paths}
         fields["looks"] |= not arguments and any(key in _SCRIPT_ARGUMENTS for key, _ in call.values())  # it only waits
+        if name in _TOOLS["delegates"] and (title := dict(call.values()).get("description")):
+            fields["description"] = _line(f"{name}: {title}")
         effects = [("reads", path) for path in paths] if fields["looks"] else [("added", text) for _, text in arguments]
     gathered, in_order = defaultdict(list), [*(Effect(*effect) for effect in effects), *by_commands]
     fields["effects"] = tuple(one for one in in_order if one.field not in ("added", "dropped", "reads"))
@@ -274,6 +275,7 @@ def _tool_fields(tool: str, words: str, verbs: set[str], arguments: Arguments) -
     """Return what is said of a tool that neither runs a script nor changes files. That goes by its name."""
     starts = [(key, next(lines(value[:SCRIPT_READ]), "")) for key, value in arguments[:ARGUMENTS_SHOWN]]
     shown = [f"{key}={start}" if number else start for number, (key, start) in enumerate(starts)]
+    shown += ["…"] * (len(arguments) > ARGUMENTS_SHOWN)
     finishes = bool(_PATTERNS["finishing_tool"].fullmatch(words))
     plans = not finishes and bool(_PATTERNS["planning_tool"].fullmatch(words))
     is_inquiry = not verbs & (_TOOLS["changes"] | _FILE_VERBS)

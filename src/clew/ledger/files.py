@@ -32,7 +32,7 @@ class ChangedFiles:
     def __init__(self, reader: RunReader) -> None:
         self.changes = BoundedMap[str, Change](FILES_KEPT)  # by path, the latest last
         self.committed = -1  # the position of the latest commit; a restore goes back no further
-        self._reader = reader
+        self._reader, self._has_removed = reader, False
         self._scripts = BoundedMap[str, list[str]](SCRIPTS_KEPT)  # by name, the files that each one writes
 
     @property
@@ -51,11 +51,11 @@ class ChangedFiles:
             if field in ("edits", "writes"):
                 self._write(path, field, attempt)
             elif field == "removes":
-                self._remove(path, attempt)
+                self._remove(path, command, attempt)
             elif field == "restores":
                 self._restore(path, command, call)
-            elif field == "folders" and (known := self.changes.get(self._known(path))) and known.how == "removed":
-                del self.changes[self._known(path)]
+            elif field == "uses" and (known := self.changes.get(self._known(path))) and known.how == "removed":
+                del self.changes[self._known(path)]  # a program may have made it again
 
     def _effects(self, action: Action) -> Iterator[Effect]:
         """Yield a call's effects in order, with those of any script of the agent's that it runs."""
@@ -66,6 +66,12 @@ class ChangedFiles:
                         command.body if command else action.added
                     )
                 yield effect
+            if (
+                command
+                and self._has_removed
+                and not (command.looks or command.is_a("removes") or command.name == "git")
+            ):
+                yield from (Effect("uses", command.resolve(word), command) for word in command.operands)
             if command and command.is_a("interprets") and command.operands:
                 written = self._scripts.get(posixpath.basename(command.operands[0]), ())
                 yield from (Effect("edits", command.resolve(path), command) for path in written)
@@ -83,14 +89,17 @@ class ChangedFiles:
             change = Change("created" if is_made else "written", attempt.call, attempt.position, is_new)
         self.changes[max(known, path, key=len)] = change
 
-    def _remove(self, pattern: str, attempt: Attempt) -> None:
+    def _remove(self, pattern: str, command: Command | None, attempt: Attempt) -> None:
         """Forget the agent's own files, which were scratch. Of any other, the removal is a change."""
-        found, call = self._matching(pattern), attempt.call
+        found, call, self._has_removed = self._matching(pattern, command), attempt.call, True
         for path in found:
             old = self.changes.pop(path)
             if not old.is_new or old.since <= self.committed:
                 self.changes[path] = Change("removed", call, old.since)
-        if not found and "*" not in pattern and not self._reader.is_own(pattern, attempt.action):
+        # What goes with the agent's own files is most likely what they made.
+        is_tidying = any(self._reader.is_own(path, attempt.action) for path in attempt.action.removes)
+        is_moved = command is None or command.is_a("moves") or command.name == "git"
+        if not found and "*" not in pattern and (is_moved or not is_tidying):
             self.changes[pattern] = Change("removed", call, call.position)
 
     def _restore(self, pattern: str, command: Command | None, call: Observation) -> None:
@@ -105,7 +114,7 @@ class ChangedFiles:
             if only_unstages or words & {"list", "show", "drop", "-b", "revert"}:
                 return
             pattern = "." if "--hard" in words or (is_stash and "--" not in words) else pattern
-        for path in self._matching(pattern):
+        for path in self._matching(pattern, command):
             old = self.changes[path]
             is_tracked = not old.is_new and old.how != "stashed" and not path.startswith("/tmp/")
             if is_tracked and is_stash and old.call.position > self.committed:
@@ -117,15 +126,14 @@ class ChangedFiles:
         """Return the spelling under which a file is already listed, or else this one."""
         return path if path in self.changes else next((one for one in self._latest() if is_same(one, path)), path)
 
-    def _matching(self, pattern: str) -> list[str]:
+    def _matching(self, pattern: str, command: Command | None) -> list[str]:
         """Return the listed files that a path, a folder or a pattern covers."""
-        if pattern == ".":
-            return self._latest()
-        inside = f"{pattern}/*", f"/*/{pattern}/*"
+        # After `cd /repo`, a path may have been listed without that folder.
+        folder = command.folder if command and command.folder.startswith("/") else ""
+        within = "*" if pattern in (".", folder) else pattern.removeprefix(f"{folder}/") if folder else pattern
+        inside = f"{pattern}/*", f"{within}/*", f"/*/{pattern}/*"
         return [
-            path
-            for path in self._latest()
-            if is_same(path, pattern) or any(fnmatchcase(f"{path}/", one) for one in inside)
+            one for one in self._latest() if is_same(one, pattern) or any(fnmatchcase(f"{one}/", p) for p in inside)
         ]
 
     def _latest(self) -> list[str]:

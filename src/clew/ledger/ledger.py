@@ -190,14 +190,15 @@ class Ledger:
                 self.answered[ask] = squeeze(question)
             else:
                 self.declined[ask], self.intent = attempt.call, None
-        if attempt.action.asks and not attempt.said:
-            asked = " ".join(text for name, text in attempt.action.arguments if name == "question")
-            self.unanswered += [_prose(prose.Statement("fact", squeeze(asked), 1.0), attempt.reply, position)] * bool(
-                asked
-            )
-        elif attempt.action.asks:
+        if attempt.action.asks and attempt.said:
             self.unanswered.clear()
-        if attempt.action.delegates and attempt.outcome.worked:
+        elif (
+            attempt.action.asks
+            and not attempt.outcome.worked
+            and (asked := dict(attempt.action.arguments).get("question"))
+        ):
+            self.unanswered.append(_prose(prose.Statement("fact", squeeze(asked), 1.0), attempt.reply, position))
+        if attempt.is_report:
             self._untold.append((attempt.output, step.ref, position, None, attempt.call))
 
 

@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from clew.bounded import BoundedMap
 from clew.decoding import load_json
-from clew.ledger.english import NEGATES, any_of
+from clew.ledger.english import NEGATES, WORK_VERBS, any_of
 from clew.ledger.reading import Attempt
 from clew.ledger.shell import SCRIPT_READ, TABLE
-from clew.ledger.statements import narrates, split_code
+from clew.ledger.statements import intent_in, narrates, split_code
 from clew.words import LINE_LIMIT, clip, encodable, sentences, squeeze, terms
 
 STEPS_KEPT = 60  # of one list
@@ -23,9 +23,10 @@ _STATUS: dict[str, str] = {word: status for status, words in TABLE["to_do"]["sta
 _BOXES = {" ": "open", "x": "done", "X": "done", "-": "in progress", "~": "in progress"}
 _ITEM = re.compile(r"(?:#{2,4} |\*\*)?(?:(?:Step )?\d{1,2}[.):] |[-*] (?:\[(?P<box>[ xX~-])\] )?)\s*(?P<text>\S.*)")
 _TICKED = re.compile(r"[✅✓✔☑]|\((?:already )?(?:done|completed?)\)|[-–:] (?:done|completed?)\W*$|^~~", re.IGNORECASE)
-_OPENS_PLAN = any_of(
-    r"(?<!data )(?<!current )plan(?=\W*$| is| to)|(?:next|remaining) steps|to-?do(?: list)?(?=\W*$)"
-    r"|(?:I|we)(?:'ll| will| need to| am going to|'m going to)(?! need)"
+_NAMES_PLAN = any_of(r"plan(?=\W*$| is| to)|(?:next|remaining) steps|to-?do(?: list)?(?=\W*$)")
+_IMPERATIVE = any_of(
+    rf"^\W*(?:first,? |then,? )?(?:{WORK_VERBS}|modify|edit|check|verify|test|read|find|look|search|inspect|examine"
+    r"|ensure|reproduce|locate|review|revert|restore|import|extract|pass|call|define|handle|clean|compare)"
 )
 _FOR_USER = any_of(r"you|your|please")
 _DONE = any_of(r"done|completed?|finished|in place|(?:I|we)(?:'ve| have)(?: now| also| successfully)? \w+ed")
@@ -107,7 +108,7 @@ def _entries(given: dict[str, Any], output: str) -> Iterator[tuple[str, str, str
             fields = one if isinstance(one, dict) else {"content": one}
             yield _field(fields, "id") or str(n), _field(fields, "text"), _status(fields)
     elif "subject" in given or (_field(given, "id") and "status" in given):
-        numbered = re.search(r"#(\w+)", output[:LINE_LIMIT])  # a new task gets its id in the result
+        numbered = re.search(r'(?:#|"id": ?")(\w+)', output[:LINE_LIMIT])  # a new task gets its id in the result
         subject = _field({"subject": given.get("subject")}, "text")
         yield _field(given, "id") or (numbered[1] if numbered else subject), subject, _status(given)
 
@@ -126,16 +127,20 @@ def _outline(text: str) -> list[Item]:
 
 def _stated(reply: str) -> list[Item]:
     """Return the steps of the last list that a reply introduces as what the agent will do."""
-    steps, current, is_plan = list[Item](), list[Item](), False
+    lists = [("", list[re.Match[str]]())]  # each with the sentence that leads to it
     for line in filter(str.strip, reply.splitlines()):
         if item := _ITEM.match(line):
-            current.append(_item(item))
-            steps = current if len(current) > 1 and (is_plan or item["box"]) else steps
+            lists[-1][1].append(item)
         elif not line[0].isspace():
-            lead = sentences(line[-LINE_LIMIT:])[-1] if line[-LINE_LIMIT:].strip() else ""
-            introduces = lead.rstrip("*").endswith(":") or line.startswith(("#", "**"))
-            current, is_plan = [], bool(introduces and _OPENS_PLAN.search(lead) and not _FOR_USER.search(lead))
-    return steps[:STEPS_KEPT]
+            lists.append((line.rstrip()[-LINE_LIMIT:], []))
+    for line, items in reversed(lists):
+        lead = sentences(line)[-1] if line and len(items) > 1 else ""
+        introduces = (lead.rstrip("*").endswith(":") or line.startswith(("#", "**"))) and not _FOR_USER.search(lead)
+        are_orders = 2 * sum(bool(_IMPERATIVE.match(item["text"])) for item in items) > len(items)
+        is_plan = introduces and are_orders and (_NAMES_PLAN.search(lead) or intent_in([lead]))
+        if is_plan or (len(items) > 1 and all(item["box"] for item in items)):
+            return list(map(_item, items[:STEPS_KEPT]))
+    return []
 
 
 def _item(found: re.Match[str]) -> Item:

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from clew.bounded import BoundedMap
-from clew.ledger.calls import Action
+from clew.ledger.calls import Action, read_job
 from clew.ledger.files import ChangedFiles
 from clew.ledger.observation import Observation
 from clew.ledger.reading import Attempt, RunReader
 from clew.ledger.results import ENDS_READ, commit_in, took_effect
-from clew.ledger.shell import Command
+from clew.ledger.shell import FILE_TOOLS, Command
 from clew.words import names, terms
 
 KEPT = 40  # the latest of each kind, which is more than a ledger has room for; recall still finds the others
@@ -47,7 +47,8 @@ class Failures:
 
     def succeeded(self, attempt: Attempt) -> None:
         call, action = attempt.call, attempt.action
-        for failure, tried, files in list(self._open.values()):
+        waiting = list(self._open.values())
+        for failure, tried, files in waiting if waiting and attempt.surely_worked else ():
             distance = call.position - failure.position
             is_retry = distance <= RETRY_DISTANCE and _corrects(action, tried.action)
             if distance > 0 and (is_retry or _covers(action, tried.action)):
@@ -114,25 +115,31 @@ def _file_names(found: Iterable[str]) -> set[str]:
 
 
 def _covers(passed: Action, failed: Action) -> bool:
-    """Return whether an action holds what failed: its last command, and every check. All the tests cover some."""
+    """Return whether an action holds all the work of the one that failed. All the tests cover some."""
+    if not failed.script:
+        return failed.purpose == passed.purpose and (not failed.edits or _are_alike(passed.added, failed.added))
     whole = {job.runner for job in passed.jobs if job.kind == "test" and not (job.targets or job.filtered)}
-    if not all(job in passed.jobs or job.runner in whole for job in failed.jobs):
+    ran, work = {one.runs for one in passed.commands}, [one for one in failed.working if one.name not in FILE_TOOLS]
+    is_repeated = failed.purpose in (passed.purpose, *passed.pipelines)
+    if not (is_repeated or (work and passed.shows_result)):
         return False
-    is_checked = bool(failed.jobs) and not any(job.filtered and job.runner not in whole for job in failed.jobs)
-    return failed.purpose in (passed.purpose, *passed.pipelines) or (is_checked and passed.shows_result)
+    return all(one.runs in ran or ((job := read_job(one.runs)) and job.runner in whole) for one in work) and (
+        bool(failed.jobs) or is_repeated
+    )
 
 
 def _corrects(passed: Action, failed: Action) -> bool:
     """Return whether a call is the failed one, put right: on the same files and checks, in much the same words."""
-    if passed.call.name != failed.call.name or passed.changes != failed.changes or passed.looks != failed.looks:
+
+    def aim(action: Action) -> object:
+        target = action.arguments[:1] if action.acts else ()
+        return action.call.name, action.changes, action.looks, target, [job._replace(runner="") for job in action.jobs]
+
+    if aim(passed) != aim(failed) or _file_names(failed.paths) - _file_names(passed.paths) or not passed.shows_result:
         return False
-    if not (passed.shows_result or passed.looks) or [job[2:] for job in passed.jobs] != [
-        job[2:] for job in failed.jobs
-    ]:
-        return False
-    if _file_names(failed.paths) - _file_names(passed.paths) or (
-        passed.acts and passed.arguments[:1] != failed.arguments[:1]
-    ):
-        return False
-    a, b = set(terms(passed.purpose)), set(terms(failed.purpose))
+    return _are_alike(*(action.script or action.given for action in (passed, failed)))
+
+
+def _are_alike(one: str, other: str) -> bool:
+    a, b = set(terms(one[:ENDS_READ])), set(terms(other[:ENDS_READ]))
     return len(a & b) >= SIMILAR * len(a | b)

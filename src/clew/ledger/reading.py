@@ -14,12 +14,12 @@ from clew.bounded import BoundedMap
 from clew.decoding import load_json
 from clew.ledger.calls import Action, read_call
 from clew.ledger.observation import Observation
-from clew.ledger.results import ENDS_READ, Outcome, objection_in, read_result, verdict
+from clew.ledger.results import ENDS_READ, Outcome, ends_in_alarm, objection_in, read_result, verdict
 from clew.ledger.shell import TABLE
 from clew.ledger.speakers import Voice, evidence, evidence_in, is_warning, voice
 from clew.ledger.statements import split_code
 from clew.store.step import Call, Step, ToolResult
-from clew.words import ends, names
+from clew.words import LINE_LIMIT, ends, names
 
 CALLS_AWAITED = 256  # more than any one message makes
 ATTEMPTS_KEPT = 200
@@ -63,6 +63,16 @@ class Attempt:
         return verdict(self.output, self.action, self.outcome)
 
     @property
+    def surely_worked(self) -> bool:
+        """Return whether it worked so plainly that an earlier failure of the same thing can be called fixed."""
+        return self.outcome.worked and (self.ending == "passed" or not ends_in_alarm(self.output, self.action))
+
+    @property
+    def is_report(self) -> bool:
+        """Return whether its result is a subagent's report. The same tool may fetch a background shell's output."""
+        return self.action.delegates and self.outcome.worked and "local_bash" not in self.output[:LINE_LIMIT]
+
+    @property
     def objection(self) -> str:
         """Return the reason that a refusal gives. Only if it is also in `said` is it surely the user's."""
         return objection_in(self.output) if self.outcome.status == "refused" else ""
@@ -75,7 +85,10 @@ class Attempt:
         """
         action, name = self.action, self.action.call.name
         if action.asks and self.outcome.worked:
-            return _answers([text for key, text in action.arguments if key in ("question", "prompt")], self.output)
+            questions = [text for key, text in action.arguments if key in ("question", "prompt")]
+            is_worded = any(f'"{question}"="' in self.output for question in questions)
+            # A tool that is merely called `question` may as well ask a database.
+            return _answers(questions, self.output) if is_worded or name != "question" else []
         is_quiet = action.asks or (action.plans and not action.delegates) or (action.changed and not action.script)
         is_harness = (is_quiet and "__" not in name) or (self.result.failed and name in TABLE["tools"]["own_errors"])
         return [("", self.objection)] if is_harness and self.objection else []

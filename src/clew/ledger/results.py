@@ -1,8 +1,9 @@
 """Read how a call ended, and why. A provider's flag comes first, then an exit code, then the text."""
 
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Literal, NamedTuple
 
 from clew.decoding import load_json
@@ -34,7 +35,9 @@ _DIAGNOSTIC, _SUMMARY, _NOT_STARTED, _PASSED, _TALLY, _ACHIEVED = (
 _OBJECTION = re.compile("|".join(TABLE["notices"]["objection"]))
 _TELLING_FIELD = re.compile(TABLE["patterns"]["telling_field"])
 _COMMIT = re.compile(r"^\[[^\]\n]{1,200} [\da-f]{7,40}\] .*", re.MULTILINE)
-_PROMPT = re.compile(r"\S{0,60}@\S{1,200}[#$](?: |$)|Shell cwd was reset")
+_PROMPT = re.compile(
+    r"^(?:(?:\(\S{1,40}\) )?[\w-]{1,40}@[\w.-]{1,80}:\S{1,200}[#$](?: .*|$)|Shell cwd was reset.*)", re.MULTILINE
+)
 _NO_MATCH = re.compile(
     r"(?i)not found|(?:could|did) ?n.?t (?:find|match|locate)|no match|failed to|\"<(?:stdin|string)>\""
 )
@@ -42,6 +45,7 @@ _CLEAN = re.compile(
     r"^(?:ok\s|PASS$|All checks passed|Success: )|\b(?:0 (?:issues|errors|problems)|\d+ passed)\b", re.MULTILINE
 )
 _UNCLEAN = re.compile(r"\b[1-9]\d* (?:fail|error|issue|problem)")
+_UNPARSED = re.compile(r"syntax error|parse error|unexpected EOF|^sed: (?:-e|1:)")
 _EXCEPTION = re.compile(r"^(?:E +)?[\w.]*(?:Error|Exception)\b: ")
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 _WRAPPING = re.compile(r"</?(?:output\w*|returncode|tool_use_error|error|warning)>")
@@ -77,12 +81,22 @@ def read_result(text: str, flag: bool | None = None, action: Action | None = Non
             return Outcome("timed out", squeeze(notice[0].splitlines()[-1][-LINE_LIMIT:]))
     failed = flag if flag is not None else int(code[1]) != 0 if code else None
     script = action.commands if action else ()
+    own = own_output(text, action)
     if failed or (failed is None and opens_with_error(text)):
-        return Outcome("failed", _reason(text))
-    if (failed is None or (action and action.jobs and len(script) > 1)) and _shows_failure(text, action):
+        return Outcome("failed", _reason(own))
+    if (failed is None or (action and action.jobs and len(script) > 1)) and _shows_failure(own, action):
         ends_in_filter = len(script) > 1 and script[-2].then == "|" and script[-1].looks
-        return Outcome("worked" if failed is False or ends_in_filter else "failed", _reason(text))
+        return Outcome("worked" if failed is False or ends_in_filter else "failed", _reason(own))
     return Outcome("unknown" if not code and _RUNNING.match(head[: ENDS_READ // 4]) else "worked")
+
+
+def own_output(text: str, action: Action | None) -> str:
+    """Return a result without what a terminal's screen adds: the output of earlier calls, and the echoed commands."""
+    if not (action and action.script and _PROMPT.search(shown := ends(text, 4 * ENDS_READ))):
+        return text
+    typed = action.script.lstrip().partition("\n")[0][:40]
+    echoes = [found.start() for found in _PROMPT.finditer(shown) if typed in found[0]]
+    return _PROMPT.sub("", shown[echoes[-1] if echoes else 0 :])
 
 
 def ran_no_tests(text: str) -> bool:
@@ -92,30 +106,34 @@ def ran_no_tests(text: str) -> bool:
 
 def verdict(text: str, action: Action, outcome: Outcome) -> str:
     """Return a word or two on how a call ended, which claim no more than its result shows. A plain read has none."""
-    if outcome.status != "worked":
-        is_empty = outcome.status == "failed" and action.searches and not outcome.reason
-        return "nothing found" if is_empty else "still running then" if outcome.status == "unknown" else outcome.status
-    if outcome.reason:
-        return "failed"
+    if not action.arguments and action.looks:  # it waits, and is shown what an earlier call printed
+        return ""
+    if outcome.status == "unknown":
+        return "not seen to finish"
+    if outcome.status == "failed" and action.searches and not outcome.reason:
+        return "nothing found"
+    if not outcome.worked:
+        return outcome.status if outcome.failed else "failed"
     if action.looks or not action.script:
         return "" if action.looks else "done"
-    if not any(job.kind != "script" for job in action.jobs) or ran_no_tests(text) or not action.shows_result:
+    if all(job.kind == "script" for job in action.jobs) or ran_no_tests(text):
         return "ran"
     shown = _COLOUR.sub("", text[-ENDS_READ:])
-    is_coded = _EXIT_CODE.search(text[:200]) and all(one.then == "&&" for one in action.commands[:-1])
-    is_counted = _CLEAN.search(shown) and not _UNCLEAN.search(shown)
-    return (
-        "passed"
-        if is_coded or is_counted or _PASSED.search(shown)
-        else "ran"
-        if _UNCLEAN.search(shown)
-        else "no failure shown"
-    )
+    if _EXIT_CODE.search(text[:200]) and all(one.then == "&&" for one in action.commands[:-1]):
+        return "passed"
+    if _UNCLEAN.search(shown) or not action.shows_result:
+        return "ran"
+    return "passed" if _CLEAN.search(shown) or _PASSED.search(shown) else "ran without error"
+
+
+def ends_in_alarm(text: str, action: Action) -> bool:
+    """Return whether the last lines of a script's output speak of a failure, whatever its exit code."""
+    return bool(action.script) and any(map(ALARM.search, output_lines(own_output(text, action)[-ENDS_READ:])[-3:]))
 
 
 def gist(text: str, action: Action, outcome: Outcome, command: Command | None = None) -> str:
     """Return the line of a result that matters most, for a call or for one command in it. A file's text has none."""
-    said = [line for line in output_lines(_COLOUR.sub("", ends(text, ENDS_READ))) if not _PROMPT.match(line)]
+    said = output_lines(_COLOUR.sub("", ends(own_output(text, action), ENDS_READ)))
     achieved = next(filter(_ACHIEVED.match, reversed(said)), "")
     if command and action.working != [command]:
         return achieved if command is [one for one in action.commands if one.acts][-1] else ""
@@ -123,23 +141,25 @@ def gist(text: str, action: Action, outcome: Outcome, command: Command | None = 
     if outcome.reason or tally:
         reason = clip(outcome.reason, LINE_LIMIT // 2) if tally else outcome.reason
         return " ⏎ ".join(dict.fromkeys(filter(None, [reason, *tally])))
-    if not said or (not action.searches and (action.reads if action.looks else action.changed and not action.script)):
+    is_file = action.looks and (action.reads or action.main.name == "ls") if action.script else action.paths
+    if not said or (is_file and not action.searches):
         return ""
     if action.script and not action.searches:
-        return achieved or said[-1]
-    if not action.looks:
-        return _fields(text) or said[0]
+        return achieved or " ⏎ ".join(said[-2:] if len("".join(said[-2:])) < LINE_LIMIT // 2 else said[-1:])
+    if text[:1] in ("{", "[") or not action.looks:
+        return _fields(text, action) or ("" if action.looks else said[0])
     # Of what was looked up, the line that bears most on the query, and does more than repeat it.
     query = set(terms(action.given[:LINE_LIMIT]))
     found = ((line, set(terms(line))) for line in said[:LINES_COMPARED])
     return max(found, key=lambda pair: min(len(pair[1] & query), len(pair[1] - query) // 3))[0]
 
 
-def _fields(text: str) -> str:
-    """Return those fields of a result in JSON that say what came of the call."""
+def _fields(text: str, action: Action) -> str:
+    """Return those fields of a result in JSON that say what came of the call. Those that it was given come last."""
     with suppress(ValueError):
         if text[:1] == "{" and isinstance(given := load_json(text[: 20 * ENDS_READ]), dict):
-            telling = ((name, value) for name, value in given.items() if isinstance(value, str | int | float))
+            plain = (pair for pair in given.items() if isinstance(pair[1], str | int | float))
+            telling = sorted(plain, key=lambda pair: str(pair[1]) in action.given)
             return encodable(", ".join(f"{name}: {value}" for name, value in telling if _TELLING_FIELD.search(name)))
     return ""
 
@@ -148,27 +168,28 @@ def took_effect(command: Command | None, path: str, action: Action, outcome: Out
     """Return whether one command of a script did its work, on `path` if it has one, however the script ended."""
     if command is None or outcome.status == "refused":
         return not outcome.failed
-    shown, before = ends(text, ENDS_READ), action.commands[: action.commands.index(command)]
-    complaints = [
-        line for line in shown.splitlines() if line.startswith((f"{command.name}: ", "bash: ", "/bin/", "sh: "))
-    ]
+    shown, at = ends(own_output(text, action), ENDS_READ), action.commands.index(command)
+    before, is_last = action.commands[:at], all(one.looks for one in action.commands[at + 1 :])
     about = path.rpartition("/")[2] or f"{command.name}: "
-    if any(about in line or "syntax error" in line or line.startswith("sed: -e") for line in complaints):
-        return False
-    is_last = all(one.looks for one in action.commands[len(before) + 1 :])
-    if command.is_a("interprets") and path and not command.outputs:  # it reports that the text to replace was not there
-        return not _NO_MATCH.search(shown[: None if is_last else LINE_LIMIT]) and not (is_last and outcome.reason)
+    for line in shown.splitlines():
+        is_complaint = line.startswith((f"{command.name}: ", "bash: ", "/bin/", "sh: ", "(eval):"))
+        if is_complaint and (about in line or _UNPARSED.search(line)):
+            return False
     if outcome.status == "unknown":  # it got no further than its first slow command
         return all(one.name in FILE_TOOLS for one in before)
-    if not (outcome.failed or outcome.reason):
-        return True
-    # Something in it failed. A command that handles files would have complained, if it was reached.
-    is_gated = any(one.then == "&&" and one.name not in FILE_TOOLS for one in before)
-    if command.name in FILE_TOOLS or command.outputs:
-        return not (is_gated and before[-1].then == "&&") and not (
-            is_last and outcome.failed and command.name in FILE_TOOLS
-        )
-    return not is_last and bool(action.jobs) and bool(_TALLY.search(shown)) and not is_gated
+    is_reached = outcome.worked or not any(one.name not in FILE_TOOLS for one in _leading_to(before))
+    if command.is_a("interprets") and path and path not in map(command.resolve, command.outputs):
+        # A script that edits says so if the text to replace was not there.
+        has_missed = _NO_MATCH.search(shown[: None if is_last else LINE_LIMIT])
+        return is_reached and not has_missed and (outcome.worked or (not is_last and bool(_TALLY.search(shown))))
+    if command.name in FILE_TOOLS:  # which would have complained
+        return is_reached and not (is_last and outcome.failed and not _NOT_STARTED.search(shown))
+    return outcome.worked or (is_reached and bool(command.outputs or (action.jobs and _TALLY.search(shown))))
+
+
+def _leading_to(before: Sequence[Command]) -> Iterator[Command]:
+    """Yield those of the commands before one that must work, for it to be run."""
+    return takewhile(lambda one: one.then == "&&", reversed(before))
 
 
 def made_file(action: Action, text: str) -> bool:

@@ -34,7 +34,7 @@ _VERB = any_of(r"(?<=\S )(?<!\bthe )(?<!\b(?:of|my|at|to|in|on) )(?<!\b(?:all|ou
 _LABEL = re.compile(r"^(?:correction|update|change of plans?): ", re.IGNORECASE)
 _OF_SEVERAL = any_of(r"allows?|supports?|includes?|accepts?|contains?|speaks?|exposes?|offers?|can")
 _WHOSE = any_of(r"^(?:my|our|your|his|her|their|its)")
-_WISHES = any_of(r"^please|^let's|^name|^call|^store|should|I (?:want|need)")
+_WISHES = any_of(r"^please|^let's|^name|^call|^store|should|I (?:want|need)|(?:can|could|would) (?:you|we)")
 _ONCE = any_of(r"again|this time|for now|today")
 _NARRATES = any_of(r"let me", ":$")
 _EXPLAINS = any_of(r"because|cause[sd]?|due to|comes? from|culprit|reason|down to|blame", "因为")

@@ -9,20 +9,23 @@ from functools import cached_property
 from itertools import accumulate, chain, islice
 from typing import Literal, NamedTuple
 
+from clew.ledger.files import is_same
 from clew.ledger.ledger import Ledger
 from clew.ledger.plans import Item
 from clew.ledger.progress import COMMIT
 from clew.ledger.reading import Attempt
 from clew.ledger.results import commit_in, gist
+from clew.ledger.shell import SCRIPT_READ, TABLE
 from clew.store.refs import short
 from clew.words import clip, counted, names, squeeze
 
 STILL_FAILING = 24  # steps; a failure left alone for longer was probably worked around, unless it is a check's
+STILL_MEANT = 30  # calls, after which what the agent meant to do is done or given up
 LOOP = 20  # the latest calls, among which repeats are counted
 CALL_LENGTH, RESULT_LENGTH, STEP_LENGTH, SAID_LENGTH = 110, 170, 120, 260  # characters of each
 FAILURES, LAST_CALLS, DEEDS, REFUSALS, EDITS, FILES_NAMED = 3, 5, 8, 4, 4, 4  # the most that are told
 LIST_LENGTH = 1.0  # characters that one list may have, for each token of room: about a quarter of it
-_FILE = re.compile(r"[\w./-]*[\w-]{2}\.(?!com$|org$|io$)[a-z]{1,4}")
+_FILE = re.compile(rf"[\w./-]*[\w-]\.(?:{TABLE['patterns']['file_ending']})")
 _LONG_PATH = re.compile(r"(?<![\w:/.])(?:/[\w.@-]+){3,}(?=(?:/[\w.@-]+){2})")
 _CHECKS = {
     "test": "Tests",
@@ -65,13 +68,20 @@ class _Status:
 
     def refusals(self) -> Iterator[StatusLine]:
         for one in islice(reversed(self.ledger.progress.refused.values()), REFUSALS):
-            if one.ref not in self.in_view and not one.action.asks:
+            if one.ref not in self.in_view and not (
+                one.action.asks or (one.action.plans and (one.said or not one.objection))
+            ):
                 self.told.add(one)
+                since = self.ledger.progress.files.since(one.position)
+                is_changed = any(is_same(path, other) for path in one.action.changed for other in since)
+                later = " (another edit of that file went through later)" * is_changed
                 # Words that any tool could have printed are only quoted.
                 given = f"; its result gives this reason:{_quoted(one.objection)}" * bool(
                     one.objection and not one.said
                 )
-                yield StatusLine("rules", (0, one.position), f"- {_ref(one)} Refused, so not done: {_call(one)}{given}")
+                yield StatusLine(
+                    "rules", (0, one.position), f"- {_ref(one)} Refused, so not done: {_call(one)}{later}{given}"
+                )
 
     def to_do(self) -> Iterator[StatusLine]:
         plans = self.ledger.plans
@@ -98,7 +108,7 @@ class _Status:
         title = f"[{short(plan.ref)}] Your plan{f' ({plan.title})' if plan.title else ''}"
         title += "" if plan.standing == "stated" else f" was {plan.standing} then"
         if plan.steps and not (is_over or is_listed):
-            steps = [one._replace(status="said to be done" if one.status == "done" else "") for one in plan.steps]
+            steps = [Item(one.text, self._progress_of(one, plan.position)) for one in plan.steps]
             yield StatusLine("open", (_PLAN, 0), f"- {title}. Its steps, done or not:{self._steps(steps, '[{}] ')}")
         elif plan.standing != "stated":
             yield StatusLine("done" if is_over else "open", (_FINISHED if is_over else _PLAN, 1), f"- {title}.")
@@ -109,11 +119,11 @@ class _Status:
         source = plan if plan and not (ask and ask.position > plan.position) else ask
         if source is None or source.position < self.ledger.turn_ended:
             return
-        named = sorted(filter(_FILE.fullmatch, names(source.text[:20_000])), key=source.text.find)
-        changed = {posixpath.basename(path) for path in self.ledger.progress.files.since(source.position)}
-        files = list(dict.fromkeys(map(posixpath.basename, named)))
-        left = [name for name in files if name not in changed]
-        if left and len(files) - len(left) > 1:
+        changed = set(self._changed_since(source.position))
+        kinds = {posixpath.splitext(name)[1] for name in changed}
+        files = _files_in(source.text)
+        left = [name for name in files if name not in changed and posixpath.splitext(name)[1] in kinds]
+        if left and len(changed.intersection(files)) > 1:
             text = (
                 f"- Files named in [{short(source.ref)}] with no edit {self._since}: {_listed(left, self.length // 2)}"
             )
@@ -184,7 +194,7 @@ class _Status:
             self.told.add(last)
             text = f"- {_ref(last)} Latest commit; {self._edited_since(last.position)}"
             yield StatusLine("done", (_COMMIT, 0), text + _quoted(commit_in(last.output)))
-        elif any(change.how != "written" for change in progress.files.present.values()):
+        elif any(one.how != "written" or not one.is_new for one in progress.files.present.values()):
             yield StatusLine("done", (_COMMIT, 0), f"- You made no commit {self._until}.")
 
     def deeds(self) -> Iterator[StatusLine]:
@@ -210,9 +220,11 @@ class _Status:
                 yield StatusLine("open", (_ASKED, one.position), text)
 
     def intent(self) -> Iterator[StatusLine]:
-        if (said := self.ledger.intent) and said.ref not in self.in_view and self.ledger.position == self.position:
-            text = f'- [{short(said.ref)}] You last said that you would: "{clip(said.text, SAID_LENGTH)}"'
-            yield StatusLine("open", (_NEXT, 0), text)
+        said = self.ledger.intent
+        if said and said.ref not in self.in_view and self.ledger.position == self.position:
+            calls = sum(one.position >= said.position for one in self.ledger.attempts)
+            text = f'You last said what you would do, {counted(calls, "call")} ago: "{clip(said.text, SAID_LENGTH)}"'
+            yield from [StatusLine("open", (_NEXT, 0), f"- [{short(said.ref)}] {text}")] * (calls < STILL_MEANT)
 
     def turn(self) -> Iterator[StatusLine]:
         """Say how far the work on the latest ask has come, unless the list of files says as much."""
@@ -222,19 +234,21 @@ class _Status:
         if self._cut[-1].position > ask.position > self.ledger.turn_ended:
             changed, how_far = files.since(ask.position), self._edited_since(ask.position)
             if changed and all(files.changes[path].is_new for path in files.changes):
-                how_far = f"no edit of an existing file {self._until}"
+                how_far = f"no file that you had read was edited {self._until}"
             elif changed and len(changed) == len(files.changes):
                 return
-            yield StatusLine("open", (_TURN, 0), f"- The ask at [{short(ask.ref)}] is still in hand; {how_far}.")
+            yield StatusLine(
+                "open", (_TURN, 0), f"- The ask at [{short(ask.ref)}] has no closing answer yet; {how_far}."
+            )
 
     def last_calls(self) -> Iterator[StatusLine]:
         """Tell the last cut calls of the turn that is under way."""
         current = (one for one in self._cut if one.position > self.ledger.turn_ended)
         latest = {one.action.identity: one for one in current if one.action.delegates or not one.action.plans}
         for one in sorted(latest.values(), key=lambda one: (-one.position, -one.call.line))[:LAST_CALLS]:
-            if one.action.identity not in {other.action.identity for other in self.told}:
+            if one.action.identity not in {other.action.identity for other in self.told} and not self._is_fixed(one):
                 self.told.add(one)
-                text = f"- {_ref(one)} {self._told(one)}{_difference(one) * one.outcome.worked}"
+                text = f"- {_ref(one)} Recent call: {self._told(one)}{_difference(one) * one.outcome.worked}"
                 yield StatusLine("open", (_CALLS, 100 * one.position + one.call.line), text)
 
     def _told(self, one: Attempt, remark: str = "") -> str:
@@ -244,8 +258,18 @@ class _Status:
         notes = "; ".join(filter(None, [one.ending, f"{times} times lately with this result" * (times > 1), remark]))
         return _call(one) + f" ({notes})" * bool(notes) + _quoted(_short(gist(one.output, one.action, one.outcome)))
 
+    def _progress_of(self, step: Item, position: int) -> str:
+        """Return what is known of a plan's step: that the agent called it done, or whether its files were edited."""
+        files, changed = set(_files_in(step.text)), set(self._changed_since(position))
+        if step.status == "done" or not files:
+            return "said to be done" * (step.status == "done")
+        return "file changed since" if files <= changed else "" if files & changed else "file not changed since"
+
+    def _changed_since(self, position: int) -> list[str]:
+        return list(dict.fromkeys(map(posixpath.basename, self.ledger.progress.files.since(position))))
+
     def _edited_since(self, position: int) -> str:
-        files = list(dict.fromkeys(map(posixpath.basename, self.ledger.progress.files.since(position))))
+        files = self._changed_since(position)
         more = f" and {len(files) - FILES_NAMED} more" * (len(files) > FILES_NAMED)
         return f"changed since: {', '.join(files[:FILES_NAMED])}{more}" if files else f"no edit {self._since}"
 
@@ -286,6 +310,12 @@ class _Status:
     @property
     def _since(self) -> str:
         return f"since, {self._until}"
+
+
+def _files_in(text: str) -> list[str]:
+    """Return the names of the files that a text mentions, in order."""
+    paths = sorted(filter(_FILE.fullmatch, names(text[:SCRIPT_READ])), key=text.find)
+    return list(dict.fromkeys(map(posixpath.basename, paths)))
 
 
 def _call(one: Attempt) -> str:
