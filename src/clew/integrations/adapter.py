@@ -12,6 +12,7 @@ from clew.memory import Memory
 from clew.run import Run
 from clew.store.users import Name
 from clew.window.policy import Policy
+from clew.writer.material import Writer
 
 TOOLS = {"recall": "memory_search", "show": "memory_read"}
 caller: ContextVar[Exchange | None] = ContextVar("clew_caller", default=None)  # of the tool that is running
@@ -39,6 +40,7 @@ class Adapter:
         archive: bool | None = None,
         coach: bool | str | None = None,
         dose: str | None = None,
+        writer: Writer | str | bool | None = None,
         tools: bool = True,
     ) -> None:
         """Take the arguments of `Memory.run`. `tools` says whether the agent gets `recall` and `show`.
@@ -47,7 +49,9 @@ class Adapter:
         """
         if not isinstance(memory, Memory):
             raise ClewError(f"give a Memory first, not a {type(memory).__name__}")
-        self._begin = partial(memory.run, window, id=id, policy=policy, archive=archive, coach=coach, dose=dose)
+        self._begin = partial(
+            memory.run, window, id=id, policy=policy, archive=archive, coach=coach, dose=dose, writer=writer
+        )
         self._user = user if callable(user) else lambda _: user
         known = None if callable(user) else user
         self._begin(user=known, conversation=conversation)  # a bad argument is refused now, and not hidden later

@@ -11,7 +11,8 @@ from clew.window.run_state import Sources
 from clew.words import clip, terms
 
 STORY_SHARE, STORY_LIMIT = 0.6, 4000  # of the ledger, and in tokens: what a writer is asked to fill
-THIN = 0.35  # of that room; a story that is shorter stands only for the steps that it cites
+SPARED = 0.12  # of the ledger, at least, for the steps after the story and the working set
+THIN = 0.2  # of that room; a story that is shorter stands only for the steps that it cites
 REPEATS = 0.5  # share of a revised statement's terms that, if a line has them, put it out of date
 URGENT = ("goal", "open", "next")  # topics that are the last to lose a line
 
@@ -21,8 +22,8 @@ def story_room(ledger_room: float) -> float:
     return min(STORY_SHARE * ledger_room, STORY_LIMIT)
 
 
-def add_story(sources: Sources, page: LedgerPage, room: float, limit: float) -> Callable[[Observation], bool]:
-    """Add the run's story while the page is under `limit` tokens. Return a test of whether it tells an observation."""
+def add_story(sources: Sources, page: LedgerPage, room: float) -> Callable[[Observation], bool]:
+    """Add the run's story to a page of `room` tokens. Return a test of whether it tells an observation."""
     story, before = sources.trace.story, page.tokens
     if story is None:
         return lambda _: False
@@ -39,7 +40,7 @@ def add_story(sources: Sources, page: LedgerPage, room: float, limit: float) -> 
             (topic,): f"\n{line.topic.capitalize()}:",
             (topic, 0, rank): f"\n> {line.text} [{refs}]",
         }
-        if page.put("written", pieces, limit):
+        if page.put("written", pieces, (1 - SPARED) * room):
             page.kept.append(Kept(line.cites[0], line.topic, clip(line.text, 160), 1, "in the written story"))
             cited.update(line.cites)
     if page.tokens - before < THIN * story_room(room):

@@ -1,27 +1,31 @@
 """The writer that asks a language model: its prompt, fitted to its window, and the reading of its reply."""
 
+import math
 import re
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from clew.ledger.statements import narrates
 from clew.models.llm import MAX_TOKENS, read_prompt
 from clew.store.records import TOPICS, StoryLine
 from clew.store.refs import short
 from clew.window.meter import DEFAULT_METER
-from clew.words import clip, quote, squeeze
+from clew.words import clip, quote, sentences, squeeze
 from clew.writer.material import Material, StepText
 
 PURPOSE = "story"  # as `clew costs` lists it
 WORD = 8.5  # characters, with its share of the refs
 REPLY_SHARE = 0.3  # of the model's window, at most
+FILL = 0.8  # of the room for steps, since the model's tokenizer is not known
 REREAD = 8  # times the story's room, for steps that an earlier story has read; so a long run costs no more for a cut
 LEAST_BESIDE_PREFIX = 3000  # tokens for steps; with less, the prompt goes without the request's prefix
 # How long each text may be, beside the others. A result matters less than what the agent made of it.
 WEIGHTS = {"user": 16, "agent": 10, "pasted": 3, "call": 2, "tool": 1}
 WANTED_WEIGHT = 3  # for a step that is new, or that the earlier story cites
 LATEST, LATEST_WEIGHT = 12, 4  # texts of the work in hand, whose results the agent has yet to sum up
-HALF_LIFE = 150  # texts, after which one gets half the room
+FADING = 50  # texts; one that is three times as old gets half the room
+NARRATION = 200  # characters, at most, of a reply that only says what the agent is about to do
 SHORTEST, LONGEST = 60, 12_000  # characters of a text
 _INSTRUCTIONS = read_prompt(__package__, "story")
 _HEADING = re.compile(rf"[#*\s]*({'|'.join(TOPICS)})[*\s]*(?::[*\s]*|$)", re.IGNORECASE)
@@ -43,7 +47,7 @@ class ModelWriter:
         say, room, follows = self.say, window - reply - frame, False
         if self.say_after_request and room - material.sent >= LEAST_BESIDE_PREFIX:
             say, room, follows = self.say_after_request, room - material.sent, True
-        prompt = _prompt(material, _fitted(material, room, follows_request=follows), follows_request=follows)
+        prompt = _prompt(material, _fitted(material, FILL * room, follows_request=follows), follows_request=follows)
         return _lines_in(say(prompt, reply, material.user), material.steps)
 
 
@@ -67,13 +71,7 @@ def _fitted(material: Material, room: float, *, follows_request: bool) -> str:
     """Return the steps in `room` tokens. Each text is shortened by its weight, and the least are left out."""
     steps, cited = material.steps, {ref for line in material.earlier for ref in line.cites}
     longest = [SHORTEST if follows_request and step.ref in material.in_view else LONGEST for step in steps]
-    weights = [
-        WEIGHTS[step.speaker]
-        * (WANTED_WEIGHT if step.is_new or step.ref in cited else 1)
-        * (LATEST_WEIGHT if age < LATEST else 1)
-        / (1 if step.ref in cited or step.speaker == "user" else 1 + age / HALF_LIFE)
-        for age, step in zip(reversed(range(len(steps))), steps, strict=True)
-    ]
+    weights = [_weight(step, len(steps) - 1 - i, step.ref in cited) for i, step in enumerate(steps)]
 
     def text(scale: float, old_scale: float) -> str:
         lengths = (
@@ -85,6 +83,13 @@ def _fitted(material: Material, room: float, *, follows_request: bool) -> str:
     scales = [0, *(1.15**power for power in range(80))]
     old = scales[bisect(scales, REREAD * material.room, key=lambda x: len(text(x, x)) - len(text(x, 0))) - 1]
     return text(scales[max(bisect(scales, room, key=lambda x: DEFAULT_METER.count(text(x, old))) - 1, 0)], old)
+
+
+def _weight(step: StepText, age: int, is_cited: bool) -> float:
+    is_narration = step.speaker == "agent" and len(step.text) < NARRATION and all(map(narrates, sentences(step.text)))
+    weight = WEIGHTS["tool" if is_narration else step.speaker]
+    weight *= (WANTED_WEIGHT if step.is_new or is_cited else 1) * (LATEST_WEIGHT if age < LATEST else 1)
+    return weight if is_cited or step.speaker == "user" else weight / math.sqrt(1 + age / FADING)
 
 
 def _shown(step: StepText, length: int) -> str:
