@@ -49,7 +49,7 @@ def origins(tree: Path, home: Path) -> dict[str, str]:
     def origin(words: set[str]) -> str:
         return max(files, key=lambda name: len(files[name] & words) / len(files[name] | words | {""}))
 
-    entries = Library(find_store(home)).read(lambda listing: list(listing.under()))
+    entries = Library(find_store(home)).listing().under()
     return {entry.ref: origin(set(terms(entry.text))) for entry in entries}
 
 
