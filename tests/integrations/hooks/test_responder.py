@@ -45,6 +45,14 @@ def test_each_agent_s_failure_is_recorded_as_one(session):
     assert codex.trace().path[-2].text == "Building."
 
 
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_result_with_no_error_flag_is_judged_by_its_exit_code(session, agent):
+    one = session(agent)
+    one.prompt("Export the rows.")
+    said = [one.shell("sh export.sh", "Exit code 3\nExportError: a column is missing") for _ in range(3)]
+    assert one.trace().path[-1].failed is None and "3 times" in said[-1]
+
+
 def test_secrets_are_masked(session, home):
     key = "sk-ant-api03-" + "aB3" * 15
     session().shell("env", f"ANTHROPIC_API_KEY={key}")

@@ -157,7 +157,8 @@ class _Handling:
         built, call = RunBuilder(), self._event.call
         built.call(built.say("assistant", context.words, None), call["id"], *call["function"].values())
         result = result if context.exit_code is None else f"Exit code {context.exit_code}\n{text(result)}"
-        built.result(call["id"], result, None, self._agent.failed(self._event))
+        flag = self._agent.failed(self._event) or None  # False would say that it worked, whatever its exit code
+        built.result(call["id"], result, None, flag)
         return built.messages
 
     def _warning(self) -> str:
