@@ -154,7 +154,7 @@ def _earlier(situation: Situation, new: Reminder) -> Iterator[Reminder]:
 
 
 def _is_in_view(situation: Situation, reminder: Reminder) -> bool:
-    """A note is sent until the next cut. A warning is in view if the caller has put it into the history."""
+    """Return whether a note is still sent, as it is until a cut, or the caller has put a warning in the history."""
     trace = situation.trace
     if not reminder.about:
         return reminder.step in trace.notes and any(step.ref == reminder.step for step in reversed(trace.path))

@@ -19,7 +19,7 @@ from clew.store.store import Store
 
 SURE = 0.8  # of the runs that tried a thing, the share that must have slipped
 LIKELY = 0.5  # the same for a line of a script
-COMMON = 0.2  # of a project's runs, the share that makes a pitfall worth telling before there is a sign of it
+COMMON = 0.2  # of a project's runs, the share that makes a pitfall worth a note before there is a sign of it
 COMMON_ANYWHERE = 0.5  # the same of all runs, while this one's project is not known
 TASK_READ = 20_000  # characters
 ANY_PROJECT = {"src", "lib", "app", "pkg", "cmd", "packages", "source", "internal"}
@@ -78,8 +78,6 @@ def prospects(rows: SlipRows, project: str) -> list[Prospect]:
             of_files = latest.kind == "hung" and latest.signs  # which most runs never come near
             common = not of_files and pitfall.support >= share * len(runs)
             if (common or signs) and _still_holds(rows, pitfall, project):
-                if latest.kind == "rejected":  # a tool that every run uses is a sign of nothing
-                    signs = frozenset(one for one in signs if rows.leads_to(one, f"program {latest.program}") >= SURE)
                 found.setdefault(pitfall.subject, Prospect(pitfall, common, signs))
     return list(found.values())
 

@@ -21,7 +21,6 @@ PATIENCE = 6  # actions after a slip; what works later than that is other work
 SCRIPTS_KEPT = 6  # the latest written; a script is mostly run at once
 LINES_READ = 80  # of the scripts that an action runs; what keeps one from starting is near its top
 FOLDERS_KEPT = 50
-TOOLS_KEPT = 3  # the latest, which may be what leads up to a slip
 _SETTINGS = re.compile(r"(?:export )?((?:[A-Z_][A-Z\d_]*=[\w.,:-]+ )+)")
 _SUFFIX = re.compile(r"\.[a-z]{1,4}$")  # `a.py` is not another try at `a.json`
 _STEM = re.compile(r"([\w-]+)(?:\.\w{1,4})?/?$")
@@ -82,7 +81,6 @@ class Course(Struct):
     made: list[str] = []  # folders of the run's own, which say nothing of its project
     scripts: dict[str, tuple[str, str]] = {}  # by file, its text and the ref of the step that wrote it
     waiting: list[OpenSlip] = []
-    tools: list[str] = []  # the latest that were used, other than a shell
     failed: Slip | None = None  # the last action, if it failed in what looked like the course of work
 
     @property
@@ -107,19 +105,13 @@ class Course(Struct):
         if new := {file: (text, attempt.ref) for file, text in written(action).items()}:
             kept = [(file, script) for file, script in self.scripts.items() if file not in new]
             self.scripts = dict([*kept, *new.items()][-SCRIPTS_KEPT:])
-        if not action.commands:
-            self.tools = [*(tool for tool in self.tools if tool != action.main.program), action.main.program][
-                -TOOLS_KEPT:
-            ]
         return found
 
     def _placed(self, slip: Slip, attempt: Attempt) -> Slip:
-        """Return a slip with its task, the steps that it rests on, and the tools that led up to it."""
-        leads = [] if attempt.action.commands or attempt.action.paths else self.tools
-        signs = slip.signs or tuple(f"program {tool}" for tool in leads if tool != slip.program)
+        """Return a slip with its task, and the steps that it rests on."""
         scripts = self.scripts.values() if slip.kind == "crashed" else ()
         writers = [ref for text, ref in scripts if slip.keys[0].removeprefix("line ") in _code_lines(text)]
-        return replace(slip, task=self.task, signs=signs, sources=(attempt.ref, *writers))
+        return replace(slip, task=self.task, sources=(attempt.ref, *writers))
 
     def _settle(self, found: SlipFinding) -> Iterator[Slip]:
         """Yield the open slips that an attempt fixes, or shows to have passed."""

@@ -15,11 +15,12 @@ from typing import Literal
 from msgspec import Struct
 
 from clew.ledger.calls import Action
+from clew.ledger.english import mentions
 from clew.ledger.reading import Attempt
 from clew.ledger.results import ENDS_READ, is_exception, opens_with_error, output_lines
 from clew.ledger.shell import FILE_TOOLS, WORD_LENGTH, Command, is_path
 from clew.store.refs import run_of
-from clew.words import LINE_LIMIT, ends
+from clew.words import ends
 
 # A program would not start; a tool rejected its arguments; a command ran too long; a script died over a name in it.
 SlipKind = Literal["refused", "rejected", "hung", "crashed"]
@@ -145,12 +146,6 @@ def short_words(command: Command) -> list[str]:
     return [word for word in words if 1 < len(word) <= WORD_LENGTH and "\n" not in word]
 
 
-def mentions(text: str, word: str) -> bool:
-    if word not in text or len(word) > LINE_LIMIT:  # so long a one is there by no chance, and is slow as a pattern
-        return word in text
-    return re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w-]|/\w)", text) is not None
-
-
 def read_slip(attempt: Attempt, code: Sequence[str] = ()) -> Slip | None:
     """Return a call's slip; None for a success, and for ordinary work: no match, a failing test, a reproduction."""
     (status, reason), action, ref = attempt.outcome, attempt.action, attempt.result.ref
@@ -169,7 +164,7 @@ def read_slip(attempt: Attempt, code: Sequence[str] = ()) -> Slip | None:
 
 
 def _word_key(command: Command, word: str) -> str:
-    """`python` and `python3` are taken for one, as they mostly are where both exist."""
+    """Return the key of a program's word. `python` and `python3` are taken for one, as they mostly are."""
     return f"word {command.program.rstrip('0123456789.')} {word}"
 
 
@@ -181,7 +176,10 @@ def _job_keys(command: Command) -> list[str]:
 
 
 def _refusal(attempt: Attempt, *, has_code: bool) -> Slip | None:
-    """A program signs its complaint. One that refuses says so first; `make`, when its tests fail, says so last."""
+    """Return the slip of a program that would not start.
+
+    A program signs its complaint. One that refuses says so first; `make`, when its tests fail, says so last.
+    """
     action, said = attempt.action, output_lines(ends(attempt.output, ENDS_READ))
     usage = bool(said) and said[0].lower().startswith("usage")
     for number, line in enumerate(said):
@@ -215,7 +213,7 @@ def _blame(message: str, suspects: Sequence[Command], by_shell: bool) -> tuple[C
 
 
 def _rejection(attempt: Attempt) -> Slip | None:
-    """A tool that prints anything before its error has got going, and did not reject its arguments."""
+    """Return the slip of a tool that rejected its arguments. One that prints anything first has got going."""
     action, call = attempt.action, attempt.action.main
     line = "".join(output_lines(attempt.output[:ENDS_READ])[:1])
     if not line or not (attempt.result.failed or opens_with_error(attempt.output)) or _TRANSIENT.search(line):
@@ -228,7 +226,7 @@ def _rejection(attempt: Attempt) -> Slip | None:
 
 
 def _crash(attempt: Attempt, code: Sequence[str]) -> Slip | None:
-    """Only its return in an unrelated task shows that this is a slip, and not the very fault being worked on."""
+    """Return a script's crash over a name in it. Until an unrelated task meets it, it may be the fault at hand."""
     action, line = attempt.action, attempt.outcome.reason
     if not is_exception(line) or "Assert" in line.partition(":")[0] or line.startswith("E "):
         return None

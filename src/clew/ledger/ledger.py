@@ -139,7 +139,7 @@ class Ledger:
         self._unmined.append((items, how))
 
     def _is_system_prompt(self, text: str) -> bool:
-        """The opening prompt is always in view, also when the caller rewrites it, say with the time of day."""
+        """Return whether this is the opening prompt, which is always in view, even if rewritten with the time."""
         words = set(terms(text))
         if self.asks and len(words & self._prompt) < len(words) / 2:
             return False
@@ -230,7 +230,7 @@ def _excerpts(text: str, step: Step, position: int, action: Observation | None =
 
 
 def _file_names(found: Iterable[str]) -> set[str]:
-    """A traceback gives a file's whole path, and an edit often only its end."""
+    """Return paths without their folders: a traceback gives a whole path, and an edit often only its end."""
     return {name.rpartition("/")[2] for name in found}
 
 

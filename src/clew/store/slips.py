@@ -77,14 +77,6 @@ class SlipRows:
         query = "(select slip from slips where ref = tries.slip) from tries where key = :key and"
         return self._latest(query, project, WITNESSES, key=_number(key))
 
-    def leads_to(self, sign: str, key: str) -> float:
-        """Return the share of the runs with one key that had the other too."""
-        also = "exists (select 1 from tries as other where other.run = tries.run and other.key = :key)"
-        had = self._latest(
-            f"{also} from tries where key = :sign and", "", WITNESSES, key=_number(key), sign=_number(sign)
-        )
-        return float(sum(had) / max(len(had), 1))
-
     def runs(self, project: str) -> list[str]:
         return self._latest("run from runs where", project, RECENT_RUNS)
 

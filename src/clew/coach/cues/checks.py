@@ -64,7 +64,7 @@ def _is_run(wanted: Sequence[str], command: Sequence[str]) -> bool:
 
 
 def _leads(subcommand: str, given: Sequence[str]) -> bool:
-    """`git -C app push` pushes, and `git stash push` does not. A word after an option may be that option's value."""
+    """Return whether a subcommand is the first word but for options: `git -C a push`, and not `git stash push`."""
     for before, word in pairwise(["", *given]):
         if word == subcommand:
             return True

@@ -70,7 +70,7 @@ class Circling(Cue):
             yield from filter(None, [advice])
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
-        """It misfired if doing just the same again gave something new, as it does for one who is waiting."""
+        """Return "misfired" if doing just the same again gave something new, as it does for one who is waiting."""
         told = {one.action.identity: one for one in situation.ledger.attempts if one.ref in reminder.cites}
         later = situation.since(reminder.position)
         for number, attempt in enumerate(later[:JUDGED_AFTER]):

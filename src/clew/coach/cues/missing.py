@@ -8,8 +8,9 @@ from clew.bounded import BoundedMap
 from clew.coach.cue import Advice, Cue, Intent, Situation, UserRequest, Verdict
 from clew.coach.cues.pitfalls import fitted, is_absence, until_change, verdict_on_warning
 from clew.coach.fixes import written
-from clew.coach.slips import Slip, mentions, read_slip
+from clew.coach.slips import Slip, read_slip
 from clew.ledger.calls import Action
+from clew.ledger.english import mentions
 from clew.ledger.reading import Attempt
 from clew.ledger.shell import FILE_TOOLS, Command, is_path
 from clew.store.records import Reminder
@@ -33,7 +34,7 @@ class MissingFile(Cue):
         self._in_background = False  # a job that may make a file at any time
 
     def hear(self, situation: Situation, request: UserRequest) -> None:
-        """Between two turns, the user may have put any file back."""
+        """Forget what is gone, since the user may have put any file back."""
         self._gone.clear()
 
     def see(self, situation: Situation, attempt: Attempt) -> None:
@@ -70,7 +71,7 @@ class MissingFile(Cue):
         return Advice(f"{path} {ref}", text, [ref, attempt.ref])
 
     def after(self, situation: Situation) -> Iterator[Advice]:
-        """A removal that fails over one file looks as if it did nothing, and agents often send it again."""
+        """Tell what a failed removal did remove. It looks as if it did nothing, and agents often send it again."""
         for attempt in situation.latest()[-1:]:
             gone = [path for path, absence in self._gone.items() if absence.attempt is attempt and absence.in_passing]
             if gone and attempt.result is situation.steps[-1] and (slip := read_slip(attempt)) and is_absence(slip):
@@ -83,7 +84,7 @@ class MissingFile(Cue):
         return "borne out" if (slip := later[0][1]) and slip.program == "rm" else "heeded"
 
     def _forget_what_may_be_made(self, attempt: Attempt) -> None:
-        """A program may make any file, but hardly one that the agent wrote for itself and does not name."""
+        """Forget the files that a call may have made: any, but for the agent's own that it does not name."""
         action, worked = attempt.action, not attempt.outcome.failed
         if not self._gone or (action.looks and not worked):
             return

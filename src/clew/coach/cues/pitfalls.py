@@ -46,7 +46,7 @@ class KnownSlip(Cue):
         self._told: dict[str, Pitfall] = {}  # by the digest of the subject
 
     def hear(self, situation: Situation, request: UserRequest) -> None:
-        """Between two turns, the user may have fixed anything."""
+        """Forget which slips stand, since the user may have fixed anything."""
         self._standing.clear()
 
     def see(self, situation: Situation, attempt: Attempt) -> None:
@@ -204,7 +204,7 @@ def _lacks_file(slip: Slip) -> bool:
 
 
 def _stands(slip: Slip, action: Action) -> bool:
-    """Any work may give a program the option or the target that it lacked. Little makes a program appear."""
+    """Return whether a slip's cause outlasts an action. Any work may add a target, but little adds a program."""
     same_tool = not action.commands and action.main.program == slip.program
     return not bears_on(action, slip) and (slip.never_started or action.looks or same_tool)
 
@@ -234,7 +234,7 @@ def _forewarning(pitfall: Pitfall) -> Advice:
 
 
 def _advice(subject: str, opening: str, quotations: list[str], slips: Sequence[Slip], fix: Fix | None) -> Advice:
-    """It cites every step that it quotes, so that forgetting one takes the reminder with it."""
+    """Return advice that cites every step that it quotes, so that forgetting one takes the reminder with it."""
     cites = [ref for slip in slips for ref in (slip.ref, *slip.sources)]
     if fix is None:
         return Advice(subject, fitted(opening, quotations), cites)

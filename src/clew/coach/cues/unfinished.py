@@ -84,7 +84,7 @@ class Unfinished(Cue):
         self._asked_before = self._asked
 
     def hear(self, situation: Situation, request: UserRequest) -> None:
-        """A new message may change the task in any way, so only what came after it is held against a claim."""
+        """Start again from a new message. It may change the task, so nothing before it is held against a claim."""
         self._asked_before = self._asked[0], _untouched(self._asked[1], "\n".join(request.said))
         self._wants_failure = not request.is_document and any(map(_WANTS_FAILURE.search, request.said))
         attempts = situation.ledger.attempts  # after a restart, the calls that met a requirement may be out of reach
@@ -113,7 +113,7 @@ class Unfinished(Cue):
             yield advice
 
     def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
-        """It misfired if the check then passed with nothing changed."""
+        """Return "misfired" if the check then passed with nothing changed."""
         failed = next((one for one in situation.ledger.attempts if one.result.ref in reminder.cites), None)
         for attempt in situation.since(reminder.position)[:JUDGED_AFTER]:
             if failed and attempt.action.jobs and not attempt.action.changed:

@@ -103,7 +103,7 @@ def _has_its_words(text: str, source: str) -> bool:
 def _has_its_outcome(text: str, lines: list[ShownStep]) -> bool:
     """Return whether the steps show each success, failure and denial that a text claims."""
     worked = any(line.kind == "worked" or (not line.call and _WORKED.search(_source(line))) for line in lines)
-    failed = any(line.kind == "failed" or ALARM.search(_source(line)) for line in lines)
+    failed = any(line.kind == "failed" or (not line.call and ALARM.search(_source(line))) for line in lines)
     denied = failed or any(NEGATES.search(_source(line)) for line in lines)
     quoted = any(_WORKED.search(line.words) for line in lines)  # as in "2 failed, 9 passed"
     claims = (_WORKED, worked or quoted), (_FAILED, failed), (NEGATES, denied)
