@@ -33,6 +33,8 @@ BOTH_HOLD = [
     ("Fixed bug 12 in the parser.", "Fixed bug 13 in the parser."),
     ("Now look at the totals of invoice 58.", "Now look at the totals of invoice 59."),
     ("Run unit tests on shard 2.", "Run unit tests on shard 3."),
+    ("The cache is not a problem.", "No problem!"),
+    ("No worries, Sam.", "No worries, Evan."),
     ("The limit is 1.5 seconds for hooks.", "The limit is 5.1 seconds for jobs."),
     ("The firewall allows port 80.", "The firewall allows port 443."),
     ("My sister lives in Paris.", "Her sister lives in Rome."),

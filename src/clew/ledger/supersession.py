@@ -245,7 +245,7 @@ class _Pair:
         if self.is_asked:
             return self.announced and self._has_other_value()
         if self._has_other_value():
-            return self.retracts or self._is_same_frame() or (self.announced and self._shares_slot())
+            return self.retracts or self._is_same_frame() or (self.announced and self._refills())
         said, held = (_terms(one.text) - FRAMING for one in (self.old, self.new))
         keeps_figures = all(value in self.repeated for value in self.was if value[0].isdigit())  # words replace none
         return self.retracts and keeps_figures and bool(said - held and held - said)
@@ -283,7 +283,7 @@ class _Pair:
         said, held = (_terms(NEGATES.sub("", one.text)) - FRAMING for one in (self.old, self.new))
         if denied == denies or not said <= held | _terms(self.new.before):
             return False
-        if said == held and self.new.by_user:
+        if said == held and len(said) > 1 and self.new.by_user:
             return True
         if denied:
             return bool(english.PERMITS.search(self.new.text) or RETRACTS.search(self.new.in_context))
@@ -316,6 +316,15 @@ class _Pair:
         )
         is_few = max(len(self.lost), len(self.gained)) <= MOST_VALUES
         return bool(states) and is_few and was.inquiry.asked == now.inquiry.asked
+
+    def _refills(self) -> bool:
+        """Return whether a new value stands beside the same word as the lost one did: "20 MB", then "50 MB"."""
+        beside = []
+        for remark, own, others in ((self.old, self.was, self.now), (self.new, self.now, self.was)):
+            words = [word for word in english.TOKEN.findall(remark.text.casefold()) if _terms(word)]
+            places = (at for at, word in enumerate(words) if word in own and word not in others)
+            beside.append(_terms(*(word for at in places for word in words[max(at - 2, 0) : at + 2])))
+        return len(self.inquiry.asked) > 1 and bool(beside[0] & beside[1] & self.inquiry.asked)
 
     def _differs_in_words(self) -> bool:
         """Return whether the wording shows a change, where there are no two values to compare."""
