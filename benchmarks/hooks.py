@@ -22,7 +22,7 @@ from pathlib import Path
 from traffic import Message, joined, recorded_runs
 
 from clew import Memory
-from clew.formats.source import from_json
+from clew.decoding import from_json
 
 CLEW = Path(sysconfig.get_path("scripts"), "clew")
 COMPACTION_EVERY = 300  # steps

@@ -1,9 +1,11 @@
-"""Turn bytes from outside into text, JSON or TOML."""
+"""Turn bytes from outside into text, JSON or TOML, and pick values out of JSON whose shape is not certain."""
 
 import json
 import re
 import tomllib
 from typing import Any, NamedTuple
+
+Object = dict[str, Any]
 
 ANSI = "cp1252"  # as Western Windows calls it
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", ANSI)
@@ -60,3 +62,33 @@ def load_toml(data: bytes) -> dict[str, Any]:
 
 def encoding_of(data: bytes) -> tuple[str, bytes]:
     return decoded(data)[1:3]
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """Return what lies under the keys, or None where a file has something else on the way."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def mapping(value: Any) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[Object]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def text(value: Any) -> str:
+    """Return a string as it is, None as an empty one, and anything else as JSON."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def from_json(value: Any) -> Any:
+    """Decode a string that holds JSON, and return anything else as it is."""
+    try:
+        return load_json(value)
+    except (TypeError, ValueError):
+        return value

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+from clew.decoding import Object, dig, text
 from clew.formats.messages import Message
-from clew.formats.source import Object, Source, dig, text
+from clew.formats.source import Source
 from clew.store.step import IS_ERROR, Media, Reasoning, Step, Text, ToolResult, call_of
 from clew.store.trace import Trace
 from clew.times import iso

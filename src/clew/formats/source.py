@@ -11,10 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from clew.decoding import decoded, load_json
+from clew.decoding import Object, decoded, load_json
 from clew.errors import ClewError
-
-Object = dict[str, Any]
 
 VALUE_LIMIT = 500_000_000  # characters of one JSON value, which takes several times as much memory
 _SPACE = re.compile(r"\s*")
@@ -110,33 +108,3 @@ def _are_records(lines: Iterable[str]) -> bool:
     """Whether these are JSON Lines after a broken first line, and not one value that is spread over many."""
     whole = [line.startswith("{") and line.rstrip().endswith("}") for line in lines if line.strip()]
     return 2 * sum(whole) > len(whole)
-
-
-def dig(value: Any, *keys: str) -> Any:
-    """Return what lies under the keys, or None where a file has something else on the way."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def mapping(value: Any) -> Object:
-    return value if isinstance(value, dict) else {}
-
-
-def objects(value: Any) -> list[Object]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def text(value: Any) -> str:
-    """Return a string as it is, None as an empty one, and anything else as JSON."""
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
-
-
-def from_json(value: Any) -> Any:
-    """Decode a string that holds JSON, and return anything else as it is."""
-    try:
-        return load_json(value)
-    except (TypeError, ValueError):
-        return value

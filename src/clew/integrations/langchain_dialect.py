@@ -6,11 +6,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from clew.decoding import Object, dig, from_json, mapping, objects
 from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
 from clew.formats.dialects.errors import Completion
 from clew.formats.messages import Message
 from clew.formats.recording import RunBuilder, joined
-from clew.formats.source import Object, dig, from_json, mapping, objects
 from clew.store.records import Short
 from clew.store.step import call_of
 

@@ -20,6 +20,7 @@ _IN_A_RUN = re.compile(r"[a-z]*[0-9]{1,18}")
 _LINES = r"(?:#L(\d{1,9})(?:-L?(\d{1,9}))?)?"
 _ENCLOSED_ENTRY = re.compile(rf"[\[`]([^\[\]`\n]{{1,400}}?\.md){_LINES}[\]`]")  # where it may have spaces
 _BARE_ENTRY = re.compile(rf"(?<![\w./-])((?:@[\w.~-]{{1,100}}/)?\w[\w./-]{{0,400}}\.md)(?![\w/-]|\.\w){_LINES}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Mention(NamedTuple):
@@ -54,6 +55,11 @@ def with_aliases(text: str, runs: Iterable[str]) -> str:
     for run in sorted({run for run in runs if len(run) > LONG_ID}, key=len, reverse=True):
         text = text.replace(f"{run}:", f"{alias(run)}:")
     return text
+
+
+def is_session(id: str) -> bool:
+    """Whether an id is a coding agent's, which is hardly shared by chance."""
+    return _UUID.search(id) is not None
 
 
 def checked_id(id: str) -> str:

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from clew.formats.messages import read_message
 from clew.formats.recording import Recording
 from clew.formats.transcripts.gemini import without_hooks
-from clew.formats.transcripts.run_ids import id_beside, is_among, is_session, under_stored_id
+from clew.formats.transcripts.run_ids import id_beside, is_among, under_stored_id
 from clew.ledger.speakers import evidence_in, is_from_user
 from clew.store.records import Rewrite
+from clew.store.refs import is_session
 from clew.store.step import PROMPT_ROLES, Call, Step, ToolResult
 from clew.store.trace import Trace, now
 from clew.store.traces import Traces, finish_named

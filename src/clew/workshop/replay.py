@@ -21,11 +21,10 @@ from clew.formats.history_reader import HistoryReader
 from clew.formats.messages import Message, read_message, tools_size
 from clew.formats.recording import Recording, recording_of, said
 from clew.formats.transcripts.files import read_recordings
-from clew.formats.transcripts.run_ids import is_session
 from clew.memory import Memory
 from clew.store.overview import overviews
 from clew.store.records import Cut, Note, Short
-from clew.store.refs import new_id, session_of
+from clew.store.refs import is_session, new_id, session_of
 from clew.store.secrets.masking import mask_json
 from clew.store.store import Store
 from clew.store.trace import Trace

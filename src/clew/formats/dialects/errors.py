@@ -3,9 +3,9 @@
 import re
 from typing import Any, NamedTuple
 
+from clew.decoding import dig, objects
 from clew.errors import ClewError
 from clew.formats.messages import Message, as_dict
-from clew.formats.source import dig, objects
 
 _TOO_LONG = re.compile(
     r"context[_ ]length[_ ]exceeded|maximum context length|exceeds? the (available )?context|exceed_context_size"

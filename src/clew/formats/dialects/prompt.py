@@ -6,12 +6,12 @@ from functools import cached_property
 from itertools import accumulate, groupby
 from typing import Any, Self
 
+from clew.decoding import mapping
 from clew.errors import ClewError
 from clew.formats.dialects import anthropic, chat, ollama, responses
 from clew.formats.dialects.dialect import Dialect, Piece, Plan, Said, Slot
 from clew.formats.messages import Message, as_dict, plain
 from clew.formats.recording import joined, parts
-from clew.formats.source import mapping
 from clew.store.step import PROMPT_ROLES
 
 DIALECTS: dict[str, Dialect] = {"chat": chat, "anthropic": anthropic, "responses": responses, "ollama": ollama}

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from clew.decoding import Object, dig, mapping, objects, text
 from clew.errors import ClewError
 from clew.formats.dialects.dialect import Piece, Plan, Said
 from clew.formats.dialects.errors import Completion, counted
 from clew.formats.messages import Message, as_dict, plain
 from clew.formats.recording import RunBuilder, joined
-from clew.formats.source import Object, dig, mapping, objects, text
 from clew.formats.transcripts import responses
 from clew.store.records import Short
 

@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from typing import Any, Protocol
 
+from clew.decoding import Object, dig, from_json, mapping, text
 from clew.formats.messages import Message
-from clew.formats.source import Object, dig, from_json, mapping, text
 from clew.store.step import call_of
 
 _CALL_TEXTS = ("name", "arguments")

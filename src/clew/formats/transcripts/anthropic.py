@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from clew.decoding import Object, dig, objects, text
 from clew.formats.messages import Message
 from clew.formats.recording import Recording, RunBuilder, is_media, joined, output, parts
-from clew.formats.source import Object, dig, objects, text
 from clew.formats.transcripts.leftovers import KEY, address, error_flag, leftovers, named_arguments, restore
 
 _INLINE = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)

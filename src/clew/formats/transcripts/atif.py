@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
+from clew.decoding import Object, dig, objects, text
 from clew.formats.messages import Message
 from clew.formats.recording import Recording, RunBuilder, is_media, output, parts
-from clew.formats.source import Object, Source, dig, objects, text
+from clew.formats.source import Source
 from clew.formats.transcripts.leftovers import address, error_flag, leftovers, named_arguments, restore
 
 ROLES = {"agent": "assistant", "user": "user", "system": "system"}

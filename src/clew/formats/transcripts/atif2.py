@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from clew.decoding import Object, dig, mapping, objects, text
 from clew.formats.messages import Message
 from clew.formats.recording import Recording, RunBuilder, joined
-from clew.formats.source import Object, Source, dig, mapping, objects, text
+from clew.formats.source import Source
 from clew.formats.transcripts.atif import role_of
 
 _EVALUATION = "com.harborframework.evaluation"

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from clew.decoding import Object, dig, text
 from clew.formats.messages import Message
 from clew.formats.recording import Recording, RunBuilder
-from clew.formats.source import Object, dig, text
 from clew.formats.transcripts import anthropic
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from clew.decoding import Object, dig, mapping, objects, text
 from clew.formats.recording import Recording, RunBuilder, said
-from clew.formats.source import Object, dig, mapping, objects, text
 from clew.formats.transcripts import responses
 
 _SPOKEN = ("user_message", "agent_message", "agent_reasoning")

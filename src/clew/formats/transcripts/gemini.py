@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+from clew.decoding import Object, dig, mapping, objects, text
 from clew.formats.recording import Recording, RunBuilder, image, inline, joined, output
-from clew.formats.source import Object, Source, dig, mapping, objects, text
-from clew.formats.transcripts.run_ids import is_session
+from clew.formats.source import Source
+from clew.store.refs import is_session
 
 ACKNOWLEDGED = "Got it. Thanks for the additional context!"  # what Gemini CLI has the model say to its own summary
 _FROM_HOOKS = re.compile(r"\s*<hook_context>[^<>]*</hook_context>\s*")  # it escapes what stands between the tags

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from clew.decoding import Object, dig, from_json, mapping, objects
 from clew.formats.messages import Message
 from clew.formats.recording import image, is_media, parts
-from clew.formats.source import Object, dig, from_json, mapping, objects
 
 KEY = "clew"
 _CARRIED = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "timestamp", "is_error"}

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from clew.decoding import Object, dig, objects, text
 from clew.formats.recording import Recording, RunBuilder, output
-from clew.formats.source import Object, Source, dig, objects, text
+from clew.formats.source import Source
 from clew.formats.transcripts import anthropic, responses
 from clew.times import iso
 

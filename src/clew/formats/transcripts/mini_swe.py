@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from clew.decoding import Object, dig, objects, text
 from clew.formats.recording import Recording, RunBuilder
-from clew.formats.source import Object, Source, dig, objects, text
+from clew.formats.source import Source
 from clew.formats.transcripts import lists
 
 _KEPT = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "type", "call_id", "output"}

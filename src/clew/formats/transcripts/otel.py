@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from clew.decoding import Object, dig, from_json, objects, text
 from clew.formats.messages import Message
 from clew.formats.recording import Recording, RunBuilder, image, inline, joined, output, said
-from clew.formats.source import Object, Source, dig, from_json, objects, text
+from clew.formats.source import Source
 from clew.formats.transcripts import gemini, lists
 from clew.times import iso
 

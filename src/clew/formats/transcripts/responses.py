@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from clew.decoding import Object, dig, objects, text
 from clew.formats.messages import Message
 from clew.formats.recording import RunBuilder, joined, output
-from clew.formats.source import Object, dig, objects, text
 from clew.store.step import FROM_AGENT
 
 _RESULTS = ("_output", "_result")

@@ -9,12 +9,11 @@ from clew.errors import ClewError
 from clew.formats.messages import Message, read_message
 from clew.formats.recording import Recording
 from clew.store.history import digest
-from clew.store.refs import checked_id
+from clew.store.refs import checked_id, is_session
 from clew.store.secrets.masking import mask, stand_in
 from clew.store.step import Step, role_named
 
 NAME_LENGTH, DIGEST_LENGTH = 60, 8  # characters; an id is repeated in every ref
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def named(recording: Recording, stem: str) -> Recording:
@@ -47,11 +46,6 @@ def is_among(recording: Recording, stored: list[Step]) -> bool:
     if len(recording.messages) > len(stored):
         return False
     return Counter(read_message(message).step.key for message in recording.messages) <= Counter(s.key for s in stored)
-
-
-def is_session(id: str) -> bool:
-    """Whether an id is a coding agent's, which is hardly shared by chance."""
-    return _UUID.search(id) is not None
 
 
 def _is_same(recording: Recording, stored: list[Step]) -> bool:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from clew.decoding import Object, dig, objects, text
 from clew.formats.recording import Recording, RunBuilder
-from clew.formats.source import Object, Source, dig, objects, text
+from clew.formats.source import Source
 
 FULL_REWARD = 1 - 1e-6  # the benchmark's own tolerance
 

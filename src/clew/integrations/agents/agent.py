@@ -12,10 +12,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from clew.decoding import Object, dig, from_json, mapping, text
 from clew.errors import ClewError
 from clew.formats.messages import Message
 from clew.formats.recording import output
-from clew.formats.source import Object, Source, dig, from_json, mapping, text
+from clew.formats.source import Source
 from clew.formats.transcripts.files import RECORDS_TRIED, files_under, may_be_transcript
 from clew.integrations.hooks.client import SESSION_END
 from clew.integrations.install.settings import SettingsFile

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from clew.decoding import Object, dig, from_json, mapping, objects, text
 from clew.formats.recording import parts, said
-from clew.formats.source import Object, dig, from_json, mapping, objects, text
 from clew.formats.transcripts import claude_code
 from clew.integrations.agents.agent import (
     SIDE_CALLS,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from clew.decoding import Object, from_json, mapping
 from clew.formats.recording import said
-from clew.formats.source import Object, from_json, mapping
 from clew.formats.transcripts import codex
 from clew.integrations.agents.agent import (
     SIDE_CALLS,

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from clew.decoding import Object, dig, from_json, mapping, text
 from clew.formats.recording import said
-from clew.formats.source import Object, dig, from_json, mapping, text
 from clew.formats.transcripts import gemini
 from clew.integrations.agents.agent import (
     TRUST_FOLDER,

@@ -10,10 +10,10 @@ from logging.handlers import QueueHandler
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from clew.decoding import Object, dig, text
 from clew.errors import ClewError, described
 from clew.formats.messages import Message
 from clew.formats.recording import RunBuilder, said
-from clew.formats.source import Object, dig, text
 from clew.formats.transcripts.files import read_recordings
 from clew.integrations.agents import AGENTS
 from clew.integrations.agents.agent import Agent, CallContext, HookEvent, call_ids

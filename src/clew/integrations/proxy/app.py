@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from clew.decoding import Object, dig
 from clew.errors import WindowTooSmall
 from clew.exchange import Exchange
-from clew.formats.source import Object, dig
 from clew.integrations.http_server import LOOPBACK, HttpServer, is_other_site, names_loopback
 from clew.integrations.proxy.bodies import TooLarge, read_body
 from clew.integrations.proxy.chat import ChatCall

@@ -13,9 +13,8 @@ from typing import Any
 import msgspec
 from starlette.requests import Request
 
-from clew.decoding import load_json
+from clew.decoding import dig, load_json, text
 from clew.formats.dialects.streams import Assembly
-from clew.formats.source import dig, text
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -11,9 +11,9 @@ from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 
+from clew.decoding import Object, mapping
 from clew.exchange import Exchange, safely
 from clew.formats.dialects.errors import read_too_long
-from clew.formats.source import Object, mapping
 from clew.integrations.proxy.bodies import decoded, encoded, peek, tapped
 from clew.integrations.proxy.routes import CHAT, OLLAMA, RESPONSES, ChatRoute
 from clew.integrations.proxy.upstream import Relay, Upstream, whole

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from starlette.responses import JSONResponse, Response
 
+from clew.decoding import Object, dig, from_json, mapping, objects, text
 from clew.exchange import ChatRequest, Held
 from clew.formats.dialects.streams import AnthropicAssembly, Assembly, ChatAssembly, OllamaAssembly, ResponsesAssembly
-from clew.formats.source import Object, dig, from_json, mapping, objects, text
 from clew.integrations.agents import AGENTS
 from clew.integrations.agents.agent import first_id
 from clew.store.secrets.masking import stand_in
