@@ -20,7 +20,7 @@ from notes import holds_answer, is_derived, read_lines
 from clew import Memory
 from clew.models.encoders import Encoded, Encoder, load_encoder, load_reranker
 from clew.recall.entries import ranking, verdict
-from clew.recall.entries.question import Question
+from clew.recall.entries.ranking import Question
 from clew.recall.entries.verdict import quoted, shown
 from clew.recall.indexer import embedding
 from clew.recall.ranking import Features, fitted

@@ -18,7 +18,7 @@ import numpy as np
 
 from clew import Memory
 from clew.recall import ranking
-from clew.recall.query import Query
+from clew.recall.ranking import Query
 from clew.recall.search import RERANKED, Search
 from clew.store.index import Filter
 

@@ -19,29 +19,29 @@ from standin import chunks
 from transcript_samples import BLOCKS, CHAT, PICTURE, SAMPLES
 
 from clew import ClewError, Memory
-from clew.coach.model.replies import read_reply
+from clew.coach.advisor_prompt import read_reply
 from clew.decoding import decoded
-from clew.formats.dialects import streams
-from clew.formats.dialects.prompt import DIALECTS
+from clew.formats.history_reader import DIALECTS
 from clew.formats.messages import read_message
 from clew.formats.recording import recording_of
 from clew.formats.transcripts.files import read_recordings
 from clew.integrations.agents import AGENTS
 from clew.integrations.hooks.responder import Responder
-from clew.integrations.install.installation import Installation
+from clew.integrations.install import Installation
 from clew.integrations.proxy.bodies import tapped
 from clew.ledger.shell import commands
 from clew.library.document import More, decode
 from clew.library.entry import read_entry
 from clew.library.lessons import read_lesson
 from clew.library.refs import body_links, checked_ref, plain_ref, relinked
-from clew.recall.query import checked_filter, period_in
+from clew.recall.ranking import checked_filter
 from clew.store.files.runs import FileRuns
 from clew.store.overview import look_up, overviews
 from clew.store.refs import mentions, short
 from clew.store.secrets.masking import mask
 from clew.store.store import find_store
 from clew.store.trace import Trace
+from clew.times import period_in
 from clew.upkeep.file_changes import carry_out
 
 WINDOW = 1200  # tokens; small, so that a history is cut and written back

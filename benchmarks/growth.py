@@ -34,7 +34,7 @@ from near_misses import patterns, slowest
 from clew import Memory, WindowTooSmall
 from clew.formats.messages import read_message
 from clew.ledger.ledger import Ledger
-from clew.recall.run_index import RunIndex
+from clew.recall.step_index import RunIndex
 from clew.ui.viewer.render import Links
 from clew.ui.viewer.render import markdown as rendered
 

@@ -20,7 +20,7 @@ import tempfile
 from pathlib import Path
 
 from clew.library.harness import DEFAULT
-from clew.workshop.search.candidates import write_harness
+from clew.workshop.candidates import write_harness
 
 POOR = {"ledger_share": 0.05, "recent_share": 0.05, "prose_share": 0.9}  # a small ledger, spent on prose
 PROPOSER = Path(__file__).resolve().with_name("scripted_proposer.py")

@@ -21,8 +21,8 @@ from typing import Any
 from traffic import Message, recorded_runs
 
 from clew import Memory
-from clew.coach.cues.missing import MissingFile
 from clew.coach.cues.pitfalls import KnownSlip
+from clew.coach.cues.stale import MissingFile
 from clew.coach.experience import Experience
 from clew.store.store import find_store
 from clew.store.traces import Traces

@@ -10,9 +10,9 @@ import pytest
 from clew import ClewError, Memory
 from clew.coach.coach import Coach
 from clew.formats import messages as limits
-from clew.formats.dialects.prompt import Prompt
+from clew.formats.history_reader import Prompt
 from clew.ledger.ledger import Ledger
-from clew.recall.run_index import RunIndex
+from clew.recall.step_index import RunIndex
 from clew.store.settings import MemoryLimits
 from clew.store.store import Store, find_store
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # every hook loads this file, and `typing` would add a tenth to its time
 if TYPE_CHECKING:
-    from clew.coach.coaches import Reminder
+    from clew.coach.coach import Reminder
     from clew.errors import ClewError, WindowTooSmall
     from clew.ledger.observation import Observation
     from clew.library.entry import Entry
@@ -44,7 +44,7 @@ _HOMES = {
     "Memory": "memory",
     "Observation": "ledger.observation",
     "Policy": "window.policy",
-    "Reminder": "coach.coaches",
+    "Reminder": "coach.coach",
     "Result": "library.operations",
     "Run": "run",
     "Scene": "window.policy",

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from clew.errors import ClewError, WindowTooSmall
-from clew.formats.dialects.dialect import Dialect
-from clew.formats.dialects.errors import is_signature_broken, read_too_long
-from clew.formats.dialects.prompt import Prompt
+from clew.formats.dialects.dialect import Dialect, is_signature_broken, read_too_long
+from clew.formats.history_reader import Prompt
 from clew.formats.messages import Message
 from clew.run import Run
 from clew.store.secrets.masking import mask

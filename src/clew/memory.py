@@ -7,15 +7,14 @@ from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from clew.coach.coaches import Coaches, chosen_mode
-from clew.coach.cues.checks import Enforcer
+from clew.coach.coach import Coaches, chosen_mode
+from clew.coach.cues.lessons import Enforcer
 from clew.coach.experience import Experience
 from clew.errors import ClewError
-from clew.formats.dialects.prompt import Prompt
-from clew.formats.history_reader import HistoryReader
+from clew.formats.history_reader import HistoryReader, Prompt
 from clew.library.doses import chosen_dose
-from clew.library.lesson_search import LessonCache
-from clew.library.trust import is_trusted
+from clew.library.harness import is_trusted
+from clew.library.lessons import LessonCache
 from clew.models.encoders import Models
 from clew.recall.earlier import Earlier
 from clew.recall.hits import Hit
@@ -306,13 +305,13 @@ class Memory:
 
     def forget(self, ref: str, *, dry_run: bool = False) -> "ForgetReport":
         """Remove an entry, a step or a run from everywhere in the store. It cannot be undone."""
-        from clew.upkeep.forget.erase import plan
+        from clew.upkeep.forget.plan import plan_for_ref
 
-        return self._forget(plan(self.library, ref), dry_run=dry_run)
+        return self._forget(plan_for_ref(self.library, ref), dry_run=dry_run)
 
     def forget_user(self, name: Name, *, dry_run: bool = False) -> "ForgetReport":
         """Remove a user's runs and entries, and all that was made of them, from the store. It cannot be undone."""
-        from clew.upkeep.forget.erase import plan_for_user
+        from clew.upkeep.forget.plan import plan_for_user
 
         return self._forget(plan_for_user(self.library, name), dry_run=dry_run)
 
@@ -398,7 +397,7 @@ class Memory:
         self.close()
 
     def _forget(self, planned: "ForgetPlan", *, dry_run: bool) -> "ForgetReport":
-        from clew.upkeep.forget.erase import carry_out
+        from clew.upkeep.forget.plan import carry_out
 
         if dry_run:
             return planned.report

@@ -11,14 +11,11 @@ from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
-from clew.coach.coach import Coach
-from clew.coach.coaches import Coaches, CoachMode, Reminder, read_intent
+from clew.coach.coach import Coach, Coaches, CoachMode, Reminder, read_intent
 from clew.coach.cue import Situation
 from clew.errors import ClewError
-from clew.formats.dialects.dialect import Dialect
-from clew.formats.dialects.errors import Completion, is_signature_broken, read_too_long
-from clew.formats.dialects.prompt import Prompt, dialect_of_response
-from clew.formats.history_reader import HistoryReader
+from clew.formats.dialects.dialect import Completion, Dialect, is_signature_broken, read_too_long
+from clew.formats.history_reader import HistoryReader, Prompt, dialect_of_response
 from clew.formats.messages import Message, read_message, tools_size
 from clew.ledger.speakers import voice
 from clew.recall.earlier import Earlier

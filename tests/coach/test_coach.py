@@ -8,7 +8,7 @@ from histories import TASK, agent, call, exchange, text, user, views, work
 
 from clew import ClewError, Memory
 from clew.coach import coach
-from clew.coach.coaches import CoachMode
+from clew.coach.coach import CoachMode
 from clew.coach.cue import Advice, Cue
 
 SAID = "The oven was left on."

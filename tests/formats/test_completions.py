@@ -7,8 +7,9 @@ from openai.types.chat import ChatCompletion
 from standin import TOO_LONG, calling, chunks, too_long
 
 from clew.errors import ClewError
-from clew.formats.dialects.errors import read_completion, read_too_long
-from clew.formats.dialects.streams import ChatAssembly
+from clew.formats.dialects import chat
+from clew.formats.dialects.dialect import read_too_long
+from clew.integrations.proxy.bodies import ChatAssembly
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 replies = st.builds(
@@ -22,7 +23,7 @@ def assembled(stream):
     assembly = ChatAssembly()
     for chunk in [*stream, {"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 1}}]:
         assembly.add(chunk)
-    return read_completion(assembly.end()).reply
+    return chat.completion(assembly.end()).reply
 
 
 def calls_in(chunk):
@@ -75,18 +76,18 @@ def test_a_completion_is_read_from_a_dictionary_or_the_sdks_object():
     reply = {"role": "assistant", "content": "Hi"}
     usage = {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}}
     body = {"choices": [{"message": reply}], "usage": usage}
-    assert read_completion(body) == read_completion(ChatCompletion.construct(**body)) == (reply, 9, 4, "", 0)
+    assert chat.completion(body) == chat.completion(ChatCompletion.construct(**body)) == (reply, 9, 4, "", 0)
 
 
 @pytest.mark.parametrize("body", [{"choices": []}, {"choices": None, "usage": {"prompt_tokens": "9"}}, {"usage": 3}])
 def test_what_a_completion_lacks_is_left_empty(body):
-    assert read_completion(body) == (None, 0, 0, "", 0)
+    assert chat.completion(body) == (None, 0, 0, "", 0)
 
 
 @pytest.mark.parametrize("body", ["Hi", None, {"role": "assistant"}])
 def test_what_is_no_completion_is_refused(body):
     with pytest.raises(ClewError, match="expected a chat completion"):
-        read_completion(body)
+        chat.completion(body)
 
 
 @pytest.mark.parametrize("provider", TOO_LONG)

@@ -11,8 +11,7 @@ from transcript_samples import SAMPLES
 
 from clew import ClewError
 from clew.formats.messages import read_message
-from clew.formats.transcripts.files import read_recordings
-from clew.formats.transcripts.run_ids import id_beside
+from clew.formats.transcripts.files import id_beside, read_recordings
 from clew.store.refs import checked_id
 
 

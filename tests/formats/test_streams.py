@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from standin import MESSAGES, OLLAMA, RESPONSES, StandIn, calling
 
-from clew.formats.dialects.prompt import DIALECTS
-from clew.formats.dialects.streams import AnthropicAssembly, OllamaAssembly, ResponsesAssembly
+from clew.formats.history_reader import DIALECTS
 from clew.formats.messages import read_message
+from clew.integrations.proxy.bodies import AnthropicAssembly, OllamaAssembly, ResponsesAssembly
 
 HELLO = [{"role": "user", "content": "Hello"}]
 ROUTES = {

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from histories import TASK, agent, block, call, exchange, ledger_of
 
-from clew.coach.cues.checks import meets
+from clew.coach.cues.lessons import meets
 from clew.ledger.calls import read_call
 from clew.ledger.results import read_result
 from clew.library.lessons import Check

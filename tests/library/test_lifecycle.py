@@ -5,9 +5,8 @@ import pytest
 from notes import op
 
 from clew.library.display import browse, open_entry
-from clew.library.entry import Entry
+from clew.library.entry import Entry, standing
 from clew.library.library import Library
-from clew.library.lifecycle import standing
 from clew.library.operations import person
 from clew.store.store import find_store
 from clew.times import utc_iso

@@ -138,7 +138,7 @@ def workshop():
     from clew.library.harness import Harness, WindowSettings
     from clew.library.promoted_harnesses import write_entry
     from clew.store.store import find_store
-    from clew.workshop.search import candidates
+    from clew.workshop import candidates
     from clew.workshop.spec.schema import load_spec
     from clew.workshop.trials import trial
 

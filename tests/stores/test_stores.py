@@ -17,8 +17,8 @@ from clew import Memory
 from clew.store.records import Record
 from clew.store.store import find_store
 from clew.window.policy import load_policy
+from clew.workshop.candidates import stored_searches
 from clew.workshop.compare import stored_comparisons
-from clew.workshop.search.candidates import stored_searches
 from clew.workshop.trials.trial import TrialResult, load_file
 
 ARCHIVES = sorted(file.name for file in Path(__file__).parent.glob("*.tar.xz"))

@@ -10,9 +10,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from clew import ClewError, Memory
-from clew.library import trust
 from clew.library.document import decode
-from clew.library.harness import Harness, Prompts, WindowSettings
+from clew.library.harness import Harness, Prompts, WindowSettings, grant, is_trusted
 from clew.library.library import Library
 from clew.library.promoted_harnesses import read_entry, write_entry
 from clew.store.store import find_store
@@ -71,7 +70,7 @@ def test_a_run_takes_a_harness_from_its_own_store_by_any_name(shelve, home, tmp_
 
 def test_code_runs_only_while_that_exact_code_is_trusted(shelve, coded, ran, memory, clew):
     file = shelve(coded)
-    trust.grant(coded.code, "proposed")  # which allows trials alone
+    grant(coded.code, "proposed")  # which allows trials alone
     for use in (lambda: memory.run(policy="ports"), lambda: find_arm("ports", find_store(), Spec("s"))):
         with pytest.raises(ClewError, match=f"clew trust {REF}"):
             use()
@@ -85,7 +84,7 @@ def test_code_runs_only_while_that_exact_code_is_trusted(shelve, coded, ran, mem
     clew("trust", REF, "--revoke")
     with pytest.raises(ClewError, match="not trusted"):
         memory.run(policy="ports")
-    trust.grant(coded.code)
+    grant(coded.code)
     file.write_text(file.read_text().replace("'x'", "'y'"))
     with pytest.raises(ClewError, match="not trusted"):
         memory.run(policy="ports")
@@ -97,16 +96,16 @@ def test_trust_asks_and_hides_nothing_of_the_code(shelve, clew, monkeypatch, ans
     monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
     sys.stdin.isatty = lambda: True
     assert "2  import os  # \\x1b[2K\\u202e" in clew("trust", "ports")[1]
-    assert trust.is_trusted(harness.code) == trusted
+    assert is_trusted(harness.code) == trusted
 
 
 def test_a_relative_state_folder_is_not_believed(monkeypatch, tmp_path):
-    trust.grant("x = 1")
+    grant("x = 1")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", "state")
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path / "nobody"))
-    assert not trust.is_trusted("x = 1")
+    assert not is_trusted("x = 1")
 
 
 def test_an_edit_is_used_and_voids_the_evidence_with_one_warning(shelve, caplog):
@@ -156,7 +155,7 @@ def test_upkeep_of_the_library_leaves_it_as_it_was_tried(shelve, coded, memory, 
     assert [file.read_bytes() for file in files] == before
 
     assert memory.apply([{"op": "move", "path": REF, "to": "ops/agents/old", "reason": "r"}]).written
-    trust.grant(coded.code)
+    grant(coded.code)
     assert load_policy("ports").harness == coded and not caplog.messages
 
 

@@ -6,19 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from clew.library import trust
-from clew.library.harness import Harness, WindowSettings
+from clew.library.harness import Harness, WindowSettings, grant, is_trusted
 from clew.store.store import find_store
 from clew.window.policy import load_policy
+from clew.workshop.candidates import SCORES, Scores, candidates_folder, write_harness
 from clew.workshop.compare import find_arm
 from clew.workshop.promote import rule_on
-from clew.workshop.search.candidates import SCORES, Scores, candidates_folder, write_harness
 from clew.workshop.spec.schema import load_spec
 from clew.workshop.spec.tasks import load_tasks
 from clew.workshop.statistics import ArmDifference, ArmSummary
 from clew.workshop.trials.experiment import Experiment
-from clew.workshop.trials.held_out import ShownTasks
-from clew.workshop.trials.trial import RESULT, Arm, save_file
+from clew.workshop.trials.trial import RESULT, Arm, ShownTasks, save_file
 
 CODE = "class policy:\n    def rank(self, scene):\n        return []\n"
 GOOD = Harness(settings=WindowSettings(half_life=200.0), code=CODE)
@@ -49,7 +47,7 @@ class Bench:
         for name, harness, quality in [("000", Harness(), 0.1), ("001", GOOD, 0.9), ("002", LUCKY, 0.8)]:
             write_harness(self.folder(name), harness)
             save_file(self.folder(name) / SCORES, Scores("scored", "b", quality, 100, tasks={"t": quality}))
-            trust.grant(harness.code, "proposed")
+            grant(harness.code, "proposed")
 
     def tasks(self, name, prompt, count):
         rows = (
@@ -121,7 +119,7 @@ def test_a_partial_comparison_shows_no_figure_and_resumes_as_one_use(bench, scri
     scripted(limit=23)
     status, out, _ = clew("promote", bench.file, "--set", "budget.minutes=23")
     assert status == 3 and "23 of 24" in out and "%" not in out and not bench.entry.exists()
-    assert not trust.is_trusted(CODE)
+    assert not is_trusted(CODE)
 
     scripted()
     assert json.loads(clew("promote", bench.file, "--json")[1])["uses"]["used"] == 1
@@ -153,7 +151,7 @@ def test_code_that_changed_since_the_search_waits_for_trust(bench, scripted, cle
 def test_what_could_never_be_promoted_costs_no_use(bench, scripted, clew, obstacle):
     if obstacle == "secret":
         write_harness(bench.folder("001"), leaky := Harness(code=CODE + f'KEY = "sk-ant-api03-{"aB3dE6" * 8}"\n'))
-        trust.grant(leaky.code, "proposed")
+        grant(leaky.code, "proposed")
     if obstacle == "taken":
         bench.entry.parent.mkdir(parents=True)
         bench.entry.write_text("My own note.\n")

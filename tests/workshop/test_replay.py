@@ -8,7 +8,7 @@ from histories import TASK, agent, exchange, user, work
 from clew.errors import ClewError
 from clew.store.store import find_store
 from clew.workshop.replay import needs_past_window
-from clew.workshop.spec.commands import load_function
+from clew.workshop.spec.oracles import load_function
 from clew.workshop.spec.schema import SHIPPED, fingerprint, load_spec
 from clew.workshop.spec.tasks import load_splits
 

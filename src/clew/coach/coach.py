@@ -1,23 +1,49 @@
-"""Decide what is told: nothing that is in view, was just said, or comes from a cue that keeps misfiring."""
+"""Choose a run's coach and its cues, and decide what is told.
+
+Nothing is told that is in view, was just said, or comes from a cue that keeps misfiring.
+"""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation, read_request
+from clew.coach.cues.broken_rules import StandingAsk
+from clew.coach.cues.circling import Circling
+from clew.coach.cues.lessons import Enforcer, LessonCue
+from clew.coach.cues.pitfalls import KnownSlip
+from clew.coach.cues.stale import MissingFile, StaleValue
+from clew.coach.cues.unfinished import Unfinished
+from clew.coach.experience import Experience
+from clew.errors import ClewError
+from clew.formats.history_reader import as_reply
+from clew.formats.messages import as_dict, read_message
 from clew.ledger.calls import Action
 from clew.ledger.reading import actions_in
-from clew.ledger.speakers import asked_in, voice
+from clew.ledger.speakers import asked_in, block, evidence, voice
+from clew.library.lessons import LessonCache
+from clew.store import records
 from clew.store.history import digest
 from clew.store.interfaces import Catalogue
-from clew.store.records import Reminder, Sequel
+from clew.store.records import Sequel
 from clew.store.refs import run_of, with_aliases
 from clew.store.secrets.masking import mask
 from clew.store.step import Step
-from clew.store.trace import now
+from clew.store.store import Store
+from clew.store.trace import Trace, now
+from clew.store.traces import Traces
 from clew.words import clip, squeeze
+
+if TYPE_CHECKING:
+    from clew.coach.advisor import Consultant
+    from clew.models.llm import Llm
+
 
 LOOKBACK = 6  # steps before a user's message, in which what it points at is looked for
 COOLDOWN = 12  # steps, or about six actions, before the same thing is said again; it doubles each time
@@ -31,6 +57,8 @@ RETIREMENT = timedelta(days=30)  # projects change, so a misfire is held against
 T = TypeVar("T")
 logger = logging.getLogger("clew")
 
+VARIANTS = ("every-step", "always-remind", "whole-bank", "no-bank")  # those of arXiv 2607.08716, for comparison
+
 
 class Coach:
     """The coach of one run. It returns what should be recorded, and writes nothing to the trace."""
@@ -41,7 +69,7 @@ class Coach:
         self._shown = 0  # how many of the run's steps the cues have been shown
         self._advised: tuple[str, list[tuple[str, Advice]]] = "", []  # for the newest step; a retry gets the same
 
-    def warn(self, situation: Situation, intent: Intent) -> Reminder | None:
+    def warn(self, situation: Situation, intent: Intent) -> records.Reminder | None:
         """Return a warning of what the agent is about to do. Asking twice at one step gives the same one."""
         self._catch_up(situation)
         about = _described(intent.actions, intent.words)
@@ -60,14 +88,14 @@ class Coach:
                     return new
         return None
 
-    def remind(self, situation: Situation) -> list[Reminder]:
+    def remind(self, situation: Situation) -> list[records.Reminder]:
         """Return what should join the newest step."""
         self._catch_up(situation)
         newest = situation.steps[-1].ref
         if self._advised[0] != newest:
             offered = [(cue, _safely(cue, _after, cue, situation) or []) for cue in self._cues.values()]
             self._advised = newest, [(cue.name, advice) for cue, pieces in offered for advice in pieces]
-        told: list[Reminder] = []
+        told: list[records.Reminder] = []
         for name, advice in self._advised[1]:
             new = _reminder(situation, name, advice, ahead=len(told))
             same = list(_earlier(situation, new))
@@ -106,7 +134,7 @@ class Coach:
                 for cue in self._cues.values():
                     _safely(cue, cue.hear, situation, request)
 
-    def _may_tell(self, situation: Situation, new: Reminder, same: list[Reminder]) -> bool:
+    def _may_tell(self, situation: Situation, new: records.Reminder, same: list[records.Reminder]) -> bool:
         if same and len(situation.trace.order) - same[0].position < COOLDOWN * 2 ** (len(same) - 1):
             return False
         if any(_is_in_view(situation, old) for old in same):
@@ -131,10 +159,10 @@ def is_retired(verdicts: Sequence[tuple[str, str]], subject: str) -> bool:
     return (wrong >= SUBJECT_MISFIRES and 2 * wrong > len(own)) or latest.count("misfired") >= CUE_MISFIRES
 
 
-def _reminder(situation: Situation, cue: str, advice: Advice, *, about: str = "", ahead: int = 0) -> Reminder:
+def _reminder(situation: Situation, cue: str, advice: Advice, *, about: str = "", ahead: int = 0) -> records.Reminder:
     trace = situation.trace
     text = mask(with_aliases(advice.text, [*trace.lineage, *map(run_of, advice.cites)]))
-    return Reminder(
+    return records.Reminder(
         ref=trace.next_ref("reminder", ahead),
         step=trace.path[-1].ref if trace.path else "",
         position=len(trace.order),
@@ -147,13 +175,13 @@ def _reminder(situation: Situation, cue: str, advice: Advice, *, about: str = ""
     )
 
 
-def _earlier(situation: Situation, new: Reminder) -> Iterator[Reminder]:
+def _earlier(situation: Situation, new: records.Reminder) -> Iterator[records.Reminder]:
     """Yield the reminders that said the same, newest first."""
     latest = islice(reversed(situation.trace.reminders), REMEMBERED)
     return (old for old in latest if (old.cue, old.subject) == (new.cue, new.subject))
 
 
-def _is_in_view(situation: Situation, reminder: Reminder) -> bool:
+def _is_in_view(situation: Situation, reminder: records.Reminder) -> bool:
     """Return whether a note is still sent, as it is until a cut, or the caller has put a warning in the history."""
     trace = situation.trace
     if not reminder.about:
@@ -169,7 +197,7 @@ def _is_in_view(situation: Situation, reminder: Reminder) -> bool:
     return False
 
 
-def _next_step(situation: Situation, reminder: Reminder) -> Step | None:
+def _next_step(situation: Situation, reminder: records.Reminder) -> Step | None:
     """Return the agent's first reply after a reminder."""
     trace = situation.trace
     later = list(takewhile(lambda step: step.ref != reminder.step, reversed(trace.order)))
@@ -191,3 +219,127 @@ def _safely(cue: Cue, work: Callable[..., T], *arguments: object) -> T | None:
     except Exception as error:  # memory never breaks its host
         logger.warning("the coach's %s cue failed, and says nothing: %s", cue.name, mask(repr(error)))
         return None
+
+
+@dataclass(frozen=True)
+class CoachMode:
+    cues: bool = True  # those that need no model
+    model: bool = False
+    variants: frozenset[str] = frozenset()
+    more: tuple[Callable[[], Cue], ...] = ()  # each makes a further cue for a run
+
+
+def chosen_mode(choice: CoachMode | bool | str | None, setting: bool | str = True) -> CoachMode | None:
+    """Return the caller's choice of coach, else the environment's, else the store's; None if that is off.
+
+    A variant stands for the model alone, as in the paper, unless `cues` is named too.
+    """
+    choice = (os.environ.get("CLEW_COACH") or setting) if choice is None else choice
+    if isinstance(choice, CoachMode):
+        return choice
+    if isinstance(choice, bool):
+        return CoachMode() if choice else None
+    words = set(str(choice).lower().replace(",", " ").split())
+    if words in ({"off"}, {"false"}, {"none"}):
+        return None
+    variants = frozenset(words.intersection(VARIANTS))
+    if not words or words - variants - {"cues", "model"} or {"whole-bank", "no-bank"} <= words:
+        raise ClewError(
+            f"there is no coach {choice!r}; use off, cues, model, or any of {', '.join(VARIANTS)} that agree"
+        )
+    return CoachMode("cues" in words or not variants, bool(variants) or "model" in words, variants)
+
+
+class Reminder(str):
+    """A warning, as text that can go to the model in place of the call's result. Clew never takes it for evidence."""
+
+    text: str  # without the tags around it
+    cue: str
+    refs: list[str]
+
+    @classmethod
+    def of(cls, record: records.Reminder) -> Self:
+        made = cls(block("warning", record.text))
+        made.text, made.cue, made.refs = record.text, record.cue, list(record.cites)
+        return made
+
+
+def read_intent(chosen: Any) -> Intent:
+    """Return what the agent means to do, from a tool call or a whole reply."""
+    chosen = as_dict(chosen)
+    if not isinstance(chosen, Mapping | list) or chosen == []:
+        raise ClewError(f"check takes a tool call or the assistant's message, not {type(chosen).__name__}")
+    try:
+        step = read_message(as_reply(chosen)).step
+    except (ClewError, RecursionError) as error:
+        raise ClewError(f"check takes a tool call or the assistant's message: {error}") from None
+    return Intent(evidence(step.text), actions_in(step))
+
+
+class Coaches:
+    """The coaches of a store's runs, and what they have in common."""
+
+    def __init__(self, traces: Traces, llm: "Callable[[], Llm | None]", enforcer: Enforcer, stock: LessonCache) -> None:
+        self._traces = traces
+        self._llm = llm
+        self._stock = stock
+        self._enforcer = enforcer
+        self.experience = Experience(traces.store)
+        self._coaches: WeakKeyDictionary[Trace, dict[tuple[CoachMode, int], Coach]] = WeakKeyDictionary()
+        self._consultant: Consultant | None = None
+        self._connecting = threading.Lock()
+
+    def prepare(self, mode: CoachMode) -> None:
+        """Refuse a coach that cannot be had, and load what its first request would otherwise wait for."""
+        if mode.model:
+            self._advisor(mode)
+
+    def of(self, trace: Trace, mode: CoachMode) -> Coach:
+        """Return a run's coach; the caller holds the trace. Cues cannot forget, so an edited run gets a new one."""
+        coaches = {key: coach for key, coach in self._coaches.get(trace, {}).items() if key[1] == trace.removals}
+        if (key := (mode, trace.removals)) not in coaches:
+            coaches[key] = Coach(self._cues(mode), self._traces.store.catalogue)
+            self._coaches[trace] = coaches
+        return coaches[key]
+
+    def objection(self, call: Any) -> str:
+        """Return why an adopted check stops a call, if one does. It needs no trace, so it works when that fails."""
+        advice = self._enforcer.objection(read_intent(call))
+        return block("warning", mask(advice.text)) if advice else ""
+
+    def close(self) -> None:
+        consultant, self._consultant = self._consultant, None
+        if consultant:
+            consultant.close()
+        self._coaches.clear()
+        self.experience.close()
+
+    def _cues(self, mode: CoachMode) -> list[Cue]:
+        """Return a run's cues, the most pressing first."""
+        cues = [self._enforcer, *(make() for make in mode.more)]
+        if mode.cues:
+            known_slip = KnownSlip(self.experience)
+            cues += [StandingAsk(), StaleValue(), Unfinished(), Circling(), MissingFile()]
+            cues += [known_slip, LessonCue(self._stock, known_slip)]
+        return [*cues, self._advisor(mode)] if mode.model else cues
+
+    def _advisor(self, mode: CoachMode) -> Cue:
+        from clew.coach.advisor import Advisor, Consultant, deadline
+
+        with self._connecting:
+            if self._consultant is None:
+                seconds = deadline()
+                self._consultant = Consultant(coach_llm(self._traces.store, self._llm), seconds)
+            return Advisor(self._consultant, mode.variants)
+
+
+def coach_llm(store: Store, otherwise: "Callable[[], Llm | None]") -> "Llm":
+    """Return the coach's own language model if one is set, and else the store's."""
+    from clew.models.llm import load_llm
+
+    own = os.environ.get("CLEW_COACH_LLM", "").strip()
+    llm = load_llm(store, own) if own else otherwise()
+    if llm is None:
+        raise ClewError("this coach needs a language model; set $CLEW_COACH_LLM or $CLEW_LLM, or use the coach `cues`")
+    llm.load()
+    return llm

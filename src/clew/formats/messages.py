@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from clew.errors import ClewError
-from clew.store.history import Turn, digest
+from clew.store.history import Turn, step_key
 from clew.store.records import Short, Size, measure, total
 from clew.store.secrets.masking import KEYED, STORED, SecretRules, mask, mask_id, mask_json
 from clew.store.step import Call, Media, Part, Reasoning, Step, Text, ToolResult
@@ -36,7 +36,6 @@ THUMBNAIL_LETTERS = 360  # a low-detail image costs about as much as this much p
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _READ_FIELDS = {"role", "content", "name", "tool_calls", "function_call", "tool_call_id", *_REASONING_FIELDS}
 _BINARY_KINDS = {"image_url", "input_audio", "file"}
-_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -57,7 +56,7 @@ def read_message(raw: Any) -> Turn:
     check_length(sum(map(_length, parts)))
     masked, keyed = tuple(map(_masked, parts)), tuple(map(_keyed, parts))
     speaker = str(message["name"]) if message.get("name") else None
-    name, key = speaker and mask(speaker), _key(role, speaker and mask(speaker, KEYED), keyed)
+    name, key = speaker and mask(speaker), step_key(role, speaker and mask(speaker, KEYED), keyed)
     time = iso(message.get("timestamp"))
     read = _READ_FIELDS | ({"timestamp"} if time else set())
     extra = {field: value for field, value in message.items() if field not in read and value not in (None, [])}
@@ -205,18 +204,6 @@ def _size(part: Part) -> Size:
             return Size(media=1) if part.kind in _BINARY_KINDS else measure(json.dumps(part.data))
         case _:
             return measure(part.text)
-
-
-def _key(role: str, name: str | None, parts: tuple[Part, ...]) -> str:
-    """Return a digest that stays the same when a client trims a reply, drops its reasoning or rewrites its JSON."""
-    said = "".join(part.text for part in parts if isinstance(part, Text | ToolResult))
-    if role == "assistant" and (thinking := _THINKING.match(said)):
-        said = said[thinking.end() :]
-    calls = [(part.id, part.name, sorted(part.values())) for part in parts if isinstance(part, Call)]
-    answers = [part.call_id for part in parts if isinstance(part, ToolResult)][:1]
-    media = [part.data for part in parts if isinstance(part, Media)]
-    speaker = name if role == "user" else None
-    return digest(json.dumps([role, speaker, said.strip(), calls, answers, media], sort_keys=True))
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -1,12 +1,11 @@
 """A run as Chat Completions messages, which every transcript is read into and written from."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from clew.decoding import Object, dig, text
+from clew.decoding import Object, dig, from_json, mapping, objects, text
 from clew.formats.messages import Message
-from clew.formats.source import Source
 from clew.store.step import IS_ERROR, Media, Reasoning, Step, Text, ToolResult, call_of
 from clew.store.trace import Trace
 from clew.times import iso
@@ -17,6 +16,10 @@ _SHOWS_FAILURE = re.compile(
 )
 _PART_KINDS = ("text", "image", "image_url", "document", "input_file", "computer_screenshot")
 
+# What an exported format has no place for travels under this key, so that importing gives the run back.
+KEY = "clew"
+_CARRIED = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "timestamp", "is_error"}
+
 
 class Recording(NamedTuple):
     id: str
@@ -25,16 +28,6 @@ class Recording(NamedTuple):
     model: str | None = None
     success: bool | None = None
     named_by_secret: bool = False  # its id may hold only a clipped part of it, which masking would not know
-
-
-class Format(Protocol):
-    """A module that reads one outside format."""
-
-    def detect(self, record: Object, /) -> bool:
-        """Whether a file that holds this object is in the format."""
-
-    def read(self, source: Source, /) -> Iterator[Recording]:
-        """Yield the file's runs. One that the file does not name has an empty id."""
 
 
 class RunBuilder:
@@ -174,3 +167,55 @@ def _message(step: Step) -> Message:
         "timestamp": step.time,
     }
     return (step.extra or {}) | message | {field: value for field, value in optional.items() if value}
+
+
+def leftovers(message: Message, *also: str) -> Object:
+    """Return the fields, `also` among them, that plain text, images and calls with named arguments do not hold."""
+    odd = {*also, *(message.keys() - _CARRIED)}
+    if message["role"] not in ("system", "user", "assistant", "tool"):
+        odd.add("role")
+    if isinstance(message["content"], list) and not _is_plain(parts(message["content"])):
+        odd.add("content")
+    if message["role"] != "tool":
+        odd.add("is_error")
+    if message["role"] != "assistant":
+        odd |= {"tool_calls", "reasoning_content"}
+    if not all(call["id"] and isinstance(_given(call), dict) for call in message.get("tool_calls", [])):
+        odd.add("tool_calls")
+    fields = {field: value for field, value in message.items() if field in odd}
+    return {KEY: fields} if fields else {}
+
+
+def restore(message: Message, holder: Any) -> None:
+    fields = mapping(dig(holder, KEY))
+    message.update(fields)
+    if "tool_calls" in fields:
+        message["tool_calls"] = [call for call in objects(fields["tool_calls"]) if _is_call(call)]
+
+
+def error_flag(message: Message) -> Object:
+    return {"is_error": message["is_error"]} if "is_error" in message else {}
+
+
+def named_arguments(call: Object) -> Object:
+    given = _given(call)
+    return given if isinstance(given, dict) else {"input": call["function"]["arguments"]}
+
+
+def address(part: Object) -> str:
+    """Return the address of a part's image, if it is one."""
+    url = dig(part, "image_url", "url")
+    return url if isinstance(url, str) else ""
+
+
+def _is_plain(pieces: list[Object]) -> bool:
+    media = list(filter(is_media, pieces))
+    return bool(media) and all(address(part) and part == image(address(part)) for part in media)
+
+
+def _given(call: Object) -> Any:
+    return from_json(call["function"]["arguments"])
+
+
+def _is_call(call: Object) -> bool:
+    return isinstance(call.get("id"), str) and isinstance(dig(call, "function", "name"), str)

@@ -10,11 +10,9 @@ from msgspec import Struct
 
 from clew.errors import ClewError
 from clew.library.document import decode
-from clew.library.draft import EntryChange
-from clew.library.entry import Entry, Relation, version_of
-from clew.library.journal import BatchRecord, Proposal
+from clew.library.entry import Entry, Relation, Standing, version_of
+from clew.library.journal import BatchRecord, EntryChange, Proposal
 from clew.library.library import Library
-from clew.library.lifecycle import Standing
 from clew.library.refs import checked_path, folder_of, is_overview, levels
 from clew.library.tree import Place, blank_overview
 from clew.words import clip, squeeze

@@ -12,8 +12,7 @@ from msgspec import Struct
 from clew.decoding import decoded, load_toml
 from clew.errors import ClewError
 from clew.ledger.speakers import LESSONS, block
-from clew.library.lesson_search import TEXT_READ, fitting
-from clew.library.lessons import Lesson
+from clew.library.lessons import TEXT_READ, Lesson, fitting
 from clew.store.disk import write_atomically
 from clew.store.interfaces import Lock
 from clew.store.store import Store

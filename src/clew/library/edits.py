@@ -11,10 +11,9 @@ from clew.errors import ClewError
 from clew.ledger.grounding import support
 from clew.ledger.speakers import readable
 from clew.library.document import Document, More, blocks, decode
-from clew.library.draft import Draft
-from clew.library.entry import BOOKKEEPING, Citation, Entry, Superseded, version_of
+from clew.library.entry import BOOKKEEPING, Citation, Entry, Superseded, after_update, version_of
 from clew.library.facts import Fact, FactIndex, difference, facts_of
-from clew.library.lifecycle import after_update
+from clew.library.journal import Draft
 from clew.library.operations import Operation, Result
 from clew.library.refs import (
     DEPTHS,

@@ -10,10 +10,9 @@ from dataclasses import replace
 
 from clew.errors import ClewError
 from clew.library.document import Document
-from clew.library.draft import Draft
-from clew.library.entry import version_of
+from clew.library.entry import after_update, version_of
+from clew.library.journal import Draft
 from clew.library.library import Library, has_failed
-from clew.library.lifecycle import after_update
 from clew.library.moves import redirect, relocate
 from clew.library.operations import Author, Result
 from clew.library.refs import OVERVIEW, checked_path

@@ -11,11 +11,9 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from clew.errors import ClewError
-from clew.library.draft import Draft, EntryChange
 from clew.library.edits import add, update, upsert
-from clew.library.entry import Entry
-from clew.library.journal import Journal, ReviewQueue, revert
-from clew.library.lifecycle import Standing, UsageLog, standing
+from clew.library.entry import Entry, Standing, UsageLog, standing
+from clew.library.journal import Draft, EntryChange, Journal, ReviewQueue, revert
 from clew.library.listing import Listing, Scanner
 from clew.library.moves import delete, merge, move, share
 from clew.library.operations import Author, Batch, Operation, Result, noting_masks, read_operation

@@ -9,10 +9,10 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.library.document import Document, More, blocks
-from clew.library.draft import Draft
 from clew.library.edits import new_ref, refuse_harness, update
 from clew.library.entry import BOOKKEEPING, Entry
 from clew.library.facts import FactIndex, facts_of
+from clew.library.journal import Draft
 from clew.library.operations import Operation, Result
 from clew.library.refs import MENTIONS, MERGED_INTO, checked_path, checked_ref, is_markdown, relinked
 from clew.library.tree import Place

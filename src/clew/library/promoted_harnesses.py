@@ -13,10 +13,9 @@ from typing import NamedTuple
 import msgspec
 
 from clew.errors import ClewError
-from clew.library import trust
 from clew.library.document import Document, decode
 from clew.library.entry import HARNESS, SIZE_LIMIT, version_of
-from clew.library.harness import Harness
+from clew.library.harness import Harness, code_digest, is_trusted
 from clew.library.refs import checked_ref
 from clew.library.tree import Place, Tree
 from clew.store.store import Store
@@ -49,7 +48,7 @@ def find_promoted(store: Store, name: str) -> PromotedHarness | None:
 
 
 def require_trusted(promoted: PromotedHarness) -> Harness:
-    if not trust.is_trusted(promoted.harness.code):
+    if not is_trusted(promoted.harness.code):
         ref = promoted.place.ref
         raise ClewError(f"{ref} has code that you have not trusted here; read it with `clew trust {shlex.quote(ref)}`")
     return promoted.harness
@@ -58,7 +57,7 @@ def require_trusted(promoted: PromotedHarness) -> Harness:
 @lru_cache(REMEMBERED)
 def load_code(code: str) -> ModuleType:
     """Run a harness's code as a module. The caller has made sure that it is trusted."""
-    module = ModuleType(f"clew_harness_{trust.digest(code)[:12]}")
+    module = ModuleType(f"clew_harness_{code_digest(code)[:12]}")
     sys.modules[module.__name__] = module  # dataclasses look for it there
     exec(compile(code, f"<{module.__name__}>", "exec", dont_inherit=True), vars(module))
     return module

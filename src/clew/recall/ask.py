@@ -20,8 +20,7 @@ from clew.recall.answer_cache import AnswerCache, CachedAnswer
 from clew.recall.entries.search import joined
 from clew.recall.entries.verdict import Verdict
 from clew.recall.hits import DIRECT, ENTRY, EQUIVALENT, EXACT, NOT_IN_MEMORY, Answer, Hit, as_hits
-from clew.recall.query import Query, seen_by
-from clew.recall.ranking import RankedStep, rank
+from clew.recall.ranking import Query, RankedStep, rank, seen_by
 from clew.recall.search import Search
 from clew.store.index import Filter, Passage
 from clew.store.secrets.masking import mask

@@ -18,11 +18,9 @@ from clew.ledger.revisions import Revisions
 from clew.ledger.rules import Firmness, rules_in
 from clew.ledger.speakers import is_preamble
 from clew.models.encoders import Encoded
-from clew.recall.episodes import load_episode
 from clew.recall.hits import as_hits
-from clew.recall.query import Query
-from clew.recall.ranking import SHORTLIST, RankedStep, rank
-from clew.recall.search import Search
+from clew.recall.ranking import SHORTLIST, Query, RankedStep, rank
+from clew.recall.search import Search, load_episode
 from clew.store.index import Filter, Passage, Scored
 from clew.store.interfaces import Among
 from clew.store.refs import session_of

@@ -1,26 +1,30 @@
-"""Recall across a store's runs and its library, for whoever asks."""
+"""Recall across a store's runs, their episodes and its library, for whoever asks."""
 
 import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import copy
 from datetime import date
 from functools import cache, partial
 from typing import TYPE_CHECKING, Self
 
+import msgspec
+
 from clew.errors import ClewError
+from clew.ledger.episode import Episode, episode_of
 from clew.ledger.speakers import readable
 from clew.models.encoders import Models, Reranker
-from clew.recall.episodes import load_episode
 from clew.recall.hits import COMPARED, ENTRY, Hit, as_hits
-from clew.recall.query import QUERY_LENGTH, checked_filter, seen_by
-from clew.recall.ranking import NAMED, RankedStep, in_order, rank
+from clew.recall.ranking import NAMED, QUERY_LENGTH, RankedStep, checked_filter, in_order, rank, seen_by
 from clew.recall.step_index import StepIndex
 from clew.store.index import Filter
 from clew.store.interfaces import Among, Cache, View
 from clew.store.overview import in_full
-from clew.store.refs import mentions, number_of, run_of
+from clew.store.refs import mentions, number_of, run_of, safe_name
+from clew.store.store import Store
+from clew.store.trace import Trace
 from clew.store.traces import Traces
 from clew.store.users import EVERYTHING, Scope
 from clew.words import terms
@@ -35,6 +39,23 @@ RERANK_SECONDS = 2.0  # after which the rest keep their places
 EPISODES_PER_HIT = 2  # runs whose episodes are compared, for each that is wanted
 BESIDE_STEP = 1  # other terms in a query that asks for "step N"; with more, it is a step of some plan or build
 _STEP = re.compile(r"\bstep #?(\d{1,9})\b", re.IGNORECASE)
+
+
+def load_episode(store: Store, run: str) -> Episode:
+    key, head = f"{safe_name(run)}.json", store.runs.head(run)
+    version = head.version if head else ""
+    with suppress(OSError, ValueError):  # it is only a cache
+        known, episode = msgspec.json.decode(store.documents.get(Cache.EPISODES, key) or b"", type=tuple[str, Episode])
+        if known == version:
+            return episode
+    trace = Trace(store, run)
+    with trace.reading():
+        episode = episode_of(trace)
+    with suppress(OSError):
+        store.documents.put(Cache.EPISODES, key, msgspec.json.encode((version, episode)))
+        if store.runs.head(run) != head:  # something in it may have been forgotten meanwhile
+            store.documents.put(Cache.EPISODES, key, None)
+    return episode
 
 
 class Search:

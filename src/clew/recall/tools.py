@@ -16,9 +16,9 @@ from clew.library.library import Library
 from clew.library.refs import names_entry
 from clew.models.llm import read_prompt
 from clew.models.toolbox import Tool
-from clew.recall.episodes import load_episode
 from clew.recall.hits import ENTRY, Hit
 from clew.recall.passages import KINDS
+from clew.recall.search import load_episode
 from clew.store.overview import in_full, record_in, records_of, removals
 from clew.store.records import Cut, Item, Note, Reminder
 from clew.store.refs import run_of

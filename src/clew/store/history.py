@@ -1,6 +1,7 @@
-"""A request's messages as steps, and whether they open with a summary of a run."""
+"""A request's messages as steps, the keys that they are known by, and whether they open with a summary of a run."""
 
 import hashlib
+import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,10 +10,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from clew.store.records import Size, total
-from clew.store.step import Step
+from clew.store.step import Call, Media, Part, Step, Text, ToolResult
 from clew.words import names, terms
 
 MORE_OPENING_MESSAGES = 2  # some agents send their rules and surroundings as user messages ahead of the task
+_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 
 
 class Turn(NamedTuple):
@@ -67,6 +69,21 @@ class History:
 
 def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def step_key(role: str, name: str | None, parts: tuple[Part, ...]) -> str:
+    """Return a digest that stays the same when a client trims a reply, drops its reasoning or rewrites its JSON.
+
+    Keys are stored, and runs are recognised by them, so this must never change.
+    """
+    said = "".join(part.text for part in parts if isinstance(part, Text | ToolResult))
+    if role == "assistant" and (thinking := _THINKING.match(said)):
+        said = said[thinking.end() :]
+    calls = [(part.id, part.name, sorted(part.values())) for part in parts if isinstance(part, Call)]
+    answers = [part.call_id for part in parts if isinstance(part, ToolResult)][:1]
+    media = [part.data for part in parts if isinstance(part, Media)]
+    speaker = name if role == "user" else None
+    return digest(json.dumps([role, speaker, said.strip(), calls, answers, media], sort_keys=True))
 
 
 def extend_chain(chain: list[str], key: str) -> None:

@@ -33,7 +33,7 @@ from clew.store.settings import OFF, Settings, read_settings
 from clew.store.step import Call, Media, Step
 from clew.store.store import Store
 from clew.store.views import sync_all
-from clew.upkeep.forget.erase import PLAN, unfinished_plan
+from clew.upkeep.forget.plan import PLAN, unfinished_plan
 
 WATCH_SECONDS = 5.0  # for which a lock is watched; a request holds its run for milliseconds, or seconds after a restart
 ENOUGH = 0.9  # of passages with a vector; the latest few are always still to come

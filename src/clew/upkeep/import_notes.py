@@ -17,10 +17,10 @@ from clew.errors import ClewError
 from clew.ledger.chats import is_chat_log
 from clew.library import refs
 from clew.library.document import Document, decode
-from clew.library.draft import Draft
 from clew.library.edits import new_ref
 from clew.library.entry import SIZE_LIMIT, Entry, Superseded, read_entry, version_of
 from clew.library.facts import difference
+from clew.library.journal import Draft
 from clew.library.library import Library
 from clew.library.operations import OperationStatus, Result, on_behalf, person
 from clew.library.refs import is_overview, slug

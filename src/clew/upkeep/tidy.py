@@ -9,11 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clew.errors import ClewError
-from clew.library.draft import Draft
 from clew.library.edits import cited_files, file_digest
-from clew.library.entry import Entry, Maturity
+from clew.library.entry import RECENCY_DAYS, Entry, Maturity, Standing, after_update, standing
+from clew.library.journal import Draft
 from clew.library.library import Library
-from clew.library.lifecycle import RECENCY_DAYS, Standing, after_update, standing
 from clew.library.moves import merge
 from clew.library.operations import Author, Operation, Result
 from clew.library.refs import KINDS, MERGED_INTO, is_overview

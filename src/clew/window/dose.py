@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from clew.errors import ClewError
 from clew.ledger.speakers import LESSONS, task_of
 from clew.library.doses import DOSES, prescribe, read_calibrations, serve
-from clew.library.lesson_search import LessonCache
+from clew.library.lessons import LessonCache
 from clew.store.records import Note
 from clew.store.step import Step
 from clew.store.store import Store

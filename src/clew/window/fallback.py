@@ -3,9 +3,8 @@
 import json
 from typing import Any
 
-from clew.formats.dialects.dialect import Plan, Said, Slot
-from clew.formats.dialects.errors import TooLong
-from clew.formats.dialects.prompt import Prompt
+from clew.formats.dialects.dialect import Plan, Said, Slot, TooLong
+from clew.formats.history_reader import Prompt
 from clew.formats.messages import read_message, tools_size
 from clew.formats.recording import said
 from clew.ledger.speakers import OUT_OF_VIEW

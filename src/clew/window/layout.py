@@ -9,9 +9,8 @@ from itertools import chain
 from operator import sub
 from typing import Any, NamedTuple
 
-from clew.formats.dialects.dialect import Said, Slot
-from clew.formats.dialects.errors import Completion
-from clew.formats.dialects.prompt import Prompt
+from clew.formats.dialects.dialect import Completion, Said, Slot
+from clew.formats.history_reader import Prompt
 from clew.formats.messages import as_given, read_message, shortened
 from clew.ledger.speakers import AFTER_LEDGER, AFTER_LESSONS, BEFORE_LEDGER, OUT_OF_VIEW, untagged
 from clew.store.history import History, digest

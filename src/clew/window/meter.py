@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from operator import mul
 
-from clew.formats.dialects.errors import TooLong
+from clew.formats.dialects.dialect import TooLong
 from clew.store.records import Overflow, Size, Usage, measure
 
 # Tokens for each unit of a Size. The first guess errs high for today's tokenizers; the doubt is its spread.

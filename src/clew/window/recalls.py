@@ -10,9 +10,8 @@ from typing import NamedTuple, TypeVar
 
 from clew.ledger.speakers import evidence_in, voice
 from clew.ledger.statements import plain_sentences, split_code
-from clew.recall.query import Query
-from clew.recall.ranking import Matches, rank
-from clew.recall.run_index import RunIndex
+from clew.recall.ranking import Matches, Query, rank
+from clew.recall.step_index import RunIndex
 from clew.store.index import Passage, Scored
 from clew.store.step import Step
 from clew.times import local

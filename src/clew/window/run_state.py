@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clew.ledger.ledger import Ledger
 from clew.recall.earlier import Earlier
-from clew.recall.run_index import RunIndex
+from clew.recall.step_index import RunIndex
 from clew.store.changes import RETRIES_REMEMBERED
 from clew.store.step import Step
 from clew.store.trace import Trace, standing

@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec import structs
 
 from clew.errors import WindowTooSmall
-from clew.formats.dialects.prompt import Prompt
+from clew.formats.history_reader import Prompt
 from clew.formats.messages import as_given
 from clew.store.history import History
 from clew.store.records import Note, Record, Reminder, Short, total

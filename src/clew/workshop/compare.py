@@ -10,9 +10,9 @@ from clew.errors import ClewError
 from clew.library.promoted_harnesses import find_promoted, require_trusted
 from clew.store.store import Store
 from clew.window.policy import BUILT_IN, load_policy, names_harness
-from clew.workshop.search.candidates import HARNESS, candidates_folder, read_harness, require_made_here
+from clew.workshop.candidates import HARNESS, candidates_folder, read_harness, require_made_here
 from clew.workshop.spec.check import require_valid
-from clew.workshop.spec.commands import load_function
+from clew.workshop.spec.oracles import load_function
 from clew.workshop.spec.schema import Spec
 from clew.workshop.spec.tasks import sample_tasks
 from clew.workshop.trials.experiment import ComparisonReport, Experiment

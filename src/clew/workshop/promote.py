@@ -10,9 +10,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, structs
 
 from clew.errors import ClewError
-from clew.library import trust
 from clew.library.entry import SIZE_LIMIT
-from clew.library.harness import Harness
+from clew.library.harness import Harness, grant
 from clew.library.operations import Result, person
 from clew.library.promoted_harnesses import FOLDER, find_promoted, require_trusted, write_entry
 from clew.library.tree import Place, Tree
@@ -23,19 +22,12 @@ from clew.store.store import Store
 from clew.times import utc_iso
 from clew.window.policy import names_harness
 from clew.words import squeeze
-from clew.workshop.search.candidates import (
-    candidates_folder,
-    finalist,
-    read_candidates,
-    require_made_here,
-    starting_point,
-)
+from clew.workshop.candidates import candidates_folder, finalist, read_candidates, require_made_here, starting_point
 from clew.workshop.spec.check import require_valid
 from clew.workshop.spec.schema import Spec
 from clew.workshop.statistics import ArmDifference, ArmSummary, Comparison, compare_results
 from clew.workshop.trials.experiment import Experiment
-from clew.workshop.trials.held_out import HeldOutUses, ShownTasks
-from clew.workshop.trials.trial import Arm
+from clew.workshop.trials.trial import Arm, HeldOutUses, ShownTasks
 
 INCUMBENT, CHALLENGER = "incumbent", "challenger"  # the arms
 SAVING = 0.05  # of the incumbent's cost; the cost is an estimate, and a smaller saving is within its error
@@ -167,7 +159,7 @@ def keep_winner(store: Store, spec: Spec, decision: PromotionDecision) -> Promot
         id = draft.entry(place.ref).id if earlier else new_id()
         document = write_entry(harness, _evidence(decision, spec, store.settings.encoder))
         draft.save(place, document.with_fields({"author": author.name, "created": utc_iso(draft.now), "id": id}))
-        trust.grant(harness.code)
+        grant(harness.code)
         result = Result("promote", place.ref, "updated" if earlier else "added")
         summary = f"promote candidate {decision.challenger.name} of {spec.name}"
         batch = memory.library.journal.commit(draft, [summary], [result])

@@ -16,8 +16,7 @@ import msgspec
 
 from clew.decoding import load_json
 from clew.errors import ClewError
-from clew.formats.dialects.prompt import Prompt
-from clew.formats.history_reader import HistoryReader
+from clew.formats.history_reader import HistoryReader, Prompt
 from clew.formats.messages import Message, read_message, tools_size
 from clew.formats.recording import Recording, recording_of, said
 from clew.formats.transcripts.files import read_recordings

@@ -8,9 +8,9 @@ from coaches import KNOW, RECALL, Coach, decisions, failure, stored
 from histories import TASK, agent, block, exchange, text, user, views, work
 
 from clew import ClewError, Memory
-from clew.coach.coaches import chosen_mode
-from clew.coach.model import advisor
-from clew.coach.model.moment import Moment
+from clew.coach import advisor
+from clew.coach.advisor_prompt import Moment
+from clew.coach.coach import chosen_mode
 
 
 def alone(coach="model"):

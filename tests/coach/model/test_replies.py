@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clew.coach.model.replies import CoachCall, read_reply, written
+from clew.coach.advisor_prompt import CoachCall, read_reply, written
 
 NUMBERS = st.lists(st.integers(1, 9999), min_size=1, max_size=3, unique=True).map(tuple)
 WORDS = st.from_regex(r"[a-z][!-~]{0,9}( [!-~]{1,9}){0,4}", fullmatch=True)

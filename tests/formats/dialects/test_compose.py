@@ -13,8 +13,7 @@ from standin import StandIn, calling
 
 from clew import ClewError, Memory
 from clew.formats.dialects.dialect import Slot
-from clew.formats.dialects.prompt import DIALECTS, Prompt, dialect_for
-from clew.formats.history_reader import HistoryReader
+from clew.formats.history_reader import DIALECTS, HistoryReader, Prompt, dialect_for
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 TASK = {"role": "user", "content": "Find out why the importer is slow. Never edit vendor/lib.py."}

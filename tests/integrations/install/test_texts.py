@@ -4,8 +4,8 @@ import tomllib
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clew.integrations.install import json_text
-from clew.integrations.install.settings import TomlMcpEntry
+from clew.integrations.agents import json_text
+from clew.integrations.agents.settings import TomlMcpEntry
 
 words = st.text('ab/*"\\{}[],: é', max_size=5)
 values = st.recursive(

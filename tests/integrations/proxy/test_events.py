@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from standin import chunks, event
 
-from clew.formats.dialects.errors import read_completion
-from clew.formats.dialects.streams import ChatAssembly
-from clew.integrations.proxy.bodies import tapped
+from clew.formats.dialects import chat as chat_dialect
+from clew.integrations.proxy.bodies import ChatAssembly, tapped
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 places = st.lists(st.integers(0, 10**6), max_size=30)
@@ -25,7 +24,7 @@ def overhear(data, places=(), *, hide_usage=False):
             yield data[start:end]
 
     async def hand_over(completion):
-        completions.append(read_completion(completion))
+        completions.append(chat_dialect.completion(completion))
 
     async def listen():
         return [piece async for piece in tapped(stream(), ChatAssembly(), hand_over, hide_usage=hide_usage)]

@@ -7,7 +7,7 @@ from taught import teach
 from clew.library.doses import Calibration, Measured, keep, wordings
 from clew.library.harness import DEFAULT
 from clew.store.store import find_store
-from clew.workshop.search.candidates import SCORES, Scores, write_harness
+from clew.workshop.candidates import SCORES, Scores, write_harness
 from clew.workshop.trials.trial import save_file
 
 AGENT = """

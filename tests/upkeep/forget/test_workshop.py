@@ -15,8 +15,8 @@ from clew.library.promoted_harnesses import write_entry
 from clew.store.store import find_store
 from clew.upkeep.lessons.edit import LEARNER, save
 from clew.workshop.calibrate import schedule_rounds
-from clew.workshop.search.candidates import Candidate, Scores, candidates_folder, write_harness
-from clew.workshop.search.optimize import record_scores
+from clew.workshop.candidates import Candidate, Scores, candidates_folder, write_harness
+from clew.workshop.optimize import record_scores
 from clew.workshop.spec.schema import AgentSpec, Oracle, Spec, Task, Tasks
 from clew.workshop.trials.experiment import Experiment
 from clew.workshop.trials.trial import STORE, Arm

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from taught import teach
 
 from clew import Memory
-from clew.coach.cues.checks import meets
+from clew.coach.cues.lessons import meets
 from clew.ledger.calls import read_call
 from clew.library.lessons import Check
 from clew.store.step import Call

@@ -4,15 +4,7 @@ import pytest
 
 from clew.errors import ClewError
 from clew.library.harness import Harness, Prompts, WindowSettings
-from clew.workshop.search.candidates import (
-    SCORES,
-    Scores,
-    finalist,
-    frontier,
-    read_candidates,
-    read_harness,
-    write_harness,
-)
+from clew.workshop.candidates import SCORES, Scores, finalist, frontier, read_candidates, read_harness, write_harness
 from clew.workshop.spec.schema import Spec
 from clew.workshop.trials.trial import save_file
 

@@ -12,9 +12,9 @@ from scripted import Scripted, call
 
 from clew.models.llm import load_llm
 from clew.store.store import find_store
-from clew.workshop.search.candidates import candidates_folder, finalist, read_candidates
-from clew.workshop.search.optimize import HarnessSearch
-from clew.workshop.search.proposers import propose_by_model
+from clew.workshop.candidates import candidates_folder, finalist, read_candidates
+from clew.workshop.optimize import HarnessSearch
+from clew.workshop.proposers import propose_by_model
 from clew.workshop.spec.schema import SHIPPED, load_spec
 from clew.workshop.trials.experiment import Experiment
 

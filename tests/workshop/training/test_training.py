@@ -13,9 +13,8 @@ from histories import TASK, agent, exchange, traces, user, views, work
 from clew import Memory
 from clew.models.llm import load_llm
 from clew.store.store import find_store
-from clew.workshop.training.examples import recorded_runs
-from clew.workshop.training.scoring import sample_points, score_coach, share
-from clew.workshop.training.tuning import prepare_for_ollama
+from clew.workshop.coach_examples import recorded_runs
+from clew.workshop.coach_training import prepare_for_ollama, sample_points, score_coach, share
 
 TWICE = [*TASK, *failure(), *failure("again"), agent("I give up.")]
 ONCE = [*TASK, *failure(), *exchange("ls"), agent("I give up.")]

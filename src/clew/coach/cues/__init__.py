@@ -1,1 +1,1 @@
-"""The cues that need no language model, one to a file."""
+"""The cues that need no language model."""

@@ -1,4 +1,1 @@
-"""The shapes in which a live history may come, and goes out again.
-
-Read `dialect.py` (the seam), then `chat.py` (the simplest one) and `prompt.py` (how the loop uses one).
-"""
+"""The shapes in which a live history may come, and goes out again. Start at `dialect.py`, and then `chat.py`."""

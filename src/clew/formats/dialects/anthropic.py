@@ -5,8 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from clew.decoding import Object, dig, from_json, mapping, objects, text
-from clew.formats.dialects.dialect import Piece, Plan, Said, Slot
-from clew.formats.dialects.errors import Completion, counted
+from clew.formats.dialects.dialect import Completion, Piece, Plan, Said, Slot, counted
 from clew.formats.messages import Message, as_dict, plain
 from clew.formats.recording import RunBuilder, joined, said
 from clew.formats.transcripts.anthropic import THOUGHTS

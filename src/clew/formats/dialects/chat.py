@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from clew.formats.dialects.dialect import Piece, Plan, Slot, write_one_each
-from clew.formats.dialects.errors import read_completion as completion
+from clew.decoding import dig, objects
+from clew.errors import ClewError
+from clew.formats.dialects.dialect import Completion, Piece, Plan, Slot, counted, write_one_each
 from clew.formats.messages import as_dict, shortened, with_note
-
-__all__ = ["SIGNS", "completion", "split", "translate", "write"]
 
 SIGNS = False
 
@@ -22,6 +21,19 @@ def translate(content: Any) -> Any:
 
 def write(pieces: Sequence[Piece], plan: Plan) -> list[Any]:
     return write_one_each(pieces, plan, _edited)
+
+
+def completion(response: Any) -> Completion:
+    body = as_dict(response)
+    if not isinstance(body, dict) or not body.keys() & {"choices", "usage"}:
+        raise ClewError('expected a chat completion, with "choices" or "usage"')
+    reply = dig(next(iter(objects(body.get("choices"))), None), "message")
+    return Completion(
+        {**reply, "role": "assistant"} if isinstance(reply, dict) else None,
+        counted(dig(body, "usage", "prompt_tokens")),
+        counted(dig(body, "usage", "prompt_tokens_details", "cached_tokens")),
+        reply_tokens=counted(dig(body, "usage", "completion_tokens")),
+    )
 
 
 def _edited(message: Any, slot: Slot) -> Any:

@@ -1,11 +1,30 @@
-"""The seam between a caller's own messages and the loop, which thinks in steps."""
+"""The seam between a caller's own messages and the loop, and a provider's complaints that a retry can fix."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from clew.formats.dialects.errors import Completion
 from clew.formats.messages import Message
 from clew.store.records import Short
+
+_TOO_LONG = re.compile(
+    r"context[_ ]length[_ ]exceeded|maximum context length|exceeds? the (available )?context|exceed_context_size"
+    r"|(prompt|input) is too long|longer than the context length|reduce the length of the messages",
+    re.IGNORECASE,
+)
+_SIGNATURE = re.compile(r"bound to a different conversation")
+_LIMIT = re.compile(r"maximum context length is (\d+)|n_ctx\W+(\d+)|> (\d+) maximum")
+_COUNT = re.compile(
+    r"resulted in (\d+)|(\d+) in the messages|n_prompt_tokens\W+(\d+)|too long: (\d+)|has (\d+) input tokens"
+)
+
+
+class Completion(NamedTuple):
+    reply: Message | None
+    prompt_tokens: int
+    cached_tokens: int
+    id: str = ""  # by which a later request may go on from it, where the provider holds the history
+    reply_tokens: int = 0
 
 
 class Piece(NamedTuple):
@@ -63,3 +82,25 @@ def write_one_each(pieces: Sequence[Piece], plan: Plan, edited: Callable[[Any, S
         {"role": item.role, "content": item.text} if isinstance(item, Said) else edited(pieces[item.step].origin, item)
         for item in plan
     ]
+
+
+class TooLong(NamedTuple):
+    limit: int | None  # the window, if the provider names it
+    tokens: int | None  # its count of the request, likewise
+
+
+def read_too_long(error: str) -> TooLong | None:
+    return TooLong(_number(_LIMIT, error), _number(_COUNT, error)) if _TOO_LONG.search(error) else None
+
+
+def is_signature_broken(error: str) -> bool:
+    return bool(_SIGNATURE.search(error))
+
+
+def counted(value: Any) -> int:
+    return value if isinstance(value, int) and value > 0 else 0
+
+
+def _number(pattern: re.Pattern[str], text: str) -> int | None:
+    found = pattern.search(text)
+    return int(found[found.lastindex or 0]) if found else None

@@ -5,8 +5,7 @@ from typing import Any
 
 from clew.decoding import from_json, mapping, objects
 from clew.errors import ClewError
-from clew.formats.dialects.dialect import Piece, Plan, Slot, write_one_each
-from clew.formats.dialects.errors import Completion, counted
+from clew.formats.dialects.dialect import Completion, Piece, Plan, Slot, counted, write_one_each
 from clew.formats.messages import Message, as_dict, plain, with_note
 from clew.formats.recording import inline, parts
 

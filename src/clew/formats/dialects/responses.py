@@ -5,8 +5,7 @@ from typing import Any
 
 from clew.decoding import Object, dig, mapping, objects, text
 from clew.errors import ClewError
-from clew.formats.dialects.dialect import Piece, Plan, Said
-from clew.formats.dialects.errors import Completion, counted
+from clew.formats.dialects.dialect import Completion, Piece, Plan, Said, counted
 from clew.formats.messages import Message, as_dict, plain
 from clew.formats.recording import RunBuilder, joined
 from clew.formats.transcripts import responses

@@ -5,8 +5,20 @@ from typing import Any
 
 from clew.decoding import Object, dig, objects, text
 from clew.formats.messages import Message
-from clew.formats.recording import Recording, RunBuilder, is_media, joined, output, parts
-from clew.formats.transcripts.leftovers import KEY, address, error_flag, leftovers, named_arguments, restore
+from clew.formats.recording import (
+    KEY,
+    Recording,
+    RunBuilder,
+    address,
+    error_flag,
+    is_media,
+    joined,
+    leftovers,
+    named_arguments,
+    output,
+    parts,
+    restore,
+)
 
 _INLINE = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
 THOUGHTS = ("thinking", "redacted_thinking")

@@ -18,8 +18,8 @@ from clew.formats.messages import Message
 from clew.formats.recording import output
 from clew.formats.source import Source
 from clew.formats.transcripts.files import RECORDS_TRIED, files_under, may_be_transcript
+from clew.integrations.agents.settings import SettingsFile
 from clew.integrations.hooks.client import SESSION_END
-from clew.integrations.install.settings import SettingsFile
 from clew.ledger.speakers import without_notes
 from clew.store.history import digest
 from clew.store.project import project_of

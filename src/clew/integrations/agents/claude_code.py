@@ -22,7 +22,7 @@ from clew.integrations.agents.agent import (
     other_calls,
     transcripts_in,
 )
-from clew.integrations.install.settings import Hooks, McpEntry, SettingsFile, hook_handler
+from clew.integrations.agents.settings import Hooks, McpEntry, SettingsFile, hook_handler
 from clew.store.git import repository_of
 
 _FAILURE = "PostToolUseFailure"

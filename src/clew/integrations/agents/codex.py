@@ -19,7 +19,7 @@ from clew.integrations.agents.agent import (
     other_calls,
     transcripts_in,
 )
-from clew.integrations.install.settings import Hooks, SettingsFile, TomlMcpEntry, hook_handler
+from clew.integrations.agents.settings import Hooks, SettingsFile, TomlMcpEntry, hook_handler
 
 STARTUP_SECONDS = 60  # the MCP SDK loads in a second or two, and far more slowly on a busy machine
 _REFUSED = re.compile(r"apply_patch verification failed|patch rejected|(exec command )?rejected by user")

@@ -21,7 +21,7 @@ from clew.integrations.agents.agent import (
     folder_from,
     transcripts_in,
 )
-from clew.integrations.install.settings import NAME, Hooks, McpEntry, SettingsFile, hook_handler
+from clew.integrations.agents.settings import NAME, Hooks, McpEntry, SettingsFile, hook_handler
 from clew.ledger.speakers import without_notes
 from clew.times import iso
 from clew.words import squeeze

@@ -13,7 +13,7 @@ from starlette.responses import Response
 
 from clew.decoding import Object, mapping
 from clew.exchange import Exchange, safely
-from clew.formats.dialects.errors import read_too_long
+from clew.formats.dialects.dialect import read_too_long
 from clew.integrations.proxy.bodies import decoded, encoded, peek, tapped
 from clew.integrations.proxy.routes import CHAT, OLLAMA, RESPONSES, ChatRoute
 from clew.integrations.proxy.upstream import Relay, Upstream, whole

@@ -9,9 +9,9 @@ from starlette.responses import JSONResponse, Response
 
 from clew.decoding import Object, dig, from_json, mapping, objects, text
 from clew.exchange import ChatRequest, Held
-from clew.formats.dialects.streams import AnthropicAssembly, Assembly, ChatAssembly, OllamaAssembly, ResponsesAssembly
 from clew.integrations.agents import AGENTS
 from clew.integrations.agents.agent import first_id
+from clew.integrations.proxy.bodies import AnthropicAssembly, Assembly, ChatAssembly, OllamaAssembly, ResponsesAssembly
 from clew.store.secrets.masking import stand_in
 from clew.store.users import is_name, named_user, sent_name
 

@@ -15,12 +15,20 @@ from clew.library.listing import Listing
 from clew.models.encoders import Encoded, Models
 from clew.recall.entries import verdict
 from clew.recall.entries.index import EntryIndex, passages
-from clew.recall.entries.question import Question, read_question
-from clew.recall.entries.ranking import CONTESTED, Contender, EntryMatch, RankedPassage, candidates, order_entries, rank
+from clew.recall.entries.ranking import (
+    CONTESTED,
+    Contender,
+    EntryMatch,
+    Question,
+    RankedPassage,
+    candidates,
+    order_entries,
+    rank,
+    read_question,
+)
 from clew.recall.entries.verdict import Judgement, Verdict, quoted, shown
 from clew.recall.hits import ENTRY, Hit
-from clew.recall.query import QUERY_LENGTH
-from clew.recall.ranking import NAMED, Features, Why, fitted
+from clew.recall.ranking import NAMED, QUERY_LENGTH, Features, Why, fitted
 from clew.store.index import Filter
 from clew.store.refs import entry_mentions
 from clew.store.users import Scope

@@ -10,8 +10,7 @@ from typing import Any, Literal, NamedTuple
 from clew.ledger.english import NEGATES, SIBLINGS
 from clew.ledger.supersession import are_siblings
 from clew.models.encoders import Reranker
-from clew.recall.entries.question import Question, light_terms
-from clew.recall.entries.ranking import RankedPassage, restated, statement
+from clew.recall.entries.ranking import Question, RankedPassage, light_terms, restated, statement
 from clew.recall.ranking import Features, chance_of, fitted, weigh
 from clew.store.index import Passage
 from clew.words import terms

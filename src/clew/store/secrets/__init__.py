@@ -1,1 +1,1 @@
-"""Secrets."""
+"""Finding secrets in text, and masking them. Start at `masking.py`."""

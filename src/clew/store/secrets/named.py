@@ -8,8 +8,6 @@ Only a bounded stretch is read around each name, or else it is skipped afterward
 import re
 from collections.abc import Iterator
 
-from clew.store.secrets.names import SILENT, STEMS, UNSPACED, WIDE_STEMS, SecretName, read_name, words_of
-from clew.store.secrets.randomness import Look, look_of
 from clew.store.secrets.sentences import told_in_sentence
 from clew.store.secrets.values import (
     BARE,
@@ -22,7 +20,13 @@ from clew.store.secrets.values import (
     QUOTE,
     QUOTED,
     REACH,
+    SILENT,
+    STEMS,
+    UNSPACED,
     VARIABLE,
+    WIDE_STEMS,
+    Look,
+    SecretName,
     Span,
     before_path,
     fits,
@@ -31,7 +35,10 @@ from clew.store.secrets.values import (
     is_prose,
     is_unclosed,
     is_unmistakable,
+    look_of,
     noise_at,
+    read_name,
+    words_of,
 )
 from clew.words import word_set
 

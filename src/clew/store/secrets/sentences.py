@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from clew.store.secrets.names import UNSPACED, SecretName, is_about
-from clew.store.secrets.randomness import Look, look_of
 from clew.store.secrets.values import (
     BARE,
     GRAMMAR,
@@ -12,12 +10,17 @@ from clew.store.secrets.values import (
     QUOTE,
     REACH,
     SHORTEST,
+    UNSPACED,
+    Look,
+    SecretName,
     Span,
     before_path,
     fits,
     fits_in_prose,
+    is_about,
     is_unclosed,
     is_unmistakable,
+    look_of,
     noise_at,
 )
 from clew.words import word_set

@@ -10,7 +10,7 @@ from rich.text import Text
 from clew.errors import ClewError
 from clew.integrations.agents import AGENTS
 from clew.integrations.hooks.client import serve
-from clew.integrations.install.installation import Installation, current_project, has_messages, is_root
+from clew.integrations.install import Installation, current_project, has_messages, is_root
 from clew.ui.cli.arguments import DryRun, Json, Switch, Yes
 from clew.ui.cli.output import Report, agrees, echo, has_terminal, print_report, printable
 from clew.ui.cli.runs import import_paths, import_summary

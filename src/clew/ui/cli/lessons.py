@@ -16,7 +16,7 @@ from clew.store.store import Store
 from clew.ui.cli.arguments import Json, Switch
 from clew.ui.cli.output import Report, Table, echo, print_batch, print_json, print_report
 from clew.upkeep.lessons import edit
-from clew.upkeep.lessons.evidence import still_needs
+from clew.upkeep.lessons.learn import still_needs
 from clew.window.meter import DEFAULT_METER
 from clew.words import clip, counted, squeeze
 

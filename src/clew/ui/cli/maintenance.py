@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from clew.errors import ClewError
-from clew.integrations.install.installation import check_installs
+from clew.integrations.install import check_installs
 from clew.memory import Memory
 from clew.models.calls import DailyCap, Spending, spending
 from clew.store.health import beside_traces, readable_size
@@ -18,8 +18,8 @@ from clew.ui.cli.arguments import DryRun, Json, Switch, UserId, Yes
 from clew.ui.cli.output import LISTED, Report, Table, agrees, declined, echo, first_few, has_terminal, print_report
 from clew.upkeep import prune as pruning
 from clew.upkeep.doctor import DoctorReport, examine
-from clew.upkeep.forget import erase
 from clew.upkeep.forget.loss import Excerpt, ForgetReport
+from clew.upkeep.forget.plan import carry_out, plan_for_ref, plan_for_user
 from clew.words import counted
 
 FINDINGS_LISTED = 5  # of one kind; --json has them all
@@ -57,11 +57,11 @@ def forget(
         raise ClewError("nothing was forgotten; give either a ref or --user-id")
     with Memory() as memory:
         library = memory.library
-        plan = erase.plan(library, ref or "") if user_id is None else erase.plan_for_user(library, user_id)
+        plan = plan_for_ref(library, ref or "") if user_id is None else plan_for_user(library, user_id)
         report, asks = plan.report, not (yes or dry_run or plan.report.is_empty)
         _confirm("Forget it?", "nothing was forgotten", report, _forget_report(report), asks=asks, json=json)
         if asks or (yes and not dry_run):  # even an empty plan finishes one that was interrupted
-            report = erase.carry_out(library, memory.views, plan)
+            report = carry_out(library, memory.views, plan)
         outcome = "Nothing was changed." if dry_run else "Forgotten. Indexing the rest again."
         print_report(report, [] if report.is_empty else [outcome], json)
         if report.done:

@@ -11,8 +11,7 @@ from cyclopts import Parameter
 
 from clew.decoding import decoded
 from clew.errors import ClewError
-from clew.library import trust as trusted
-from clew.library.harness import DEFAULT, Harness
+from clew.library.harness import DEFAULT, Harness, grant, is_trusted, revoke_trust
 from clew.library.lessons import Check, Lesson
 from clew.library.promoted_harnesses import find_promoted
 from clew.memory import Memory
@@ -22,12 +21,11 @@ from clew.ui.cli.arguments import DryRun, Json, Switch, Yes
 from clew.ui.cli.compare import DEFAULT_OPTIONS, TrialOptions
 from clew.ui.cli.output import Report, Table, agrees, declined, echo, escaped, print_report
 from clew.upkeep.file_changes import FileChange
-from clew.upkeep.lessons.checks import CheckReplay, Stop, replay
 from clew.upkeep.lessons.edit import find
-from clew.upkeep.lessons.promote import Form, Promoter
+from clew.upkeep.lessons.promote import CheckReplay, Form, Promoter, Stop, replay
 from clew.words import clip, counted, encodable
+from clew.workshop.candidates import HARNESS, read_harness
 from clew.workshop.promote import HEADERS, PromotionDecision, decide_promotion, keep_winner
-from clew.workshop.search.candidates import HARNESS, read_harness
 from clew.workshop.spec.schema import shipped_specs
 from clew.workshop.trials.experiment import Experiment
 
@@ -94,15 +92,13 @@ def trust(ref: str, /, *, yes: Yes = False, revoke: Switch = False) -> None:
     if not (code := _find_harness(ref).code):
         echo("It has no code, so it needs no trust.")
     elif revoke:
-        trusted.revoke(code)
+        revoke_trust(code)
         echo("Its code is not trusted. A proxy or program that is using it carries on until it is restarted.")
     else:
         echo(_listing(code))
-        if not (
-            yes or trusted.is_trusted(code) or agrees("It will run with all your rights, in no sandbox. Trust it?")
-        ):
+        if not (yes or is_trusted(code) or agrees("It will run with all your rights, in no sandbox. Trust it?")):
             raise declined("nothing was trusted")
-        trusted.grant(code)
+        grant(code)
         echo("This code is trusted on this machine. Any change to it needs trusting again.")
 
 

@@ -18,7 +18,7 @@ from clew.ledger.speakers import readable
 from clew.library.display import open_entry, particulars
 from clew.library.refs import is_markdown, names_entry
 from clew.memory import Memory
-from clew.recall.episodes import load_episode
+from clew.recall.search import load_episode
 from clew.store.overview import Numbered, RunOverview, in_full, look_up, overview, records_of
 from clew.store.records import NOBODY, OWNER, Cut, Note, Record, Reminder
 from clew.store.step import Media, Reasoning, Step
@@ -26,7 +26,7 @@ from clew.store.trace import Trace
 from clew.store.users import OWNERS, as_stored, scope_or, user_of
 from clew.ui.cli.arguments import Json, Switch, UserId
 from clew.ui.cli.output import Report, Table, echo, first_few, print_report, progress_bars, to_the_minute, warn
-from clew.upkeep.import_files import Importer, ImportReport, NotesReport
+from clew.upkeep.import_runs import Importer, ImportReport, NotesReport
 from clew.words import counted, lines, squeeze
 
 _WRITERS = {"atif": atif.write, "openai": lists.write, "anthropic": anthropic.write}

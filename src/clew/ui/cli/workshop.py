@@ -19,12 +19,12 @@ from clew.ui.cli.arguments import Json, Positive, SpecName, Switch
 from clew.ui.cli.compare import DEFAULT_OPTIONS, TrialOptions, plan_report
 from clew.ui.cli.output import Report, Table, echo, print_report
 from clew.words import counted
-from clew.workshop.search.candidates import finalist, frontier, standings, worth
-from clew.workshop.search.optimize import HarnessSearch
-from clew.workshop.search.proposers import choose_proposer
+from clew.workshop import coach_examples, coach_training
+from clew.workshop.candidates import finalist, frontier, standings, worth
+from clew.workshop.optimize import HarnessSearch
+from clew.workshop.proposers import choose_proposer
 from clew.workshop.spec.check import SpecFinding, SpecReport, check_spec
 from clew.workshop.spec.schema import Spec, load_spec, write_spec
-from clew.workshop.training import examples, scoring, tuning
 from clew.workshop.trials.experiment import INTERRUPTED
 
 _SCORES = {
@@ -115,14 +115,14 @@ def optimize(
 
 
 @coach.command(sort_key=1)
-def export(folder: Path, /, *, labels: examples.Labels = "hindsight", json: Json = False) -> None:
+def export(folder: Path, /, *, labels: coach_examples.Labels = "hindsight", json: Json = False) -> None:
     """Write the store's runs as chat examples for training a coach, split by run.
 
     Args:
         folder: The folder for train.jsonl and test.jsonl.
         labels: Label by what happened next in each run, or by the decisions that a model made as its coach.
     """
-    tallies, lines = examples.export(find_store(), folder, labels), []
+    tallies, lines = coach_examples.export(find_store(), folder, labels), []
     for tally in tallies:
         phases = (f"{count:,} {phase} ({tally.silent[phase]:,} silent)" for phase, count in tally.examples.items())
         lines.append(f"{tally.file}: {' and '.join(phases)}, from {counted(tally.runs, 'run')}")
@@ -135,7 +135,7 @@ def train(
     folder: Path,
     /,
     *,
-    base: str = tuning.BASE,
+    base: str = coach_training.BASE,
     epochs: Annotated[float, Positive] = 1,
     batch: Annotated[int, Positive] = 4,
     minutes: Annotated[float | None, Positive] = None,
@@ -152,7 +152,9 @@ def train(
         minutes: Stop after this long, and save the model as it is.
     """
     with redirect_stdout(sys.stderr):  # the trainer prints its progress
-        tuned = tuning.tune(examples.read_examples(data), base, folder, epochs, batch, minutes or math.inf)
+        tuned = coach_training.tune(
+            coach_examples.read_examples(data), base, folder, epochs, batch, minutes or math.inf
+        )
     lines = [
         f"Trained on {counted(tuned.examples, 'example')} in {tuned.seconds:,} s; "
         f"the loss went from {tuned.first_loss} to {tuned.last_loss}.",
@@ -178,17 +180,17 @@ def evaluate(
         every_run: Use all runs, and not only the held-out ones.
     """
     store, hidden = find_store(), not sys.stderr.isatty()
-    coaches = [scoring.find_coach(store, name) for name in names or ("silent", "cues")]
-    points = scoring.sample_points(store, every_run=every_run, limit=limit)
+    coaches = [coach_training.find_coach(store, name) for name in names or ("silent", "cues")]
+    points = coach_training.sample_points(store, every_run=every_run, limit=limit)
     tracked = partial(track, points, "Asking", console=Console(stderr=True), disable=hidden, transient=True)
-    scores = [scoring.score_coach(store, one, tracked(), edits) for one in coaches]
+    scores = [coach_training.score_coach(store, one, tracked(), edits) for one in coaches]
     sizes = f"{counted(scores[0].due.of, 'decision point')} in {counted(scores[0].runs, 'run')}"
     rows = [[label, *(_share(getattr(score, field)) for score in scores)] for field, label in _SCORES.items()]
     table = Table(["", *(score.coach.rpartition("#")[2] for score in scores)], rows)
     print_report(scores, [f"{sizes}. A reminder was due at {_share(scores[0].due)}. Intervals are 95%.\n", table], json)
 
 
-def _share(share: scoring.Share) -> str:
+def _share(share: coach_training.Share) -> str:
     return f"{share.count}/{share.of} ({share.low:.2f}-{share.high:.2f})" if share.of else "-"
 
 

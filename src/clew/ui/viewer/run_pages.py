@@ -11,13 +11,12 @@ from clew.recall.hits import TIERS
 from clew.store.history import digest
 from clew.store.overview import in_full
 from clew.store.refs import run_of
-from clew.ui.viewer.charts import frontier_chart
-from clew.ui.viewer.render import address
+from clew.ui.viewer.render import address, frontier_chart
 from clew.ui.viewer.site import Fields, NotFound, Paged, Redirect, RunRow, Site, WebPage, paged
 from clew.ui.viewer.timeline import total
 from clew.workshop.calibrate import stored_calibrations
+from clew.workshop.candidates import frontier, stored_searches
 from clew.workshop.compare import stored_comparisons
-from clew.workshop.search.candidates import frontier, stored_searches
 
 RUNS_LISTED = 50
 STEPS_LISTED = 100

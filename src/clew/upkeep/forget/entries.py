@@ -9,9 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from clew.library.document import decode
-from clew.library.draft import Draft
 from clew.library.entry import LESSON, Entry, read_entry
-from clew.library.journal import BatchRecord, Journal, Proposal
+from clew.library.journal import BatchRecord, Draft, Journal, Proposal
 from clew.library.lessons import Lesson, read_lesson
 from clew.library.library import Library
 from clew.library.moves import redirect, relocate
@@ -23,7 +22,7 @@ from clew.store.records import FORGOTTEN
 from clew.store.refs import run_of
 from clew.store.store import Store
 from clew.upkeep.forget.loss import Loss, texts_in
-from clew.upkeep.lessons.evidence import runs_needed
+from clew.upkeep.lessons.learn import runs_needed
 from clew.words import terms
 
 _WORD = re.compile(r"\w+")

@@ -1,5 +1,10 @@
-"""Working out what forgetting a ref or a user would take. Nothing is changed here."""
+"""Plan a `forget`, and carry it out.
 
+The plan is stored until the end, and each part can be done twice, so a crash loses nothing.
+"""
+
+import logging
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,6 +12,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
+import msgspec
 from msgspec import structs
 
 from clew.errors import ClewError
@@ -16,16 +22,23 @@ from clew.library.operations import person
 from clew.library.refs import checked_ref
 from clew.library.tree import blank_overview
 from clew.models.calls import blank_calls, read_calls, strings
-from clew.store.interfaces import Space
-from clew.store.overview import all_runs, look_up
+from clew.store.interfaces import Cache, Lock, Space, View
+from clew.store.migrations import delete_copies
+from clew.store.overview import all_runs, in_full, look_up
 from clew.store.records import Cut, Item, Note, Reminder
 from clew.store.refs import alias, run_of, short
 from clew.store.step import Step
 from clew.store.store import Store
-from clew.store.users import folder_holding, user_folder
-from clew.upkeep.forget import entries, runs, workshop
+from clew.store.users import Name, folder_holding, stored_name, user_folder
+from clew.upkeep.forget import entries, runs
 from clew.upkeep.forget.loss import EXCERPT_LENGTH, Excerpt, ForgetReport, Loss, entry_text, find_echoes, step_text
+from clew.upkeep.lessons.extract import FindingsCache
+from clew.upkeep.lessons.findings import Finding
 from clew.words import clip, squeeze
+
+PLAN = Space.FORGETTING, "plan.json"
+SPARED = (Cache.MARKS, Cache.WORKSHOP, Cache.CHECKS)  # the first has no words, and the workshop's are searched for them
+logger = logging.getLogger("clew")
 
 
 class ForgetPlan(NamedTuple):
@@ -153,7 +166,7 @@ class Planner:
             batches=tuple(entries.quoting(store, Space.JOURNAL, loss).values()),
             proposals=tuple(entries.quoting(store, Space.REVIEW, loss).values()),
             calls=quoting_calls(store, loss, blank=False),
-            workshop=tuple(path.relative_to(store.private).as_posix() for path in workshop.holders(store, loss)),
+            workshop=tuple(path.relative_to(store.private).as_posix() for path in runs.workshop_holders(store, loss)),
             echoes=echoes.found,
             more_echoes=echoes.more,
         )
@@ -191,7 +204,7 @@ class Planner:
             found += (Excerpt(one.ref.partition("#L")[0], one.quote) for one in entry.sources if _is_of(one.ref, ids))
             if lesson := entries.lesson_of(entry):
                 found += (Excerpt(f"{run}:1", "") for run in lesson.runs if run in ids)
-        found += (Excerpt(f"{run}:1", text) for run, text in workshop.texts_of(store, ids))
+        found += (Excerpt(f"{run}:1", text) for run, text in runs.texts_of(store, ids))
         found += _cited_in_calls(store, ids)
         return [one for one in dict.fromkeys(found) if short(one.ref) not in present]
 
@@ -234,3 +247,84 @@ def _longest(pruned: list[Excerpt]) -> tuple[Excerpt, ...]:
 
 def _excerpt(ref: str, text: str) -> Excerpt:
     return Excerpt(ref, clip(squeeze(text[: 10 * EXCERPT_LENGTH]), EXCERPT_LENGTH))
+
+
+def plan_for_ref(library: Library, ref: str) -> ForgetPlan:
+    if not isinstance(ref, str) or not ref.strip():
+        raise ClewError("the ref is empty, so nothing was forgotten; name a run, a step or an entry")
+    ref = in_full(library.store, ref)
+    return _resumed(library.store, ref, is_user=False) or Planner(library).for_ref(ref)
+
+
+def plan_for_user(library: Library, name: Name) -> ForgetPlan:
+    user = stored_name(name)
+    return _resumed(library.store, user, is_user=True) or Planner(library).for_user(user)
+
+
+def unfinished_plan(store: Store) -> ForgetPlan | None:
+    try:
+        return None if (data := store.documents.get(*PLAN)) is None else msgspec.json.decode(data, type=ForgetPlan)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        place = store.documents.place(*PLAN)
+        raise ClewError(f"{place} cannot be read; delete it, and forget its ref again") from error
+
+
+def carry_out(library: Library, views: Sequence[View], planned: ForgetPlan) -> ForgetReport:
+    """Erase what a plan names. Callers then sync the views, so that no later search has to wait for that."""
+    store = library.store
+    try:
+        with store.locks.hold(Lock.FORGET, math.inf), store.locks.hold(Lock.LEARNING, math.inf):
+            if unfinished := unfinished_plan(store):
+                _erase(library, views, unfinished.loss)
+            if planned != unfinished and not planned.report.is_empty:
+                store.documents.put(*PLAN, msgspec.json.encode(planned))
+                _erase(library, views, planned.loss)
+            store.documents.put(*PLAN, None)
+    except (OSError, ClewError) as error:
+        cause = store.unusable(error) if isinstance(error, OSError) else error
+        raise ClewError(f"forgetting {planned.report.ref} is not finished: {cause}; then run it again") from error
+    return structs.replace(planned.report, done=True)
+
+
+def _resumed(store: Store, ref: str, *, is_user: bool) -> ForgetPlan | None:
+    if unfinished := unfinished_plan(store):
+        if (unfinished.report.ref, bool(unfinished.loss.user)) == (ref, is_user):
+            return unfinished
+        earlier = unfinished.report.ref
+        logger.warning("forgetting %s is not finished; the next `clew forget` that is done finishes it", earlier)
+    return None
+
+
+def _erase(library: Library, views: Sequence[View], loss: Loss) -> None:
+    """Erase sources before their views, which would read them again; and those before what a search may yet write."""
+    store = library.store
+    if loss.user:
+        runs.delete_all(store, loss.user)
+    delete_copies(loss.copies)
+    runs.sweep(store, loss)
+    entries.erase(library, loss)
+    _erase_findings(store, loss)
+    for view in views:
+        view.purge()
+    runs.sweep(store, loss)  # a request that was under way may have quoted the old index
+    with store.locks.hold(Lock.LIBRARY, math.inf):  # or a draft might be a batch that is being written
+        store.documents.drop_drafts()
+        store.documents.drop_caches(keep=[*SPARED, *(view.name for view in views)])
+    runs.erase_in_workshop(store, loss)
+    quoting_calls(store, loss, blank=True)
+
+
+def _erase_findings(store: Store, loss: Loss) -> None:
+    """Have a run that lost a step read again. The others stay read, or a forgotten lesson would be learnt again."""
+
+    def holds(finding: Finding) -> bool:
+        cites = any(loss.is_source(source.ref) for source in finding.sources)
+        return cites or any(map(loss.is_in, strings(msgspec.to_builtins(finding))))
+
+    cache, changed = FindingsCache(store), {loss.run, *map(run_of, loss.steps)}
+    for found in cache.all():
+        if changed & {found.run, *found.lineage}:
+            cache.drop(found.run)
+        # A model may have drawn on another run. What was mined holds only words that its own trace still has.
+        elif any(map(holds, found.guidelines)):
+            cache.put(structs.replace(found, guidelines=tuple(one for one in found.guidelines if not holds(one))))

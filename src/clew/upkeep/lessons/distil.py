@@ -21,8 +21,7 @@ from clew.ledger.speakers import PASTED, Speaker, attributed, is_preamble, spoke
 from clew.ledger.statements import split_code
 from clew.library.edits import QUOTE_LENGTH
 from clew.library.entry import Citation
-from clew.library.lesson_search import fitting
-from clew.library.lessons import Lesson, as_trigger
+from clew.library.lessons import Lesson, as_trigger, fitting
 from clew.models.llm import Llm, read_prompt
 from clew.store.secrets.masking import mask
 from clew.store.step import PROMPT_ROLES, Step

@@ -10,9 +10,9 @@ from clew.errors import ClewError
 from clew.ledger.speakers import evidence
 from clew.library.display import browse
 from clew.library.document import Document
-from clew.library.draft import Draft
 from clew.library.edits import TITLE_LENGTH, new_ref
 from clew.library.entry import LESSON, Entry
+from clew.library.journal import Draft
 from clew.library.lessons import FOLDER, Lesson, LessonKind, as_trigger, lessons_in, read_lesson
 from clew.library.library import Library
 from clew.library.operations import Author, Batch, Result

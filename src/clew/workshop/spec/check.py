@@ -23,11 +23,9 @@ from clew.store.interfaces import Cache
 from clew.store.secrets.masking import mask
 from clew.store.store import Store
 from clew.words import counted, squeeze
-from clew.workshop.spec.commands import fill_command, load_function, source_of
-from clew.workshop.spec.oracles import matches, score_answer, wrong_answers
-from clew.workshop.spec.overlap import FindingLevel, like_histories, like_prompts
+from clew.workshop.spec.oracles import fill_command, load_function, matches, score_answer, source_of, wrong_answers
 from clew.workshop.spec.schema import Spec, Split, Task, fingerprint, per_history
-from clew.workshop.spec.tasks import load_splits
+from clew.workshop.spec.tasks import FindingLevel, like_histories, like_prompts, load_splits
 from clew.workshop.trials.trial import load_file, save_file
 
 FEW_SOURCES = 10  # with fewer, an interval is so wide that only a very large difference shows

@@ -26,13 +26,23 @@ from clew.store.interfaces import Cache
 from clew.store.secrets.masking import mask, mask_id
 from clew.store.store import Store
 from clew.store.trace import now
-from clew.workshop.spec.commands import kill_group, source_of
+from clew.workshop.spec.oracles import kill_group, source_of
 from clew.workshop.spec.schema import Spec, Split, Task, fingerprint, per_history
 from clew.workshop.spec.tasks import load_tasks
 from clew.workshop.statistics import Comparison, compare_results
 from clew.workshop.trials.forecast import Forecast, budget_units, forecast_trials, limits_passed
-from clew.workshop.trials.held_out import HeldOutUses, count_held_out_use
-from clew.workshop.trials.trial import LOG, ORACLE, RESULT, STARTED, Arm, Bill, TrialJob, TrialResult
+from clew.workshop.trials.trial import (
+    LOG,
+    ORACLE,
+    RESULT,
+    STARTED,
+    Arm,
+    Bill,
+    HeldOutUses,
+    TrialJob,
+    TrialResult,
+    count_held_out_use,
+)
 
 BLOCK = 8  # tasks of one source that an arm runs in a row, so that a server can reuse their common prefix
 MOST_TRIALS = 1_000_000  # each is a process and a folder; more is a slip of the hand

@@ -29,7 +29,7 @@ from clew.ledger.observation import Observation
 from clew.store.secrets.masking import mask
 from clew.window.policy import Choice, Policy, Scene, load_policy, remembers
 from clew.words import clip, encodable, squeeze
-from clew.workshop.spec.commands import end_of, tethered
+from clew.workshop.spec.oracles import end_of, tethered
 from clew.workshop.spec.schema import Candidates
 
 PASSED_ON = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "PYTHONPATH", "PYTHONHASHSEED", "SYSTEMROOT")

@@ -24,8 +24,7 @@ import msgspec
 from msgspec import structs
 
 from clew.errors import CandidateFailed, CannotRun, described
-from clew.formats.dialects.dialect import Said, Slot
-from clew.formats.dialects.errors import Completion
+from clew.formats.dialects.dialect import Completion, Said, Slot
 from clew.formats.messages import read_message
 from clew.hosts import is_this_machine
 from clew.ledger.observation import Observation
@@ -41,8 +40,7 @@ from clew.store.users import OWNERS
 from clew.window.layout import SentRequest, cached_cost
 from clew.window.policy import Choice, Harnessed, Policy, Scene, load_policy
 from clew.words import clip, encodable, squeeze
-from clew.workshop.spec.commands import awaited, fill_command, load_function
-from clew.workshop.spec.oracles import score_answer
+from clew.workshop.spec.oracles import awaited, fill_command, load_function, score_answer
 from clew.workshop.spec.schema import Spec, Task
 from clew.workshop.trials.isolation import confined
 from clew.workshop.trials.trial import (

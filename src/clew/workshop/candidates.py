@@ -16,9 +16,8 @@ from msgspec import Struct
 from clew.decoding import load_toml
 from clew.errors import ClewError
 from clew.ledger.observation import Kind, Observation
-from clew.library import trust
 from clew.library.document import decode
-from clew.library.harness import DEFAULT, Harness
+from clew.library.harness import DEFAULT, Harness, may_be_tried
 from clew.store.store import Store
 from clew.window.policy import Scene
 from clew.words import names, terms
@@ -166,7 +165,7 @@ def require_permitted(harness: Harness, spec: Spec) -> None:
 
 def require_made_here(harness: Harness, spec: Spec, folder: Path) -> None:
     """Raise if stored code came with a clone, or has changed. Whoever runs a spec has accepted its own start."""
-    if harness.code != spec.candidates.start.code and not trust.may_be_tried(harness.code):
+    if harness.code != spec.candidates.start.code and not may_be_tried(harness.code):
         raise ClewError(
             f"the code of candidate {folder.name} was not made on this machine, or has changed since; "
             f"read it with `clew trust {shlex.quote(str(folder))}`"

@@ -13,9 +13,21 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from clew.coach.advisor_prompt import (
+    ROLE,
+    CoachCall,
+    Moment,
+    Question,
+    claim_in,
+    consultation,
+    event_after,
+    judged,
+    moment_of,
+    prompt,
+    records_of,
+    refs_of,
+)
 from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation
-from clew.coach.model.moment import ROLE, Moment, Question, claim_in, event_after, moment_of, prompt
-from clew.coach.model.replies import CoachCall, consultation, judged, records_of, refs_of
 from clew.errors import BadOutput, ClewError
 from clew.models.llm import Llm
 from clew.store.records import Item

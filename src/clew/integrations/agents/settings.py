@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
 
 from clew.decoding import load_toml
-from clew.integrations.install import json_text
-from clew.integrations.install.json_text import Keys, newline, value_at
+from clew.integrations.agents import json_text
+from clew.integrations.agents.json_text import Keys, newline, value_at
 
 NAME = "clew"
 _AS_MODULE = ("-P", "-m", "clew")  # without -P, a project's own folder named clew would be run

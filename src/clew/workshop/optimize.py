@@ -11,12 +11,11 @@ from statistics import fmean
 from msgspec import structs
 
 from clew.errors import CandidateFailed, ClewError
-from clew.library import trust
-from clew.library.harness import Harness
+from clew.library.harness import Harness, grant
 from clew.store.disk import locked
 from clew.store.secrets.masking import mask, mask_id, mask_json
 from clew.words import counted
-from clew.workshop.search.candidates import (
+from clew.workshop.candidates import (
     HARNESS,
     REASONING,
     SCORES,
@@ -32,14 +31,23 @@ from clew.workshop.search.candidates import (
     require_permitted,
     write_harness,
 )
-from clew.workshop.search.proposers import NoProposal, Proposer
+from clew.workshop.proposers import NoProposal, Proposer
 from clew.workshop.spec.check import require_valid
 from clew.workshop.spec.schema import fingerprint
 from clew.workshop.spec.tasks import load_tasks
 from clew.workshop.trials.experiment import INTERRUPTED, Experiment
 from clew.workshop.trials.forecast import Forecast
-from clew.workshop.trials.held_out import ShownTasks
-from clew.workshop.trials.trial import LOG, RESULT, STORE, Arm, TrialJob, TrialResult, link_or_copy, save_file
+from clew.workshop.trials.trial import (
+    LOG,
+    RESULT,
+    STORE,
+    Arm,
+    ShownTasks,
+    TrialJob,
+    TrialResult,
+    link_or_copy,
+    save_file,
+)
 
 MOST_CANDIDATES = 10_000  # each proposer is given a copy of all the earlier ones
 PROPOSER_TRIES = 3  # in a row without a proposal, after which the proposer is taken to be broken
@@ -122,7 +130,7 @@ class HarnessSearch:
                 logger.warning("no proposal: %s", problem := str(error))
                 continue
             if candidate.harness and candidate.harness.code:
-                trust.grant(candidate.harness.code, "proposed")  # only here, and never for one that is read back
+                grant(candidate.harness.code, "proposed")  # only here, and never for one that is read back
             return candidate
         raise ClewError(f"the proposer failed {PROPOSER_TRIES} times in a row: {problem}")
 

@@ -28,7 +28,7 @@ from clew.models.toolbox import Tool, Tools
 from clew.store.secrets.masking import mask
 from clew.store.store import Store
 from clew.words import squeeze
-from clew.workshop.search.candidates import (
+from clew.workshop.candidates import (
     HARNESS,
     REASONING,
     SCORES,
@@ -40,7 +40,7 @@ from clew.workshop.search.candidates import (
     standings,
     worth,
 )
-from clew.workshop.spec.commands import fill_command, run_command
+from clew.workshop.spec.oracles import fill_command, run_command
 from clew.workshop.spec.schema import Spec, errors_at
 from clew.workshop.trials.isolation import CODE
 from clew.workshop.trials.trial import RESULT

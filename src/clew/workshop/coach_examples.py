@@ -13,9 +13,25 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from clew.coach.advisor_prompt import (
+    DECIDED,
+    EDITS,
+    LONGEST,
+    ROLE,
+    SILENCE,
+    CoachCall,
+    Moment,
+    Question,
+    ShownStep,
+    error_of,
+    event_after,
+    is_supported,
+    moment_of,
+    prompt,
+    records_of,
+    written,
+)
 from clew.coach.cue import Situation
-from clew.coach.model.moment import ROLE, Moment, Question, ShownStep, error_of, event_after, moment_of, prompt
-from clew.coach.model.replies import DECIDED, EDITS, LONGEST, SILENCE, CoachCall, is_supported, records_of, written
 from clew.decoding import decoded, load_json
 from clew.errors import ClewError
 from clew.ledger.reading import read_steps

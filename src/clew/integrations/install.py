@@ -15,8 +15,8 @@ from clew.errors import ClewError
 from clew.formats.transcripts.files import NoTranscript, read_recordings
 from clew.integrations.agents import AGENTS
 from clew.integrations.agents.agent import Agent
-from clew.integrations.install.json_text import Keys
-from clew.integrations.install.settings import NAME, GitExclusion, SettingsFile
+from clew.integrations.agents.json_text import Keys
+from clew.integrations.agents.settings import NAME, GitExclusion, SettingsFile
 from clew.store.git import listed, repository_of
 from clew.store.interfaces import Diagnosis, fault, ok, warning
 from clew.store.project import FOLDER, holds_home, project_of
