@@ -28,6 +28,7 @@ from clew.formats.transcripts.files import read_recordings
 from clew.integrations.agents import AGENTS
 from clew.integrations.hooks.responder import Responder
 from clew.integrations.install import Installation
+from clew.integrations.proxy import bodies
 from clew.integrations.proxy.bodies import tapped
 from clew.ledger.shell import commands
 from clew.library.document import More, decode
@@ -96,7 +97,7 @@ def stream(format: str, data: bytes, _: Path) -> None:
             read_message(reply)
 
     async def listen() -> None:
-        heard = tapped(pieces(), getattr(streams, f"{format.title()}Assembly")(), take, lines=format == "ollama")
+        heard = tapped(pieces(), getattr(bodies, f"{format.title()}Assembly")(), take, lines=format == "ollama")
         assert b"".join([event async for event in heard]) == sent, "the stream was changed"
 
     sent = data if format == "ollama" else b"".join(b"data: %s\n\n" % line for line in data.splitlines())
