@@ -41,7 +41,7 @@ def timed(command: list[str]) -> float:
 
 def add_vectors(index: Index, encoder: str, width: int) -> None:
     random = np.random.default_rng(0)
-    for passages in index.unembedded(encoder, 10_000):
+    for passages in index.unembedded(encoder, 2000):
         vectors = random.standard_normal((len(passages), width), np.float32)
         index.put_vectors(encoder, passages, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 

@@ -91,7 +91,7 @@ class Listing:
 
     def versions(self) -> dict[str, str]:
         """Return a value for each entry's ref, which differs after any change to it."""
-        return {ref: self._rows.by_ref[ref].version for ref in self._rows.refs if self._has(ref)}
+        return {ref: row.version for ref, row in self._rows.by_ref.items() if self._folders is None or self._has(ref)}
 
     def get(self, ref: str) -> Entry | None:
         return _entries.decode(self._rows.by_ref[ref].entry) if self._has(ref) else None

@@ -22,7 +22,7 @@ from clew.words import all_terms, clip, lines, sentences, squeeze
 
 QUICK_CHARACTERS = 100_000  # of entries, that are indexed when a request is waiting
 QUICK_PASSAGES = 3000  # about as many as those hold at most
-BATCH_CHARACTERS = 10_000_000  # and at other times between commits, which bounds memory
+BATCH_CHARACTERS = 3_000_000  # and at other times between commits, which bounds memory
 ENTRY_CHARACTERS = 200  # what an entry costs beside its text
 LONGEST = 300  # characters that sentences or short items are joined up to; an answer has room for about two
 FRAGMENT = 60  # characters under which an item with no full stop makes sense only in its list
@@ -89,7 +89,8 @@ class EntryIndex:
         if (known, known_mark) == (state, mark):
             return True
         held, versions = held if known == state else self.index.versions(), listing.versions()
-        due, gone = [ref for ref, version in versions.items() if held.get(ref) != version], held.keys() - versions
+        due = sorted(ref for ref, version in versions.items() if held.get(ref) != version)
+        gone = held.keys() - versions
         # If the state has moved on, the versions may be those of a writer that has yet to commit.
         if not (due or gone) and state.is_committed and self._state() == state:
             self._known = state, held, mark
