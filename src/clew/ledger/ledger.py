@@ -113,7 +113,7 @@ class Ledger:
                 yield item if same else replace(item, text=" ".join(kept), lead=lead)
 
     def _is_system_prompt(self, text: str) -> bool:
-        """The opening prompt is always in view, also when the caller rewrites it, say with the time of day."""
+        """Return whether this is the opening prompt, which is always in view, even if rewritten with the time."""
         words = set(terms(text))
         if self.asks and len(words & self._prompt) < len(words) / 2:
             return False

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from clew.decoding import Object, dig, from_json, mapping, objects, text
 from clew.formats.recording import parts, said
-from clew.formats.source import Object, dig, from_json, mapping, objects, text
 from clew.formats.transcripts import claude_code
 from clew.integrations.agents.agent import (
     SIDE_CALLS,
@@ -22,7 +22,7 @@ from clew.integrations.agents.agent import (
     other_calls,
     transcripts_in,
 )
-from clew.integrations.install.settings import Hooks, McpEntry, SettingsFile, hook_handler
+from clew.integrations.agents.settings import Hooks, McpEntry, SettingsFile, hook_handler
 from clew.store.git import repository_of
 
 _FAILURE = "PostToolUseFailure"

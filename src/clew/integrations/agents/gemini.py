@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from clew.decoding import Object, dig, from_json, mapping, text
 from clew.formats.recording import said
-from clew.formats.source import Object, dig, from_json, mapping, text
 from clew.formats.transcripts import gemini
 from clew.integrations.agents.agent import (
     TRUST_FOLDER,
@@ -21,7 +21,7 @@ from clew.integrations.agents.agent import (
     folder_from,
     transcripts_in,
 )
-from clew.integrations.install.settings import NAME, Hooks, McpEntry, SettingsFile, hook_handler
+from clew.integrations.agents.settings import NAME, Hooks, McpEntry, SettingsFile, hook_handler
 from clew.ledger.speakers import without_notes
 from clew.times import iso
 from clew.words import squeeze

@@ -10,10 +10,10 @@ from logging.handlers import QueueHandler
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from clew.decoding import Object, dig, text
 from clew.errors import ClewError, described
 from clew.formats.messages import Message
 from clew.formats.recording import RunBuilder, said
-from clew.formats.source import Object, dig, text
 from clew.formats.transcripts.files import read_recordings
 from clew.integrations.agents import AGENTS
 from clew.integrations.agents.agent import Agent, CallContext, HookEvent, call_ids
@@ -157,7 +157,8 @@ class _Handling:
         built, call = RunBuilder(), self._event.call
         built.call(built.say("assistant", context.words, None), call["id"], *call["function"].values())
         result = result if context.exit_code is None else f"Exit code {context.exit_code}\n{text(result)}"
-        built.result(call["id"], result, None, self._agent.failed(self._event))
+        flag = self._agent.failed(self._event) or None  # False would say that it worked, whatever its exit code
+        built.result(call["id"], result, None, flag)
         return built.messages
 
     def _warning(self) -> str:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from starlette.responses import JSONResponse, Response
 
+from clew.decoding import Object, dig, from_json, mapping, objects, text
 from clew.exchange import ChatRequest, Held
-from clew.formats.dialects.streams import AnthropicAssembly, Assembly, ChatAssembly, OllamaAssembly, ResponsesAssembly
-from clew.formats.source import Object, dig, from_json, mapping, objects, text
 from clew.integrations.agents import AGENTS
 from clew.integrations.agents.agent import first_id
+from clew.integrations.proxy.bodies import AnthropicAssembly, Assembly, ChatAssembly, OllamaAssembly, ResponsesAssembly
 from clew.store.secrets.masking import stand_in
 from clew.store.users import is_name, named_user, sent_name
 

@@ -13,11 +13,12 @@ import httpx2
 from msgspec.structs import replace
 from starlette.requests import Request
 
+from clew.decoding import mapping
 from clew.errors import ModelUnavailable
-from clew.formats.dialects.errors import Completion
-from clew.formats.dialects.prompt import DIALECTS
+from clew.formats.dialects.dialect import Completion
+from clew.formats.history_reader import DIALECTS
 from clew.formats.messages import read_message
-from clew.formats.source import Object, mapping
+from clew.formats.source import Object
 from clew.integrations.proxy.bodies import decoded, encoded, tapped
 from clew.integrations.proxy.routes import ANTHROPIC, OLLAMA, ChatRoute, positive
 from clew.integrations.proxy.upstream import Upstream
