@@ -276,6 +276,7 @@ class Run:
         earlier: Sequence[Message] = (),
         *,
         compacted_at: str = "",
+        summary: str = "",
         quietly: bool = False,
     ) -> tuple[str, str]:
         """Record one event's messages, unless the run has them. Return the brief, if they are its first, and a note.
@@ -283,6 +284,7 @@ class Run:
         Args:
             earlier: What came before them, for a run that has no steps.
             compacted_at: When the agent last compacted its history, if it has no event for that.
+            summary: What it wrote then.
             quietly: Nothing can be added to the agent's window now.
         """
         steps = [read_message(message).step for message in messages]
@@ -301,18 +303,18 @@ class Run:
             if is_first:
                 lead = self._dose(trace, trace.path, DOSED_WINDOW, math.inf, 0)
             elif window.is_cut_due(compacted_at):
-                self._write(trace, window.cut(len(steps)))
+                self._write(trace, window.cut(len(steps), summary))
                 lead = window.after_cut()
             note, decided = window.note(self._reminders(trace), "\n".join(filter(None, [brief, lead])))
             self._write(trace, decided)
             return brief, "\n".join(filter(None, [lead, note]))
 
-    def restore(self) -> str:
-        """Record that the agent has compacted its history, and return the dose, the brief and the ledger."""
+    def restore(self, summary: str = "") -> str:
+        """Record that the agent has compacted its history to this, and return the dose, the brief and the ledger."""
         with self._holding() as (trace, window):
             if is_proxied(trace.path) or not trace.path:
                 return ""
-            self._write(trace, window.cut(0))
+            self._write(trace, window.cut(0, summary))
             return window.after_cut()
 
     def __enter__(self) -> Self:

@@ -104,7 +104,7 @@ def test_what_a_client_compacted_away_is_still_in_the_ledger(memory):
     run = memory.run(3000, id="r")
     run.compose([*TASK, agent("Fine."), user("Never touch the migrations."), *work(3)])
     view = run.compose([TASK[0], user("Carry on with the billing service."), *work(20, 3)])
-    assert "[r:4] Never touch the migrations." in view[3]["content"]
+    assert "[r:4] User: Never touch the migrations." in view[3]["content"]
 
 
 def test_a_remark_added_to_the_end_of_each_request_does_not_fork_the_run(send):

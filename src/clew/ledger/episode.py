@@ -1,16 +1,17 @@
 """A run in a few cited lines: what it set out to do, what came of it, and what it learnt on the way."""
 
 import re
-from collections.abc import Iterable
-from itertools import filterfalse
+from collections.abc import Iterable, Sequence
+from itertools import chain, filterfalse
 
 from msgspec import Struct
 
+from clew.ledger.asks import read_ask
 from clew.ledger.ledger import Ledger
 from clew.ledger.observation import Observation
 from clew.ledger.results import ALARM
 from clew.ledger.rules import is_rule
-from clew.ledger.speakers import attributed, evidence, is_from_user, voice
+from clew.ledger.speakers import attributed, evidence, evidence_in, is_from_user, voice
 from clew.ledger.statements import plain_sentences, split_code, statements
 from clew.store.step import Step
 from clew.store.trace import Trace
@@ -33,7 +34,7 @@ class Episode(Struct, frozen=True):
     time: str  # of its last step
     outcome: str  # succeeded, failed, finished or open
     goal: Cited | None
-    result: Cited | None  # the agent's last words
+    result: Cited | None  # the agent's last account of the work
     decisions: list[Cited]
     dead_ends: list[Cited]  # decisions that were taken back, and failures that were never fixed
     files: list[Cited]
@@ -57,8 +58,7 @@ def episode_of(trace: Trace) -> Episode:
     ledger, steps = Ledger(), [step for step in trace.order if step.ref not in trace.abandoned]
     for position, step in enumerate(steps):
         ledger.add(step, position)
-    asks = (_cite(step.ref, _goal(step)) for step in steps if is_from_user(step))
-    goal, revised = next(asks, None), ledger.revisions.successor
+    goal, revised = goal_in(steps), ledger.revisions.successor
     corrections = (ask for ask in ledger.asks if ask.kind == "correction" and (goal is None or ask.ref != goal.ref))
     chosen = [*ledger.statements["decision"], *corrections]
     failures = [
@@ -72,7 +72,7 @@ def episode_of(trace: Trace) -> Episode:
         time=steps[-1].time if steps else "",
         outcome=outcome(trace.finish is not None, trace.finish.success if trace.finish else None),
         goal=goal,
-        result=_result(steps),
+        result=result_in(steps),
         decisions=_weightiest((item for item in chosen if item not in revised), DECISIONS),
         dead_ends=taken_back + failures[len(taken_back) - DEAD_ENDS :],
         files=[_cite(ref, file) for file, ref in list(ledger.changed_files.items())[-FILES:]],
@@ -83,6 +83,36 @@ def outcome(finished: bool, success: bool | None) -> str:
     return {True: "succeeded", False: "failed", None: "finished" if finished else "open"}[success]
 
 
+def goal_in(steps: Sequence[Step]) -> Cited | None:
+    """Return the first ask that sets a task, unlike "hello" or "continue"; or else the first."""
+    asks = filter(is_from_user, steps)
+    first = next(asks, None)
+    task = next((step for step in chain([first], asks) if step and read_ask(evidence_in(step)).subject), first)
+    return _cite(task.ref, _goal(task)) if task else None
+
+
+def result_in(steps: Sequence[Step]) -> Cited | None:
+    """Return the agent's last account of things. Its last message may only announce a call, or say goodbye."""
+    for step in reversed(without_closings(steps)):
+        if voice(step) == "agent":
+            prose = split_code(step.text)[0]
+            told = [statement.text for _, statement in statements(list(plain_sentences(prose)))]
+            if told or (prose.strip() and not step.calls):
+                return _cite(step.ref, " ".join(told) if step.calls else prose)
+    return None
+
+
+def without_closings(steps: Sequence[Step]) -> Sequence[Step]:
+    """Return a run's steps without its last turns, in which the user only thanked and the agent did no more."""
+    end = len(steps)
+    for i, step in reversed(list(enumerate(steps))):
+        if is_from_user(step) and i and read_ask(evidence_in(step)).closes:
+            end = i
+        elif is_from_user(step) or voice(step) == "tool" or len(step.text) > 2 * LINE_LENGTH:
+            break
+    return steps[:end]
+
+
 def _goal(step: Step) -> str:
     """Return a task with its pastes marked. They say what it was about, so any order in them is left out."""
     return " ".join(text if speaker == "user" else _subject(text) for speaker, text in attributed(step))
@@ -91,17 +121,6 @@ def _goal(step: Step) -> str:
 def _subject(pasted: str) -> str:
     told = " ".join(filterfalse(is_rule, sentences(_MARKUP.sub(" ", pasted[: 4 * LINE_LENGTH]))))
     return f"[pasted: {clip(told, PASTE_LENGTH)}]" if told else ""
-
-
-def _result(steps: list[Step]) -> Cited | None:
-    """Return the agent's last account of things. Its last message may only announce a call."""
-    for step in reversed(steps):
-        if voice(step) == "agent":
-            prose = split_code(step.text)[0]
-            told = [statement.text for _, statement in statements(list(plain_sentences(prose)))]
-            if told or (prose.strip() and not step.calls):
-                return _cite(step.ref, " ".join(told) if step.calls else prose)
-    return None
 
 
 def _weightiest(items: Iterable[Observation], count: int) -> list[Cited]:

@@ -21,10 +21,12 @@ from clew.models.encoders import Encoded
 from clew.recall.hits import as_hits
 from clew.recall.ranking import SHORTLIST, Query, RankedStep, rank
 from clew.recall.search import Search, load_episode
+from clew.recall.sessions import Session
 from clew.store.index import Filter, Passage, Scored
 from clew.store.interfaces import Among
 from clew.store.refs import session_of
 from clew.store.step import Step
+from clew.store.trace import Trace
 from clew.store.users import OWNERS, Scope
 from clew.words import rarity, sentences, terms
 
@@ -48,6 +50,9 @@ SHARED_TERMS, SHARED_PART = 2, 0.4  # that a saying and a prompt have in common:
 REMARK_PART = 0.3  # of the longer, for a mere remark: a long text shares a few words with anything
 COMMON = 0.1  # of the sayings; a term that more of them hold names no subject
 FEW = 3  # sayings that may hold a term however few there are
+SESSIONS = 8  # the latest, with any of which a new one may go on
+ASKS_READ, ENDING = 50, 6  # passages of each: the latest of the user's, and of the agent's
+_SENT = ("user", "pasted")
 T = TypeVar("T")
 logger = logging.getLogger("clew")
 
@@ -130,7 +135,7 @@ class Earlier:
     def told(self, own: Collection[str]) -> Sequence[Saying]:
         """Return what the user told other runs and has not taken back, newest first, each once."""
         kept: dict[str, Saying] = {}
-        for _, group in groupby(self._typed(own), key=lambda passage: passage.place):
+        for _, group in groupby(self._typed(own, ["user"], PASSAGES_READ), key=lambda passage: passage.place):
             first, *rest = group
             for rule in rules_in("\n".join(piece.text for piece in (first, *rest))):
                 kept.setdefault(rule.text.casefold(), Saying(first.ref, first.time, rule.text, rule.firmness))
@@ -138,9 +143,26 @@ class Earlier:
         chosen = {saying for level in firmest for saying in level}
         return _current(tuple(saying for saying in kept.values() if saying in chosen))
 
-    def latest_session(self, own: Collection[str]) -> str | None:
-        """Return the run in which the user last spoke, whenever it was stored."""
-        return next((passage.source for passage in self._typed(own)), None)
+    def sessions(self, own: Collection[str]) -> list[Session]:
+        """Return the runs in which the user last spoke, the latest first, whenever they were stored."""
+
+        def said(run: str, kinds: Sequence[str], count: int) -> list[str]:
+            within = Filter(self._search.scope.users, [run], kinds=kinds)
+            return [one.text for one in _guarded(lambda: self._steps.index.latest(within, count)) or ()]
+
+        runs = dict.fromkeys(passage.source for passage in self._typed(own, _SENT, SESSIONS * ASKS_READ))
+        return [
+            Session(run, said(run, _SENT, ASKS_READ), said(run, ["agent"], ENDING)) for run in islice(runs, SESSIONS)
+        ]
+
+    def trace(self, run: str) -> Trace | None:
+        """Return another run as it stands, if it may be seen."""
+
+        def read() -> Trace:
+            with (trace := Trace(self.store, run)).reading():
+                return trace
+
+        return _guarded(read) if self._search.scope.sees_run(self.store, run) else None
 
     def known(self, question: str) -> "Found | None":
         """Return the passage of the library that surely answers a question."""
@@ -184,7 +206,7 @@ class Earlier:
 
     def _had_task(self, run: str, task: str, within: Filter) -> bool:
         """Return whether a run began much like this. Lines in both are left out: agents wrap all tasks alike."""
-        sent = sorted(self._steps.index.latest(Filter(within.users, [run], kinds=("user", "pasted"))))
+        sent = sorted(self._steps.index.latest(Filter(within.users, [run], kinds=_SENT)))
         messages = ("\n".join(one.text for one in pieces) for _, pieces in groupby(sent, lambda one: one.step))
         earlier = next(filterfalse(is_preamble, messages), "")
         ours, theirs = ({tuple(terms(line)) for line in text.splitlines()} for text in (task, earlier))
@@ -199,12 +221,10 @@ class Earlier:
         shared, first, second = (math.fsum(weight[term] for term in group) for group in (one & other, one, other))
         return shared >= SAME_GOAL * math.sqrt(first * second)
 
-    def _typed(self, own: Collection[str]) -> list[Passage]:
+    def _typed(self, own: Collection[str], kinds: Sequence[str], count: int) -> list[Passage]:
         """Return the user's latest words in other runs, newest first. A subagent's prompts are another agent's."""
         is_subagent = cache(lambda run: bool(session := session_of(run)) and self.store.runs.exists(session))
-        latest = self._in_others(
-            own, lambda within: self._steps.index.latest(within._replace(kinds=["user"]), PASSAGES_READ)
-        )
+        latest = self._in_others(own, lambda within: self._steps.index.latest(within._replace(kinds=kinds), count))
         passages, now = [one for one in latest if not is_subagent(one.source)], time.time()
         # Times are whole seconds, so the order of storing breaks ties. It is also all that is known of future dates.
         age = Counter({head.id: place for place, head in enumerate(self.store.catalogue.heads(None))} if latest else {})

@@ -33,7 +33,8 @@ class Cache(StrEnum):
     ENTRIES = "entries-1"
     SLIPS = "experience-5.sqlite"
     FINDINGS = "findings-3"
-    EPISODES = "episodes-1"
+    EPISODES = "episodes-2"
+    SUMMARIES = "summaries-1"  # an agent's own, from when it is written until the agent has compacted
     ANSWERS = "answers-1"
     LISTING = "library-3"
     MARKS = "said"  # digests and times, without words

@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from itertools import chain
 
 from msgspec.structs import replace
 
 from clew.errors import ClewError
-from clew.ledger.ledger import Ledger
+from clew.ledger.asks import read_ask
+from clew.ledger.ledger import GAP, Ledger
 from clew.ledger.observation import Observation
 from clew.ledger.rules import is_rule
+from clew.recall.sessions import continued
 from clew.store.records import Cut
 from clew.store.refs import short
 from clew.window.layout import InView
@@ -22,6 +25,7 @@ from clew.window.policy import Choice, Scene
 from clew.window.recalls import nearest
 from clew.window.run_state import Sources
 from clew.window.status import status_lines
+from clew.window.summary import Summary, summary_in
 from clew.words import clip, counted, names, sentences
 
 MISSES = 12  # observations that do not fit, after which a page counts as full
@@ -37,21 +41,28 @@ ENDING_TOKENS = 60  # for the line that says what was left out
 LEFT_OUT_NAMED = 4  # steps that the line names
 
 
-def compile_cut(sources: Sources, view: InView, meter: Meter, room: float) -> Cut:
-    """Return the cut that leaves this in view, with a ledger of `room` tokens at most. Its sizes are left at 0."""
+def compile_cut(sources: Sources, view: InView, meter: Meter, room: float, summary: str = "", opening: str = "") -> Cut:
+    """Return the cut that leaves this in view, with a ledger of `room` tokens at most. Its sizes are left at 0.
+
+    Args:
+        summary: The agent's own, where the model has one that is not in view.
+        opening: What the ledger says that it is, if not an account of steps that were cut.
+    """
     trace, policy = sources.trace, sources.policy
     first = view.steps[view.first].ref if view.first < len(view.steps) else trace.next_ref()
     bare = Cut(trace.next_ref("cut"), view.steps[-1].ref, first, "", policy.name, 0, [], 0, 0, 0)
-    if view.first == view.head:
-        return bare
-    oldest, newest = next(step for step in trace.order if step.ref not in view.whole), view.steps[view.first - 1]
-    opening = f"Steps {short(oldest.ref)} to {short(newest.ref)} were cut to fit the window."
+    if not opening:
+        if view.first == view.head:
+            return bare
+        oldest, newest = next(step for step in trace.order if step.ref not in view.whole), view.steps[view.first - 1]
+        opening = f"Steps {short(oldest.ref)} to {short(newest.ref)} were cut to fit the window."
+    said = Summary(summary or summary_in(trace, view.whole))
     page = LedgerPage(sources.state.ledger, meter, f"{opening} {policy.harness.prompts.ledger}")
     if page.tokens > room:
         return bare
     ending_room = ENDING_TOKENS if room > 10 * ENDING_TOKENS else 0
-    left_out = _Filling(sources, view, meter, page, room - ending_room).fill()
-    text = page.text(_ending(left_out) if ending_room else "")
+    left_out = _Filling(sources, view, meter, page, room - ending_room, said).fill()
+    text = page.text(_ending(left_out, said) if ending_room else "")
     return replace(bare, ledger=text, kept=page.kept, left_out=len(left_out), passed_over=page.passed_over())
 
 
@@ -62,6 +73,7 @@ class _Filling:
     meter: Meter
     page: LedgerPage
     room: float
+    summary: Summary  # the story need not repeat it; the goal, the rules and the state stay
 
     def fill(self) -> list[Observation]:
         """Fill the page, and return what found no room on it."""
@@ -80,15 +92,36 @@ class _Filling:
             if misses == MISSES:
                 break
         self._add_asks(self.room)
-        return [item for item in [*self._cut(self._ledger.asks), *scene.observations] if item not in self.page]
+        offered = [*self._unsaid(self._cut(self._ledger.asks)), *scene.observations]
+        return [item for item in offered if item not in self.page]
 
     def _add_goal(self, limit: float) -> None:
-        """Add the latest ask at length, with what was pasted into it."""
-        latest = [item for item in self._messages if self._ledger.asks and item.ref == self._ledger.asks[-1].ref]
-        for item in reversed(latest):
+        """Add the latest ask at length, with what was pasted into it. A bare "yes" follows what it goes on with."""
+        asks = (ask for ask in reversed(self._ledger.asks) if not read_ask(ask.text).closes)
+        if (latest := next(asks, None)) is None:
+            return
+        task = next(filter(self._sets_task, chain([latest], asks)), None)
+        if task is not latest and latest.ref not in self.view.whole:
+            self._point_to(task, limit)
+        goals = [item for item in self._messages if item.ref in (latest.ref, task and task.ref)]
+        for item in reversed(goals):
             for length in (int(CHARACTERS * (limit - self.page.tokens)), ASK_LENGTH, ASK_LENGTH // 4):
                 gist = _gist(item, max(length, ASK_LENGTH // 4))
                 self.page.add(Choice(item, 3, "the latest ask"), max(limit, self.room / 2), gist, "goal")
+
+    def _sets_task(self, ask: Observation) -> bool:
+        is_choice = ask in self._ledger.answered and len(ask.text.split()) == 1  # such as "2"
+        return (bool(read_ask(ask.text).subject) and not is_choice) or GAP in ask.text
+
+    def _point_to(self, task: Observation | None, limit: float) -> None:
+        """Name what a bare ask goes on with, where the page does not quote it."""
+        if task and task.ref in self.view.whole:
+            line = f"\n- [{short(task.ref)}] User: {clip(task.text, ASK_LENGTH // 4)}"
+            self.page.put("goal", {(task.position, 0, 0, 0): line}, limit)
+        elif task is None and (ref := continued(self.sources.trace)):
+            self.page.put(
+                "goal", {(-1, 0, 0, 0): f"\n- The work of another session, asked for at [{short(ref)}]"}, limit
+            )
 
     def _add_rules(self, limit: float) -> None:
         """Add what the user has said is to stand, newest first. A long ask gives only the sentences that say so."""
@@ -104,10 +137,10 @@ class _Filling:
             if item in self.page and item.by_user and item.position < self._ledger.story.latest:
                 pointer = f"\n- [{short(item.ref)}] User: {item.text if len(item.text) < POINTER else '(quoted above)'}"
                 self.page.put("story", {(item.position, 0, 0, 0): pointer}, limit)
-            if not self.page.add(Choice(item, 1, "asked by the user"), limit, gist):
+            if not (self.summary.says(item.text) or self.page.add(Choice(item, 1, "asked by the user"), limit, gist)):
                 misses += 1
             elif item.by_user and (answer := self._ledger.story.answers.get(item.ref)) and self._cut([answer]):
-                for current in self._ledger.current([answer]):
+                for current in self._unsaid(self._ledger.current([answer])):
                     self.page.add(Choice(current, 1, "the answer to an ask"), limit)
             if misses == MISSES:
                 break
@@ -119,7 +152,7 @@ class _Filling:
         use = {name: weight for name, weight in ledger.uses.weights(position).items() if name not in visible}
         most_used = heapq.nlargest(NAMES_OFFERED, use, key=lambda name: (use[name], name))
         offered = [
-            *ledger.story.passages,
+            *self._unsaid(ledger.story.passages),
             *ledger.banked.values(),
             *ledger.failures.fixed,
             *ledger.failures.open,
@@ -155,6 +188,9 @@ class _Filling:
     def _cut(self, items: Iterable[Observation]) -> list[Observation]:
         return [item for item in items if item.ref not in self.view.whole]
 
+    def _unsaid(self, items: Iterable[Observation]) -> list[Observation]:
+        return [item for item in items if not self.summary.says(item.text)]
+
     def _limit(self, share: float) -> float:
         return min(self.page.tokens + share * self.room, self.room)
 
@@ -178,7 +214,7 @@ def _gist(ask: Observation, length: int) -> str:
     return f"{start}{' … ' if rules else ''}{between} … {end}".replace("… …", "…")
 
 
-def _ending(left_out: Sequence[Observation]) -> str:
+def _ending(left_out: Sequence[Observation], summary: Summary) -> str:
     """Return the line that says what was left out, with the steps that lost the most."""
     lost = Counter[str]()
     for item in left_out:
@@ -194,4 +230,5 @@ def _ending(left_out: Sequence[Observation]) -> str:
         )
         if refs
     ]
+    parts += ["what your summary says"] * bool(summary.text)
     return f"Left out: {', '.join([*parts, 'most tool output'])}."

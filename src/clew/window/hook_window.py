@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clew.ledger.english import any_of
 from clew.ledger.rules import Firmness
 from clew.ledger.speakers import block, evidence_in, is_preamble, voice
 from clew.recall.earlier import Saying, bearing_on
@@ -19,7 +18,8 @@ from clew.window.cut import compile_cut
 from clew.window.layout import InView
 from clew.window.meter import DEFAULT_METER
 from clew.window.notes import NoteWriter, fit_reminders, with_reminders
-from clew.window.quotations import quotation, quote_episode
+from clew.window.pickup import with_earlier_session
+from clew.window.quotations import quotation
 from clew.window.run_state import Sources
 
 WINDOW = 100_000  # tokens; no coding agent has fewer, so it is each kind of note's own limit that binds
@@ -29,16 +29,9 @@ BESIDE_LEDGER = 300  # tokens that are left for reminders, where a ledger comes 
 REPORTED_AGAIN = 200  # latest steps, among which a call may be known already
 START = ""  # in place of a step's ref, for a note that comes before any step, or after a compaction
 STANDING_LIMIT, BEARING_LIMIT = 600, 250  # tokens: about a dozen sayings, and three or four
-EPISODE_LINES = 8
-OPENING_LENGTH = 200  # characters of a prompt in which it may ask to go on; further down, it describes the task
 _TOLD = (
     "The user said this in other sessions on this project, newest first. Where two disagree, the newer holds. "
     "Some of it may have been meant for that session alone."
-)
-_LATEST = "This is a record of the latest other session on this project."
-_GOES_ON = any_of(
-    r"^(?:please |let's )?(?:continue|carry on|resume)|left off|where (?:were|was|did) (?:we|I)"
-    r"|(?:last|previous|yesterday's) (?:session|work)|(?:we|you) (?:\w+ ){1,4}(?:yesterday|last time)"
 )
 
 
@@ -88,7 +81,7 @@ class HookWindow:
         text, cites = self._quote_sayings(sorted(firm, key=lambda saying: -saying.firmness), STANDING_LIMIT)
         return [Note(self.sources.trace.next_ref("note"), START, text, list(cites), "archive")] if text else []
 
-    def cut(self, recent: int) -> list[Record]:
+    def cut(self, recent: int, summary: str) -> list[Record]:
         """Return a cut of all but so many of the newest steps, and the brief again; nothing if the last one holds."""
         trace, count = self.sources.trace, DEFAULT_METER.count
         if trace.cut and trace.cut.first == trace.next_ref():
@@ -96,7 +89,8 @@ class HookWindow:
         brief = self.brief()
         room = ROOM - count(self._dose) - sum(count(note.text) for note in brief) - (BESIDE_LEDGER if recent else 0)
         self.sources.state.catch_up(trace, final=not recent)
-        cut = compile_cut(self.sources, InView(trace.path, 0, len(trace.path) - recent), DEFAULT_METER, room)
+        view = InView(trace.path, 0, len(trace.path) - recent)
+        cut = compile_cut(self.sources, view, DEFAULT_METER, room, summary)
         before, after = round(sum(count(step.full_text) for step in trace.path)), round(count(cut.ledger))
         return [replace(cut, room=round(room), tokens_before=before, tokens_after=after), *brief]
 
@@ -119,32 +113,23 @@ class HookWindow:
         reminders, spent = fit_reminders(reminders, DEFAULT_METER, ROOM - count(added))
         room = ROOM - count(added) - spent
         note = NoteWriter(self.sources, view, DEFAULT_METER, WINDOW).write(room, cut=cut is not None)
-        for text, cites in self._from_other_sessions(note, opening):
-            if text and count(text) + (count(note.text) if note else 0) < room:
-                note = note or Note(trace.next_ref("note"), steps[-1].ref, "", [], "archive")
-                note = replace(note, text=f"{note.text}\n{text}".lstrip(), cites=[*note.cites, *cites])
+        note = with_earlier_session(note, self.sources, DEFAULT_METER, room - 1, WINDOW)
+        text, cites = self._from_other_sessions(note)
+        if text and count(text) + (count(note.text) if note else 0) < room:
+            note = note or Note(trace.next_ref("note"), steps[-1].ref, "", [], "archive")
+            note = replace(note, text=f"{note.text}\n{text}".lstrip(), cites=[*note.cites, *cites])
         note = with_reminders(note, reminders, trace, opening=False)
         return (note.text, [*reminders, note]) if note else ("", [])
 
-    def _from_other_sessions(self, note: Note | None, opening: bool) -> list[_Block]:
-        """Return the user's sayings that bear on a prompt, and the latest session if a first prompt goes on with it."""
+    def _from_other_sessions(self, note: Note | None) -> _Block:
+        """Return the user's sayings that bear on a prompt."""
         trace, newest = self.sources.trace, self.sources.trace.path[-1]
         if not self.sources.archive or voice(newest) != "user" or is_preamble(newest.text):
-            return []
+            return _Block()
         prompt = evidence_in(newest)
         shown = "\n".join([prompt, *(one.text for one in [*trace.notes.values(), note] if one)])
         unseen = (saying for saying in bearing_on(prompt, self._sayings) if saying.text not in shown)
-        goes_on = opening and _GOES_ON.search(prompt[:OPENING_LENGTH])
-        return [self._quote_sayings(unseen, BEARING_LIMIT), self._latest_session() if goes_on else _Block()]
-
-    def _latest_session(self) -> _Block:
-        earlier = self.sources.earlier
-        latest = earlier.latest_session(self.sources.trace.lineage)
-        if latest is None or not (episode := earlier.episode(latest)):
-            return _Block()
-        lines = list(quote_episode(episode, episode.lines()[:EPISODE_LINES]))
-        text = block("note", "\n".join([_LATEST, *(line for _, line in lines)]))
-        return _Block(text, [ref for ref, _ in lines]) if lines else _Block()
+        return self._quote_sayings(unseen, BEARING_LIMIT)
 
     def _quote_sayings(self, wanted: Iterable[Saying], limit: float) -> _Block:
         """Quote as many of the first as fit in `limit` tokens, newest first."""

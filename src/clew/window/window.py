@@ -16,6 +16,7 @@ from clew.window.cut import compile_cut
 from clew.window.layout import Layout
 from clew.window.meter import Meter
 from clew.window.notes import NoteWriter, fit_reminders, with_reminders
+from clew.window.pickup import with_earlier_session, with_own_ledger
 from clew.window.policy import Harnessed
 from clew.window.run_state import Sources
 from clew.window.short_forms import fair_shares, shorten
@@ -59,7 +60,7 @@ class Window:
     def _whole(self) -> Decision | None:
         """Send the history itself if it fits, with what earlier runs and the coach have added to it."""
         head = self.history.head
-        kinds = ("reminder", "archive", "brief") if self.sources.archive else ("reminder",)
+        kinds = ("reminder", "ledger", "archive", "brief") if self.sources.archive else ("reminder", "ledger")
         notes = {ref: note for ref, note in self._notes.items() if note.kind in kinds}
         layout = self._layout(head, head, "", {}, notes)
         if self._free(layout) >= 0:
@@ -148,6 +149,9 @@ class Window:
             return layout, []
         told, spent = fit_reminders(self.reminders, self.meter, min(free - 1, REMINDER_SHARE * self.room))
         note = NoteWriter(self.sources, layout, self.meter, self.room).write(free - 1 - spent, cut=cut)
+        if not cut:
+            note = with_earlier_session(note, self.sources, self.meter, free - 1 - spent, self.room)
+            note = with_own_ledger(note, self.sources, layout, self.meter, free - 1 - spent, self.room)
         note = with_reminders(note, told, trace, opening=len(layout.steps) == layout.head and self.sources.archive)
         return (replace(layout, notes={**layout.notes, note.step: note}), [*told, note]) if note else (layout, [])
 

@@ -116,6 +116,25 @@ def test_what_was_cut_is_recalled_on_a_question_and_the_ledger_keeps_under_the_c
     assert "23757" in one.prompt("What was the checksum of bundle_3?")
 
 
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_ledger_has_what_the_agent_s_summary_lacks_and_the_user_s_rules(session, home, agent):
+    one, summary = session(agent), f"{RULE}\nDecided on ninja instead of make for the build, to use all cores."
+    one.prompt(RULE), one.reply("I decided to use ninja instead of make for the build.")
+    one.prompt("Why is the upload slow?"), one.reply("The cause is a missing index on uploads.")
+    if agent == "claude-code":
+        reply = f"<analysis>The cause is a missing index on uploads.</analysis><summary>{summary}</summary>"
+        assert one.send("SubagentStop", agent_id="a1", agent_type="", last_assistant_message=reply) == ""
+    elif agent == "codex":
+        one.write({"type": "compacted", "payload": {"message": summary}})
+    else:
+        content = [{"text": "Got it. Thanks for the additional context!"}]
+        one.write({"id": "s", "type": "user", "content": [{"text": summary}]})
+        one.write({"id": "m", "type": "gemini", "content": content, "timestamp": one.trace().path[-1].time})
+    said = one.shell("pwd", "/app") if agent == "gemini" else one.start("compact")
+    assert "User: Never run git push." in said and "missing index" in said and "ninja" not in said
+    assert not any(b"all cores" in file.read_bytes() for file in home.rglob("*") if file.is_file())
+
+
 def test_gemini_s_compaction_is_seen_in_its_transcript_once(session):
     one = session("gemini")
     one.prompt(RULE), one.shell("ls", "a.py")

@@ -28,11 +28,12 @@ from clew.store.secrets.masking import KEYED, mask
 from clew.store.step import call_of
 
 TRUST_FOLDER = "Trust the folder if it asks, or it will not run Clew there."
-EventKind = Literal["start", "compacted", "prompt", "call", "result", "reply", "last reply", "end"]
+EventKind = Literal["start", "summary", "compacted", "prompt", "call", "result", "reply", "last reply", "end"]
 
 HOOK_SECONDS = 30  # the first event of a session loads Clew, and may meet a cold disk
 END_SECONDS = 3  # the most that Codex allows a hook as it closes
 TAIL_BYTES, TAIL_LINES = 200_000, 48  # of a transcript, in which the reply that made a call is looked for
+COMPACTION_BYTES = 8_000_000  # of a transcript, in which a compaction is looked for; all that it kept follows it
 MESSAGES_READ = 12  # of those, the latest, among which a call that raised no event is looked for
 SIDE_CALLS = ("auxiliary", "compaction", "prewarm", "memory", "thread_title")  # as agents label their requests
 
@@ -62,6 +63,13 @@ class HookEvent:
             return file.read(size)
         return b""
 
+    def records_up_to(self, marker: str, count: int) -> list[Object]:
+        """Return the transcript's last record whose JSON has this text, after those before it: so many in all."""
+        data = self.transcript_end(COMPACTION_BYTES)
+        at = data.rfind(marker.encode())
+        lines = data[: data.find(b"\n", at)].rsplit(b"\n", count)[-count:] if at >= 0 else []
+        return [mapping(from_json(line)) for line in [*[b""] * count, *lines][-count:]]
+
     def latest_records(self) -> list[Object]:
         lines = self.transcript_end(TAIL_BYTES).split(b"\n")[-TAIL_LINES:]
         return [record for line in lines if (record := mapping(from_json(line)))]
@@ -73,6 +81,11 @@ class CallContext(NamedTuple):
     words: str = ""  # that the agent said with the call
     exit_code: int | None = None
     unreported: Sequence[list[Message]] = ()  # earlier calls, each with its result, that may have raised no event
+
+
+class Compaction(NamedTuple):
+    summary: str = ""
+    time: str = ""  # only from an agent that has no event for it
 
 
 class ProxiedSession(NamedTuple):
@@ -142,9 +155,9 @@ class Agent:
         """Return what the transcript adds. `last_words` are the agent's latest that the run has already."""
         return CallContext()
 
-    def compacted_at(self, event: HookEvent) -> str:
-        """Return when the agent last compacted its history, if it has no event for that."""
-        return ""
+    def compaction(self, event: HookEvent) -> Compaction:
+        """Return what an event or the transcript shows of the latest time that the agent compacted its history."""
+        return Compaction()
 
     def answer(self, event: HookEvent, words: str) -> Object:
         """Return the JSON that shows these words to the model. It never approves a call: only the user may."""

@@ -13,6 +13,7 @@ from clew.integrations.agents.agent import (
     SIDE_CALLS,
     Agent,
     CallContext,
+    Compaction,
     HookEvent,
     ProxiedSession,
     began_in,
@@ -40,7 +41,9 @@ class ClaudeCode(Agent):
 
     def read_event(self, payload: Object) -> HookEvent | None:
         if payload.get("hook_event_name") == "SubagentStop" and payload.get("agent_type") == "":
-            return None  # its own errands, such as writing a summary, end like subagents and have no type
+            # Its own errands end like subagents, and have no type. Nothing else has its summary until it is too late.
+            errand = super().read_event({**payload, "agent_id": None})
+            return replace(errand, kind="summary") if errand and self.compaction(errand).summary else None
         event, subagent = super().read_event(payload), payload.get("agent_id")
         if event and subagent and event.transcript.name and not payload.get("agent_transcript_path"):
             return replace(event, transcript=event.transcript.with_suffix("") / f"subagents/agent-{subagent}.jsonl")
@@ -64,6 +67,13 @@ class ClaudeCode(Agent):
         own = [event.call["id"]]
         words = next((said(message["content"]) for message in messages if call_ids(message)[:1] == own), "")
         return CallContext(words, None, list(other_calls(event, messages)))  # a refused call raises no event
+
+    def compaction(self, event: HookEvent) -> Compaction:
+        if event.payload.get("agent_type") != "":
+            return Compaction()
+        # It keeps only this part of the reply, and drops the analysis before it.
+        reply = text(event.payload.get("last_assistant_message")).rpartition("</analysis>")[2]
+        return Compaction(reply.partition("<summary>")[2].partition("</summary>")[0])
 
     def proxied_session(self, headers: Mapping[str, str], fields: Object) -> ProxiedSession | None:
         user = from_json(dig(fields, "metadata", "user_id"))

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from clew.decoding import Object, from_json, mapping
+from clew.decoding import Object, dig, from_json, mapping, text
 from clew.formats.recording import said
 from clew.formats.transcripts import codex
 from clew.integrations.agents.agent import (
     SIDE_CALLS,
     Agent,
     CallContext,
+    Compaction,
     HookEvent,
     ProxiedSession,
     began_in,
@@ -38,6 +39,11 @@ class Codex(Agent):
             if _REFUSED.match(said(result["content"]))
         ]
         return CallContext(*codex.around(records, event.call["id"]), refused)
+
+    def compaction(self, event: HookEvent) -> Compaction:
+        [record] = event.records_up_to('"compacted"', 1) if event.kind == "compacted" else [{}]
+        # Where its provider made the summary, that is encrypted and this is empty.
+        return Compaction(text(dig(record, "payload", "message")) if record.get("type") == "compacted" else "")
 
     def wrap_options(self, base_url: str) -> list[str]:
         return ["-c", f'openai_base_url="{base_url}"']

@@ -6,16 +6,18 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from clew.decoding import Object, dig, from_json, mapping, text
+from clew.decoding import Object, dig, mapping, objects, text
 from clew.formats.recording import said
 from clew.formats.transcripts import gemini
 from clew.integrations.agents.agent import (
     TRUST_FOLDER,
     Agent,
     CallContext,
+    Compaction,
     HookEvent,
     belongs_to,
     folder_from,
@@ -26,7 +28,6 @@ from clew.ledger.speakers import without_notes
 from clew.times import iso
 from clew.words import squeeze
 
-SNAPSHOT_BYTES = 8_000_000  # of a transcript, in which a compaction is looked for; all that it kept follows it
 _NO_REPLY = "[no response text]"
 _STATUS = re.compile(r"^Exit Code: (-?[1-9]\d*)$", re.MULTILINE)
 _WRAPPING = re.compile(
@@ -82,14 +83,14 @@ class Gemini(Agent):
         # Its calls have no ids, so only the run shows which of them was a reply's first.
         return CallContext("" if (words := _last_reply(event)) == last_words else words)
 
-    def compacted_at(self, event: HookEvent) -> str:
+    def compaction(self, event: HookEvent) -> Compaction:
         # Its PreCompress event comes before every request, and so tells nothing.
-        data = event.transcript_end(SNAPSHOT_BYTES)
-        at = data.rfind(f'"{gemini.ACKNOWLEDGED}"'.encode())
-        record = mapping(from_json(data[data.rfind(b"\n", 0, at) + 1 : data.find(b"\n", at)] if at >= 0 else b""))
+        before, record = event.records_up_to(f'"{gemini.ACKNOWLEDGED}"', 2)
         if gemini.is_acknowledgement(record):
-            return iso(record.get("timestamp"))
-        return iso(dig(record, "$set", "lastUpdated")) if dig(record, "$set", "messages") else ""
+            return Compaction(said(before.get("content")), iso(record.get("timestamp")))
+        kept = objects(dig(record, "$set", "messages"))
+        summaries = (said(one.get("content")) for one, then in pairwise(kept) if gemini.is_acknowledgement(then))
+        return Compaction(next(summaries, ""), iso(dig(record, "$set", "lastUpdated"))) if kept else Compaction()
 
     def denial(self, event: HookEvent, reason: str) -> Object:
         return {"decision": "deny", "reason": reason}

@@ -20,6 +20,7 @@ from clew.integrations.agents.agent import Agent, CallContext, HookEvent, call_i
 from clew.ledger.speakers import block, is_preamble, without_notes
 from clew.memory import Memory
 from clew.store.history import digest
+from clew.store.interfaces import Cache
 from clew.store.marks import DAY, delete_expired_marks, is_news, read_mark, set_mark
 from clew.store.secrets.masking import mask
 from clew.store.step import PROMPT_ROLES
@@ -89,8 +90,11 @@ class _Handling:
         match event.kind:
             case "start":
                 words = self._start()
+            case "summary":
+                self._keep_summary(agent.compaction(event).summary)
             case "compacted":
-                words = self._once(run.restore(), TWICE_SECONDS)
+                words = self._once(run.restore(agent.compaction(event).summary or self._kept_summary()), TWICE_SECONDS)
+                self._keep_summary("")
             case "prompt" if prompt := agent.words(event):
                 words = self._report([{"role": "user", "content": prompt}])
             case "call" if reason := self._reason_to_stop():
@@ -116,6 +120,17 @@ class _Handling:
             self._run.finish()  # its last session may not have ended in order, and this one may have no proxy
         else:
             self._run.warm_up()
+        return ""
+
+    def _keep_summary(self, summary: str) -> None:
+        """Keep a summary for the event that follows it, which may go to another process. An empty one deletes it."""
+        with suppress(OSError):  # without it, the ledger only repeats more
+            kept = mask(summary).encode(errors="replace") if summary and self._run.steps() else None
+            self._store.documents.put(Cache.SUMMARIES, digest(ascii(self._event.run)), kept)
+
+    def _kept_summary(self) -> str:
+        with suppress(OSError, ValueError):
+            return (self._store.documents.get(Cache.SUMMARIES, digest(ascii(self._event.run))) or b"").decode()
         return ""
 
     def _reason_to_stop(self) -> str:
@@ -165,11 +180,9 @@ class _Handling:
         return "" if is_proxied(self._run.steps()) else self._run.check(self._event.call) or ""
 
     def _report(self, messages: list[Message], *, quietly: bool = False) -> str:
-        earlier, compacted_at = (
-            [] if self._run.steps() else _earlier(self._event),
-            self._agent.compacted_at(self._event),
-        )
-        brief, added = self._run.report(messages, earlier, compacted_at=compacted_at, quietly=quietly)
+        earlier = [] if self._run.steps() else _earlier(self._event)
+        summary, time = self._agent.compaction(self._event)
+        brief, added = self._run.report(messages, earlier, compacted_at=time, summary=summary, quietly=quietly)
         return "\n".join(filter(None, [self._once(brief), added]))
 
     def _once(self, words: str, seconds: float = DAY) -> str:
