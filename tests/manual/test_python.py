@@ -101,6 +101,13 @@ def uses_the_policy(names, provider):
     return "<clew" in str(run.compose(MESSAGES + chatter()))
 
 
+def uses_the_writer(names, provider):
+    history = [*MESSAGES, {"role": "assistant", "content": "It fails because the port is taken."}, *chatter()[1:]]
+    run = names["memory"].run(2000, writer=names["Conclusions"]())
+    run.write_story(history)
+    return "Found:\n> It fails because" in run.compose(history)[2]["content"]
+
+
 def chatter():
     said = [f"We decided that part {i} of the importer uses port {5000 + i}. " * 3 for i in range(60)]
     return [{"role": role, "content": text} for text, role in zip(said, ["assistant", "user"] * 30, strict=True)]
@@ -114,6 +121,7 @@ def answers_a_task(names, provider):
 # A block that only sets something up is then put to work.
 THEN = {
     "class DecisionsFirst": uses_the_policy,
+    "class Conclusions": uses_the_writer,
     "def answer(task, trial)": answers_a_task,
     "capabilities=": lambda names, _: asyncio.run(names["agent"].run(TASK)).output == ANSWER,
     "middleware=": lambda names, _: names["agent"].invoke({"messages": MESSAGES})["messages"][-1].text == ANSWER,

@@ -4,7 +4,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass
 
 FIRST_REST, LONGEST_REST = 30.0, 900.0  # seconds for which a failing model is left alone, doubled at each failure
@@ -53,7 +54,8 @@ class Backlog:
     def close(self, seconds: float) -> None:
         """Give the jobs so long to finish, and then give them up."""
         self._join(seconds)
-        self.closed.set_result(None)
+        with suppress(InvalidStateError):  # two threads may close at once
+            self.closed.set_result(None)
         self._join(GIVING_UP_SECONDS)
 
     def _join(self, seconds: float) -> None:

@@ -3,10 +3,10 @@
 import dataclasses
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from itertools import chain
+from itertools import chain, filterfalse
 
 from msgspec.structs import replace
 
@@ -26,6 +26,7 @@ from clew.window.recalls import nearest
 from clew.window.run_state import Sources
 from clew.window.status import status_lines
 from clew.window.summary import Summary, summary_in
+from clew.window.written_story import add_story
 from clew.words import clip, counted, names, sentences
 
 MISSES = 12  # observations that do not fit, after which a page counts as full
@@ -83,7 +84,7 @@ class _Filling:
         for line in status_lines(self._ledger, position, self.view.whole, limit - self.page.tokens):
             self.page.put(line.section, {(position + 1, *line.order, 0): f"\n{line.text}"}, limit)
         self._add_asks(self._limit(ASKS_SHARE))
-        scene = self._scene(position)
+        scene = self._scene(position, add_story(self.sources, self.page, self.room))
         misses, policy = 0, self.sources.policy
         for choice in policy.rank(scene):
             if not isinstance(choice, Choice):
@@ -139,22 +140,28 @@ class _Filling:
                 self.page.put("story", {(item.position, 0, 0, 0): pointer}, limit)
             if not (self.summary.says(item.text) or self.page.add(Choice(item, 1, "asked by the user"), limit, gist)):
                 misses += 1
-            elif item.by_user and (answer := self._ledger.story.answers.get(item.ref)) and self._cut([answer]):
+            elif item.by_user and (answer := self._untold_answer(item)):
                 for current in self._unsaid(self._ledger.current([answer])):
                     self.page.add(Choice(current, 1, "the answer to an ask"), limit)
             if misses == MISSES:
                 break
 
-    def _scene(self, position: int) -> Scene:
+    def _untold_answer(self, ask: Observation) -> Observation | None:
+        """Return the opening of an ask's answer, unless it is in view, or a writer has read it."""
+        answer, written = self._ledger.story.answers.get(ask.ref), self.sources.trace.story
+        read = written.position if written else 0
+        return answer if answer and answer.position >= read and self._cut([answer]) else None
+
+    def _scene(self, position: int, is_told: Callable[[Observation], bool]) -> Scene:
         ledger, task, recent = self._ledger, self.view.task_text(), self.view.recent_text()
         # The state does not count: a bare file name does not show how the file was made or run.
         visible = names(f"{task}\n{recent}\n{self.page.text(but=('done', 'open'))}")
         use = {name: weight for name, weight in ledger.uses.weights(position).items() if name not in visible}
         most_used = heapq.nlargest(NAMES_OFFERED, use, key=lambda name: (use[name], name))
         offered = [
-            *self._unsaid(ledger.story.passages),
+            *self._unsaid(filterfalse(is_told, ledger.story.passages)),
             *ledger.banked.values(),
-            *ledger.failures.fixed,
+            *filterfalse(is_told, ledger.failures.fixed),
             *ledger.failures.open,
             *(line for name in most_used for line in ledger.uses.lines(name)),
         ]

@@ -141,20 +141,19 @@ class Writers:
         """Have a story written in the background, unless one is under way, or the writer has just failed."""
         desk = self._desks.setdefault(order.trace, _Desk())
         is_taken = desk.health.is_up(monotonic()) and desk.idle.acquire(blocking=False)
-        if is_taken and not self._backlog.add(partial(self._work, order, writer, desk)):
+        if is_taken and not self._backlog.add(partial(self._work, order, writer, desk, self.closed)):
             desk.idle.release()
 
     def write(self, order: Order, writer: Writer) -> None:
         """Wait for a story that is under way, and then write one if that leaves a step unread."""
         with self._desks.setdefault(order.trace, _Desk()).idle:
-            self._write(order, writer)
+            self._write(order, writer, self.closed)
 
     def close(self) -> None:
-        backlog, self._backlog = self._backlog, Backlog("clew-story", WAITING, THREADS)
-        backlog.close(CLOSING_SECONDS)
+        self._backlog.close(CLOSING_SECONDS)
+        self._backlog = Backlog("clew-story", WAITING, THREADS)  # a closed Memory may be used again
 
-    def _work(self, order: Order, writer: Writer, desk: _Desk) -> None:
-        closed = self.closed
+    def _work(self, order: Order, writer: Writer, desk: _Desk, closed: Future[None]) -> None:
         try:
             self._write(order, writer, closed)
             desk.health = Health()
@@ -166,11 +165,11 @@ class Writers:
         finally:
             desk.idle.release()
 
-    def _write(self, order: Order, writer: Writer, closed: Future[None] | None = None) -> None:
+    def _write(self, order: Order, writer: Writer, closed: Future[None]) -> None:
         trace = order.trace
         with trace.reading():
             read, removals = trace.story.position if trace.story else 0, trace.removals
-            if trace.deleted or read >= order.position:
+            if trace.deleted or read >= order.position or closed.done():
                 return
             steps, abandoned = trace.order[: order.position], set(trace.abandoned)
             earlier = trace.story.standing(abandoned) if trace.story else []
@@ -187,7 +186,7 @@ class Writers:
         lines = tuple(checked(written, texts))
         if not lines or len(lines) < len(written) / 2:
             raise BadOutput(f"its steps support {len(lines)} of the writer's {len(written)} lines; try a stronger one")
-        if is_lost or (closed and closed.done()):
+        if is_lost or closed.done():
             return
         with trace.writing():
             if not trace.deleted and trace.removals == removals:

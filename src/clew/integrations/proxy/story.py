@@ -4,7 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,12 +13,11 @@ import httpx2
 from msgspec.structs import replace
 from starlette.requests import Request
 
-from clew.decoding import mapping
+from clew.decoding import Object, mapping
 from clew.errors import ModelUnavailable
 from clew.formats.dialects.dialect import Completion
 from clew.formats.history_reader import DIALECTS
 from clew.formats.messages import read_message
-from clew.formats.source import Object
 from clew.integrations.proxy.bodies import decoded, encoded, tapped
 from clew.integrations.proxy.routes import ANTHROPIC, OLLAMA, ChatRoute, positive
 from clew.integrations.proxy.upstream import Upstream
@@ -92,6 +91,8 @@ class UpstreamStories:
             return text
         except TimeoutError:
             raise ModelUnavailable(f"{name} did not finish in {SECONDS:g} s") from None
+        except CancelledError:
+            raise ModelUnavailable("the proxy stopped before it was written") from None
         except httpx2.HTTPError as error:  # its own words might quote the key, or the address's query
             fault = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else type(error).__name__
             call = replace(call, outcome="error", tokens_in=0, estimated=False, reason=f"{name} failed with {fault}")
