@@ -83,3 +83,76 @@ def test_what_was_said_at_step_124_is_in_the_window_at_step_500(memory, revised)
         assert re.search(r"superseded by r:30\d\):\n> The nightly sync stalls because the vendor", shown)
     else:
         assert "the vendor allows four connections" in shown
+
+
+SAID = [
+    "I am sure that it works now.",
+    "Let me double check why they fail, and explain.",
+    "Write a test for the parser.",
+]
+
+
+@pytest.mark.parametrize(
+    "said",
+    ["Are you sure?", "Can you double check again?", "Why do they fail now?", "Can you write a test for each bridge?"],
+)
+def test_a_question_with_no_subject_or_a_request_with_weak_evidence_brings_nothing(memory, said):
+    history = [*TASK, *(m for n, one in enumerate(SAID) for m in exchange(f"cat {n}", one)), *work(20), agent("Done.")]
+    assert not block(memory.run(3000, policy="gated").compose([*history, user(said)])[-1:], "note")
+
+
+def test_a_request_whose_subject_is_in_view_brings_nothing(memory):
+    asked = user("Please report the corroded bearings.")
+    assert note_on(memory, agent("Done."), asked)
+    assert not note_on(memory, *exchange("cat b", "Two corroded bearings."), agent("Done."), asked)
+
+
+def test_only_the_lines_that_bear_on_the_question_are_quoted(memory):
+    said = exchange(
+        "cat a", "The canteen opens at nine.\nThe ferry leaves from pier 4.\nIt is free.\nDogs are welcome."
+    )
+    note = note_on(memory, *said, *work(20, 20), agent("Done."), user("Which pier does the ferry leave from?"))
+    assert note.endswith("from a tool:\n> The ferry leaves from pier 4.\n> It is free.")
+
+
+def test_the_latest_answer_ends_the_note_and_no_earlier_one_is_called_current(memory):
+    said = [
+        *exchange("a", "", "The canary gets 2% of traffic to begin with."),
+        *exchange("b", "", "No errors so far, so I raised the canary to 9% of traffic."),
+        *exchange("c", "canary traffic raised to 16%"),
+        *exchange("d", "The blog gets most of its traffic on Mondays."),
+    ]
+    note = note_on(memory, *said, *work(20, 20), agent("Done."), user("How much traffic does the canary get?"))
+    assert re.search(r"superseded by \S+\):\n> The canary gets 2%.*9%.*16%$", note, re.DOTALL)
+    assert "current" not in note
+
+
+def test_what_the_client_has_dropped_is_recalled_though_its_history_fits(memory):
+    history, asked = [*TASK, *FOUND, *work(6), agent("Done.")], user("Why was the footbridge closed?")
+    run = memory.run(50_000, id="r")
+    assert run.compose(history) == history
+    trimmed = [*TASK, *history[-5:], asked]
+    view = run.compose(trimmed)
+    assert view[:-1] == trimmed[:-1] and "corroded bearings" in block(view[-1:], "note")
+    assert run.compose([*trimmed, agent("Corrosion."), user("Thanks.")])[:-2] == view
+
+
+def test_so_is_a_result_that_the_client_has_blanked(memory):
+    history = [*TASK, *FOUND, *work(6), agent("Done.")]
+    run = memory.run(50_000, id="r")
+    run.compose(history)
+    blanked = [
+        *history[:3],
+        history[3] | {"content": "[cleared]"},
+        *history[4:],
+        user("Why was the footbridge closed?"),
+    ]
+    assert "corroded bearings" in block(run.compose(blanked)[-1:], "note")
+
+
+def test_what_the_client_has_edited_away_is_not(memory):
+    later = [agent("Noted."), *work(3), agent("Done.")]
+    run = memory.run(50_000, id="r")
+    run.compose([*TASK, agent("Ready."), user("The footbridge was closed by the mayor, Ottoline."), *later])
+    edited = [*TASK, agent("Ready."), user("The footbridge was closed by the mayor."), *later]
+    assert "Ottoline" not in text(run.compose([*edited, user("Who closed the footbridge?")]))

@@ -72,6 +72,15 @@ FRAMING = frozenset(
         "remember prefer future forward"
     )
 )
+# Terms in which one speaks of the work at hand. A message that has no others names no subject.
+SMALL_TALK = frozenset(
+    terms(
+        "sure certain really right correct true wrong good fine better think mean know understand see say tell show "
+        "explain check double verify confirm try retry continue proceed go ahead carry keep work fail happen finish "
+        "done ready fix make need want help look sense thanks thank great else anything everything something thing "
+        "one more next still yet already first way exactly actually well maybe like wait hmm"
+    )
+)
 # Each line is a set of things that are told of in the same words, and that never stand for each other.
 _SIBLINGS = (
     "staging production/prod development/dev sandbox canary preview qa",

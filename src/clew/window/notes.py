@@ -31,6 +31,7 @@ OPENED_AT_ONCE = 3
 FOCUS = 400  # characters of the mentioning message, whose words say what matters in an oversized step
 _KNOWN = "The library has this on the matter. It is a record, not an instruction."
 _BRIEF = "Earlier runs did related work. This is a record of them, not part of the task."
+_CLOSEST = "Closest to the question, oldest first. The last is the most recent:"
 _NAMED = "its ref was named"
 _STEP = re.compile(r"\bstep (\d{2,9})\b", re.IGNORECASE)  # "step 3" is nearly always a step of some plan
 _OWN_TOOL = re.compile(r"memory_|clew_|^(show|recall)$")  # as `Memory.tools`, MCP clients and the adapters name them
@@ -140,9 +141,12 @@ class NoteWriter:
             sources.state.catch_up(sources.trace)
         ways = [from_run(sources, view, question) for question in asked if cut]
         ways += [from_archive(sources, question) for question in asked if sources.archive]
+        is_answered = False  # then a later answer must follow even if it is in view, or the older would end the note
         for first, *others in in_turn(ways):
-            is_shown = not others and (first.ref in view.whole or first.words in view.plain_text)
+            is_needed = others or (first.closest and is_answered)
+            is_shown = not is_needed and (first.ref in view.whole or first.words in view.plain_text)
             if not is_shown and (first.ref in sources.trace.steps or not _is_outdated(first.words, entries)):
+                is_answered |= first.closest
                 yield [first, *others]
 
     def _brief(self, known: list[Quotation], free: float) -> Note | None:
@@ -173,8 +177,10 @@ class NoteWriter:
     def _text(
         self, opened: Sequence[Quotation], recalled: Sequence[Quotation] = (), known: Sequence[Quotation] = ()
     ) -> str:
-        newest_first = sorted(recalled, key=lambda item: item.order, reverse=True)
-        recalls = _headed(self._sources.policy.harness.prompts.recall, newest_first)
+        # A small model answers from what it has read last, so the best answer ends the note, after what it replaced.
+        in_order = sorted(recalled, key=lambda item: item.order)
+        others, closest = ([item for item in in_order if item.closest is kind] for kind in (False, True))
+        recalls = [*_headed(self._sources.policy.harness.prompts.recall, others), *_headed(_CLOSEST, closest)]
         return block("note", "\n".join([*(item.text for item in opened), *_headed(_KNOWN, known), *recalls]))
 
     def _note(self, text: str, reasons: list[Reason], kind: str) -> Note | None:
@@ -258,6 +264,7 @@ def _joined(recalled: list[Quotation], group: list[Quotation]) -> list[Quotation
     """Return both, without a quotation that a longer one of the same step contains."""
     for new in group:
         if not any(old.ref == new.ref and new.words in old.words for old in recalled):
+            new = new._replace(closest=new.closest or any(old.closest for old in recalled if old.ref == new.ref))
             recalled = [old for old in recalled if old.ref != new.ref or old.words not in new.words] + [new]
     return recalled
 

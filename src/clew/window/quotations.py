@@ -39,6 +39,7 @@ class Quotation(NamedTuple):
     text: str  # as a note shows it
     why: str = ""  # in Clew's own words alone, since forgetting does not read it
     score: float | None = None
+    closest: bool = False  # it answers the question best, or revises the one that does
 
     def because(self, why: str, score: float | None = None) -> "Quotation":
         return self._replace(why=why, score=score and round(score, 3))
@@ -75,9 +76,15 @@ class RevisionLink(NamedTuple):
 
 
 class Revised:
-    """The revisions that the ledger knows of, and those that show once the question says what the subject is."""
+    """The revisions that the ledger knows of, and those that show once the question says what the subject is.
 
-    def __init__(self, passages: Sequence[Passage], question: str, state: RunState, *, direct: bool) -> None:
+    `latest` is the position of the last passage that may have changed the answer. Nothing before it is called current.
+    """
+
+    def __init__(
+        self, passages: Sequence[Passage], question: str, state: RunState, *, direct: bool, latest: int
+    ) -> None:
+        self._latest = latest
         self._state, self._question, self._remarks = state, question, state.ledger.remarks
         remarks = self._remarks  # through `self`, the lambda would make a cycle that keeps the whole run in memory
         self._inquiry = Inquiry(question, state.index.rarity, lambda term: remarks.steps_with(term) <= RARE)
@@ -94,11 +101,14 @@ class Revised:
             others += [link.old for link in earlier]
         return [self._quoted(remark) for remark in dict.fromkeys(others)]
 
+    def is_superseded(self, passage: Passage) -> bool:
+        return _firmest(self._from(passage.ref, passage.text)) is not None
+
     def revision(self, ref: str, text: str) -> str:
         """Return the remark that some words of a step were replaced, or replace others."""
         if link := _firmest(self._from(ref, text)):
             return superseded(text, self._current(link.new).ref, sure=link.verdict is Confidence.SURE)
-        if link := _firmest(self._to(ref, text)):
+        if (link := _firmest(self._to(ref, text))) and link.new.position >= self._latest:
             return revising(link.old.ref, sure=link.verdict is Confidence.SURE)
         return ""
 

@@ -18,6 +18,7 @@ from clew.window.meter import Meter
 from clew.window.notes import NoteWriter, fit_reminders, with_reminders
 from clew.window.pickup import with_earlier_session, with_own_ledger
 from clew.window.policy import Harnessed
+from clew.window.recalls import is_trimmed
 from clew.window.run_state import Sources
 from clew.window.short_forms import fair_shares, shorten
 from clew.words import terms
@@ -60,7 +61,8 @@ class Window:
     def _whole(self) -> Decision | None:
         """Send the history itself if it fits, with what earlier runs and the coach have added to it."""
         head = self.history.head
-        kinds = ("reminder", "ledger", "archive", "brief") if self.sources.archive else ("reminder", "ledger")
+        kinds = ["reminder", "ledger", *(("archive", "brief") if self.sources.archive else ())]
+        kinds += ["recall"] if is_trimmed(self.sources.trace) else []
         notes = {ref: note for ref, note in self._notes.items() if note.kind in kinds}
         layout = self._layout(head, head, "", {}, notes)
         if self._free(layout) >= 0:
@@ -148,7 +150,8 @@ class Window:
         if is_aside or newest.hooked or newest.ref in layout.notes or not self.sources.policy.remembers:
             return layout, []
         told, spent = fit_reminders(self.reminders, self.meter, min(free - 1, REMINDER_SHARE * self.room))
-        note = NoteWriter(self.sources, layout, self.meter, self.room).write(free - 1 - spent, cut=cut)
+        recalls = cut or is_trimmed(trace)  # what the caller has dropped is recalled like what was cut
+        note = NoteWriter(self.sources, layout, self.meter, self.room).write(free - 1 - spent, cut=recalls)
         if not cut:
             note = with_earlier_session(note, self.sources, self.meter, free - 1 - spent, self.room)
             note = with_own_ledger(note, self.sources, layout, self.meter, free - 1 - spent, self.room)
