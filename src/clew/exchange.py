@@ -43,15 +43,24 @@ class Exchange:
     """A request, its reply, and the calls in that reply. Whatever goes wrong, `view` is a history to send."""
 
     def __init__(
-        self, begin: Callable[[], Run], request: ChatRequest, window: int | None, *, strict: bool = False
+        self,
+        begin: Callable[[], Run],
+        request: ChatRequest,
+        window: int | None,
+        *,
+        strict: bool = False,
+        shadow: bool = False,
     ) -> None:
-        """Compose the request. If `strict`, a task that cannot fit is an error, and else the provider's to refuse."""
-        self._request = request
-        self._fixable: list[Callable[[str], object]] = [] if request.held else [read_too_long, is_signature_broken]
-        self._raised = (WindowTooSmall,) if strict else ()
+        """Compose the request. If `strict`, a task that cannot fit is an error, and else the provider's to refuse.
+
+        With `shadow`, the view is the request's own history, whatever happens.
+        """
+        self._request, may_change = request, not (request.held or shadow)
+        self._fixable: list[Callable[[str], object]] = [read_too_long, is_signature_broken] if may_change else []
+        self._raised = (WindowTooSmall,) if strict and not shadow else ()
         self.run: Run | None = None
-        view = safely(self._compose, begin, but=self._raised)
-        if view is None and not request.held:
+        view = safely(self._compose, (lambda: begin().shadow()) if shadow else begin, but=self._raised)
+        if view is None and may_change:
             tools, reply_tokens = request.tools, request.reply_tokens
             view = safely(lambda: task_and_recent(request.prompt(request.messages), window, tools, reply_tokens))
         self.view: list[Any] = view or list(request.messages)

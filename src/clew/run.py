@@ -98,6 +98,7 @@ class Run:
         self._window, self._archive, self._coach, self._dosing = window, archive, coach, dosing
         self._policy = policy if isinstance(policy, Harnessed) else Harnessed(policy)
         self._writer = writer
+        self._shadow = False
         self._last: _Request | None = None
         self._ending: Ending | None = None
         self._lock = threading.RLock()
@@ -191,7 +192,7 @@ class Run:
             return None
         with self._lock:
             last = self._last_request()
-            if last.sent is None or self._traces.is_erased(self._caller):
+            if last.sent is None or self._shadow or self._traces.is_erased(self._caller):
                 return None
             if complaint is None:
                 return self._compose(last, unsign=True) if last.prompt.dialect.SIGNS else None
@@ -215,6 +216,11 @@ class Run:
     def aside(self) -> Self:
         """Mark this as a side call: it may go on from a run's steps and notes, but as a run of its own."""
         self._caller, self._coach = replace(self._caller, aside=True), None
+        return self
+
+    def shadow(self) -> Self:
+        """Have `compose` return each history as it is, and record what it would have returned as not sent."""
+        self._shadow = True
         return self
 
     def hang_up(self) -> None:
@@ -348,6 +354,7 @@ class Run:
         prompt, history, overhead = request.prompt, request.history, request.overhead
         self._parts.indexer.note_request()
         with self._lock, self._recording(history) as trace:
+            trace.set_shadow(self._shadow)
             meter, limit = self._meter(trace), refusal.limit if refusal else self._limit(trace)
             room = room_for_input(limit, request.reply_tokens) - meter.tokens(overhead)
             opening = history.turns[: history.head]
@@ -360,11 +367,12 @@ class Run:
             self._write(trace, [*filter(None, [refusal]), *decided, *edits])
             self._write(trace, request_record(layout, trace, overhead, meter, limit))
             watched = SentRequest(trace.id, layout, overhead, meter)
-            self._last = replace(request, sent=total([layout.sent_size, overhead]), watched=watched)
+            sent = history.size if self._shadow else layout.sent_size
+            self._last = replace(request, sent=total([sent, overhead]), watched=watched)
             for watcher in self._parts.watchers:
                 watcher(watched, None)
             self._order_story(trace, self._last, self._writer)
-            return layout.view()
+            return list(prompt.history) if self._shadow else layout.view()
 
     def _order_story(self, trace: Trace, request: _Request, writer: Writer | None) -> None:
         """Have the story written in the background, if a cut is near."""
@@ -379,8 +387,11 @@ class Run:
             self._parts.writers.start(order._replace(in_view=in_view, sent=round(meter.tokens(request.sent))), writer)
 
     def _write(self, trace: Trace, decided: Sequence[records.Record]) -> None:
-        trace.append(*decided)
-        self._earlier.note_use(opened_entries(decided))
+        if self._shadow:
+            trace.append(*(structs.replace(r, shadow=True) if isinstance(r, records.Sent) else r for r in decided))
+        else:
+            trace.append(*decided)
+            self._earlier.note_use(opened_entries(decided))
 
     def _dose(self, trace: Trace, opening: Sequence[Step], window: float, room: float, task: float) -> str:
         """Return the run's lessons, and record them when they are first given."""
@@ -397,7 +408,8 @@ class Run:
         if self._coach is None or not self._policy.remembers:
             return []
         coach, situation = self._coached(trace, self._coach)
-        if sequels := list(coach.follow_up(situation)):
+        # A reminder that was not sent is neither heeded nor ignored.
+        if not self._shadow and (sequels := list(coach.follow_up(situation))):
             trace.append(*sequels)
             self._store.catalogue.judged(trace)
         newest = trace.path[-1]

@@ -92,6 +92,7 @@ class Cut(Tagged, frozen=True, tag="cut"):
     tokens_after: int
     forgotten: bool = False
     passed_over: tuple[Kept, ...] = ()  # the policy's best choices that found no room
+    shadow: bool = False
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
@@ -115,6 +116,7 @@ class Note(Tagged, frozen=True, tag="note"):
     dose: str = ""
     model: str | None = None
     reasons: tuple[Reason, ...] = ()
+    shadow: bool = False
 
 
 class Reminder(Tagged, frozen=True, tag="reminder"):
@@ -130,6 +132,7 @@ class Reminder(Tagged, frozen=True, tag="reminder"):
     about: str = ""  # the action that `check` was asked about
     lasting: bool = False
     forgotten: bool = False
+    shadow: bool = False
 
 
 class Sequel(Tagged, frozen=True, tag="sequel"):
@@ -201,6 +204,7 @@ class Short(Tagged, frozen=True, tag="short"):
     text: str
     arguments: list[str]  # one for each of the step's calls
     outlines: dict[str, Outline] | None = None  # if anything is masked: of each text that was shortened
+    shadow: bool = False
 
 
 class Edits(Tagged, frozen=True, tag="edits"):
@@ -208,6 +212,7 @@ class Edits(Tagged, frozen=True, tag="edits"):
 
     digest: str = ""
     unsigned: int = 0  # so many of the run's first steps are sent without their reasoning
+    shadow: bool = False
 
 
 class Request(Tagged, frozen=True, tag="request"):
@@ -225,6 +230,7 @@ class Request(Tagged, frozen=True, tag="request"):
     apart: int = 0  # so many steps were a system prompt beside the messages, which the lessons cannot join
     withheld: tuple[str, ...] = ()  # notes on these steps that were not sent
     unsigned: int = 0  # so many of the run's first steps went without their reasoning
+    shadow: bool = False
 
 
 class Usage(Tagged, frozen=True, tag="usage"):
@@ -268,6 +274,9 @@ Record = (
     | Overflow
     | Finish
 )
+
+# These say what a model was sent. With `shadow`, they say what it would have been sent, and it saw none of that.
+Sent = Cut | Note | Reminder | Short | Edits | Request
 
 FORGOTTEN = "[forgotten]"
 Derived = Cut | Note | Reminder | Item | Consultation | WrittenStory

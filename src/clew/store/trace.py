@@ -26,6 +26,7 @@ from clew.store.records import (
     Reminder,
     Request,
     Rewrite,
+    Sent,
     Sequel,
     Short,
     Start,
@@ -84,6 +85,7 @@ class Trace:
         self.removals = 0  # how often that has outdated what the ledger and the coach have read
         self.forgotten: set[str] = set()  # keys of the steps whose words must not be written again
         self.first_asked = ""  # the ref of the first request's newest step; what precedes it may be examples
+        self.shadow = False  # its latest request went out unchanged, so the cut, notes and reminders may be unsent
         self.cut: Cut | None = None
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
         self.doses: dict[str | None, Note] = {}  # of lessons, by model
@@ -131,6 +133,21 @@ class Trace:
     @property
     def briefs(self) -> dict[str, Note]:
         return {ref: note for ref, note in self.notes.items() if note.kind == "brief"}
+
+    @property
+    def told(self) -> list[Note | Reminder]:
+        """The doses, the reminders and the notes since the cut, as far as the model has seen them."""
+        added: list[Note | Reminder] = [*self.doses.values(), *self.notes.values(), *self.reminders]
+        return [one for one in added if not one.shadow]
+
+    def set_shadow(self, shadow: bool) -> None:
+        """Enter or leave shadow mode. On leaving it, drop what was never sent, so that nothing takes it for seen."""
+        if self.shadow and not shadow:
+            self.cut, self.shorts, self.edits = None, {}, None
+            self.notes = {ref: note for ref, note in self.briefs.items() if not note.shadow}
+            self.doses = {model: dose for model, dose in self.doses.items() if not dose.shadow}
+            self.reminders = [one for one in self.reminders if not one.shadow]
+        self.shadow = shadow
 
     def reach(self) -> dict[str, float]:
         """Return, for itself and each run that it inherits from, the number of the last step that is its own."""
@@ -238,6 +255,8 @@ class Trace:
 
     def _apply(self, record: Record) -> None:
         self.request = record if isinstance(record, Request) else None
+        if isinstance(record, Sent):
+            self.set_shadow(record.shadow)
         match record:
             case Step():
                 self.steps[record.ref] = record

@@ -162,7 +162,7 @@ def drop_stale_signatures(layout: Layout, trace: Trace, *, refused: bool) -> tup
     reply = next((i for i in reversed(range(len(steps))) if steps[i].role == "assistant"), -1)
     now = _digest(layout, len(steps))
     holds = not refused and last.digest in (now, _digest(layout, reply + 1))
-    edits = Edits(now, last.unsigned if holds else len(trace.order))
+    edits = Edits(now, last.unsigned if holds else len(trace.order), last.shadow)
     signed = {step.ref for step in trace.order[edits.unsigned :]} if edits.unsigned else None
     return replace(layout, signed=signed), [edits] if edits != last else []
 
@@ -201,6 +201,7 @@ def request_record(layout: Layout, trace: Trace, overhead: Size, meter: Meter, w
         apart=len(layout.prompt.system),
         withheld=tuple(sorted(trace.notes[step].ref for step in unsent)),
         unsigned=trace.edits.unsigned if trace.edits and layout.signed is not None else 0,
+        shadow=trace.shadow,
     )
     return [] if new == trace.request else [new]
 

@@ -53,10 +53,18 @@ def proxy_home(tmp_path):
 def serve(provider, proxy_home, closing):
     stack = ExitStack()
 
-    def start(window=2000, *, policy="ranked", upstream=None, key="dummy", **limits):
+    def start(window=2000, *, policy="ranked", upstream=None, key="dummy", shadow=False, **limits):
         memory = stack.enter_context(Memory(proxy_home))
         server = ProxyServer(
-            Proxy(memory, upstream or provider.url, window, load_policy(policy), limits=ProxyLimits(**limits)), 0
+            Proxy(
+                memory,
+                upstream or provider.url,
+                window,
+                load_policy(policy),
+                shadow=shadow,
+                limits=ProxyLimits(**limits),
+            ),
+            0,
         )
         stack.enter_context(server.in_background())
         root = server.url.removesuffix("/v1")

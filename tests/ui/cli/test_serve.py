@@ -82,6 +82,26 @@ def test_after_a_kill_and_a_restart_the_same_prefix_is_sent(start, provider):
     assert provider.chats[-1].messages[:-3] == before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such signals")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_shadow_mode_reports_when_it_stops_and_so_does_show(start, finish, provider, stop):
+    provider.window = 10**6
+    with start("serve", "--upstream", provider.url, "--window", "2000", "--port", "0", "--shadow") as process:
+        agent = Agent(client_of(process))
+        for _ in range(12):
+            agent.work()
+        process.send_signal(stop)
+        report = process.communicate(timeout=PATIENCE)[1]
+    assert not any(b"clew-" in chat.body for chat in provider.chats)
+    assert re.search(r"12 requests went out unchanged.*\nClew would have sent [\d,]+ \([\d,]+ fewer\), at \d+%", report)
+    run, cut = re.search(r"clew show (\S+):(cut1)", report).groups()
+    shown = finish("show", run)[1]
+    assert "(not sent) cut" in shown and report.strip() in shown
+    _, ledger, warning = finish("show", f"{run}:{cut}")
+    assert "<clew-ledger>" in ledger and "was not sent" in warning
+    print(report)
+
+
 def test_the_viewer_of_serve_has_an_origin_of_its_own_and_opens_only_with_the_printed_token(start, provider):
     with start("serve", "--upstream", provider.url, "--port", "0") as process:
         client = client_of(process)

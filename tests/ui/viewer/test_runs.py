@@ -3,6 +3,7 @@ import re
 from html import unescape
 
 import pytest
+from histories import TASK, work
 from taught import teach
 
 from clew.formats.messages import read_message
@@ -201,3 +202,11 @@ def test_a_trace_of_a_newer_format_is_listed_as_unreadable_beside_the_rest(ui, m
     assert "The older task." not in ui.words("", q="newer") and ui.get("cost").status_code == 200
     file.write_text(whole)
     assert "The newer task." in ui.words("")
+
+
+def test_shadow_mode_is_reported_apart_from_real_savings(memory, ui):
+    memory.run(3000, id="r").shadow().compose([*TASK, *work(20)])
+    for page in (ui.words("run", id="r"), ui.words("cost")):
+        assert "Would have saved" in page and "Tokens saved" not in page
+    step = ui.words("step", ref="r:42")
+    assert "What Clew would have sent" in step and "cut, not sent" in step

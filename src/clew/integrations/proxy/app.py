@@ -47,6 +47,7 @@ class Proxy:
         viewer: The address to which VIEWER leads.
         origins: The web pages that may use the proxy.
         user: For the requests that name none.
+        shadow: Change no request, and record what would have been sent.
     """
 
     def __init__(
@@ -63,16 +64,18 @@ class Proxy:
         viewer: str | None = None,
         origins: Collection[str] = (),
         user: User = None,
+        shadow: bool = False,
         limits: ProxyLimits = ProxyLimits(),  # noqa: B008 - immutable
     ) -> None:
         self.upstream = Upstream(upstream)
         self._viewer, self._origins = viewer, {origin.rstrip("/").lower() for origin in origins}
         self._traces, self._window, self._user, self._archive = memory.traces, window, user, archive
         self._limits, self._loaded = limits, LoadedWindows(self.upstream, limits.fresh_seconds)
-        named = writer_named(writer)
+        named = writer_named("off" if shadow else writer)  # in shadow mode, nobody would read a story
         self._stories = UpstreamStories.of(memory, self.upstream) if named == UPSTREAM else None
         own = None if self._stories else memory.writers.chosen(named)
         self._run = partial(memory.run, policy=policy, archive=archive, coach=coach, dose=dose, writer=own or False)
+        self._exchange = partial(Exchange, shadow=shadow)
         self._run(user=user)  # a bad choice is refused now, and not at every request
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -131,7 +134,7 @@ class Proxy:
         who, asked = identify(route, request.headers, fields), route.request(fields, window)
         begin = partial(self._begin, who, asked.model, window)
         # The window was meant for the agent's own work, so a side call that cannot fit still goes out.
-        exchange = await asyncio.to_thread(Exchange, begin, asked, window, strict=not who.aside)
+        exchange = await asyncio.to_thread(self._exchange, begin, asked, window, strict=not who.aside)
         call = ChatCall(self.upstream, route, request, body, fields, exchange, self._limits.peek_seconds, self._stories)
         return await call.answer()
 

@@ -4,6 +4,7 @@ import glob
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,12 +21,13 @@ from clew.library.refs import is_markdown, names_entry
 from clew.memory import Memory
 from clew.recall.search import load_episode
 from clew.store.overview import Numbered, RunOverview, in_full, look_up, overview, records_of
-from clew.store.records import NOBODY, OWNER, Cut, Note, Record, Reminder
+from clew.store.records import NOBODY, OWNER, Cut, Note, Record, Reminder, Sent
 from clew.store.step import Media, Reasoning, Step
 from clew.store.trace import Trace
 from clew.store.users import OWNERS, as_stored, scope_or, user_of
 from clew.ui.cli.arguments import Json, Switch, UserId
 from clew.ui.cli.output import Report, Table, echo, first_few, print_report, progress_bars, to_the_minute, warn
+from clew.ui.viewer.timeline import Billing, RunBill, total
 from clew.upkeep.import_runs import Importer, ImportReport, NotesReport
 from clew.words import counted, lines, squeeze
 
@@ -71,6 +73,8 @@ def show(ref: str, /, *, json: Json = False) -> None:
             print_report(data, _run_report(episode.text, records), json)
         else:
             print_report(record := look_up(store, ref), [_text_of(record)], json)
+            if isinstance(record, Sent) and record.shadow:
+                warn(f"{ref} was made in shadow mode, and was not sent")
 
 
 def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="--failure")] = None) -> None:
@@ -216,16 +220,41 @@ def _run_report(episode: str, records: list[Record]) -> Report:
     facts = [f"{run.steps} steps", run.model, run.parent and f"forked from {run.parent}"]
     yield f"{episode}\n\n{', '.join(filter(None, facts))}"
     for one in records:
+        mark = "(not sent) " if isinstance(one, Sent) and one.shadow else ""
         match one:
             case Step():
                 rows.append((one.ref, one.role, squeeze(one.full_text[:400])))
             case Note() if one.kind != "reminder":  # which has a row of its own
-                rows.append((one.ref, "clew", f"brought back {', '.join(dict.fromkeys(one.cites))}"))
+                rows.append((one.ref, "clew", f"{mark}brought back {', '.join(dict.fromkeys(one.cites))}"))
             case Reminder():
-                rows.append((one.ref, "coach", squeeze(one.text)))
+                rows.append((one.ref, "coach", mark + squeeze(one.text)))
             case Cut():
-                rows.append((one.ref, "clew", f"cut {one.tokens_before:,} tokens of history to {one.tokens_after:,}"))
+                rows.append(
+                    (one.ref, "clew", f"{mark}cut {one.tokens_before:,} tokens of history to {one.tokens_after:,}")
+                )
     yield Table(("Ref", "From", "Text"), rows, wide=("Text",))
+    yield from shadow_report([records])
+
+
+def shadow_report(runs: Iterable[Sequence[Record]]) -> Report:
+    """Yield what Clew would have saved and added in these runs, if any of their requests went out in shadow mode."""
+    bills, unsent = list[RunBill](), list[Cut | Note | Reminder]()
+    for records in runs:
+        billing = Billing(shadow=True)
+        for record in records:
+            billing.take(record)
+        bills.append(billing.bill)
+        unsent += [one for one in records if isinstance(one, Cut | Note | Reminder) and one.shadow]
+    if (bill := total(bills)).cost is None:
+        return
+    cuts, saved = [one for one in unsent if isinstance(one, Cut)], bill.whole - bill.estimate
+    notes = sum(isinstance(one, Note) and one.kind != "reminder" for one in unsent)
+    reminders = sum(isinstance(one, Reminder) for one in unsent)
+    yield f"Shadow mode: {counted(bill.requests, 'request')} went out unchanged, with about {bill.whole:,} tokens."
+    change = f"{abs(saved):,} {'more' if saved < 0 else 'fewer'}"
+    yield f"Clew would have sent {bill.estimate:,} ({change}), at {bill.cost:.0%} of the input cost with caching."
+    yield f"Not sent: {counted(len(cuts), 'ledger')}, {counted(notes, 'note')} and {counted(reminders, 'reminder')}."
+    yield from (f"  clew show {one.ref}  # {one.tokens_before:,} tokens cut to {one.tokens_after:,}" for one in cuts)
 
 
 def _text_of(record: Numbered) -> str:

@@ -5,10 +5,12 @@ The MCP SDK and the viewer's templates are slow to load, so each is imported onl
 
 import gc
 import os
+import signal
 import sys
 import threading
 import webbrowser
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from html import escape
@@ -50,6 +52,7 @@ class RunOptions:
         dose: The lessons to give: `none`, `curated` or `full`. By default, as calibrated.
         writer: Who writes the ledger's story: `off` (the default: no model), `model` ($CLEW_LLM), or `upstream` (each
             request's own model and key).
+        shadow: Change no request. Record what Clew would have sent, and report the savings at the end.
     """
 
     window: Annotated[int | None, Positive] = None
@@ -58,12 +61,30 @@ class RunOptions:
     coach: str | None = None
     dose: str | None = None
     writer: str | None = None
+    shadow: Switch = False
 
     def server(self, memory: Memory, upstream: str, port: int, **more: Any) -> ProxyServer:
         gc.set_threshold(COLLECT_AFTER)
         sys.setswitchinterval(SWITCH_SECONDS)
         choices = self.window, policy_named(self.policy), self.archive, self.coach, self.dose
-        return ProxyServer(Proxy(memory, upstream, *choices, writer=self.writer, **more), port)
+        return ProxyServer(Proxy(memory, upstream, *choices, writer=self.writer, shadow=self.shadow, **more), port)
+
+    @contextmanager
+    def reporting(self, memory: Memory) -> Iterator[None]:
+        """In shadow mode, report on the runs that go through the proxy, when it stops."""
+        if not self.shadow:
+            yield
+            return
+        from clew.ui.cli.runs import shadow_report
+
+        runs: dict[str, None] = {}
+        memory.watch(lambda request, _: runs.setdefault(request.run))
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # by default, it skips `finally`
+        try:
+            yield
+        finally:
+            report = list(shadow_report(memory.store.runs.read(run).records for run in list(runs)))
+            echo(*report or ["Shadow mode: there is no request to report on."], stderr=True)
 
 
 DEFAULT_OPTIONS = RunOptions()
@@ -87,13 +108,15 @@ def serve(
         ui_port: The viewer's port; 0 picks a free one.
         allow_origin: A web page that may use the proxy, such as http://localhost:3000.
     """
-    with Memory() as memory, ExitStack() as cleanup:
+    with Memory() as memory, options.reporting(memory), ExitStack() as cleanup:
         viewer, query = _start_viewer(memory.store, ui_port, cleanup) if ui else (None, "")
         server = options.server(memory, upstream, port, viewer=viewer, origins=allow_origin or ())
         echo(f"Set your client's base URL to {server.url}\nFor Anthropic's and Ollama's clients, leave out the /v1.")
         echo(f"Runs are recorded in {memory.store.home}" + (f", and shown at {viewer}/{query}" if ui else ""))
         if options.archive is None:
             echo("A run recalls no other run, unless it has a user or you add --archive to say that all are yours.")
+        if options.shadow:
+            echo("Shadow mode: no request is changed. Stop the proxy for a report, or see `clew show RUN`.")
         server.serve()
 
 
@@ -108,7 +131,7 @@ def wrap(
     """
     if not command:
         raise ClewError("wrap needs a command, as in: clew wrap --window 8000 -- python agent.py")
-    with Memory() as memory, ExitStack() as servers:
+    with Memory() as memory, options.reporting(memory), ExitStack() as servers:
 
         def proxy_for(url: str) -> str:
             user = scope_or(user_id, scope_of(None, archive=True) if options.archive else OWNERS)

@@ -71,6 +71,7 @@ def paged(items: Sequence[T], number: int, size: int) -> Paged[T]:
 class RunRow:
     run: RunOverview
     billing: Billing = field(default_factory=Billing)
+    shadow_billing: Billing = field(default_factory=lambda: Billing(shadow=True))
     has_steps: bool = False  # that are not forgotten
     problem: str = ""  # why the run cannot be read
     bookmark: str | None = None
@@ -111,6 +112,7 @@ class Site:
             row.run, row.problem, row.bookmark = overview(update.records, row.run), update.problem, update.bookmark
             for record in update.records:
                 row.billing.take(record)
+                row.shadow_billing.take(record)
                 row.has_steps |= isinstance(record, Step) and not record.forgotten
 
     def timeline(self, run: str) -> Timeline:

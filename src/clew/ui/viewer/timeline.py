@@ -50,9 +50,13 @@ def total(bills: Iterable[RunBill]) -> RunBill:
 
 
 class Billing:
-    """Adds up a run's requests. Each finds the one before it in the cache, unless the past was cut or rewritten."""
+    """Adds up a run's requests. Each finds the one before it in the cache, unless the past was cut or rewritten.
 
-    def __init__(self) -> None:
+    With `shadow`, it adds up those that Clew would have sent in shadow mode, and otherwise those that it did send.
+    """
+
+    def __init__(self, *, shadow: bool = False) -> None:
+        self._shadow = shadow
         self._settled = RunBill()  # up to the last request that the run went on from
         self._last: Request | None = None  # that one
         self._rewritten = False  # since that one
@@ -65,12 +69,15 @@ class Billing:
 
     def take(self, record: Record) -> None:
         match record:
+            case Request() if record.shadow != self._shadow:
+                self._last = None  # the provider's cache holds the other kind
             case Request():
                 self._open, self._uncounted = record, False
             case Step() | Rewrite():
                 if self._open:
                     self._charge(self._settled, self._open)
-                    self._last, self._open, self._rewritten, self._uncounted = self._open, None, False, True
+                    self._last, self._open, self._rewritten = self._open, None, False
+                    self._uncounted = not self._shadow  # the provider counts the whole history then
                 self._rewritten |= isinstance(record, Rewrite) and record.abandoned is None
             case Usage(truncated=False) if self._last and self._uncounted:  # with no reply, it is a refusal's count
                 self._settled.counted += 1
@@ -153,6 +160,7 @@ class RequestState:
 class Timeline:
     def __init__(self, store: Store, run: str) -> None:
         self.trace, self.run, self.billing = Trace(store, run), RunOverview(""), Billing()
+        self.shadow_billing = Billing(shadow=True)
         self.steps: list[Step] = []  # its own; a fork's earlier ones are its parent's
         self.places: dict[str, int] = {}  # by ref; for what Clew added, that of the step which it came with
         self.moments: list[RequestState] = []
@@ -168,6 +176,7 @@ class Timeline:
         for record in self.trace.replay():
             self.run = overview([record], self.run)
             self.billing.take(record)
+            self.shadow_billing.take(record)
             self._take(record)
 
     def moment_of(self, at: int) -> RequestState | None:
@@ -188,7 +197,7 @@ class Timeline:
                 self._take_step(record, at + 1)
             case Request() if self._is_intact and path and path[-1].ref == record.step:
                 self.moments.append(RequestState(self.trace, at, len(path), record.history, record))
-            case Usage() if self.moments:
+            case Usage() if self.moments and not self.trace.shadow:
                 self.moments[-1].usage = record
             case Cut() | Note() | Reminder() | Item():
                 self.places[record.ref] = at = max(at, 0)

@@ -184,7 +184,7 @@ class _Dictation:
         # A subagent's prompt and Clew's own notes may both pass on what a tool said elsewhere.
         self._said = [
             [(is_foreign or (is_subagent and step.role == "user"), text) for is_foreign, text in spoken_in(step)]
-            + ([(True, trace.notes[step.ref].text)] if step.ref in trace.notes else [])
+            + ([(True, note.text)] if (note := trace.notes.get(step.ref)) and not note.shadow else [])
             for step, *_ in readings
         ]
 

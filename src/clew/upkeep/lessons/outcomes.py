@@ -83,7 +83,7 @@ class _Register:
             if isinstance(record, Step | Finish):
                 success = record.success if isinstance(record, Finish) else None
                 steps += [record] if isinstance(record, Step) else []
-            elif isinstance(record, Note | Reminder):
+            elif isinstance(record, Note | Reminder) and not record.shadow:
                 cited = {cite: self._find(cite, record) for cite in record.cites if cite.startswith(f"{FOLDER}/")}
                 if isinstance(record, Note) and record.kind == "lessons":
                     model = model or record.model

@@ -14,7 +14,6 @@ from clew.ledger.shell import FILE_TOOLS, TABLE, Command, command_of
 from clew.ledger.speakers import LESSONS
 from clew.library.entry import Citation
 from clew.library.lessons import FOLDER
-from clew.store.records import Note, Reminder
 from clew.store.step import Step
 from clew.store.trace import Trace
 from clew.upkeep.lessons.findings import Finding, make_subject
@@ -108,8 +107,7 @@ def unprompted(found: list[Finding], trace: Trace, opening: Iterable[Step]) -> l
         # By name, since a run gives a command its own files and options. A note quotes each line of a lesson.
         return {synopsis_of(command).name for line in text.splitlines() for command in remedies(line.lstrip("> "))}
 
-    told: list[Note | Reminder] = [*trace.doses.values(), *trace.notes.values(), *trace.reminders]
-    texts = [one.text for one in told if any(ref.startswith(f"{FOLDER}/") for ref in one.cites)]
+    texts = [one.text for one in trace.told if any(ref.startswith(f"{FOLDER}/") for ref in one.cites)]
     given = advised("\n".join([*texts, *(step.text.partition(LESSONS)[2] for step in opening)]))
     return [one for one in found if not given or not advised(one.advice) <= given]
 
