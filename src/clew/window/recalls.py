@@ -198,8 +198,9 @@ def leads(
 def _unseen(passages: Iterable[Passage], query: Query, asker: str, state: RunState, view: InView) -> Iterator[Passage]:
     """For a request or a thought, yield the passages that hold much of it, and more than any in view does."""
     in_view = (one for one, _ in state.index.search(query, state.positions[asker]) if one.ref in view.whole)
-    seen = max((query.coverage(one.text) for one in in_view), default=0)
-    return (one for one in passages if (share := query.coverage(one.text)) >= COVERAGE[False] and share > seen)
+    seen = max((query.coverage(one.text, strict=True) for one in in_view), default=0)
+    shares = ((one, query.coverage(one.text, strict=True)) for one in passages)
+    return (one for one, share in shares if share >= COVERAGE[False] and share > seen)
 
 
 def _closest(passages: Sequence[Passage], query: Query, state: RunState) -> list[Passage]:

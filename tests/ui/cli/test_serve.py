@@ -99,7 +99,6 @@ def test_shadow_mode_reports_when_it_stops_and_so_does_show(start, finish, provi
     assert "(not sent) cut" in shown and report.strip() in shown
     _, ledger, warning = finish("show", f"{run}:{cut}")
     assert "<clew-ledger>" in ledger and "was not sent" in warning
-    print(report)
 
 
 def test_the_viewer_of_serve_has_an_origin_of_its_own_and_opens_only_with_the_printed_token(start, provider):
