@@ -19,6 +19,8 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))  # where trust in code is kept
     monkeypatch.delenv("CLEW_COACH", raising=False)
     monkeypatch.delenv("CLEW_DOSE", raising=False)
+    monkeypatch.delenv("CLEW_WRITER", raising=False)
+    monkeypatch.delenv("CLEW_WRITER_WINDOW", raising=False)
     monkeypatch.setenv("CLEW_ENCODER", "none")
     monkeypatch.setenv("CLEW_RERANKER", "none")
     for variable in [name for name in os.environ if name.startswith(("CLEW_LLM", "OPENAI_", "ANTHROPIC_"))]:

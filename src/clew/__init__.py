@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from clew.run import Run
     from clew.store.records import StoryLine
     from clew.window.policy import Choice, Policy, Scene
-    from clew.writer.material import Material, Writer
+    from clew.window.written_story import Material, Writer
 
 __all__ = [
     "Answer",
@@ -46,7 +46,7 @@ _HOMES = {
     "ClewError": "errors",
     "Entry": "library.entry",
     "Hit": "recall.hits",
-    "Material": "writer.material",
+    "Material": "window.written_story",
     "Memory": "memory",
     "Observation": "ledger.observation",
     "Policy": "window.policy",
@@ -57,7 +57,7 @@ _HOMES = {
     "StoryLine": "store.records",
     "Tools": "models.toolbox",
     "WindowTooSmall": "errors",
-    "Writer": "writer.material",
+    "Writer": "window.written_story",
 }
 
 

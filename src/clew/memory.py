@@ -34,8 +34,8 @@ from clew.store.users import EVERYTHING, OWNERS, Name, User, as_stored, scope_of
 from clew.store.views import sync_all
 from clew.window.dose import Dosing
 from clew.window.policy import Policy, load_policy
-from clew.writer.material import Writer
-from clew.writer.writers import Writers
+from clew.window.written_story import Writer
+from clew.writers import Writers
 
 if TYPE_CHECKING:  # the library and what rests on it load at first use, so a program that only composes starts quickly
     from clew.library.entry import Entry

@@ -39,8 +39,8 @@ from clew.window.notes import opened_entries
 from clew.window.policy import Harnessed, Policy
 from clew.window.run_state import RunState, Sources
 from clew.window.window import Window
-from clew.writer.material import Writer
-from clew.writer.writers import Writers, is_story_due, order_for
+from clew.window.written_story import Writer
+from clew.writers import Writers, is_story_due, order_for
 
 logger = logging.getLogger("clew")
 

@@ -29,11 +29,11 @@ from clew.coach.advisor_prompt import (
 )
 from clew.coach.cue import REMINDER_LENGTH, Advice, Cue, Intent, Situation
 from clew.errors import BadOutput, ClewError
-from clew.models.background import Backlog, Health
 from clew.models.llm import Llm
 from clew.store.records import Item
 from clew.store.secrets.masking import mask
 from clew.store.trace import Trace, standing
+from clew.threads import Backlog, Health
 from clew.words import quote
 
 SECONDS = 5.0  # that a request may wait for a reminder; a hosted model needs one or two

@@ -12,7 +12,7 @@ from clew.memory import Memory
 from clew.run import Run
 from clew.store.users import Name
 from clew.window.policy import Policy
-from clew.writer.material import Writer
+from clew.window.written_story import Writer
 
 TOOLS = {"recall": "memory_search", "show": "memory_read"}
 caller: ContextVar[Exchange | None] = ContextVar("clew_caller", default=None)  # of the tool that is running

@@ -25,7 +25,7 @@ from clew.memory import Memory
 from clew.run import Run
 from clew.store.users import OWNERS, User
 from clew.window.policy import Policy
-from clew.writer.writers import UPSTREAM, writer_named
+from clew.writers import UPSTREAM, writer_named
 
 VIEWER = "/clew/"
 WORKERS = 10_000  # threads for the loop, made at need: requests that wait for a held run must leave one for the rest

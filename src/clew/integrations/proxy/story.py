@@ -25,8 +25,8 @@ from clew.memory import Memory
 from clew.models.calls import DailyCap, ModelCall, record
 from clew.store.trace import now
 from clew.window.meter import DEFAULT_METER
-from clew.writer.model import PURPOSE, ModelWriter
-from clew.writer.writers import SECONDS, writer_window
+from clew.window.story_prompt import PURPOSE, ModelWriter
+from clew.writers import SECONDS, writer_window
 
 _PAUSE = "I will pause here."  # so that roles alternate
 _LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")

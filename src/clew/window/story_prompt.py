@@ -11,8 +11,8 @@ from clew.models.llm import MAX_TOKENS, read_prompt
 from clew.store.records import TOPICS, StoryLine
 from clew.store.refs import short
 from clew.window.meter import DEFAULT_METER
+from clew.window.written_story import Material, StepText
 from clew.words import clip, quote, sentences, squeeze
-from clew.writer.material import Material, StepText
 
 PURPOSE = "story"  # as `clew costs` lists it
 WORD = 8.5  # characters, with its share of the refs

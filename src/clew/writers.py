@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from clew.errors import BadOutput, ClewError
-from clew.models.background import Backlog, Health
 from clew.models.calls import blank_calls
 from clew.store.history import History
 from clew.store.marks import warn_once
@@ -23,14 +22,13 @@ from clew.store.secrets.masking import mask
 from clew.store.settings import amount
 from clew.store.store import Store
 from clew.store.trace import Trace
+from clew.threads import Backlog, Health
 from clew.window.cut import CHARACTERS
 from clew.window.layout import Layout
 from clew.window.meter import Meter
 from clew.window.policy import Harnessed
 from clew.window.window import room_for_ledger
-from clew.window.written_story import story_room
-from clew.writer.check import checked
-from clew.writer.material import Material, Writer, step_texts
+from clew.window.written_story import Material, Writer, checked, step_texts, story_room
 
 if TYPE_CHECKING:
     from clew.models.llm import Llm
@@ -126,7 +124,7 @@ class Writers:
                 raise ClewError("this writer needs a language model; set $CLEW_LLM, or use `upstream` in the proxy")
             warn_once(self._store, "clew.toml asks for a writer, and $CLEW_LLM is not set; ledgers use no model")
             return None
-        from clew.writer.model import PURPOSE, ModelWriter
+        from clew.window.story_prompt import PURPOSE, ModelWriter
 
         def say(prompt: str, tokens: int, user: str) -> str:
             return llm.on_behalf(user).say(PURPOSE, "", prompt, SECONDS, tokens, self.closed)
