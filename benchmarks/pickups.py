@@ -52,7 +52,8 @@ def recorded(path: Path, folder: Path, verbose: bool) -> dict[str, object]:
     counts, slowest = Counter[str](), 0.0
     with Memory(folder) as memory:
         for number, messages in enumerate(recorded_runs(path)):
-            opening = messages[: next(i for i, message in enumerate(messages) if message["role"] == "assistant")]
+            roles = [message["role"] for message in messages]
+            opening = messages[: roles.index("assistant", roles.index("user"))]
             given, _ = told(memory, opening, f"run{number}")
             counts[given] += 1
             if verbose and given != "nothing":

@@ -20,7 +20,8 @@ from clew.store.records import Start
 CLEW = str(Path(sys.executable).with_name("clew"))
 PATIENCE = 240  # seconds for one command
 DONE, SUBAGENT_DONE = "That is all for now.", "It has one line."
-SUMMARY = "<summary><state_snapshot>Some work was done.</state_snapshot></summary>"  # so any detail is Clew's
+# The summary has only the agent's last words, so any other detail is Clew's.
+SUMMARY = f"<summary><state_snapshot>{DONE}</state_snapshot></summary>"
 
 
 class Failed(Exception):

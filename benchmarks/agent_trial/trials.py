@@ -59,9 +59,11 @@ def hooks(stage: Stage) -> Iterator[Findings]:
     yield {
         "agent_compacted": any(map(program.is_compaction, stage.provider.chats)),
         "core_and_ledger_come_back": BAN in ledger and ERROR in ledger,
+        "ledger_leaves_out_the_summary": "what your summary says" in ledger,
         "nothing_refused_after_compaction": len(stage.provider.refusals) <= program.own_refusals,
     }
     yield imported(stage, FEW_PAGES)
+    yield _picked_up(stage, [])
 
 
 def stopping(stage: Stage) -> Iterator[Findings]:
@@ -89,12 +91,15 @@ def serve(stage: Stage) -> Iterator[Findings]:
     with stage.serving("--window", str(WINDOW), "--archive") as root:
         stage.point_at(root)
         yield from _long_session(stage, [])
+        yield _picked_up(stage, [])
     yield _warnings(stage)
 
 
 def wrap(stage: Stage) -> Iterator[Findings]:
     stage.point_at(None)
-    yield from _long_session(stage, [CLEW, "wrap", "--upstream", stage.provider.url, "--window", str(WINDOW), "--"])
+    prefix = [CLEW, "wrap", "--upstream", stage.provider.url, "--window", str(WINDOW), "--"]
+    yield from _long_session(stage, prefix)
+    yield _picked_up(stage, prefix)
     yield _warnings(stage)
 
 
@@ -149,7 +154,7 @@ def _long_session(stage: Stage, prefix: list[str]) -> Iterator[Findings]:
     stage.session([*prefix, *program.resume(QUESTION)])
     yield {"nothing_refused_on_resuming": not provider.refusals}
 
-    stage.session(*([*prefix, *command] for command in program.compact("Go on.")))
+    compacted = stage.session(*([*prefix, *command] for command in program.compact("Go on.")))[-1]
     runs = stage.runs(Step)
     steps = runs[run]
     going_on = [id for id in runs for step in runs[id] if step.role == "user" and step.text.endswith("Go on.")]
@@ -158,10 +163,16 @@ def _long_session(stage: Stage, prefix: list[str]) -> Iterator[Findings]:
         "agent_compacted": any(map(program.is_compaction, provider.chats)),
         "side_call_is_not_in_the_run": not any("<summary>" in step.text for step in steps if step.role == "assistant"),
         "run_goes_on_after_compaction": steps[-1].text == DONE and set(going_on) == {run},
+        "ledger_follows_the_compaction": ERROR in _ledger(compacted),
         "prompt_on_resuming_is_recorded_once": len(going_on) == 1,
         "no_step_doubled_by_compaction": each_once(steps, PAGES),
         "nothing_refused_after_compaction": len(provider.refusals) <= program.own_refusals,
     }
+
+
+def _picked_up(stage: Stage, prefix: list[str]) -> Findings:
+    ledger = _ledger(stage.session([*prefix, *stage.program.start("Pick up where we left off.")])[-1])
+    return {"next_session_gets_the_ledger_once": ledger.count("another session's") == 1 and BAN in ledger}
 
 
 def _warnings(stage: Stage) -> Findings:

@@ -144,7 +144,9 @@ class Earlier:
         return _current(tuple(saying for saying in kept.values() if saying in chosen))
 
     def sessions(self, own: Collection[str]) -> list[Session]:
-        """Return the runs in which the user last spoke, the latest first, whenever they were stored."""
+        """Return the runs in which the user last spoke, the latest first. A subagent goes on with none of them."""
+        if any(map(self._is_subagent, own)):
+            return []
 
         def said(run: str, kinds: Sequence[str], count: int) -> list[str]:
             within = Filter(self._search.scope.users, [run], kinds=kinds)
@@ -221,9 +223,12 @@ class Earlier:
         shared, first, second = (math.fsum(weight[term] for term in group) for group in (one & other, one, other))
         return shared >= SAME_GOAL * math.sqrt(first * second)
 
+    def _is_subagent(self, run: str) -> bool:
+        return bool(session := session_of(run)) and self.store.runs.exists(session)
+
     def _typed(self, own: Collection[str], kinds: Sequence[str], count: int) -> list[Passage]:
         """Return the user's latest words in other runs, newest first. A subagent's prompts are another agent's."""
-        is_subagent = cache(lambda run: bool(session := session_of(run)) and self.store.runs.exists(session))
+        is_subagent = cache(self._is_subagent)
         latest = self._in_others(own, lambda within: self._steps.index.latest(within._replace(kinds=kinds), count))
         passages, now = [one for one in latest if not is_subagent(one.source)], time.time()
         # Times are whole seconds, so the order of storing breaks ties. It is also all that is known of future dates.

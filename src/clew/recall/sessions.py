@@ -10,6 +10,7 @@ from clew.words import names, sentences, terms
 
 ON_SUBJECT = 0.6  # share of a prompt's subject that a session must have spoken of
 FEW_TERMS = 2  # a subject of no more may be only a turn of phrase
+SOME_TERMS = 6  # one of more is a task that is set out in full
 GOES_ON = "the prompt goes on with that session"  # stored with a note, and so never reworded
 _VERBS = frozenset(terms(WORK_VERBS))  # any task has them
 _UNFINISHED = any_of(r"still|yet|fail(?:s|ing)|to ?do|remain\w*|left|next|open|pending|missing|blocked")
@@ -53,7 +54,7 @@ def resumed(prompt: str, sessions: Iterable[Session]) -> Resumed | None:
         return Resumed(latest, True)
     for session in worked if len(ask.subject - _VERBS) >= FEW_TERMS else ():
         if _is_about(ask, filter(_is_unfinished, session.ending)):
-            return Resumed(session.run, True)
+            return Resumed(session.run, len(ask.subject) <= SOME_TERMS)
     return Resumed(latest, False) if _is_in_doubt(prompt, ask) or _is_in_doubt(_opening(prompt), opening) else None
 
 
@@ -64,7 +65,7 @@ def _is_in_doubt(text: str, ask: Ask) -> bool:
     if "onward" in ask.classes and ("past" in ask.classes or len(ask.subject) <= FEW_TERMS):
         return True
     is_foreign = any(letter.isalpha() and not letter.isascii() for letter in text)
-    return is_foreign and not ask.classes - {"onward", "past"} and len(ask.subject) <= 3 * FEW_TERMS
+    return is_foreign and not ask.classes - {"onward", "past"} and len(ask.subject) <= SOME_TERMS
 
 
 def _is_about(ask: Ask, texts: Iterable[str]) -> bool:
