@@ -73,6 +73,11 @@ def test_only_the_same_user_gets_it(memory):
     assert OPEN in told(memory, user("continue"), user="ana")
 
 
+def test_a_subagent_does_not_go_on_with_its_session(memory):
+    memory.add_run(MONDAY, id="monday")
+    assert OPEN not in told(memory, user("now do the download button"), id="monday.a1", archive=True)
+
+
 def test_the_third_day_has_the_first_day_s_goal_and_the_second_day_s_work(memory):
     memory.add_run(dated(MONDAY, "2026-03-02"), id="monday")
     tuesday = [user("continue"), *exchange("echo y > quote.ts"), agent("Commas are quoted now."), user("thanks")]

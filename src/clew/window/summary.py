@@ -51,6 +51,8 @@ def is_just_compacted(trace: Trace) -> bool:
     latest = [one.ref for one in trace.order[-NEW_MESSAGES:]]
     if step is None or step.ref not in latest:
         return False
+    if trace.cut and trace.cut.ledger and any(trace.cut.ledger in one.text for one in trace.path):
+        return False  # a hook gave it
     followed = {note.step for note in trace.notes.values() if note.kind == "ledger"}
     return followed.union([trace.cut.step] if trace.cut else []).isdisjoint(latest[latest.index(step.ref) :])
 
