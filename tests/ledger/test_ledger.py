@@ -171,7 +171,7 @@ def test_a_file_read_piece_by_piece_does_not_fill_the_ledger(memory):
 
 def test_a_very_short_ask_is_followed_by_the_question_that_it_answers(memory):
     ledger = ledger_of(memory, [agent("There are two. Shall I book **PHL** or EWR?"), user("PHL")])
-    assert section(ledger, GOAL) == '- [r:4] User: PHL (answering "Shall I book PHL or EWR?")'
+    assert section(ledger, GOAL).splitlines()[-1] == '- [r:4] User: PHL (answering "Shall I book PHL or EWR?")'
 
 
 def test_a_result_wrapped_as_json_is_quoted_as_it_was_printed(memory):
@@ -203,3 +203,11 @@ def test_the_sentences_around_a_ledger_are_not_mined_when_a_view_comes_back(memo
     ledger = ledger_of(memory, [*view[2:4], agent("Noted."), user("Go on, with the ledger in mind.")])
     assert "out of view" not in ledger
     assert "User:" not in ledger
+
+
+def test_a_no_stands_with_its_question_and_a_plain_question_is_no_rule(memory):
+    said = [agent("Shall I set gc.auto to 0?"), user("no don't set it, let's see if it keeps happening")]
+    said += [agent("Fine."), user("are there more types that we don't support?"), agent("None."), user("Add the docs.")]
+    assert section(ledger_of(memory, said), RULES) == (
+        "- [r:4] User: no don't set it, let's see if it keeps happening (answering \"Shall I set gc.auto to 0?\")"
+    )

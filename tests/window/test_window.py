@@ -148,3 +148,14 @@ def test_a_larger_window_or_another_policy_makes_a_new_cut(memory, change):
     history = [*TASK, *work(60)]
     before = memory.run(2000, id="r").compose(history)
     assert memory.run(**{"window": 2000, "id": "r"} | change).compose(history) != before
+
+
+def test_a_task_that_leaves_no_room_is_shortened_once_the_agent_has_read_it(memory):
+    task = user(
+        "Move the shop to the new tax rules.\n" + "\n".join(f"Rule {n}: round item {n} down." for n in range(600))
+    )
+    history, run = [task, *work(12)], memory.run(2000, id="r")
+    view = run.compose(history)
+    assert view[0]["content"].startswith("Move the shop") and "r:1" in view[0]["content"]
+    assert sum(len(message["content"] or "") for message in view) < 4 * 2000
+    assert run.compose([*history, agent("Next."), user("Go on.")])[: len(view)] == view

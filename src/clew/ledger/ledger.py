@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from clew.ledger import statements as prose
+from clew.ledger.english import AGREES, any_of
 from clew.ledger.observation import Kind, Observation
 from clew.ledger.plans import Plans
 from clew.ledger.progress import Progress
@@ -26,6 +27,7 @@ STATEMENTS_KEPT = 120
 QUESTIONS_KEPT = 2  # that went unanswered; an older one has lapsed
 SHORT_ASK = 24  # characters; "yes" and "the second one" mean nothing without their question
 GAP = "[…]"  # in an ask, where the user pasted something
+_YES_OR_NO = any_of(rf"{AGREES.pattern}|^no(?:pe)?")
 BANKED_WEIGHT = 2.0  # about that of a firm finding: a model chose to keep it
 _SHOWN: dict[str, Kind] = {"knowledge": "knowledge", "procedure": "procedure"}  # a status is the coach's alone
 
@@ -123,7 +125,9 @@ class Ledger:
     def _add_message(self, step: Step, position: int, text: str) -> None:
         if asked := asked_in(step, GAP):
             self.asks.append(ask := self._add_ask(step, position, squeeze(asked), asked_in(step)))
-            if len(ask.text) <= SHORT_ASK and (question := prose.question_put(self._last_words)):
+            if (len(ask.text) <= SHORT_ASK or _YES_OR_NO.match(ask.text)) and (
+                question := prose.question_put(self._last_words)
+            ):
                 self.answered[ask] = question
             self._settle_questions(ask)
         whole = squeeze(text)

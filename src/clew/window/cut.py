@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from clew.errors import ClewError
 from clew.ledger.asks import read_ask
+from clew.ledger.english import any_of
 from clew.ledger.ledger import GAP, Ledger
 from clew.ledger.observation import Observation
 from clew.ledger.rules import is_rule
@@ -33,6 +34,7 @@ MISSES = 12  # observations that do not fit, after which a page counts as full
 # Shares of the ledger, at most. A chat is all asks, and must leave room for what was answered.
 GOAL_SHARE, RULES_SHARE, STATUS_SHARE, ASKS_SHARE = 0.2, 0.15, 0.28, 0.25
 ASK_LENGTH = 420  # characters of an earlier ask: most are shorter
+SMALL_TALK = 3  # an ask with fewer terms says little by itself
 POINTER = 24  # characters of an ask that is shorter to repeat than to point to
 CHARACTERS = 3.5  # for a token, roughly
 PASTE_LENGTH = 240  # characters of what was pasted into an earlier ask
@@ -40,6 +42,7 @@ NAMES_OFFERED = 400  # the most used; a ledger has room for a few hundred at mos
 GIST = 300  # characters of the latest words, whose meaning is compared with the cut steps'
 ENDING_TOKENS = 60  # for the line that says what was left out
 LEFT_OUT_NAMED = 4  # steps that the line names
+_ADDRESSES = any_of(r"you|please|can we (?:not|never|always)")
 
 
 def compile_cut(sources: Sources, view: InView, meter: Meter, room: float, summary: str = "", opening: str = "") -> Cut:
@@ -131,9 +134,9 @@ class _Filling:
                 self.page.add(Choice(rules, 2, "a standing ask"), limit, section="rules")
 
     def _add_asks(self, limit: float) -> None:
-        """Add the earlier asks, newest first, each with the opening of its answer."""
+        """Add the earlier asks, each with the opening of its answer. Small talk comes last."""
         misses, fair = 0, int(CHARACTERS * (limit - self.page.tokens) / (2 * len(self._messages) + 1))
-        for item in reversed(self._messages):
+        for item in sorted(self._messages, key=lambda item: (_is_small_talk(item), -item.position, not item.by_user)):
             gist = _gist(item, max(fair, ASK_LENGTH if item.by_user else PASTE_LENGTH))
             if item in self.page and item.by_user and item.position < self._ledger.story.latest:
                 pointer = f"\n- [{short(item.ref)}] User: {item.text if len(item.text) < POINTER else '(quoted above)'}"
@@ -141,7 +144,7 @@ class _Filling:
             if not (self.summary.says(item.text) or self.page.add(Choice(item, 1, "asked by the user"), limit, gist)):
                 misses += 1
             elif item.by_user and (answer := self._untold_answer(item)):
-                for current in self._unsaid(self._ledger.current([answer])):
+                for current in self._unsaid(self._ledger.current([answer])) if not _is_small_talk(item) else ():
                     self.page.add(Choice(current, 1, "the answer to an ask"), limit)
             if misses == MISSES:
                 break
@@ -202,9 +205,15 @@ class _Filling:
         return min(self.page.tokens + share * self.room, self.room)
 
 
+def _is_small_talk(item: Observation) -> bool:
+    return item.by_user and len(item.terms) < SMALL_TALK
+
+
 @lru_cache(maxsize=512)
 def _rules_in(ask: Observation) -> Observation | None:
-    text = clip(" ".join(filter(is_rule, sentences(ask.text[: 20 * ASK_LENGTH]))), ASK_LENGTH)
+    """Return the sentences of an ask that are to stand. A question does only if it is a request."""
+    said = filter(is_rule, sentences(ask.text[: 20 * ASK_LENGTH]))
+    text = clip(" ".join(one for one in said if not one.endswith("?") or _ADDRESSES.search(one)), ASK_LENGTH)
     return ask if text == ask.text else dataclasses.replace(ask, text=text) if text else None
 
 

@@ -90,7 +90,7 @@ class Layout(InView):
 
     @cached_property
     def size(self) -> Size:
-        task = (turn.size for turn in self.history.turns[: self.head])
+        task = map(self.size_of, range(self.head))
         between = (measure(said.text, messages=1) for said in self._bridge())
         notes = (measure(f"\n\n{note.text}") for note in self.shown_notes)
         lessons = [measure(said.text, messages=1) for said in self._preface()] or [measure(self.lessons)]

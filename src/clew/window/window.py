@@ -25,6 +25,7 @@ from clew.words import terms
 
 LEDGER_LIMIT = 12_000  # tokens; in a large window, more recent steps serve better than a longer list
 OVERSIZED = 0.3  # of the whole room: a step that is larger may be shortened
+TASK_SHARE = 0.3  # of the room, for a task that must be shortened
 REGROWTH = 1.5  # times the room that a cut was made for, at which it is worth making again
 BRIDGE_TOKENS = 50  # for the messages around the ledger
 REMINDER_SHARE = 0.2  # of the window, the most; a small one has room for a single reminder
@@ -97,6 +98,8 @@ class Window:
         self.sources.state.catch_up(trace)
         briefs = {ref: note for ref, note in self._notes.items() if note.kind == "brief"}
         bare = self._layout(self._head, len(self.history), "", {}, briefs)
+        if self._exchange and self._free(bare) < BRIDGE_TOKENS + 2 * STUB_TOKENS:
+            bare = replace(bare, shorts=self._shortened_task(bare))
         room = self._free(bare) - BRIDGE_TOKENS
         if not self._exchange or room < 0:
             raise self._too_small(bare)
@@ -112,10 +115,23 @@ class Window:
         cut = structs.replace(cut, room=round(self.room), tokens_before=before, tokens_after=after)
         return layout, [cut, *layout.shorts.values(), *note]
 
+    def _shortened_task(self, bare: Layout) -> dict[str, Short]:
+        """Return a short form of a task that leaves no room at all. The agent has read it, in a larger window."""
+        steps = bare.steps
+        asks = [i for i in range(bare.head) if steps[i].role == "user"]
+        if not asks or steps[self._exchange.start].role != "assistant":
+            return {}
+        longest = max(asks, key=lambda i: self._tokens(bare, i))
+        room = TASK_SHARE * (self._free(bare) + self._tokens(bare, longest))
+        focus, given = set(terms(steps[self._exchange.start].full_text[:1000])), as_given(self.prompt.message(longest))
+        return (
+            {steps[longest].ref: shorten(steps[longest], given, focus, self.meter, room)} if room > STUB_TOKENS else {}
+        )
+
     def _with_recent(self, bare: Layout, room: float, wanted: float) -> Layout:
         """Keep the newest exchange in any case, and as many whole ones before it as `wanted` tokens hold."""
         first, share = self._exchange.start, self.sources.policy.harness.settings.exchange_share
-        layout = replace(bare, first=first, shorts=self._shorten(min(self._due, share * room)))
+        layout = replace(bare, first=first, shorts={**bare.shorts, **self._shorten(min(self._due, share * room))})
         spent = sum(self._tokens(layout, i) for i in self._exchange)
         for i in reversed(range(bare.head, first)):
             spent += self._tokens(bare, i)
