@@ -56,6 +56,14 @@ _REASONS = any_of(r"because|since|so that|instead|rather than|,? but|, so")
 _SETBACK = any_of(
     r"fail(?:s|ed|ing)|(?:does|did|is|was)(?:n't| not)|cannot|can't|ruled? out|still|remain(?:s|ing)|not yet"
 )
+_OPEN = any_of(
+    r"remain(?:s|ing)|not yet|yet to|still (?:need|needs|open|to|fail\w*|missing)|to-?dos?|follow-ups?|next steps?"
+    r"|pending|outstanding|unresolved|open (?:questions?|issues?|items?)|out of scope|limitations?|caveats?|gaps?"
+    r"|defer(?:red)?|postponed?|for (?:now|later)|left (?:as|to|for|out|alone)|separate (?:PR|change|issue|ticket)"
+    r"|(?:have|has|did)(?:n't| not) (?:been |yet )?(?:\w+ed|run|done|fix|test|touch|change|address)"
+    r"|un(?:tested|verified)"
+)
+_SPELT_OUT = re.compile(r"`[^`]{1,200}`|\S{0,200}/\S{1,200}")
 _NUMBER = re.compile(r"(?<!^)\b\d")
 _FILLER = re.compile(r"^(?:THOUGHT: *|(?:okay|ok|good|great|perfect|excellent|ah|oh|hmm|alright)[,!.:](?: +|$))+", re.I)
 _HEDGE = any_of(r"maybe|perhaps|might|probably|if|would|could|seems?")
@@ -156,15 +164,23 @@ def leans_on_context(sentence: str) -> bool:
 
 def weigh(passage: str, *, listed: bool) -> tuple[Kind, float]:
     """Return a passage's kind, and how strongly its wording marks it as worth keeping. A `listed` one may be brief."""
-    decided, about = _DECISION.search(passage) is not None, len(set(terms(passage)))
-    weight = min(about / FULL_TERMS, 1) * (1.3 if names(passage) or _NUMBER.search(passage) else 1)
-    if not listed and narrates(passage):
+    decided, named = _DECISION.search(passage) is not None, names(passage)
+    said = len(set(terms(_SPELT_OUT.sub(" ", passage))))  # a path alone says nothing, however many words it has
+    weight = min((said + min(len(named), said - 1, 2)) / (FULL_TERMS - listed), 1) ** 2
+    weight = max(weight, 0.1) * (1.2 if named or _NUMBER.search(passage) else 1)
+    if not listed and narrates(passage) and not is_open(passage):
         return "fact", 0.25 * weight
     weight *= 1.4 if decided else 1
-    weight *= 1.5 if _FINDING.search(passage) or _SETBACK.search(passage) else 1
-    weight *= 0.7 if _HEDGE.search(passage) else 1
-    weight *= 0.5 if passage.endswith(":") else 1
+    weight *= 1.4 if _FINDING.search(passage) or _SETBACK.search(passage) else 1
+    weight *= 0.6 if passage.endswith("?") else 1  # the user's reply, or the status, quotes a question that matters
+    weight *= 0.8 if _HEDGE.search(passage) else 1
+    weight *= 0.4 if passage.endswith(":") and not listed else 1
     return "decision" if decided else "fact", weight
+
+
+def is_open(passage: str) -> bool:
+    """Whether a passage speaks of work that is left or put off."""
+    return _OPEN.search(passage) is not None
 
 
 def _is_finished(sentence: str) -> bool:

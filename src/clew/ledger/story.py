@@ -4,10 +4,11 @@ import heapq
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from clew.ledger.observation import Observation
-from clew.ledger.statements import leans_on_context, narrates, weigh, without_lead_in
+from clew.ledger.statements import is_open, leans_on_context, narrates, weigh, without_lead_in
 from clew.words import clip, names, sentences, squeeze, terms
 
 PASSAGES_KEPT = 500  # the weightiest for their age; a bound on the cost of a cut. Recall still finds the others
@@ -16,6 +17,7 @@ PASSAGE_LENGTH, LONGEST = 180, 600  # characters at which a passage may end, and
 CODE_LINES = 4  # of a fenced block that is short enough to be a command or a value
 DILUTION = 1500  # characters of a reply in mid-work at which each passage counts less: it is thinking aloud
 ANSWER_WEIGHT, OPENING_WEIGHT = 1.5, 1.5  # for a reply that ends a turn, and again for its first passage
+HEADING_WEIGHT, OPEN_WEIGHT, DETAIL_WEIGHT = 0.9, 1.6, 0.92
 HALF_LIFE = 400  # steps after which a passage is half as likely to be kept
 
 # Depths. A heading's is its level; a list item's grows with its indent.
@@ -44,6 +46,7 @@ class Story:
     def __init__(self) -> None:
         self.passages: list[Observation] = []  # oldest first
         self.answers: dict[str, Observation] = {}  # by an ask's ref, the opening of the reply that ended its turn
+        self.told = 0  # characters of the replies that ended a turn, and so were meant to be read
         self._previous: Observation | None = None
 
     @property
@@ -61,14 +64,19 @@ class Story:
         weight = 1 / math.sqrt(1 + len(text) / DILUTION) if answering is None else ANSWER_WEIGHT
         previous = None if report_of else self._previous
         above: list[tuple[int, Observation]] = []
-        opened = answering is None
+        opened, detail = answering is None, 0
+        self.told += 0 if answering is None else len(text)
         for line, piece in zip(range(PASSAGES_READ), _pieces(text), strict=False):
             above = [(depth, lead) for depth, lead in above if depth < piece.depth]
             lead = above[-1][1] if above else None
             if piece.form == "prose" and leans_on_context(piece.text):
                 lead = previous
             kind, own = weigh(piece.text, listed=piece.form != "prose")
-            own *= {"heading": 0.6, "code": 0.3}.get(piece.form, 1)
+            own *= {"heading": HEADING_WEIGHT, "code": 0.3}.get(piece.form, 1)
+            own *= OPEN_WEIGHT if any(is_open(one.text) for one in (piece, lead) if one) else 1
+            # People put the gist first, so what follows it under one heading is detail.
+            detail = detail + (previous.weight > weight / 2) if lead and previous and previous.lead is lead else 0
+            own *= max(DETAIL_WEIGHT**detail, 0.6) * (0.8 if piece.text.startswith(" ") else 1)
             opens = not opened and piece.form != "heading" and not narrates(piece.text)
             own *= weight * (OPENING_WEIGHT if opens else 1)
             named, about = frozenset(names(piece.text)), frozenset(terms(piece.text))
@@ -98,8 +106,8 @@ class Story:
 
 
 def _near(lead: Observation | None) -> Observation | None:
-    """Return a lead, unless it has so many of its own that the chain would hold a whole deliberation."""
-    return lead if lead is None or len(lead.with_leads) <= _LEADS else lead.with_leads[0]
+    """Return a lead, without its own if they are so many that the chain would hold a whole deliberation."""
+    return lead if lead is None or len(lead.with_leads) <= _LEADS else replace(lead, lead=None)
 
 
 def _fading(passage: Observation, now: int) -> float:

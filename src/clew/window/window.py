@@ -9,6 +9,7 @@ from msgspec import structs
 from clew.errors import WindowTooSmall
 from clew.formats.history_reader import Prompt
 from clew.formats.messages import as_given
+from clew.library.harness import MOST_KEPT
 from clew.store.history import History
 from clew.store.records import Note, Record, Reminder, Short, total
 from clew.store.step import PROMPT_ROLES
@@ -25,6 +26,8 @@ from clew.words import terms
 
 LEDGER_LIMIT = 12_000  # tokens; in a large window, more recent steps serve better than a longer list
 OVERSIZED = 0.3  # of the whole room: a step that is larger may be shortened
+GROWTH = 0.16  # of the room, by which a ledger may grow where the agent has told the user much
+TOLD_PER_TOKEN = 10  # characters that were told, for each token of that growth
 TASK_SHARE = 0.3  # of the room, for a task that must be shortened
 REGROWTH = 1.5  # times the room that a cut was made for, at which it is worth making again
 BRIDGE_TOKENS = 50  # for the messages around the ledger
@@ -106,6 +109,9 @@ class Window:
         shares = policy.harness.settings
         ledger_room = room_for_ledger(policy, room)
         layout = self._with_recent(bare, room, (shares.ledger_share + shares.recent_share) * room - ledger_room)
+        if ledger_room:
+            spare = min(GROWTH * room, MOST_KEPT * room - ledger_room, LEDGER_LIMIT - ledger_room)
+            ledger_room += min(spare, self.sources.state.ledger.story.told / TOLD_PER_TOKEN)
         cut = compile_cut(self.sources, layout, self.meter, min(ledger_room, self._free(layout) - BRIDGE_TOKENS))
         layout = replace(layout, ledger=cut.ledger)
         layout, note = self._noted(layout, self._free(layout), cut=True)
