@@ -1,14 +1,31 @@
 import logging
 import os
+import socket
 
 import pytest
 from hypothesis import settings
 
 from clew import Memory
-from clew.models.llm import ADDRESSES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def closed_port():
+    """An address that refuses every connection. It is held, so that no other program can come to listen there."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture(autouse=True)
+def no_providers(monkeypatch, closed_port):
+    """Providers are reached by HTTPS, which here and in every subprocess goes to a proxy that is not there."""
+    for variable in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(variable)
+    for variable in ("HTTPS_PROXY", "https_proxy"):
+        monkeypatch.setenv(variable, closed_port)
 
 
 @pytest.fixture(autouse=True)
@@ -23,8 +40,6 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CLEW_RERANKER", "none")
     for variable in [name for name in os.environ if name.startswith(("CLEW_LLM", "OPENAI_", "ANTHROPIC_"))]:
         monkeypatch.delenv(variable)
-    for provider in ADDRESSES:
-        monkeypatch.setitem(ADDRESSES, provider, "unreachable://in-tests")
     return tmp_path / "store"
 
 

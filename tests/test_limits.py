@@ -36,9 +36,8 @@ def test_a_step_over_the_limit_is_refused_and_nothing_is_written(memory, home):
     assert not list(home.glob("runs/*"))
 
 
-def test_a_picture_does_not_count_towards_a_steps_size(memory, monkeypatch):
-    monkeypatch.setattr(limits, "STEP_LIMIT", 100)
-    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 1000}}
+def test_a_picture_does_not_count_towards_a_steps_size(memory):
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * (limits.STEP_LIMIT + 4)}}
     assert memory.run().compose([{"role": "user", "content": [picture]}])
 
 
@@ -62,15 +61,15 @@ def test_tools_that_hold_themselves_are_refused(memory):
         memory.run().compose([TASK], tools=tools)
 
 
-def test_an_import_names_the_run_that_is_over_a_limit_and_takes_the_others(clew, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "STEP_LIMIT", 100)
-    runs = {"long": TASK | {"content": "x" * 101}, "deep": TASK | {"more": nested(300)}, "fine": TASK}
+def test_an_import_names_the_run_that_is_over_a_limit_and_takes_the_others(clew, tmp_path):
+    long = "x" * (limits.STEP_LIMIT + 1)
+    runs = {"long": TASK | {"content": long}, "deep": TASK | {"more": nested(300)}, "fine": TASK}
     (file := tmp_path / "runs.jsonl").write_text(
         "".join(json.dumps({"id": id, "messages": [message]}) + "\n" for id, message in runs.items())
     )
     status, output, errors = clew("import", file, "--json")
     assert (status, [run["id"] for run in json.loads(output)["runs"]]) == (1, ["fine"])
-    assert "a step may have 100" in errors and "nested too deeply" in errors
+    assert "a step may have 16,000,000" in errors and "nested too deeply" in errors
 
 
 def test_a_tool_answers_an_oversized_or_deep_argument_with_an_error(memory):

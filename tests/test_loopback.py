@@ -68,3 +68,15 @@ def test_this_machine_is_known_in_every_spelling():
     own = ["localhost", "LocalHost.", "llm.localhost", "127.0.0.2", "127.1", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1"]
     others = ["", "localhost.example", "127.0.0.1.example", "mylocalhost", "192.0.2.1", "2001:db8::1", "é\0"]
     assert list(filter(is_this_machine, own + others)) == own
+
+
+def test_no_subprocess_of_a_test_can_reach_a_provider(closed_port):
+    """It sends nothing: it asks where a request would go, by the rules that the HTTP clients share."""
+    code = """
+from urllib.parse import urlsplit
+from urllib.request import getproxies
+from clew.models.llm import ADDRESSES
+proxies = getproxies()
+print(*{proxies[urlsplit(url).scheme] for url in ADDRESSES.values()}, proxies.get("no"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [closed_port, "None"]

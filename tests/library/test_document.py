@@ -113,3 +113,9 @@ def test_no_word_of_any_markdown_is_left_out_of_its_blocks():
     for _ in range(500):
         text = "".join(chance.choices(bits, k=chance.randrange(14)))
         assert sum(line.count("word") for block in blocks(text) for line in block.lines) == text.count("word")
+
+
+def test_a_long_list_is_read_an_item_at_a_time_and_stays_code_within_a_fence():
+    items = [f"- {letter}" for letter in "abcde"]
+    found = blocks("\n".join([*items, "  more", "```", *items, "```", "# End"]))
+    assert [block.lines for block in found] == [*([one] for one in items[:4]), ["- e", "  more"], [*items, ""], ["End"]]

@@ -20,6 +20,7 @@ MOST_LEVELS = 100  # of a value, which code that calls itself must be able to wa
 MOST_GROWTH = 20  # times the text, once its aliases are spelt out; ten lines of them can stand for gigabytes
 _FRONT = re.compile(r"(\s*---[ \t]*\n)((?:[^\n]*\n)*?)((?:---|\.\.\.)[ \t]*(?:\n|\Z))")
 _KEY = re.compile(r"""["']?([^\s#:"'<=>{-][^:"'\n]*?)["']?[ \t]*:(?:\s|$)""")
+_PLAIN_ITEM = re.compile(r"[-*+] [^\W\d_]")
 
 
 class Block(NamedTuple):
@@ -129,7 +130,11 @@ def decode(data: bytes) -> Document:
 def blocks(body: str) -> list[Block]:
     """Return the blocks of a Markdown text in order. No line is lost: one that the parser passes over is prose."""
     rows, found, at = body.split("\n"), [], 0
-    tokens = _parser().parse(body.replace("\r", " "))  # a CR is part of a line here
+    # The parser takes long over each item of a list, so it is not shown those that cannot change what it finds.
+    plain = [False, *(bool(_PLAIN_ITEM.match(row)) for row in rows), False]
+    hidden = {number for number in range(len(rows)) if plain[number] and plain[number + 1] and plain[number + 2]}
+    shown = "\n".join("" if number in hidden else row for number, row in enumerate(rows))
+    tokens = _parser().parse(shown.replace("\r", " "))  # a CR is part of a line here
     for token, following in pairwise([*tokens, *tokens[:1]]):
         if token.map is None or token.type not in ("heading_open", "paragraph_open", "fence", "code_block"):
             continue
@@ -140,7 +145,8 @@ def blocks(body: str) -> list[Block]:
         elif token.type == "paragraph_open":
             found.append(Block("prose", start, rows[start:end]))
         else:
-            found.append(Block("code", start, token.content.split("\n")))
+            code = enumerate(token.content.split("\n"), start + (token.type == "fence"))
+            found.append(Block("code", start, [rows[n] if n in hidden and n < end else line for n, line in code]))
         at = end
     found += [Block("prose", number, [rows[number]]) for number in range(at, len(rows))]
     return [block for block in found if block.kind != "prose" or block.lines[0].strip()]

@@ -3,7 +3,7 @@
 import json
 import socket
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from standin import CHAT, PATIENCE, TOOLS, Answer, calling
@@ -11,7 +11,7 @@ from standin import CHAT, PATIENCE, TOOLS, Answer, calling
 from clew.errors import BadOutput, ModelUnavailable, OverBudget, ToolsUnsupported
 from clew.models.calls import Clock, read_calls
 from clew.models.clients import RETRIES
-from clew.models.llm import ADDRESSES, load_llm
+from clew.models.llm import Llm, load_llm, parse_spec
 from clew.store.store import find_store
 
 MESSAGES, RESPONSES = "/v1/messages", "/v1/responses"
@@ -188,11 +188,11 @@ def test_anthropic_s_protocol_carries_tools_and_answers(store, server):
 
 
 def test_a_known_price_is_recorded_and_counts_against_the_dollars(home, server, monkeypatch):
-    monkeypatch.setitem(ADDRESSES, "anthropic", server.url.removesuffix("/v1"))
     monkeypatch.setenv("ANTHROPIC_API_KEY", "usual")
     monkeypatch.setenv("CLEW_LLM_DOLLARS_A_DAY", "0.003")
     answering(server, claude_said("Hi"), path=MESSAGES)
-    hello(llm := load_llm(store := find_store(home), f"anthropic:{CLAUDE}"))
+    official = replace(parse_spec(f"anthropic:{CLAUDE}"), url=server.url.removesuffix("/v1"))
+    hello(llm := Llm(store := find_store(home), official, Clock()))
     [call] = read_calls(store)
     assert (call.tokens_in, call.tokens_cached, call.tokens_out) == (3000, 2000, 100)
     assert call.dollars == pytest.approx((1000 * 2 + 2000 * 0.1 + 100 * 10) / 1e6)
@@ -202,14 +202,14 @@ def test_a_known_price_is_recorded_and_counts_against_the_dollars(home, server, 
 
 
 def test_openai_is_called_at_its_own_address_even_under_clew_wrap(store, server, monkeypatch):
-    monkeypatch.setitem(ADDRESSES, "openai", server.url)
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/proxy")
     monkeypatch.setenv("OPENAI_API_KEY", "usual")
     text = {"type": "output_text", "text": '{"number": 80}', "annotations": []}
     message = {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [text]}
     body = {"id": "r", "object": "response", "created_at": 1, "model": "gpt-6.1-sol", "status": "completed"}
     answering(server, Answer({**body, "output": [message]}), path=RESPONSES)
-    assert load_llm(store, "openai:gpt-6.1-sol").complete("test", "", "Which port?", Port) == Port(80)
+    assert (official := parse_spec("openai:gpt-6.1-sol")).url == "https://api.openai.com/v1"
+    assert Llm(store, replace(official, url=server.url), Clock()).complete("test", "", "Which port?", Port) == Port(80)
     [request] = server.requests
     assert (request.target, request.headers["authorization"]) == (RESPONSES, "Bearer usual")
     assert request.fields["store"] is False and request.fields["text"]["format"]["type"] == "json_schema"
