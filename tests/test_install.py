@@ -8,6 +8,7 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 
 CHECKOUT = Path(__file__).parents[1]
@@ -53,3 +54,11 @@ def test_help_loads_nothing_but_the_list_of_commands():
         "clew.ui",
         "clew.ui.cli",
     }
+
+
+@pytest.mark.parametrize("command", ["runs", "show r:1", "tree", "costs"])
+def test_a_command_that_only_looks_loads_neither_the_loop_nor_the_readers_of_steps(memory, command):
+    memory.add_run([{"role": "user", "content": "Hello."}], id="r")
+    code = "import sys\nfrom clew.ui.cli import main\ntry: main(sys.argv[1:])\nfinally: print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code, *command.split()], text=True).split()
+    assert not {"clew.memory", "clew.coach", "clew.upkeep", "clew.ledger.speakers"} & set(loaded)

@@ -10,7 +10,7 @@ import pytest
 from clew import ClewError, Memory
 from clew.coach.coach import Coach
 from clew.formats import messages as limits
-from clew.formats.history_reader import Prompt
+from clew.formats.history_reader import HistoryReader, Prompt
 from clew.ledger.ledger import Ledger
 from clew.recall.step_index import RunIndex
 from clew.store.settings import MemoryLimits
@@ -84,11 +84,12 @@ def test_live_runs_stay_in_memory_up_to_a_bound_of_their_own(home, bound, reads_
     histories = [[{"role": "user", "content": f"Task {agent}. " + "word " * 200}] for agent in range(4)]
     traces, steps = [], []  # whatever was read again is another object
     with Memory(Store(home, find_store().settings, MemoryLimits(**{bound: 2}))) as memory:
+        reader = HistoryReader(memory.store.limits)
         for number in range(3):
             for agent, history in enumerate(histories):
                 (run := memory.run(coach="off", archive=False)).compose(history)
                 traces.append(memory.traces.get(run.id))
-                steps.append(memory.reader.read(Prompt.of(history), live=True).turns[0].step)
+                steps.append(reader.read(Prompt.of(history), live=True).turns[0].step)
                 history += [{"role": role, "content": f"Part {number} of {agent}."} for role in ("assistant", "user")]
     assert [len(set(map(id, read))) > 4 for read in (traces, steps)] == [reads_again, reads_again]
 

@@ -14,9 +14,8 @@ import pytest
 
 from clew.store.disk import replace_file
 from clew.ui.cli import main
-from clew.ui.cli import runs as importing
+from clew.ui.cli.runs import expanded
 
-WINDOWS = SimpleNamespace(platform="win32", stderr=io.StringIO())
 SAID = [
     {"role": "user", "content": "Open the vault in Zürich, 東京."},
     {"role": "assistant", "content": "Zanzibarite."},
@@ -79,9 +78,9 @@ def test_a_pipe_with_a_legacy_code_page_gets_utf8(memory, monkeypatch):
     assert json.loads(pipe.buffer.getvalue())[0]["task"] == SAID[0]["content"]
 
 
-def test_import_expands_a_pattern_where_the_shell_does_not(clew, tmp_path, monkeypatch):
+def test_import_expands_a_pattern_where_the_shell_does_not(clew, tmp_path):
     (tmp_path / "one.json").write_text(json.dumps(SAID))
     shutil.copy(tmp_path / "one.json", tmp_path / "two.json")
-    monkeypatch.setattr(importing, "sys", WINDOWS)
-    assert json.loads(clew("import", tmp_path / "*.json", "--json")[1])["files"] == 2
+    assert expanded(tmp_path / "*.json", "win32") == [tmp_path / "one.json", tmp_path / "two.json"]
+    assert expanded(tmp_path / "*.jsonl", "win32") == [tmp_path / "*.jsonl"]
     assert clew("import", tmp_path / "*.jsonl")[0] == 1

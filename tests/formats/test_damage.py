@@ -11,6 +11,7 @@ from transcript_samples import SAMPLES
 
 from clew import ClewError
 from clew.formats.messages import read_message
+from clew.formats.source import Source
 from clew.formats.transcripts.files import id_beside, read_recordings
 from clew.store.refs import checked_id
 
@@ -59,11 +60,10 @@ def test_a_transcript_with_any_values_in_any_places_gives_runs_or_a_refusal(form
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-def test_one_value_over_the_limit_is_refused_and_as_much_in_lines_is_not(clew, tmp_path, monkeypatch, indent):
-    monkeypatch.setattr("clew.formats.source.VALUE_LIMIT", 200)
+def test_one_value_over_the_limit_is_refused_and_as_much_in_lines_is_not(tmp_path, indent):
     messages = [{"role": role, "content": f"{role} says hello"} for role in ("user", "assistant") * 5]
     (tmp_path / "one.json").write_text(json.dumps(messages, indent=indent))
     (tmp_path / "lines.jsonl").write_text("\n".join(map(json.dumps, messages)))
-    status, _, err = clew("import", str(tmp_path / "one.json"))
-    assert status == 1 and "over 200 characters" in err
-    assert clew("import", str(tmp_path / "lines.jsonl"))[0] == 0
+    with pytest.raises(ClewError, match="over 200 characters"):
+        list(Source(tmp_path / "one.json", pytest.fail, limit=200))
+    assert list(Source(tmp_path / "lines.jsonl", pytest.fail, limit=200)) == messages

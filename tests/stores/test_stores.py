@@ -11,6 +11,7 @@ from typing import get_args
 import msgspec
 import pytest
 from repositories import commit, git
+from scripted import Scripted
 from stored import records_in
 
 from clew import Memory
@@ -166,3 +167,22 @@ def test_users_stay_apart_and_what_they_took_back_stays_gone(home, expected):
         assert run.id == "Parcels" and memory.run(id="barge", user="ana").id != "barge"
         assert set(memory.forget_user("ben").runs) > {"barge"}
     assert not [file for file in home.rglob("*") if file.is_file() and b"Gdansk" in file.read_bytes()]
+
+
+@pytest.mark.parametrize("archive", [LATEST])
+@pytest.mark.parametrize("before", [[], ["doctor", "--fix"], ["forget", "--user-id", "ben", "--yes"]], ids=" ".join)
+def test_a_deleted_lesson_stays_away_and_no_model_reads_a_run_twice(home, clew, before):
+    guideline = {"kind": "recovery", "subject": "guideline x", "trigger": "", "advice": "Oil the hinge.", "reason": ""}
+    read = {file: json.loads(file.read_bytes()) for file in home.glob("cache/findings-2/*.json")}
+    for file, found in read.items():  # as `learn --distil` left them
+        paid_for = [guideline | {"run": found["run"], "sources": [], "by_model": True}]
+        file.write_text(json.dumps(found | {"distilled": found["size"], "guidelines": paid_for}))
+    for file in home.glob("*/lessons/correction/*.md"):
+        file.unlink()
+    assert not before or clew(*before)[0] == 0
+    with Memory(home, llm=Scripted()) as memory:
+        unread = {run.id for run in memory.runs() if not run.user} - {found["run"] for found in read.values()}
+        report = memory.learn(distil=True, dry_run=True)
+        assert read and report.read == len(unread) and report.undistilled <= len(unread)
+        assert not [one for one in report.lessons if one.kind == "correction"]
+    assert all(b"Oil the hinge." in file.read_bytes() for file in read)

@@ -22,8 +22,9 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 class Source:
     """Each pass reads the file again, a line at a time. What is broken is passed over, and `complain` is told."""
 
-    def __init__(self, path: Path, complain: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, complain: Callable[[str], None], limit: int = VALUE_LIMIT) -> None:
         self.path = path
+        self._limit = limit
         self._complain = complain
         self._line = 0
 
@@ -83,7 +84,7 @@ class Source:
                     file = stack.enter_context(gzip.open(file))
                 encoding = json.detect_encoding(file.peek(4))
                 text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
-                for number, line in enumerate(iter(lambda: text.readline(VALUE_LIMIT + 1), ""), 1):
+                for number, line in enumerate(iter(lambda: text.readline(self._limit + 1), ""), 1):
                     self._check(len(line))
                     if not line.isascii() and _UNDECODED.search(line):
                         line = self._from_ansi(line, number)
@@ -94,8 +95,8 @@ class Source:
             raise ClewError(f"cannot read {self.path}: {error.strerror}") from None
 
     def _check(self, length: int) -> None:
-        if length > VALUE_LIMIT:
-            raise ClewError(f"{self.path} holds a JSON value of over {VALUE_LIMIT:,} characters; split it into lines")
+        if length > self._limit:
+            raise ClewError(f"{self.path} holds a JSON value of over {self._limit:,} characters; split it into lines")
 
     def _from_ansi(self, line: str, number: int) -> str:
         if not (found := decoded(line.encode(errors="surrogateescape"))).lossy:

@@ -12,6 +12,7 @@ from clew.ledger.results import ALARM
 from clew.ledger.rules import is_rule
 from clew.ledger.speakers import attributed, evidence, is_from_user, voice
 from clew.ledger.statements import plain_sentences, split_code, statements
+from clew.store.overview import outcome
 from clew.store.step import Step
 from clew.store.trace import Trace
 from clew.words import clip, sentences, squeeze
@@ -77,10 +78,6 @@ def episode_of(trace: Trace) -> Episode:
         dead_ends=taken_back + failures[len(taken_back) - DEAD_ENDS :],
         files=[_cite(ref, file) for file, ref in list(ledger.changed_files.items())[-FILES:]],
     )
-
-
-def outcome(finished: bool, success: bool | None) -> str:
-    return {True: "succeeded", False: "failed", None: "finished" if finished else "open"}[success]
 
 
 def _goal(step: Step) -> str:

@@ -9,7 +9,6 @@ import msgspec
 
 from clew.errors import ClewError
 from clew.ledger.grounding import support
-from clew.ledger.speakers import readable
 from clew.library.document import Document, More, blocks, decode
 from clew.library.entry import BOOKKEEPING, Citation, Entry, Superseded, after_update, version_of
 from clew.library.facts import Fact, FactIndex, difference, facts_of
@@ -237,6 +236,8 @@ def _citation(store: Store, scope: Scope, ref: str, text: str) -> Citation:
         raise ClewError(f"there is no step {ref} to cite")
     wanted = set(terms(text))
     # An old trace may be masked less, and the quotation may be shared.
+    from clew.ledger.speakers import readable  # slow to load, and only a citation needs it
+
     best = max(lines(mask(readable(step))), key=lambda line: len(wanted.intersection(terms(line))), default="")
     return Citation(ref, clip(squeeze(best), QUOTE_LENGTH))
 

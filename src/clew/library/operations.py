@@ -10,7 +10,6 @@ import msgspec
 from msgspec import Meta, Struct
 
 from clew.errors import ClewError
-from clew.ledger.speakers import evidence
 from clew.library.entry import SIZE_LIMIT
 from clew.library.refs import KINDS
 from clew.store.records import OWNER
@@ -94,6 +93,8 @@ def on_behalf(author: Author, user: str) -> Author:
 
 def read_operation(given: object) -> Operation:
     """Return the operation checked, with secrets masked, and without Clew's own notes, which are no evidence."""
+    from clew.ledger.speakers import evidence  # slow to load, and reading the library does not need it
+
     try:
         fields: dict[str, Any] = msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(given), Operation))
         msgspec.json.encode(fields)

@@ -86,6 +86,11 @@ def step_key(role: str, name: str | None, parts: tuple[Part, ...]) -> str:
     return digest(json.dumps([role, speaker, said.strip(), calls, answers, media], sort_keys=True))
 
 
+def steps_digest(steps: Iterable[Step]) -> str:
+    """Return what is equal for the same steps, whatever else their run has gained or lost."""
+    return digest(" ".join(sorted(f"{step.ref} {step.key} {step.forgotten}" for step in steps)))
+
+
 def extend_chain(chain: list[str], key: str) -> None:
     chain.append(digest(chain[-1] + key if chain else key))
 

@@ -32,7 +32,7 @@ class Cache(StrEnum):
     STEPS = "recall-3"
     ENTRIES = "entries-1"
     SLIPS = "experience-5.sqlite"
-    FINDINGS = "findings-3"
+    FINDINGS = "findings-2"  # migrate it instead: it holds what a model was paid for, and keeps deleted lessons away
     EPISODES = "episodes-1"
     ANSWERS = "answers-1"
     LISTING = "library-3"

@@ -1,4 +1,4 @@
-"""Everything that a store from an earlier release needs: its move into git's folder, its leftovers, and its ids.
+"""Everything that a store from an earlier release needs: its move into git's folder, its leftovers, ids and findings.
 
 Each step of a move is a rename, or a copy that is whole before its source goes. So a move that is killed loses nothing,
 and the next process to open the store finishes it. If git cannot say what it tracks, nothing is moved.
@@ -22,10 +22,12 @@ import msgspec
 from clew.store.disk import DRAFT, locked, write_atomically
 from clew.store.files.runs import FileRuns, read_trace_file
 from clew.store.git import PRIVATE, Repository, hide, link, listed, ls_files, repository_of
+from clew.store.history import steps_digest
 from clew.store.interfaces import Among
 from clew.store.project import FOLDER, private_folder_of
 from clew.store.records import Start
 from clew.store.secrets.masking import mask_id
+from clew.store.step import Step
 
 if TYPE_CHECKING:
     from clew.store.store import Store
@@ -60,6 +62,28 @@ def stored_id(store: "Store", id: str) -> str:
     """Return a run's id masked, unless a run was stored under it before ids were masked."""
     masked = mask_id(id)
     return id if masked != id and (store.runs.exists(id) or store.catalogue.latest(Among(None, id))) else masked
+
+
+class _SizedFindings(msgspec.Struct):
+    run: str
+    size: int | None = None  # of the trace, when it was read
+    distilled: int | bool = 0  # its size when a model read it
+
+
+def upgraded_findings(store: "Store", data: bytes) -> bytes | None:
+    """Return a run's findings with a bookmark, if they still go by the size of its trace.
+
+    The bookmark has no version, so the run is read again; but it stays merged and distilled unless it has new steps.
+    """
+    old = msgspec.json.decode(data, type=_SizedFindings)
+    if old.size is None:
+        return None
+    page, fields = store.runs.read(old.run, limit=old.size), msgspec.json.decode(data)
+    del fields["size"]
+    steps = steps_digest(record for record in page.records if isinstance(record, Step))
+    return msgspec.json.encode(
+        fields | {"bookmark": f"\n{page.cursor or ''}", "steps": steps, "distilled": old.distilled == old.size}
+    )
 
 
 def clear_leftovers(home: Path, *, is_in_git: bool) -> None:

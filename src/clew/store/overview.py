@@ -126,3 +126,7 @@ def record_in(records: Sequence[Record], ref: str) -> Numbered:
             return record
     steps = overview(records).steps
     raise ClewError(f"there is no {ref}: the run has {steps} steps; `clew show {run_of(ref)}` lists them")
+
+
+def outcome(finished: bool, success: bool | None) -> str:
+    return {True: "succeeded", False: "failed", None: "finished" if finished else "open"}[success]

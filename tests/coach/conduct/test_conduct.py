@@ -307,3 +307,16 @@ def test_any_text_can_be_read(text):
     assert not (effect.looks and effect.changed)
     assert all(word in f"force {text}" for ban in read_rule(text).bans for word in ban.object)
     assert (swap := swap_in(text)) is None or swap.old != swap.new
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "speaks"),
+    [
+        ("npm run lint", "Exit code 1\nerror: 'x' is never used", True),
+        ("cargo test", "Exit code 101\nerror: test failed", True),
+        ("pytest", "Exit code 127\nbash: pytest: command not found", False),
+    ],
+)
+def test_a_check_that_opens_with_an_error_has_still_failed(memory, command, output, speaks):
+    said = warning(memory, session(edit("a", "b"), (command, output)), agent("The fix is complete."))
+    assert (said is not None and said.cue == "unfinished") == speaks

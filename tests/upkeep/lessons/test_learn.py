@@ -265,3 +265,22 @@ def test_a_corrupt_record_of_a_run_is_read_again_and_counts_once(memory, home):
 def test_a_command_is_learnt_for_its_job_if_it_works_from_where_a_run_starts(memory, command, trigger):
     worked(memory, TASKS[0], command), worked(memory, TASKS[1], command)
     assert [lesson.trigger for lesson in learnt(memory)] == [trigger] * bool(trigger)
+
+
+def test_finishing_a_run_neither_pays_for_it_again_nor_brings_a_deleted_lesson_back(home):
+    with Memory(home, llm=Scripted({"guidelines": []})) as memory:
+        (run := memory.run(archive=True)).compose([user(TASKS[0]), agent("The queue is heron."), user(LOST)])
+        [lesson] = memory.learn(distil=True).lessons
+        memory.apply([{"op": "delete", "path": lesson.ref, "reason": "It is wrong."}])
+        run.finish(success=True)
+        report = memory.learn(distil=True, dry_run=True)
+    assert (report.undistilled, report.lessons) == (0, [])
+
+
+def test_a_forgotten_lesson_is_not_learnt_again_from_a_run_that_was_also_told_it(memory):
+    corrected(memory, TASKS[0]), corrected(memory, TASKS[1])
+    [lesson] = learnt(memory)
+    memory.run(archive=True, dose="full").compose([user(TASKS[2]), agent("The queue is heron."), user(LOST)])
+    memory.learn()
+    memory.forget(lesson.ref)
+    assert learnt(memory) == []

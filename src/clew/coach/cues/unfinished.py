@@ -11,7 +11,7 @@ from clew.coach.slips import read_slip
 from clew.ledger.calls import Action, Job
 from clew.ledger.english import ORDERS, WORK_VERBS, any_of
 from clew.ledger.reading import Attempt, spoken
-from clew.ledger.results import ran_no_tests
+from clew.ledger.results import opens_with_error, ran_no_tests
 from clew.ledger.statements import plain_sentences
 from clew.store.records import Reminder
 from clew.words import terms
@@ -138,7 +138,7 @@ class Unfinished(Cue):
         stashes = [{"pop", "apply"}.isdisjoint(one.words) for one in action.commands if one.subcommand == "stash"]
         on_old_code, self._stashed = self._stashed or any(stashes), stashes[-1] if stashes else self._stashed
         has_run = outcome.worked or (outcome.reason and outcome.status in ("worked", "failed"))
-        if action.jobs and has_run and not (on_old_code or read_slip(attempt) or ran_no_tests(attempt.output)):
+        if action.jobs and has_run and not (on_old_code or _never_ran(attempt) or ran_no_tests(attempt.output)):
             self._failing = [old for old in self._failing if not any(_covers(job, old) for job in action.jobs)]
             if outcome.reason and not MEANT_TO_FAIL.search(attempt.words):
                 self._failing = [*self._failing, attempt][-FAILURES_KEPT:]
@@ -174,6 +174,12 @@ def claims_done(said: list[str]) -> bool:
         if claim and not (_HEDGES.search(sentence, 0, claim.start()) or _PROVISO.search(sentence, claim.end())):
             return True
     return False
+
+
+def _never_ran(check: Attempt) -> bool:
+    """Return whether a check would not start. Linters and compilers report what they find as `error:` too."""
+    slip = read_slip(check)
+    return slip is not None and not (slip.kind == "refused" and opens_with_error(slip.line))
 
 
 def _covers(new: Job, failure: Attempt) -> bool:

@@ -56,7 +56,7 @@ GROUPS = {
         "sync": ("recall", "Update the indexes, and enable search by meaning."),
         "forget": ("maintenance", "Erase an entry, a step, a run or a user for good."),
         "prune": ("maintenance", "Delete old runs, by age or by total size."),
-        "costs": ("maintenance", "Show what Clew's own model calls have cost."),
+        "costs": ("costs", "Show what Clew's own model calls have cost."),
     },
 }
 COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}

@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 from msgspec.structs import asdict
 
+import clew  # `Memory` and upkeep load at first use, so that `tree` starts quickly
 from clew.decoding import decoded, load_json
 from clew.errors import ClewError
 from clew.library.display import Level, Waiting, browse, heading, marks, previewed
@@ -17,14 +19,14 @@ from clew.library.journal import BatchRecord
 from clew.library.lessons import Lesson
 from clew.library.library import Library
 from clew.library.operations import Batch, person
-from clew.memory import Memory
+from clew.store.store import find_store
 from clew.store.users import EVERYTHING, scope_or
 from clew.ui.cli.arguments import DryRun, Json, Positive, Switch, UserId
-from clew.ui.cli.lessons import lesson_json
 from clew.ui.cli.output import Report, Table, console, print_batch, print_report, to_the_minute
-from clew.upkeep import tidy as tidying
-from clew.upkeep.lessons.edit import disputes, refs_to_share, unshared
 from clew.words import clip, counted, squeeze
+
+if TYPE_CHECKING:
+    from clew.upkeep.tidy import TidyReport
 
 BATCH_BYTES = 50 * SIZE_LIMIT
 BATCHES_LISTED = 20
@@ -61,7 +63,7 @@ def remember(
         source: A step's ref, a file or a URL that it came from. Repeat the option for more.
         private: Keep it out of git until you share it.
     """
-    with Memory() as memory:
+    with clew.Memory() as memory:
         said = _text_from(text)
         result = memory.remember(said, path, title=title, tags=tag, sources=source, private=private, user=user_id)
     print_report(result, [str(result)], json)
@@ -84,7 +86,7 @@ def curate(
         private: Keep what is saved from a text or a file out of git too.
         llm: The model, such as `http://127.0.0.1:11434/v1#qwen3`. By default, $CLEW_LLM.
     """
-    with Memory(llm=llm) as memory:
+    with clew.Memory(llm=llm) as memory:
         said = _text_from(text) if text or not (file or run) else None
         return print_batch(memory.curate(said, file=file, run=run, private=private), json)
 
@@ -101,7 +103,7 @@ def apply(file: Path | None = None, /, *, private: Switch = False, json: Json = 
         given = load_json(_read(file, BATCH_BYTES))
     except ValueError as error:
         raise ClewError(f"{file or 'standard input'} is not JSON: {error}") from None
-    with Memory() as memory:
+    with clew.Memory() as memory:
         return print_batch(memory.apply([given] if isinstance(given, dict) else given, private=private), json)
 
 
@@ -114,9 +116,9 @@ def tree(
         path: Show only this folder.
         depth: How many levels of folders to open.
     """
-    with Memory() as memory:
-        top = browse(memory.library.within(scope_or(user_id, EVERYTHING)), path)
-        print_report(json and _level_json(memory.library, top), _tree_report(top, depth, memory.store.home), json)
+    with closing(Library(find_store())) as library:
+        top = browse(library.within(scope_or(user_id, EVERYTHING)), path)
+        print_report(json and _level_json(library, top), _tree_report(top, depth, library.store.home), json)
 
 
 def review(action: Literal["list", "approve", "reject", "share"] = "list", /, *what: str, json: Json = False) -> int:
@@ -126,9 +128,12 @@ def review(action: Literal["list", "approve", "reject", "share"] = "list", /, *w
         action: `approve` or `reject` a change by its id, or `share` a private entry or folder.
         what: The ids of changes, or the refs and folders to share.
     """
+    from clew.ui.cli.lessons import lesson_json
+    from clew.upkeep.lessons.edit import disputes, refs_to_share, unshared
+
     if (action == "list") == bool(what):
         raise ClewError(f"`clew review {action}` {'takes nothing more' if what else 'needs an id or a ref'}")
-    with Memory() as memory:
+    with clew.Memory() as memory:
         library = memory.library
         match action:
             case "approve":
@@ -159,7 +164,7 @@ def undo(
         batch: The change's id. By default, the latest that has not been undone.
         list_: List the latest changes, and undo nothing.
     """
-    with Memory() as memory:
+    with clew.Memory() as memory:
         if not list_:
             return print_batch(memory.undo(batch), json)
         records = list(islice(memory.library.journal.records(), BATCHES_LISTED))
@@ -177,7 +182,9 @@ def tidy(*, dry_run: DryRun = False, archive_shared: Switch = False, json: Json 
     Args:
         archive_shared: Archive and demote shared entries too, judging only by their use on this machine.
     """
-    with Memory() as memory:
+    from clew.upkeep import tidy as tidying
+
+    with clew.Memory() as memory:
         report = tidying.tidy(memory.library, dry_run=dry_run, archive_shared=archive_shared)
     print_report(report, ["\n".join(_tidy_lines(report)).lstrip()], json)
 
@@ -228,6 +235,8 @@ def _level_json(library: Library, level: Level) -> dict[str, object]:
 
 
 def _review_report(waiting: list[Waiting], lessons: list[Lesson], private: list[Entry]) -> Report:
+    from clew.upkeep.lessons.edit import disputes
+
     for one in waiting:
         yield f"{one.id}  by {one.author}, {one.time[:10]}: {'; '.join(one.reasons)}"
         yield from (*one.doubts, f"{one.diff}\n")
@@ -255,10 +264,12 @@ def _batch_row(record: BatchRecord) -> tuple[str, ...]:
     return record.id, to_the_minute(record.time), record.author, change, "; ".join(record.reasons[:3])
 
 
-def _tidy_lines(report: tidying.TidyReport) -> Iterator[str]:
+def _tidy_lines(report: "TidyReport") -> Iterator[str]:
+    from clew.upkeep.tidy import FIXES
+
     yield from (f"{action.kind:<9}{action.ref}: {action.detail}" for action in report.actions)
     for kind, flags in groupby(report.flags, lambda flag: flag.kind):
-        yield f"\n{_FLAG_HEADINGS[kind]}. {tidying.FIXES[kind]}"
+        yield f"\n{_FLAG_HEADINGS[kind]}. {FIXES[kind]}"
         for flag in flags:
             yield f"  {flag.detail}" if kind == "contradiction" else f"  {', '.join(flag.refs)}: {flag.detail}"
     figures = f"{counted(len(report.actions), 'change')}, {counted(len(report.flags), 'flag')}"

@@ -1,21 +1,17 @@
-"""`clew doctor`, `forget`, `prune` and `costs`."""
+"""`clew doctor`, `forget` and `prune`."""
 
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Annotated
-
-from cyclopts import Parameter, validators
 
 from clew.errors import ClewError
 from clew.integrations.install import check_installs
 from clew.memory import Memory
-from clew.models.calls import DailyCap, Spending, spending
 from clew.store.health import beside_traces, readable_size
 from clew.store.store import locate_store
 from clew.store.views import sync_all
 from clew.ui.cli.arguments import DryRun, Json, Switch, UserId, Yes
-from clew.ui.cli.output import LISTED, Report, Table, agrees, declined, echo, first_few, has_terminal, print_report
+from clew.ui.cli.output import LISTED, Report, agrees, declined, echo, first_few, has_terminal, print_report
 from clew.upkeep import prune as pruning
 from clew.upkeep.doctor import DoctorReport, examine
 from clew.upkeep.forget.loss import Excerpt, ForgetReport
@@ -29,7 +25,6 @@ _WHY_KEPT = {
     "forgotten": "it marks steps as forgotten, which keeps a second import from bringing them back",
     "unreadable": "its trace cannot be read; `clew doctor` says why",
 }
-Days = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=36_500), help="How many days to show.")]
 
 
 def doctor(*, fix: Switch = False, json: Json = False) -> int:
@@ -90,24 +85,6 @@ def prune(
         lines = ["Nothing was changed." if dry_run else _prune_outcome(report, planned)] if planned.runs else []
         others = not json and beside_traces(memory.store)
         print_report(report, [*lines, f"Beside the traces, the store has {others}."] if others else lines, json)
-
-
-def costs(*, days: Days = 30, json: Json = False) -> None:
-    """Show what Clew's own calls to language models have cost, and the daily cap."""
-    with Memory() as memory:
-        rows, (tokens, dollars) = spending(memory.store, days), DailyCap(memory.store).spent()
-        most_tokens, most_dollars = memory.store.settings.llm_tokens_a_day, memory.store.settings.llm_dollars_a_day
-    headers = "Day", "Purpose", "Model", "Requests", "Failed", "In", "Cached", "Out", "Cost"
-    money = "" if most_dollars is None else f", and ${dollars:.2f} of ${most_dollars:.2f}"
-    none = f"No language model was called in the last {days} days. Set $CLEW_LLM to use one."
-    lines = ["" if rows else none, f"Today (UTC): {tokens:,} of {most_tokens:,} tokens{money}."]
-    if any(row.estimated for row in rows):
-        lines.append("~ includes an estimate, where a server reported no usage.")
-    if most_dollars is not None and any(row.dollars is None and row.tokens_in for row in rows):
-        lines.append("A model with no known price counts only against the cap on tokens.")
-    today, cap = {"tokens": tokens, "dollars": dollars}, {"tokens": most_tokens, "dollars": most_dollars}
-    table = Table(headers, list(map(_cost_row, rows)), wide=("Model",))
-    print_report({"today": today, "cap": cap, "spending": rows}, [table, *lines], json)
 
 
 def _confirm(question: str, refusal: str, plan: object, preview: Report, *, asks: bool, json: bool) -> None:
@@ -216,10 +193,3 @@ def _prune_outcome(report: pruning.PruneReport, planned: pruning.PruneReport) ->
     if spared := len(planned.runs) - len(report.runs):
         said += f" Left alone, since another process was using them: {counted(spared, 'run')}."
     return f"{said} The traces now take {readable_size(report.left)}."
-
-
-def _cost_row(row: Spending) -> list[object]:
-    about = "~" if row.estimated else ""
-    tokens = f"{about}{row.tokens_in:,}", row.tokens_cached, f"{about}{row.tokens_out:,}"
-    dollars = "unknown" if row.dollars is None else f"{about}${row.dollars:.4f}"
-    return [row.day, row.purpose, row.model.rpartition("#")[2], row.requests, row.failed, *tokens, dollars]

@@ -1,35 +1,35 @@
-"""`clew runs`, `show`, `finish`, `import` and `export`."""
+"""`clew runs`, `show`, `finish`, `import` and `export`.
+
+Each loads `Memory`, the ledger or the library only if it needs them, since they double the time to start.
+"""
 
 import glob
 import re
 import sys
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 from cyclopts import Parameter
 
+import clew
 from clew.errors import ClewError
-from clew.formats.recording import recording_of
-from clew.formats.transcripts import anthropic, atif, lists
-from clew.ledger.episode import outcome
-from clew.ledger.speakers import readable
-from clew.library.display import open_entry, particulars
 from clew.library.refs import is_markdown, names_entry
-from clew.memory import Memory
-from clew.recall.search import load_episode
-from clew.store.overview import Numbered, RunOverview, in_full, look_up, overview, records_of
+from clew.store.overview import Numbered, RunOverview, in_full, look_up, outcome, overview, overviews, records_of
 from clew.store.records import NOBODY, OWNER, Cut, Note, Record, Reminder
 from clew.store.step import Media, Reasoning, Step
+from clew.store.store import find_store
 from clew.store.trace import Trace
-from clew.store.users import OWNERS, as_stored, scope_or, user_of
+from clew.store.users import OWNERS, as_stored, scope_of, scope_or, user_of
 from clew.ui.cli.arguments import Json, Switch, UserId
 from clew.ui.cli.output import Report, Table, echo, first_few, print_report, progress_bars, to_the_minute, warn
-from clew.upkeep.import_runs import Importer, ImportReport, NotesReport
 from clew.words import counted, lines, squeeze
 
-_WRITERS = {"atif": atif.write, "openai": lists.write, "anthropic": anthropic.write}
+if TYPE_CHECKING:
+    from clew.upkeep.import_runs import ImportReport, NotesReport
+
 _SKIPPED = {
     "derived": ("file", "that ByteRover derives from its entries"),
     "folders": ("folder", "of tools or of the store, such as .git and .obsidian"),
@@ -41,8 +41,8 @@ _SKIPPED = {
 
 def runs(*, user_id: UserId = None, json: Json = False) -> None:
     """List the recorded runs."""
-    with Memory() as memory:
-        found, home = memory.runs(user=user_id), memory.store.home
+    store = find_store()
+    found, home = overviews(store, None if user_id is None else scope_of(user_id).user), store.home
     none = f"No runs in {home} yet. Record one with `clew install`, `clew serve` or `clew replay --keep`."
     print_report(
         found, [_runs_table(found) if found else f"No runs of {user_id} in {home}." if user_id else none], json
@@ -56,21 +56,28 @@ def show(ref: str, /, *, json: Json = False) -> None:
         ref: A run's id; `RUN:7` for a step, or `RUN:7#L10-20` for some of its lines; `RUN:cut1` for a ledger;
             `RUN:note1` for a note; or an entry's path.
     """
-    with Memory() as memory:
-        is_run = (store := memory.store).runs.exists(ref := in_full(store, ref))
-        if part := re.fullmatch(r"(.+:\d+)#L(\d+)(?:-L?(\d+))?", ref):
-            rows = list(lines(readable(step))) if isinstance(step := look_up(store, part[1]), Step) else []
-            rows = rows[max(int(part[2]) - 1, 0) : int(part[3] or part[2])]
-            print_report(rows, rows, json)
-        elif not is_run and names_entry(ref) and ("/" in ref or is_markdown(ref)):
-            entry = (opened := open_entry(memory.library, ref)).entry
-            print_report(opened, [f"{entry.ref}  {entry.title}\n\n{entry.text}\n", *particulars(opened)], json)
-        elif is_run or ":" not in ref:
-            records, episode = records_of(store, ref), load_episode(store, ref)
-            data = {"run": overview(records), "episode": episode, "records": records}
-            print_report(data, _run_report(episode.text, records), json)
-        else:
-            print_report(record := look_up(store, ref), [_text_of(record)], json)
+    is_run = (store := find_store()).runs.exists(ref := in_full(store, ref))
+    if part := re.fullmatch(r"(.+:\d+)#L(\d+)(?:-L?(\d+))?", ref):
+        from clew.ledger.speakers import readable
+
+        rows = list(lines(readable(step))) if isinstance(step := look_up(store, part[1]), Step) else []
+        rows = rows[max(int(part[2]) - 1, 0) : int(part[3] or part[2])]
+        print_report(rows, rows, json)
+    elif not is_run and names_entry(ref) and ("/" in ref or is_markdown(ref)):
+        from clew.library.display import open_entry, particulars
+        from clew.library.library import Library
+
+        with closing(Library(store)) as library:
+            entry = (opened := open_entry(library, ref)).entry
+        print_report(opened, [f"{entry.ref}  {entry.title}\n\n{entry.text}\n", *particulars(opened)], json)
+    elif is_run or ":" not in ref:
+        from clew.recall.search import load_episode
+
+        records, episode = records_of(store, ref), load_episode(store, ref)
+        data = {"run": overview(records), "episode": episode, "records": records}
+        print_report(data, _run_report(episode.text, records), json)
+    else:
+        print_report(record := look_up(store, ref), [_text_of(record)], json)
 
 
 def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="--failure")] = None) -> None:
@@ -80,7 +87,7 @@ def finish(run: str, /, *, success: Annotated[bool | None, Parameter(negative="-
         run: The run's id.
         success: Whether it did what was asked, if you know.
     """
-    with Memory() as memory:
+    with clew.Memory() as memory:
         records_of(memory.store, run := in_full(memory.store, run))  # raises if there is no such run
         memory.run(id=run, user=as_stored(user_of(memory.store, run) or OWNER)).finish(success)
     echo(f"{run}: {outcome(True, success)}")
@@ -105,7 +112,7 @@ def import_(
         into: The library's folder for new notes, as DOMAIN or DOMAIN/TOPIC.
         private: Keep notes out of git until you share them.
     """
-    paths, private = [found for one in (path, *more) for found in _expanded(one)], private or user_id is not None
+    paths, private = [found for one in (path, *more) for found in expanded(one, sys.platform)], private or user_id is not None
     report = import_paths(paths, into, user_id, private=private)
     print_report(report, [*import_summary(report), *_notes_summary(report.notes, private=private)], json)
     if not (report.runs or report.failed or report.notes.entries):
@@ -128,12 +135,16 @@ def export(
         format: ATIF 1.8, or an object with OpenAI's or Anthropic's `messages`.
         output: The file to write, instead of standard output.
     """
-    with Memory() as memory:
+    from clew.formats.recording import recording_of
+    from clew.formats.transcripts import anthropic, atif, lists
+
+    write = {"atif": atif.write, "openai": lists.write, "anthropic": anthropic.write}[format]
+    with clew.Memory() as memory:
         records_of(memory.store, run := in_full(memory.store, run))  # raises if there is no such run
         recording = recording_of(Trace(memory.store, run))
     if not recording.messages:
         raise ClewError(f"run {run} has no steps that can be read")
-    data = msgspec.json.format(msgspec.json.encode(_WRITERS[format](recording))) + b"\n"
+    data = msgspec.json.format(msgspec.json.encode(write(recording))) + b"\n"
     if output is None:
         sys.stdout.buffer.write(data)
     else:
@@ -143,9 +154,11 @@ def export(
 
 def import_paths(
     paths: list[Path], into: str | None = None, user: str | None = None, *, private: bool = False
-) -> ImportReport:
+) -> "ImportReport":
     """Import and index files, with a progress bar and a warning for each problem."""
-    with Memory() as memory, progress_bars() as bars:
+    from clew.upkeep.import_runs import Importer
+
+    with clew.Memory() as memory, progress_bars() as bars:
         bar, library = bars.add_task("Importing"), memory.library.within(scope_or(user, OWNERS))
 
         def progress(stage: str, done: int, total: int) -> None:
@@ -160,7 +173,7 @@ def import_paths(
     return report
 
 
-def import_summary(report: ImportReport) -> Report:
+def import_summary(report: "ImportReport") -> Report:
     if report.runs:
         news = counted(report.new_steps, "new step") if report.new_steps else "nothing new"
         yield f"Read {counted(len(report.runs), 'run')} from {counted(report.files, 'file')}: {news}."
@@ -170,7 +183,7 @@ def import_summary(report: ImportReport) -> Report:
         yield "`clew recall` finds them by words now; `clew sync` adds search by meaning."
 
 
-def _notes_summary(report: NotesReport, *, private: bool) -> Report:
+def _notes_summary(report: "NotesReport", *, private: bool) -> Report:
     if read := [one for one in report.entries if one.status != "failed"]:
         figures = {"added": report.added, "updated": report.updated, "unchanged": report.unchanged}
         news = ", ".join(f"{number:,} {what}" for what, number in figures.items() if number)
@@ -192,9 +205,9 @@ def _notes_summary(report: NotesReport, *, private: bool) -> Report:
         yield "`clew tree` shows the library; `clew undo` reverts the import of the notes."
 
 
-def _expanded(path: Path) -> list[Path]:
+def expanded(path: Path, platform: str) -> list[Path]:
     """Expand `~` and `*` on Windows, whose shells leave that to the program."""
-    if sys.platform != "win32" or path.exists():
+    if platform != "win32" or path.exists():
         return [path]
     return sorted(map(Path, glob.glob(str(path.expanduser())))) or [path]  # noqa: PTH207 - Path.glob takes no whole path
 

@@ -298,12 +298,12 @@ def _resumed(store: Store, ref: str, *, is_user: bool) -> ForgetPlan | None:
 def _erase(library: Library, views: Sequence[View], loss: Loss) -> None:
     """Erase sources before their views, which would read them again; and those before what a search may yet write."""
     store = library.store
+    _erase_findings(store, loss)  # first, since an earlier release's findings go by the traces as they were
     if loss.user:
         runs.delete_all(store, loss.user)
     delete_copies(loss.copies)
     runs.sweep(store, loss)
     entries.erase(library, loss)
-    _erase_findings(store, loss)
     for view in views:
         view.purge()
     runs.sweep(store, loss)  # a request that was under way may have quoted the old index

@@ -18,8 +18,9 @@ from clew.ledger.rules import read_rule, teachings
 from clew.ledger.shell import FILE_TOOLS
 from clew.ledger.speakers import evidence_in, own_words, own_words_in, spoken_in, task_of
 from clew.library.entry import Citation
-from clew.store.history import digest
+from clew.store.history import digest, steps_digest
 from clew.store.interfaces import Cache, Diagnosis
+from clew.store.migrations import upgraded_findings
 from clew.store.records import OWNER
 from clew.store.refs import run_of, safe_name, session_of
 from clew.store.store import Store
@@ -67,15 +68,15 @@ class FindingsCache:
 
     def apply(self, updates: Iterable[Update]) -> None:
         for update in updates:
-            # What a model found was paid for, so it stays unless the run has lost some of its words.
-            old = None if update.restarted else self._get(_key(update.run))
             if update.bookmark is None:
                 self.drop(update.run)
-            elif old and not update.records:
-                self.put(replace(old, bookmark=update.bookmark))
-            else:
-                found = _extract(self._store, update.run, update.bookmark)
-                self.put(replace(found, guidelines=old.guidelines) if old else found)
+                continue
+            found, old = _extract(self._store, update.run, update.bookmark), self._get(_key(update.run))
+            if old and old.steps == found.steps:  # it was only finished, or lost a note, so it teaches nothing new
+                found = replace(found, guidelines=old.guidelines, distilled=old.distilled, merged=old.merged)
+            elif old and not update.restarted:  # what a model found was paid for, so it stays while the run grows
+                found = replace(found, guidelines=old.guidelines)
+            self.put(found)
 
     def sync(self) -> None:
         """Do nothing, since runs are read only when a person asks for lessons."""
@@ -93,6 +94,8 @@ class FindingsCache:
     def _get(self, key: str) -> RunFindings | None:
         try:
             data = self._store.documents.get(self.name, key)
+            if data and (upgraded := upgraded_findings(self._store, data)):
+                self._store.documents.put(self.name, key, data := upgraded)
             return None if data is None else msgspec.json.decode(data, type=RunFindings)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             logger.warning("%s is corrupt, so it is rebuilt: %s", self._store.documents.place(self.name, key), error)
@@ -106,8 +109,9 @@ def _key(run: str) -> str:
 
 def _extract(store: Store, run: str, bookmark: str) -> RunFindings:
     trace = head = _loaded(store, run)
+    read = steps_digest(step for step in trace.order if run_of(step.ref) == run)
     if trace.start is None or trace.start.aside:
-        return RunFindings(run=run, bookmark=bookmark)
+        return RunFindings(run=run, bookmark=bookmark, steps=read)
     while (parent := session_of(head.id)) and store.runs.exists(parent):
         head = _loaded(store, parent)
     steps = [step for step in trace.order if not step.forgotten and step.ref not in trace.abandoned]
@@ -126,6 +130,7 @@ def _extract(store: Store, run: str, bookmark: str) -> RunFindings:
     return RunFindings(
         run=run,
         bookmark=bookmark,
+        steps=read,
         time=trace.start.time,
         task=task_digest(head.order) or digest(head.lineage[-1]),
         success=trace.finish.success if trace.finish and head is trace and not trace.start.parent else None,

@@ -61,6 +61,7 @@ class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
 class RunFindings(Struct, frozen=True, omit_defaults=True, kw_only=True):
     run: str
     bookmark: str  # how far the run was read
+    steps: str = ""  # a digest of its own steps up to there
     time: str = ""
     task: str = ""  # a digest, which forks, subagents and repeated trials share; empty for a side call
     success: bool | None = None  # None for a fork or a subagent too, since neither is a trial of its own
