@@ -8,6 +8,7 @@ from histories import TASK, agent, block, call, exchange, ledger_of
 from clew.coach.cues.lessons import meets
 from clew.ledger.calls import read_call
 from clew.ledger.results import read_result
+from clew.ledger.shell import commands
 from clew.library.lessons import Check
 from clew.store.step import Call
 
@@ -91,3 +92,8 @@ def test_an_edit_that_the_user_refused_changed_nothing_and_is_no_slip(memory):
     run = memory.run(id="again")
     assert not block(run.compose([*TASK, *refused]), "note")
     assert run.check(refused[0]) is None
+
+
+@pytest.mark.parametrize("first", ['echo "<<EOF"', "grep '<<EOF' run.sh", "echo $((1<<BITS))"])
+def test_what_only_looks_like_a_here_document_hides_no_later_command(first):
+    assert commands(f"{first}\ngit push")[-1].text == "git push"

@@ -143,7 +143,9 @@ def _lift_heredocs(script: bytes) -> tuple[bytes, dict[int, _Heredoc]]:
         quote, delimiter, at = opening[1], opening[2], opening.end()
         start = script.find(b"\n", at) + 1 or len(script)
         closing = re.compile(rb"^[ \t]*%b[ \t\r]*$\n?" % re.escape(delimiter), re.MULTILINE).search(script, start)
-        if closing or quote or delimiter.isupper():  # else it is a shift, in some other language
+        line = script[script.rfind(b"\n", 0, opening.start()) + 1 : opening.start()]
+        is_enclosed = line.count(b'"') % 2 or line.count(b"'") % 2 or line.count(b"((") > line.count(b"))")
+        if closing or ((quote or delimiter.isupper()) and not is_enclosed):  # else it is a shift, or quoted text
             body = script[start : closing.start() if closing else None][:SCRIPT_READ]
             bodies[opening.start()] = _Heredoc(body.decode(errors="replace"), expands=not quote)
             script = script[:start] + (script[closing.end() :] if closing else b"")
