@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 Object = dict[str, Any]
@@ -60,10 +61,6 @@ def load_toml(data: bytes) -> dict[str, Any]:
         raise ValueError("it is nested too deeply") from None
 
 
-def encoding_of(data: bytes) -> tuple[str, bytes]:
-    return decoded(data)[1:3]
-
-
 def dig(value: Any, *keys: str) -> Any:
     """Return what lies under the keys, or None where a file has something else on the way."""
     for key in keys:
@@ -77,6 +74,20 @@ def mapping(value: Any) -> Object:
 
 def objects(value: Any) -> list[Object]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return a list as it is, and anything else as a list of one."""
+    return value if isinstance(value, list) else [value]
+
+
+def strings(value: object) -> Iterator[str]:
+    """Yield the strings anywhere in a JSON value."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings(item)
 
 
 def text(value: Any) -> str:

@@ -38,7 +38,7 @@ def described(error: BaseException) -> str:
     return str(error) if isinstance(error, ClewError) else f"{type(error).__name__}: {error}"
 
 
-def mend_for(status: int, key: str) -> str:
+def fix_for(status: int, key: str) -> str:
     """Say what to do when a model's server answers with this status. `key` is the variable that holds its key."""
     fixes = {401: f"set ${key}", 403: f"check ${key}", 404: "check the URL and the model's name"}
     return "try again later" if status == 429 else fixes.get(status, "see the server's log")

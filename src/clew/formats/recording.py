@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from clew.decoding import Object, dig, from_json, mapping, objects, text
+from clew.decoding import Object, as_list, dig, from_json, mapping, objects, text
 from clew.formats.messages import Message
 from clew.store.step import IS_ERROR, Media, Reasoning, Step, Text, ToolResult, call_of
 from clew.store.trace import Trace
@@ -93,7 +93,7 @@ def parts(content: Any) -> list[Object]:
 
 def output(value: Any) -> Any:
     """Return a tool's output as content: parts if it is made of them, else text."""
-    pieces = value if isinstance(value, list) else [value]
+    pieces = as_list(value)
     kinds = (text(dig(piece, "type")) for piece in pieces)
     return pieces if all(kind.endswith(_PART_KINDS) for kind in kinds) else text(value)
 

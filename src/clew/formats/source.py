@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from clew.decoding import Object, decoded, load_json
+from clew.decoding import Object, as_list, decoded, load_json
 from clew.errors import ClewError
 
 VALUE_LIMIT = 500_000_000  # characters of one JSON value, which takes several times as much memory
@@ -32,7 +32,7 @@ class Source:
         for value in self._values():
             if isinstance(value, list) and any(isinstance(item, dict) and "role" in item for item in value):
                 value = {"messages": value}
-            for item in value if isinstance(value, list) else [value]:
+            for item in as_list(value):
                 if isinstance(item, dict):
                     yield item
                 else:

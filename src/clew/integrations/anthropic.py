@@ -24,37 +24,37 @@ AROUND = 2  # lines shown on each side of an edit
 PLACES_SHOWN = 20  # of a text that occurs too often to replace
 
 
-class Command(Struct, tag_field="command"):
+class _Command(Struct, tag_field="command"):
     pass
 
 
-class View(Command, tag="view"):
+class _View(_Command, tag="view"):
     path: str
     view_range: tuple[int, int] | None = None
 
 
-class Create(Command, tag="create"):
+class _Create(_Command, tag="create"):
     path: str
     file_text: str
 
 
-class Replace(Command, tag="str_replace"):
+class _Replace(_Command, tag="str_replace"):
     path: str
     old_str: str
     new_str: str = ""
 
 
-class Insert(Command, tag="insert"):
+class _Insert(_Command, tag="insert"):
     path: str
     insert_line: int
     insert_text: str
 
 
-class Delete(Command, tag="delete"):
+class _Delete(_Command, tag="delete"):
     path: str
 
 
-class Rename(Command, tag="rename"):
+class _Rename(_Command, tag="rename"):
     old_path: str
     new_path: str
 
@@ -65,21 +65,21 @@ class Commands:
 
     def obey(self, given: object) -> str:
         try:
-            command = msgspec.convert(given, View | Create | Replace | Insert | Delete | Rename, strict=False)
+            command = msgspec.convert(given, _View | _Create | _Replace | _Insert | _Delete | _Rename, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise ClewError(f"bad arguments: {str(error).replace('$.', '')}") from None
         match command:
-            case View():
+            case _View():
                 return self._view(command)
-            case Create():
+            case _Create():
                 kept = self._files.edit(self._below_root(command.path), lambda _: command.file_text)
                 return f"File created successfully at: {command.path}{_masking(command.file_text, kept)}"
-            case Replace():
+            case _Replace():
                 return self._replace(command)
-            case Insert():
+            case _Insert():
                 kept = self._files.edit(self._below_root(command.path), lambda text: _inserted(text, command))
                 return f"The file {command.path} has been edited.{_masking(command.insert_text, kept)}"
-            case Delete():
+            case _Delete():
                 if not self._files.delete(self._below_root(command.path)):
                     raise _missing(command.path)
                 return f"Successfully deleted {command.path}"
@@ -88,7 +88,7 @@ class Commands:
                     raise _missing(command.old_path)
                 return f"Successfully renamed {command.old_path} to {command.new_path}"
 
-    def _view(self, command: View) -> str:
+    def _view(self, command: _View) -> str:
         path = self._inside(command.path)
         if path != self._folder and (text := self._files.read(path)) is not None:
             first, last = command.view_range or (1, -1)
@@ -100,7 +100,7 @@ class Commands:
             raise _missing(command.path)
         return _cut(_listing(command.path.rstrip("/"), sizes), "view a folder further down")
 
-    def _replace(self, command: Replace) -> str:
+    def _replace(self, command: _Replace) -> str:
         old, line = command.old_str.replace("\r\n", "\n"), 0
 
         def replaced(text: str | None) -> str:
@@ -143,7 +143,7 @@ def _line_of(old: str, text: str | None, path: str) -> int:
     return lines[0]
 
 
-def _inserted(text: str | None, command: Insert) -> str:
+def _inserted(text: str | None, command: _Insert) -> str:
     if text is None:
         raise _missing(command.path)
     lines = text.removesuffix("\n").split("\n") if text else []

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from clew.decoding import Object, dig, from_json, mapping, objects
+from clew.decoding import Object, as_list, dig, from_json, mapping, objects
 from clew.exchange import ChatRequest, Exchange, safely
 from clew.formats.dialects.dialect import Completion, Piece, Plan, Said, Slot
 from clew.formats.messages import Message
@@ -233,7 +233,7 @@ def _step(message: BaseMessage) -> Message:
 
 
 def _blocks(message: BaseMessage) -> list[Object]:
-    given = message.content if isinstance(message.content, list) else [message.content]
+    given = as_list(message.content)
     return [{"type": "text", "text": block} if isinstance(block, str) else block for block in given if block]
 
 

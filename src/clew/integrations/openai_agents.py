@@ -31,7 +31,7 @@ with needing("openai-agents"):
 __all__ = ["Clew"]
 
 T = TypeVar("T")
-RETRIES = 2  # one for each kind of error that an exchange mends
+RETRIES = 2  # one for each kind of error that an exchange fixes
 
 
 @dataclass

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Struct, field
 
+from clew.decoding import as_list
 from clew.library.document import Document, decode
 from clew.library.refs import MENTIONS, body_links, is_overview, target_of
 from clew.store.interfaces import Cursor, Space
@@ -177,7 +178,7 @@ def _relations(ref: str, fields: dict[str, Any], body: str) -> tuple[Relation, .
 
 
 def _texts(value: object) -> list[str]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str) and item]
+    return [item for item in as_list(value) if isinstance(item, str) and item]
 
 
 def _listed(value: object) -> list[str]:
@@ -186,8 +187,7 @@ def _listed(value: object) -> list[str]:
 
 def _records(value: object, first: str, *others: str) -> list[dict[str, str]]:
     """Return the items of a list, where a bare text stands for the first field."""
-    listed: list[Any] = value if isinstance(value, list) else [value]
-    items = (item if isinstance(item, dict) else {first: item} for item in listed)
+    items = (item if isinstance(item, dict) else {first: item} for item in as_list(value))
     records = ({name: item[name] for name in (first, *others) if isinstance(item.get(name), str)} for item in items)
     return [record for record in records if record.get(first)]
 

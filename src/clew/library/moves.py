@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import msgspec
 
+from clew.decoding import as_list
 from clew.errors import ClewError
 from clew.library.document import Document, More, blocks
 from clew.library.edits import new_ref, refuse_harness, update
@@ -116,16 +117,10 @@ def _carried(draft: Draft, old: Entry, kept: Entry) -> dict[str, object]:
     carried: dict[str, object] = {
         name: lines for name, lines in theirs.written().items() if name in stated.keys() - ours
     }
-    if sources := [
-        source for source in _listed(theirs, "sources") if source not in _listed(draft.document(kept.ref), "sources")
-    ]:
+    known = as_list(ours.get("sources") or [])
+    if sources := [source for source in as_list(theirs.fields()[0].get("sources") or []) if source not in known]:
         carried["sources"] = More(sources)
     return carried | ({"files": old.files | kept.files} if old.files else {})
-
-
-def _listed(document: Document, name: str) -> list[object]:
-    value = document.fields()[0].get(name) or []
-    return value if isinstance(value, list) else [value]
 
 
 def _adding(old: Entry, kept: Entry, title: str) -> list[str]:

@@ -80,9 +80,10 @@ class Batch(Struct, frozen=True):
         return "\n".join([*map(str, self.results), *([] if self.written else ["Nothing was written."])])
 
 
-def person(name: str | None = None, *, private: bool = False) -> Author:
+def person(*, private: bool = False) -> Author:
+    name = ""
     with suppress(OSError, KeyError):
-        name = name or getpass.getuser()
+        name = getpass.getuser()
     return Author(squeeze(name or "unknown"), private=private)
 
 

@@ -1,4 +1,4 @@
-"""Run converted BERT models on ONNX Runtime, from the per-user folder where each is kept whole or not at all."""
+"""Run converted BERT models on ONNX Runtime, from the per-user folder to which each is written atomically."""
 
 import hashlib
 import json

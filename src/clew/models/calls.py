@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
+from clew.decoding import strings
 from clew.errors import ClewError, OverBudget
 from clew.store.interfaces import Cursor, Lock, Space
 from clew.store.secrets.masking import mask, mask_json
@@ -155,15 +156,6 @@ def _blanked(line: bytes, wanted: set[str], user: str) -> bytes:
     blank = call and msgspec.structs.replace(call, reason="", prompt=[], reply=None, user="")
     kept = msgspec.json.encode(blank) if blank else b""
     return kept.ljust(len(line) - 1) + b"\n"  # the same length, as other processes keep their place by offset
-
-
-def strings(value: object) -> Iterator[str]:
-    """Yield the strings anywhere in a JSON value."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings(item)
 
 
 def _days(store: Store) -> list[str]:

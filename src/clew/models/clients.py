@@ -21,15 +21,11 @@ from pydantic_ai.exceptions import (
 )
 from pydantic_ai.models import Model
 
-from clew.errors import ModelUnavailable, ToolsUnsupported, mend_for
+from clew.errors import ModelUnavailable, ToolsUnsupported, fix_for
 from clew.hosts import is_this_machine
 from clew.models.llm import KEY, Endpoint, missing_extra
 from clew.store.secrets.masking import MASK, mask
 from clew.words import clip, squeeze
-
-# The event loop that requests run on, in a thread of its own.
-#
-# The caller's thread may be running a loop already. One serves all calls, as a client's connections are tied to theirs.
 
 TIMEOUT = httpx2.Timeout(None, connect=5)  # seconds; the call's own deadline bounds the rest
 CLOSING_SECONDS = 1  # it takes no time, unless the loop is held up
@@ -63,7 +59,10 @@ def wait_for(work: Coroutine[Any, Any, T], seconds: float, until: Future[Any] | 
 
 
 def _loop() -> asyncio.AbstractEventLoop:
-    """Return the loop that all requests run on, in a thread of its own: the caller's may be running one already."""
+    """Return the loop that all requests run on, in a thread of its own: the caller's may be running one already.
+
+    One serves all calls, as a client's connections are tied to their loop.
+    """
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
@@ -175,7 +174,7 @@ def explain(error: Exception, name: str, key: str, *, tools: bool) -> ModelUnava
     if isinstance(error, ModelContextWindowExceededError):
         return ModelUnavailable(f"the prompt is too long for {name} ({said}); give the model a larger context")
     if isinstance(error, ModelHTTPError):
-        fix = mend_for(error.status_code, KEY)
+        fix = fix_for(error.status_code, KEY)
         return ModelUnavailable(f"{name} answered {error.status_code} ({said}); {fix}")
     if isinstance(error, ModelConnectionError):
         return ModelUnavailable(f"cannot reach {name}; start the server or check the URL")

@@ -22,7 +22,7 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 
-from clew.decoding import load_json
+from clew.decoding import from_json
 from clew.errors import BadOutput, ClewError, ModelUnavailable, OverBudget, ToolsUnsupported
 from clew.models.calls import CallOutcome, Message, ModelCall, record
 from clew.models.clients import explain, may_take_plain, one_line, wait_before_retry, wait_for
@@ -142,9 +142,7 @@ class Conversation(Generic[T]):
 
     def _run_tool(self, call: ai.ToolCallPart) -> ai.ToolReturnPart:
         self._seconds_left()
-        names, arguments = [tool["function"]["name"] for tool in self._job.tools], call.args or {}
-        with suppress(ValueError):
-            arguments = load_json(arguments) if isinstance(arguments, str) else arguments
+        names, arguments = [tool["function"]["name"] for tool in self._job.tools], from_json(call.args or {})
         try:
             if call.tool_name not in names or self._job.dispatch is None:
                 raise BadOutput(f"there is no tool {call.tool_name!r}; use one of {', '.join(names)}")

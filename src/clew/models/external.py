@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from clew.errors import ModelUnavailable, mend_for
+from clew.errors import ModelUnavailable, fix_for
 from clew.hosts import is_this_machine
 from clew.models.encoders import Encoder, Reranker, fit_for_a_model, or_unavailable, usual_prefixes
 from clew.store.settings import api_key
@@ -58,7 +58,7 @@ def endpoint_encoder(spec: str) -> Encoder:
             reply = client.post(url, json={"model": model, "input": texts}, timeout=timeout)
         if not reply.is_success:
             status = reply.status_code
-            raise ModelUnavailable(f"{shown} answered {status} for {model}; {mend_for(status, KEY)}")
+            raise ModelUnavailable(f"{shown} answered {status} for {model}; {fix_for(status, KEY)}")
         return [item["embedding"] for item in sorted(reply.json()["data"], key=lambda item: item.get("index", 0))]
 
     def embed(texts: Sequence[str], are_queries: bool) -> list[object]:

@@ -224,7 +224,7 @@ class Deletions:
     """
 
     def __init__(self, trace: Trace, history: History, shared: int, is_result: Callable[[Step], bool]) -> None:
-        """`is_result` tells a tool's output from a person's words."""
+        """Compare a history with a trace. `is_result` tells a tool's output from a person's words."""
         self._trace, self._history, self._is_result = trace, history, is_result
         self.removed: dict[str, Step] = {}
         self.doubtful: set[str] = set()  # those of them that may yet prove to be dropped

@@ -35,7 +35,7 @@ class Tie(IntEnum):
     ID = 3
 
 
-class Relation(IntEnum):
+class Succession(IntEnum):
     """In rising order of preference."""
 
     FORKS = 0
@@ -53,7 +53,7 @@ class Fit(IntEnum):
 
 class Match(NamedTuple):
     evidence: int  # how far into the history the run accounts for it
-    relation: Relation
+    relation: Succession
     fit: Fit = Fit.EDITED
     knows_more: bool = False  # the run holds steps that the history does not, and could bring them back
 
@@ -99,25 +99,25 @@ def match(trace: Trace, history: History, tie: Tie, *, named: bool) -> Match | N
     is_proven = tie > Tie.NONE or not knows_more or _proves_same(trace.path[:shared], tie)
     if shared == len(trace.path):
         is_proven = is_proven and (shared >= history.asked or tie >= Tie.CURRENT)  # a system prompt alone is anyone's
-        return Match(shared, Relation.EXTENDS, Fit.EXACT, knows_more) if is_proven else None
+        return Match(shared, Succession.EXTENDS, Fit.EXACT, knows_more) if is_proven else None
     if same_task and is_proven and withdrawn(trace, history, shared):
         if named or not trace.finish:
             is_another = tie is Tie.NONE and not _proves_same(trace.path[:shared], tie)
-            return None if is_another else Match(shared, Relation.REWRITES, Fit.EXACT, knows_more)
+            return None if is_another else Match(shared, Succession.REWRITES, Fit.EXACT, knows_more)
         if only_task:
             return None
     elif found := _overlap(trace, history, shared, tie, knows_more):
         return found
     elif _is_summary(trace, history, shared, tie) or _is_resent_edited(trace, history, shared, tie):
-        return Match(shared, Relation.REWRITES, knows_more=True)
+        return Match(shared, Succession.REWRITES, knows_more=True)
     may_inherit = tie > Tie.NONE or trace.order[:shared] == trace.path[:shared]
-    return Match(shared, Relation.FORKS) if same_task and not only_task and may_inherit else None
+    return Match(shared, Succession.FORKS) if same_task and not only_task and may_inherit else None
 
 
 def best(matches: Sequence[tuple[Match, Trace]], history: History, *, wary: bool) -> int | None:
     """Return which match to go by: the first of the best. `wary` is for runs that may be strangers'."""
     found = dict(enumerate(one for one, _ in matches))
-    forks = [i for i, one in found.items() if one.relation is Relation.FORKS]
+    forks = [i for i, one in found.items() if one.relation is Succession.FORKS]
     close = [i for i, one in found.items() if i not in forks and one.evidence >= history.replied]
     close = [i for i in close if found[i].fit is max(found[other].fit for other in close)]
     if not wary or not close:
@@ -164,7 +164,7 @@ def _overlap(trace: Trace, history: History, shared: int, tie: Tie, knows_more: 
         trimmed = bool(edits) and all(map(_is_trimmed, edits))
         held = [*trace.path[:shared], *found.same] if trimmed else found.same
         is_sure = _proves_same(held, tie, edited=bool(edits))
-    return Match(reach, Relation.REWRITES, fit, knows_more) if is_sure else None
+    return Match(reach, Succession.REWRITES, fit, knows_more) if is_sure else None
 
 
 def _keeps_end(found: Difference) -> bool:

@@ -15,7 +15,7 @@ from clew.errors import ClewError
 from clew.store.changes import changes
 from clew.store.history import History, Turn, digest, may_open_with_summary, shared_length
 from clew.store.interfaces import Among
-from clew.store.matching import Match, Relation, Tie, best, ends_in, match
+from clew.store.matching import Match, Succession, Tie, best, ends_in, match
 from clew.store.migrations import stored_id
 from clew.store.overview import removals
 from clew.store.records import FORMAT, NOBODY, OWNER, Finish, Size, Start
@@ -186,12 +186,12 @@ class Traces:
                     shared = shared_length(trace.chain, history.chain)
                     places.append((found, trace, trace.chain[-1:], trace.path[shared - 1].ref if shared else None))
         matches, wary = [place[:2] for place in places], caller.user == NOBODY and not caller.conversation
-        goes_on = wary and places and places[0][1] is caller.current and places[0][0].relation is not Relation.FORKS
+        goes_on = wary and places and places[0][1] is caller.current and places[0][0].relation is not Succession.FORKS
         if (chosen := 0 if goes_on else best(matches, history, wary=wary)) is None:
             trace = self.get(caller.id if caller.named or not self.exists(caller.id) else self.unused_id())
             return trace, []
         found, trace, seen, parent = places[chosen]
-        if found.relation is not Relation.FORKS:
+        if found.relation is not Succession.FORKS:
             return trace, seen
         fork = self.fork(trace, parent, caller)
         return fork, fork.chain[-1:]
@@ -240,13 +240,13 @@ def _match(trace: Trace, history: History, caller: Caller) -> Match | None:
     if start and not caller.may_join(start.user) and not (caller.current and caller.current.id == trace.id):
         # An upgraded program goes on with the runs that it had, which are the owner's. An id alone may be a guess.
         shown = match(trace, history, Tie.NONE, named=True) if start.user in (caller.among.users or ()) else None
-        return shown if shown and shown.relation is not Relation.FORKS else None
+        return shown if shown and shown.relation is not Succession.FORKS else None
     shared = shared_length(trace.chain, history.chain)
     if caller.aside and caller.current is None:
-        return Match(shared, Relation.FORKS) if shared >= max(history.asked, 1) else None
+        return Match(shared, Succession.FORKS) if shared >= max(history.asked, 1) else None
     found = match(trace, history, _tie(trace, history, caller), named=caller.conversation is not None)
     if found is None and caller.named:
-        return Match(shared, Relation.FORKS if shared >= history.head else Relation.REWRITES)
+        return Match(shared, Succession.FORKS if shared >= history.head else Succession.REWRITES)
     return found
 
 

@@ -43,7 +43,7 @@ class Follower:
     """
 
     def __init__(self, store: "Store", view: RunView, lock: Lock | None = None, *, exact: bool = False) -> None:
-        """`lock` is held while the view is written. An `exact` follower lists the runs without the catalogue."""
+        """Follow the runs for a view, holding `lock` to write it. If `exact`, list them without the catalogue."""
         self._store, self._view, self._lock, self._exact = store, view, lock, exact
         self._current: object = None  # the catalogue's version when the view was last complete
         self._left = 0.0  # of the budget

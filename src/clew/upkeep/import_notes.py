@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from clew.decoding import as_list
 from clew.errors import ClewError
 from clew.ledger.chats import is_chat_log
 from clew.library import refs
@@ -111,7 +112,7 @@ class _NotesImport:
             else:
                 self.outcomes.append(outcome)
             fields = document.fields()[0]
-            aliases = (one for name in ("name", "title", "aliases") for one in _listed(fields.get(name)))
+            aliases = (one for name in ("name", "title", "aliases") for one in as_list(fields.get(name) or []))
             names = [note.file.stem.replace("_", "-"), *(one for one in aliases if isinstance(one, str))]
             self._targets.add(note.source, outcome.ref, names)
 
@@ -221,7 +222,7 @@ def _as_entry(document: Document, note: NoteFile, ref: str, dates: tuple[str, st
         added |= {"created": (former and former.created) or created or None, "updated": updated or None}
     elif former and entry.updated <= former.updated:
         added["updated"] = max(updated, former.updated) or None
-    sources = [*_listed(own.get("sources")), note.source]
+    sources = [*as_list(own.get("sources") or []), note.source]
     if former:
         known, time = {note.source, *(one.ref for one in entry.sources)}, str(added.get("updated") or entry.updated)
         sources += [msgspec.to_builtins(one) for one in former.sources if one.ref not in known]
@@ -235,10 +236,6 @@ def _as_entry(document: Document, note: NoteFile, ref: str, dates: tuple[str, st
             "superseded": msgspec.to_builtins(superseded) or None,
         }
     return document.with_fields({name: added[name] for name in added if name not in own} | {"sources": sources})
-
-
-def _listed(value: object) -> list[object]:
-    return value if isinstance(value, list) else [value] if value else []
 
 
 def _seal_of(document: Document) -> _Seal | None:

@@ -212,7 +212,7 @@ def _verbs(words: str) -> set[str]:
 
 
 @dataclass(slots=True)
-class _Ask:
+class _StandingRule:
     ban: Ban
     sentence: str
     request: UserRequest
@@ -228,7 +228,7 @@ class StandingAsk(Cue):
     name = "standing-ask"
 
     def __init__(self) -> None:
-        self._asks = BoundedMap[Ban, _Ask](BANS_KEPT)
+        self._asks = BoundedMap[Ban, _StandingRule](BANS_KEPT)
         self._branch = ""  # of git's, as far as the run shows it
         self._branches = BoundedMap[Action, str](BANS_KEPT)  # on which each of the latest calls began
         self._request: UserRequest | None = None  # the latest
@@ -245,7 +245,7 @@ class StandingAsk(Cue):
                     ask.lifted_by.append(request.step.ref)
         for sentence in request.said:
             for ban in read_rule(sentence).bans:
-                self._asks[ban] = _Ask(ban, sentence, request)
+                self._asks[ban] = _StandingRule(ban, sentence, request)
 
     def see(self, situation: Situation, attempt: Attempt) -> None:
         self._branches[attempt.action] = self._branch
@@ -300,7 +300,7 @@ class StandingAsk(Cue):
             return "borne out"
         return "misfired" if any(map(_APPROVES.search, answer.said[:1])) else None
 
-    def _in_force(self, situation: Situation) -> list[_Ask]:
+    def _in_force(self, situation: Situation) -> list[_StandingRule]:
         withdrawn = situation.trace.abandoned
         return [
             ask
@@ -308,12 +308,12 @@ class StandingAsk(Cue):
             if ask.request.step.ref not in withdrawn and withdrawn.issuperset(ask.lifted_by)
         ]
 
-    def _breach(self, situation: Situation, ask: _Ask, action: Action) -> str | None:
+    def _breach(self, situation: Situation, ask: _StandingRule, action: Action) -> str | None:
         branch = self._branches.get(action, self._branch)
         return breach(ask.ban, action, situation.ledger.reader.is_own, branch)
 
 
-def _is_deliberate(situation: Situation, ask: _Ask, words: str) -> bool:
+def _is_deliberate(situation: Situation, ask: _StandingRule, words: str) -> bool:
     """Return whether the agent has just stated the rule itself, or says in `words` that it will undo its edit."""
     latest = islice(reversed(situation.trace.order), min(IN_MIND, len(situation.trace.order) - ask.request.position))
     replies = [words, *(step.text for step in latest if step.role == "assistant")]

@@ -40,7 +40,7 @@ class EntryIndex:
     """
 
     def __init__(self, name: str, index: Index, library: Library, *, quick: bool = False) -> None:
-        """A `quick` one indexes a little at a time, and never waits for another writer."""
+        """Open the index. A `quick` one indexes a little at a time, and never waits for another writer."""
         self.name, self.index, self.library, self.quick = name, index, library, quick
         # A state of the index with the versions that it held then, and the listing's mark if it held them all.
         self._known: tuple[IndexState | None, dict[str, str], object] = None, {}, None

@@ -127,12 +127,12 @@ class Corrupt(ValueError):
     """A cache's files do not hold what was written to them."""
 
 
-def _connect(path: Path, schema: str, seconds: float) -> sqlite3.Connection:
+def _connect(path: Path, schema: str) -> sqlite3.Connection:
     """Open a database. The caller holds a lock, as two processes that switch a new file to WAL at once both fail."""
     if path.exists() and path.stat().st_size < _HEADER:  # SQLite would wait for all who still have it open
         warn_corrupt(path, "it is empty")
         remove_cache(path)
-    db = sqlite3.connect(path, timeout=seconds, check_same_thread=False, factory=Connection)
+    db = sqlite3.connect(path, timeout=WAIT_SECONDS, check_same_thread=False, factory=Connection)
     try:
         db.use_log(path)
         db.executescript(schema)
@@ -198,15 +198,10 @@ class Database(Generic[Opened]):
     """A cache that is one SQLite file, for any number of threads. `prepare` makes what its users work on."""
 
     def __init__(
-        self,
-        store: "Store",
-        path: Path,
-        schema: str,
-        prepare: Callable[[sqlite3.Connection], Opened],
-        seconds: float = WAIT_SECONDS,
+        self, store: "Store", path: Path, schema: str, prepare: Callable[[sqlite3.Connection], Opened]
     ) -> None:
         self.path = path
-        self._store, self._schema, self._prepare, self._seconds = store, schema, prepare, seconds
+        self._store, self._schema, self._prepare = store, schema, prepare
         self._open: tuple[sqlite3.Connection, int, Opened] | None = None  # with the file's inode
         self._threads = threading.RLock()
 
@@ -240,8 +235,8 @@ class Database(Generic[Opened]):
             self.close()
             self._store.create()
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self._store.locks.hold(f"{self.path.name}:open", self._seconds):
-                db, inode = _connect(self.path, self._schema, self._seconds), self._inode()
+            with self._store.locks.hold(f"{self.path.name}:open", WAIT_SECONDS):
+                db, inode = _connect(self.path, self._schema), self._inode()
             try:
                 self._open = db, inode, self._prepare(db)
             except BaseException:
@@ -252,7 +247,7 @@ class Database(Generic[Opened]):
     def _discard(self, error: Exception) -> None:
         warn_corrupt(self.path, error)
         self.close()
-        with self._store.locks.hold(f"{self.path.name}:open", self._seconds):
+        with self._store.locks.hold(f"{self.path.name}:open", WAIT_SECONDS):
             remove_cache(self.path)
 
     def _inode(self) -> int:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from clew.decoding import as_list
 from clew.store.history import digest
 from clew.store.secrets import keyed as keyed_secrets
 from clew.store.secrets import named as named_secrets
@@ -201,7 +202,7 @@ def stand_in(id: str) -> str:
 
 
 def _strings(value: Any) -> list[str]:
-    return [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)]
+    return [one for one in as_list(value) if isinstance(one, str)]
 
 
 def _replaced(value: Any, secret: re.Pattern[str]) -> Any:

@@ -168,7 +168,7 @@ class Promoter:
                 return "check", f"{runs} needed it, and the mistake can be told from the call"
         needed = SETTLED_AT if lesson.kind in ("procedure", "preference") else INSTRUCT_AT
         if lesson.support >= needed:
-            return "agents", f"{runs} bear it out, which is enough for a standing instruction"
+            return "agents", f"{runs} confirm it, which is enough for a standing instruction"
         if lesson.approved_by:
             return "agents", f"{lesson.approved_by} has approved it"
         return None, f"it rests on {runs}, and a lesson of its kind should have {needed}"

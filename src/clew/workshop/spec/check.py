@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, structs
 
+from clew.decoding import as_list, strings
 from clew.errors import ClewError
 from clew.models.llm import parse_spec
 from clew.store.interfaces import Cache
@@ -125,8 +126,7 @@ def _has_error(findings: Sequence[SpecFinding], table: str) -> bool:
 def _unfilled(value: object, key: str) -> list[str]:
     if isinstance(value, dict):
         return [found for name, inner in value.items() for found in _unfilled(inner, f"{key}.{name}".lstrip("."))]
-    values = value if isinstance(value, list) else [value]
-    return [key] if any(re.match(r"\s*TODO\b", str(one)) for one in values) else []
+    return [key] if any(re.match(r"\s*TODO\b", str(one)) for one in as_list(value)) else []
 
 
 def _agent_gaps(spec: Spec) -> Iterator[SpecFinding]:
@@ -235,7 +235,7 @@ def _sizes(spec: Spec, sizes: Mapping[Split, dict[str, int]], searching: bool) -
 def _faults(spec: Spec, tasks: Sequence[Task]) -> Iterator[SpecFinding]:
     # A user's own agent may come by its evidence with no history given.
     cited = [task for task in tasks if task.evidence and (task.history or spec.agent.is_built_in)]
-    text_of = per_history(cited, lambda history: "\n".join(squeeze(_strings(message)) for message in history))
+    text_of = per_history(cited, lambda history: "\n".join(squeeze(" ".join(strings(message))) for message in history))
     lost = [task for task in cited if not all(squeeze(passage) in text_of(task) for passage in task.evidence)]
     yield from _about("error", "tasks", "evidence is not in the history, in {}; quote it exactly", lost)
     unanswered = [task for task in tasks if not any(map(str.strip, task.answers))]
@@ -250,13 +250,6 @@ def _faults(spec: Spec, tasks: Sequence[Task]) -> Iterator[SpecFinding]:
         echoed = [task for task in tasks if not whole and matches(task.prompt, task, whole=False)]
         fix = 'reword them, list `wrong` answers, or match "exact"'
         yield from _about("warning", "oracle", f"repeating the prompt passes {{}}; {fix}", echoed)
-
-
-def _strings(value: object) -> str:
-    """Return every string in a message, a call's arguments among them."""
-    if isinstance(value, dict | list):
-        return " ".join(map(_strings, value.values() if isinstance(value, dict) else value))
-    return value if isinstance(value, str) else ""
 
 
 def _overlap(search: Sequence[Task], held_out: Sequence[Task]) -> Iterator[SpecFinding]:

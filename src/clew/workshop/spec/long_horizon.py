@@ -19,9 +19,10 @@ from msgspec import Meta
 from clew.decoding import load_toml
 from clew.errors import ClewError
 from clew.formats.messages import Message
-from clew.formats.recording import Recording, parts, recording_of
+from clew.formats.recording import Recording, recording_of, said
 from clew.formats.transcripts.files import read_recordings
 from clew.store.overview import overviews
+from clew.store.step import call_of
 from clew.store.store import Store
 from clew.store.trace import Trace
 from clew.workshop.spec.schema import AtLeastOne, Section, Spec, Task, errors_at, read_small
@@ -125,8 +126,7 @@ def _block(line: str) -> _Messages:
     """Read a line of a job or a case: `user: …`, `agent: …`, or `$ command` and its output."""
     if line.startswith("$ "):
         command, _, output = line.removeprefix("$ ").partition("\n")
-        function = {"name": "bash", "arguments": json.dumps({"command": command})}
-        call = {"id": "", "type": "function", "function": function}
+        call = call_of("", "bash", json.dumps({"command": command}))
         return [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "content": output}]
     speaker, _, text = line.partition(": ")
     return [{"role": "user" if speaker == "user" else "assistant", "content": text}]
@@ -166,13 +166,11 @@ def _blocks(messages: list[Message]) -> Iterator[_Messages]:
     for at, message in enumerate(messages):
         calls = message.get("tool_calls") or []
         after = messages[at + 1 : at + 1 + len(calls)]
-        outputs = {result.get("tool_call_id"): _text(result) for result in after if result["role"] == "tool"}
-        plain = {"role": message["role"], "content": _text(message)}
+        outputs = {
+            result.get("tool_call_id"): said(result.get("content")) for result in after if result["role"] == "tool"
+        }
+        plain = {"role": message["role"], "content": said(message.get("content"))}
         if answered := [call for call in calls if call.get("id") in outputs]:
             yield [plain | {"tool_calls": answered}, *({"role": "tool", "content": outputs[c["id"]]} for c in answered)]
         elif plain["role"] in ("user", "assistant") and plain["content"]:
             yield [plain]
-
-
-def _text(message: Message) -> str:
-    return "\n".join(part["text"] for part in parts(message.get("content")) if "text" in part)

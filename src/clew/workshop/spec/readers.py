@@ -10,7 +10,7 @@ import re
 import zlib
 from base64 import b64decode
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import cycle
 from operator import itemgetter, xor
 from pathlib import Path
@@ -19,7 +19,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import structs
 
-from clew.decoding import load_json
+from clew.decoding import as_list, from_json, load_json
 from clew.errors import ClewError
 from clew.formats.messages import Message
 from clew.library.document import decode
@@ -208,7 +208,7 @@ def _task(fields: Row, rest: Row, separator: str) -> Task:
     """Make a task. Columns that nobody asked for may give the answer away, so only the oracle sees them."""
     known: Row = {name: _text(fields.get(name, "")) for name in ("id", "prompt", "source", "kind")}
     known |= {name: _texts(fields.get(name), separator) for name in ("answers", "evidence")}
-    known |= {name: _parsed(fields[name]) for name in ("history", "data", "hidden") if name in fields}
+    known |= {name: from_json(fields[name]) for name in ("history", "data", "hidden") if name in fields}
     task = msgspec.convert(known, Task)
     if not task.prompt.strip():
         raise ValueError('it has no prompt; fill it in, or name its column as tasks.fields.prompt = "COLUMN"')
@@ -228,17 +228,11 @@ def _text(value: Any) -> Any:
 def _texts(value: Any, separator: str) -> list[Any]:
     """Return a cell's texts. It holds several as a JSON list of strings; `[1, 2]` is one answer."""
     if isinstance(value, str):
-        listed = _parsed(value)
+        listed = from_json(value)
         if isinstance(listed, list) and all(isinstance(one, str) for one in listed):
             return list(filter(None, listed))
         value = [part.strip() for part in (value.split(separator) if separator else [value])]
-    return [_text(one) for one in (value if isinstance(value, list) else [value]) if one not in ("", None)]
-
-
-def _parsed(value: Any) -> Any:
-    with suppress(ValueError):
-        return load_json(value) if isinstance(value, str) else value
-    return value
+    return [_text(one) for one in as_list(value) if one not in ("", None)]
 
 
 def read_text(path: Path | None, limit: int = SIZE_LIMIT) -> str:
