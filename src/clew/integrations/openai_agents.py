@@ -57,7 +57,7 @@ class Clew(Adapter, RunHooksBase[Any, Agent[Any]]):
     @property
     def retry(self) -> ModelRetrySettings:
         """The value for `ModelSettings(retry=...)`: a request refused as too long is cut further and sent again."""
-        return ModelRetrySettings(max_retries=RETRIES, policy=_mend)
+        return ModelRetrySettings(max_retries=RETRIES, policy=_retry_if_fixed)
 
     async def filter(self, data: CallModelData[Any]) -> ModelInputData:
         given, agent = data.model_data, data.agent
@@ -99,7 +99,7 @@ def _turn_of(agent: object) -> _Turn | None:
     return turn if turn and turn.agent is agent else None
 
 
-async def _mend(failure: RetryPolicyContext) -> RetryDecision:
+async def _retry_if_fixed(failure: RetryPolicyContext) -> RetryDecision:
     turn = _latest.get()
     if not (turn and turn.awaited and bool(await in_own_thread(turn.exchange.fix, failure.error))):
         return RetryDecision(retry=False)
