@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from clew.decoding import strings
 from clew.library.document import decode
 from clew.library.entry import LESSON, Entry, read_entry
 from clew.library.journal import BatchRecord, Draft, Journal, Proposal
@@ -16,7 +17,6 @@ from clew.library.library import Library
 from clew.library.moves import redirect, relocate
 from clew.library.operations import person
 from clew.library.refs import folder_of, is_overview, numbered, slug, target_of
-from clew.models.calls import strings
 from clew.store.interfaces import Space
 from clew.store.records import FORGOTTEN
 from clew.store.refs import run_of

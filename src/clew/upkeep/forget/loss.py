@@ -11,9 +11,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from clew.decoding import load_json
+from clew.decoding import load_json, strings
 from clew.library.entry import Entry
-from clew.models.calls import strings
 from clew.store.refs import mentions, run_of, short
 from clew.store.step import Media, Step
 from clew.store.users import user_folder

@@ -15,13 +15,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec import structs
 
+from clew.decoding import strings
 from clew.errors import ClewError
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.operations import person
 from clew.library.refs import checked_ref
 from clew.library.tree import blank_overview
-from clew.models.calls import blank_calls, read_calls, strings
+from clew.models.calls import blank_calls, read_calls
 from clew.store.interfaces import Cache, Lock, Space, View
 from clew.store.migrations import delete_copies
 from clew.store.overview import all_runs, in_full, look_up
