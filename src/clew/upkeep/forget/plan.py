@@ -15,13 +15,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec import structs
 
+from clew.decoding import strings
 from clew.errors import ClewError
 from clew.library.entry import Entry
 from clew.library.library import Library
 from clew.library.operations import person
 from clew.library.refs import checked_ref
 from clew.library.tree import blank_overview
-from clew.models.calls import blank_calls, read_calls, strings
+from clew.models.calls import blank_calls, read_calls
 from clew.store.interfaces import Cache, Lock, Space, View
 from clew.store.migrations import delete_copies
 from clew.store.overview import all_runs, in_full, look_up
@@ -298,12 +299,12 @@ def _resumed(store: Store, ref: str, *, is_user: bool) -> ForgetPlan | None:
 def _erase(library: Library, views: Sequence[View], loss: Loss) -> None:
     """Erase sources before their views, which would read them again; and those before what a search may yet write."""
     store = library.store
+    _erase_findings(store, loss)  # first, since an earlier release's findings go by the traces as they were
     if loss.user:
         runs.delete_all(store, loss.user)
     delete_copies(loss.copies)
     runs.sweep(store, loss)
     entries.erase(library, loss)
-    _erase_findings(store, loss)
     for view in views:
         view.purge()
     runs.sweep(store, loss)  # a request that was under way may have quoted the old index
