@@ -106,12 +106,19 @@ PATCH = "p = 'src/tax.py'\ns = open(p).read()\nopen(p, 'w').write(s.replace('1',
         (["sed -i s/1/2/ a.py", "git stash"], "stashed a.py"),
         (["sed -i s/1/2/ a.py", "git stash && pytest; git stash pop"], "edited a.py"),
         (["echo 1 > try.py", "rm try.py out.png", "git rm old.py"], "removed old.py"),
+        (["sed -i s/1/2/ /repo/cmd/shop/a.go", "rm -rf ./shop"], "removed shop\n- Files: edited /repo/cmd/shop/a.go"),
+        (["cp a.py a.py.bak", "sed -i s/1/2/ a.py", "mv a.py.bak a.py"], "restored a.py"),
+        (["sed -i s/1/2/ a.py", "cp a.py a.py.bak && git checkout a.py", "mv a.py.bak a.py"], "edited a.py"),
+        (["cat a.py", "sed s/1/2/ a.py > a.py.tmp && mv a.py.tmp a.py"], "written a.py"),
+        (["cat > x.diff <<'E'\n--- a/a.py\n+++ b/a.py\nE", "git apply x.diff && rm x.diff"], "edited a.py"),
+        (["cat a.py", "touch a.py b.py"], "written b.py"),
         (["rm a.db", "sqlite3 a.db .tables"], ""),
         (["sed -i s/1/2/ src/a.py", "cd /repo && sed -i s/2/3/ src/a.py"], "edited /repo/src/a.py"),
     ],
 )
 def test_the_changed_files_follow_scripts_failures_and_restores(memory, scripts, files):
-    assert told(memory, "Done", running(*scripts)).partition("- Files: ")[2].partition("\n")[0] == files
+    lines = [line for line in told(memory, "Done", running(*scripts)).splitlines() if line.startswith("- Files")]
+    assert "\n".join(lines).removeprefix("- Files: ") == files
 
 
 def test_the_common_folder_is_written_once_and_an_edit_shows_both_sides(memory):
@@ -171,7 +178,7 @@ def test_a_call_in_a_loop_is_told_once_with_its_count(memory):
         block(memory.run(3000).compose([*TASK, *polls]), "ledger").partition("## Open and next")[2].partition("\n\n")[0]
     )
     assert said.count("curl -s host/job/7") == 1
-    assert "times lately with this result)\n  > state: queued" in said
+    assert "times with this result)\n  > state: queued" in said
 
 
 def test_what_the_agent_meant_to_do_is_told_until_its_turn_ends(memory):

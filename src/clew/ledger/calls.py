@@ -25,6 +25,7 @@ _FILE_VERBS = _TOOLS["edits"] | _TOOLS["writes"] | _TOOLS["removes"]
 _SCRIPT_ARGUMENTS, _COMMENTARY = TABLE["arguments"]["script"], TABLE["arguments"]["commentary"]
 _PATTERNS = {name: re.compile(pattern) for name, pattern in TABLE["patterns"].items()}
 _JOB = re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in TABLE["jobs"].items()))
+_BACKUPS = (".bak", ".backup", ".orig", ".original", ".old")
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PATCHED = re.compile(r"^(?:\*\*\* (Update|Add|Delete) File: |\+\+\+ b/)(.+)", re.MULTILINE)
 # A script's write to a file that it names, by a literal or by a variable.
@@ -329,8 +330,8 @@ def _files(command: Command) -> Effects:
         yield from (("edits", word) for word in operands if word not in scripts)
     elif command.is_a("copies") and len(operands) > 1:
         *sources, target = operands
-        if sources[0].startswith(f"{target}.") or sources[0].endswith((".bak", ".orig")):
-            yield "restores", target
+        if sources[0].endswith(_BACKUPS):
+            yield from (("restores", target), *[("removes", sources[0])] * command.is_a("moves"))
             return
         is_folder = target.endswith(("/", ".")) or len(sources) > 1
         yield from (
@@ -340,20 +341,26 @@ def _files(command: Command) -> Effects:
     elif command.is_a("restores"):
         yield from (("restores", path) for path in operands or ["."])
     elif command.is_a("interprets") and command.runs[1:2] in ((), ("-",), ("-c",), ("-e",)):
-        yield from (("edits", path) for path in written_by("\n".join([command.body, *command.words])))
+        yield from written_by("\n".join([command.body, *command.words]))
     for trait, field in (("removes", "removes"), ("makes_folders", "folders"), ("writes", "writes")):
         if command.is_a(trait):
             yield from (("edits" if field == "writes" and "-a" in command.words else field, path) for path in operands)
 
 
-def written_by(code: str) -> list[str]:
-    """Return the files that a script in Python or JavaScript writes, as far as it spells them out."""
-    assigned, paths = list(_ASSIGNED.finditer(code)) if "rite" in code else [], []
+def written_by(code: str) -> Effects:
+    """Yield the files that a patch, or a script in Python or JavaScript, changes, as far as it spells them out."""
+    yield from (
+        ("edits", path) for path in re.findall(r"^\+\+\+ (?:b/)?(?!/dev/)(\S+)", code, re.MULTILINE)[:WORDS_READ]
+    )
     for found in islice(_OPENED.finditer(code), ARGUMENTS_SHOWN):
         name = found[found.lastindex or 0]
-        values = (one[2] for one in reversed(assigned) if one[1] == name and one.start() < found.start())
-        paths.append(name[1:-1] if name[0] in "'\"" else next(values, ""))
-    return [path for path in paths if path and (path[0] == "/" or "chdir" not in code)]
+        values = [one[2] for one in _ASSIGNED.finditer(code, 0, found.start()) if one[1] == name]
+        path = name[1:-1] if name[0] in "'\"" else values[-1] if values else ""
+        if path and (path[0] == "/" or "chdir" not in code):
+            keeps = found[0][-1] in "a+" or re.search(
+                r"\bread(?:lines|_text|FileSync)?\(|\.load\(", code[: found.start()]
+            )
+            yield "edits" if keeps else "writes", path
 
 
 def read_job(words: Sequence[str]) -> Job | None:

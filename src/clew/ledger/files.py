@@ -18,6 +18,7 @@ COMPARED = 200  # the latest changed files, which a path is compared with
 SCRIPTS_KEPT = 20  # the latest that the agent wrote; it runs one soon or never
 How = Literal["edited", "created", "written", "removed", "restored", "stashed"]  # "written" is whole, and may be new
 _PRESENT = ("edited", "created", "written")
+_SCRIPTS = (".py", "js", ".ts", ".patch", ".diff")
 _UNRESOLVED = re.compile(r"[$`{]")
 
 
@@ -33,7 +34,7 @@ class ChangedFiles:
         self.changes = BoundedMap[str, Change](FILES_KEPT)  # by path, the latest last
         self.committed = -1  # the position of the latest commit; a restore goes back no further
         self._reader, self._has_removed = reader, False
-        self._scripts = BoundedMap[str, list[str]](SCRIPTS_KEPT)  # by name, the files that each one writes
+        self._scripts = BoundedMap[str, list[tuple[str, str]]](SCRIPTS_KEPT)  # by name, the effects of each
 
     @property
     def present(self) -> dict[str, Change]:
@@ -48,6 +49,8 @@ class ChangedFiles:
         for field, path, command in self._effects(action):
             if _UNRESOLVED.search(path) or not took_effect(command, path, action, attempt.outcome, attempt.output):
                 continue
+            if command and command.name == "touch" and not self._reader.is_own(path, action):
+                continue
             if field in ("edits", "writes"):
                 self._write(path, field, attempt)
             elif field == "removes":
@@ -58,23 +61,20 @@ class ChangedFiles:
                 del self.changes[self._known(path)]  # a program may have made it again
 
     def _effects(self, action: Action) -> Iterator[Effect]:
-        """Yield a call's effects in order, with those of any script of the agent's that it runs."""
-        for command in action.commands or [None]:
+        """Yield a call's effects in order, with those of any script or patch of the agent's that it runs."""
+        for command in (None, *action.commands):
             for effect in (effect for effect in action.effects if effect.command is command):
-                if effect.field == "writes" and effect.path.endswith((".py", "js", ".ts")):
-                    self._scripts[posixpath.basename(effect.path)] = written_by(
-                        command.body if command else action.added
-                    )
+                if effect.field == "writes" and effect.path.endswith(_SCRIPTS):
+                    code = command.body if command else action.added
+                    self._scripts[posixpath.basename(effect.path)] = list(written_by(code))
                 yield effect
-            if (
-                command
-                and self._has_removed
-                and not (command.looks or command.is_a("removes") or command.name == "git")
-            ):
+            if command is None or command.looks or command.is_a("removes"):
+                continue
+            if self._has_removed and command.name != "git":
                 yield from (Effect("uses", command.resolve(word), command) for word in command.operands)
-            if command and command.is_a("interprets") and command.operands:
-                written = self._scripts.get(posixpath.basename(command.operands[0]), ())
-                yield from (Effect("edits", command.resolve(path), command) for path in written)
+            run = command.typed if command.is_a("patches") else command.operands[: command.is_a("interprets")]
+            for field, path in (one for word in run for one in self._scripts.get(posixpath.basename(word), ())):
+                yield Effect(field, command.resolve(path), command)
 
     def _write(self, path: str, field: str, attempt: Attempt) -> None:
         known = self._known(path)
@@ -85,7 +85,9 @@ class ChangedFiles:
             change = Change("edited", attempt.call, attempt.position)
         else:
             is_made = not old and made_file(attempt.action, attempt.output)
-            is_new = is_made or (not old and self._reader.is_own(path, attempt.action))
+            is_new = is_made or (
+                not old and (self._reader.is_own(path, attempt.action) or not self._reader.has_met(path))
+            )
             change = Change("created" if is_made else "written", attempt.call, attempt.position, is_new)
         self.changes[max(known, path, key=len)] = change
 
@@ -99,7 +101,7 @@ class ChangedFiles:
         # What goes with the agent's own files is most likely what they made.
         is_tidying = any(self._reader.is_own(path, attempt.action) for path in attempt.action.removes)
         is_moved = command is None or command.is_a("moves") or command.name == "git"
-        if not found and "*" not in pattern and (is_moved or not is_tidying):
+        if not found and "*" not in pattern and not pattern.startswith("/tmp/") and (is_moved or not is_tidying):
             self.changes[pattern] = Change("removed", call, call.position)
 
     def _restore(self, pattern: str, command: Command | None, call: Observation) -> None:
@@ -108,6 +110,9 @@ class ChangedFiles:
         if is_stash and words & {"pop", "apply"}:
             stashed = [(path, old) for path, old in self.changes.items() if old.how == "stashed"]
             self.changes.update({path: old._replace(how="edited") for path, old in stashed})
+            return
+        if command and command.is_a("copies"):
+            self._copy_back(command.resolve(command.operands[-2]), pattern, call)
             return
         if command and command.name == "git":
             only_unstages = "--hard" not in words if command.subcommand == "reset" else "--staged" in words
@@ -122,6 +127,13 @@ class ChangedFiles:
             elif is_tracked and not is_stash and old.since > self.committed:
                 self.changes[path] = old._replace(how="restored", call=call)
 
+    def _copy_back(self, backup: str, path: str, call: Observation) -> None:
+        """Restore a file from a copy, which holds any edits that were made before it."""
+        path, copy = self._known(path), self.changes.get(self._known(backup))
+        if old := self.changes.get(path):
+            taken = copy.call.position if copy else old.call.position
+            self.changes[path] = old._replace(how="edited" if old.since < taken else "restored", call=call)
+
     def _known(self, path: str) -> str:
         """Return the spelling under which a file is already listed, or else this one."""
         return path if path in self.changes else next((one for one in self._latest() if is_same(one, path)), path)
@@ -130,11 +142,16 @@ class ChangedFiles:
         """Return the listed files that a path, a folder or a pattern covers."""
         # After `cd /repo`, a path may have been listed without that folder.
         folder = command.folder if command and command.folder.startswith("/") else ""
+        is_recursive = "*" in pattern or any(re.match(r"-\w*[rR]", word) for word in (command.words if command else ()))
         within = "*" if pattern in (".", folder) else pattern.removeprefix(f"{folder}/") if folder else pattern
-        inside = f"{pattern}/*", f"{within}/*", f"/*/{pattern}/*"
-        return [
-            one for one in self._latest() if is_same(one, pattern) or any(fnmatchcase(f"{one}/", p) for p in inside)
-        ]
+        inside = [f"{pattern}/*", f"{within}/*"]
+        found = []
+        for path in self._latest():
+            # A bare name may be any folder's in a whole path, so it covers only the agent's own files.
+            deep = [f"/*/{pattern}/*"] * ("/" in pattern or (is_recursive and self.changes[path].is_new))
+            if is_same(path, pattern) or any(fnmatchcase(f"{path}/", one) for one in inside + deep):
+                found.append(path)
+        return found
 
     def _latest(self) -> list[str]:
         return list(islice(reversed(self.changes), COMPARED))

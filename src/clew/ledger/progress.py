@@ -133,7 +133,13 @@ def _corrects(passed: Action, failed: Action) -> bool:
 
     def aim(action: Action) -> object:
         target = action.arguments[:1] if action.acts else ()
-        return action.call.name, action.changes, action.looks, target, [job._replace(runner="") for job in action.jobs]
+        return (
+            action.call.name,
+            action.changes,
+            action.looks,
+            target,
+            [job._replace(runner=job.runner.split()[-1]) for job in action.jobs],
+        )
 
     if aim(passed) != aim(failed) or _file_names(failed.paths) - _file_names(passed.paths) or not passed.shows_result:
         return False

@@ -127,6 +127,10 @@ class RunReader:
             return True
         return self._own.get(posixpath.basename(path), path in action.writes)
 
+    def has_met(self, path: str) -> bool:
+        """Return whether any call has named a file of this name, to read or to change it."""
+        return posixpath.basename(path) in self._own
+
     def _read(self, step: Step, position: int) -> Reading:
         speaker, text, calls = voice(step), evidence_in(step), []
         for number, action in enumerate(actions_in(step) if speaker == "agent" else ()):

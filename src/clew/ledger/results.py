@@ -35,8 +35,11 @@ _DIAGNOSTIC, _SUMMARY, _NOT_STARTED, _PASSED, _TALLY, _ACHIEVED = (
 _OBJECTION = re.compile("|".join(TABLE["notices"]["objection"]))
 _TELLING_FIELD = re.compile(TABLE["patterns"]["telling_field"])
 _COMMIT = re.compile(r"^\[[^\]\n]{1,200} [\da-f]{7,40}\] .*", re.MULTILINE)
+# A shell's prompt with what was typed at it, Terminus's echo of a further line, and a notice of Claude Code's.
 _PROMPT = re.compile(
-    r"^(?:(?:\(\S{1,40}\) )?[\w-]{1,40}@[\w.-]{1,80}:\S{1,200}[#$](?: .*|$)|Shell cwd was reset.*)", re.MULTILINE
+    r"^(?:(?:\(\S{1,40}\) )?[\w-]{1,40}@[\w.-]{1,80}:\S{1,200}[#$](?: .*|$)"
+    r"|.*; tmux wait -S done$|Shell cwd was reset.*)",
+    re.MULTILINE,
 )
 _NO_MATCH = re.compile(
     r"(?i)not found|(?:could|did) ?n.?t (?:find|match|locate)|no match|failed to|\"<(?:stdin|string)>\""
@@ -119,11 +122,14 @@ def verdict(text: str, action: Action, outcome: Outcome) -> str:
     if all(job.kind == "script" for job in action.jobs) or ran_no_tests(text):
         return "ran"
     shown = _COLOUR.sub("", text[-ENDS_READ:])
-    if _EXIT_CODE.search(text[:200]) and all(one.then == "&&" for one in action.commands[:-1]):
+    is_chain = all(one.then == "&&" for one in action.commands[:-1])  # so that its exit code is every command's
+    if is_chain and _EXIT_CODE.search(text[:200]):
         return "passed"
-    if _UNCLEAN.search(shown) or not action.shows_result:
+    if _UNCLEAN.search(shown[-2 * LINE_LIMIT :]) or not action.shows_result:
         return "ran"
-    return "passed" if _CLEAN.search(shown) or _PASSED.search(shown) else "ran without error"
+    if _CLEAN.search(shown) or _PASSED.search(shown):
+        return "passed"
+    return "ran without error" if len(action.working) <= len(action.jobs) and not ALARM.search(shown) else "ran"
 
 
 def ends_in_alarm(text: str, action: Action) -> bool:
@@ -176,7 +182,8 @@ def took_effect(command: Command | None, path: str, action: Action, outcome: Out
         if is_complaint and (about in line or _UNPARSED.search(line)):
             return False
     if outcome.status == "unknown":  # it got no further than its first slow command
-        return all(one.name in FILE_TOOLS for one in before)
+        is_typing = shown.rstrip().endswith("\n>")  # the shell waits for the end of a quotation
+        return not is_typing and all(one.name in FILE_TOOLS for one in (*before, *[command] * (not command.acts)))
     is_reached = outcome.worked or not any(one.name not in FILE_TOOLS for one in _leading_to(before))
     if command.is_a("interprets") and path and path not in map(command.resolve, command.outputs):
         # A script that edits says so if the text to replace was not there.
@@ -253,5 +260,8 @@ def _shows_failure(text: str, action: Action | None) -> bool:
 def _reason(text: str) -> str:
     """Return the last exception, else the first diagnostic, else the first line with a word of alarm, else the last."""
     said = output_lines(_COLOUR.sub("", text))
-    found = filter(is_exception, reversed(said)), filter(_DIAGNOSTIC.match, said), filter(ALARM.search, said), said[-1:]
+    alarms = (
+        line for line in said if ALARM.search(line) and not line.startswith(("$ ", "0 "))
+    )  # an echo; a clean count
+    found = filter(is_exception, reversed(said)), filter(_DIAGNOSTIC.match, said), alarms, said[-1:]
     return next(chain(*found), "")

@@ -21,11 +21,12 @@ from clew.words import clip, counted, names, squeeze
 
 STILL_FAILING = 24  # steps; a failure left alone for longer was probably worked around, unless it is a check's
 STILL_MEANT = 30  # calls, after which what the agent meant to do is done or given up
-LOOP = 20  # the latest calls, among which repeats are counted
+LAPSE = 2  # messages of the user's, after which a plan that was not begun has lapsed
 CALL_LENGTH, RESULT_LENGTH, STEP_LENGTH, SAID_LENGTH = 110, 170, 120, 260  # characters of each
 FAILURES, LAST_CALLS, DEEDS, REFUSALS, EDITS, FILES_NAMED = 3, 5, 8, 4, 4, 4  # the most that are told
 LIST_LENGTH = 1.0  # characters that one list may have, for each token of room: about a quarter of it
 _FILE = re.compile(rf"[\w./-]*[\w-]\.(?:{TABLE['patterns']['file_ending']})")
+_TOP_FOLDER = re.compile(r"(?:/(?:Users|home)/[^/]+)?/[^/]+/")
 _LONG_PATH = re.compile(r"(?<![\w:/.])(?:/[\w.@-]+){3,}(?=(?:/[\w.@-]+){2})")
 _CHECKS = {
     "test": "Tests",
@@ -102,8 +103,12 @@ class _Status:
         plan, updated = self.ledger.plans.plan, self.ledger.plans.updated
         if not plan or (plan.standing == "stated" and plan.ref in self.in_view):
             return
-        changes = self.ledger.progress.files.changes.values()
-        is_over = any(plan.position < one.call.position < self.ledger.turn_ended for one in changes)
+        progress = self.ledger.progress
+        work = chain(
+            (one.call for one in progress.files.changes.values()), (one.attempt.call for one in progress.deeds.values())
+        )
+        asks_since = sum(ask.position > plan.position for ask in self.ledger.asks)
+        is_over = asks_since > LAPSE or any(plan.position < call.position < self.ledger.turn_ended for call in work)
         is_listed = updated is not None and updated.position > plan.position
         title = f"[{short(plan.ref)}] Your plan{f' ({plan.title})' if plan.title else ''}"
         title += "" if plan.standing == "stated" else f" was {plan.standing} then"
@@ -136,7 +141,8 @@ class _Status:
         )
         places = defaultdict(list)
         for path in latest:
-            places["/".join(path.split("/")[:3]) if path.count("/") > 2 and path[0] == "/" else ""].append(path)
+            top = _TOP_FOLDER.match(path)
+            places[top[0] if top else ""].append(path)
         for number, (place, paths) in enumerate(places.items()):
             folder = posixpath.dirname(posixpath.commonprefix(paths)) if len(paths) > 1 else ""
             folder = f"{folder}/" if len(folder) > (1 if place else 12) else ""
@@ -150,9 +156,11 @@ class _Status:
 
     def edits(self) -> Iterator[StatusLine]:
         """Tell what the latest cut edit of each file added and removed."""
+        present = self.ledger.progress.files.present
         latest = {one.action.edits: one for one in self._cut if one.action.edits and one.outcome.worked}
         for one in sorted(latest.values(), key=lambda one: -one.position)[:EDITS]:
-            if one not in self.told and len(one.action.edits) == 1 and (changed := _difference(one)):
+            is_kept = len(one.action.edits) == 1 and any(is_same(one.action.edits[0], path) for path in present)
+            if is_kept and one not in self.told and (changed := _difference(one)):
                 text = f"- {_ref(one)} Edit of {posixpath.basename(one.action.edits[0])}:{changed}"
                 yield StatusLine("done", (_EDITS, one.position), text)
 
@@ -202,11 +210,11 @@ class _Status:
         latest = (deed for deed in reversed(progress.deeds.values()) if deed[:2] != (progress.commit, COMMIT))
         for number, (one, text, times, command) in enumerate(islice(latest, DEEDS)):
             self.told.add(one)
-            is_running, count = one.outcome.status == "unknown", f", {times} times in all" * (times > 1)
+            count = f", {times} times in all" * (times > 1)
             line = commit_in(one.output) if text == COMMIT else gist(one.output, one.action, one.outcome, command)
-            said = (
-                f"- {_ref(one)} {clip(_short(text), 2 * CALL_LENGTH)} ({one.ending if is_running else 'done'}{count})"
-            )
+            is_sure = not command or one.action.working == [command] or line
+            ending = one.ending if one.outcome.status == "unknown" else "done" if is_sure else "ran"
+            said = f"- {_ref(one)} {clip(_short(text), 2 * CALL_LENGTH)} ({ending}{count})"
             yield StatusLine("done", (_DEEDS, DEEDS * one.position - number), said + _quoted(line))
 
     def skills(self) -> Iterator[StatusLine]:
@@ -216,7 +224,7 @@ class _Status:
     def questions(self) -> Iterator[StatusLine]:
         for one in self.ledger.unanswered:
             if one.ref not in self.in_view:
-                text = f'- [{short(one.ref)}] You asked, and got no direct answer: "{clip(one.text, SAID_LENGTH)}"'
+                text = f'- [{short(one.ref)}] You asked, and got no direct answer: "{_clipped(one.text, SAID_LENGTH)}"'
                 yield StatusLine("open", (_ASKED, one.position), text)
 
     def intent(self) -> Iterator[StatusLine]:
@@ -253,9 +261,9 @@ class _Status:
 
     def _told(self, one: Attempt, remark: str = "") -> str:
         """Return a call with its outcome, and the line of its result that matters."""
-        same = [other for other in self._latest if other.action.identity == one.action.identity]
+        same = [other for other in self.ledger.attempts if other.action.identity == one.action.identity]
         times = sum(other.answer == one.answer for other in same)
-        notes = "; ".join(filter(None, [one.ending, f"{times} times lately with this result" * (times > 1), remark]))
+        notes = "; ".join(filter(None, [one.ending, f"{times} times with this result" * (times > 1), remark]))
         return _call(one) + f" ({notes})" * bool(notes) + _quoted(_short(gist(one.output, one.action, one.outcome)))
 
     def _progress_of(self, step: Item, position: int) -> str:
@@ -296,10 +304,6 @@ class _Status:
         return [one for one in self.ledger.attempts if one.ref not in self.in_view]
 
     @cached_property
-    def _latest(self) -> list[Attempt]:
-        return list(self.ledger.attempts)[-LOOP:]
-
-    @cached_property
     def _has_shell(self) -> bool:
         return any(one.action.script or one.action.changed for one in self.ledger.attempts)
 
@@ -320,7 +324,12 @@ def _files_in(text: str) -> list[str]:
 
 def _call(one: Attempt) -> str:
     text = _short(one.action.text) if one.action.arguments else f"{one.action.text} (no arguments)"
-    return text if len(text) <= CALL_LENGTH else f"{text[: CALL_LENGTH // 2]} … {text[-CALL_LENGTH // 2 :]}"
+    return _clipped(text, CALL_LENGTH)
+
+
+def _clipped(text: str, length: int) -> str:
+    """Return a text without as much of its middle as is too long."""
+    return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"
 
 
 def _short(text: str) -> str:
