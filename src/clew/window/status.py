@@ -50,10 +50,10 @@ class StatusLine(NamedTuple):
 def status_lines(ledger: Ledger, position: int, in_view: set[str], room: float) -> Iterator[StatusLine]:
     """Yield the lines, the most needed first. They have about `room` tokens; one that does not fit is passed over."""
     status = _Status(ledger, position, in_view, int(LIST_LENGTH * room))
-    deeds, calls = status.deeds(), status.last_calls()
-    yield from chain(status.refusals(), status.to_do(), status.files(), status.checks(), status.failures())
-    yield from chain(status.commit(), status.skills(), status.questions(), status.intent(), islice(deeds, DEEDS // 2))
-    yield from chain(status.turn(), islice(calls, 2), status.plan(), status.untouched(), calls, deeds)
+    deeds = status.deeds()
+    yield from chain(status.refusals(), status.to_do(), status.checks(), status.failures(), status.files())
+    yield from chain(status.questions(), status.intent(), status.plan(), status.untouched(), status.turn())
+    yield from chain(status.commit(), status.skills(), islice(deeds, DEEDS // 2), status.last_calls(), deeds)
     yield from chain(status.finished(), status.edits())
 
 
@@ -69,20 +69,19 @@ class _Status:
 
     def refusals(self) -> Iterator[StatusLine]:
         for one in islice(reversed(self.ledger.progress.refused.values()), REFUSALS):
-            if one.ref not in self.in_view and not (
-                one.action.asks or (one.action.plans and (one.said or not one.objection))
-            ):
-                self.told.add(one)
-                since = self.ledger.progress.files.since(one.position)
-                is_changed = any(is_same(path, other) for path in one.action.changed for other in since)
-                later = " (another edit of that file went through later)" * is_changed
-                # Words that any tool could have printed are only quoted.
-                given = f"; its result gives this reason:{_quoted(one.objection)}" * bool(
-                    one.objection and not one.said
-                )
-                yield StatusLine(
-                    "rules", (0, one.position), f"- {_ref(one)} Refused, so not done: {_call(one)}{later}{given}"
-                )
+            doubtful = "" if one.said else one.objection  # any tool could have printed it, so it is only quoted
+            if one.ref in self.in_view or one.action.asks or (one.action.plans and not doubtful):
+                continue
+            self.told.add(one)
+            text, since = (
+                f"- {_ref(one)} Refused, so not done: {_call(one)}",
+                self.ledger.progress.files.since(one.position),
+            )
+            if any(is_same(path, other) for path in one.action.changed for other in since):
+                text += " (another edit of that file went through later)"
+            if doubtful:
+                text += f"; its result gives this reason:{_quoted(doubtful)}"
+            yield StatusLine("rules", (0, one.position), text)
 
     def to_do(self) -> Iterator[StatusLine]:
         plans = self.ledger.plans
@@ -136,9 +135,7 @@ class _Status:
 
     def files(self) -> Iterator[StatusLine]:
         changes = self.ledger.progress.files.changes
-        latest = sorted(
-            islice(reversed(changes), 200), key=lambda path: (changes[path].is_new, path.startswith("/tmp/"))
-        )
+        latest = sorted(reversed(changes), key=lambda path: changes[path].is_new)  # the project's own files first
         places = defaultdict(list)
         for path in latest:
             top = _TOP_FOLDER.match(path)
@@ -148,10 +145,10 @@ class _Status:
             folder = f"{folder}/" if len(folder) > (1 if place else 12) else ""
             kinds = defaultdict(list)
             for path in paths:
-                kinds[changes[path].how].append(path.removeprefix(folder))
+                kinds[changes[path].how].append(squeeze(path.removeprefix(folder)))
             parts = (f"{how} {_listed(files, self.length * 3 // (len(kinds) + 1))}" for how, files in kinds.items())
             yield StatusLine(
-                "done", (_FILES, number), f"- Files{f' in {folder}' if folder else ''}: {'; '.join(parts)}"
+                "done", (_FILES, number), f"- Files{f' in {squeeze(folder)}' if folder else ''}: {'; '.join(parts)}"
             )
 
     def edits(self) -> Iterator[StatusLine]:
@@ -183,8 +180,8 @@ class _Status:
                 )
         if (
             not checks
-            and any(not one.is_new for one in self.ledger.progress.files.present.values())
             and self._has_shell
+            and not all(one.is_new for one in self.ledger.progress.files.present.values())
         ):
             yield StatusLine("open", (_FAILING, 0), f"- No test suite, linter or build was seen to run {self._until}.")
 
@@ -274,7 +271,8 @@ class _Status:
         return "file changed since" if files <= changed else "" if files & changed else "file not changed since"
 
     def _changed_since(self, position: int) -> list[str]:
-        return list(dict.fromkeys(map(posixpath.basename, self.ledger.progress.files.since(position))))
+        files = self.ledger.progress.files.since(position)
+        return list(dict.fromkeys(squeeze(posixpath.basename(path)) for path in files))
 
     def _edited_since(self, position: int) -> str:
         files = self._changed_since(position)
@@ -333,8 +331,8 @@ def _clipped(text: str, length: int) -> str:
 
 
 def _short(text: str) -> str:
-    """Return a text with only the end of each long path."""
-    return _LONG_PATH.sub("…", text)
+    """Return a text on one line, with only the end of each long path."""
+    return _LONG_PATH.sub("…", squeeze(text))
 
 
 def _difference(edit: Attempt) -> str:
@@ -358,6 +356,5 @@ def _quoted(text: str) -> str:
 def _listed(items: Sequence[str], length: int, between: str = ", ") -> str:
     """Return as many items as fit, and how many more there are."""
     count = max(1, sum(total <= length for total in accumulate(len(item) + len(between) for item in items)))
-    return between.join(
-        [*items[:count], *([f"and {counted(len(items) - count, 'more', 'more')}"] * (count < len(items)))]
-    )
+    more = [f"and {len(items) - count} more"] if count < len(items) else []
+    return between.join([*items[:count], *more])
