@@ -21,11 +21,12 @@ from clew.words import clip, counted, names, squeeze
 
 STILL_FAILING = 24  # steps; a failure left alone for longer was probably worked around, unless it is a check's
 STILL_MEANT = 30  # calls, after which what the agent meant to do is done or given up
-LOOP = 20  # the latest calls, among which repeats are counted
+LAPSE = 2  # messages of the user's, after which a plan that was not begun has lapsed
 CALL_LENGTH, RESULT_LENGTH, STEP_LENGTH, SAID_LENGTH = 110, 170, 120, 260  # characters of each
 FAILURES, LAST_CALLS, DEEDS, REFUSALS, EDITS, FILES_NAMED = 3, 5, 8, 4, 4, 4  # the most that are told
 LIST_LENGTH = 1.0  # characters that one list may have, for each token of room: about a quarter of it
 _FILE = re.compile(rf"[\w./-]*[\w-]\.(?:{TABLE['patterns']['file_ending']})")
+_TOP_FOLDER = re.compile(r"(?:/(?:Users|home)/[^/]+)?/[^/]+/")
 _LONG_PATH = re.compile(r"(?<![\w:/.])(?:/[\w.@-]+){3,}(?=(?:/[\w.@-]+){2})")
 _CHECKS = {
     "test": "Tests",
@@ -49,10 +50,10 @@ class StatusLine(NamedTuple):
 def status_lines(ledger: Ledger, position: int, in_view: set[str], room: float) -> Iterator[StatusLine]:
     """Yield the lines, the most needed first. They have about `room` tokens; one that does not fit is passed over."""
     status = _Status(ledger, position, in_view, int(LIST_LENGTH * room))
-    deeds, calls = status.deeds(), status.last_calls()
-    yield from chain(status.refusals(), status.to_do(), status.files(), status.checks(), status.failures())
-    yield from chain(status.commit(), status.skills(), status.questions(), status.intent(), islice(deeds, DEEDS // 2))
-    yield from chain(status.turn(), islice(calls, 2), status.plan(), status.untouched(), calls, deeds)
+    deeds = status.deeds()
+    yield from chain(status.refusals(), status.to_do(), status.checks(), status.failures(), status.files())
+    yield from chain(status.questions(), status.intent(), status.plan(), status.untouched(), status.turn())
+    yield from chain(status.commit(), status.skills(), islice(deeds, DEEDS // 2), status.last_calls(), deeds)
     yield from chain(status.finished(), status.edits())
 
 
@@ -68,20 +69,19 @@ class _Status:
 
     def refusals(self) -> Iterator[StatusLine]:
         for one in islice(reversed(self.ledger.progress.refused.values()), REFUSALS):
-            if one.ref not in self.in_view and not (
-                one.action.asks or (one.action.plans and (one.said or not one.objection))
-            ):
-                self.told.add(one)
-                since = self.ledger.progress.files.since(one.position)
-                is_changed = any(is_same(path, other) for path in one.action.changed for other in since)
-                later = " (another edit of that file went through later)" * is_changed
-                # Words that any tool could have printed are only quoted.
-                given = f"; its result gives this reason:{_quoted(one.objection)}" * bool(
-                    one.objection and not one.said
-                )
-                yield StatusLine(
-                    "rules", (0, one.position), f"- {_ref(one)} Refused, so not done: {_call(one)}{later}{given}"
-                )
+            doubtful = "" if one.said else one.objection  # any tool could have printed it, so it is only quoted
+            if one.ref in self.in_view or one.action.asks or (one.action.plans and not doubtful):
+                continue
+            self.told.add(one)
+            text, since = (
+                f"- {_ref(one)} Refused, so not done: {_call(one)}",
+                self.ledger.progress.files.since(one.position),
+            )
+            if any(is_same(path, other) for path in one.action.changed for other in since):
+                text += " (another edit of that file went through later)"
+            if doubtful:
+                text += f"; its result gives this reason:{_quoted(doubtful)}"
+            yield StatusLine("rules", (0, one.position), text)
 
     def to_do(self) -> Iterator[StatusLine]:
         plans = self.ledger.plans
@@ -102,8 +102,12 @@ class _Status:
         plan, updated = self.ledger.plans.plan, self.ledger.plans.updated
         if not plan or (plan.standing == "stated" and plan.ref in self.in_view):
             return
-        changes = self.ledger.progress.files.changes.values()
-        is_over = any(plan.position < one.call.position < self.ledger.turn_ended for one in changes)
+        progress = self.ledger.progress
+        work = chain(
+            (one.call for one in progress.files.changes.values()), (one.attempt.call for one in progress.deeds.values())
+        )
+        asks_since = sum(ask.position > plan.position for ask in self.ledger.asks)
+        is_over = asks_since > LAPSE or any(plan.position < call.position < self.ledger.turn_ended for call in work)
         is_listed = updated is not None and updated.position > plan.position
         title = f"[{short(plan.ref)}] Your plan{f' ({plan.title})' if plan.title else ''}"
         title += "" if plan.standing == "stated" else f" was {plan.standing} then"
@@ -131,28 +135,29 @@ class _Status:
 
     def files(self) -> Iterator[StatusLine]:
         changes = self.ledger.progress.files.changes
-        latest = sorted(
-            islice(reversed(changes), 200), key=lambda path: (changes[path].is_new, path.startswith("/tmp/"))
-        )
+        latest = sorted(reversed(changes), key=lambda path: changes[path].is_new)  # the project's own files first
         places = defaultdict(list)
         for path in latest:
-            places["/".join(path.split("/")[:3]) if path.count("/") > 2 and path[0] == "/" else ""].append(path)
+            top = _TOP_FOLDER.match(path)
+            places[top[0] if top else ""].append(path)
         for number, (place, paths) in enumerate(places.items()):
             folder = posixpath.dirname(posixpath.commonprefix(paths)) if len(paths) > 1 else ""
             folder = f"{folder}/" if len(folder) > (1 if place else 12) else ""
             kinds = defaultdict(list)
             for path in paths:
-                kinds[changes[path].how].append(path.removeprefix(folder))
+                kinds[changes[path].how].append(squeeze(path.removeprefix(folder)))
             parts = (f"{how} {_listed(files, self.length * 3 // (len(kinds) + 1))}" for how, files in kinds.items())
             yield StatusLine(
-                "done", (_FILES, number), f"- Files{f' in {folder}' if folder else ''}: {'; '.join(parts)}"
+                "done", (_FILES, number), f"- Files{f' in {squeeze(folder)}' if folder else ''}: {'; '.join(parts)}"
             )
 
     def edits(self) -> Iterator[StatusLine]:
         """Tell what the latest cut edit of each file added and removed."""
+        present = self.ledger.progress.files.present
         latest = {one.action.edits: one for one in self._cut if one.action.edits and one.outcome.worked}
         for one in sorted(latest.values(), key=lambda one: -one.position)[:EDITS]:
-            if one not in self.told and len(one.action.edits) == 1 and (changed := _difference(one)):
+            is_kept = len(one.action.edits) == 1 and any(is_same(one.action.edits[0], path) for path in present)
+            if is_kept and one not in self.told and (changed := _difference(one)):
                 text = f"- {_ref(one)} Edit of {posixpath.basename(one.action.edits[0])}:{changed}"
                 yield StatusLine("done", (_EDITS, one.position), text)
 
@@ -175,8 +180,8 @@ class _Status:
                 )
         if (
             not checks
-            and any(not one.is_new for one in self.ledger.progress.files.present.values())
             and self._has_shell
+            and not all(one.is_new for one in self.ledger.progress.files.present.values())
         ):
             yield StatusLine("open", (_FAILING, 0), f"- No test suite, linter or build was seen to run {self._until}.")
 
@@ -202,11 +207,11 @@ class _Status:
         latest = (deed for deed in reversed(progress.deeds.values()) if deed[:2] != (progress.commit, COMMIT))
         for number, (one, text, times, command) in enumerate(islice(latest, DEEDS)):
             self.told.add(one)
-            is_running, count = one.outcome.status == "unknown", f", {times} times in all" * (times > 1)
+            count = f", {times} times in all" * (times > 1)
             line = commit_in(one.output) if text == COMMIT else gist(one.output, one.action, one.outcome, command)
-            said = (
-                f"- {_ref(one)} {clip(_short(text), 2 * CALL_LENGTH)} ({one.ending if is_running else 'done'}{count})"
-            )
+            is_sure = not command or one.action.working == [command] or line
+            ending = one.ending if one.outcome.status == "unknown" else "done" if is_sure else "ran"
+            said = f"- {_ref(one)} {clip(_short(text), 2 * CALL_LENGTH)} ({ending}{count})"
             yield StatusLine("done", (_DEEDS, DEEDS * one.position - number), said + _quoted(line))
 
     def skills(self) -> Iterator[StatusLine]:
@@ -216,7 +221,7 @@ class _Status:
     def questions(self) -> Iterator[StatusLine]:
         for one in self.ledger.unanswered:
             if one.ref not in self.in_view:
-                text = f'- [{short(one.ref)}] You asked, and got no direct answer: "{clip(one.text, SAID_LENGTH)}"'
+                text = f'- [{short(one.ref)}] You asked, and got no direct answer: "{_clipped(one.text, SAID_LENGTH)}"'
                 yield StatusLine("open", (_ASKED, one.position), text)
 
     def intent(self) -> Iterator[StatusLine]:
@@ -253,9 +258,9 @@ class _Status:
 
     def _told(self, one: Attempt, remark: str = "") -> str:
         """Return a call with its outcome, and the line of its result that matters."""
-        same = [other for other in self._latest if other.action.identity == one.action.identity]
+        same = [other for other in self.ledger.attempts if other.action.identity == one.action.identity]
         times = sum(other.answer == one.answer for other in same)
-        notes = "; ".join(filter(None, [one.ending, f"{times} times lately with this result" * (times > 1), remark]))
+        notes = "; ".join(filter(None, [one.ending, f"{times} times with this result" * (times > 1), remark]))
         return _call(one) + f" ({notes})" * bool(notes) + _quoted(_short(gist(one.output, one.action, one.outcome)))
 
     def _progress_of(self, step: Item, position: int) -> str:
@@ -266,7 +271,8 @@ class _Status:
         return "file changed since" if files <= changed else "" if files & changed else "file not changed since"
 
     def _changed_since(self, position: int) -> list[str]:
-        return list(dict.fromkeys(map(posixpath.basename, self.ledger.progress.files.since(position))))
+        files = self.ledger.progress.files.since(position)
+        return list(dict.fromkeys(squeeze(posixpath.basename(path)) for path in files))
 
     def _edited_since(self, position: int) -> str:
         files = self._changed_since(position)
@@ -296,10 +302,6 @@ class _Status:
         return [one for one in self.ledger.attempts if one.ref not in self.in_view]
 
     @cached_property
-    def _latest(self) -> list[Attempt]:
-        return list(self.ledger.attempts)[-LOOP:]
-
-    @cached_property
     def _has_shell(self) -> bool:
         return any(one.action.script or one.action.changed for one in self.ledger.attempts)
 
@@ -320,12 +322,17 @@ def _files_in(text: str) -> list[str]:
 
 def _call(one: Attempt) -> str:
     text = _short(one.action.text) if one.action.arguments else f"{one.action.text} (no arguments)"
-    return text if len(text) <= CALL_LENGTH else f"{text[: CALL_LENGTH // 2]} … {text[-CALL_LENGTH // 2 :]}"
+    return _clipped(text, CALL_LENGTH)
+
+
+def _clipped(text: str, length: int) -> str:
+    """Return a text without as much of its middle as is too long."""
+    return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"
 
 
 def _short(text: str) -> str:
-    """Return a text with only the end of each long path."""
-    return _LONG_PATH.sub("…", text)
+    """Return a text on one line, with only the end of each long path."""
+    return _LONG_PATH.sub("…", squeeze(text))
 
 
 def _difference(edit: Attempt) -> str:
@@ -349,6 +356,5 @@ def _quoted(text: str) -> str:
 def _listed(items: Sequence[str], length: int, between: str = ", ") -> str:
     """Return as many items as fit, and how many more there are."""
     count = max(1, sum(total <= length for total in accumulate(len(item) + len(between) for item in items)))
-    return between.join(
-        [*items[:count], *([f"and {counted(len(items) - count, 'more', 'more')}"] * (count < len(items)))]
-    )
+    more = [f"and {len(items) - count} more"] if count < len(items) else []
+    return between.join([*items[:count], *more])
