@@ -249,7 +249,7 @@ def test_it_is_off_until_the_caller_the_environment_or_the_settings_ask(model, h
 
     assert not has_writer()
     assert has_writer(writer=True)
-    (home / "clew.toml").write_text("writer = true\n")
+    monkeypatch.setenv("CLEW_WRITER", "model")
     assert has_writer()
     assert not has_writer(writer="off")
     monkeypatch.setenv("CLEW_WRITER", "off")

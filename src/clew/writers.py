@@ -15,7 +15,6 @@ from weakref import WeakKeyDictionary
 from clew.errors import BadOutput, ClewError
 from clew.models.calls import blank_calls
 from clew.store.history import History
-from clew.store.marks import warn_once
 from clew.store.records import WrittenStory, total
 from clew.store.refs import short
 from clew.store.secrets.masking import mask
@@ -109,7 +108,7 @@ class Writers:
         self._desks: WeakKeyDictionary[Trace, _Desk] = WeakKeyDictionary()
 
     def chosen(self, choice: Writer | str | bool | None) -> Writer | None:
-        """Return the caller's choice of writer, else the environment's, else the store's."""
+        """Return the caller's choice of writer, else the environment's. A cloned clew.toml must not spend money."""
         if not isinstance(choice, str | bool | None):
             if not callable(getattr(choice, "write", None)):
                 raise ClewError(f"a {type(choice).__name__} is not a writer: it needs a method write(material)")
@@ -117,13 +116,10 @@ class Writers:
         name = writer_named(choice)
         if name == UPSTREAM and choice:
             raise ClewError("only the proxy has an upstream; use the writer `model`, and give Memory an `llm`")
-        if name != "model" and not (name is None and self._store.settings.writer):
+        if name != "model":
             return None
         if (llm := self._llm()) is None:
-            if name:
-                raise ClewError("this writer needs a language model; set $CLEW_LLM, or use `upstream` in the proxy")
-            warn_once(self._store, "clew.toml asks for a writer, and $CLEW_LLM is not set; ledgers use no model")
-            return None
+            raise ClewError("this writer needs a language model; set $CLEW_LLM, or use `upstream` in the proxy")
         from clew.window.story_prompt import PURPOSE, ModelWriter
 
         def say(prompt: str, tokens: int, user: str) -> str:

@@ -26,7 +26,6 @@ _SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0
 class Settings(msgspec.Struct, frozen=True):
     archive: bool = True  # whether earlier runs may speak up in a later one's window
     coach: bool = True  # the one with no model; the other spends money, so a cloned file cannot ask for it
-    writer: bool = False  # whether the user's own $CLEW_LLM writes the story; a cloned file cannot name a model
     dose: Literal["none", "curated", "full"] | None = None  # of lessons, for a model that has not been calibrated
     encoder: str = DEFAULT_ENCODER
     reranker: str = DEFAULT_RERANKER
