@@ -112,10 +112,8 @@ def import_(
         into: The library's folder for new notes, as DOMAIN or DOMAIN/TOPIC.
         private: Keep notes out of git until you share them.
     """
-    paths, private = (
-        [found for one in (path, *more) for found in expanded(one, sys.platform)],
-        private or user_id is not None,
-    )
+    paths = [found for one in (path, *more) for found in expanded(one, sys.platform)]
+    private = private or user_id is not None
     report = import_paths(paths, into, user_id, private=private)
     print_report(report, [*import_summary(report), *_notes_summary(report.notes, private=private)], json)
     if not (report.runs or report.failed or report.notes.entries):
