@@ -12,6 +12,7 @@ from itertools import filterfalse, groupby, islice
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 from clew.errors import ClewError
+from clew.ledger.asks import Session
 from clew.ledger.episode import Episode
 from clew.ledger.observation import Observation
 from clew.ledger.revisions import Revisions
@@ -21,7 +22,6 @@ from clew.models.encoders import Encoded
 from clew.recall.hits import as_hits
 from clew.recall.ranking import SHORTLIST, Query, RankedStep, rank
 from clew.recall.search import Search, load_episode
-from clew.recall.sessions import Session
 from clew.store.index import Filter, Passage, Scored
 from clew.store.interfaces import Among
 from clew.store.refs import session_of

@@ -112,6 +112,7 @@ class Note(Tagged, frozen=True, tag="note"):
     cites: list[str]
     kind: str = "recall"  # of this run; "archive", of others alone; "reminder"; or "brief", which outlasts cuts
     forgotten: bool = False
+    # The kind "ledger" follows the summary with which an agent has compacted its own history.
     # The kind "lessons" stands ahead of the task for the whole run, in the requests of one model.
     dose: str = ""
     model: str | None = None

@@ -11,12 +11,11 @@ from itertools import chain, filterfalse
 from msgspec.structs import replace
 
 from clew.errors import ClewError
-from clew.ledger.asks import read_ask
+from clew.ledger.asks import continued, read_ask
 from clew.ledger.english import any_of
 from clew.ledger.ledger import GAP, Ledger
 from clew.ledger.observation import Observation
 from clew.ledger.rules import is_rule
-from clew.recall.sessions import continued
 from clew.store.records import Cut
 from clew.store.refs import short
 from clew.window.layout import InView

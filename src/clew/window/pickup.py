@@ -6,10 +6,9 @@ from itertools import dropwhile
 
 from msgspec.structs import replace
 
-from clew.ledger.asks import read_ask
+from clew.ledger.asks import GOES_ON, continued, may_resume, read_ask, resumed
 from clew.ledger.episode import goal_in, result_in, without_closings
 from clew.ledger.speakers import block, evidence_in, is_from_user, own_words, voice
-from clew.recall.sessions import GOES_ON, continued, may_resume, resumed
 from clew.store.records import Note, Reason
 from clew.store.refs import alias, run_of, short
 from clew.store.step import Step
@@ -87,14 +86,9 @@ def _first_prompt(trace: Trace) -> str:
     steps = trace.order
     if len(steps) > OPENING_STEPS or any(step.calls for step in steps) or continued(trace):
         return ""
-    asked = list(dropwhile(lambda step: not is_from_user(step) or _is_greeting(step), steps))
+    asked = list(dropwhile(lambda step: not is_from_user(step) or read_ask(evidence_in(step)).is_idle, steps))
     is_answered = any(step.role == "assistant" for step in asked)
     return "" if is_answered else "\n".join(map(own_words, filter(is_from_user, asked))).strip()
-
-
-def _is_greeting(step: Step) -> bool:
-    ask = read_ask(evidence_in(step))
-    return not (ask.subject or ask.goes_on)
 
 
 def _steps_from(sources: Sources, run: str) -> list[Step]:

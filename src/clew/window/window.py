@@ -169,8 +169,11 @@ class Window:
     def _noted(self, layout: Layout, free: float, *, cut: bool) -> Decision:
         trace, newest = self.sources.trace, layout.steps[-1]
         is_aside = trace.start and trace.start.aside
-        if is_aside or newest.hooked or newest.ref in layout.notes or not self.sources.policy.remembers:
+        if is_aside or newest.ref in layout.notes or not self.sources.policy.remembers:
             return layout, []
+        if newest.hooked:  # the hook has added all else, but leaves a compaction to the proxy
+            note = None if cut else with_own_ledger(None, self.sources, layout, self.meter, free - 1, self.room)
+            return (replace(layout, notes={**layout.notes, note.step: note}), [note]) if note else (layout, [])
         told, spent = fit_reminders(self.reminders, self.meter, min(free - 1, REMINDER_SHARE * self.room))
         recalls = cut or is_trimmed(trace)  # what the caller has dropped is recalled like what was cut
         note = NoteWriter(self.sources, layout, self.meter, self.room).write(free - 1 - spent, cut=recalls)
@@ -184,7 +187,8 @@ class Window:
     def _notes(self) -> dict[str, Note]:
         """The notes to send. One on a step that a hook recorded is in the history already, as the hook's words."""
         trace = self.sources.trace
-        return {ref: note for ref, note in trace.notes.items() if ref in trace.steps and not trace.steps[ref].hooked}
+        known = ((trace.steps[ref], note) for ref, note in trace.notes.items() if ref in trace.steps)
+        return {step.ref: note for step, note in known if not step.hooked or note.kind == "ledger"}
 
     @cached_property
     def _head(self) -> int:

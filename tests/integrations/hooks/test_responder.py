@@ -135,6 +135,17 @@ def test_the_ledger_has_what_the_agent_s_summary_lacks_and_the_user_s_rules(sess
     assert not any(b"all cores" in file.read_bytes() for file in home.rglob("*") if file.is_file())
 
 
+def test_the_proxy_gives_the_ledger_after_a_compaction_though_a_hook_recorded_the_prompt(session, memory):
+    one, system = session(), {"role": "system", "content": "You are an agent."}
+    reply = {"role": "assistant", "content": "The cause is a missing index on uploads."}
+    run = memory.run(30_000, id=one.id, archive=True)
+    run.compose([system, {"role": "user", "content": RULE}, reply])
+    assert one.start("resume") + one.start("compact") + one.prompt("Go on.") == ""
+    summary = {"role": "user", "content": "This session is being continued from another. " + "Work was done. " * 9}
+    history = [system, summary, {"role": "user", "content": "Go on."}]
+    assert "missing index" in str(sent := run.compose(history)) and run.compose(history) == sent
+
+
 def test_gemini_s_compaction_is_seen_in_its_transcript_once(session):
     one = session("gemini")
     one.prompt(RULE), one.shell("ls", "a.py")
