@@ -174,7 +174,6 @@ def weigh(passage: str, *, listed: bool) -> tuple[Kind, float]:
     weight *= 1.4 if _FINDING.search(passage) or _SETBACK.search(passage) else 1
     weight *= 0.6 if passage.endswith("?") else 1  # the user's reply, or the status, quotes a question that matters
     weight *= 0.8 if _HEDGE.search(passage) else 1
-    weight *= 0.4 if passage.endswith(":") and not listed else 1
     return "decision" if decided else "fact", weight
 
 

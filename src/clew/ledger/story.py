@@ -17,7 +17,7 @@ PASSAGE_LENGTH, LONGEST = 180, 600  # characters at which a passage may end, and
 CODE_LINES = 4  # of a fenced block that is short enough to be a command or a value
 DILUTION = 1500  # characters of a reply in mid-work at which each passage counts less: it is thinking aloud
 ANSWER_WEIGHT, OPENING_WEIGHT = 1.5, 1.5  # for a reply that ends a turn, and again for its first passage
-HEADING_WEIGHT, OPEN_WEIGHT, DETAIL_WEIGHT = 0.9, 1.6, 0.92
+HEADING_WEIGHT, OPEN_WEIGHT, DETAIL_WEIGHT = 0.75, 1.6, 0.92
 HALF_LIFE = 400  # steps after which a passage is half as likely to be kept
 
 # Depths. A heading's is its level; a list item's grows with its indent.
@@ -72,12 +72,12 @@ class Story:
             if piece.form == "prose" and leans_on_context(piece.text):
                 lead = previous
             kind, own = weigh(piece.text, listed=piece.form != "prose")
-            own *= {"heading": HEADING_WEIGHT, "code": 0.3}.get(piece.form, 1)
+            own *= {"heading": HEADING_WEIGHT, "code": 0.3}.get(piece.form, 0.4 if piece.text.endswith(":") else 1)
             own *= OPEN_WEIGHT if any(is_open(one.text) for one in (piece, lead) if one) else 1
             # People put the gist first, so what follows it under one heading is detail.
             detail = detail + (previous.weight > weight / 2) if lead and previous and previous.lead is lead else 0
             own *= max(DETAIL_WEIGHT**detail, 0.6) * (0.8 if piece.text.startswith(" ") else 1)
-            opens = not opened and piece.form != "heading" and not narrates(piece.text)
+            opens = not opened and not piece.text.endswith(":") and not narrates(piece.text)
             own *= weight * (OPENING_WEIGHT if opens else 1)
             named, about = frozenset(names(piece.text)), frozenset(terms(piece.text))
             passage = Observation(

@@ -18,6 +18,7 @@ REPEATS = 0.75  # share of a passage's terms that, if a shown passage of another
 FEWEST_TERMS = 4  # that can be told to be a repetition
 USUAL_LENGTH = 120  # characters of a passage; a longer one must say more
 OVERHEAD = 8  # characters that the ledger adds to a passage, on average
+FRESH, FRESH_WEIGHT = 35, 1.2  # steps, and what is added: no answer sums up the work in hand yet
 FAILURE_WEIGHT = 0.5  # beside prose, which usually says in fewer words what a failure taught
 
 
@@ -67,6 +68,7 @@ def _judge(item: Observation, focus: dict[str, set[str]], nearness: float, scene
     age = scene.position - item.position
     weight = item.weight * (FAILURE_WEIGHT if item.kind == "failure" else 1)
     weight *= (USUAL_LENGTH / max(len(item.text), USUAL_LENGTH / 2)) ** 0.2
+    weight *= 1 + FRESH_WEIGHT / (1 + (age / FRESH) ** 2)
     score = weight * (1 + sum(bearing.values()) / 2) / math.sqrt(1 + 3 * age / scene.settings.half_life)
     reasons = [f"bears on {name}" for name, share in bearing.items() if share > 0.3]
     return Choice(item, score, ", ".join([*reasons, f"{age} steps old"]))
