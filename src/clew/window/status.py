@@ -135,7 +135,7 @@ class _Status:
 
     def files(self) -> Iterator[StatusLine]:
         changes = self.ledger.progress.files.changes
-        latest = sorted(reversed(changes), key=lambda path: changes[path].is_new)  # the project's own files first
+        latest = sorted(changes, key=lambda path: (changes[path].is_new, -changes[path].call.position))
         places = defaultdict(list)
         for path in latest:
             top = _TOP_FOLDER.match(path)
