@@ -1,7 +1,7 @@
 """Read how a call ended, and why. A provider's flag comes first, then an exit code, then the text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, takewhile
 from typing import Literal, NamedTuple
@@ -99,7 +99,8 @@ def own_output(text: str, action: Action | None) -> str:
         return text
     typed = action.script.lstrip().partition("\n")[0][:40]
     echoes = [found.start() for found in _PROMPT.finditer(shown) if typed in found[0]]
-    return _PROMPT.sub("", shown[echoes[-1] if echoes else 0 :])
+    own = _PROMPT.sub("", shown[echoes[-1] if echoes else 0 :])
+    return re.sub(r"(?m)^>(?: .*)?$", "", own) if echoes else own  # the further lines of a command
 
 
 def ran_no_tests(text: str) -> bool:
@@ -129,12 +130,12 @@ def verdict(text: str, action: Action, outcome: Outcome) -> str:
         return "ran"
     if _CLEAN.search(shown) or _PASSED.search(shown):
         return "passed"
-    return "ran without error" if len(action.working) <= len(action.jobs) and not ALARM.search(shown) else "ran"
+    return "ran without error" if len(action.working) <= len(action.jobs) and not any(_alarms(lines(shown))) else "ran"
 
 
 def ends_in_alarm(text: str, action: Action) -> bool:
     """Return whether the last lines of a script's output speak of a failure, whatever its exit code."""
-    return bool(action.script) and any(map(ALARM.search, output_lines(own_output(text, action)[-ENDS_READ:])[-3:]))
+    return bool(action.script) and any(_alarms(output_lines(own_output(text, action)[-ENDS_READ:])[-3:]))
 
 
 def gist(text: str, action: Action, outcome: Outcome, command: Command | None = None) -> str:
@@ -154,10 +155,15 @@ def gist(text: str, action: Action, outcome: Outcome, command: Command | None = 
         return achieved or " ⏎ ".join(said[-2:] if len("".join(said[-2:])) < LINE_LIMIT // 2 else said[-1:])
     if text[:1] in ("{", "[") or not action.looks:
         return _fields(text, action) or ("" if action.looks else said[0])
-    # Of what was looked up, the line that bears most on the query, and does more than repeat it.
+    # Of what was looked up, the first line that bears most on the query. A web search opens by repeating it.
     query = set(terms(action.given[:LINE_LIMIT]))
-    found = ((line, set(terms(line))) for line in said[:LINES_COMPARED])
-    return max(found, key=lambda pair: min(len(pair[1] & query), len(pair[1] - query) // 3))[0]
+    found = [line for line in said[:LINES_COMPARED] if not line.startswith(("grep: ", "Web search results for"))]
+    return max(found, key=lambda line: len(query.intersection(terms(line))), default="")
+
+
+def _alarms(said: Iterable[str]) -> Iterator[str]:
+    """Yield the lines that speak of a failure. An echoed command does not, nor does a count of none."""
+    return (line for line in said if ALARM.search(line) and not line.startswith(("$ ", "0 ")))
 
 
 def _fields(text: str, action: Action) -> str:
@@ -182,7 +188,7 @@ def took_effect(command: Command | None, path: str, action: Action, outcome: Out
         if is_complaint and (about in line or _UNPARSED.search(line)):
             return False
     if outcome.status == "unknown":  # it got no further than its first slow command
-        is_typing = shown.rstrip().endswith("\n>")  # the shell waits for the end of a quotation
+        is_typing = text.rstrip().endswith("\n>")  # the shell waits for the end of a quotation
         return not is_typing and all(one.name in FILE_TOOLS for one in (*before, *[command] * (not command.acts)))
     is_reached = outcome.worked or not any(one.name not in FILE_TOOLS for one in _leading_to(before))
     if command.is_a("interprets") and path and path not in map(command.resolve, command.outputs):
@@ -260,8 +266,5 @@ def _shows_failure(text: str, action: Action | None) -> bool:
 def _reason(text: str) -> str:
     """Return the last exception, else the first diagnostic, else the first line with a word of alarm, else the last."""
     said = output_lines(_COLOUR.sub("", text))
-    alarms = (
-        line for line in said if ALARM.search(line) and not line.startswith(("$ ", "0 "))
-    )  # an echo; a clean count
-    found = filter(is_exception, reversed(said)), filter(_DIAGNOSTIC.match, said), alarms, said[-1:]
+    found = filter(is_exception, reversed(said)), filter(_DIAGNOSTIC.match, said), _alarms(said), said[-1:]
     return next(chain(*found), "")

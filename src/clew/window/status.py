@@ -236,6 +236,8 @@ class _Status:
         ask, files = self.ledger.asks[-1] if self.ledger.asks else None, self.ledger.progress.files
         if not (ask and self._cut and self._has_shell and self.ledger.position == self.position):
             return
+        if any(command.is_a("editors") for one in self.ledger.attempts for command in one.action.commands):
+            return
         if self._cut[-1].position > ask.position > self.ledger.turn_ended:
             changed, how_far = files.since(ask.position), self._edited_since(ask.position)
             if changed and all(files.changes[path].is_new for path in files.changes):

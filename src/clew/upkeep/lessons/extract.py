@@ -160,10 +160,10 @@ def _project(course: Course, tries: Sequence[SlipFinding]) -> str:
 def _sayings(readings: Iterable[Reading]) -> Iterator[Finding]:
     """Yield the user's corrections and preferences."""
     reply = None
-    for step, _, speaker, text, _, attempt in readings:
+    for step, _, speaker, _, _, attempt in readings:
         reply = step.text if speaker == "agent" else reply
         # What the user typed in declining a call comes as that call's result, so any tool could print it.
-        declined = text.partition("the user said:")[2] if attempt and attempt.outcome.status == "refused" else ""
+        declined = attempt.objection if attempt else ""
         said = own_words_in(f"No. {declined.strip()}") if declined else own_words(step)
         for rule, is_correction, is_plain in teachings(said, "" if declined else reply) if said else ():
             about = subject_of(rule)
