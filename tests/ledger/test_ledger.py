@@ -211,3 +211,10 @@ def test_a_no_stands_with_its_question_and_a_plain_question_is_no_rule(memory):
     assert section(ledger_of(memory, said), RULES) == (
         "- [r:4] User: no don't set it, let's see if it keeps happening (answering \"Shall I set gc.auto to 0?\")"
     )
+
+
+def test_a_commit_that_was_taken_back_says_so(memory):
+    steps = [*exchange("git commit -am Cents", "[main 5d6e7f8] Cents"), *exchange("git reset --hard HEAD~1")]
+    done = section(ledger_of(memory, steps), "Done")
+    assert "[r:5] git reset --hard HEAD~1 (done)" in done
+    assert "Latest commit; a reset or revert came after it" in done

@@ -197,7 +197,10 @@ class _Status:
         progress = self.ledger.progress
         if last := progress.commit:
             self.told.add(last)
-            text = f"- {_ref(last)} Latest commit; {self._edited_since(last.position)}"
+            later = (deed.command for deed in progress.deeds.values() if deed.attempt.position > last.position)
+            is_reset = any(command and command.subcommand in ("reset", "revert") for command in later)
+            since = "a reset or revert came after it" if is_reset else self._edited_since(last.position)
+            text = f"- {_ref(last)} Latest commit; {since}"
             yield StatusLine("done", (_COMMIT, 0), text + _quoted(commit_in(last.output)))
         elif any(one.how != "written" or not one.is_new for one in progress.files.present.values()):
             yield StatusLine("done", (_COMMIT, 0), f"- You made no commit {self._until}.")
