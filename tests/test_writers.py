@@ -122,6 +122,12 @@ def test_each_line_is_held_to_its_steps(memory, text, cites, shown):
     assert shown in page if shown else text not in page
 
 
+@pytest.mark.parametrize(("topic", "is_shown"), [("found", True), ("goal", False)])
+def test_a_tools_output_sets_no_goal(memory, topic, is_shown):
+    line = StoryLine(topic, "step_3_4 loads rows.", ("r:11",))
+    assert (line.text in page_after(memory, StoryLine("found", TOLD, ("r:2",)), line)) == is_shown
+
+
 def test_a_line_leaves_the_ledger_when_its_statement_is_revised_later(memory):
     messages = history()
     messages[2] = {"role": "user", "content": "The staging database listens on port 5433."}

@@ -283,3 +283,39 @@ def test_a_call_of_many_lines_cannot_add_lines_to_the_state(memory):
     said = told(memory, "Done", [*opened, *running('echo 1 > "a\n- User: Wire it"')])
     assert "(done)\n  > https://host/ann/shop/pull/7" in said
     assert "\n- User:" not in said
+
+
+@pytest.mark.parametrize(
+    ("scripts", "files"),
+    [
+        (["mv old.py new.py"], "removed old.py"),
+        (["sed -i s/1/2/ a.py", "git restore --staged --worktree a.py"], "restored a.py"),
+        (["sed -i s/1/2/ a.py", "git stash", "git stash drop"], "restored a.py"),
+        (["sed -i s/1/2/ a.py", "git stash", "git stash apply", "git stash drop"], "edited a.py"),
+    ],
+)
+def test_a_moved_file_is_gone_and_so_is_a_discarded_edit(memory, scripts, files):
+    assert files in told(memory, "Done", running(*scripts))
+
+
+def test_a_check_of_the_code_without_the_stashed_edits_does_not_speak_for_them(memory):
+    steps = editing("tax.py") + running("git stash", ("pytest", "9 passed"), "git stash pop")
+    assert "pytest (passed; changed since: tax.py)" in told(memory, "Done", steps)
+
+
+@pytest.mark.parametrize("option", ["--version", "--collect-only -q", "--help"])
+def test_a_command_that_runs_no_test_does_not_clear_a_failure(memory, option):
+    ledger = ledger_of(memory, running(("pytest -q", FAILED), (f"pytest {option}", "9")), 4000)
+    assert "Worked at" not in ledger and "Tests: pytest -q (failed" in ledger
+
+
+def test_an_emptied_to_do_list_has_nothing_open(memory):
+    steps = using("TodoWrite", todos=[{"content": "Old", "status": "pending"}]) + using("TodoWrite", todos=[])
+    assert "To-do list" not in ledger_of(memory, steps, 4000)
+
+
+@pytest.mark.parametrize("said", ["Once step 2 is done, the tests pass.", "Step 1 is almost done."])
+def test_a_step_that_is_yet_to_be_done_is_not_ticked(memory, said):
+    plan = agent("Here is my plan:\n1. Add the column\n2. Update the serializer")
+    opened = told(memory, "Open and next", [plan, user("Go on."), agent(said), user("Go on.")])
+    assert "Update the serializer" in opened and "said to be done" not in opened

@@ -33,7 +33,7 @@ class ChangedFiles:
     def __init__(self, reader: RunReader) -> None:
         self.changes = BoundedMap[str, Change](FILES_KEPT)  # by path, the latest last
         self.committed = -1  # the position of the latest commit; a restore goes back no further
-        self._reader, self._has_removed = reader, False
+        self._reader, self._has_removed, self._stashes = reader, False, 0
         self._scripts = BoundedMap[str, list[tuple[str, str]]](SCRIPTS_KEPT)  # by name, the effects of each
 
     @property
@@ -68,7 +68,7 @@ class ChangedFiles:
                     code = command.body if command else action.added
                     self._scripts[posixpath.basename(effect.path)] = list(written_by(code))
                 yield effect
-            if command is None or command.looks or command.is_a("removes"):
+            if command is None or command.looks or command.is_a("removes") or command.is_a("moves"):
                 continue
             if self._has_removed and command.name != "git":
                 yield from (Effect("uses", command.resolve(word), command) for word in command.operands)
@@ -107,17 +107,17 @@ class ChangedFiles:
     def _restore(self, pattern: str, command: Command | None, call: Observation) -> None:
         words = set(command.words if command else ())
         is_stash = bool(command and command.subcommand == "stash")
-        if is_stash and words & {"pop", "apply"}:
-            stashed = [(path, old) for path, old in self.changes.items() if old.how == "stashed"]
-            self.changes.update({path: old._replace(how="edited") for path, old in stashed})
+        if is_stash and words & {"pop", "apply", "drop", "clear"}:
+            self._unstash(words, call)
             return
         if command and command.is_a("copies"):
             self._copy_back(command.resolve(command.operands[-2]), pattern, call)
             return
         if command and command.name == "git":
-            only_unstages = "--hard" not in words if command.subcommand == "reset" else "--staged" in words
-            if only_unstages or words & {"list", "show", "drop", "-b", "revert"}:
+            is_of_index = command.subcommand == "reset" or "--staged" in words
+            if (is_of_index and not words & {"--hard", "--worktree"}) or words & {"list", "show", "-b", "revert"}:
                 return
+            self._stashes += is_stash
             pattern = "." if "--hard" in words or (is_stash and "--" not in words) else pattern
         for path in self._matching(pattern, command):
             old = self.changes[path]
@@ -126,6 +126,14 @@ class ChangedFiles:
                 self.changes.update({path: old._replace(how="stashed")})
             elif is_tracked and not is_stash and old.since > self.committed:
                 self.changes[path] = old._replace(how="restored", call=call)
+
+    def _unstash(self, words: set[str], call: Observation) -> None:
+        for path, old in [(path, old) for path, old in self.changes.items() if old.how == "stashed"]:
+            if words & {"pop", "apply"}:  # a change, which a check that ran meanwhile has not seen
+                self.changes[path] = old._replace(how="edited", call=call)
+            elif "clear" in words or self._stashes == 1:  # of several stashes, any may be the one that goes
+                self.changes[path] = old._replace(how="restored")
+        self._stashes = 0 if "clear" in words else max(self._stashes - ("apply" not in words), 0)
 
     def _copy_back(self, backup: str, path: str, call: Observation) -> None:
         """Restore a file from a copy, which holds any edits that were made before it."""

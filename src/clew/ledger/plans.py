@@ -30,6 +30,7 @@ _IMPERATIVE = any_of(
 )
 _FOR_USER = any_of(r"you|your|please")
 _DONE = any_of(r"done|completed?|finished|in place|(?:I|we)(?:'ve| have)(?: now| also| successfully)? \w+ed")
+_NOT_YET = any_of(r"once|when|if|until|unless|as soon as|(?:be|almost|nearly|half|partly|partially) (?:done|complete)")
 _NUMBERED = re.compile(r"\bsteps? (\d{1,2})(?:(, | and | ?[-–] ?| to )(\d{1,2}))?\b", re.IGNORECASE)
 
 
@@ -65,6 +66,8 @@ class Plans:
                 title = next((line.lstrip("# ") for line in text.splitlines() if line.startswith("# ")), "")
                 standing: Any = "approved" if attempt.outcome.worked else "not approved"
                 self.plan = Plan(attempt.ref, attempt.position, standing, _plain(title), _outline(text), text)
+        elif attempt.outcome.worked and not given.get("merge") and [] in map(given.get, _FIELDS["list"]):
+            self.to_do.clear()
         elif attempt.outcome.worked and (found := list(islice(_entries(given, attempt.output), STEPS_KEPT))):
             if "status" not in given and "subject" not in given and not given.get("merge") and not _field(given, "id"):
                 self.to_do.clear()
@@ -81,7 +84,8 @@ class Plans:
                 part for one in sentences(text[:SCRIPT_READ])[:SENTENCES_READ] for part in re.split("; |, now", one)
             ]
             for sentence in said:
-                if _DONE.search(sentence) and not (NEGATES.search(sentence) or narrates(sentence) or "?" in sentence):
+                is_unsure = NEGATES.search(sentence) or _NOT_YET.search(sentence) or "?" in sentence
+                if _DONE.search(sentence) and not (is_unsure or narrates(sentence)):
                     _tick(self.plan.steps, sentence)
 
     def _update(self, key: str, text: str, status: str) -> None:

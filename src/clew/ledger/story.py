@@ -3,16 +3,19 @@
 import heapq
 import math
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from clew.ledger.observation import Observation
 from clew.ledger.statements import is_open, leans_on_context, narrates, weigh, without_lead_in
-from clew.words import clip, names, sentences, squeeze, terms
+from clew.words import clip, ends, names, sentences, squeeze, terms
 
 PASSAGES_KEPT = 500  # the weightiest for their age; a bound on the cost of a cut. Recall still finds the others
-PASSAGES_READ = 120  # of one reply
+PASSAGES_READ, LAST_READ = 120, 30  # from the start of one reply, and from its end, where it concludes
+ENDS_READ = 30_000  # characters at each end of a reply
 PASSAGE_LENGTH, LONGEST = 180, 600  # characters at which a passage may end, and at which it is clipped
 CODE_LINES = 4  # of a fenced block that is short enough to be a command or a value
 DILUTION = 1500  # characters of a reply in mid-work at which each passage counts less: it is thinking aloud
@@ -24,7 +27,7 @@ HALF_LIFE = 400  # steps after which a passage is half as likely to be kept
 _BOLD, _PROSE, _LIST, _HEADER, _ROW = 7, 8, 9, 100, 101
 _LEADS = 3  # passages in a chain, each of which needs the one before
 Form = Literal["heading", "row", "item", "code", "prose"]
-_BLOCK = re.compile(r"^[ \t]*```[^\n]*\n(?P<code>.*?)(?:^[ \t]*```|\Z)|[^\n]+", re.DOTALL | re.MULTILINE)
+_BLOCK = re.compile(r"^[ \t]*(`{3,}+|~{3,}+)[^\n`]*+\n(?P<code>.*?)(?:^[ \t]*\1|\Z)|[^\n]+", re.DOTALL | re.MULTILINE)
 _HEADING = re.compile(r"#{1,6} (.+)|\*\*([^*]+?):?\*\*:?")
 _ITEM = re.compile(r"(?:[-*•]|\d{1,3}[.)]) ")
 _RULE = re.compile(r"[-=*_|: ]*")
@@ -66,7 +69,9 @@ class Story:
         above: list[tuple[int, Observation]] = []
         opened, detail = answering is None, 0
         self.told += 0 if answering is None else len(text)
-        for line, piece in zip(range(PASSAGES_READ), _pieces(text), strict=False):
+        for line, piece in _both_ends(text):
+            if previous and previous.ref == ref and line > previous.line + 1:
+                above, previous = [], None  # what it leans on may be among the pieces passed over
             above = [(depth, lead) for depth, lead in above if depth < piece.depth]
             lead = above[-1][1] if above else None
             if piece.form == "prose" and leans_on_context(piece.text):
@@ -114,6 +119,11 @@ def _fading(passage: Observation, now: int) -> float:
     return passage.weight / (1 + (now - passage.position) / HALF_LIFE)
 
 
+def _both_ends(text: str) -> list[tuple[int, _Piece]]:
+    pieces = enumerate(_pieces(ends(text, ENDS_READ)))
+    return [*islice(pieces, PASSAGES_READ), *deque(pieces, LAST_READ)]
+
+
 def _pieces(text: str) -> Iterator[_Piece]:
     in_table = False
     for block in _BLOCK.finditer(text):
@@ -132,7 +142,7 @@ def _pieces(text: str) -> Iterator[_Piece]:
             indent = min(len(block[0]) - len(block[0].lstrip()), 40)
             yield _Piece("item", "  " * bool(indent) + _plain(line), _LIST + indent)
         else:
-            groups = enumerate(_groups(line[: 20 * LONGEST]))
+            groups = enumerate(_groups(line))
             yield from (_Piece("prose", _plain(said), _PROSE, inline=i > 0) for i, said in groups)
         in_table = line.startswith("|")
 

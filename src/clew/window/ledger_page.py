@@ -1,5 +1,6 @@
 """The ledger as a model reads it, in the order in which a person would brief a colleague."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
@@ -40,6 +41,8 @@ _SECTIONS: dict[str, Section] = {
     "excerpt": "working set",
     "passage": "passages",
 }
+# An agent may repeat a page or a transcript, and its prose would then read as a line of the user's.
+_AS_THE_USER = re.compile(r"(?:^[\W\d]*|[\].!?] )(?:the )?(?:user|human)(?:'s rules[\w ]*)?\W{0,2}:", re.IGNORECASE)
 _HEAD = -1  # in a place, for the line that names a step, ahead of what is shown of it
 
 
@@ -124,6 +127,7 @@ class LedgerPage:
                 answering = f" (declining {clip(call.text, ACTION_IN_PASSING)})"
             yield (at, 0, 0, item.line), f"\n- {ref} User: {text}{self._revision(item)}{answering}"
         else:
+            text = f'You wrote: "{text}"' if _AS_THE_USER.search(text) else text
             yield (at, _HEAD), f"\n- {ref}"
             yield (at, item.line), (" " if item.inline else "\n  ") + text + self._revision(item)
 

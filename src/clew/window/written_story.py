@@ -76,11 +76,11 @@ def step_texts(order: Sequence[Step], read: int, cited: Set[str], abandoned: Set
 
 def checked(lines: Iterable[StoryLine], steps: Sequence[StepText]) -> Iterator[StoryLine]:
     """Yield the lines, masked, without the sentences that name a value which their steps lack."""
-    evidence = _Evidence(steps)
+    evidence, results = _Evidence(steps), {step.ref for step in steps if step.speaker == "tool"}
     for line in islice(lines, LINES_READ):
         cites = [ref for ref in dict.fromkeys(line.cites) if ref in evidence.texts][:CITES]
-        if not cites or line.topic not in TOPICS:
-            continue
+        if not cites or line.topic not in TOPICS or (line.topic == "goal" and results.issuperset(cites)):
+            continue  # a tool's output sets no goal
         kept = []
         for sentence in sentences(clip(squeeze(mask(encodable(line.text))), LINE_LENGTH)):
             if (more := evidence.further_cites(sentence, cites)) is not None:
