@@ -319,3 +319,40 @@ def test_a_step_that_is_yet_to_be_done_is_not_ticked(memory, said):
     plan = agent("Here is my plan:\n1. Add the column\n2. Update the serializer")
     opened = told(memory, "Open and next", [plan, user("Go on."), agent(said), user("Go on.")])
     assert "Update the serializer" in opened and "said to be done" not in opened
+
+
+@pytest.mark.parametrize(
+    "scripts",
+    [
+        [("pytest", FAILED), "git stash", ("pytest", "9 passed"), "git stash pop"],
+        [("pytest", FAILED), ("git stash && pytest; git stash pop", "9 passed")],
+        [("npm run build", "Exit code 1\nerror TS2304: rate"), ("npm run build || true", "")],
+        [("python run.py", "Exit code 1\nValueError: rate"), ("python run.py --help", "usage: run.py")],
+    ],
+)
+def test_a_call_that_could_not_have_failed_that_way_fixes_nothing(memory, scripts):
+    assert "Worked at" not in ledger_of(memory, editing("tax.py") + running(*scripts), 4000)
+
+
+@pytest.mark.parametrize(
+    ("script", "is_made"), [("git commit -m x | tail", False), ("git commit -qm x; git status", True)]
+)
+def test_with_nothing_to_commit_there_is_no_commit(memory, script, is_made):
+    steps = running((script, "nothing to commit, working tree clean"))
+    assert ("Latest commit" in ledger_of(memory, steps, 4000)) == is_made
+
+
+@pytest.mark.parametrize(
+    "result", ['{"ok": false, "message": "busy"}', "The order cannot be cancelled: it has shipped"]
+)
+def test_a_tool_that_says_no_without_a_flag_does_not_read_as_done(memory, result):
+    ledger = ledger_of(memory, using("cancel_order", result, id="W13"), 4000)
+    assert "cancel_order" in ledger and "(done)" not in ledger
+
+
+@pytest.mark.parametrize(
+    "result",
+    ["The user did not respond in time. Go on.", 'User has answered your questions: "Which port?"="Unanswered"'],
+)
+def test_a_harnesss_word_that_nobody_answered_is_not_the_users(memory, result):
+    assert "User: " not in ledger_of(memory, using("ask_user", result, question="Which port?"), 4000)

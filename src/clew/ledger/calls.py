@@ -25,7 +25,7 @@ _FILE_VERBS = _TOOLS["edits"] | _TOOLS["writes"] | _TOOLS["removes"]
 _SCRIPT_ARGUMENTS, _COMMENTARY = TABLE["arguments"]["script"], TABLE["arguments"]["commentary"]
 _PATTERNS = {name: re.compile(pattern) for name, pattern in TABLE["patterns"].items()}
 _JOB = re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in TABLE["jobs"].items()))
-_ONLY_TELLS = frozenset(("--version", "--help", "--collect-only", "--co", "--list", "--listTests", "--no-run"))
+ONLY_TELLS = frozenset(("--version", "--help", "--collect-only", "--co", "--list", "--listTests", "--no-run"))
 _BACKUPS = (".bak", ".backup", ".orig", ".original", ".old")
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PATCHED = re.compile(r"^(?:\*\*\* (Update|Add|Delete) File: |\+\+\+ b/)(.+)", re.MULTILINE)
@@ -367,7 +367,7 @@ def written_by(code: str) -> Effects:
 def read_job(words: Sequence[str]) -> Job | None:
     """Return the check of the work that a command's words name, if any."""
     filters = TABLE["job_options"]["filters"]
-    for at, word in enumerate(words[:JOB_REACH] if _ONLY_TELLS.isdisjoint(words) else ()):
+    for at, word in enumerate(words[:JOB_REACH] if ONLY_TELLS.isdisjoint(words) else ()):
         if (named := _JOB.fullmatch(word.rpartition("/")[2][:80])) and named.lastgroup:
             rest = ["", *words[at + (named.lastgroup != "script") :]]
             targets = " ".join(word for option, word in pairwise(rest) if word[:1] != "-" and option not in filters)

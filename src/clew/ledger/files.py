@@ -33,7 +33,8 @@ class ChangedFiles:
     def __init__(self, reader: RunReader) -> None:
         self.changes = BoundedMap[str, Change](FILES_KEPT)  # by path, the latest last
         self.committed = -1  # the position of the latest commit; a restore goes back no further
-        self._reader, self._has_removed, self._stashes = reader, False, 0
+        self.stashes: list[int] = []  # the position of each that has not been taken back
+        self._reader, self._has_removed = reader, False
         self._scripts = BoundedMap[str, list[tuple[str, str]]](SCRIPTS_KEPT)  # by name, the effects of each
 
     @property
@@ -117,7 +118,7 @@ class ChangedFiles:
             is_of_index = command.subcommand == "reset" or "--staged" in words
             if (is_of_index and not words & {"--hard", "--worktree"}) or words & {"list", "show", "-b", "revert"}:
                 return
-            self._stashes += is_stash
+            self.stashes += [call.position] * is_stash
             pattern = "." if "--hard" in words or (is_stash and "--" not in words) else pattern
         for path in self._matching(pattern, command):
             old = self.changes[path]
@@ -131,9 +132,9 @@ class ChangedFiles:
         for path, old in [(path, old) for path, old in self.changes.items() if old.how == "stashed"]:
             if words & {"pop", "apply"}:  # a change, which a check that ran meanwhile has not seen
                 self.changes[path] = old._replace(how="edited", call=call)
-            elif "clear" in words or self._stashes == 1:  # of several stashes, any may be the one that goes
+            elif "clear" in words or len(self.stashes) == 1:  # of several stashes, any may be the one that goes
                 self.changes[path] = old._replace(how="restored")
-        self._stashes = 0 if "clear" in words else max(self._stashes - ("apply" not in words), 0)
+        self.stashes = [] if "clear" in words else self.stashes[:-1]
 
     def _copy_back(self, backup: str, path: str, call: Observation) -> None:
         """Restore a file from a copy, which holds any edits that were made before it."""

@@ -45,9 +45,10 @@ class Failures:
         files = _file_names(named | names(attempt.output[-ENDS_READ:]))
         self._open[attempt.action.purpose] = failure, attempt, files
 
-    def succeeded(self, attempt: Attempt) -> None:
+    def succeeded(self, attempt: Attempt, after: int = -1) -> None:
+        """Take in a call that worked. It fixes only the failures that came `after` this position."""
         call, action = attempt.call, attempt.action
-        waiting = list(self._open.values())
+        waiting = [one for one in self._open.values() if one[0].position > after]
         for failure, tried, files in waiting if waiting and attempt.surely_worked else ():
             distance = call.position - failure.position
             is_retry = distance <= RETRY_DISTANCE and _corrects(action, tried.action)
@@ -89,7 +90,9 @@ class Progress:
         if outcome.reason:  # with none, a failure is a search that found nothing
             self.failures.failed(attempt, position)
         elif outcome.worked:
-            self.failures.succeeded(attempt)
+            # A check of the code without the stashed edits says nothing of a failure with them.
+            stashes = self.files.stashes + [position for one in action.commands if one.subcommand == "stash"]
+            self.failures.succeeded(attempt, max(stashes) if stashes and action.jobs else -1)
         self.files.add(attempt)
         for job in action.jobs:
             self.checks[job.kind, bool(job.targets or job.filtered)] = attempt

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from clew.bounded import BoundedMap
 from clew.decoding import load_json
-from clew.ledger.calls import Action, read_call
+from clew.ledger.calls import ONLY_TELLS, Action, read_call
 from clew.ledger.observation import Observation
 from clew.ledger.results import ENDS_READ, Outcome, ends_in_alarm, objection_in, read_result, verdict
 from clew.ledger.shell import TABLE
@@ -26,6 +26,12 @@ ATTEMPTS_KEPT = 200
 FILES_KEPT = 2000
 WORDS_READ = 1500  # characters at each end of a reply, where it says what was done and what comes next
 _NOISE = re.compile(r"\d[\d.:]{0,16} ?m?s\b|\d\d:\d\d:\d\d[\d.]{0,10}|0x[\da-f]{6,16}")  # timings and addresses
+# What a harness says where the user said nothing.
+_NO_ANSWER = re.compile(
+    r"\W*(?:unanswered\b|no (?:answer|response)\b|(?:the )?user (?:(?:did|has) ?n.t (?:respond|answer|repl)"
+    r"|is (?:un|not )available|dismissed|skipped|has answered your questions:\W*$))",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +71,10 @@ class Attempt:
     @property
     def surely_worked(self) -> bool:
         """Return whether it worked so plainly that an earlier failure of the same thing can be called fixed."""
-        return self.outcome.worked and (self.ending == "passed" or not ends_in_alarm(self.output, self.action))
+        is_hollow = any(one.then == "||" or ONLY_TELLS.intersection(one.runs) for one in self.action.working)
+        return self.outcome.worked and (
+            self.ending == "passed" or not (is_hollow or ends_in_alarm(self.output, self.action))
+        )
 
     @property
     def is_report(self) -> bool:
@@ -88,7 +97,8 @@ class Attempt:
             questions = [text for key, text in action.arguments if key in ("question", "prompt")]
             is_worded = any(f'"{question}"="' in self.output for question in questions)
             # A tool that is merely called `question` may as well ask a database.
-            return _answers(questions, self.output) if is_worded or name != "question" else []
+            answers = _answers(questions, self.output) if is_worded or name != "question" else []
+            return [pair for pair in answers if not _NO_ANSWER.match(pair[1])]
         is_quiet = action.asks or (action.plans and not action.delegates) or (action.changed and not action.script)
         is_harness = (is_quiet and "__" not in name) or (self.result.failed and name in TABLE["tools"]["own_errors"])
         return [("", self.objection)] if is_harness and self.objection else []

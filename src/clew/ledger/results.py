@@ -23,7 +23,10 @@ ALARM = re.compile(
 _EXIT_CODE = re.compile(
     r"(?:<returncode>|\breturn_?code\W{1,3}|\bexit(?:ed with)?[ _](?:code|status)\W{1,3})(-?\d{1,9})", re.IGNORECASE
 )
-_OPENS_WITH_ERROR = re.compile(r'\s*(?:<tool_use_error>|<error>|error\b|fatal:|\{\s*"error"\s*:\s*["{])', re.IGNORECASE)
+_OPENS_WITH_ERROR = re.compile(
+    r'\s*(?:<tool_use_error>|<error>|error\b|fatal:|\{\s*(?:"error"\s*:\s*["{]|"(?:ok|success)"\s*:\s*false))',
+    re.IGNORECASE,
+)
 _REFUSED, _TIMED_OUT, _RUNNING = (
     re.compile(rf"\s*(?:error: |<tool_use_error>)?(?:{'|'.join(TABLE['notices'][kind])})", re.IGNORECASE)
     for kind in ("refused", "timed_out", "running")
@@ -35,6 +38,7 @@ _DIAGNOSTIC, _SUMMARY, _NOT_STARTED, _PASSED, _TALLY, _ACHIEVED = (
 _OBJECTION = re.compile("|".join(TABLE["notices"]["objection"]))
 _TELLING_FIELD = re.compile(TABLE["patterns"]["telling_field"])
 _COMMIT = re.compile(r"^\[[^\]\n]{1,200} [\da-f]{7,40}\] .*", re.MULTILINE)
+_NO_COMMIT = re.compile(r"^(?:nothing|no changes) (?:added )?to commit", re.MULTILINE)
 # A shell's prompt with what was typed at it, Terminus's echo of a further line, and a notice of Claude Code's.
 _PROMPT = re.compile(
     r"^(?:(?:\(\S{1,40}\) )?[\w-]{1,40}@[\w.-]{1,80}:\S{1,200}[#$](?: .*|$)"
@@ -118,6 +122,8 @@ def verdict(text: str, action: Action, outcome: Outcome) -> str:
         return "nothing found"
     if not outcome.worked:
         return outcome.status if outcome.failed else "failed"
+    if action.acts and len(text) <= LINE_LIMIT and text[:1] not in "{[" and ALARM.search(text):
+        return "perhaps not done"  # a tool may say no in plain words, with no flag
     if action.looks or not action.script:
         return "" if action.looks else "done"
     if all(job.kind == "script" for job in action.jobs) or ran_no_tests(text):
@@ -187,6 +193,8 @@ def took_effect(command: Command | None, path: str, action: Action, outcome: Out
         is_complaint = line.startswith((f"{command.name}: ", "bash: ", "/bin/", "sh: ", "(eval):"))
         if is_complaint and (about in line or _UNPARSED.search(line)):
             return False
+    if command.is_a("commits") and _NO_COMMIT.search(shown):  # `git status` says the same after one that worked
+        return any(one.subcommand == "status" for one in action.commands[at:]) and outcome.worked
     if outcome.status == "unknown":  # it got no further than its first slow command
         is_typing = text.rstrip().endswith("\n>")  # the shell waits for the end of a quotation
         return not is_typing and all(one.name in FILE_TOOLS for one in (*before, *[command] * (not command.acts)))

@@ -213,7 +213,7 @@ class _Status:
             count = f", {times} times in all" * (times > 1)
             line = commit_in(one.output) if text == COMMIT else gist(one.output, one.action, one.outcome, command)
             is_sure = not command or one.action.working == [command] or line
-            ending = one.ending if one.outcome.status == "unknown" else "done" if is_sure else "ran"
+            ending = one.ending if one.outcome.status == "unknown" or one.action.acts else "done" if is_sure else "ran"
             said = f"- {_ref(one)} {clip(_short(text), 2 * CALL_LENGTH)} ({ending}{count})"
             yield StatusLine("done", (_DEEDS, DEEDS * one.position - number), said + _quoted(line))
 
