@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Literal, NamedTuple
 
 from clew.bounded import BoundedMap
@@ -44,6 +44,11 @@ class ChangedFiles:
     def since(self, position: int) -> list[str]:
         """Return the files that were changed, in any way, after a step. The latest come first."""
         return [path for path, change in reversed(self.changes.items()) if change.call.position > position]
+
+    def by(self, call: Observation) -> list[str]:
+        """Return the files that the latest call wrote or edited."""
+        latest = takewhile(lambda path: self.changes[path].call is call, reversed(self.changes))
+        return [path for path in latest if self.changes[path].how in _PRESENT]
 
     def add(self, attempt: Attempt) -> None:
         call, action = attempt.call, attempt.action

@@ -54,7 +54,7 @@ class Ledger:
         self.position = self.turn_ended = -1  # of the latest step, and of the latest reply without a call
         self.answered: dict[Observation, str] = {}  # the agent's question, for an ask too short to stand alone
         self.banked: dict[str, Observation] = {}  # the bank's knowledge and procedures, by the item's ref
-        self._unmined: deque[Reading] = deque()
+        self._unmined: deque[tuple[Reading, list[str]]] = deque()
         self._untold: deque[tuple[str, str, int, str | None, Observation | None]] = deque()
         self._last_words = ""  # of the agent's
         self._offer: Observation | None = None  # with which it ended its turn
@@ -77,7 +77,7 @@ class Ledger:
                 self._add_result(reading)
             case _:
                 return
-        self._unmined.append(reading)
+        self._unmined.append((reading, self.progress.files.by(reading.attempt.call) if reading.attempt else []))
 
     def mine(self) -> None:
         """Read every line for its names. That is most of a ledger's cost, and only a cut needs it."""
@@ -85,7 +85,7 @@ class Ledger:
             text, ref, position, answering, call = self._untold.popleft()
             self.story.add(text, ref, position, answering=answering, report_of=call)
         while self._unmined:
-            self.uses.add(self._unmined.popleft())
+            self.uses.add(*self._unmined.popleft())
 
     def take_bank(self, items: Iterable[Item], positions: Mapping[str, int]) -> None:
         """Take these as the bank's items now. None joins the asks or revises a statement, whatever it says."""

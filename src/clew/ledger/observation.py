@@ -32,6 +32,8 @@ class Observation:
     cites: tuple[str, ...] = ()  # for what a model wrote, the steps that it rests on; `ref` is the latest
     lead: "Observation | None" = None  # the heading or the sentence without which it would lose its subject
     inline: bool = False  # it goes on in the paragraph of the passage before it
+    file: str = ""  # that an excerpt is a line of; for an action, the file that it stands for
+    change: str = ""  # for a line of an edit, "+" if it was added and "-" if it was removed
 
     @property
     def with_leads(self) -> list["Observation"]:

@@ -158,20 +158,28 @@ class _Filling:
         ledger, task, recent = self._ledger, self.view.task_text(), self.view.recent_text()
         # The state does not count: a bare file name does not show how the file was made or run.
         visible = names(f"{task}\n{recent}\n{self.page.text(but=('done', 'open'))}")
-        use = {name: weight for name, weight in ledger.uses.weights(position).items() if name not in visible}
-        most_used = heapq.nlargest(NAMES_OFFERED, use, key=lambda name: (use[name], name))
+        use, lines = ledger.uses.offer(position, *self._aims(), visible)
         offered = [
             *self._unsaid(filterfalse(is_told, ledger.story.passages)),
             *ledger.banked.values(),
             *filterfalse(is_told, ledger.failures.fixed),
             *ledger.failures.open,
-            *(line for name in most_used for line in ledger.uses.lines(name)),
+            *lines,
         ]
         current = sorted(ledger.current(self._cut(dict.fromkeys(offered))), key=lambda x: (x.position, x.line, x.text))
         text = self.page.text()
         characters = int((self.room - self.page.tokens) * len(text) / self.meter.count(text))
         rarity, settings = cache(self.sources.state.index.rarity), self.sources.policy.harness.settings
         return Scene(task, recent, current, position, characters, use, rarity, self._nearest(), settings)
+
+    def _aims(self) -> tuple[str, str]:
+        """Return what says where the work is going: in the end, and just now."""
+        ledger, plans = self._ledger, self._ledger.plans
+        to_do = [item for item in plans.to_do.values() if item.status in ("open", "in progress")]
+        aims = [self.view.task_text(), ledger.asks[-1].text if ledger.asks else "", plans.plan.text if plans.plan else ""]
+        latest = [item.text for item in to_do if item.status == "in progress"]
+        latest += [step.text for step in self.view.steps[self.view.first :] if step.role != "tool"]
+        return "\n".join([*aims, *(item.text for item in to_do)]), "\n".join([*latest, ledger.intent.text if ledger.intent else ""])
 
     def _nearest(self) -> list[tuple[Observation, float]]:
         view, positions = self.view, self.sources.state.positions

@@ -55,6 +55,7 @@ class LedgerPage:
         self._meter = meter
         self._opening = opening
         self._sections: defaultdict[Section, dict[Place, str]] = defaultdict(dict)
+        self._files: dict[str, int] = {}  # of the working set, numbered as they come
         self._taken: set[Observation] = set()
         self._refused: dict[Observation, Choice] = {}
         self.tokens = meter.count(self.text())
@@ -103,6 +104,8 @@ class LedgerPage:
         action, ref, at = item if item.kind == "action" else item.action, f"[{short(item.ref)}]", item.position
         if item.kind == "failure" and action:
             yield (at, 0, 0, 0), f"\n- {ref} {action.text}\n{quote(text, '  ')}{self._outcome(item)}"
+        elif item.file:
+            yield from self._file_pieces(item, text)
         elif action:
             yield (
                 (action.position, 1 + action.line, 0, 0),
@@ -130,6 +133,20 @@ class LedgerPage:
             text = f'You wrote: "{text}"' if _AS_THE_USER.search(text) else text
             yield (at, _HEAD), f"\n- {ref}"
             yield (at, item.line), (" " if item.inline else "\n  ") + text + self._revision(item)
+
+    def _file_pieces(self, item: Observation, text: str) -> Iterator[tuple[Place, str]]:
+        """Yield the pieces that show a line under its file: those that were read in order, then each edit."""
+        file, ref = (_HEAD, self._files.setdefault(item.file, len(self._files))), f"[{short(item.ref)}]"
+        yield (*file, 0, 0), f"\n- {item.file}"
+        known = self._ledger.uses.open.find(item.file)
+        if item.kind == "excerpt" and known and (edit := known.blind_edit) and edit.position > item.position:
+            yield (*file, 1), f" (edited since, at [{short(edit.ref)}])"
+        if item.change:
+            yield (*file, 2, item.position), f"\n  edit {ref}:"
+            yield (*file, 2, item.position, item.line), f"\n  > {item.change} {text}"
+        elif item.kind == "excerpt":
+            yield (*file, 0, item.position), f" {ref}"
+            yield (*file, 1, item.line, item.position), f"\n  > {text}"
 
     def _ending(self, call: Observation) -> str:
         return f" ({ending})" if (ending := self._ledger.outcomes.get(call)) else ""

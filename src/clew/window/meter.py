@@ -15,6 +15,7 @@ LOWEST = (0.13, 0.13, 0.13, 0.06, 0.0, 0.0, 0.0)  # no tokenizer is thriftier
 HIGHEST = (1.0, 1.0, 1.0, 1.0, math.inf, 50.0, math.inf)  # nor does any spend more than a token on a byte
 DRIFT = 0.04  # of the doubt, regained with each report: a run's subject, and so its rates, keep changing
 NOISE = 0.005  # of a report; small, so that the latest request is estimated almost exactly
+SURE = 3  # standard errors; a shortened step fills the window to the brim, so two are passed now and then
 MISSES_KEPT = 16  # latest errors, the worst of which is allowed for
 LARGEST_MARGIN = 0.1  # of an estimate; past that, a refusal and a retry cost less than the unused room
 SHORTFALL = 0.06  # of a request, that templates may drop (old reasoning) without it counting as truncation
@@ -44,7 +45,7 @@ class Meter:
         if self._last is None:
             return tokens  # the first guess errs high already
         variance = sum(map(mul, self._spread(size), size))
-        return tokens + min(max(2 * math.sqrt(max(variance, 0)), *self._misses), LARGEST_MARGIN * tokens)
+        return tokens + min(max(SURE * math.sqrt(max(variance, 0)), *self._misses), LARGEST_MARGIN * tokens)
 
     def count(self, text: str) -> float:
         return self.tokens(measure(text))

@@ -19,17 +19,17 @@ _LINE_RANGE = re.compile(r"(?<![\w/.-])\d+,\d+|(?<=offset=)\d+|(?<=limit=)\d+")
 
 def working_set(scene: Scene, unshown: dict[str, float]) -> Iterator[Choice]:
     """Greedy cover: each next line shows the most use for its length. A stale worth is corrected when it surfaces."""
-    cited: set[Observation] = set()
+    cited: set[Observation | str] = set()
     likes = Counter[str]()
-
-    named = {item: item.names | item.action.names if item.action else item.names for item in scene.observations}
+    paths = {item.file: item.names for item in scene.observations if item.file and item.kind == "action"}
+    named = {item: item.names | (paths.get(item.file, frozenset()) if item.file else item.action.names if item.action else frozenset()) for item in scene.observations}
 
     def worth(item: Observation) -> float:
         return math.fsum(map(unshown.get, named[item], repeat(0.0))) / shown_length(item, cited)
 
     beside: dict[Observation | None, list[int]] = {}
     for i, item in enumerate(scene.observations):
-        beside.setdefault(item.action, []).append(i)
+        beside.setdefault(item.file or item.action, []).append(i)
     queue = [(-worth(item), -i) for i, item in enumerate(scene.observations) if not item.terms]
     heapq.heapify(queue)
     while queue:
@@ -50,13 +50,16 @@ def working_set(scene: Scene, unshown: dict[str, float]) -> Iterator[Choice]:
         for name in shows:
             del unshown[name]
         yield Choice(item, 100 * score, f"in use: {clip(', '.join(shows[:3]), 80)}")
-        if (action := item.action or item) not in cited:
+        if (action := item.file or item.action or item) not in cited:
             cited.add(action)
             for i in beside.get(action, ()):  # their call is paid for now, so they are worth more
                 heapq.heappush(queue, (-worth(scene.observations[i]), -i))
 
 
 def shown_length(item: Observation, cited: set[Observation]) -> int:
+    if item.file:
+        own = sum(len(one.text) + LINE_OVERHEAD for one in item.with_leads if one.kind == "excerpt") or 1
+        return own + (0 if item.file in cited else len(item.file) + REF_OVERHEAD)
     if item.action is None:
         return len(item.text) + LINE_OVERHEAD + REF_OVERHEAD
     return len(item.text) + LINE_OVERHEAD + (0 if item.action in cited else len(item.action.text) + REF_OVERHEAD)
