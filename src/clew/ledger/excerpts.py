@@ -33,6 +33,7 @@ class OpenFile:
     latest: Attempt  # that read or changed it
     is_changed: bool = False
     is_written: bool = False  # whole, by the agent
+    is_removed: bool = False
     blind_edit: Attempt | None = None  # the latest whose text is not known, as when a script made it
     lines: BoundedMap[str, Observation] = field(default_factory=lambda: BoundedMap(LINES_KEPT))  # by their bare text
 
@@ -63,7 +64,9 @@ class OpenFiles:
         start = next((int(found[1]) for found in ranges if found), 1)
         shown = list(excerpts(attempt.output, attempt.result, position, attempt.call, file.path, start))
         if shown and not action.searches:
-            file.drop([one for one in file.lines.values() if not one.change and shown[0].line <= one.line <= shown[-1].line])
+            file.drop(
+                [one for one in file.lines.values() if not one.change and shown[0].line <= one.line <= shown[-1].line]
+            )
         for line in shown:
             file.lines[_bare(line)] = line
         return shown
@@ -73,9 +76,11 @@ class OpenFiles:
         action = attempt.action
         if (action.removes or action.restores) and attempt.outcome.status != "refused":
             for path, file in list(self.files.items()):
-                if any(is_same(path, one) or fnmatchcase(f"/{path}/", f"*/{one.strip('/')}/*") for one in action.removes):
-                    del self.files[path]
-                elif action.restores and (file.is_changed and not file.is_written or path in action.restores):
+                if any(
+                    is_same(path, one) or fnmatchcase(f"/{path}/", f"*/{one.strip('/')}/*") for one in action.removes
+                ):
+                    file.is_removed = True
+                elif action.restores and ((file.is_changed and not file.is_written) or path in action.restores):
                     file.lines.clear()
         return [line for path in paths[:FILES_KEPT] for line in self._edit(path, attempt, len(paths))]
 
@@ -95,6 +100,8 @@ class OpenFiles:
             del self.files[file.path]
             file.path = path
             file.lines.update({text: replace(line, file=path) for text, line in file.lines.items()})
+        if file.is_removed:
+            file = OpenFile(file.path, attempt)
         file.latest, self.files[file.path] = attempt, file
         return file
 
@@ -162,8 +169,12 @@ def _difference(attempt: Attempt, file: str, gone: list[str], added: list[str]) 
     """Yield the lines that an edit added. Each is led by the removed line that is most like it, if any."""
     call = attempt.call
     blank = Observation("excerpt", "", call.ref, call.position, frozenset(), action=call, file=file)
-    removed = [replace(blank, text=text, names=_names_in(text), line=n - len(gone), change="-") for n, text in enumerate(gone)]
+    removed = [
+        replace(blank, text=text, names=_names_in(text), line=n - len(gone), change="-") for n, text in enumerate(gone)
+    ]
     for number, text in enumerate(added[:LINES_KEPT]):
         if named := _names_in(text):
-            lead = max((one for one in removed if one.names & named), key=lambda one: len(one.names & named), default=None)
+            lead = max(
+                (one for one in removed if one.names & named), key=lambda one: len(one.names & named), default=None
+            )
             yield replace(blank, text=text, names=named, line=number, lead=lead, change="+")

@@ -18,7 +18,7 @@ from clew.words import names, squeeze
 How = Literal["called", "wrote", "said", "seen"]
 
 # How well each kind of use foretells the agent's next calls, in recorded runs. A name in its own call does best.
-STRENGTH: dict[How, float] = {"called": 1.0, "wrote": 0.2, "said": 0.12, "seen": 0.06}
+STRENGTH: dict[How, float] = {"called": 1.0, "wrote": 0.3, "said": 0.12, "seen": 0.06}
 HALF_LIFE = 15  # steps after which a use counts half; it fades slowly from there
 CROWD = 150  # names in one result, at which each counts half: a listing says little about any of its entries
 NAMES_KEPT = 2000  # the most used; far more than a window can show, and a bound on the cost of a cut
@@ -33,7 +33,6 @@ NEXT_NAMED, IN_HAND = 1.0, 2.0  # added, for the first unchanged file in the aim
 ANY_LINE = 0.03
 FOCUS = {"called": 0.1, "aims": 0.3, "latest": 0.6}  # shared among the lines that hold the name
 SPREAD = 0.8  # to each next line
-P = dict(path=1)
 
 
 @dataclass(slots=True)
@@ -54,8 +53,6 @@ class Uses:
         if attempt:
             self._count("wrote", position, self.open.change(attempt, changed))
             self._count("seen", position, () if attempt.action.plans else self.open.read(attempt, position))
-        elif reading.calls:  # the story tells what it said
-            self._count("said", position, (), names(text))
         else:
             is_pointed = reading.speaker == "user" and len(squeeze(text)) <= LONG_MESSAGE
             how: How = "called" if is_pointed else "seen" if reading.speaker == "tool" else "said"
@@ -70,7 +67,9 @@ class Uses:
                 self._count("called", position, [call, *excerpts(typed, step, position, call)])
                 self._count("wrote", position, excerpts(code, step, position, call, start=len(typed)))
 
-    def offer(self, now: int, aims: str, latest: str, visible: Container[str]) -> tuple[dict[str, float], list[Observation]]:
+    def offer(
+        self, now: int, aims: str, latest: str, visible: Container[str]
+    ) -> tuple[dict[str, float], list[Observation]]:
         """Return a weight for each name that is not visible, and current lines that show the weightiest.
 
         Args:
@@ -79,11 +78,15 @@ class Uses:
         """
         weights, shown = self._weights(now), dict[str, tuple[float, Observation]]()
         focus = Counter(
-            {name: FOCUS["called"] * _fading(now, uses["called"]) for name, uses in self._uses.items() if "called" in uses}
+            {
+                name: FOCUS["called"] * _fading(now, uses["called"])
+                for name, uses in self._uses.items()
+                if "called" in uses
+            }
         )
         focus.update(dict.fromkeys(names(aims), FOCUS["aims"]))
         focus.update(dict.fromkeys(names(latest), FOCUS["latest"]))
-        prospects = _prospects(list(self.open.files.values()), now, aims, latest)
+        prospects = _prospects([file for file in self.open.files.values() if not file.is_removed], now, aims, latest)
         for file in heapq.nlargest(FILES_OFFERED, prospects, key=prospects.__getitem__):
             for line, chance in _chances(file, focus):
                 density = prospects[file] * chance * len(line.names) / len(line.text)
@@ -100,10 +103,13 @@ class Uses:
         use = {name: weight for name, weight in weights.items() if name not in visible}
         offered = list[Observation]()
         for name in heapq.nlargest(NAMES_OFFERED, use, key=lambda name: (use[name], name)):
-            others = (one.line for one in self._uses.get(name, {}).values())
-            offered += [shown[name][1]] if name in shown else ()
-            offered += filter(self.open.is_current, (one for one in others if one and (name not in shown or one.kind == "action" and P["path"])))
+            offered += [shown[name][1]] if name in shown else self._lines(name)
         return use, offered
+
+    def _lines(self, name: str) -> list[Observation]:
+        """Return the current lines that show a name. What was only said is the last resort: the story tells that."""
+        lines = {how: use.line for how, use in self._uses[name].items() if use.line and self.open.is_current(use.line)}
+        return [line for how, line in lines.items() if how != "said" or len(lines) == 1]
 
     def _count(self, how: How, position: int, lines: Iterable[Observation], unshown: Iterable[str] = ()) -> None:
         """Count each name of one step once, and keep the line that shows it in the least room."""
@@ -139,7 +145,9 @@ def _given(action: Action) -> tuple[str, str]:
         return action.given, ""
     typed = [one.source for one in action.commands if "\n" not in one.source]
     typed += [f"{name}={value}" for name, value in action.call.values() if value.isdigit()]  # such as a time limit
-    code = (one.body or one.source for one in action.commands if one.is_a("interprets") and one.source not in typed or one.body and one.is_a("interprets"))
+    code = (
+        one.body or one.source for one in action.commands if one.is_a("interprets") and (one.body or "\n" in one.source)
+    )
     return "\n".join(typed), "\n".join(code)
 
 

@@ -1,12 +1,11 @@
 """Fill a cut's ledger: what the user said and the exact state first, then a policy's choices while they fit."""
 
 import dataclasses
-import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from itertools import chain, filterfalse
+from itertools import chain, filterfalse, islice
 
 from msgspec.structs import replace
 
@@ -32,12 +31,12 @@ from clew.words import clip, counted, names, sentences
 MISSES = 12  # observations that do not fit, after which a page counts as full
 # Shares of the ledger, at most. A chat is all asks, and must leave room for what was answered.
 GOAL_SHARE, RULES_SHARE, STATUS_SHARE, ASKS_SHARE = 0.2, 0.15, 0.28, 0.25
+SHORT_ASKS_SHARE = 0.2  # more, for the older asks that can be shown whole, without their answers
 ASK_LENGTH = 420  # characters of an earlier ask: most are shorter
 SMALL_TALK = 3  # an ask with fewer terms says little by itself
 POINTER = 24  # characters of an ask that is shorter to repeat than to point to
 CHARACTERS = 3.5  # for a token, roughly
 PASTE_LENGTH = 240  # characters of what was pasted into an earlier ask
-NAMES_OFFERED = 400  # the most used; a ledger has room for a few hundred at most
 GIST = 300  # characters of the latest words, whose meaning is compared with the cut steps'
 ENDING_TOKENS = 60  # for the line that says what was left out
 LEFT_OUT_NAMED = 4  # steps that the line names
@@ -86,6 +85,7 @@ class _Filling:
         for line in status_lines(self._ledger, position, self.view.whole, limit - self.page.tokens):
             self.page.put(line.section, {(position + 1, *line.order, 0): f"\n{line.text}"}, limit)
         self._add_asks(self._limit(ASKS_SHARE))
+        self._add_short_asks(self._limit(SHORT_ASKS_SHARE))
         scene = self._scene(position, add_story(self.sources, self.page, self.room))
         misses, policy = 0, self.sources.policy
         for choice in policy.rank(scene):
@@ -148,6 +148,12 @@ class _Filling:
             if misses == MISSES:
                 break
 
+    def _add_short_asks(self, limit: float) -> None:
+        """Add the short asks that are left. The user's own words are the last that should go."""
+        for item in self._unsaid(item for item in reversed(self._messages) if item.by_user):
+            if len(item.text) <= ASK_LENGTH and not self.page.add(Choice(item, 1, "asked by the user"), limit):
+                break
+
     def _untold_answer(self, ask: Observation) -> Observation | None:
         """Return the opening of an ask's answer, unless it is in view, or a writer has read it."""
         answer, written = self._ledger.story.answers.get(ask.ref), self.sources.trace.story
@@ -173,13 +179,14 @@ class _Filling:
         return Scene(task, recent, current, position, characters, use, rarity, self._nearest(), settings)
 
     def _aims(self) -> tuple[str, str]:
-        """Return what says where the work is going: in the end, and just now."""
-        ledger, plans = self._ledger, self._ledger.plans
-        to_do = [item for item in plans.to_do.values() if item.status in ("open", "in progress")]
-        aims = [self.view.task_text(), ledger.asks[-1].text if ledger.asks else "", plans.plan.text if plans.plan else ""]
-        latest = [item.text for item in to_do if item.status == "in progress"]
-        latest += [step.text for step in self.view.steps[self.view.first :] if step.role != "tool"]
-        return "\n".join([*aims, *(item.text for item in to_do)]), "\n".join([*latest, ledger.intent.text if ledger.intent else ""])
+        """Return the words that say where the work is going, and those that say what the agent is doing now."""
+        ledger, view = self._ledger, self.view
+        to_do = [item for item in ledger.plans.to_do.values() if item.status in ("open", "in progress")]
+        aims = [*islice(reversed(ledger.asks), 1), ledger.plans.plan, *to_do]
+        spoken = (step for step in view.steps[view.first :] if step.role != "tool")
+        now = [ledger.intent, *(item for item in to_do if item.status == "in progress"), *spoken]
+        aimed, doing = ("\n".join(one.text for one in texts if one) for texts in (aims, now))
+        return f"{view.task_text()}\n{aimed}", doing
 
     def _nearest(self) -> list[tuple[Observation, float]]:
         view, positions = self.view, self.sources.state.positions

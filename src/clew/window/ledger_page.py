@@ -139,7 +139,9 @@ class LedgerPage:
         file, ref = (_HEAD, self._files.setdefault(item.file, len(self._files))), f"[{short(item.ref)}]"
         yield (*file, 0, 0), f"\n- {item.file}"
         known = self._ledger.uses.open.find(item.file)
-        if item.kind == "excerpt" and known and (edit := known.blind_edit) and edit.position > item.position:
+        if known and known.is_removed:
+            yield (*file, 1), " (since removed)"
+        elif item.kind == "excerpt" and known and (edit := known.blind_edit) and edit.position > item.position:
             yield (*file, 1), f" (edited since, at [{short(edit.ref)}])"
         if item.change:
             yield (*file, 2, item.position), f"\n  edit {ref}:"

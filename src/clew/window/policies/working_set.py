@@ -1,10 +1,9 @@
-"""The lines of calls and results that show most of what the agent has in use, for their length."""
+"""The lines of files, calls and results that show most of what the agent is likely to need, for their length."""
 
 import heapq
 import math
-import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterator
 from itertools import repeat
 
 from clew.ledger.observation import Observation
@@ -12,54 +11,50 @@ from clew.window.policy import Choice, Scene
 from clew.words import clip
 
 LINE_OVERHEAD, REF_OVERHEAD = 5, 18  # characters that the ledger adds around a line, and for citing a step
-LEAST_WORTH = 0.00015  # use shown for each character; a line under this costs more than it is likely to save
-LIKE_CALLS = 2  # that differ only in line numbers, as when a file is read piece by piece; more tell nothing new
-_LINE_RANGE = re.compile(r"(?<![\w/.-])\d+,\d+|(?<=offset=)\d+|(?<=limit=)\d+")
+LEAST_WORTH = 0.0002  # use shown for each character; a line under this costs more than it is likely to save
+Heading = Observation | str  # a call, or a file's path
 
 
 def working_set(scene: Scene, unshown: dict[str, float]) -> Iterator[Choice]:
     """Greedy cover: each next line shows the most use for its length. A stale worth is corrected when it surfaces."""
-    cited: set[Observation | str] = set()
-    likes = Counter[str]()
-    paths = {item.file: item.names for item in scene.observations if item.file and item.kind == "action"}
-    named = {item: item.names | (paths.get(item.file, frozenset()) if item.file else item.action.names if item.action else frozenset()) for item in scene.observations}
+    items, cited = [item for item in scene.observations if not item.terms], set[Heading]()
+    named = [item.names | item.action.names if item.action and not item.file else item.names for item in items]
+    beside = defaultdict[Heading, list[int]](list)
+    for i, item in enumerate(items):
+        beside[_heading(item)].append(i)
 
-    def worth(item: Observation) -> float:
-        return math.fsum(map(unshown.get, named[item], repeat(0.0))) / shown_length(item, cited)
+    def worth(i: int) -> float:
+        return math.fsum(map(unshown.get, named[i], repeat(0.0))) / shown_length(items[i], cited)
 
-    beside: dict[Observation | None, list[int]] = {}
-    for i, item in enumerate(scene.observations):
-        beside.setdefault(item.file or item.action, []).append(i)
-    queue = [(-worth(item), -i) for i, item in enumerate(scene.observations) if not item.terms]
+    queue = [(-worth(i), -i) for i in range(len(items))]
     heapq.heapify(queue)
     while queue:
-        _, place = heapq.heappop(queue)
-        item = scene.observations[-place]
-        if not (score := worth(item)):
+        i = -heapq.heappop(queue)[1]
+        if not (score := worth(i)):
             continue
         if queue and score < -queue[0][0]:
-            heapq.heappush(queue, (-score, place))
+            heapq.heappush(queue, (-score, -i))
             continue
         if score < LEAST_WORTH:
             return
-        if item.kind == "action" and item not in cited:
-            likes[form := _LINE_RANGE.sub("", item.text)] += 1
-            if likes[form] > LIKE_CALLS:
-                continue
-        shows = sorted(unshown.keys() & named[item], key=lambda name: (-unshown[name], name))
+        shows = sorted(unshown.keys() & named[i], key=lambda name: (-unshown[name], name))
         for name in shows:
             del unshown[name]
-        yield Choice(item, 100 * score, f"in use: {clip(', '.join(shows[:3]), 80)}")
-        if (action := item.file or item.action or item) not in cited:
-            cited.add(action)
-            for i in beside.get(action, ()):  # their call is paid for now, so they are worth more
-                heapq.heappush(queue, (-worth(scene.observations[i]), -i))
+        yield Choice(items[i], 100 * score, f"in use: {clip(', '.join(shows[:3]), 80)}")
+        if (heading := _heading(items[i])) not in cited:
+            cited.add(heading)
+            for other in beside[heading]:  # their heading is paid for now, so they are worth more
+                heapq.heappush(queue, (-worth(other), -other))
 
 
-def shown_length(item: Observation, cited: set[Observation]) -> int:
-    if item.file:
-        own = sum(len(one.text) + LINE_OVERHEAD for one in item.with_leads if one.kind == "excerpt") or 1
-        return own + (0 if item.file in cited else len(item.file) + REF_OVERHEAD)
-    if item.action is None:
-        return len(item.text) + LINE_OVERHEAD + REF_OVERHEAD
-    return len(item.text) + LINE_OVERHEAD + (0 if item.action in cited else len(item.action.text) + REF_OVERHEAD)
+def shown_length(item: Observation, cited: Container[Heading]) -> int:
+    """Return about how many characters an observation adds to a ledger that has these headings."""
+    heading = _heading(item)
+    above = 0 if heading in cited else REF_OVERHEAD + len(item.file or (item.action.text if item.action else ""))
+    if not item.file:
+        return above + len(item.text) + LINE_OVERHEAD
+    return above + LINE_OVERHEAD + sum(len(one.text) for one in item.with_leads if one.kind == "excerpt")
+
+
+def _heading(item: Observation) -> Heading:
+    return item.file or item.action or item
