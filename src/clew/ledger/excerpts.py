@@ -18,6 +18,7 @@ LINES_KEPT = 1000  # the latest of each file, and the latest that edits removed
 EDIT_READ = 200  # lines that an edit removes; after a longer one, nothing is known of the file
 _NUMBER = re.compile(r"\s*(\d{1,6})(?:[\t→|:-]|\s*$)")
 _SQUEEZED_NUMBER = re.compile(r"\d{1,6}[ →|:-]")
+_WRAPPER = re.compile(r"(?:</?\w+_\w+>|</\w+>)+|\d+ characters elided")  # with which a harness marks a clipped result
 _RANGE = re.compile(r"(\d{1,6}),\d+p")
 _ONE_FILE = re.compile(r"[^*?$:]*[^*?$:/]\.\w+")
 _HIT = re.compile(r"[\w./-]+?\.\w+(?=:|-\d+-|$)")  # the file with which a search opens a line
@@ -63,6 +64,7 @@ class OpenFiles:
         ranges = (_RANGE.fullmatch(word) for command in action.commands for word in command.words)
         start = next((int(found[1]) for found in ranges if found), 1)
         shown = list(excerpts(attempt.output, attempt.result, position, attempt.call, file.path, start))
+        shown = [line for line in shown if not _WRAPPER.fullmatch(line.text)]
         if shown and not action.searches:
             file.drop(
                 [one for one in file.lines.values() if not one.change and shown[0].line <= one.line <= shown[-1].line]
@@ -112,7 +114,8 @@ class OpenFiles:
         file.is_changed, file.is_written = True, file.is_written or is_whole
         if is_whole or len(gone) > EDIT_READ:
             file.lines.clear()
-        elif not (old or new):  # a line that its script quotes is likely to be one that it replaces
+        elif not (old or (new and (action.script or "patch" in action.tool))):
+            # a line that its script quotes is likely to be one that it replaces
             file.blind_edit, quoted = attempt, squeeze(action.given.replace("\\", ""))
             file.drop([line for text, line in file.lines.items() if text in quoted])
         parts = [text for text in gone if any(map(str.isalnum, text))]  # the old text may be only a part of a line
@@ -160,9 +163,7 @@ def _texts(action: Action, path: str, among: int) -> tuple[str, str]:
     command = next((one.command for one in action.effects[::-1] if is_same(one.path, path)), None)
     if command and not command.is_a("patches"):
         return "", command.body if command.name in ("cat", "tee") else ""
-    is_exact = among == 1 and (command or not action.script)
-    by_text = action.dropped or action.writes or command or "patch" in action.tool  # and not by line numbers
-    return (action.dropped, action.added) if is_exact and by_text else ("", "")
+    return (action.dropped, action.added) if among == 1 and (command or not action.script) else ("", "")
 
 
 def _difference(attempt: Attempt, file: str, gone: list[str], added: list[str]) -> Iterator[Observation]:

@@ -15,10 +15,11 @@ from clew.ledger.reading import Reading
 from clew.ledger.rules import LONG_MESSAGE
 from clew.words import names, squeeze
 
-How = Literal["called", "wrote", "said", "seen"]
+How = Literal["called", "ran", "wrote", "said", "seen"]
 
-# How well each kind of use foretells the agent's next calls, in recorded runs. A name in its own call does best.
-STRENGTH: dict[How, float] = {"called": 1.0, "wrote": 0.3, "said": 0.12, "seen": 0.06}
+# How well each kind of use foretells the agent's next calls, in recorded runs. A name in its own call does best;
+# "ran" is for the text of its scripts, and "wrote" for that of its edits.
+STRENGTH: dict[How, float] = {"called": 1.0, "ran": 0.6, "wrote": 0.2, "said": 0.12, "seen": 0.06}
 HALF_LIFE = 15  # steps after which a use counts half; it fades slowly from there
 CROWD = 150  # names in one result, at which each counts half: a listing says little about any of its entries
 NAMES_KEPT = 2000  # the most used; far more than a window can show, and a bound on the cost of a cut
@@ -33,6 +34,8 @@ NEXT_NAMED, IN_HAND = 1.0, 2.0  # added, for the first unchanged file in the aim
 ANY_LINE = 0.03
 FOCUS = {"called": 0.1, "aims": 0.3, "latest": 0.6}  # shared among the lines that hold the name
 SPREAD = 0.8  # to each next line
+# An agent that has only a shell reads the lines again before it edits them, and so needs fewer of them at hand.
+SHELL_FACTOR, SHELL_NAMES = 0.25, 90
 
 
 @dataclass(slots=True)
@@ -46,31 +49,36 @@ class Uses:
     def __init__(self) -> None:
         self.open = OpenFiles()
         self._uses: dict[str, dict[How, _Use]] = {}
+        self._only_shell: bool | None = None  # None until the first call
 
     def add(self, reading: Reading, changed: Sequence[str]) -> None:
         """Take in a step. For a result, `changed` has the files that its call wrote or edited."""
         step, position, text, attempt = reading.step, reading.position, reading.text, reading.attempt
         if attempt:
-            self._count("wrote", position, self.open.change(attempt, changed))
+            self._count("ran" if attempt.action.script else "wrote", position, self.open.change(attempt, changed))
             self._count("seen", position, () if attempt.action.plans else self.open.read(attempt, position))
         else:
             is_pointed = reading.speaker == "user" and len(squeeze(text)) <= LONG_MESSAGE
             how: How = "called" if is_pointed else "seen" if reading.speaker == "tool" else "said"
             self._count(how, position, excerpts(text, step, position))
         for action, call in reading.calls:
+            is_shell = bool(action.script) and not any(one.is_a("patches") for one in action.commands)
+            self._only_shell = is_shell and self._only_shell is not False
             if action.plans:  # the state tells the plan
                 self._count("said", position, (), names(action.given))
+            elif action.looks and len(action.reads) == 1 and not action.searches:  # the file is shown, not each read
+                self._count("called", position, (), names(action.reads[0]))
             elif not action.script and (action.searches or action.changed):  # it is shown only with what came of it
                 self._count("called", position, (), call.names)
             else:
                 typed, code = _given(action)
                 self._count("called", position, [call, *excerpts(typed, step, position, call)])
-                self._count("wrote", position, excerpts(code, step, position, call, start=len(typed)))
+                self._count("ran", position, excerpts(code, step, position, call, start=len(typed)))
 
     def offer(
         self, now: int, aims: str, latest: str, visible: Container[str]
     ) -> tuple[dict[str, float], list[Observation]]:
-        """Return a weight for each name that is not visible, and current lines that show the weightiest.
+        """Return a weight for each name that is not `visible` yet, and current lines that show the weightiest.
 
         Args:
             aims: The text that says where the work is going, such as the task and the plan.
@@ -88,10 +96,11 @@ class Uses:
         focus.update(dict.fromkeys(names(latest), FOCUS["latest"]))
         prospects = _prospects([file for file in self.open.files.values() if not file.is_removed], now, aims, latest)
         for file in heapq.nlargest(FILES_OFFERED, prospects, key=prospects.__getitem__):
-            for line, chance in _chances(file, focus):
-                density = prospects[file] * chance * len(line.names) / len(line.text)
+            for line, if_edited in _chances(file, focus):
+                chance = prospects[file] * if_edited * (SHELL_FACTOR if self._only_shell else 1)
+                density = chance * len(line.names) / len(line.text)
                 for name in line.names:
-                    weights[name] = weights.get(name, 0) + prospects[file] * chance
+                    weights[name] = weights.get(name, 0) + chance
                     if name not in shown or density > shown[name][0]:
                         shown[name] = density, line
         for file, prospect in prospects.items():
@@ -100,9 +109,13 @@ class Uses:
             for name in named:
                 weights[name] = weights.get(name, 0) + prospect
                 shown[name] = 0, call if file.latest.action.script and name in call.names else path
-        use = {name: weight for name, weight in weights.items() if name not in visible}
+        # To see a name in the task is not to see the line of the file that holds it.
+        wanted = {name for name, (density, _) in shown.items() if density and focus[name] >= FOCUS["aims"]}
+        use = {name: weight for name, weight in weights.items() if name not in visible or name in wanted}
         offered = list[Observation]()
-        for name in heapq.nlargest(NAMES_OFFERED, use, key=lambda name: (use[name], name)):
+        for name in heapq.nlargest(
+            SHELL_NAMES if self._only_shell else NAMES_OFFERED, use, key=lambda name: (use[name], name)
+        ):
             offered += [shown[name][1]] if name in shown else self._lines(name)
         return use, offered
 
