@@ -96,7 +96,7 @@ def test_files_that_were_written_are_in_the_status_and_in_use(memory):
         section(ledger, "Done")
         == "- Files: edited src/tax.py; written notes/plan.md\n- You made no commit up to [r:46]."
     )
-    assert "- [r:5] Edit: src/tax.py (done)\n  > x = vat_rate" in ledger
+    assert "- src/tax.py\n  edit [r:5]:\n  > + x = vat_rate" in ledger
 
 
 def test_a_tools_words_are_quoted_and_cannot_end_the_ledger_or_become_an_ask(memory):

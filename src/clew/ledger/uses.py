@@ -19,7 +19,7 @@ How = Literal["called", "ran", "wrote", "said", "seen"]
 
 # How well each kind of use foretells the agent's next calls, in recorded runs. A name in its own call does best;
 # "ran" is for the text of its scripts, and "wrote" for that of its edits.
-STRENGTH: dict[How, float] = {"called": 1.0, "ran": 0.6, "wrote": 0.2, "said": 0.12, "seen": 0.06}
+STRENGTH: dict[How, float] = {"called": 1.0, "ran": 0.9, "wrote": 0.2, "said": 0.12, "seen": 0.06}
 HALF_LIFE = 15  # steps after which a use counts half; it fades slowly from there
 CROWD = 150  # names in one result, at which each counts half: a listing says little about any of its entries
 NAMES_KEPT = 2000  # the most used; far more than a window can show, and a bound on the cost of a cut
@@ -35,7 +35,7 @@ ANY_LINE = 0.03
 FOCUS = {"called": 0.1, "aims": 0.3, "latest": 0.6}  # shared among the lines that hold the name
 SPREAD = 0.8  # to each next line
 # An agent that has only a shell reads the lines again before it edits them, and so needs fewer of them at hand.
-SHELL_FACTOR, SHELL_NAMES = 0.25, 90
+SHELL_FACTOR, SHELL_NAMES = 0.2, 90
 
 
 @dataclass(slots=True)

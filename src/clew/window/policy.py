@@ -30,7 +30,7 @@ class Scene:
     observations: Sequence[Observation]  # from the steps that leave it, oldest first; none is superseded
     position: int  # of the newest step
     room: int  # about how many characters the ledger has for them
-    use: Mapping[str, float]  # how much and how lately each name was used, for those that the window would not show
+    use: Mapping[str, float]  # how likely each name is to be needed, for those that still need a line to show them
     rarity: Callable[[str], float]  # of a term, in this run
     nearest: Sequence[tuple[Observation, float]]  # cut passages near the latest words in meaning, nearest first
     settings: WindowSettings = DEFAULT.settings

@@ -47,7 +47,13 @@ from clew.workshop.trials.trial import RESULT
 
 BRIEF, PROPOSAL = "BRIEF.md", "proposal"
 # Clew's own source is the description of the interface that cannot go stale.
-INTERFACE = ("window/policy.py", "library/harness.py", "ledger/observation.py", "window/policies/ranked.py")
+INTERFACE = (
+    "window/policy.py",
+    "library/harness.py",
+    "ledger/observation.py",
+    "window/policies/ranked.py",
+    "window/policies/working_set.py",
+)
 AT_RANDOM = 6  # candidates before optuna follows the scores; its own ten would be half of a usual budget
 WIDE = 100  # times its least value, from which a range is searched on a log scale
 DRAWS = 100  # for settings that are allowed together and new
