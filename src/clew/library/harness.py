@@ -25,7 +25,7 @@ class WindowSettings(Struct, frozen=True, forbid_unknown_fields=True):
     recent_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.1
     # The most for the newest exchange, so that a burst of results cannot push the ledger out.
     exchange_share: Annotated[float, Meta(ge=0.1, le=0.9)] = 0.6
-    recall_share: Annotated[float, Meta(ge=0, le=0.4)] = 0.2  # of the window, for one note's recalls
+    recall_share: Annotated[float, Meta(ge=0, le=0.4)] = 0.25  # of the window, for one note's recalls
     # Of what the user's words and the state leave of the ledger, for the agent's prose ahead of the working set.
     prose_share: Annotated[float, Meta(ge=0, le=1)] = 0.65
     half_life: Annotated[float, Meta(ge=1, le=2000)] = 200.0  # steps after which a statement counts half

@@ -47,8 +47,9 @@ FAINT_MEANING = 1.5  # the least standard score of output that holds no word of 
 OUTPUTS = (
     2  # of the ranker's calls and results; beyond those, they are mostly code that shares a word with the question
 )
-WHOLLY = 0.95  # of the question; where one passage holds that much, there is no second step to take
+WHOLLY = 0.95  # of the question; where one passage holds that much, it answers alone
 ON_LINE = 0.5  # of the best line's share of the question, that another must hold to be quoted with it
+ASKS_WITHIN = 16  # characters after "can you" in which a question starts, as in "can you tell me what"
 _OUTPUT = ("call", "tool")
 _LOOKS_BACK = re.compile(
     r"\b(earlier|previously|recall|remember|remind( me)?|forg[eo]t|what (was|were|did)|which(?= \w+ (was|did))"
@@ -83,8 +84,9 @@ class MemoryQuestion(NamedTuple):
     @property
     def seeks_answer(self) -> bool:
         """Whether the user wants to be told something. "Can you add a test?" is a request, whatever its mark."""
-        asks = _ASKS_FACT.search(self.text) or _LOOKS_BACK.search(self.text)
-        return self.direct and bool(asks or not _ASKS_WORK.search(self.text))
+        work = _ASKS_WORK.search(self.text)
+        lead = self.text[: work.end() + ASKS_WITHIN] if work else ""
+        return self.direct and bool(not work or _ASKS_FACT.search(lead) or _LOOKS_BACK.search(self.text))
 
     @property
     def has_subject(self) -> bool:
@@ -139,7 +141,8 @@ def from_run(sources: Sources, view: InView, question: MemoryQuestion) -> Iterat
     latest = max((state.positions[one.ref] for one in closest), default=0)
     revised = Revised(passages, question.text, state, direct=direct, latest=latest)
     for passage in passages:
-        if closest and passage not in closest and revised.is_superseded(passage):  # off the point, and stale too
+        is_aside = closest and passage not in closest and scores[passage] < STRONG_CHANCE * max(scores.values())
+        if is_aside and revised.is_superseded(passage):
             continue
         quoted = _quoted(state, passage, revised.revision(passage.ref, passage.text))
         newer = (one.because("it revises a recalled statement") for one in revised.beside(passage))
@@ -186,9 +189,11 @@ def leads(
     by_meaning = (passage for passage, _ in matches.meaning if _is_statement(passage))
     onward = filter(_is_statement, _second_steps(query, [*ranked[:FOLLOWED], *by_words], index, before))
     taken: list[set[str]] = []
+    if held >= WHOLLY:  # no second step is needed, but a revision may name nothing except the old value
+        onward = filter(_tells_change, onward)
     outputs = count(1)
     best = (one for one in filter(is_strong, ranked) if one.kind not in _OUTPUT or next(outputs) <= OUTPUTS)
-    found = best, filter(is_strong, by_meaning), onward if held < WHOLLY else (), filter(is_strong, by_words)
+    found = best, filter(is_strong, by_meaning), onward, filter(is_strong, by_words)
     ways = [_unlike(way, taken, query) for way in found]
     if held >= IN_ITS_WORDS:
         ways[1] = islice(ways[1], BY_MEANING)
@@ -218,7 +223,7 @@ def _closest(passages: Sequence[Passage], query: Query, state: RunState) -> list
         one
         for one in later
         if shares[one] >= STRONG_WORDS and subject.intersection(terms(one.text)) and not CONFIRMS.search(one.text)
-        if announces_change(Remark(one.ref, 0, one.kind == "user", one.text))
+        if _tells_change(one)
     ]
     return [best, *changes] if changes or all(shares[one] < ON_POINT for one in later) else []
 
@@ -247,6 +252,10 @@ def _focused(passage: Passage, query: Query) -> Passage:
 def _is_statement(passage: Passage) -> bool:
     """Return whether a passage states anything. What is most like a question is often another question."""
     return not all(map(_is_question, sentences(passage.text)))
+
+
+def _tells_change(passage: Passage) -> bool:
+    return announces_change(Remark(passage.ref, 0, passage.kind == "user", passage.text))
 
 
 def _unlike(passages: Iterable[Passage], taken: list[set[str]], query: Query) -> Iterator[Passage]:
