@@ -142,7 +142,8 @@ def from_run(sources: Sources, view: InView, question: MemoryQuestion) -> Iterat
     revised = Revised(passages, question.text, state, direct=direct, latest=latest)
     for passage in passages:
         is_aside = closest and passage not in closest and scores[passage] < STRONG_CHANCE * max(scores.values())
-        if is_aside and revised.is_superseded(passage):
+        # Of several lines, the one that is stale may not be the one that was found.
+        if is_aside and "\n" not in passage.text and revised.is_superseded(passage):
             continue
         quoted = _quoted(state, passage, revised.revision(passage.ref, passage.text))
         newer = (one.because("it revises a recalled statement") for one in revised.beside(passage))
