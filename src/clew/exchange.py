@@ -10,7 +10,7 @@ from clew.formats.history_reader import Prompt
 from clew.formats.messages import Message
 from clew.run import Run
 from clew.store.secrets.masking import mask
-from clew.window.fallback import after_refusal, task_and_recent, unsigned
+from clew.window.window import after_refusal, task_and_recent, unsigned
 
 T = TypeVar("T")
 logger = logging.getLogger("clew")

@@ -27,7 +27,7 @@ from clew.window.layout import Layout
 from clew.window.meter import Meter
 from clew.window.policy import Harnessed
 from clew.window.window import room_for_ledger
-from clew.window.written_story import Material, Writer, checked, step_texts, story_room
+from clew.window.written_story import PURPOSE, Material, ModelWriter, Writer, checked, step_texts, story_room
 
 if TYPE_CHECKING:
     from clew.models.llm import Llm
@@ -120,7 +120,6 @@ class Writers:
             return None
         if (llm := self._llm()) is None:
             raise ClewError("this writer needs a language model; set $CLEW_LLM, or use `upstream` in the proxy")
-        from clew.window.story_prompt import PURPOSE, ModelWriter
 
         def say(prompt: str, tokens: int, user: str) -> str:
             return llm.on_behalf(user).say(PURPOSE, "", prompt, SECONDS, tokens, self.closed)

@@ -8,8 +8,7 @@ from itertools import pairwise
 from clew.ledger import statements as prose
 from clew.ledger.english import AGREES, any_of
 from clew.ledger.observation import Kind, Observation
-from clew.ledger.plans import Plans
-from clew.ledger.progress import Progress
+from clew.ledger.progress import Plans, Progress
 from clew.ledger.reading import Reading, RunReader
 from clew.ledger.revisions import Revisions
 from clew.ledger.rules import LONG_MESSAGE, is_rule

@@ -14,11 +14,10 @@ from clew.store.refs import alias, run_of, short
 from clew.store.step import Step
 from clew.store.trace import Trace
 from clew.times import local, timestamp
-from clew.window.cut import compile_cut
+from clew.window.cut import compile_cut, is_just_compacted
 from clew.window.layout import InView
 from clew.window.meter import Meter
 from clew.window.run_state import RunState, Sources
-from clew.window.summary import is_just_compacted
 from clew.words import clip, quote
 
 OPENING_STEPS = 12  # within which a run may still be at its greetings

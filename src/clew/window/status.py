@@ -11,8 +11,7 @@ from typing import Literal, NamedTuple
 
 from clew.ledger.files import is_same
 from clew.ledger.ledger import Ledger
-from clew.ledger.plans import Item
-from clew.ledger.progress import COMMIT
+from clew.ledger.progress import COMMIT, Item
 from clew.ledger.reading import Attempt
 from clew.ledger.results import commit_in, gist
 from clew.ledger.shell import SCRIPT_READ, TABLE

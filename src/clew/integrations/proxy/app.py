@@ -17,9 +17,8 @@ from clew.errors import WindowTooSmall
 from clew.exchange import Exchange
 from clew.integrations.http_server import LOOPBACK, HttpServer, is_other_site, names_loopback
 from clew.integrations.proxy.bodies import TooLarge, read_body
-from clew.integrations.proxy.chat import ChatCall
+from clew.integrations.proxy.chat import ChatCall, UpstreamStories
 from clew.integrations.proxy.routes import CHAT, OLLAMA, ChatRoute, Identity, identify, positive, route_of
-from clew.integrations.proxy.story import UpstreamStories
 from clew.integrations.proxy.upstream import LoadedWindows, Relay, Upstream
 from clew.memory import Memory
 from clew.run import Run
