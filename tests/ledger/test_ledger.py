@@ -3,6 +3,8 @@ import json
 import pytest
 from histories import TASK, agent, block, call, exchange, ledger_of, user, work
 
+from clew import Memory
+
 STORY, RULES, GOAL = "What was asked, found and decided", "The user's rules and refusals", "The goal now"
 
 
@@ -218,3 +220,20 @@ def test_a_commit_that_was_taken_back_says_so(memory):
     done = section(ledger_of(memory, steps), "Done")
     assert "[r:5] git reset --hard HEAD~1 (done)" in done
     assert "Latest commit; a reset or revert came after it" in done
+
+
+def test_a_ledger_after_twenty_cuts_is_the_one_that_a_first_cut_would_make(memory, tmp_path):
+    history = list(TASK)
+    for n in range(40):
+        history += [
+            *exchange(f"cat part{n}.py", "x = 1\n" * 300, f"Part {n} rounds twice, because of `rate_{n}`."),
+            *work(1),
+        ]
+    run, ledgers = memory.run(3000, id="r", coach=False), {}
+    for end in range(len(TASK) + 2, len(history) + 1, 2):
+        if "<clew-ledger>" in str(view := run.compose(history[:end])):
+            ledgers.setdefault(block(view, "ledger"), end)
+    last, end = list(ledgers.items())[-1]
+    with Memory(tmp_path / "other") as other:
+        assert block(other.run(3000, id="r", coach=False).compose(history[:end]), "ledger") == last
+    assert len(ledgers) >= 20

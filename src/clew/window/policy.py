@@ -89,6 +89,7 @@ def as_policy(found: object, name: str) -> Policy:
 
 
 def _promoted(store: Store, name: str) -> Policy:
+    # Imported here, since it loads YAML.
     from clew.library.promoted_harnesses import find_promoted, load_code, require_trusted
 
     if (promoted := find_promoted(store, name)) is None:
