@@ -356,3 +356,43 @@ def test_a_tool_that_says_no_without_a_flag_does_not_read_as_done(memory, result
 )
 def test_a_harnesss_word_that_nobody_answered_is_not_the_users(memory, result):
     assert "User: " not in ledger_of(memory, using("ask_user", result, question="Which port?"), 4000)
+
+
+PROMPT, SENT = "root@box:/app# ", "; tmux wait -S done\n"
+OLD_SCREEN = f"{PROMPT}python old.py{SENT}SyntaxError: left over\n"
+TIMED_OUT = "Previous command:\nkeystrokes='pytest'\nIt is possible that the command is not yet finished executing.\n"
+
+
+@pytest.mark.parametrize(
+    "screen",
+    [
+        f"{TIMED_OUT}SyntaxError: left over\n{PROMPT}cat <<EOF\n> pytest{SENT}>",
+        f"{TIMED_OUT}SyntaxError: left over\n{PROMPT}",
+        OLD_SCREEN,
+        "GNU nano 7.2\npytest\n^X Exit",
+    ],
+)
+def test_a_screen_that_shows_no_end_of_a_call_gives_it_no_outcome(memory, screen):
+    done = told(memory, "Done", running(("python old.py", OLD_SCREEN + PROMPT), ("pytest", screen)))
+    assert "Tests: pytest (outcome unknown then" in done
+    assert "left over" not in done
+
+
+def test_a_screen_is_read_from_the_calls_own_echo(memory):
+    steps = running(("pytest", f"{OLD_SCREEN}~ # pytest\n=== 3 passed in 1s ===\n~ #"))
+    assert "Tests: pytest (passed" in ledger_of(memory, steps, 4000)
+
+
+def test_a_command_that_the_shell_says_was_ended_failed(memory):
+    steps = running(("pytest", f"{PROMPT}pytest{SENT}Terminated\n{PROMPT}"))
+    assert "Tests: pytest (failed" in ledger_of(memory, steps, 4000)
+
+
+def test_building_the_documentation_is_a_build(memory):
+    steps = editing("conf.py") + running(("sphinx-build docs out", "build succeeded."))
+    assert "Build: sphinx-build docs out" in ledger_of(memory, steps, 4000)
+
+
+def test_a_wait_fixes_nothing(memory):
+    steps = running(("", "error: metadata-generation-failed"), ("", "Collecting numpy"))
+    assert "worked" not in ledger_of(memory, steps, 4000)

@@ -14,7 +14,7 @@ from clew.bounded import BoundedMap
 from clew.decoding import load_json
 from clew.ledger.calls import ONLY_TELLS, Action, read_call
 from clew.ledger.observation import Observation
-from clew.ledger.results import ENDS_READ, Outcome, ends_in_alarm, objection_in, read_result, verdict
+from clew.ledger.results import ENDS_READ, Outcome, ends_in_alarm, is_screen, objection_in, read_result, verdict, waits
 from clew.ledger.shell import TABLE
 from clew.ledger.speakers import Voice, evidence, evidence_in, is_warning, voice
 from clew.ledger.statements import split_code
@@ -73,7 +73,7 @@ class Attempt:
         """Return whether it worked so plainly that an earlier failure of the same thing can be called fixed."""
         is_hollow = any(one.then == "||" or ONLY_TELLS.intersection(one.runs) for one in self.action.working)
         return self.outcome.worked and (
-            self.ending == "passed" or not (is_hollow or ends_in_alarm(self.output, self.action))
+            self.ending == "passed" or not (is_hollow or waits(self.action) or ends_in_alarm(self.output, self.action))
         )
 
     @property
@@ -121,6 +121,7 @@ class RunReader:
         self._awaited = BoundedMap[str, tuple[Action, Observation, Step]](CALLS_AWAITED)  # by call id
         self._own = BoundedMap[str, bool](FILES_KEPT)  # by a file's or a folder's name, whether the agent made it
         self._last: Reading | None = None
+        self._terminal = ""  # the tool whose results are a terminal's screen
 
     def read(self, step: Step, position: int, *, settled: bool = True) -> Reading:
         """Return the next step's reading. A step that the caller may yet withdraw is read as not `settled`."""
@@ -152,7 +153,10 @@ class RunReader:
         if speaker != "tool" or call_id not in self._awaited or is_warning(step.text):
             return Reading(step, position, speaker, text, calls)
         action, call, reply = self._awaited[call_id]
-        self.attempts.append(Attempt(action, call, reply, step, text, read_result(text, step.failed, action)))
+        if action.working and is_screen(text):  # a file that is only read may hold a copy of one
+            self._terminal = action.call.name
+        outcome = read_result(text, step.failed, action, action.call.name == self._terminal)
+        self.attempts.append(Attempt(action, call, reply, step, text, outcome))
         # One call gives a file's whole path and the next only its end, so files go by their names.
         met = map(posixpath.basename, (*action.edits, *action.reads))
         made = (*action.folders, *map(posixpath.basename, action.writes))

@@ -45,6 +45,7 @@ _PROMPT = re.compile(
     r"|.*; tmux wait -S done$|Shell cwd was reset.*)",
     re.MULTILINE,
 )
+_SENT = re.compile(r"^(.*); tmux wait -S done$", re.MULTILINE)  # by which Terminus learns that a command has ended
 _NO_MATCH = re.compile(
     r"(?i)not found|(?:could|did) ?n.?t (?:find|match|locate)|no match|failed to|\"<(?:stdin|string)>\""
 )
@@ -62,7 +63,7 @@ _SCRIPT_REPORT = re.compile(r"Script (completed|failed)\nWall time [^\n]*\nOutpu
 
 
 class Outcome(NamedTuple):
-    status: Status  # "refused" is by the user; "unknown" is for a command that is still running
+    status: Status  # "refused" is by the user; "unknown" is for a command not seen to end
     # The line that best says what went wrong. A search with no match fails with none. A script that worked has one if
     # a check in it failed, and a pipe or a later command hid that.
     reason: str = ""
@@ -78,8 +79,8 @@ class Outcome(NamedTuple):
         return self.status not in ("worked", "unknown")
 
 
-def read_result(text: str, flag: bool | None = None, action: Action | None = None) -> Outcome:
-    """Return how a call ended. `flag` is the provider's, which is true for an error."""
+def read_result(text: str, flag: bool | None = None, action: Action | None = None, on_screen: bool = False) -> Outcome:
+    """Return how a call ended. `flag` is the provider's, true for an error. `on_screen` is for a terminal's screen."""
     head, code = text[: 2 * ENDS_READ], _EXIT_CODE.search(text[:200])
     if flag is not False:
         if _REFUSED.match(head):
@@ -91,20 +92,45 @@ def read_result(text: str, flag: bool | None = None, action: Action | None = Non
     own = own_output(text, action)
     if failed or (failed is None and opens_with_error(text)):
         return Outcome("failed", _reason(own))
+    is_running = not code and bool(_RUNNING.match(head[: ENDS_READ // 4]))
+    if failed is None and script and (on_screen or is_screen(text)):
+        # With no prompt, a program holds the screen. With nothing of its own, the shell has not taken the call up.
+        if not own or not _PROMPT.search(text[-ENDS_READ:]):
+            return Outcome("unknown")
+        is_running = is_running or not text.rstrip().endswith(("#", "$"))
     if (failed is None or (action and action.jobs and len(script) > 1)) and _shows_failure(own, action):
         ends_in_filter = len(script) > 1 and script[-2].then == "|" and script[-1].looks
         return Outcome("worked" if failed is False or ends_in_filter else "failed", _reason(own))
-    return Outcome("unknown" if not code and _RUNNING.match(head[: ENDS_READ // 4]) else "worked")
+    return Outcome("unknown" if is_running else "worked")
+
+
+def is_screen(text: str) -> bool:
+    """Return whether a result is plainly a terminal's screen, which has no exit code and keeps what came before."""
+    return text.startswith("Previous command:\nkeystrokes=") or bool(_SENT.search(ends(text, 4 * ENDS_READ)))
 
 
 def own_output(text: str, action: Action | None) -> str:
     """Return a result without what a terminal's screen adds: the output of earlier calls, and the echoed commands."""
     if not (action and action.script and _PROMPT.search(shown := ends(text, 4 * ENDS_READ))):
         return text
-    typed = action.script.lstrip().partition("\n")[0][:40]
-    echoes = [found.start() for found in _PROMPT.finditer(shown) if typed in found[0]]
-    own = _PROMPT.sub("", shown[echoes[-1] if echoes else 0 :])
-    return re.sub(r"(?m)^>(?: .*)?$", "", own) if echoes else own  # the further lines of a command
+    script, start = action.script[: 4 * ENDS_READ], 0
+    if is_screen(text):
+        others = (
+            found.end() for found in _SENT.finditer(shown) if found[1][-10:].split("# ")[-1].strip("> ") not in script
+        )
+        start = max(others, default=0)  # all up to another call's command is older
+    typed = script.lstrip().partition("\n")[0][:40]
+    echoes = [found.start() for found in _PROMPT.finditer(shown, start) if typed in found[0]]
+    if is_screen(text) and not echoes:
+        starts = (re.escape(line.strip()[:40]) for line in script.splitlines()[-LINES_COMPARED:] if line.strip())
+        echo = re.compile(rf"(?m)^(?:.{{0,200}}[#$>] )?(?:{'|'.join(starts)}).*").search(shown, start)
+        if not echo and (start or _RUNNING.match(text[: ENDS_READ // 4])):
+            return ""
+        start = echo.end() if echo and start else start
+    own = _PROMPT.sub("", shown[echoes[-1] if echoes else start :])
+    if is_screen(text) and shown.rstrip().endswith("\n>"):  # the shell waits for the end of a quotation
+        return ""
+    return (re.sub(r"(?m)^>(?: .*)?$", "", own) if echoes else own) + "\n"  # without the further lines of a command
 
 
 def ran_no_tests(text: str) -> bool:
@@ -112,12 +138,17 @@ def ran_no_tests(text: str) -> bool:
     return bool(_NONE_RAN.search(text[-ENDS_READ:])) and not _SOME_RAN.search(text[-ENDS_READ:])
 
 
+def waits(action: Action) -> bool:
+    """Return whether a call only waits, and is shown what an earlier one printed."""
+    return action.looks and not action.arguments
+
+
 def verdict(text: str, action: Action, outcome: Outcome) -> str:
     """Return a word or two on how a call ended, which claim no more than its result shows. A plain read has none."""
-    if not action.arguments and action.looks:  # it waits, and is shown what an earlier call printed
+    if waits(action):
         return ""
     if outcome.status == "unknown":
-        return "not seen to finish"
+        return "outcome unknown then"
     if outcome.status == "failed" and action.searches and not outcome.reason:
         return "nothing found"
     if not outcome.worked:
@@ -128,7 +159,7 @@ def verdict(text: str, action: Action, outcome: Outcome) -> str:
         return "" if action.looks else "done"
     if all(job.kind == "script" for job in action.jobs) or ran_no_tests(text):
         return "ran"
-    shown = _COLOUR.sub("", text[-ENDS_READ:])
+    shown = _COLOUR.sub("", own_output(text, action)[-ENDS_READ:])
     is_chain = all(one.then == "&&" for one in action.commands[:-1])  # so that its exit code is every command's
     if is_chain and _EXIT_CODE.search(text[:200]):
         return "passed"

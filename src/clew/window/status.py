@@ -209,7 +209,7 @@ class _Status:
         latest = (deed for deed in reversed(progress.deeds.values()) if deed[:2] != (progress.commit, COMMIT))
         for number, (one, text, times, command) in enumerate(islice(latest, DEEDS)):
             self.told.add(one)
-            count = f", {times} times in all" * (times > 1)
+            count = f", {times} times in all" * (times > 1 and one.outcome.status != "unknown")
             line = commit_in(one.output) if text == COMMIT else gist(one.output, one.action, one.outcome, command)
             is_sure = not command or one.action.working == [command] or line
             ending = one.ending if one.outcome.status == "unknown" or one.action.acts else "done" if is_sure else "ran"
