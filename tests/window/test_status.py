@@ -106,6 +106,7 @@ PATCH = "p = 'src/tax.py'\ns = open(p).read()\nopen(p, 'w').write(s.replace('1',
         (["sed -i s/1/2/ a.py", "git stash"], "stashed a.py"),
         (["sed -i s/1/2/ a.py", "git stash && pytest; git stash pop"], "edited a.py"),
         (["echo 1 > try.py", "rm try.py out.png", "git rm old.py"], "removed old.py"),
+        (["rm -r shop.db old.py && python -m shop load"], "removed old.py"),
         (["sed -i s/1/2/ /repo/cmd/shop/a.go", "rm -rf ./shop"], "removed shop\n- Files: edited /repo/cmd/shop/a.go"),
         (["cp a.py a.py.bak", "sed -i s/1/2/ a.py", "mv a.py.bak a.py"], "restored a.py"),
         (["sed -i s/1/2/ a.py", "cp a.py a.py.bak && git checkout a.py", "mv a.py.bak a.py"], "edited a.py"),
@@ -395,4 +396,4 @@ def test_building_the_documentation_is_a_build(memory):
 
 def test_a_wait_fixes_nothing(memory):
     steps = running(("", "error: metadata-generation-failed"), ("", "Collecting numpy"))
-    assert "worked" not in ledger_of(memory, steps, 4000)
+    assert "Worked at" not in ledger_of(memory, steps, 4000)

@@ -12,13 +12,14 @@ from clew.ledger.calls import Action, Effect, written_by
 from clew.ledger.observation import Observation
 from clew.ledger.reading import FILES_KEPT, Attempt, RunReader
 from clew.ledger.results import made_file, took_effect
-from clew.ledger.shell import Command
+from clew.ledger.shell import FILE_TOOLS, TABLE, Command
 
 COMPARED = 200  # the latest changed files, which a path is compared with
 SCRIPTS_KEPT = 20  # the latest that the agent wrote; it runs one soon or never
 How = Literal["edited", "created", "written", "removed", "restored", "stashed"]  # "written" is whole, and may be new
 _PRESENT = ("edited", "created", "written")
 _SCRIPTS = (".py", "js", ".ts", ".patch", ".diff")
+_SOURCE = re.compile(rf"\.(?:{TABLE['patterns']['file_ending']})$")
 _UNRESOLVED = re.compile(r"[$`{]")
 
 
@@ -107,6 +108,9 @@ class ChangedFiles:
         # What goes with the agent's own files is most likely what they made.
         is_tidying = any(self._reader.is_own(path, attempt.action) for path in attempt.action.removes)
         is_moved = command is None or command.is_a("moves") or command.name == "git"
+        if command and not is_moved and not _SOURCE.search(pattern):  # a program that follows may make it again
+            later = attempt.action.commands[attempt.action.commands.index(command) :]
+            is_tidying |= any(not (one.looks or one.name in FILE_TOOLS or one.name == "git") for one in later)
         if not found and "*" not in pattern and not pattern.startswith("/tmp/") and (is_moved or not is_tidying):
             self.changes[pattern] = Change("removed", call, call.position)
 
