@@ -21,8 +21,8 @@ TrustLevel = Literal["trusted", "proposed"]
 
 class WindowSettings(Struct, frozen=True, forbid_unknown_fields=True):
     # Shares of the room that the task leaves. What a cut leaves free decides how long the prefix then lasts.
-    ledger_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.52
-    recent_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.1
+    ledger_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.51
+    recent_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.05
     # The most for the newest exchange, so that a burst of results cannot push the ledger out.
     exchange_share: Annotated[float, Meta(ge=0.1, le=0.9)] = 0.6
     recall_share: Annotated[float, Meta(ge=0, le=0.4)] = 0.25  # of the window, for one note's recalls

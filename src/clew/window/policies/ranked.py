@@ -29,17 +29,23 @@ class Ranked:
         fits = sum(len(choice.observation.text) + OVERHEAD for choice in ranked) <= room
         prose = iter(ranked) if fits else _unrepeated(choice for choice in ranked if choice.score > TRIVIAL)
         shown: set[Observation] = set()
-        spent = 0
+        spent, waiting = 0, []
         for choice in prose:
+            if spent > room and choice.score <= NOTABLE * _freshness(scene.position - choice.observation.position):
+                waiting.append(choice)  # being recent is no reason to take the working set's room
+                if choice.score <= NOTABLE:
+                    break
+                continue
             yield choice
             for item in set(choice.observation.with_leads) - shown:
                 shown.add(item)
                 spent += len(item.text) + OVERHEAD
                 for name in item.names:
                     unshown.pop(name, None)
-            if spent > (max(room, MOST_PROSE * scene.room) if choice.score > NOTABLE else room):
+            if spent > max(room, MOST_PROSE * scene.room):
                 break
         yield from working_set(scene, unshown)
+        yield from waiting
         yield from prose
 
 
@@ -68,10 +74,14 @@ def _judge(item: Observation, focus: dict[str, set[str]], nearness: float, scene
     age = scene.position - item.position
     weight = item.weight * (FAILURE_WEIGHT if item.kind == "failure" else 1)
     weight *= (USUAL_LENGTH / max(len(item.text), USUAL_LENGTH / 2)) ** 0.2
-    weight *= 1 + FRESH_WEIGHT / (1 + (age / FRESH) ** 2)
+    weight *= _freshness(age)
     score = weight * (1 + sum(bearing.values()) / 2) / math.sqrt(1 + 3 * age / scene.settings.half_life)
     reasons = [f"bears on {name}" for name, share in bearing.items() if share > 0.3]
     return Choice(item, score, ", ".join([*reasons, f"{age} steps old"]))
+
+
+def _freshness(age: int) -> float:
+    return 1 + FRESH_WEIGHT / (1 + (age / FRESH) ** 2)
 
 
 policy = Ranked()
