@@ -21,13 +21,13 @@ TrustLevel = Literal["trusted", "proposed"]
 
 class WindowSettings(Struct, frozen=True, forbid_unknown_fields=True):
     # Shares of the room that the task leaves. What a cut leaves free decides how long the prefix then lasts.
-    ledger_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.51
+    ledger_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.52
     recent_share: Annotated[float, Meta(ge=0, le=0.8)] = 0.05
     # The most for the newest exchange, so that a burst of results cannot push the ledger out.
     exchange_share: Annotated[float, Meta(ge=0.1, le=0.9)] = 0.6
     recall_share: Annotated[float, Meta(ge=0, le=0.4)] = 0.25  # of the window, for one note's recalls
     # Of what the user's words and the state leave of the ledger, for the agent's prose ahead of the working set.
-    prose_share: Annotated[float, Meta(ge=0, le=1)] = 0.65
+    prose_share: Annotated[float, Meta(ge=0, le=1)] = 0.63
     half_life: Annotated[float, Meta(ge=1, le=2000)] = 200.0  # steps after which a statement counts half
 
     def __post_init__(self) -> None:
