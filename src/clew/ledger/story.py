@@ -21,6 +21,7 @@ CODE_LINES = 4  # of a fenced block that is short enough to be a command or a va
 DILUTION = 1500  # characters of a reply in mid-work at which each passage counts less: it is thinking aloud
 ANSWER_WEIGHT, OPENING_WEIGHT = 1.5, 1.5  # for a reply that ends a turn, and again for its first passage
 HEADING_WEIGHT, OPEN_WEIGHT, DETAIL_WEIGHT = 0.75, 1.6, 0.92
+REPORT_WEIGHT = 0.7  # for a subagent's report, since the agent goes on to say what matters in it
 HALF_LIFE = 400  # steps after which a passage is half as likely to be kept
 
 # Depths. A heading's is its level; a list item's grows with its indent.
@@ -65,6 +66,7 @@ class Story:
         A subagent's report comes with its call, and is then quoted as a tool's output is.
         """
         weight = 1 / math.sqrt(1 + len(text) / DILUTION) if answering is None else ANSWER_WEIGHT
+        weight *= REPORT_WEIGHT if report_of else 1
         previous = None if report_of else self._previous
         above: list[tuple[int, Observation]] = []
         opened, detail = answering is None, 0
