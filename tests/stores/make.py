@@ -25,7 +25,7 @@ sys.path.append(str(HERE.parent))
 
 from coaches import Coach  # noqa: E402
 
-from clew import Memory  # noqa: E402
+from clew import Memory, StoryLine  # noqa: E402
 
 HISTORY = json.loads((EXAMPLES / "long-run.json").read_bytes())
 REPLIES = [at for at, message in enumerate(HISTORY) if message["role"] == "assistant"]
@@ -108,6 +108,17 @@ def coached_run(home):
         run = memory.run(id="coached", coach="model", archive=False)
         run.compose(history[:4])
         run.compose(history)
+
+
+class Reasons:
+    def write(self, material):
+        said = [step for step in material.steps if step.speaker == "agent" and "because" in step.text]
+        return [StoryLine("found", step.text, (step.ref,)) for step in said]
+
+
+def told_run(memory):
+    history = said("Why do the totals drift?", "They drift because refunds are rounded twice.", "Go on.")
+    memory.run(WINDOW, id="told", archive=False, writer=Reasons()).write_story(history)
 
 
 def library(memory):
@@ -195,6 +206,7 @@ def main(name):
             other_runs(memory)
             expected["users"] = users(memory)
             coached_run(home)
+            told_run(memory)
             expected["undo"] = library(memory)
             memory.sync()
             memory.ask("What is the reconciliation tolerance?")

@@ -188,7 +188,7 @@ def test_what_the_agent_meant_to_do_is_told_until_its_turn_ends(memory):
     later = block(
         memory.run(4000, id="b").compose([*TASK, *meant, agent("Done."), user("Thanks, go on."), *work(20)]), "ledger"
     )
-    assert "You last said" not in later
+    assert "You said, " not in later
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ class _Status:
         title = f"[{short(plan.ref)}] Your plan{f' ({plan.title})' if plan.title else ''}"
         title += "" if plan.standing == "stated" else f" was {plan.standing} then"
         if plan.steps and not (is_over or is_listed):
-            steps = [Item(one.text, self._progress_of(one, plan.position)) for one in plan.steps]
+            steps = [Item(one.text, self._progress_of(one, plan.position - 1)) for one in plan.steps]
             yield StatusLine("open", (_PLAN, 0), f"- {title}. Its steps, done or not:{self._steps(steps, '[{}] ')}")
         elif plan.standing != "stated":
             yield StatusLine("done" if is_over else "open", (_FINISHED if is_over else _PLAN, 1), f"- {title}.")
@@ -230,7 +230,7 @@ class _Status:
         said = self.ledger.intent
         if said and said.ref not in self.in_view and self.ledger.position == self.position:
             calls = sum(one.position >= said.position for one in self.ledger.attempts)
-            text = f'You last said what you would do, {counted(calls, "call")} ago: "{clip(said.text, SAID_LENGTH)}"'
+            text = f'You said, {counted(calls, "call")} ago: "{clip(said.text, SAID_LENGTH)}"'
             yield from [StatusLine("open", (_NEXT, 0), f"- [{short(said.ref)}] {text}")] * (calls < STILL_MEANT)
 
     def turn(self) -> Iterator[StatusLine]:

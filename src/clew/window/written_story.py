@@ -13,7 +13,6 @@ from clew.ledger.grounding import support
 from clew.ledger.observation import Observation
 from clew.ledger.speakers import Speaker, attributed
 from clew.ledger.statements import narrates
-from clew.models.llm import MAX_TOKENS, read_prompt
 from clew.store.records import TOPICS, Kept, StoryLine, WrittenStory
 from clew.store.refs import short
 from clew.store.secrets.masking import mask
@@ -190,7 +189,6 @@ LATEST, LATEST_WEIGHT = 12, 4  # texts of the work in hand, whose results the ag
 FADING = 50  # texts; one that is three times as old gets half the room
 NARRATION = 200  # characters, at most, of a reply that only says what the agent is about to do
 SHORTEST, LONGEST = 60, 12_000  # characters of a text
-_INSTRUCTIONS = read_prompt(__package__, "story")
 _HEADING = re.compile(rf"[#*\s]*({'|'.join(TOPICS)})[*\s]*(?::[*\s]*|$)", re.IGNORECASE)
 _FIRST_WORD, _LAST_WORD = re.compile(r"\A\S{0,30}\s"), re.compile(r"\s\S{0,30}\Z")  # half a name would be copied
 _BULLET = re.compile(r"\s*(?:[-*•]|\d{1,2}[.)])\s+")
@@ -204,6 +202,8 @@ class ModelWriter:
     say_after_request: Callable[[str, int, str], str] | None = None  # the same, behind the run's cached request
 
     def write(self, material: Material) -> Iterator[StoryLine]:
+        from clew.models.llm import MAX_TOKENS  # a run with no writer loads no code for language models
+
         window = self.window or material.window
         reply = int(min(REPLY_SHARE * window, material.room / 3 + MAX_TOKENS))
         frame = DEFAULT_METER.count(_prompt(material, "", follows_request=True))
@@ -215,6 +215,8 @@ class ModelWriter:
 
 
 def _prompt(material: Material, steps: str, *, follows_request: bool) -> str:
+    from clew.models.llm import read_prompt
+
     newest = short(material.steps[-1].ref)
     opening = f"This is the record of a run, up to step [{newest}]. Long steps are shortened, and some are left out."
     if follows_request:
@@ -225,7 +227,7 @@ def _prompt(material: Material, steps: str, *, follows_request: bool) -> str:
     ]:
         about = "An earlier briefing, which yours replaces. Keep what still holds and matters; the steps outrank it."
         parts.append(f"{about}\n{quote(clip(chr(10).join(lines), material.room))}")
-    parts.append(_INSTRUCTIONS.format(example=newest, words=int(round(material.room / WORD, -1))))
+    parts.append(read_prompt(__package__, "story").format(example=newest, words=int(round(material.room / WORD, -1))))
     # Local servers take `<|im_end|>` and its like for the end of a turn, wherever it stands.
     return "\n\n".join(parts).replace("<|", "‹|")
 
