@@ -25,7 +25,8 @@ from clew.workshop.trials.trial import TrialResult, load_file
 ARCHIVES = sorted(file.name for file in Path(__file__).parent.glob("*.tar.xz"))
 FULLEST = "0.1.0.tar.xz"  # the first with lessons and a workshop
 BEFORE_THE_MOVE = "1b75b0e.tar.xz"  # the last that kept its private files in the worktree
-LATEST = "123399a.tar.xz"  # the first with users, edits and deletions
+WITH_USERS = "123399a.tar.xz"  # the first with users, edits and deletions
+NEWEST = "f2ccd99.tar.xz"  # the first with a written story
 every_store = pytest.mark.parametrize(
     ("archive", "in_git"), [*((archive, False) for archive in ARCHIVES), (BEFORE_THE_MOVE, True)]
 )
@@ -72,8 +73,8 @@ def test_every_record_is_read_with_every_field(home):
         assert holds(json.loads(msgspec.json.encode(find_store().runs.read(written[0]["id"]).records)), written), file
 
 
-@pytest.mark.parametrize("archive", [FULLEST])
-def test_the_fullest_store_has_every_kind_of_record_and_a_fork(home):
+@pytest.mark.parametrize("archive", [NEWEST])
+def test_the_newest_store_has_every_kind_of_record_and_a_fork(home):
     """A new kind of record calls for a new archive."""
     records = records_in(home)
     assert set(map(type, records)) == set(get_args(Record))
@@ -138,7 +139,7 @@ def test_git_cleans_nothing_from_a_store_that_was_opened_once(home, tmp_path):
     assert contents(home, tmp_path / ".git/clew") == before
 
 
-@pytest.mark.parametrize(("archive", "in_git"), [(FULLEST, False), (BEFORE_THE_MOVE, True), (LATEST, False)])
+@pytest.mark.parametrize(("archive", "in_git"), [(FULLEST, False), (BEFORE_THE_MOVE, True), (WITH_USERS, False)])
 def test_lessons_doses_and_the_workshop_open(home):
     with Memory(home) as memory:
         assert [lesson.check.commands for lesson in memory.lessons() if lesson.check] == [("route tulip",)]
@@ -152,7 +153,7 @@ def test_lessons_doses_and_the_workshop_open(home):
     assert load_policy("triage").harness == candidate.harness
 
 
-@pytest.mark.parametrize("archive", [LATEST])
+@pytest.mark.parametrize("archive", [WITH_USERS])
 def test_users_stay_apart_and_what_they_took_back_stays_gone(home, expected):
     def found(query, user):
         return " ".join(hit.text for hit in memory.recall(query, user=user))
@@ -169,7 +170,7 @@ def test_users_stay_apart_and_what_they_took_back_stays_gone(home, expected):
     assert not [file for file in home.rglob("*") if file.is_file() and b"Gdansk" in file.read_bytes()]
 
 
-@pytest.mark.parametrize("archive", [LATEST])
+@pytest.mark.parametrize("archive", [WITH_USERS])
 @pytest.mark.parametrize("before", [[], ["doctor", "--fix"], ["forget", "--user-id", "ben", "--yes"]], ids=" ".join)
 def test_a_deleted_lesson_stays_away_and_no_model_reads_a_run_twice(home, clew, before):
     guideline = {"kind": "recovery", "subject": "guideline x", "trigger": "", "advice": "Oil the hinge.", "reason": ""}
