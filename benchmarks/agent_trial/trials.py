@@ -23,7 +23,7 @@ from agent_trial.work import (
     seed,
     work,
 )
-from clew.store.records import Cut, Reminder
+from clew.store.records import Cut, ReminderRecord
 from clew.store.step import Step
 
 MCP_TOOLS = ("recall", "ask", "show", "remember", "curate", "browse")
@@ -38,7 +38,7 @@ def hooks(stage: Stage) -> Iterator[Findings]:
     seed(stage)
     requests = stage.session(program.start(TASK), moves=[*work(stage, FEW_PAGES), *program.recall("nightly backup")])
     run = main_run(stage)
-    reminders = stage.runs(Reminder)[run]
+    reminders = stage.runs(ReminderRecord)[run]
     offered = " ".join([*requests[-1].tools, shown(requests[-1])])
     yield recorded(stage, FEW_PAGES) | {
         "brief_reaches_the_model": TOLD in shown(requests[0]),
@@ -134,7 +134,7 @@ def _long_session(stage: Stage, prefix: list[str]) -> Iterator[Findings]:
     seed(stage)
     requests = stage.session([*prefix, *program.start(TASK)], moves=work(stage, PAGES))
     run = main_run(stage)
-    cuts, reminders = stage.runs(Cut)[run], stage.runs(Reminder)[run]
+    cuts, reminders = stage.runs(Cut)[run], stage.runs(ReminderRecord)[run]
     setting = [message["content"] for message in requests[0].history if message["role"] in ("system", "developer")]
     yield recorded(stage, PAGES) | {
         "requests": len(requests),

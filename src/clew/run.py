@@ -404,7 +404,7 @@ class Run:
             self._write(trace, [note] if note.text else [])
         return note.text if note else ""
 
-    def _reminders(self, trace: Trace) -> list[records.Reminder]:
+    def _reminders(self, trace: Trace) -> list[records.ReminderRecord]:
         if self._coach is None or not self._policy.remembers:
             return []
         coach, situation = self._coached(trace, self._coach)

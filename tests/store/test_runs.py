@@ -7,7 +7,7 @@ from stored import begin, grow, step
 
 from clew.store.interfaces import Among, Conflict, PrunedRun
 from clew.store.matching import ends_of
-from clew.store.records import FORMAT, NOBODY, OWNER, Finish, Reminder, Sequel, Start
+from clew.store.records import FORMAT, NOBODY, OWNER, Finish, ReminderRecord, Sequel, Start
 from clew.store.trace import Trace
 
 
@@ -132,7 +132,7 @@ def test_the_catalogue_makes_up_for_a_writer_that_died_and_follows_deletions(sto
 def test_verdicts_are_kept_by_cue_until_their_run_goes(store):
     begin(store, "r", "one")
     with (trace := Trace(store, "r")).writing():
-        trace.append(Reminder("r:reminder1", "r:1", 1, "loop", "subject", "Stop.", []))
+        trace.append(ReminderRecord("r:reminder1", "r:1", 1, "loop", "subject", "Stop.", []))
         trace.append(Sequel("r:reminder1", "r:1", "", "2026-01-02", "heeded"))
         store.catalogue.judged(trace)
     assert store.catalogue.verdicts("loop", "2026") == [("subject", "heeded")]

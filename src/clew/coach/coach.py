@@ -69,7 +69,7 @@ class Coach:
         self._shown = 0  # how many of the run's steps the cues have been shown
         self._advised: tuple[str, list[tuple[str, Advice]]] = "", []  # for the newest step; a retry gets the same
 
-    def warn(self, situation: Situation, intent: Intent) -> records.Reminder | None:
+    def warn(self, situation: Situation, intent: Intent) -> records.ReminderRecord | None:
         """Return a warning of what the agent is about to do. Asking twice at one step gives the same one."""
         self._catch_up(situation)
         about = _described(intent.actions, intent.words)
@@ -88,14 +88,14 @@ class Coach:
                     return new
         return None
 
-    def remind(self, situation: Situation) -> list[records.Reminder]:
+    def remind(self, situation: Situation) -> list[records.ReminderRecord]:
         """Return what should join the newest step."""
         self._catch_up(situation)
         newest = situation.steps[-1].ref
         if self._advised[0] != newest:
             offered = [(cue, _safely(cue, _after, cue, situation) or []) for cue in self._cues.values()]
             self._advised = newest, [(cue.name, advice) for cue, pieces in offered for advice in pieces]
-        told: list[records.Reminder] = []
+        told: list[records.ReminderRecord] = []
         for name, advice in self._advised[1]:
             new = _reminder(situation, name, advice, ahead=len(told))
             same = list(_earlier(situation, new))
@@ -134,7 +134,7 @@ class Coach:
                 for cue in self._cues.values():
                     _safely(cue, cue.hear, situation, request)
 
-    def _may_tell(self, situation: Situation, new: records.Reminder, same: list[records.Reminder]) -> bool:
+    def _may_tell(self, situation: Situation, new: records.ReminderRecord, same: list[records.ReminderRecord]) -> bool:
         if same and len(situation.trace.order) - same[0].position < COOLDOWN * 2 ** (len(same) - 1):
             return False
         if any(_is_in_view(situation, old) for old in same):
@@ -159,10 +159,12 @@ def is_retired(verdicts: Sequence[tuple[str, str]], subject: str) -> bool:
     return (wrong >= SUBJECT_MISFIRES and 2 * wrong > len(own)) or latest.count("misfired") >= CUE_MISFIRES
 
 
-def _reminder(situation: Situation, cue: str, advice: Advice, *, about: str = "", ahead: int = 0) -> records.Reminder:
+def _reminder(
+    situation: Situation, cue: str, advice: Advice, *, about: str = "", ahead: int = 0
+) -> records.ReminderRecord:
     trace = situation.trace
     text = mask(with_aliases(advice.text, [*trace.lineage, *map(run_of, advice.cites)]))
-    return records.Reminder(
+    return records.ReminderRecord(
         ref=trace.next_ref("reminder", ahead),
         step=trace.path[-1].ref if trace.path else "",
         position=len(trace.order),
@@ -175,13 +177,13 @@ def _reminder(situation: Situation, cue: str, advice: Advice, *, about: str = ""
     )
 
 
-def _earlier(situation: Situation, new: records.Reminder) -> Iterator[records.Reminder]:
+def _earlier(situation: Situation, new: records.ReminderRecord) -> Iterator[records.ReminderRecord]:
     """Yield the reminders that said the same, newest first."""
     latest = islice(reversed(situation.trace.reminders), REMEMBERED)
     return (old for old in latest if (old.cue, old.subject) == (new.cue, new.subject))
 
 
-def _is_in_view(situation: Situation, reminder: records.Reminder) -> bool:
+def _is_in_view(situation: Situation, reminder: records.ReminderRecord) -> bool:
     """Return whether a note is still sent, as it is until a cut, or the caller has put a warning in the history."""
     trace = situation.trace
     if not reminder.about:
@@ -197,7 +199,7 @@ def _is_in_view(situation: Situation, reminder: records.Reminder) -> bool:
     return False
 
 
-def _next_step(situation: Situation, reminder: records.Reminder) -> Step | None:
+def _next_step(situation: Situation, reminder: records.ReminderRecord) -> Step | None:
     """Return the agent's first reply after a reminder."""
     trace = situation.trace
     later = list(takewhile(lambda step: step.ref != reminder.step, reversed(trace.order)))
@@ -258,7 +260,7 @@ class Reminder(str):
     refs: list[str]
 
     @classmethod
-    def of(cls, record: records.Reminder) -> Self:
+    def of(cls, record: records.ReminderRecord) -> Self:
         made = cls(block("warning", record.text))
         made.text, made.cue, made.refs = record.text, record.cue, list(record.cites)
         return made

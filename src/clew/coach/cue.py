@@ -13,7 +13,7 @@ from clew.ledger.reading import Attempt, spoken
 from clew.ledger.rules import LONG_MESSAGE
 from clew.ledger.speakers import asked_in, is_preamble
 from clew.ledger.statements import SENTENCE_LIMIT
-from clew.store.records import Reminder
+from clew.store.records import ReminderRecord
 from clew.store.secrets.masking import mask
 from clew.store.step import Step
 from clew.store.trace import Trace
@@ -120,7 +120,7 @@ class Cue:
         """Return what the agent should know as it chooses its next step, the most pressing first."""
         return ()
 
-    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+    def judge(self, situation: Situation, reminder: ReminderRecord) -> Verdict | None:
         """Return what came of one of its reminders; None while that cannot be told."""
         return None
 

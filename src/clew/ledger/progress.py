@@ -180,7 +180,7 @@ _NOT_YET = any_of(r"once|when|if|until|unless|as soon as|(?:be|almost|nearly|hal
 _NUMBERED = re.compile(r"\bsteps? (\d{1,2})(?:(, | and | ?[-–] ?| to )(\d{1,2}))?\b", re.IGNORECASE)
 
 
-class Item(NamedTuple):
+class WorkItem(NamedTuple):
     text: str
     status: str = "open"  # or "in progress", "done" or "dropped"
 
@@ -190,13 +190,13 @@ class Plan(NamedTuple):
     position: int
     standing: Literal["approved", "not approved", "stated"]  # the last is a plan in prose, which nobody was asked about
     title: str
-    steps: list[Item]
+    steps: list[WorkItem]
     text: str
 
 
 class Plans:
     def __init__(self) -> None:
-        self.to_do = BoundedMap[str, Item](STEPS_KEPT)  # by id, in the agent's order
+        self.to_do = BoundedMap[str, WorkItem](STEPS_KEPT)  # by id, in the agent's order
         self.updated: Attempt | None = None  # the call that last changed the list
         self.plan: Plan | None = None
 
@@ -236,7 +236,7 @@ class Plans:
 
     def _update(self, key: str, text: str, status: str) -> None:
         old = self.to_do.get(key)
-        item = Item(_plain(text) or (old.text if old else f"#{key}"), status or (old.status if old else "open"))
+        item = WorkItem(_plain(text) or (old.text if old else f"#{key}"), status or (old.status if old else "open"))
         if old:
             self.to_do.update({key: item})  # which keeps its place
         else:
@@ -267,7 +267,7 @@ def _status(fields: dict[str, Any]) -> str:
     return _STATUS.get(re.sub(r"[_-]", " ", str(fields.get("status")).lower()), "")
 
 
-def _outline(text: str) -> list[Item]:
+def _outline(text: str) -> list[WorkItem]:
     """Return a document's steps: its boxes, else its numbered headings, else its outermost items."""
     found = list(filter(None, map(_ITEM.match, split_code(text)[0].splitlines())))
     boxes, headings = [one for one in found if one["box"]], [one for one in found if one[0][0] == "#"]
@@ -275,7 +275,7 @@ def _outline(text: str) -> list[Item]:
     return [_item(one) for one in (boxes or headings or numbered or found)[:STEPS_KEPT]]
 
 
-def _stated(reply: str) -> list[Item]:
+def _stated(reply: str) -> list[WorkItem]:
     """Return the steps of the last list that a reply introduces as what the agent will do."""
     lists = [("", list[re.Match[str]]())]  # each with the sentence that leads to it
     for line in filter(str.strip, reply.splitlines()):
@@ -293,11 +293,11 @@ def _stated(reply: str) -> list[Item]:
     return []
 
 
-def _item(found: re.Match[str]) -> Item:
-    return Item(_plain(found["text"]), "done" if _TICKED.search(found["text"]) else _BOXES[found["box"] or " "])
+def _item(found: re.Match[str]) -> WorkItem:
+    return WorkItem(_plain(found["text"]), "done" if _TICKED.search(found["text"]) else _BOXES[found["box"] or " "])
 
 
-def _tick(steps: list[Item], sentence: str) -> None:
+def _tick(steps: list[WorkItem], sentence: str) -> None:
     """Mark as done the steps that a sentence names, by their numbers or their words."""
     numbers, said = set[int](), set(terms(sentence))
     for first, between, last in _NUMBERED.findall(sentence):

@@ -20,7 +20,7 @@ from clew.recall.hits import ENTRY, Hit
 from clew.recall.passages import KINDS
 from clew.recall.search import load_episode
 from clew.store.overview import in_full, record_in, records_of, removals
-from clew.store.records import Cut, Item, Note, Reminder
+from clew.store.records import Cut, Item, Note, ReminderRecord
 from clew.store.refs import run_of
 from clew.store.step import Step
 from clew.words import clip, lines, quote, squeeze
@@ -75,7 +75,7 @@ def _whole(library: Library, ref: str) -> OpenedRef:
             return OpenedRef(ref, f"{speaker_of(record)}, {record.time[:10]}", readable(record))
         case Cut():
             return OpenedRef(ref, "ledger", record.ledger or f"The steps before {record.first} were dropped.")
-        case Note() | Reminder() | Item():
+        case Note() | ReminderRecord() | Item():
             return OpenedRef(ref, f"Clew's {type(record).__name__.lower()}", record.text)
 
 

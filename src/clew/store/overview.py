@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from clew.errors import ClewError
-from clew.store.records import FORMAT, OWNER, Cut, Finish, Item, Note, Record, Reminder, Rewrite, Start
+from clew.store.records import FORMAT, OWNER, Cut, Finish, Item, Note, Record, ReminderRecord, Rewrite, Start
 from clew.store.refs import alias, may_be_alias, number_of, run_of
 from clew.store.secrets.masking import mask_id
 from clew.store.step import Step
@@ -14,7 +14,7 @@ from clew.store.store import Store
 from clew.words import clip, squeeze
 
 TASK_LENGTH = 200  # characters of the first ask, to tell runs apart by
-Numbered = Step | Note | Cut | Reminder | Item  # the records that have a ref
+Numbered = Step | Note | Cut | ReminderRecord | Item  # the records that have a ref
 
 
 class RunOverview(Struct):

@@ -120,7 +120,7 @@ class Note(Tagged, frozen=True, tag="note"):
     shadow: bool = False
 
 
-class Reminder(Tagged, frozen=True, tag="reminder"):
+class ReminderRecord(Tagged, frozen=True, tag="reminder"):
     """A decision of the coach's to speak. A note carries it to the model, or `check` returns it."""
 
     ref: str
@@ -263,7 +263,7 @@ Record = (
     | Rewrite
     | Cut
     | Note
-    | Reminder
+    | ReminderRecord
     | Sequel
     | Item
     | Consultation
@@ -277,10 +277,10 @@ Record = (
 )
 
 # These say what a model was sent. With `shadow`, they say what it would have been sent, and it saw none of that.
-Sent = Cut | Note | Reminder | Short | Edits | Request
+Sent = Cut | Note | ReminderRecord | Short | Edits | Request
 
 FORGOTTEN = "[forgotten]"
-Derived = Cut | Note | Reminder | Item | Consultation | WrittenStory
+Derived = Cut | Note | ReminderRecord | Item | Consultation | WrittenStory
 
 
 def tombstone(step: Step) -> Step:
@@ -299,7 +299,7 @@ def blanked(record: Derived) -> Derived:
         return replace(record, lines=(), forgotten=True)
     if isinstance(record, Consultation):
         return replace(record, reply="", about="", forgotten=True)
-    if isinstance(record, Reminder):
+    if isinstance(record, ReminderRecord):
         record = replace(record, about="")
     if isinstance(record, Note):
         record = replace(record, reasons=())

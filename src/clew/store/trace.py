@@ -23,7 +23,7 @@ from clew.store.records import (
     Note,
     Overflow,
     Record,
-    Reminder,
+    ReminderRecord,
     Request,
     Rewrite,
     Sent,
@@ -89,7 +89,7 @@ class Trace:
         self.cut: Cut | None = None
         self.notes: dict[str, Note] = {}  # since the cut, by the step that carries them
         self.doses: dict[str | None, Note] = {}  # of lessons, by model
-        self.reminders: list[Reminder] = []
+        self.reminders: list[ReminderRecord] = []
         self.sequels: dict[str, Sequel] = {}  # the latest of each reminder
         self.bank: dict[str, Item] = {}  # by ref, oldest first
         self.consulted: Consultation | None = None  # the latest on whether to remind
@@ -135,9 +135,9 @@ class Trace:
         return {ref: note for ref, note in self.notes.items() if note.kind == "brief"}
 
     @property
-    def told(self) -> list[Note | Reminder]:
+    def told(self) -> list[Note | ReminderRecord]:
         """The doses, the reminders and the notes since the cut, as far as the model has seen them."""
-        added: list[Note | Reminder] = [*self.doses.values(), *self.notes.values(), *self.reminders]
+        added: list[Note | ReminderRecord] = [*self.doses.values(), *self.notes.values(), *self.reminders]
         return [one for one in added if not one.shadow]
 
     def set_shadow(self, shadow: bool) -> None:
@@ -246,7 +246,7 @@ class Trace:
             if not record.aside:  # a task that is run again gets today's lessons
                 self.doses.clear()
             return
-        if isinstance(record, Step | Note | Cut | Reminder | Item):
+        if isinstance(record, Step | Note | Cut | ReminderRecord | Item):
             # Read from the ref and not counted, so that a broken line never frees a number.
             number = record.ref.rpartition(":")[2]
             kind = number.rstrip("0123456789")
@@ -273,7 +273,7 @@ class Trace:
                 self.doses[record.model] = record
             case Note(forgotten=False):
                 self.notes[record.step] = record
-            case Reminder(forgotten=False):
+            case ReminderRecord(forgotten=False):
                 self.reminders.append(record)
             case Sequel():
                 self.sequels[record.reminder] = record

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clew.ledger.rules import Firmness
 from clew.ledger.speakers import block, evidence_in, is_preamble, voice
 from clew.recall.earlier import Saying, bearing_on
-from clew.store.records import Note, Record, Reminder, Rewrite
+from clew.store.records import Note, Record, ReminderRecord, Rewrite
 from clew.store.step import PROMPT_ROLES, Step
 from clew.times import local, timestamp
 from clew.window.cut import compile_cut
@@ -100,7 +100,7 @@ class HookWindow:
         brief = trace.notes[START].text if START in trace.notes else ""
         return "\n".join(filter(None, [self._dose, brief, trace.cut.ledger if trace.cut else ""]))
 
-    def note(self, reminders: Sequence[Reminder], added: str) -> tuple[str, list[Record]]:
+    def note(self, reminders: Sequence[ReminderRecord], added: str) -> tuple[str, list[Record]]:
         """Return the text and the records of what joins the newest step, beside what this event has `added` so far."""
         trace, count = self.sources.trace, DEFAULT_METER.count
         steps, cut = trace.path, trace.cut

@@ -10,7 +10,7 @@ from clew.ledger.episode import Cited
 from clew.ledger.speakers import block, evidence, evidence_in, readable, speaker_of, task_of, voice
 from clew.recall.earlier import SHORT_TASK
 from clew.store.overview import in_full
-from clew.store.records import Note, Reason, Record, Reminder
+from clew.store.records import Note, Reason, Record, ReminderRecord
 from clew.store.refs import Mention, entry_mentions, mentions, short
 from clew.store.step import PROMPT_ROLES, Step
 from clew.store.trace import Trace
@@ -194,7 +194,9 @@ def opened_entries(records: Iterable[Record]) -> list[str]:
     return [reason.ref for reason in reasons if reason.why == _NAMED and reason.ref.endswith(".md")]
 
 
-def fit_reminders(reminders: Sequence[Reminder], meter: Meter, room: float) -> tuple[Sequence[Reminder], float]:
+def fit_reminders(
+    reminders: Sequence[ReminderRecord], meter: Meter, room: float
+) -> tuple[Sequence[ReminderRecord], float]:
     """Return as many of the first reminders as fit, and their tokens."""
     for count in range(len(reminders), 0, -1):
         if (tokens := meter.count(f"\n{_reminder_text(reminders[:count])}")) <= room:
@@ -202,7 +204,9 @@ def fit_reminders(reminders: Sequence[Reminder], meter: Meter, room: float) -> t
     return [], 0
 
 
-def with_reminders(note: Note | None, reminders: Sequence[Reminder], trace: Trace, *, opening: bool) -> Note | None:
+def with_reminders(
+    note: Note | None, reminders: Sequence[ReminderRecord], trace: Trace, *, opening: bool
+) -> Note | None:
     """Return the note with the reminders at its end. What lasts and comes with the task is part of the brief."""
     if not reminders:
         return note
@@ -213,7 +217,7 @@ def with_reminders(note: Note | None, reminders: Sequence[Reminder], trace: Trac
     return Note(trace.next_ref("note"), reminders[0].step, text, cites, kind)
 
 
-def _reminder_text(reminders: Sequence[Reminder]) -> str:
+def _reminder_text(reminders: Sequence[ReminderRecord]) -> str:
     return block("note", "\n".join(reminder.text for reminder in reminders))
 
 

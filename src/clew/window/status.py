@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from clew.ledger.files import is_same
 from clew.ledger.ledger import Ledger
-from clew.ledger.progress import COMMIT, Item
+from clew.ledger.progress import COMMIT, WorkItem
 from clew.ledger.reading import Attempt
 from clew.ledger.results import commit_in, gist
 from clew.ledger.shell import SCRIPT_READ, TABLE
@@ -111,7 +111,7 @@ class _Status:
         title = f"[{short(plan.ref)}] Your plan{f' ({plan.title})' if plan.title else ''}"
         title += "" if plan.standing == "stated" else f" was {plan.standing} then"
         if plan.steps and not (is_over or is_listed):
-            steps = [Item(one.text, self._progress_of(one, plan.position - 1)) for one in plan.steps]
+            steps = [WorkItem(one.text, self._progress_of(one, plan.position - 1)) for one in plan.steps]
             yield StatusLine("open", (_PLAN, 0), f"- {title}. Its steps, done or not:{self._steps(steps, '[{}] ')}")
         elif plan.standing != "stated":
             yield StatusLine("done" if is_over else "open", (_FINISHED if is_over else _PLAN, 1), f"- {title}.")
@@ -267,7 +267,7 @@ class _Status:
         notes = "; ".join(filter(None, [one.ending, f"{times} times with this result" * (times > 1), remark]))
         return _call(one) + f" ({notes})" * bool(notes) + _quoted(_short(gist(one.output, one.action, one.outcome)))
 
-    def _progress_of(self, step: Item, position: int) -> str:
+    def _progress_of(self, step: WorkItem, position: int) -> str:
         """Return what is known of a plan's step: that the agent called it done, or whether its files were edited."""
         files, changed = set(_files_in(step.text)), set(self._changed_since(position))
         if step.status == "done" or not files:
@@ -283,7 +283,7 @@ class _Status:
         more = f" and {len(files) - FILES_NAMED} more" * (len(files) > FILES_NAMED)
         return f"changed since: {', '.join(files[:FILES_NAMED])}{more}" if files else f"no edit {self._since}"
 
-    def _steps(self, steps: Sequence[Item], mark: str) -> str:
+    def _steps(self, steps: Sequence[WorkItem], mark: str) -> str:
         texts = [f"{mark.format(status) * bool(status)}{clip(text, STEP_LENGTH)}" for text, status in steps]
         return "\n  - " + _listed(texts, self.length, "\n  - ")
 

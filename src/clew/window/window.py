@@ -16,7 +16,7 @@ from clew.formats.recording import said
 from clew.ledger.speakers import OUT_OF_VIEW
 from clew.library.harness import MOST_KEPT
 from clew.store.history import MORE_OPENING_MESSAGES, History
-from clew.store.records import Note, Record, Reminder, Short, total
+from clew.store.records import Note, Record, ReminderRecord, Short, total
 from clew.store.step import PROMPT_ROLES
 from clew.window.cut import compile_cut
 from clew.window.layout import Layout
@@ -56,7 +56,7 @@ class Window:
     history: History
     meter: Meter
     room: float  # tokens for the messages
-    reminders: Sequence[Reminder] = ()  # the coach's; those that find room are recorded
+    reminders: Sequence[ReminderRecord] = ()  # the coach's; those that find room are recorded
     lessons: str = ""
 
     def compose(self) -> Decision:

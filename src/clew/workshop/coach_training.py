@@ -22,7 +22,7 @@ from clew.memory import Memory
 from clew.models.llm import Llm, load_llm
 from clew.store.git import keep_from_git
 from clew.store.history import digest
-from clew.store.records import Reminder
+from clew.store.records import ReminderRecord
 from clew.store.store import Store
 from clew.store.trace import Trace
 from clew.words import clip, squeeze, terms
@@ -275,7 +275,7 @@ def _said_by_cues(store: Store, scored: set[str]) -> dict[tuple[str, str], str]:
             if messages:
                 scratch.add_run(messages, id=run.id, success=recording.success)
             for record in scratch.store.runs.read(run.id).records if id in scored else ():
-                if isinstance(record, Reminder):
+                if isinstance(record, ReminderRecord):
                     key = id, steps[record.position - 1].ref
                     said[key] = f"{said.get(key, '')} {record.text}".strip()
     return said

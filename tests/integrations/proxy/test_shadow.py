@@ -5,7 +5,7 @@ import json
 import pytest
 from histories import TASK, agent, block, exchange, text, user, views, work
 
-from clew.store.records import Cut, Note, Reminder, Request, Sequel, Usage
+from clew.store.records import Cut, Note, ReminderRecord, Request, Sequel, Usage
 
 FOUND = exchange("cat survey", "The footbridge was closed because inspectors found corroded bearings.")
 ASKED = [*TASK, *FOUND, *work(20), agent("Done."), user("Why was the footbridge closed?")]
@@ -54,7 +54,7 @@ def test_a_reminder_that_was_not_sent_gets_no_verdict_then_or_later(memory, reco
     failing = [m for n in range(6) for m in exchange("make test", "Error: no rule\nexit code 2", id=f"c{n}")]
     views(memory.run(8000, id="r").shadow(), [*TASK, *failing])
     memory.run(8000, id="r").compose([*TASK, *failing, *work(1)])
-    assert {one.shadow for one in records_of(Reminder)} == {True}
+    assert {one.shadow for one in records_of(ReminderRecord)} == {True}
     assert not records_of(Sequel)
 
 

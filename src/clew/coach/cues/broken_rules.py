@@ -17,7 +17,7 @@ from clew.ledger.rules import read_rule
 from clew.ledger.shell import Command
 from clew.ledger.statements import ask_kind, plain_sentences, question_put
 from clew.store.history import digest
-from clew.store.records import Reminder
+from clew.store.records import ReminderRecord
 from clew.words import ends, sentences, terms
 
 PLAN_REACH = 4  # words after a verb, within which its object begins
@@ -280,7 +280,7 @@ class StandingAsk(Cue):
                 if announces(ask.ban, plan) and not _is_deliberate(situation, ask, situation.words):
                     yield ask.advice(f"At [{situation.reply.ref}] you plan: {quoted(plan, 120)}", situation.reply.ref)
 
-    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+    def judge(self, situation: Situation, reminder: ReminderRecord) -> Verdict | None:
         """Go by the user's next words, if they speak of it. To be ignored is not to be wrong."""
         if self._earlier_request >= reminder.position:
             return None

@@ -7,7 +7,7 @@ from clew.coach.cue import Advice, Cue, Intent, Situation, UserRequest, Verdict,
 from clew.coach.cues.unfinished import MEANT_TO_FAIL
 from clew.ledger.english import any_of
 from clew.ledger.reading import Attempt
-from clew.store.records import Reminder
+from clew.store.records import ReminderRecord
 from clew.words import ends
 
 ROUNDS = 3  # twice is a second look
@@ -69,7 +69,7 @@ class Circling(Cue):
             advice = _seesaw(recent) or (self._repetition(situation, cycle, recent) if cycle else _futile_fixes(recent))
             yield from filter(None, [advice])
 
-    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+    def judge(self, situation: Situation, reminder: ReminderRecord) -> Verdict | None:
         """Return "misfired" if doing just the same again gave something new, as it does for one who is waiting."""
         told = {one.action.identity: one for one in situation.ledger.attempts if one.ref in reminder.cites}
         later = situation.since(reminder.position)

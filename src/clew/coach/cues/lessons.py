@@ -18,7 +18,7 @@ from clew.ledger.shell import FILE_TOOLS, TABLE, Command, commands, is_path
 from clew.ledger.speakers import evidence_in, is_from_user
 from clew.library.lessons import ANY_PROGRAM, Check, Lesson, LessonCache
 from clew.store.history import digest
-from clew.store.records import Reminder
+from clew.store.records import ReminderRecord
 from clew.store.step import Step
 from clew.store.store import Store
 from clew.store.users import OWNERS, Scope
@@ -101,7 +101,7 @@ class LessonCue(Cue):
                 yield Advice(lesson.wording, _worded(lesson), [lesson.ref], lasting=True)
                 return
 
-    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+    def judge(self, situation: Situation, reminder: ReminderRecord) -> Verdict | None:
         if len(situation.trace.order) - reminder.position > JUDGED_WITHIN:
             return None
         lesson = next((one for one in self._stock.lately() if digest(one.wording) == reminder.subject), None)
@@ -111,7 +111,7 @@ class LessonCue(Cue):
     def _is_pitfall(self, lesson: Lesson, situation: Situation) -> bool:
         """Return whether that cue has told the same, or is about to."""
         told = [one for one in situation.trace.reminders if one.cue == self._pitfall.name]
-        said: list[Reminder | Advice] = [*told, *self._pitfall.after(situation)]
+        said: list[ReminderRecord | Advice] = [*told, *self._pitfall.after(situation)]
         sources = {source.ref for source in lesson.sources}
         advised = [remedy.text for remedy in remedies(lesson.advice)]
         return any(not sources.isdisjoint(one.cites) or any(text in one.text for text in advised) for one in said)

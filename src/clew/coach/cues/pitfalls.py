@@ -15,7 +15,7 @@ from clew.ledger.reading import Attempt
 from clew.ledger.shell import FILE_TOOLS, is_path
 from clew.ledger.speakers import voice
 from clew.store.history import digest
-from clew.store.records import Reminder
+from clew.store.records import ReminderRecord
 from clew.store.refs import short
 from clew.words import clip, squeeze
 
@@ -94,7 +94,7 @@ class KnownSlip(Cue):
             self._told[digest(pitfall.subject)] = pitfall
             yield _forewarning(pitfall)
 
-    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+    def judge(self, situation: Situation, reminder: ReminderRecord) -> Verdict | None:
         later = [one for one in self._findings if one.attempt.position >= reminder.position - bool(reminder.about)]
         if reminder.about:
             return verdict_on_warning(reminder, [(one.attempt, one.slip) for one in later])
@@ -165,7 +165,7 @@ def is_absence(slip: Slip) -> bool:
     return any(words in slip.line.lower() for words in ("no such", "not exist", "not found"))
 
 
-def verdict_on_warning(reminder: Reminder, later: Sequence[tuple[Attempt, Slip | None]]) -> Verdict | None:
+def verdict_on_warning(reminder: ReminderRecord, later: Sequence[tuple[Attempt, Slip | None]]) -> Verdict | None:
     """Return what came of a warning, from the attempts since it and their slips."""
     for attempt, slip in later:
         if attempt.ref == later[0][0].ref and attempt.action.description[: len(reminder.about) - 1] in reminder.about:

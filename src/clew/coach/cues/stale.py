@@ -19,7 +19,7 @@ from clew.ledger.revisions import Swap, exact_values, swap_between, swap_in
 from clew.ledger.shell import FILE_TOOLS, Command, is_path
 from clew.ledger.statements import Remark, plain_sentences
 from clew.store.history import digest
-from clew.store.records import Reminder
+from clew.store.records import ReminderRecord
 from clew.store.refs import short
 from clew.words import terms
 
@@ -95,7 +95,7 @@ class MissingFile(Cue):
             if gone and attempt.result is situation.steps[-1] and (slip := read_slip(attempt)) and is_absence(slip):
                 yield Advice(f"removed at {slip.ref}", _removed_anyway(slip, gone), [slip.ref, attempt.ref])
 
-    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+    def judge(self, situation: Situation, reminder: ReminderRecord) -> Verdict | None:
         later = [(one, read_slip(one)) for one in situation.since(reminder.position - bool(reminder.about))]
         if reminder.about or not later:
             return verdict_on_warning(reminder, later)
@@ -199,7 +199,7 @@ class StaleValue(Cue):
                 elif _states(change.swap, situation.words):
                     yield change.advice(f"At [{ref}] you gave", ref)
 
-    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+    def judge(self, situation: Situation, reminder: ReminderRecord) -> Verdict | None:
         """Count it as a misfire if the agent kept to the old value, and that worked."""
         swap = next((one.swap for old, one in self._changes.items() if digest(old) == reminder.subject), None)
         later = situation.since(reminder.position)

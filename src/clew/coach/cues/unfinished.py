@@ -13,7 +13,7 @@ from clew.ledger.english import ORDERS, WORK_VERBS, any_of
 from clew.ledger.reading import Attempt, spoken
 from clew.ledger.results import opens_with_error, ran_no_tests
 from clew.ledger.statements import plain_sentences
-from clew.store.records import Reminder
+from clew.store.records import ReminderRecord
 from clew.words import terms
 
 FAILURES_KEPT = 12  # the latest
@@ -112,7 +112,7 @@ class Unfinished(Cue):
         if all(map(_wraps_up, actions)) and (advice := self._left_open(situation.words, actions, *asked)):
             yield advice
 
-    def judge(self, situation: Situation, reminder: Reminder) -> Verdict | None:
+    def judge(self, situation: Situation, reminder: ReminderRecord) -> Verdict | None:
         """Return "misfired" if the check then passed with nothing changed."""
         failed = next((one for one in situation.ledger.attempts if one.result.ref in reminder.cites), None)
         for attempt in situation.since(reminder.position)[:JUDGED_AFTER]:

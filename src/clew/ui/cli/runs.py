@@ -19,7 +19,7 @@ import clew
 from clew.errors import ClewError
 from clew.library.refs import is_markdown, names_entry
 from clew.store.overview import Numbered, RunOverview, in_full, look_up, outcome, overview, overviews, records_of
-from clew.store.records import NOBODY, OWNER, Cut, Note, Record, Reminder, Sent
+from clew.store.records import NOBODY, OWNER, Cut, Note, Record, ReminderRecord, Sent
 from clew.store.step import Media, Reasoning, Step
 from clew.store.store import find_store
 from clew.store.trace import Trace
@@ -239,7 +239,7 @@ def _run_report(episode: str, records: list[Record]) -> Report:
                 rows.append((one.ref, one.role, squeeze(one.full_text[:400])))
             case Note() if one.kind != "reminder":  # which has a row of its own
                 rows.append((one.ref, "clew", f"{mark}brought back {', '.join(dict.fromkeys(one.cites))}"))
-            case Reminder():
+            case ReminderRecord():
                 rows.append((one.ref, "coach", mark + squeeze(one.text)))
             case Cut():
                 rows.append(
@@ -253,18 +253,18 @@ def shadow_report(runs: Iterable[Sequence[Record]]) -> Report:
     """Yield what Clew would have saved and added in these runs, if any of their requests went out in shadow mode."""
     from clew.ui.viewer.timeline import Billing, RunBill, total
 
-    bills, unsent = list[RunBill](), list[Cut | Note | Reminder]()
+    bills, unsent = list[RunBill](), list[Cut | Note | ReminderRecord]()
     for records in runs:
         billing = Billing(shadow=True)
         for record in records:
             billing.take(record)
         bills.append(billing.bill)
-        unsent += [one for one in records if isinstance(one, Cut | Note | Reminder) and one.shadow]
+        unsent += [one for one in records if isinstance(one, Cut | Note | ReminderRecord) and one.shadow]
     if (bill := total(bills)).cost is None:
         return
     cuts, saved = [one for one in unsent if isinstance(one, Cut)], bill.whole - bill.estimate
     notes = sum(isinstance(one, Note) and one.kind != "reminder" for one in unsent)
-    reminders = sum(isinstance(one, Reminder) for one in unsent)
+    reminders = sum(isinstance(one, ReminderRecord) for one in unsent)
     yield f"Shadow mode: {counted(bill.requests, 'request')} went out unchanged, with about {bill.whole:,} tokens."
     change = f"{abs(saved):,} {'more' if saved < 0 else 'fewer'}"
     yield f"Clew would have sent {bill.estimate:,} ({change}), at {bill.cost:.0%} of the input cost with caching."

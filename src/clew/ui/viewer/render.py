@@ -266,7 +266,7 @@ def _environment() -> Environment:
         "with_code": _with_code,
         "short": short,
         "place": lambda ref: ref.rpartition(":")[2],
-        "kind": lambda record: type(record).__name__.lower(),
+        "kind": lambda record: record.__struct_config__.tag,
         "mark": event_of,
         "speaker": lambda step: "system" if step.role in PROMPT_ROLES else voice(step),
         "gist": _gist,

@@ -16,14 +16,14 @@ from clew.ledger.reading import CALLS_AWAITED, RunReader
 from clew.ledger.speakers import AFTER_LESSONS, untagged
 from clew.store.history import History, Turn
 from clew.store.overview import RunOverview, overview
-from clew.store.records import Cut, Item, Note, Record, Reminder, Request, Rewrite, Short, Size, Start, Usage
+from clew.store.records import Cut, Item, Note, Record, ReminderRecord, Request, Rewrite, Short, Size, Start, Usage
 from clew.store.step import Call, Step, Text
 from clew.store.store import Store
 from clew.store.trace import Trace
 from clew.window.layout import bridge, cached_cost, carrier
 from clew.window.meter import DEFAULT_METER
 
-Added = Cut | Note | Reminder | Item  # what Clew adds to a run
+Added = Cut | Note | ReminderRecord | Item  # what Clew adds to a run
 
 
 @dataclass
@@ -199,7 +199,7 @@ class Timeline:
                 self.moments.append(RequestState(self.trace, at, len(path), record.history, record))
             case Usage() if self.moments and not self.trace.shadow:
                 self.moments[-1].usage = record
-            case Cut() | Note() | Reminder() | Item():
+            case Cut() | Note() | ReminderRecord() | Item():
                 self.places[record.ref] = at = max(at, 0)
                 self.added[at].append(record)
                 if (mark := event_of(record)) and self.marks[mark][-1:] != [at]:
@@ -233,7 +233,7 @@ def event_of(record: Added) -> str | None:
     """Return the mark that a record gets on the timeline."""
     if isinstance(record, Note):
         return "recall" if record.kind in ("recall", "archive", "brief") else None
-    return "cut" if isinstance(record, Cut) else "reminder" if isinstance(record, Reminder) else None
+    return "cut" if isinstance(record, Cut) else "reminder" if isinstance(record, ReminderRecord) else None
 
 
 def _shortened(step: Step, shorts: dict[str, Short]) -> Step | None:

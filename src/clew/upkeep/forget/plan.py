@@ -26,7 +26,7 @@ from clew.models.calls import blank_calls, read_calls
 from clew.store.interfaces import Cache, Lock, Space, View
 from clew.store.migrations import delete_copies
 from clew.store.overview import all_runs, in_full, look_up
-from clew.store.records import Cut, Item, Note, Reminder
+from clew.store.records import Cut, Item, Note, ReminderRecord
 from clew.store.refs import alias, run_of, short
 from clew.store.step import Step
 from clew.store.store import Store
@@ -109,7 +109,7 @@ class Planner:
         report = ForgetReport(id, "run", forks=tuple(heir.start.id for heir in heirs if kept), inherited=tuple(kept))
         return report, [step for step in steps if step.ref not in kept]
 
-    def _quoted_by(self, record: Note | Cut | Reminder | Item) -> list[Excerpt]:
+    def _quoted_by(self, record: Note | Cut | ReminderRecord | Item) -> list[Excerpt]:
         """Return the pruned steps that a note quotes, which it stands for."""
         cites = [] if isinstance(record, Cut) else record.cites
         absent = {run for cite in cites if (run := run_of(cite)) and not self._store.runs.exists(run)}
@@ -199,7 +199,7 @@ class Planner:
         for record in (record for run in self._runs for record in store.runs.read(run.start.id).records):
             if isinstance(record, Step) and not record.forgotten:
                 present.add(short(record.ref))
-            elif isinstance(record, Note | Reminder | Item):
+            elif isinstance(record, Note | ReminderRecord | Item):
                 found += (Excerpt(ref, _quoted(record.text, ref)) for ref in record.cites if _is_of(ref, ids))
         for entry in (*self._entries, *entries.journaled(store)):
             found += (Excerpt(one.ref.partition("#L")[0], one.quote) for one in entry.sources if _is_of(one.ref, ids))

@@ -26,7 +26,7 @@ from clew.store.records import (
     Item,
     Note,
     Record,
-    Reminder,
+    ReminderRecord,
     Sequel,
     Short,
     Start,
@@ -77,7 +77,7 @@ def derived(store: Store, runs: list[Ancestry], loss: Loss) -> Iterator[str]:
     """Yield the refs of the cuts, notes, reminders and items of a bank that would be blanked."""
     for run in runs:
         for old, new in _outcomes(store, run, loss):
-            if isinstance(new, Cut | Note | Reminder | Item) and new is not old:
+            if isinstance(new, Cut | Note | ReminderRecord | Item) and new is not old:
                 yield new.ref
 
 
@@ -123,7 +123,7 @@ def _draws_on(record: Derived, loss: Loss, *, is_after: bool) -> bool:
             return bool(said := f"{record.reply}\n{record.about}".strip()) and (is_after or loss.is_in(said))
         case Note():
             return loss.is_in("\n".join([record.step, *record.cites, record.text]))
-        case Reminder():
+        case ReminderRecord():
             return loss.is_in("\n".join([record.step, *record.cites, record.text, record.about]))
 
 

@@ -14,7 +14,7 @@ from clew.coach.coach import SUBJECT_MISFIRES
 from clew.coach.cues.lessons import remedies, tries_at, verdict_on
 from clew.library.lessons import FOLDER, Lesson, Outcomes, StoreOutcomes
 from clew.store.history import digest
-from clew.store.records import Finish, Note, Record, Reminder, Sequel, Start
+from clew.store.records import Finish, Note, Record, ReminderRecord, Sequel, Start
 from clew.store.step import Step
 from clew.store.store import Store
 from clew.upkeep.lessons.findings import task_digest
@@ -83,14 +83,14 @@ class _Register:
             if isinstance(record, Step | Finish):
                 success = record.success if isinstance(record, Finish) else None
                 steps += [record] if isinstance(record, Step) else []
-            elif isinstance(record, Note | Reminder) and not record.shadow:
+            elif isinstance(record, Note | ReminderRecord) and not record.shadow:
                 cited = {cite: self._find(cite, record) for cite in record.cites if cite.startswith(f"{FOLDER}/")}
                 if isinstance(record, Note) and record.kind == "lessons":
                     model = model or record.model
                     dose |= {ref or cite for cite, ref in cited.items()}  # one that has gone may still be the culprit
                 for cite, ref in ((cite, ref) for cite, ref in cited.items() if ref):
                     first.setdefault(ref, (len(steps), cite))
-                    if isinstance(record, Reminder) and not record.about and record.ref in sequels:
+                    if isinstance(record, ReminderRecord) and not record.about and record.ref in sequels:
                         verdicts[ref] = sequels[record.ref]
         said = " ".join(step.full_text for step in steps if step.role == "assistant") if first else ""
         for ref, (at, cite) in first.items():
@@ -106,7 +106,7 @@ class _Register:
         named = [one for one in self._remedies[ref] if max((one.program, *one.words), key=len) in said]
         return verdict_on(named, tries_at(named, later)) if named else None
 
-    def _find(self, cite: str, shown: Note | Reminder) -> str | None:
+    def _find(self, cite: str, shown: Note | ReminderRecord) -> str | None:
         """Return a lesson's ref. One that has moved is known by a name that it had, its file's name, or its words."""
         if cite not in self._now_at:
             lessons, text = self._lessons.values(), squeeze(shown.text)
