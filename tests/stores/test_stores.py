@@ -26,7 +26,7 @@ ARCHIVES = sorted(file.name for file in Path(__file__).parent.glob("*.tar.xz"))
 FULLEST = "0.1.0.tar.xz"  # the first with lessons and a workshop
 BEFORE_THE_MOVE = "1b75b0e.tar.xz"  # the last that kept its private files in the worktree
 WITH_USERS = "123399a.tar.xz"  # the first with users, edits and deletions
-NEWEST = "f2ccd99.tar.xz"  # the first with a written story
+NEWEST = "2c89ac0.tar.xz"  # the first with a written story
 every_store = pytest.mark.parametrize(
     ("archive", "in_git"), [*((archive, False) for archive in ARCHIVES), (BEFORE_THE_MOVE, True)]
 )
