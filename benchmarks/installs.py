@@ -35,6 +35,7 @@ from standin import TOOLS, StandIn  # noqa: E402
 
 WINDOW, TURNS = 3000, 12  # enough for several cuts
 STARTS = 9
+VIEWER_TOKEN = "a-token-for-this-trial-alone-0123456789"
 PATIENCE = 300  # seconds, for any one command
 
 
@@ -43,7 +44,7 @@ class Installed:
         self.program, self.folder = shutil.which("clew", path=scripts), folder
         own = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "CLEW_"))}
         settings = {"CLEW_HOME": str(folder / ".clew"), "CLEW_ENCODER": "none", "CLEW_RERANKER": "none"}
-        self.options = {"cwd": folder, "env": own | settings, "encoding": "utf-8"}
+        self.options = {"cwd": folder, "env": own | settings | {"CLEW_UI_TOKEN": VIEWER_TOKEN}, "encoding": "utf-8"}
 
     def __call__(self, *arguments: str, given: str = "") -> str:
         command = [self.program, *arguments]
@@ -95,7 +96,9 @@ def proxy_and_viewer(clew: Installed) -> None:
             ids = [call["id"] for call in reply["tool_calls"]]
             history += [{"role": "tool", "tool_call_id": id, "content": made_up_file(id)} for id in ids]
         assert not model.refusals and len(model.chats[-1].history) < len(history) / 2, "nothing was cut"
-        first = web.get("/clew/", follow_redirects=True).raise_for_status()
+        viewer = web.get("/clew/").headers["location"]  # on another port, to which a client would not send the token
+        web.headers["Authorization"] = f"Bearer {VIEWER_TOKEN}"
+        first = web.get(viewer, follow_redirects=True).raise_for_status()
         links = set(re.findall(r'(?:href|src)="([^"#:]+)"', first.text))
         assert len(links) > 5, "the viewer's first page leads nowhere"
         for link in links:
