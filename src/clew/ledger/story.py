@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from clew.ledger.observation import Observation
+from clew.ledger.observation import Kind, Observation
 from clew.ledger.statements import is_open, leans_on_context, narrates, weigh, without_lead_in
 from clew.words import clip, ends, names, sentences, squeeze, terms
 
@@ -20,7 +20,9 @@ PASSAGE_LENGTH, LONGEST = 180, 600  # characters at which a passage may end, and
 CODE_LINES = 4  # of a fenced block that is short enough to be a command or a value
 DILUTION = 1500  # characters of a reply in mid-work at which each passage counts less: it is thinking aloud
 ANSWER_WEIGHT, OPENING_WEIGHT = 1.5, 1.5  # for a reply that ends a turn, and again for its first passage
-HEADING_WEIGHT, OPEN_WEIGHT, DETAIL_WEIGHT = 0.75, 1.6, 0.92
+FORM_WEIGHTS, LEAD_IN_WEIGHT = {"heading": 0.75, "code": 0.3}, 0.4  # these say little without what is around them
+OPEN_WEIGHT = 1.6  # for work that is left, which nothing but the prose may tell
+DETAIL_WEIGHT, LEAST_DETAIL, NESTED_WEIGHT = 0.92, 0.6, 0.8  # for each passage under one lead; at least; a nested item
 REPORT_WEIGHT = 0.7  # for a subagent's report, since the agent goes on to say what matters in it
 HALF_LIFE = 400  # steps after which a passage is half as likely to be kept
 
@@ -78,12 +80,9 @@ class Story:
             lead = above[-1][1] if above else None
             if piece.form == "prose" and leans_on_context(piece.text):
                 lead = previous
-            kind, own = weigh(piece.text, listed=piece.form != "prose")
-            own *= {"heading": HEADING_WEIGHT, "code": 0.3}.get(piece.form, 0.4 if piece.text.endswith(":") else 1)
-            own *= OPEN_WEIGHT if any(is_open(one.text) for one in (piece, lead) if one) else 1
             # People put the gist first, so what follows it under one heading is detail.
             detail = detail + (previous.weight > weight / 2) if lead and previous and previous.lead is lead else 0
-            own *= max(DETAIL_WEIGHT**detail, 0.6) * (0.8 if piece.text.startswith(" ") else 1)
+            kind, own = _weighed(piece, lead, detail)
             opens = not opened and not piece.text.endswith(":") and not narrates(piece.text)
             own *= weight * (OPENING_WEIGHT if opens else 1)
             named, about = frozenset(names(piece.text)), frozenset(terms(piece.text))
@@ -110,6 +109,15 @@ class Story:
         if len(self.passages) > 1.5 * PASSAGES_KEPT:
             kept = heapq.nlargest(PASSAGES_KEPT, self.passages, key=lambda one: _fading(one, position))
             self.passages = sorted(kept, key=lambda one: (one.position, one.line))
+
+
+def _weighed(piece: _Piece, lead: Observation | None, detail: int) -> tuple[Kind, float]:
+    """Return a piece's kind, and its weight by its wording, its form, and how far down under its lead it stands."""
+    kind, weight = weigh(piece.text, listed=piece.form != "prose")
+    weight *= FORM_WEIGHTS.get(piece.form, LEAD_IN_WEIGHT if piece.text.endswith(":") else 1)
+    weight *= OPEN_WEIGHT if any(is_open(one.text) for one in (piece, lead) if one) else 1
+    weight *= max(DETAIL_WEIGHT**detail, LEAST_DETAIL) * (NESTED_WEIGHT if piece.text.startswith(" ") else 1)
+    return kind, weight
 
 
 def _near(lead: Observation | None) -> Observation | None:

@@ -97,7 +97,7 @@ MISSES = 12  # observations that do not fit, after which a page counts as full
 GOAL_SHARE, RULES_SHARE, STATUS_SHARE, ASKS_SHARE = 0.2, 0.15, 0.28, 0.25
 SHORT_ASKS_SHARE = 0.2  # more, for the older asks that can be shown whole, without their answers
 ASK_LENGTH = 420  # characters of an earlier ask: most are shorter
-SMALL_TALK = 3  # an ask with fewer terms says little by itself
+FEWEST_TERMS = 3  # an ask with fewer terms says little by itself
 POINTER = 24  # characters of an ask that is shorter to repeat than to point to
 CHARACTERS = 3.5  # for a token, roughly
 PASTE_LENGTH = 240  # characters of what was pasted into an earlier ask
@@ -284,7 +284,7 @@ class _Filling:
 
 
 def _is_small_talk(item: Observation) -> bool:
-    return item.by_user and len(item.terms) < SMALL_TALK
+    return item.by_user and len(item.terms) < FEWEST_TERMS
 
 
 @lru_cache(maxsize=512)
